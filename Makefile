@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Without cached bytecode every Airflow process starts about three times slower.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help setup demo up test quick lint lock
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 10
+
+setup: .venv/installed ## Build .venv with Airflow, Pitstop and the sandbox
+
+.venv/installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Pitstop needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	@echo "Installing into .venv (a few minutes, once)"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --no-deps --requirement requirements.txt
+	@$(BIN)/pip install --quiet --no-deps --editable .
+	@touch $@
+
+demo: setup ## Run one maintenance night in the sandbox and judge it
+	@exec $(BIN)/python -m pitstop_sandbox demo
+
+up: setup ## Leave the sandbox and Airflow running until Ctrl-C
+	@exec $(BIN)/python -m pitstop_sandbox up
+
+test: lint ## Run every check and test
+	timeout --signal=KILL 1080 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
+	timeout --signal=KILL 300 $(BIN)/pytest -m "not cluster and not airflow"
+
+lint: setup ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: ## Rewrite requirements.txt from pyproject.toml (needs uv)
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.txt
