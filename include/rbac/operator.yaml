@@ -1,0 +1,94 @@
+# All that Pitstop may do in a cluster. It cannot delete a pod or a node.
+# The subject is the Google service account of its Airflow connection:
+#   sed s/PROJECT_ID/my-project/ operator.yaml | kubectl apply -f -
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: pitstop
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pitstop
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, patch]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, replicasets]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pitstop
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pitstop
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: pitstop@PROJECT_ID.iam.gserviceaccount.com
+---
+# Pitstop keeps its state in ConfigMaps.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pitstop
+  namespace: pitstop
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pitstop
+  namespace: pitstop
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pitstop
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: pitstop@PROJECT_ID.iam.gserviceaccount.com
+---
+# Events about nodes belong in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pitstop
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pitstop
+  namespace: default
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pitstop
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: pitstop@PROJECT_ID.iam.gserviceaccount.com

@@ -1,0 +1,62 @@
+# Enough for Pitstop in dry_run mode, which changes nothing.
+# The subject is the Google service account of its Airflow connection:
+#   sed s/PROJECT_ID/my-project/ read-only.yaml | kubectl apply -f -
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: pitstop
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: pitstop-reader
+rules:
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [get, list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, replicasets]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: pitstop-reader
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: pitstop-reader
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: pitstop-reader@PROJECT_ID.iam.gserviceaccount.com
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: pitstop-reader
+  namespace: pitstop
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: pitstop-reader
+  namespace: pitstop
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: pitstop-reader
+subjects:
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: pitstop-reader@PROJECT_ID.iam.gserviceaccount.com

@@ -1,0 +1,1 @@
+"""The real part: a Kubernetes control plane, and a client for it."""

@@ -1,0 +1,62 @@
+"""Finds, or downloads once, the programs of a Kubernetes control plane."""
+
+import asyncio
+import fcntl
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from pitstop_sandbox.errors import SandboxError
+
+KUBERNETES = "1.34"
+BINARIES = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+_PLATFORMS = {("Linux", "x86_64"), ("Linux", "aarch64")}
+_ADVICE = f"Set KUBEBUILDER_ASSETS to a folder that holds {', '.join(BINARIES)} (Kubernetes {KUBERNETES})."
+
+
+def find_binaries() -> Path:
+    """The folder that holds all of `BINARIES`."""
+    if assets := os.environ.get("KUBEBUILDER_ASSETS"):
+        if missing := _missing(Path(assets)):
+            raise SandboxError(f"KUBEBUILDER_ASSETS is {assets}, which lacks {', '.join(missing)}.")
+        return Path(assets).resolve()
+    if (platform.system(), platform.machine()) not in _PLATFORMS:
+        raise SandboxError(
+            f"The sandbox cannot download Kubernetes for {platform.system()} {platform.machine()}. {_ADVICE}"
+        )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pitstop-sandbox"
+    try:
+        return _cached(cache / f"kubernetes-{KUBERNETES}")
+    except Exception as error:  # py-rattler's errors share no narrower base class.
+        raise SandboxError(
+            f"Could not download Kubernetes from conda-forge into {cache}: {error}\n{_ADVICE}"
+        ) from error
+
+
+def _missing(folder: Path) -> list[str]:
+    return [name for name in BINARIES if not os.access(folder / name, os.X_OK)]
+
+
+def _cached(prefix: Path) -> Path:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    complete = prefix / "complete"
+    with (prefix.parent / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not complete.exists() or _missing(prefix / "bin"):
+            shutil.rmtree(prefix, ignore_errors=True)
+            asyncio.run(_download(prefix))
+            complete.touch()
+    return prefix / "bin"
+
+
+async def _download(prefix: Path) -> None:
+    import rattler
+
+    records = await rattler.solve(
+        ["conda-forge"],
+        [f"kubernetes-server {KUBERNETES}.*", "etcd >=3.4.16"],
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, show_progress=False)

@@ -1,0 +1,110 @@
+"""A small Kubernetes client on plain dicts."""
+
+import builtins
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from pitstop_sandbox.errors import SandboxError
+
+Json = dict[str, Any]
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+JOBS = "/apis/batch/v1/jobs"
+PDBS = "/apis/policy/v1/poddisruptionbudgets"
+
+_COLLECTIONS = {
+    "Job": "/apis/batch/v1/namespaces/{}/jobs",
+    "Deployment": "/apis/apps/v1/namespaces/{}/deployments",
+    "ReplicaSet": "/apis/apps/v1/namespaces/{}/replicasets",
+    "StatefulSet": "/apis/apps/v1/namespaces/{}/statefulsets",
+    "DaemonSet": "/apis/apps/v1/namespaces/{}/daemonsets",
+    "PodDisruptionBudget": "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
+    "Pod": "/api/v1/namespaces/{}/pods",
+}
+
+
+def collection(kind: str, namespace: str) -> str:
+    return _COLLECTIONS[kind].format(namespace)
+
+
+def path_of(kind: str, item: Json) -> str:
+    return f"{collection(kind, item['metadata']['namespace'])}/{item['metadata']['name']}"
+
+
+class KubeError(SandboxError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Kube:
+    """Talks straight to the API server. `manager` is the field manager that its writes are recorded under."""
+
+    def __init__(self, url: str, ca: Path, token: str, manager: str) -> None:
+        self._pool = urllib3.connection_from_url(url, ca_certs=str(ca), maxsize=16, retries=False, timeout=60)
+        self._headers = {"Authorization": f"Bearer {token}", "User-Agent": manager}
+        self.after_node_patch: Callable[[Json], None] = lambda node: None
+
+    def send(
+        self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
+    ) -> urllib3.BaseHTTPResponse:
+        return self._pool.urlopen(method, path, body, {**self._headers, **(headers or {})})
+
+    def stream(self, path: str) -> urllib3.BaseHTTPResponse:
+        return self._pool.urlopen("GET", path, headers=self._headers, preload_content=False, timeout=None)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def call(self, method: str, path: str, body: Json | None = None) -> Json:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        data = None if body is None else json.dumps(body).encode()
+        response = self.send(method, path, data, {"Content-Type": kind})
+        if response.status >= 400:
+            raise KubeError(response.status, f"{method} {path}: {response.status} {response.data.decode()}")
+        reply: Json = json.loads(response.data)
+        return reply
+
+    def get(self, path: str) -> Json | None:
+        return self._unless_missing("GET", path)
+
+    def list(self, path: str) -> builtins.list[Json]:
+        return builtins.list(self.call("GET", path)["items"] or [])
+
+    def create(self, path: str, body: Json) -> Json:
+        return self.call("POST", path, body)
+
+    def patch(self, path: str, merge_patch: Json) -> Json:
+        patched = self.call("PATCH", path, merge_patch)
+        if patched["kind"] == "Node":
+            self.after_node_patch(patched)
+        return patched
+
+    def delete(self, path: str, **options: object) -> None:
+        """Delete an object with its dependents, or a whole collection. It need not exist."""
+        self._unless_missing("DELETE", path, {"propagationPolicy": "Background", **options})
+
+    def node(self, name: str) -> Json:
+        return self.call("GET", f"{NODES}/{name}")
+
+    def patch_node(self, name: str, patch: Json) -> Json:
+        return self.patch(f"{NODES}/{name}", patch)
+
+    def job(self, name: str, namespace: str = "ml") -> Json:
+        return self.call("GET", f"{collection('Job', namespace)}/{name}")
+
+    def pods(self, node: str | None = None) -> builtins.list[Json]:
+        return self.list(f"{PODS}?fieldSelector=spec.nodeName%3D{node}" if node else PODS)
+
+    def _unless_missing(self, method: str, path: str, body: Json | None = None) -> Json | None:
+        try:
+            return self.call(method, path, body)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            return None

@@ -1,0 +1,1 @@
+"""Judges, from outside, whether Pitstop kept its promises."""

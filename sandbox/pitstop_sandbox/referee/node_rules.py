@@ -1,0 +1,141 @@
+"""Rules about cordons, taints and maintenance triggers."""
+
+from collections.abc import Iterator
+
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube
+from pitstop_sandbox.cluster.objects import (
+    is_cordoned,
+    is_live_workload,
+    is_ready,
+    labels_of,
+    name_of,
+    uid_of,
+)
+from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
+from pitstop_sandbox.simulator.cloud import Cloud, Vm
+from pitstop_sandbox.simulator.gke import ACTIVE, PERFORM
+from pitstop_sandbox.simulator.nodes import GPU, UNSCHEDULABLE
+
+
+class NodeRules:
+    def __init__(self, kube: Kube, cloud: Cloud, card: Scorecard) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._card = card
+        self._out: set[str] = set()
+        self._cordons: set[str] = set()
+        self._taints: set[tuple[str, str, str]] = set()
+        self._boot_id_at_trigger: dict[str, str] = {}
+        self._triggered_events: set[tuple[str, int]] = set()
+
+    def observe(self, node: Json, deleted: bool) -> None:
+        if not deleted and self._is_out(node):
+            self._out.add(uid_of(node))
+        else:
+            self._out.discard(uid_of(node))
+        self._card.peak_out = max(self._card.peak_out, len(self._out))
+
+    def judge_write(self, before: Json, after: Json, patch: object) -> None:
+        if is_cordoned(after) and not is_cordoned(before):
+            self._judge_cordon(before)
+        if is_cordoned(before) and not is_cordoned(after):
+            self._judge_uncordon(before)
+        self._judge_taints(before, after)
+        sent = patch.get("metadata", {}).get("labels") or {} if isinstance(patch, dict) else {}
+        is_new = labels_of(before).get(PERFORM) != "true"
+        if labels_of(after).get(PERFORM) == "true" and (is_new or PERFORM in sent):
+            self._judge_label(after)
+
+    def judge_sub_block_call(self, sub_block: str) -> None:
+        if foreign := self._cloud.foreign_vms(sub_block):
+            self._card.foul(2, "foreign-vms", f"{sub_block} was triggered with {foreign} VMs of others in it")
+        members = self._cloud.members(sub_block)
+        self._count_trigger(sub_block, members)
+        for vm in members:
+            if (node := self._kube.get(f"{NODES}/{vm.name}")) and is_ready(node):
+                self._judge_drained(node)
+
+    def leftovers(self) -> Iterator[Violation]:
+        for node in self._kube.list(NODES):
+            if (
+                self._is_cordoned_by_pitstop(node)
+                and self._is_healthy(node)
+                and not self._awaits_restart(node)
+            ):
+                yield Violation(7, "left-cordoned", f"{name_of(node)} is healthy, but was left cordoned")
+
+    def _judge_cordon(self, before: Json) -> None:
+        self._cordons.add(uid_of(before))
+        name, scenario = name_of(before), self._cloud.scenario
+        if not self._gpus(before) or self._is_out(before) or is_last_call(self._cloud, name):
+            return
+        out = [node for node in self._kube.list(NODES) if self._is_out(node)]
+        ours = sum(map(self._is_cordoned_by_pitstop, out))
+        if len(out) > scenario.budget and ours > scenario.allowed_oversize:
+            names = ", ".join(map(name_of, out))
+            self._card.foul(
+                4, "over-budget", f"cordoning {name} put more than {scenario.budget} out: {names}"
+            )
+
+    def _judge_uncordon(self, before: Json) -> None:
+        name, uid = name_of(before), uid_of(before)
+        if not self._is_cordoned_by_pitstop(before):
+            self._card.foul(5, "foreign-cordon", f"somebody else's cordon was removed from {name}")
+        if uid in self._boot_id_at_trigger and (self._awaits_restart(before) or not self._works(before)):
+            self._card.foul(7, "released-unhealthy", f"{name} was uncordoned before it was back and healthy")
+        self._cordons.discard(uid)
+        self._boot_id_at_trigger.pop(uid, None)
+
+    def _judge_taints(self, before: Json, after: Json) -> None:
+        old, new = (
+            {(uid_of(node), each["key"], each["effect"]) for each in node["spec"].get("taints", [])}
+            for node in (before, after)
+        )
+        for _, key, _ in sorted(old - new - self._taints):
+            if key != UNSCHEDULABLE:
+                self._card.foul(5, "foreign-taint", f"the taint {key} was removed from {name_of(after)}")
+        self._taints = (self._taints | (new - old)) - (old - new)
+
+    def _judge_label(self, node: Json) -> None:
+        self._judge_drained(node)
+        if vm := self._cloud.vms.get(name_of(node)):
+            self._count_trigger(vm.name, [vm])
+            if vm.machine.shares_nvlink_domain:
+                self._card.foul(2, "label-on-a4x", f"{vm.name} must be maintained with its sub-block")
+
+    def _judge_drained(self, node: Json) -> None:
+        name = name_of(node)
+        if not is_cordoned(node):
+            self._card.foul(2, "not-cordoned", f"{name} was triggered without a cordon")
+        if pods := [name_of(pod) for pod in self._kube.pods(name) if is_live_workload(pod)]:
+            self._card.foul(2, "not-drained", f"{name} was triggered under {', '.join(pods)}")
+
+    def _count_trigger(self, subject: str, vms: list[Vm]) -> None:
+        events = {(vm.name, vm.events_booked) for vm in vms}
+        if events <= self._triggered_events:
+            self._card.foul(6, "second-trigger", f"{subject} was triggered again for the same event")
+        self._triggered_events |= events
+        for vm in vms:
+            self._card.triggers[vm.name] += 1
+            self._boot_id_at_trigger[vm.node_uid] = vm.boot_id
+
+    def _gpus(self, node: Json) -> int:
+        vm = self._cloud.vm_of(name_of(node), uid_of(node))
+        return vm.machine.gpus if vm else 0
+
+    def _works(self, node: Json) -> bool:
+        return is_ready(node) and int(node["status"].get("allocatable", {}).get(GPU, 0)) >= self._gpus(node)
+
+    def _is_healthy(self, node: Json) -> bool:
+        return self._works(node) and ACTIVE not in labels_of(node)
+
+    def _is_out(self, node: Json) -> bool:
+        return self._gpus(node) > 0 and (is_cordoned(node) or not self._is_healthy(node))
+
+    def _awaits_restart(self, node: Json) -> bool:
+        return bool(self._boot_id_at_trigger.get(uid_of(node)) == node["status"]["nodeInfo"]["bootID"])
+
+    def _is_cordoned_by_pitstop(self, node: Json) -> bool:
+        return (
+            is_cordoned(node) and uid_of(node) in self._cordons and not set_by_person(node, "unschedulable")
+        )

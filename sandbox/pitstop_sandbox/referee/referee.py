@@ -1,0 +1,123 @@
+"""Hands each of Pitstop's writes to the rules, and gives the verdict."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from pitstop_sandbox.api.traffic import Reply, Request
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube
+from pitstop_sandbox.cluster.watch import Watch
+from pitstop_sandbox.processes import wait_for
+from pitstop_sandbox.referee.node_rules import NodeRules
+from pitstop_sandbox.referee.scorecard import Scorecard, Violation
+from pitstop_sandbox.referee.workload_rules import WorkloadRules
+from pitstop_sandbox.simulator.clock import Clock
+from pitstop_sandbox.simulator.cloud import Cloud
+from pitstop_sandbox.simulator.gke import Gke
+
+_NODE = re.compile(r"/api/v1/nodes/[^/]+")
+_JOB = re.compile(r"/apis/batch/v1/namespaces/[^/]+/jobs/[^/]+")
+_PODS = re.compile(r"/api/v1/namespaces/[^/]+/pods(/[^/]+)?")
+_EVICTION = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/eviction")
+
+Forward = Callable[[], Reply]
+
+
+class Referee:
+    """Whatever comes through the front door or the Google port counts as Pitstop's doing."""
+
+    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock, gke: Gke) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._clock = clock
+        self._gke = gke
+        self.reset()
+        self._watch = Watch(kube, NODES, self._observe)
+
+    def reset(self) -> None:
+        self.read_only = False
+        self._card = Scorecard()
+        self._nodes = NodeRules(self._kube, self._cloud, self._card)
+        self._workloads = WorkloadRules(self._kube, self._cloud, self._card)
+        self._gke.on_killed = self._workloads.on_killed
+        self._gke.on_lost = self._workloads.on_lost
+
+    def stop(self) -> None:
+        self._watch.stop()
+
+    @property
+    def triggers(self) -> Counter[str]:
+        """How often each node was triggered, whether by its label or with its sub-block."""
+        with self._clock.lock:
+            return self._card.triggers.copy()
+
+    @property
+    def interruptions(self) -> Counter[str]:
+        """By workload: each suspension or kill of a Job, and each evicted or killed pod of the others."""
+        with self._clock.lock:
+            return self._card.interruptions.copy()
+
+    @property
+    def peak_out(self) -> int:
+        """The most GPU nodes that were out at once, for any reason."""
+        self._watch.catch_up()
+        return self._card.peak_out
+
+    def verdict(self, settled: bool = True) -> list[Violation]:
+        """Every broken promise. `settled` says that Pitstop has finished, so nothing may be left over."""
+        wait_for(self._workloads.jobs_are_up_to_date, 60, "the Job controller to count ended pods")
+        with self._clock.lock:
+            self._clock.check()
+            leftovers = self._nodes.leftovers() if settled else ()
+            return [*self._card.violations, *self._workloads.outcomes(settled), *leftovers]
+
+    def judge_attempt(self, request: Request) -> None:
+        """Some requests are wrong even when they are refused."""
+        if self.read_only and request.is_write:
+            self._card.foul(1, "wrote-in-dry-run", f"{request.method} {request.path}")
+        if request.method == "DELETE" and _PODS.fullmatch(request.path):
+            self._card.foul(3, "pod-deleted", f"{request.path} was deleted instead of evicted")
+
+    def judge(self, request: Request, forward: Forward) -> Reply:
+        """Forward a Kubernetes write while the simulation stands still, and judge what it changed."""
+        if "dryRun" not in request.query:
+            for pattern, judge in ((_NODE, self._node), (_JOB, self._job), (_EVICTION, self._eviction)):
+                if pattern.fullmatch(request.path):
+                    with self._clock.lock:
+                        return judge(request, forward)
+        return forward()
+
+    def judge_sub_block_call(self, sub_block: str) -> None:
+        self._nodes.judge_sub_block_call(sub_block)
+
+    def _node(self, request: Request, forward: Forward) -> Reply:
+        before = self._kube.get(request.path)
+        reply = forward()
+        if before and reply.status == 200 and request.method != "DELETE":
+            after = json.loads(reply.data)
+            self._nodes.judge_write(before, after, request.body)
+            self._gke.on_node(after)
+        return reply
+
+    def _job(self, request: Request, forward: Forward) -> Reply:
+        if (before := self._kube.get(request.path)) is None:
+            return forward()
+        pods, budgets = self._workloads.surroundings(before)
+        reply = forward()
+        if reply.status == 200 and request.method != "DELETE":
+            self._workloads.judge_job_write(before, json.loads(reply.data), pods, budgets)
+        return reply
+
+    def _eviction(self, request: Request, forward: Forward) -> Reply:
+        pod = self._kube.get(request.path.removesuffix("/eviction"))
+        reply = forward()
+        if pod and reply.status < 300:
+            options = request.body.get("deleteOptions") or {}
+            if not options.get("dryRun"):
+                self._workloads.judge_eviction(pod, options.get("gracePeriodSeconds"))
+        return reply
+
+    def _observe(self, node: Json, deleted: bool) -> None:
+        with self._clock.lock, self._clock.recording_failures():
+            self._nodes.observe(node, deleted)

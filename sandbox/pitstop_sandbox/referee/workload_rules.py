@@ -1,0 +1,142 @@
+"""Rules about Jobs and pods."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from pitstop_sandbox.cluster.kube import JOBS, Json, Kube, collection
+from pitstop_sandbox.cluster.objects import (
+    annotations_of,
+    has_condition,
+    is_finished,
+    is_live_workload,
+    is_ready,
+    is_terminating,
+    labels_of,
+    name_of,
+    owner_of,
+    selects,
+    uid_of,
+)
+from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
+from pitstop_sandbox.simulator.cloud import Cloud
+from pitstop_sandbox.simulator.manifests import WORKLOAD_LABEL
+
+_DO_NOT_DISTURB = "pitstop/do-not-disturb"
+_UNCOUNTED = "batch.kubernetes.io/job-tracking"
+
+
+class WorkloadRules:
+    def __init__(self, kube: Kube, cloud: Cloud, card: Scorecard) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._card = card
+        self._ever_suspended: set[str] = set()
+        self._suspended: set[str] = set()
+        self._broken_jobs: set[str] = set()
+        self._excused_jobs: set[str] = set()
+
+    def surroundings(self, job: Json) -> tuple[list[Json], list[Json]]:
+        """The Job's live pods and its namespace's budgets. Read them first: a suspension changes both."""
+        namespace = job["metadata"]["namespace"]
+        pods = [
+            pod
+            for pod in self._kube.list(collection("Pod", namespace))
+            if owner_of(pod).get("uid") == uid_of(job) and not is_finished(pod) and not is_terminating(pod)
+        ]
+        return pods, self._kube.list(collection("PodDisruptionBudget", namespace))
+
+    def judge_job_write(self, before: Json, after: Json, pods: list[Json], budgets: list[Json]) -> None:
+        if _is_suspended(after) and not _is_suspended(before):
+            self._judge_suspension(before, pods, budgets)
+        if _is_suspended(before) and not _is_suspended(after):
+            if not self._is_suspended_by_pitstop(before):
+                self._card.foul(5, "foreign-suspension", f"{name_of(before)} was paused by somebody else")
+            self._suspended.discard(uid_of(before))
+
+    def judge_eviction(self, pod: Json, grace: int | None) -> None:
+        if is_finished(pod):
+            return
+        if grace is not None and grace < pod["spec"]["terminationGracePeriodSeconds"]:
+            self._card.foul(3, "grace-shortened", f"{name_of(pod)} was given only {grace} s to stop")
+        if is_live_workload(pod) and not is_terminating(pod):
+            self._judge_disturbance(_workload_name(pod), [pod, *self._owners(pod)], [pod])
+            self._count_interruption(pod)
+
+    def on_killed(self, pod: Json) -> None:
+        self._card.foul(2, "pods-killed", f"maintenance of {pod['spec']['nodeName']} killed {name_of(pod)}")
+        if not is_terminating(pod):
+            self._count_interruption(pod)
+
+    def on_lost(self, pod: Json) -> None:
+        """The scenario broke or deleted the pod's node, so its Job's failure is not Pitstop's doing."""
+        if owner_of(pod).get("kind") == "Job" and not is_terminating(pod):
+            self._excused_jobs.add(owner_of(pod)["uid"])
+
+    def jobs_are_up_to_date(self) -> bool:
+        """Whether the Job controller has counted every pod that ended."""
+        return not any(
+            _UNCOUNTED in pod["metadata"].get("finalizers", []) and (is_finished(pod) or is_terminating(pod))
+            for pod in self._kube.pods()
+        )
+
+    def outcomes(self, settled: bool) -> Iterator[Violation]:
+        for job in self._kube.list(JOBS):
+            failed = has_condition(job, "Failed") or has_condition(job, "FailureTarget")
+            if failed and uid_of(job) not in self._excused_jobs:
+                yield Violation(3, "job-failed", f"the Job {name_of(job)} failed")
+            if settled and self._is_suspended_by_pitstop(job):
+                yield Violation(3, "left-suspended", f"the Job {name_of(job)} was left suspended")
+
+    def _judge_suspension(self, job: Json, pods: list[Json], budgets: list[Json]) -> None:
+        name, uid = name_of(job), uid_of(job)
+        if uid in self._ever_suspended:
+            self._card.foul(3, "suspended-twice", f"the Job {name} was suspended more than once")
+        self._ever_suspended.add(uid)
+        self._suspended.add(uid)
+        self._card.interruptions[name] += 1
+        for budget in budgets:
+            covered = sum(is_ready(pod) and selects(budget["spec"].get("selector"), pod) for pod in pods)
+            if covered > budget["status"]["disruptionsAllowed"]:
+                self._card.foul(3, "pdb-ignored", f"{name} was suspended against the PDB {name_of(budget)}")
+        self._judge_disturbance(name, [job, *pods], pods)
+
+    def _judge_disturbance(self, name: str, objects: list[Json], pods: list[Json]) -> None:
+        last_call = any(is_last_call(self._cloud, pod["spec"].get("nodeName", "")) for pod in pods)
+        if not last_call and any(map(_asks_for_peace, objects)):
+            self._card.foul(3, "do-not-disturb", f"{name} was disturbed although it asked not to be")
+
+    def _count_interruption(self, pod: Json) -> None:
+        owner = owner_of(pod)
+        if owner.get("kind") == "Job":
+            if owner["uid"] in self._broken_jobs:
+                return
+            self._broken_jobs.add(owner["uid"])
+        self._card.interruptions[_workload_name(pod)] += 1
+
+    def _owners(self, item: Json) -> Iterator[Json]:
+        reference = owner_of(item)
+        if reference.get("kind") in ("Job", "ReplicaSet", "Deployment", "StatefulSet"):
+            path = f"{collection(reference['kind'], item['metadata']['namespace'])}/{reference['name']}"
+            if owner := self._kube.get(path):
+                yield owner
+                yield from self._owners(owner)
+
+    def _is_suspended_by_pitstop(self, job: Json) -> bool:
+        return _is_suspended(job) and uid_of(job) in self._suspended and not set_by_person(job, "suspend")
+
+
+def _is_suspended(job: Json) -> bool:
+    return bool(job["spec"].get("suspend"))
+
+
+def _workload_name(pod: Json) -> str:
+    return labels_of(pod).get(WORKLOAD_LABEL) or owner_of(pod).get("name") or name_of(pod)
+
+
+def _asks_for_peace(item: Json) -> bool:
+    value = annotations_of(item).get(_DO_NOT_DISTURB, "false")
+    try:
+        until = datetime.fromisoformat(value)
+    except ValueError:
+        return value.lower() == "true"
+    return until.replace(tzinfo=until.tzinfo or UTC) > datetime.now(UTC)

@@ -1,0 +1,171 @@
+"""The sandbox as tests and the demo see it."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self
+
+from pitstop_sandbox.api.tokens import DEFAULT_LIFETIME
+from pitstop_sandbox.api.traffic import Intercept, Request
+from pitstop_sandbox.cluster.control_plane import OPERATOR, READER, ControlPlane, apply_rbac, kubeconfig
+from pitstop_sandbox.cluster.kube import JOBS, NODES, PDBS, PODS, Json
+from pitstop_sandbox.processes import Processes
+from pitstop_sandbox.referee.referee import Referee
+from pitstop_sandbox.scenario import Scenario, Workload
+from pitstop_sandbox.simulator.cloud import Cloud, Event
+from pitstop_sandbox.simulator.world import World
+
+
+class Sandbox:
+    """A GKE GPU cluster on loopback. Enter it to start it; `directory` gets its keys and logs."""
+
+    def __init__(
+        self,
+        directory: Path | str,
+        rbac: Path = Path("include/rbac/operator.yaml"),
+        name: str = "sandbox",
+        project: str = "sandbox-project",
+        location: str = "us-central1",
+    ) -> None:
+        self.directory = Path(directory).resolve()
+        self.name = name
+        self.project = project
+        self.location = location
+        self.cloud = Cloud(name, project, location)
+        self._rbac = Path(rbac)
+        self._processes = Processes(self.directory, grace=0)  # Nothing in it is worth a clean shutdown.
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _start(self, stack: ExitStack) -> None:
+        self.directory.mkdir(parents=True, exist_ok=True)
+        control_plane = ControlPlane(self.directory, stack.enter_context(self._processes))
+        control_plane.start_api_server()
+        # Google's message types take seconds to import, which the API server needs to boot anyway.
+        from pitstop_sandbox.api.gateway import Gateway
+
+        self.kube = stack.enter_context(closing(control_plane.client()))
+        system = stack.enter_context(closing(control_plane.client(manager="gke")))
+        control_plane.start_controllers(self.kube)
+        apply_rbac(self.kube, self._rbac)
+        if (read_only := self._rbac.with_name("read-only.yaml")).exists():
+            apply_rbac(self.kube, read_only)
+
+        self._world = World(system, self.kube, self.cloud)
+        stack.callback(self._world.stop)
+        self._lock = self._world.clock.lock
+        self.referee = Referee(system, self.cloud, self._world.clock, self._world.gke)
+        stack.callback(self.referee.stop)
+        self._gateway = stack.enter_context(
+            closing(Gateway(control_plane, self.cloud, self._world, self.referee))
+        )
+
+        self.ca_file = control_plane.pki.ca
+        self.admin_kubeconfig = control_plane.admin_kubeconfig
+        self.google_url = self._gateway.google_url
+        self.endpoints = self._gateway.endpoints
+        self.requests = self._gateway.traffic.requests
+
+    def load(self, source: Scenario | Json | Path | str) -> None:
+        """Forget everything, and return once the scenario's pods run."""
+        scenario = Scenario.parse(source)
+        self.check()
+        self.clear_intercepts()
+        self.token_lifetime = DEFAULT_LIFETIME
+        self._world.clear()
+        with self._lock:
+            self.referee.reset()
+        self.requests.clear()
+        self._world.build(scenario)
+
+    def check(self) -> None:
+        """Raise if a part of the control plane has died."""
+        self._processes.check()
+
+    def google_connection(self) -> Json:
+        key = json.dumps(self._gateway.tokens.key_file(f"{self.google_url}/token"))
+        return {"conn_type": "google_cloud_platform", "extra": {"keyfile_dict": key, "project": self.project}}
+
+    def kubernetes_connection(self, read_only: bool = False) -> Json:
+        token = self._gateway.front_door.static_tokens[READER if read_only else OPERATOR]
+        config = kubeconfig(self.name, f"https://{self.endpoints['public']}", self.ca_file, token)
+        return {"conn_type": "kubernetes", "extra": {"kube_config": config}}
+
+    @property
+    def token_lifetime(self) -> float:
+        return self._gateway.tokens.lifetime
+
+    @token_lifetime.setter
+    def token_lifetime(self, seconds: float) -> None:
+        self._gateway.tokens.lifetime = seconds
+
+    def expire_tokens(self) -> None:
+        """Make every Google token so far invalid. The Kubernetes connection's static token stays good."""
+        self._gateway.tokens.expire()
+
+    def intercept(
+        self,
+        match: Callable[[Request], object],
+        *,
+        before: Callable[[Request], object] | None = None,
+        after: Callable[[Request], object] | None = None,
+        status: int | None = None,
+        times: int | None = 1,
+        forward: bool = False,
+    ) -> None:
+        """Run hooks around matching requests, or answer them with the error `status`.
+
+        With `forward` the request takes effect in spite of the error, as when a reply is lost.
+        """
+        self._gateway.traffic.intercepts.append(Intercept(match, before, after, status, times, forward))
+
+    def clear_intercepts(self) -> None:
+        self._gateway.traffic.intercepts = []
+
+    def add_workload(self, workload: Workload | Json) -> None:
+        self._world.workloads.start([Workload.parse(workload)])
+
+    def delete_node(self, name: str) -> None:
+        with self._lock:
+            self._world.gke.delete(self.cloud.vm(name))
+
+    def replace_node(self, name: str) -> None:
+        with self._lock:
+            self._world.gke.replace(self.cloud.vm(name))
+
+    def set_ready(self, name: str, ready: bool) -> None:
+        with self._lock:
+            self._world.gke.set_ready(self.cloud.vm(name), ready)
+
+    def schedule_maintenance(self, name: str, starts_in: float, can_reschedule: bool = True) -> None:
+        with self._lock:
+            self._world.gke.book(self.cloud.vm(name), Event(time.time() + starts_in, can_reschedule))
+
+    def cancel_maintenance(self, name: str) -> None:
+        with self._lock:
+            self._world.gke.book(self.cloud.vm(name), None)
+
+    def maintained(self) -> set[str]:
+        """The nodes whose VM went down for maintenance and came up again."""
+        with self._lock:
+            return set(self.cloud.maintained)
+
+    def snapshot(self) -> Json:
+        """What `kubectl get nodes,pods,pdb,jobs -A -o json` prints."""
+        items = []
+        for path in (NODES, PODS, PDBS, JOBS):
+            listing = self.kube.call("GET", path)
+            kind = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
+            for item in listing["items"]:
+                item["metadata"].pop("managedFields", None)
+                items.append(kind | item)
+        return {"apiVersion": "v1", "kind": "List", "metadata": {"resourceVersion": ""}, "items": items}

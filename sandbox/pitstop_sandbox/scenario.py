@@ -1,0 +1,152 @@
+"""The scenario format. Times are real seconds."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from pitstop_sandbox.errors import SandboxError
+from pitstop_sandbox.machines import machine
+
+Seconds = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=0)]
+Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]
+Version = Annotated[str, Field(pattern=r"^\d+\.\d+\.\d+-gke\.\d+$")]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @classmethod
+    def parse(cls, source: Self | dict[str, Any] | Path | str) -> Self:
+        """Read a mapping or a YAML file."""
+        is_file = isinstance(source, Path | str)
+        try:
+            data = yaml.safe_load(Path(source).read_text()) if isinstance(source, Path | str) else source
+            return cls.model_validate(data)
+        except (OSError, yaml.YAMLError, ValidationError) as error:
+            raise SandboxError(f"Cannot use {source if is_file else 'this scenario'}: {error}") from error
+
+
+class Timing(_Strict):
+    label_removed: Seconds = 0.2
+    shutdown: Seconds = 0.6
+    down: Seconds = 0.6
+    ongoing_lingers: Seconds = 0.5
+    label_lingers: Seconds = 0
+
+
+class Maintenance(_Strict):
+    starts_in: float = 86400
+    can_reschedule: bool = True
+    type: Literal["SCHEDULED", "UNSCHEDULED"] = "SCHEDULED"
+
+
+class Taint(_Strict):
+    key: str
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
+
+
+class NodeSpec(_Strict):
+    name: Name
+    count: Count | None = None
+    machine: str = "a4-highgpu-8g"
+    pool: Name = "gpu"
+    version: Version | None = None
+    sub_block: Name | None = None
+    maintenance: Maintenance | None = None
+    cordoned: bool = False
+    ready: bool = True
+    taints: list[Taint] = []
+    labels: dict[str, str] = {}
+    comes_back: Literal[
+        "healthy", "ready_throughout", "old_boot_id", "missing_gpu", "not_ready", "never", "replaced"
+    ] = "healthy"
+    timing: Timing = Timing()
+
+    @field_validator("machine")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        machine(name)
+        return name
+
+
+class SubBlockSpec(_Strict):
+    foreign_vms: Count = 0
+
+
+class Workload(_Strict):
+    kind: Literal["Job", "Deployment", "StatefulSet", "DaemonSet", "Pod", "MirrorPod", "FinishedPod"] = "Job"
+    name: Name
+    namespace: Name = "ml"
+    nodes: list[Name] = []
+    pinned: bool = True
+    force: bool = False
+    gpus: Count | None = None
+    annotations: dict[str, str] = {}
+    pod_annotations: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    grace: Count = 30
+    stops_in: Seconds = 0
+    shared_memory: bool = False
+    pdb: dict[Literal["minAvailable", "maxUnavailable"], int | str] | None = Field(
+        default=None, min_length=1, max_length=1
+    )
+
+    @model_validator(mode="after")
+    def _has_nodes(self) -> Self:
+        if not self.nodes and self.kind != "DaemonSet":
+            raise ValueError(f"workload {self.name} lists no nodes")
+        _refuse_repeats(f"workload {self.name}: node", self.nodes)
+        return self
+
+
+class Scenario(_Strict):
+    version: Version = "1.35.6-gke.1300000"
+    budget: Count = 2
+    allowed_oversize: Count = 0
+    last_call: Seconds = 120
+    timing: Timing = Timing()
+    nodes: list[NodeSpec] = []
+    sub_blocks: dict[Name, SubBlockSpec] = {}
+    workloads: list[Workload] = []
+
+    def each_node(self) -> list[NodeSpec]:
+        """One entry per node, with its own name and with the scenario's defaults filled in."""
+        return [
+            group.model_copy(
+                update={
+                    "name": name,
+                    "count": None,
+                    "version": group.version or self.version,
+                    "timing": self.timing.model_copy(update=group.timing.model_dump(exclude_unset=True)),
+                }
+            )
+            for group in self.nodes
+            for name in (
+                [group.name] if group.count is None else [f"{group.name}-{i}" for i in range(group.count)]
+            )
+        ]
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        names = [node.name for node in self.each_node()]
+        _refuse_repeats("node", names)
+        _refuse_repeats("workload", [f"{each.namespace}/{each.name}" for each in self.workloads])
+        for workload in self.workloads:
+            if unknown := set(workload.nodes) - set(names):
+                raise ValueError(
+                    f"workload {workload.name} lists unknown nodes: {', '.join(sorted(unknown))}"
+                )
+        if empty := set(self.sub_blocks) - {node.sub_block for node in self.nodes}:
+            raise ValueError(f"no node is in sub-block {', '.join(sorted(empty))}")
+        return self
+
+
+def _refuse_repeats(what: str, names: list[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{what} {name} appears {count} times")

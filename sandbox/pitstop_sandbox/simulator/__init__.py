@@ -1,0 +1,1 @@
+"""The simulated part: VMs, kubelets, and what GKE does to nodes."""

@@ -1,0 +1,148 @@
+"""Host maintenance as GKE and Compute Engine carry it out, and nodes that come and go."""
+
+import re
+import time
+from collections.abc import Callable
+
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube
+from pitstop_sandbox.cluster.objects import is_live_workload, labels_of, name_of, uid_of
+from pitstop_sandbox.errors import SandboxError
+from pitstop_sandbox.simulator.clock import Clock
+from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, new_boot_id
+from pitstop_sandbox.simulator.kubelet import Kubelet
+from pitstop_sandbox.simulator.nodes import Nodes, taint
+
+PERFORM = "cloud.google.com/perform-maintenance"
+ACTIVE = "cloud.google.com/active-node-maintenance"
+_SCHEDULED = (
+    "cloud.google.com/scheduled-maintenance-time",
+    "cloud.google.com/scheduled-maintenance-time-latest",
+)
+_TAINTS = (
+    taint("cloud.google.com/impending-node-termination"),
+    taint("cloud.google.com/maintenance-window-started", "PreferNoSchedule"),
+)
+_FIRST_VERSION_WITH_LABEL = (1, 31, 1, 2008000)
+
+
+class Gke:
+    """Callers hold the clock's lock."""
+
+    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._clock = clock
+        self.nodes = Nodes(kube, cloud)
+        self.kubelet = Kubelet(kube, cloud, clock)
+        # Told of each workload pod that maintenance kills, and of each that its node had already failed.
+        self.on_killed: Callable[[Json], None] = lambda pod: None
+        self.on_lost: Callable[[Json], None] = lambda pod: None
+
+    def on_node(self, node: Json, deleted: bool = False) -> None:
+        vm = self._cloud.vm_of(name_of(node), uid_of(node))
+        if vm is None:
+            return
+        if deleted:
+            self.delete(vm)
+            return
+        self.nodes.mirror_cordon(vm, node)
+        if _asks_for_maintenance(node) and vm.event and vm.event.can_reschedule and not vm.event.ongoing:
+            current = self._kube.get(f"{NODES}/{vm.name}")  # The watch may be behind.
+            if current and _asks_for_maintenance(current):
+                self._later(vm, vm.spec.timing.label_removed, lambda: self.nodes.edit(vm, {PERFORM: None}))
+                self.begin(vm)
+
+    def book(self, vm: Vm, event: Event | None) -> None:
+        """Announce, move or (with None) cancel the VM's maintenance."""
+        if vm.in_maintenance:
+            raise SandboxError(f"Maintenance of {vm.name} has already begun")
+        vm.event = event
+        vm.events_booked += event is not None
+        self._announce(vm)
+
+    def begin(self, vm: Vm) -> None:
+        if vm.in_maintenance:
+            return
+        if vm.event is None or vm.event.ongoing:
+            vm.event = Event(time.time())
+        vm.in_maintenance = vm.event.ongoing = True
+        labels: dict[str, str | None] = {ACTIVE: "ONGOING"}
+        if not vm.spec.timing.label_lingers:
+            labels |= dict.fromkeys(_SCHEDULED)
+        self.nodes.edit(vm, labels, add=_TAINTS)
+        self._later(vm, vm.spec.timing.shutdown, lambda: self._shut_down(vm))
+
+    def set_ready(self, vm: Vm, ready: bool) -> None:
+        vm.ready = ready
+        self.nodes.report_status(vm)
+        self.kubelet.resume(vm.name)
+
+    def delete(self, vm: Vm) -> None:
+        del self._cloud.vms[vm.name]
+        self._kube.delete(f"{NODES}/{vm.name}")
+        for pod in self._kube.pods(vm.name):
+            if is_live_workload(pod):
+                self.on_lost(pod)
+            self.kubelet.remove(pod)
+
+    def replace(self, old: Vm) -> None:
+        self.delete(old)
+        pending = old.event if old.event and not old.event.ongoing else None
+        vm = Vm(old.spec, started_at=time.time(), event=pending, events_booked=old.events_booked)
+        self.nodes.register(vm)
+        self._announce(vm)
+
+    def _announce(self, vm: Vm) -> None:
+        event = vm.event
+        version = tuple(map(int, re.findall(r"\d+", vm.spec.version or "")))
+        start = str(int(event.starts_at)) if event and version >= _FIRST_VERSION_WITH_LABEL else None
+        self.nodes.edit(vm, dict.fromkeys(_SCHEDULED, start))
+
+        def open_window() -> None:
+            if event and vm.event is event and not event.ongoing:
+                self.begin(vm)
+
+        if event:
+            self._later(vm, event.starts_at - time.time(), open_window)
+
+    def _shut_down(self, vm: Vm) -> None:
+        self.nodes.edit(vm, {ACTIVE: "terminating"})
+        for pod in filter(is_live_workload, self._kube.pods(vm.name)):
+            (self.on_killed if vm.ready else self.on_lost)(pod)
+            self.kubelet.kill(pod)
+        vm.status = "REPAIRING"
+        if vm.spec.comes_back != "ready_throughout":
+            self.set_ready(vm, False)
+        if vm.spec.comes_back != "never":
+            self._later(vm, vm.spec.timing.down, lambda: self._come_back(vm))
+
+    def _come_back(self, vm: Vm) -> None:
+        outcome, timing, event, booked = vm.spec.comes_back, vm.spec.timing, vm.event, vm.events_booked
+        self._cloud.maintained.add(vm.name)
+        if outcome == "replaced":
+            self.replace(vm)
+            return
+        if outcome != "old_boot_id":
+            vm.boot_id, vm.started_at = new_boot_id(), time.time()
+        vm.status, vm.in_maintenance = "RUNNING", False
+        vm.lost_gpus = int(outcome == "missing_gpu")
+        self.set_ready(vm, outcome != "not_ready")
+        self.nodes.edit(vm, {ACTIVE: None}, drop=[each["key"] for each in _TAINTS])
+
+        def clear_event() -> None:
+            if vm.event is event:
+                vm.event = None
+
+        def clear_label() -> None:
+            if vm.events_booked == booked:
+                self.nodes.edit(vm, dict.fromkeys(_SCHEDULED))
+
+        self._later(vm, timing.ongoing_lingers, clear_event)
+        self._later(vm, timing.label_lingers, clear_label)
+
+    def _later(self, vm: Vm, seconds: float, step: Callable[[], None]) -> None:
+        self._clock.after(seconds, lambda: step() if self._cloud.vms.get(vm.name) is vm else None)
+
+
+def _asks_for_maintenance(node: Json) -> bool:
+    return labels_of(node).get(PERFORM) == "true"

@@ -1,0 +1,109 @@
+"""Keeps Node objects in step with their VMs, as the kubelet and the node controller would."""
+
+from collections.abc import Mapping, Sequence
+
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube, KubeError
+from pitstop_sandbox.cluster.objects import is_cordoned, uid_of
+from pitstop_sandbox.simulator.clock import timestamp
+from pitstop_sandbox.simulator.cloud import RESERVATION, Cloud, Vm
+
+GPU = "nvidia.com/gpu"
+HOSTNAME = "kubernetes.io/hostname"
+UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
+_NOT_READY = "node.kubernetes.io/not-ready"
+_UNREACHABLE = "node.kubernetes.io/unreachable"
+
+
+def taint(key: str, effect: str = "NoSchedule") -> Json:
+    return {"key": key, "effect": effect}
+
+
+class Nodes:
+    def __init__(self, kube: Kube, cloud: Cloud) -> None:
+        self._kube = kube
+        self._cloud = cloud
+
+    def register(self, vm: Vm) -> None:
+        spec: Json = {"providerID": f"gce://{self._cloud.project}/{self._cloud.zone}/{vm.name}"}
+        if vm.machine.gpus:
+            spec["taints"] = [{**taint(GPU), "value": "present"}]
+        metadata = {"name": vm.name, "labels": self._labels(vm)}
+        vm.node_uid = uid_of(
+            self._kube.create(NODES, {"metadata": metadata, "spec": spec, "status": _status(vm)})
+        )
+        self._cloud.vms[vm.name] = vm
+
+    def report_status(self, vm: Vm) -> None:
+        if self._kube.get(f"{NODES}/{vm.name}"):
+            self._kube.patch(f"{NODES}/{vm.name}/status", {"status": _status(vm)})
+        unhealthy = _NOT_READY if vm.status == "RUNNING" else _UNREACHABLE
+        self.edit(vm, add=[] if vm.ready else [taint(unhealthy)], drop=[_NOT_READY, _UNREACHABLE])
+
+    def mirror_cordon(self, vm: Vm, node: Json) -> None:
+        """Kubernetes gives a cordoned node a taint as well."""
+        if is_cordoned(node) != any(each["key"] == UNSCHEDULABLE for each in node["spec"].get("taints", [])):
+            self.edit(vm)
+
+    def edit(
+        self,
+        vm: Vm,
+        labels: Mapping[str, str | None] | None = None,
+        add: Sequence[Json] = (),
+        drop: Sequence[str] = (),
+    ) -> None:
+        """Change labels and taints without losing another writer's change."""
+        replaced = {UNSCHEDULABLE, *drop, *(each["key"] for each in add)}
+        while node := self._kube.get(f"{NODES}/{vm.name}"):
+            taints = [each for each in node["spec"].get("taints", []) if each["key"] not in replaced]
+            taints += [*add, taint(UNSCHEDULABLE)] if is_cordoned(node) else add
+            metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "labels": dict(labels or {})}
+            try:
+                self._kube.patch_node(vm.name, {"metadata": metadata, "spec": {"taints": taints}})
+            except KubeError as error:
+                if error.status not in (404, 409):
+                    raise
+            else:
+                return
+
+    def _labels(self, vm: Vm) -> dict[str, str]:
+        gke = {
+            "gke-nodepool": vm.spec.pool,
+            "gke-provisioning": "standard",
+            "machine-family": vm.spec.machine.split("-")[0],
+        }
+        if vm.machine.gpus:
+            gke |= {
+                "gke-gpu": "true",
+                "gke-accelerator": vm.machine.accelerator,
+                "reservation-name": RESERVATION,
+                "reservation-affinity": "specific",
+                **{f"gce-topology-{level}": value for level, value in vm.topology.items()},
+            }
+        return {
+            HOSTNAME: vm.name,
+            "kubernetes.io/os": "linux",
+            "node.kubernetes.io/instance-type": vm.spec.machine,
+            "topology.kubernetes.io/region": self._cloud.region,
+            "topology.kubernetes.io/zone": self._cloud.zone,
+            **{f"cloud.google.com/{key}": value for key, value in gke.items()},
+            **vm.spec.labels,
+        }
+
+
+def _status(vm: Vm) -> Json:
+    resources = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+    if vm.machine.gpus:
+        resources |= {"cpu": "224", "memory": "2Ti", GPU: str(vm.machine.gpus - vm.lost_gpus)}
+    if vm.ready:
+        state, reason = "True", "KubeletReady"
+    elif vm.status == "RUNNING":
+        state, reason = "False", "KubeletNotReady"
+    else:
+        state, reason = "Unknown", "NodeStatusUnknown"
+    times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+    return {
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": [{"type": "Ready", "status": state, "reason": reason, **times}],
+        "nodeInfo": {"bootID": vm.boot_id, "kubeletVersion": f"v{vm.spec.version}"},
+    }

@@ -1,0 +1,138 @@
+"""Starts workloads through the real controllers and scheduler, and clears them away."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+
+from pitstop_sandbox.cluster.kube import JOBS, PDBS, PODS, Json, Kube, KubeError, collection, path_of
+from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating
+from pitstop_sandbox.errors import SandboxError
+from pitstop_sandbox.processes import wait_for
+from pitstop_sandbox.scenario import Workload
+from pitstop_sandbox.simulator.cloud import Cloud, Vm
+from pitstop_sandbox.simulator.manifests import WORKLOAD_LABEL, disruption_budget, gpus_per_pod, manifests
+from pitstop_sandbox.simulator.nodes import GPU
+
+_APPS = ("deployments", "replicasets", "statefulsets", "daemonsets", "controllerrevisions")
+# Owners come before what they own, or they would make more.
+_EVERYTHING = (JOBS, *(f"/apis/apps/v1/{plural}" for plural in _APPS), PDBS, PODS)
+_TIMEOUT = 60
+
+
+class Workloads:
+    def __init__(self, kube: Kube, cloud: Cloud) -> None:
+        self._kube = kube
+        self._cloud = cloud
+
+    def start(self, workloads: Sequence[Workload]) -> None:
+        """Return once every pod runs on its node, and every PodDisruptionBudget has counted them."""
+        self._check_room(workloads)
+        for namespace in {workload.namespace for workload in workloads}:
+            if not self._kube.get(f"/api/v1/namespaces/{namespace}"):
+                self._kube.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
+        pinned = [workload for workload in workloads if workload.pinned]
+        for workload in pinned:
+            self._create(workload)
+        for workload in pinned:
+            self._await_placement(workload)
+        for workload in workloads:
+            if not workload.pinned:
+                self._start_unpinned(workload)
+        for workload in workloads:
+            if workload.pdb:
+                self._protect(workload)
+
+    def clear(self) -> None:
+        wait_for(lambda: not self._delete(), _TIMEOUT, "the last scenario's workloads to go")
+
+    def _vms(self, workload: Workload) -> list[Vm]:
+        return [self._cloud.vm(name) for name in workload.nodes or list(self._cloud.vms)]
+
+    def _check_room(self, workloads: Sequence[Workload]) -> None:
+        """Say at once why a pod would stay Pending."""
+        used: Counter[str] = Counter()
+        for pod in self._kube.pods():
+            if not is_finished(pod) and not is_terminating(pod):
+                for container in pod["spec"]["containers"]:
+                    used[pod["spec"].get("nodeName")] += int(
+                        container["resources"].get("limits", {}).get(GPU, 0)
+                    )
+        for workload in workloads:
+            if workload.kind in ("DaemonSet", "MirrorPod", "FinishedPod"):
+                continue
+            vms = self._vms(workload)
+            gpus = gpus_per_pod(workload, vms)
+            for vm in vms:
+                used[vm.name] += gpus
+                if used[vm.name] > vm.machine.gpus - vm.lost_gpus:
+                    raise SandboxError(f"{vm.name} has too few free GPUs for {workload.name}; see `gpus`")
+                if not workload.force and is_cordoned(self._kube.node(vm.name)):
+                    raise SandboxError(f"{vm.name} is cordoned, so {workload.name} needs `force: true`")
+
+    def _create(self, workload: Workload) -> None:
+        for manifest in manifests(workload, self._vms(workload)):
+            self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
+
+    def _start_unpinned(self, workload: Workload) -> None:
+        # A preference is not a guarantee: the scheduler may not yet have heard that a node is free.
+        for _ in range(5):
+            self._create(workload)
+            if self._await_placement(workload) == set(workload.nodes or self._cloud.vms):
+                return
+            wait_for(lambda: not self._delete(workload), _TIMEOUT, f"{workload.name} to go")
+        raise SandboxError(f"The scheduler will not put {workload.name} on {', '.join(workload.nodes)}")
+
+    def _await_placement(self, workload: Workload) -> set[str]:
+        path = f"{collection('Pod', workload.namespace)}?labelSelector={WORKLOAD_LABEL}%3D{workload.name}"
+        phase = "Succeeded" if workload.kind == "FinishedPod" else "Running"
+        expected = sum(vm.ready for vm in self._vms(workload)) if not workload.nodes else len(workload.nodes)
+        nodes: set[str] = set()
+
+        def is_placed() -> bool:
+            nodes.clear()
+            for pod in self._kube.list(path):
+                if pod["status"]["phase"] == phase and not is_terminating(pod):
+                    nodes.add(pod["spec"]["nodeName"])
+            return len(nodes) >= expected
+
+        wait_for(is_placed, _TIMEOUT, f"the pods of {workload.name} to run")
+        return nodes
+
+    def _protect(self, workload: Workload) -> None:
+        budgets = collection("PodDisruptionBudget", workload.namespace)
+        self._kube.create(budgets, disruption_budget(workload))
+        healthy = 0 if workload.kind == "FinishedPod" else len(self._vms(workload))
+
+        def has_settled() -> bool:
+            status = self._kube.call("GET", f"{budgets}/{workload.name}")["status"]
+            # Without a scale subresource Kubernetes cannot work out maxUnavailable or a percentage.
+            gave_up = any(each["reason"] == "SyncFailed" for each in status.get("conditions") or [])
+            if gave_up and workload.kind not in ("Deployment", "StatefulSet"):
+                return True
+            return "observedGeneration" in status and status["currentHealthy"] == healthy
+
+        wait_for(has_settled, _TIMEOUT, f"the PodDisruptionBudget {workload.name} to settle")
+
+    def _delete(self, workload: Workload | None = None) -> bool:
+        """Delete one workload, or all of them, without grace. Return whether there was anything."""
+        query = f"?labelSelector={WORKLOAD_LABEL}%3D{workload.name}" if workload else ""
+        found = False
+        for path in _EVERYTHING:
+            items = [
+                item
+                for item in self._kube.list(path + query)
+                if workload is None or item["metadata"]["namespace"] == workload.namespace
+            ]
+            found = found or bool(items)
+            if path == PODS:
+                self._drop_finalizers(items)
+            group, plural = path.rsplit("/", 1)
+            for namespace in {item["metadata"]["namespace"] for item in items}:
+                self._kube.delete(f"{group}/namespaces/{namespace}/{plural}{query}", gracePeriodSeconds=0)
+        return found
+
+    def _drop_finalizers(self, pods: list[Json]) -> None:
+        for pod in pods:
+            if pod["metadata"].get("finalizers"):
+                with contextlib.suppress(KubeError):  # The caller looks again.
+                    self._kube.patch(path_of("Pod", pod), {"metadata": {"finalizers": None}})
