@@ -72,6 +72,7 @@ class Sandbox:
         self.ca_file = control_plane.pki.ca
         self.admin_kubeconfig = control_plane.admin_kubeconfig
         self.google_url = self._gateway.google_url
+        self.google_tls_url = self._gateway.google_tls_url
         self.endpoints = self._gateway.endpoints
         self.requests = self._gateway.traffic.requests
 

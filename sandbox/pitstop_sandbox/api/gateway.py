@@ -1,4 +1,4 @@
-"""Opens the four ports that Pitstop may use."""
+"""Opens the ports that Pitstop may use."""
 
 import ssl
 
@@ -35,7 +35,10 @@ class Gateway:
         self._google = GoogleApis(self.tokens, world.clock, [*container.routes, *compute.routes])
         google = Listener("google", "google", self._handle)
         self.google_url = f"http://{LOOPBACK}:{google.port}"
-        self._listeners = [*doors, google]
+        # google-auth will impersonate only through an HTTPS endpoint.
+        google_tls = Listener("google", "google", self._handle, tls)
+        self.google_tls_url = f"https://{LOOPBACK}:{google_tls.port}"
+        self._listeners = [*doors, google, google_tls]
 
     def close(self) -> None:
         for listener in self._listeners:

@@ -1,4 +1,4 @@
-"""Google's REST APIs on one port: routing, errors and authentication.
+"""Google's REST APIs: routing, errors and authentication.
 
 Each service is a module with a `routes` table. A route's named groups become keyword arguments.
 """
