@@ -1,0 +1,93 @@
+"""From Airflow connections to clients. Importing this loads both providers, so only running tasks do."""
+
+from typing import Any
+
+from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
+from airflow.providers.google.cloud.hooks.kubernetes_engine import GKEClusterConnection
+from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
+from airflow.sdk import BaseHook
+from google.auth import impersonated_credentials
+from google.auth.exceptions import GoogleAuthError
+from kubernetes import client, config
+
+from pitstop.clients import container
+from pitstop.clients.errors import Unavailable
+from pitstop.clients.google_api import GoogleApi
+from pitstop.clients.kube_api import KubeApi
+from pitstop.config.settings import Settings
+from pitstop.core.errors import InputError
+
+
+def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
+    """The connection's `api_endpoints` extra redirects `container`, `compute` and `iam`, as for a VPC."""
+    _require_type(conn_id, "google_cloud_platform")
+    hook = GoogleBaseHook(gcp_conn_id=conn_id)
+    endpoints = dict(hook.extras.get("api_endpoints") or {})
+    chain = list(impersonation_chain) or _listed(
+        _extra(hook.extras, "impersonation_chain", "google_cloud_platform")
+    )
+    # The hook cannot be told where IAM is, so it supplies only the source credentials.
+    hook.extras = {
+        key: value for key, value in hook.extras.items() if not key.endswith("impersonation_chain")
+    }
+    credentials = hook.get_credentials()
+    if chain:
+        quota_project = credentials.quota_project_id
+        path = f"/v1/projects/-/serviceAccounts/{chain[-1]}:generateAccessToken"
+        credentials = impersonated_credentials.Credentials(
+            source_credentials=credentials,
+            target_principal=chain[-1],
+            delegates=chain[:-1],
+            target_scopes=hook.scopes,
+            quota_project_id=quota_project,
+            iam_endpoint_override=endpoints["iam"].rstrip("/") + path if "iam" in endpoints else None,
+        )
+    return GoogleApi(credentials, endpoints)
+
+
+def kube_through_gke(api: GoogleApi, settings: Settings) -> KubeApi:
+    endpoint = settings.connections.endpoint
+    plane = container.control_plane(api, settings.resource_name, endpoint)
+    connection = GKEClusterConnection(
+        cluster_url=plane.url,
+        ssl_ca_cert=plane.ca_certificate,
+        credentials=api.credentials,
+        enable_tcp_keepalive=True,
+        use_dns_endpoint=endpoint == "dns",
+    )
+    try:
+        return KubeApi(connection.get_conn(), renew_token=api.forget_token)
+    except GoogleAuthError as error:
+        raise Unavailable(f"Google Cloud gave no access token: {error}") from error
+
+
+def kube_through_connection(conn_id: str) -> KubeApi:
+    extras = _require_type(conn_id, "kubernetes")
+    # Left to itself the hook loads through a process-wide default, which other clusters' threads share.
+    configuration = client.Configuration()
+    if str(_extra(extras, "in_cluster", "kubernetes")).lower() == "true":
+        config.load_incluster_config(client_configuration=configuration)
+        return KubeApi(client.ApiClient(configuration))
+    if not (_extra(extras, "kube_config", "kubernetes") or _extra(extras, "kube_config_path", "kubernetes")):
+        raise InputError(
+            f"Connection {conn_id!r} names no cluster. Give it kube_config, kube_config_path or in_cluster: "
+            "Pitstop never falls back to whatever kubeconfig is on the machine."
+        )
+    return KubeApi(KubernetesHook(conn_id=conn_id, client_configuration=configuration).get_conn())
+
+
+def _require_type(conn_id: str, conn_type: str) -> dict[str, Any]:
+    connection = BaseHook.get_connection(conn_id)
+    if connection.conn_type and connection.conn_type.replace("-", "_") != conn_type:
+        raise InputError(
+            f"Connection {conn_id!r} is of type {connection.conn_type}, and should be {conn_type}"
+        )
+    return dict(connection.extra_dejson)
+
+
+def _extra(extras: dict[str, Any], name: str, conn_type: str) -> Any:
+    return extras.get(name) or extras.get(f"extra__{conn_type}__{name}")
+
+
+def _listed(chain: str | list[str] | None) -> list[str]:
+    return [each.strip() for each in (chain.split(",") if isinstance(chain, str) else chain or [])]

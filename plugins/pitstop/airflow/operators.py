@@ -1,0 +1,93 @@
+"""Operators that run one step. A step is a function of a Site, and knows nothing of Airflow."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from airflow.providers.standard.operators.branch import BranchMixIn
+from airflow.sdk import BaseOperator, Context, Param
+from airflow.sdk.definitions.param import ParamsDict
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from pitstop.airflow.sites import site_of
+from pitstop.checks.site import Site
+from pitstop.core.errors import PitstopError, StandDown
+
+NOTE = "note"
+
+
+def tell(context: Context, note: str) -> None:
+    """The task's one line of the story: in its log, and kept for the audit record."""
+    context["task"].log.info("%s", note)
+    context["ti"].xcom_push(NOTE, note)
+
+
+@contextmanager
+def verdicts(context: Context) -> Iterator[None]:
+    """Turn a step's own verdict into a task state. Any other error is left to Airflow's retries."""
+    try:
+        yield
+    except StandDown as reason:
+        tell(context, str(reason))
+        raise AirflowSkipException(str(reason)) from None
+    except PitstopError as error:
+        tell(context, str(error))
+        raise AirflowFailException(str(error)) from None
+
+
+def pull(context: Context, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Each input is a (task id, key) pair. They are not templates, so no text in them is ever rendered."""
+    return {name: context["ti"].xcom_pull(task_ids=task, key=key) for name, (task, key) in inputs.items()}
+
+
+def accept_any_cluster(task: BaseOperator) -> None:
+    """Airflow checks the conf at every task start, so leaving the drop-down would crash a clean-up."""
+    if isinstance(task.params, ParamsDict) and "cluster" in task.params:
+        default = task.params.get_param("cluster").value
+        task.params["cluster"] = Param(default if isinstance(default, str) else "", type="string")
+
+
+class Step(BaseOperator):
+    """Runs `step(site, **inputs)`.
+
+    A step returns its note, or a dict with a `note`. Each other key becomes an XCom, and `launches`
+    the task's output.
+    """
+
+    ui_color = "#e8f0fe"
+
+    def __init__(
+        self, *, step: Callable[..., Any], inputs: Mapping[str, tuple[str, str]] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.step = step
+        self.inputs = inputs or {}
+        accept_any_cluster(self)
+
+    def execute(self, context: Context) -> Any:
+        with verdicts(context):
+            site = site_of(context)
+            result = self.step(site, **pull(context, self.inputs))
+            values = {NOTE: result} if isinstance(result, str) else dict(result)
+            tell(context, values.pop(NOTE))
+            return self.finish(context, site, values)
+
+    def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:
+        launches = values.pop("launches", None)
+        for key, value in values.items():
+            context["ti"].xcom_push(key, value)
+        return launches
+
+
+class BranchingStep(Step, BranchMixIn):
+    """A step after which `choose(site, **its values)` names the task to go on with, or None."""
+
+    inherits_from_skipmixin = True
+
+    def __init__(self, *, choose: Callable[..., str | None], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.choose = choose
+
+    def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:
+        super().finish(context, site, values)
+        return self.do_branch(context, self.choose(site, **values))

@@ -1,0 +1,116 @@
+"""Pieces that several DAGs share: defaults, form fields, the schedule, and starting batch runs."""
+
+from collections import defaultdict
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import pendulum
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param
+
+from pitstop.config.files import Catalogue, ClusterFile
+from pitstop.config.settings import Settings
+from pitstop.core.claims import Kind
+from pitstop.core.runs import BATCH_DAG
+
+# Every step is safe to repeat. No `dagrun_timeout` anywhere: it would skip the clean-up.
+DAG_DEFAULTS: dict[str, Any] = {
+    "start_date": pendulum.datetime(2026, 1, 1),
+    "catchup": False,
+    "default_args": {
+        "owner": "pitstop",
+        "retries": 5,
+        "retry_delay": timedelta(seconds=10),
+        "retry_exponential_backoff": 2,
+        "max_retry_delay": timedelta(minutes=5),
+    },
+}
+
+
+def cluster_field(files: Catalogue) -> Param:
+    names = sorted(files.clusters)
+    schema: dict[str, Any] = {"enum": names} if names else {}
+    if len(names) == 1:  # with several, a person has to choose
+        schema["default"] = names[0]
+    return Param(type="string", title="Cluster", description="One for each valid cluster file.", **schema)
+
+
+def run_fields(*, nodes_required: bool) -> dict[str, Param]:
+    """The form of a run that a person starts."""
+    nodes: dict[str, Any] = {
+        "title": "Nodes",
+        "items": {"type": "string", "maxLength": 10_000},
+        "maxItems": 1000,
+    }
+    reason: dict[str, Any] = {
+        "title": "Reason",
+        "description": "Why, for the audit record.",
+        "maxLength": 1000,
+    }
+    if nodes_required:
+        fields = {
+            "nodes": Param(type="array", minItems=1, description="One name on each line.", **nodes),
+            "reason": Param(type="string", minLength=1, **reason),
+        }
+    else:
+        only = "One name on each line, to take only these. Leave it empty for the whole plan."
+        fields = {
+            "nodes": Param(None, type=["null", "array"], description=only, **nodes),
+            "reason": Param(None, type=["null", "string"], **reason),
+        }
+    return fields | {
+        "dry_run": Param(
+            True,
+            type="boolean",
+            title="Dry run",
+            description="Change nothing, and show what would happen. The cluster's mode holds either way.",
+        ),
+        "override_window": Param(
+            False,
+            type="boolean",
+            title="Override the window",
+            description="Start now, whatever the window or blackout. Needs a reason, and goes on record.",
+        ),
+    }
+
+
+def nightly_schedule(settings: Settings) -> MultipleCronTriggerTimetable:
+    """When each window opens; in `approve`, `approval_lead` before that."""
+    days_at: dict[tuple[int, int], set[int]] = defaultdict(set)
+    for window in settings.policy.calendar.weekly:
+        moment = window.start - settings.planning_lead
+        hour, minute = divmod(moment.seconds // 60, 60)
+        days_at[hour, minute] |= {(day + 1 + moment.days) % 7 for day in window.days}  # cron's Sunday is 0
+    crons = [
+        f"{minute} {hour} * * {','.join(map(str, sorted(days)))}"
+        for (hour, minute), days in sorted(days_at.items())
+    ]
+    return MultipleCronTriggerTimetable(*crons, timezone=settings.maintenance.timezone.key)
+
+
+def start_runs(task_id: str, planner: BaseOperator) -> Any:
+    """One run for each launch that `planner` returns. It does not wait, as a retry could not reattach."""
+    return TriggerDagRunOperator.partial(
+        task_id=task_id,
+        trigger_dag_id=BATCH_DAG,
+        logical_date=None,
+        skip_when_already_exists=True,
+        map_index_template="{{ task.trigger_run_id }}",
+        doc_md="Starts the run of each batch. Follow *Triggered DAG* to open it.",
+    ).expand_kwargs(planner.output)
+
+
+def runbook(text: str | None, file: ClusterFile) -> str:
+    """A DAG's page, followed by the settings of its cluster."""
+    settings = file.settings
+    modes = ", ".join(f"{kind.replace('_', ' ')} `{settings.mode_for(kind)}`" for kind in Kind)
+    windows = "; ".join(map(str, settings.maintenance.windows))
+    return (
+        f"{text}\n#### This cluster\n\n"
+        f"- GKE: `{settings.resource_name}`\n"
+        f"- Mode: {modes}\n"
+        f"- Budget: {settings.max_unavailable} of its GPU nodes\n"
+        f"- Windows ({settings.maintenance.timezone.key}): {windows}\n"
+        f"- File: `{Path(file.path).name}`\n"
+    )

@@ -1,0 +1,88 @@
+"""The last task of every run: it writes the audit record, and gives the run its colour."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context, TriggerRule
+from airflow.sdk.exceptions import AirflowFailException
+
+from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
+from pitstop.airflow.runs import this_run
+from pitstop.airflow.sites import cluster_name, site_of
+from pitstop.checks.site import utc_now
+from pitstop.clients.errors import Unavailable
+from pitstop.core.errors import PitstopError
+from pitstop.reporting.audit import AuditRecord, Findings, TaskNote
+
+
+class Record(BaseOperator):
+    """Airflow colours a run by its last tasks alone, so this one fails if any before it did."""
+
+    ui_color = "#e6f4ea"
+
+    def __init__(
+        self,
+        *,
+        findings: Callable[..., Findings],
+        inputs: Mapping[str, tuple[str, str]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        kwargs.setdefault("trigger_rule", TriggerRule.ALL_DONE)
+        super().__init__(**kwargs)
+        self.findings = findings
+        self.inputs = inputs or {}
+        accept_any_cluster(self)
+
+    def execute(self, context: Context) -> None:
+        site = None
+        try:
+            site = site_of(context)
+            findings = self.findings(site, **pull(context, self.inputs))
+        except (PitstopError, Unavailable) as error:
+            findings = Findings(problems=[f"The outcome could not be read back: {error}"])
+
+        tasks = self._tasks(context)
+        failed = [
+            f"{each.task}: {each.note or 'failed; see its log'}" for each in tasks if each.state == "failed"
+        ]
+        problems = findings.problems + failed
+        notes = [each.note for each in tasks if each.note]
+        record = AuditRecord(
+            summary=findings.summary or ". ".join(note.rstrip(".") for note in notes),
+            problems=problems,
+            plan=findings.plan,
+            batches=findings.batches,
+            result="failed" if problems else "succeeded",
+            run=this_run(context),
+            cluster=site.settings.name if site else cluster_name(context),
+            cluster_file_sha256=site.file.sha256 if site else None,
+            mode=site.settings.mode if site else None,
+            ended_at=utc_now(),
+            tasks=tasks,
+        ).model_dump(mode="json")
+        context["ti"].xcom_push("audit_record", record)
+        self.log.info("%s", record["summary"])
+        self.log.info("::group::Audit record")
+        self.log.info("%s", json.dumps(record))
+        self.log.info("::endgroup::")
+        if problems:
+            raise AirflowFailException("\n".join(problems))
+
+    def _tasks(self, context: Context) -> list[TaskNote]:
+        ti, run = context["ti"], context["dag_run"]
+        states = ti.get_task_states(dag_id=run.dag_id, run_ids=[run.run_id]).get(run.run_id, {})
+        found = []
+        for task in context["dag"].topological_sort():
+            # A mapped task has one state for each index, under `<task id>_<index>`.
+            own = [
+                str(state) for key, state in states.items() if task.task_id in {key, key.rpartition("_")[0]}
+            ]
+            if task.task_id != self.task_id and own:
+                note = None if task.is_mapped else ti.xcom_pull(task_ids=task.task_id, key=NOTE)
+                found.append(
+                    TaskNote(
+                        task=task.task_id, state="failed" if "failed" in own else own[0], note=note or ""
+                    )
+                )
+        return found

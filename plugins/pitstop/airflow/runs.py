@@ -1,0 +1,51 @@
+"""Asking Airflow about DAG runs."""
+
+import logging
+import re
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowRuntimeError
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from pitstop.core.runs import Run, RunRef, RunState
+
+log = logging.getLogger(__name__)
+
+_ENDED = {"success": RunState.SUCCEEDED, "failed": RunState.FAILED}
+
+
+def run_state(run: RunRef) -> RunState:
+    """A deleted run and an outage raise the same error; only the status code tells them apart."""
+    try:
+        state = RuntimeTaskInstance.get_dagrun_state(run.dag_id, run.run_id)
+    except Exception as error:
+        if isinstance(error, AirflowRuntimeError) and _is_not_found(error):
+            return RunState.GONE
+        log.warning("Airflow did not say what became of %s: %s", run, error)
+        return RunState.UNKNOWN
+    return _ENDED.get(getattr(state, "value", state), RunState.ALIVE)
+
+
+def _is_not_found(error: AirflowRuntimeError) -> bool:
+    # A proxy in front of a stopped API server can answer 404 too, but not with Airflow's reason in it.
+    detail = error.error.detail or {}
+    return detail.get("status_code") == 404 and "not_found" in str(detail.get("detail"))
+
+
+def this_run(context: Context) -> Run:
+    dag_run = context["dag_run"]
+    scheduled = dag_run.run_type == "scheduled"
+    form = {} if scheduled else context["params"]  # the form's defaults are for people, not the schedule
+    # Names arrive one to a line, or pasted with commas or spaces, or as kubectl's node/NAME.
+    names = (name for line in form.get("nodes") or () for name in re.split(r"[\s,]+", line))
+    return Run(
+        ref=RunRef(dag_id=dag_run.dag_id, run_id=dag_run.run_id),
+        due_at=dag_run.run_after,
+        scheduled=scheduled,
+        planned_by=form.get("planned_by"),
+        user=dag_run.triggering_user_name,
+        nodes=tuple(dict.fromkeys(name.removeprefix("node/") for name in names if name)),
+        reason=form.get("reason") or "",
+        dry_run=bool(form.get("dry_run")),
+        override_window=bool(form.get("override_window")),
+    )

@@ -1,0 +1,53 @@
+"""Building a task's Site from its context, and rebuilding it in the triggerer."""
+
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import Context
+
+from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.runs import run_state, this_run
+from pitstop.checks.site import Site
+from pitstop.config.files import Catalogue, ClusterFile, load_folder
+from pitstop.core.runs import Run
+
+_FROZEN = "cluster_file"
+
+
+def catalogue(dag_file: str) -> Catalogue:
+    """The cluster files that belong with a DAG file."""
+    return load_folder(Path(dag_file).resolve().parent.parent / "include" / "clusters")
+
+
+def cluster_name(context: Context) -> str:
+    return context["dag_run"].dag_id.partition("__")[2] or str(context["params"].get("cluster"))
+
+
+def site_of(context: Context) -> Site:
+    """A run keeps the settings that its first task saw, so that a broken file cannot strand a drain."""
+    ti, dag = context["ti"], context["dag"]
+    first_task = dag.roots[0].task_id
+    frozen = ti.xcom_pull(task_ids=first_task, key=_FROZEN)
+    files = catalogue(dag.fileloc)
+    file = ClusterFile.thaw(frozen) if frozen else files.get(cluster_name(context))
+    if not frozen and ti.task_id == first_task:
+        ti.xcom_push(_FROZEN, file.freeze())
+    return _site(file, files.clusters.get(file.settings.name), this_run(context))
+
+
+def pack(site: Site) -> dict[str, Any]:
+    """Names and settings only: the triggerer looks the connections up for itself."""
+    return {
+        "file": site.file.freeze(),
+        "current": site.current.freeze() if site.current else None,
+        "run": site.run.model_dump(mode="json"),
+    }
+
+
+def unpack(packed: dict[str, Any]) -> Site:
+    current = ClusterFile.thaw(packed["current"]) if packed["current"] else None
+    return _site(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
+
+
+def _site(file: ClusterFile, current: ClusterFile | None, run: Run) -> Site:
+    return Site(file, current, run, AirflowLinks(file.settings), run_state)

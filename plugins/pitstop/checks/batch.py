@@ -1,0 +1,131 @@
+"""The questions that a batch waits on: may it claim, is it drained, are its nodes back?"""
+
+from datetime import datetime
+
+from pitstop.checks import survey
+from pitstop.checks.site import Progress, Site
+from pitstop.config.settings import Mode
+from pitstop.core import admission, draining, recovery, stopping
+from pitstop.core.claims import Claim, Ending, Kind, Ledger, Phase, Status
+from pitstop.core.fleet import Fleet
+from pitstop.core.planner import no_budget
+from pitstop.core.recovery import Standing, State
+from pitstop.reporting.describe import grouped
+
+
+def budget_now(site: Site) -> tuple[frozenset[str], int]:
+    """The nodes that are out, and how many may be."""
+    fleet = Fleet({node.name: node for node in site.kube.nodes()})
+    return site.policy.out(fleet), site.policy.limit(fleet)
+
+
+def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None:
+    """How a queued batch ends without claiming, or what it waits for, or None if it may claim now."""
+    now = site.now()
+    if claim.awaits_approval or (site.mode(claim.kind) is Mode.APPROVE and not claim.approved):
+        return Ending(status=Status.NOT_APPROVED, note=str(claim.decision or "it has not been approved"))
+    refusal = None
+    if site.mode(claim.kind) is Mode.DRY_RUN:
+        refusal = "the cluster's mode has become dry_run"
+    elif site.current is None:
+        refusal = "the cluster file has become unusable, so nothing new starts"
+    elif now > claim.start_by:
+        refusal = (
+            f"it had not started by {site.policy.local(claim.start_by)}, so it is left for a later window"
+        )
+    elif claim.kind is Kind.MAINTENANCE and not claim.origin.by_person:
+        refusal = site.halt()
+    if refusal:
+        return Ending(status=Status.STOOD_DOWN, note=refusal)
+
+    out, limit = budget_now(site)
+    divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
+    if divisible and admission.is_hopeless(claim, ledger, out, limit):
+        # Waiting would keep these nodes from being planned again in smaller batches.
+        note = no_budget(len(set(claim.nodes) - out), limit, ledger.lasting(out))
+        return Ending(status=Status.STOOD_DOWN, note=note)
+    return admission.why_wait(claim, ledger, out, limit, now)
+
+
+def may_claim(site: Site) -> Progress:
+    ledger = site.ledger.read()
+    claim = ledger.held_by(site.run.ref)
+    if claim and claim.phase is Phase.QUEUED and isinstance(wait := judge_claim(site, claim, ledger), str):
+        return Progress(f"Waiting: {wait}", claim.start_by)
+    return Progress("The claim can be decided")
+
+
+def drain_can_move(site: Site) -> Progress:
+    claim = site.claim()
+    fleet = survey.around(site.kube, claim)
+    drain = draining.assess(fleet, claim, site.policy, site.now())
+    refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
+    if drain.done or drain.lost or drain.pause or not all(refusals):
+        return Progress("The drain can go on")
+    drain.blocked += filter(None, refusals)
+    return Progress(f"Waiting: {drain.note}", drain.deadline(claim.deadline))
+
+
+def standings(site: Site, claim: Claim) -> dict[str, Standing]:
+    nodes = survey.members(site.links, site.policy, claim.members)
+    return recovery.standings(nodes, claim, site.policy, site.now())
+
+
+def awaited(claim: Claim, found: dict[str, Standing], *states: State) -> dict[str, str]:
+    """The members in these states, with their notes. Those that were down beforehand are not waited for."""
+    return {
+        name: each.note
+        for name, each in found.items()
+        if each.state in states and not claim.members[name].was_down
+    }
+
+
+def failed_calls(site: Site, claim: Claim) -> dict[str, str]:
+    """The error of each sub-block call that Compute Engine accepted and then did not carry out."""
+    operations = {
+        name: site.links.compute.operation(name, call.operation)
+        for name, call in claim.calls.items()
+        if call.operation and claim.in_sub_block(name)
+    }
+    errors = {name: each.error for name, each in operations.items() if each.done and each.error}
+    return {name: error for name, error in errors.items() if not sub_block_began(site, claim, name)}
+
+
+def sub_block_began(site: Site, claim: Claim, sub_block: str) -> bool:
+    nodes = survey.members(site.links, site.policy, claim.in_sub_block(sub_block))
+    return any(
+        (node.event and node.event.ongoing) or recovery.restarted(node, claim.members[name])
+        for name, node in nodes.items()
+        if not claim.members[name].was_down
+    )
+
+
+def stragglers_from(site: Site, claim: Claim) -> datetime:
+    """When the nodes that are back stop waiting for the rest."""
+    began = claim.times[Phase.TRIGGERED]
+    if claim.kind is Kind.LAST_CALL:
+        began = max(began, claim.batch.deadline)
+    return began + site.settings.maintenance.straggler_timeout
+
+
+def restart_can_move(site: Site) -> Progress:
+    claim = site.claim()
+    nodes = survey.members(site.links, site.policy, claim.members)
+    found = recovery.standings(nodes, claim, site.policy, site.now())
+    away = awaited(claim, found, State.AWAY)
+    held_back = any(
+        each.state is State.BACK and nodes[name].marked_by(claim.id) for name, each in found.items()
+    )
+    if not away or (held_back and site.now() >= stragglers_from(site, claim)) or failed_calls(site, claim):
+        return Progress("There is news of the restart")
+    return waiting_for(away, claim)
+
+
+def all_healthy(site: Site) -> Progress:
+    claim = site.claim()
+    unproven = awaited(claim, standings(site, claim), State.AWAY, State.UNPROVEN)
+    return waiting_for(unproven, claim) if unproven else Progress("Every node has proved healthy")
+
+
+def waiting_for(notes: dict[str, str], claim: Claim) -> Progress:
+    return Progress(f"Waiting for {'; '.join(grouped(notes))}", claim.deadline)

@@ -1,0 +1,52 @@
+"""What each kind of run has to say in its audit record, read back from the cluster."""
+
+from typing import Any
+
+from pitstop.checks.night import batch_states
+from pitstop.checks.site import Site
+from pitstop.core.outcomes import Result
+from pitstop.core.runs import RunState
+from pitstop.core.text import count
+from pitstop.reporting.audit import Findings
+
+Summary = dict[str, Any]
+
+
+def of_batch(site: Site) -> Findings:
+    ref = site.run.ref
+    for outcome in site.history.read().outcomes:
+        if outcome.claim.holder == ref or outcome.claim.id == ref.run_id:
+            problems = [outcome.note] if outcome.status.bad else []
+            return Findings(summary=outcome.note, problems=problems, batches=[outcome])
+    claim = site.ledger.read().held_by(ref)
+    return Findings(
+        problems=[f"The batch is still {claim.phase}; the patrol will settle it"] if claim else []
+    )
+
+
+def of_night(
+    site: Site, first_plan: Summary | None, plan: Summary | None, run_ids: list[str] | None
+) -> Findings:
+    if plan is None:
+        return Findings(plan=first_plan)
+    history = site.history.read()
+    outcomes, problems = [], []
+    for run_id, state in batch_states(site, run_ids or []).items():
+        outcome = history.outcome_of(run_id)
+        outcomes += [outcome] if outcome else []
+        if outcome is None or outcome.status.bad or state is RunState.FAILED:
+            problems.append(f"Batch {run_id}: {outcome.note if outcome else f'its run is {state}'}")
+    maintained = sum(len(outcome.named(Result.MAINTAINED)) for outcome in outcomes)
+    planned = sum(len(batch["nodes"]) for batch in plan["batches"])
+    summary = (
+        f"Maintained {maintained} of {count(planned, 'node')} in {count(len(plan['batches']), 'batch')}"
+        if planned
+        else "A quiet night: nothing needed starting"
+    )
+    summary += f"; {plan['skipped_count']} left alone"
+    return Findings(summary=summary, problems=problems, plan=plan, batches=outcomes)
+
+
+def of_patrol(site: Site, settled: list[str] | None) -> Findings:
+    outcomes = [each for each in site.history.read().outcomes if each.claim.id in settled] if settled else []
+    return Findings(batches=outcomes)

@@ -1,0 +1,191 @@
+"""What the patrol looks for."""
+
+from collections.abc import Sized
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from pitstop.checks import survey
+from pitstop.checks.site import Progress, Site
+from pitstop.config.settings import Mode
+from pitstop.core import admission, eligibility, last_call, orders, planner
+from pitstop.core.claims import Claim, Kind, Ledger, Phase
+from pitstop.core.fleet import Fleet
+from pitstop.core.nodes import Node
+from pitstop.core.outcomes import History
+from pitstop.core.plans import Batch
+from pitstop.core.runs import RunState
+from pitstop.core.text import count, show_list
+from pitstop.core.windows import Window
+from pitstop.core.workloads import Controller
+
+_TIME_TO_APPEAR = timedelta(minutes=10)  # between queueing a batch and Airflow knowing its run
+_NIGHTLY_HEAD_START = timedelta(minutes=15)  # so that idle nodes do not take the budget of due ones
+_OVERDUE_AFTER = timedelta(minutes=10)
+_LONGEST_ADOPTION_DELAY = timedelta(hours=1)
+
+
+@dataclass(frozen=True)
+class Notice:
+    key: str  # an alert is raised once for each key
+    node: str
+    reason: str
+    message: str
+
+
+class Round:
+    """One look at the cluster. Pods are listed only if a decision turns on them."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._policy = site.policy
+        self.now = site.now()
+        # Marks are read before the ledger. A claim is stored before its marks and removed after them,
+        # so a mark whose claim is missing is either an orphan or has just been cleared.
+        self.nodes = survey.survey_nodes(site.links, site.policy)
+        self._paused = site.kube.paused_jobs()
+        self.ledger: Ledger = site.ledger.read()
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return survey.with_workloads(self._site.links, self._policy, self.nodes)
+
+    @cached_property
+    def history(self) -> History:
+        return self._site.history.read()
+
+    @cached_property
+    def abandoned(self) -> list[Claim]:
+        return [claim for claim in self.ledger.claims.values() if self._is_abandoned(claim)]
+
+    @cached_property
+    def orphan_nodes(self) -> list[Node]:
+        nodes = self.nodes.nodes.values()
+        return [node for node in nodes if node.fence and node.fence.claim not in self.ledger.claims]
+
+    @cached_property
+    def orphan_jobs(self) -> list[tuple[Controller, str]]:
+        holds = [(job, holder) for job in self._paused if job.pause for holder in job.pause.holders]
+        return [(job, holder) for job, holder in holds if holder not in self.ledger.claims]
+
+    @cached_property
+    def last_calls(self) -> list[Batch]:
+        asked = [claim for claim in self.ledger.claims.values() if claim.kind is Kind.LAST_CALL]
+        held = {name for claim in (*self.ledger.live, *asked) for name in claim.nodes}
+        imminent = {
+            name
+            for name, node in self.nodes.nodes.items()
+            if last_call.is_imminent(node, self._policy, self.now)
+        }
+        if imminent - held:
+            held |= self.history.back_offs(Kind.LAST_CALL, self.now).keys()
+        return last_call.plan_last_calls(self.fleet, self._policy, self.now, held) if imminent - held else []
+
+    @cached_property
+    def idle_window(self) -> Window | None:
+        """The window within which idle nodes may be caught now, if they may."""
+        calendar, mode = self._policy.calendar, self._site.mode(Kind.MAINTENANCE)
+        window = calendar.window_at(self.now)
+        if window and window.is_open(self.now):
+            planned = self.ledger.planned_window == window.start
+            # In `approve`, a window's work is what was approved for it.
+            if mode is Mode.APPROVE or not (planned or self.now >= window.start + _NIGHTLY_HEAD_START):
+                return None
+            if not self._policy.idle_any_time:
+                return window
+        if not self._policy.idle_any_time:
+            return None
+        window = calendar.cut_at_blackout(orders.window_from(self.now, self._policy))
+        return window if window.is_open(self.now) else None
+
+    @cached_property
+    def idle_batches(self) -> list[Batch]:
+        policy, window = self._policy, self.idle_window
+        if window is None:
+            return []
+        waiting = [claim for claim in self.ledger.claims.values() if claim.phase is Phase.QUEUED]
+        held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
+        held |= {name: "last call" for batch in self.last_calls for name in batch.nodes}
+        startable = [
+            node
+            for node in self.nodes.nodes.values()
+            if node.event
+            and node.name not in held
+            and not eligibility.why_not_startable(node, policy, self.now)
+        ]
+        if not startable or self._site.halt():
+            return []
+        out, limit = policy.out(self.nodes), policy.limit(self.nodes)
+        hopeful = [claim for claim in waiting if not admission.is_hopeless(claim, self.ledger, out, limit)]
+        reserved = [claim.nodes for claim in hopeful if not (claim.batch.oversized and claim.awaits_approval)]
+        down = admission.taken(self.ledger, out).union(*reserved)
+        if len(down) >= limit and not any(node.out for node in startable):
+            return []
+        held |= self.history.back_offs(Kind.MAINTENANCE, self.now)
+        plan = planner.plan_window(self.fleet, policy, window, self.now, held=held, down=down, idle_now=True)
+        return [batch for batch in plan.batches if not batch.needs_approval]  # the nightly run asks for those
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        """The alerts that are due. Remembering one takes a write, so a read-only cluster has none."""
+        if self._site.settings.read_only:
+            return []
+        found = [
+            Notice(
+                f"overdue:{claim.id}:{claim.phase}",
+                next(iter(claim.members)),
+                "BatchOverdue",
+                f"Run {claim.holder} is still {claim.phase} past its deadline. It holds "
+                f"{show_list(claim.nodes)}. Check that its DAG is not paused, and that the triggerer runs.",
+            )
+            for claim in self.ledger.live
+            if self.now > claim.deadline + _OVERDUE_AFTER
+        ]
+        if self._site.mode(Kind.LAST_CALL) is Mode.DRY_RUN:
+            found += [
+                Notice(
+                    f"last-call:{batch.nodes[0]}:{batch.deadline.timestamp():.0f}",
+                    batch.nodes[0],
+                    "LastCallBlocked",
+                    f"{show_list(batch.nodes)}: {batch.reason}, and last calls are in dry_run. "
+                    f"Stop by hand: {show_list(batch.workloads) or 'nothing runs there'}.",
+                )
+                for batch in self.last_calls
+            ]
+        return [notice for notice in found if notice.key not in self.history.notices]
+
+    def _is_abandoned(self, claim: Claim) -> bool:
+        """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
+        if claim.holder == self._site.run.ref:
+            return True  # an earlier try of this very patrol took it over
+        state = self._site.run_state(claim.holder)
+        age = self.now - claim.held_since
+        if state is RunState.GONE and claim.phase is Phase.QUEUED:
+            return age >= _TIME_TO_APPEAR or self._site.run_state(claim.origin.run).over
+        delay = self._site.settings.polling.patrol_interval * (2 ** min(claim.adoptions, 10) - 1)
+        return state.over and age >= min(delay, _LONGEST_ADOPTION_DELAY)
+
+    def work(self) -> list[str]:
+        acts = {kind: self._site.mode(kind) is not Mode.DRY_RUN for kind in Kind}
+        found: dict[str, Sized] = {
+            "abandoned claim": self.abandoned,
+            "stray mark": [*self.orphan_nodes, *self.orphan_jobs],
+            "last call": self.last_calls if acts[Kind.LAST_CALL] else [],
+            "idle batch": self.idle_batches if acts[Kind.MAINTENANCE] else [],
+            "alert": self.notices,
+        }
+        return [count(len(items), what) for what, items in found.items() if items]
+
+
+def has_work(site: Site) -> Progress:
+    polling = site.settings.polling
+    ends = site.run.due_at + max(polling.patrol_round, polling.patrol_interval)
+    # A continuous schedule starts the next run at once, so this rest is all that keeps a failing patrol
+    # from spinning. It comes before anything that could fail.
+    if site.run.scheduled and site.now() < site.run.due_at + polling.patrol_interval:
+        return Progress("Resting between rounds", ends)
+    if work := Round(site).work():
+        return Progress(f"Found {', '.join(work)}")
+    if site.now() >= ends or not site.run.scheduled:
+        return Progress("All quiet")
+    return Progress("All quiet so far", ends)

@@ -1,0 +1,99 @@
+"""One run's handle on one cluster, which every check and step receives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Protocol
+
+from pitstop.clients.compute import Compute
+from pitstop.clients.kube import Kube
+from pitstop.config.files import ClusterFile
+from pitstop.config.settings import Mode, Settings
+from pitstop.core.claims import Claim, Kind, Ledger
+from pitstop.core.errors import GaveUp
+from pitstop.core.outcomes import History
+from pitstop.core.policy import Policy
+from pitstop.core.runs import Run, RunRef, RunState
+from pitstop.ledger.store import Store
+
+
+class Links(Protocol):
+    """The clients for one cluster."""
+
+    @property
+    def kube(self) -> Kube: ...
+
+    @property
+    def compute(self) -> Compute: ...
+
+
+class LostClaim(GaveUp):
+    def __init__(self) -> None:
+        super().__init__(
+            "This run holds no claim: it has ended, or the patrol took it over. Start a new run."
+        )
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The answer to "is the wait over?". A wait that is not over says when it runs out."""
+
+    note: str
+    until: datetime | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.until is None
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class Site:
+    file: ClusterFile  # as it was when the run began
+    current: ClusterFile | None  # as it is now; None if the file has become unusable
+    run: Run
+    links: Links
+    run_state: Callable[[RunRef], RunState]
+    now: Callable[[], datetime] = utc_now
+
+    @property
+    def settings(self) -> Settings:
+        return self.file.settings
+
+    @property
+    def policy(self) -> Policy:
+        return self.settings.policy
+
+    @property
+    def kube(self) -> Kube:
+        return self.links.kube
+
+    @cached_property
+    def ledger(self) -> Store[Ledger]:
+        return ledger_of(self.kube)
+
+    @cached_property
+    def history(self) -> Store[History]:
+        return Store(self.kube.api, "history", History)
+
+    def mode(self, kind: Kind) -> Mode:
+        """The one setting that a run follows as it changes, since `dry_run` is how a person says stop."""
+        return Mode.DRY_RUN if self.run.dry_run else (self.current or self.file).settings.mode_for(kind)
+
+    def claim(self) -> Claim:
+        claim = self.ledger.read().held_by(self.run.ref)
+        if claim is None:
+            raise LostClaim
+        return claim
+
+    def halt(self) -> str | None:
+        rules = self.settings.maintenance
+        return self.history.read().halt(self.now(), rules.max_failures, rules.failure_memory)
+
+
+def ledger_of(kube: Kube) -> Store[Ledger]:
+    return Store(kube.api, "ledger", Ledger)

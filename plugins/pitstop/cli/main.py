@@ -1,0 +1,108 @@
+"""The `pitstop` command."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+from pitstop.cli import planning
+from pitstop.config import files
+from pitstop.core.affinity import avoid_maintenance
+from pitstop.core.errors import InputError, PitstopError
+from pitstop.core.text import parse_time
+
+app = typer.Typer(
+    help="Service the GPU nodes of GKE clusters without wrecking the training jobs on them.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except PitstopError as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def _time(flag: str, text: str, default_zone: tzinfo | None) -> datetime:
+    try:
+        return parse_time(text, default_zone=default_zone)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+
+
+@app.command()
+def check(paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Cluster files.")]) -> None:
+    """Validate cluster files."""
+    with _plain_errors():
+        unique = {path.resolve(): path for path in paths}.values()
+        found = files.load_all(unique)
+        for file in found.files:
+            settings = file.settings
+            window = settings.policy.calendar.window_at(datetime.now(UTC))
+            when = f"window from {settings.policy.local(window.start)}" if window else "no window ahead"
+            print(f"{file.path}: ok ({settings.name}, mode {settings.mode}, {when})")
+            for note in settings.advice():
+                print(f"  note: {note}")
+        for clash in found.clashes:
+            print(f"note: these cannot be in one folder of cluster files: {clash}")
+        if found.broken:
+            raise InputError("\n".join(found.broken))
+
+
+@app.command()
+def plan(
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")],
+    snapshot: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The output of `kubectl get nodes,pods,pdb,jobs -A -o json`. "
+            "Without it, the live cluster is read.",
+        ),
+    ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help=f"{TIME_HELP} With no offset, in the cluster's zone. Default: now."
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")] = False,
+) -> None:
+    """Show what would be done in the window that is open at TIME, else in the next one. Changes nothing."""
+    with _plain_errors():
+        settings = files.load(config).settings
+        now = datetime.now(UTC) if at is None else _time("--at", at, settings.maintenance.timezone)
+        result = planning.make_plan(settings, config, snapshot, now)
+    if as_json:
+        print(json.dumps(result.to_json(), indent=2))
+    else:
+        planning.show(result, settings)
+
+
+@app.command()
+def affinity(
+    after: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help=f"Also admit nodes whose maintenance starts after this. {TIME_HELP} With no offset, in UTC.",
+        ),
+    ] = None,
+) -> None:
+    """Print the pod spec.affinity that keeps work away from pending maintenance."""
+    with _plain_errors():
+        rule = avoid_maintenance(None if after is None else _time("--after", after, UTC))
+    print(yaml.safe_dump({"spec": {"affinity": rule}}, sort_keys=False), end="")

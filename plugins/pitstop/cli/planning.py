@@ -1,0 +1,79 @@
+"""`pitstop plan`: from a snapshot or the live cluster to a table."""
+
+import sys
+from contextlib import redirect_stdout
+from datetime import datetime
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+
+from pitstop.checks import survey
+from pitstop.checks.site import ledger_of
+from pitstop.clients import snapshot
+from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Settings
+from pitstop.core.claims import Ledger
+from pitstop.core.errors import InputError, PitstopError
+from pitstop.core.fleet import Fleet
+from pitstop.core.planner import plan_window
+from pitstop.core.plans import Plan
+from pitstop.core.text import count
+from pitstop.reporting import describe
+
+
+def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now: datetime) -> Plan:
+    policy = settings.policy
+    window = policy.calendar.window_at(now)
+    if window is None:
+        raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
+    fleet, ledger = (snapshot.load(snapshot_path), Ledger()) if snapshot_path else _live(settings, config)
+    return plan_window(
+        fleet, policy, window, now, held=ledger.holds(now), down=ledger.lasting(policy.out(fleet))
+    )
+
+
+def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger]:
+    if not settings.connections.google:
+        raise InputError(
+            f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
+        )
+    with redirect_stdout(sys.stderr):  # Airflow logs to standard output
+        from airflow.sdk.exceptions import AirflowNotFoundException
+
+        from pitstop.airflow.links import AirflowLinks
+
+        links = AirflowLinks(settings)
+        try:
+            return survey.survey(links, settings.policy), ledger_of(links.kube).read()
+        except AirflowNotFoundException as error:
+            raise InputError(
+                f"{config}: connections: {error}. "
+                "Outside Airflow, set it as AIRFLOW_CONN_<ID>; or pass --snapshot"
+            ) from None
+        except Unavailable as error:
+            raise PitstopError(str(error)) from None
+
+
+def show(plan: Plan, settings: Settings) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)
+    local = settings.policy.local
+    state = "open" if plan.window.is_open(plan.at) else "next"
+    console.print(f"{settings.name}: {describe.headline(plan)}", style="bold")
+    console.print(f"Window ({state}): {local(plan.window.start)} to {local(plan.window.end)}")
+    console.print(f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now")
+    for warning in plan.warnings:
+        console.print(f"Warning: {warning}", style="yellow")
+    batches = [
+        (str(number), "\n".join(batch.nodes), "\n".join(batch.workloads) or "-", batch.method, batch.reason)
+        for number, batch in enumerate(plan.batches, 1)
+    ]
+    left = [("\n".join(nodes), reason) for reason, nodes in describe.by_reason(plan.skipped).items()]
+    for headers, rows in (("Batch", "Nodes", "Stops", "By", "Why"), batches), (("Left alone", "Why"), left):
+        table = Table(show_lines=True)
+        for header in headers:
+            table.add_column(header, overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        if rows:
+            console.print(table)

@@ -1,0 +1,139 @@
+"""Compute Engine: VMs, their maintenance, and reservation sub-blocks."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from pitstop.clients.errors import REQUEST_TIMEOUT, NotFound, Refused
+from pitstop.clients.google_api import GoogleApi
+from pitstop.core.nodes import Event, Vm, VmName
+from pitstop.core.text import parse_time
+
+PAGE_SIZE = 500
+_SUB_BLOCK = re.compile(
+    r"projects/(?P<project>[^/]+)/zones/(?P<zone>[^/]+)/"
+    r"(?P<parent_name>reservations/[^/]+/reservationBlocks/[^/]+)/"
+    r"reservationSubBlocks/(?P<reservation_sub_block>[^/]+)$"
+)
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    done: bool
+    error: str | None
+
+
+class Compute:
+    def __init__(self, api: GoogleApi) -> None:
+        self._api = api
+
+    def vms(self, project: str, zone: str) -> dict[VmName, Vm]:
+        """Every VM in the zone, a page at a time."""
+        found: dict[VmName, Vm] = {}
+        request = {"project": project, "zone": zone, "max_results": PAGE_SIZE}
+        while True:
+            page = self._api.call(
+                "compute.instances.list",
+                lambda: next(iter(self._instances.list(request=request, timeout=REQUEST_TIMEOUT).pages)),
+            )
+            found |= {VmName(project, zone, instance.name): _vm(instance) for instance in page.items}
+            if not page.next_page_token:
+                return found
+            request["page_token"] = page.next_page_token
+
+    def vm(self, name: VmName) -> Vm | None:
+        where = {"project": name.project, "zone": name.zone, "instance": name.name}
+        try:
+            return _vm(
+                self._api.call(
+                    "compute.instances.get", lambda: self._instances.get(**where, timeout=REQUEST_TIMEOUT)
+                )
+            )
+        except NotFound:
+            return None
+
+    def vms_in_use(self, sub_block: str) -> int:
+        """How many VMs run in the sub-block, in any cluster or project."""
+        reply = self._api.call(
+            "compute.reservationSubBlocks.get",
+            lambda: self._sub_blocks.get(request=_address(sub_block), timeout=REQUEST_TIMEOUT),
+        )
+        if "in_use_count" not in reply.resource:
+            raise Refused("Compute Engine did not say how many VMs it holds")
+        return int(reply.resource.in_use_count)
+
+    def maintain_sub_block(self, sub_block: str, request_id: str) -> Operation:
+        """Start maintenance on every host in it. Compute Engine ignores a repeated `request_id`."""
+        request = {**_address(sub_block), "request_id": request_id}
+        return _operation(
+            self._api.call(
+                "compute.reservationSubBlocks.performMaintenance",
+                lambda: self._sub_blocks.perform_maintenance_unary(request=request, timeout=REQUEST_TIMEOUT),
+            )
+        )
+
+    def operation(self, sub_block: str, name: str) -> Operation:
+        address = _address(sub_block)
+        where = {"project": address["project"], "zone": address["zone"], "operation": name}
+        return _operation(
+            self._api.call(
+                "compute.zoneOperations.get", lambda: self._operations.get(**where, timeout=REQUEST_TIMEOUT)
+            )
+        )
+
+    @cached_property
+    def _instances(self) -> Any:
+        return self._client("InstancesClient")
+
+    @cached_property
+    def _sub_blocks(self) -> Any:
+        return self._client("ReservationSubBlocksClient")
+
+    @cached_property
+    def _operations(self) -> Any:
+        return self._client("ZoneOperationsClient")
+
+    def _client(self, name: str) -> Any:
+        from google.cloud import compute_v1
+
+        return getattr(compute_v1, name)(**self._api.client_arguments("compute"))
+
+
+def _address(sub_block: str) -> dict[str, str]:
+    """The project in it is the reservation's owner, which need not be the cluster's."""
+    if not (found := _SUB_BLOCK.search(sub_block)):
+        raise Refused(f"{sub_block!r} is not the resource name of a reservation sub-block")
+    return found.groupdict()
+
+
+def _operation(operation: Any) -> Operation:
+    errors = [f"{each.code}: {each.message}" for each in operation.error.errors]
+    done = getattr(operation.status, "name", operation.status) == "DONE"
+    return Operation(operation.name, done, "; ".join(errors) or None)
+
+
+def _vm(instance: Any) -> Vm:
+    status = instance.resource_status
+    return Vm(
+        status=instance.status,
+        started_at=_time(instance.last_start_timestamp),
+        event=_event(status.upcoming_maintenance) if "upcoming_maintenance" in status else None,
+        sub_block=status.reservation_consumption_info.consumed_reservation_sub_block or None,
+        host=status.physical_host_topology.host or None,
+    )
+
+
+def _event(upcoming: Any) -> Event | None:
+    latest = _time(upcoming.latest_window_start_time)
+    start = _time(upcoming.window_start_time) or latest
+    if start is None:
+        return None
+    return Event(start, latest, upcoming.maintenance_status == "ONGOING", upcoming.can_reschedule)
+
+
+def _time(text: str) -> datetime | None:
+    """To the second, as in the node's label, so that the two name an event alike."""
+    return parse_time(text).replace(microsecond=0) if text else None

@@ -1,0 +1,32 @@
+"""How a call can fail. Only a 404 ever means that something is gone."""
+
+import tenacity
+
+from pitstop.core.errors import PitstopError
+
+REQUEST_TIMEOUT = 30
+
+
+class Unavailable(Exception):
+    """The call may work later, and a write may have been applied."""
+
+
+class NotFound(PitstopError):
+    pass
+
+
+class Refused(PitstopError):
+    """The server understood the call and turned it down."""
+
+
+class Conflict(Exception):
+    """The object changed since it was read."""
+
+
+def retrying(error: type[Exception], attempts: int) -> tenacity.Retrying:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(error),
+        stop=tenacity.stop_after_attempt(attempts) | tenacity.stop_after_delay(2 * REQUEST_TIMEOUT),
+        wait=tenacity.wait_random_exponential(multiplier=0.05, max=3),
+        reraise=True,
+    )

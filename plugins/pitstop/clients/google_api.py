@@ -1,0 +1,52 @@
+"""What the Compute Engine and GKE clients share: credentials, addresses and error handling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pitstop.clients.errors import NotFound, Refused, Unavailable, retrying
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GoogleApi:
+    credentials: Credentials
+    endpoints: Mapping[str, str] = field(default_factory=dict)  # by service, where not Google's usual one
+
+    def client_arguments(self, service: str) -> dict[str, Any]:
+        options = {"api_endpoint": self.endpoints[service]} if service in self.endpoints else None
+        return {"credentials": self.credentials, "transport": "rest", "client_options": options}
+
+    def forget_token(self) -> None:
+        """Make the next request fetch a new token, after a server turned this one down."""
+        self.credentials.token = None
+
+    def call(self, permission: str, request: Callable[[], T]) -> T:
+        """Passing failures are tried again, so a write must carry a request ID."""
+        return retrying(Unavailable, 6)(lambda: self._once(permission, request))
+
+    def _once(self, permission: str, request: Callable[[], T]) -> T:
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth.exceptions import GoogleAuthError
+
+        try:
+            return request()
+        except GoogleAPICallError as error:
+            status = int(error.code or 500)
+            text = f"Google Cloud answered {status} to a call that needs {permission}: {error.message}"
+            if status == 401:
+                self.forget_token()
+            # Compute Engine reports its rate limits as 403.
+            if status in {401, 408, 429} or status >= 500 or "rate limit" in error.message.lower():
+                raise Unavailable(text) from error
+            raise (NotFound if status == 404 else Refused)(text) from error
+        except (GoogleAuthError, OSError) as error:
+            raise Unavailable(
+                f"Google Cloud did not answer a call that needs {permission}: {error}"
+            ) from error

@@ -1,0 +1,61 @@
+"""A cluster as saved by `kubectl get nodes,pods,pdb,jobs -A -o json`."""
+
+import json
+from pathlib import Path
+
+from pitstop.clients import objects
+from pitstop.config.textfile import read_text
+from pitstop.core.errors import InputError
+from pitstop.core.fleet import Fleet
+from pitstop.core.nodes import Node
+from pitstop.core.workloads import Controller, DisruptionBudget, Pod
+
+MAX_BYTES = 2 * 1024**3
+HOW = "save one with `kubectl get nodes,pods,pdb,jobs -A -o json`"
+
+
+def load(path: Path) -> Fleet:
+    found = [_parse(path, index, item) for index, item in enumerate(_items(path))]
+    nodes: dict[str, Node] = {}
+    for node in found:
+        if isinstance(node, Node) and nodes.setdefault(node.name, node) != node:
+            raise InputError(f"{path}: node {node.name} is there twice, with different contents")
+    if not nodes:
+        raise InputError(f"{path}: holds no nodes; {HOW}")
+    pods = tuple({str(each): each for each in found if isinstance(each, Pod)}.values())
+    controllers = {each.ref: each for each in found if isinstance(each, Controller)}
+    budgets = tuple(dict.fromkeys(each for each in found if isinstance(each, DisruptionBudget)))
+    return Fleet(nodes, pods, objects.implied_replica_sets(pods) | controllers, budgets)
+
+
+def _items(path: Path) -> list[objects.Json]:
+    text = read_text(path, MAX_BYTES)
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}:{error.lineno}:{error.colno}: is not valid JSON: {error.msg}; {HOW}"
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}: is nested too deeply, or holds an absurd number; {HOW}") from None
+    if not isinstance(document, dict) or not isinstance(items := document.get("items"), list):
+        raise InputError(f"{path}: has no `items` list at the top; {HOW}")
+    return items
+
+
+def _parse(path: Path, index: int, item: objects.Json) -> Node | Pod | Controller | DisruptionBudget | None:
+    try:
+        match item["kind"]:
+            case "Node":
+                return objects.node(item)
+            case "Pod":
+                return objects.pod(item)
+            case "PodDisruptionBudget":
+                return objects.disruption_budget(item)
+        return objects.controller(item, objects.kind_of(item))
+    except KeyError as error:
+        raise InputError(f"{path}: items[{index}]: lacks the field {error}") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{path}: items[{index}]: is not a Kubernetes object as kubectl prints it: {error}"
+        ) from None

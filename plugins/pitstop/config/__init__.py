@@ -1,0 +1,1 @@
+"""Cluster files: reading them, and the settings that they hold."""

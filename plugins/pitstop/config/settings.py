@@ -1,0 +1,209 @@
+"""Every key of a cluster file, with its default. docs/cluster-files.md explains them."""
+
+from datetime import timedelta
+from enum import StrEnum
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from pitstop.config import fields
+from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
+from pitstop.core.claims import Kind
+from pitstop.core.policy import Budget, Policy
+from pitstop.core.selectors import Requirement, Selector
+from pitstop.core.text import show_duration
+from pitstop.core.windows import DAY, Calendar, WeeklyWindow
+
+MAX_BLACKOUT_DAYS = 366
+Labels = dict[str, Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]]
+
+
+class Mode(StrEnum):
+    DRY_RUN = "dry_run"
+    APPROVE = "approve"
+    AUTO = "auto"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            known = [field.alias or name for name, field in cls.model_fields.items()]
+            for key in data:
+                if key not in known:
+                    hint = fields.suggestion(key, known) or f"; the keys here are {', '.join(known)}"
+                    raise PydanticCustomError("unknown_key", "unknown key{hint}", {"key": key, "hint": hint})
+        return data
+
+
+class WindowSettings(Section):
+    days: Annotated[tuple[fields.Day, ...], OneOrMore, Field(min_length=1)]
+    start: fields.Clock
+    end: fields.Clock
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if self.start == DAY:
+            raise ValueError('a window cannot start at "24:00"; start it at "00:00" on the next day')
+        if self.start == self.end:
+            raise ValueError('start and end are the same; for a whole day use "00:00" to "24:00"')
+        return self
+
+    @property
+    def weekly(self) -> WeeklyWindow:
+        end = self.end if self.end > self.start else self.end + DAY
+        return WeeklyWindow(frozenset(self.days), self.start, end)
+
+    def __str__(self) -> str:
+        start, end = (
+            "{:02}:{:02}".format(*divmod(int(at.total_seconds()) // 60, 60)) for at in (self.start, self.end)
+        )
+        return f"{', '.join(fields.DAYS[day][:3] for day in sorted(set(self.days)))} from {start} to {end}"
+
+
+class Blackout(Section):
+    first: fields.Date = Field(alias="from")
+    last: fields.Date = Field(alias="to")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_day(cls, data: Any) -> Any:
+        return {"from": data, "to": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if not 0 <= (self.last - self.first).days < MAX_BLACKOUT_DAYS:
+            raise ValueError(f"`to` should be on or after `from`, and within {MAX_BLACKOUT_DAYS} days of it")
+        return self
+
+
+class Maintenance(Section):
+    timezone: fields.Zone
+    windows: Annotated[tuple[WindowSettings, ...], Field(min_length=1, max_length=50)]
+    blackouts: Annotated[tuple[Blackout, ...], OneOrMore, Field(max_length=500)] = ()
+    horizon: Duration = timedelta(days=3)
+    idle_nodes: Literal["in_window", "any_time"] = "in_window"
+    cordoned_nodes: Literal["maintain", "skip"] = "maintain"
+    bare_pods: Literal["block", "evict"] = "block"
+    sub_block_machine_types: Annotated[tuple[str, ...], OneOrMore] = ()
+    expected_duration: PositiveDuration = timedelta(hours=4)
+    approval_lead: Annotated[Duration, Field(le=timedelta(days=3))] = timedelta(hours=6)
+    last_call_lead: PositiveDuration = timedelta(minutes=30)
+    drain_timeout: PositiveDuration = timedelta(hours=1)
+    straggler_timeout: PositiveDuration = timedelta(hours=5)
+    restart_timeout: PositiveDuration = timedelta(hours=8)
+    verify_timeout: PositiveDuration = timedelta(minutes=30)
+    wait_for_ongoing: bool = True
+    retry_after: PositiveDuration = timedelta(hours=1)
+    max_failures: Annotated[int, Field(ge=1)] = 2
+    failure_memory: PositiveDuration = timedelta(hours=12)
+
+
+class Modes(Section):
+    maintenance: Mode | None = None
+    last_calls: Mode | None = None
+
+
+class Connections(Section):
+    google: str | None = None
+    impersonation_chain: Annotated[tuple[str, ...], OneOrMore] = ()
+    endpoint: Literal["public", "private", "dns"] = "public"
+    kubernetes: str | None = None
+
+    @model_validator(mode="after")
+    def _one_route(self) -> Self:
+        if self.kubernetes and "endpoint" in self.model_fields_set:
+            raise ValueError(
+                "`endpoint` has no effect beside `kubernetes`, whose connection has its own address"
+            )
+        return self
+
+
+class Nodes(Section):
+    include: Labels = {}
+    exclude: Labels = {}
+
+
+class Polling(Section):
+    interval: PositiveDuration = timedelta(seconds=60)
+    patrol_interval: PositiveDuration = timedelta(seconds=60)
+    patrol_round: PositiveDuration = timedelta(minutes=30)
+
+
+class Settings(Section):
+    name: fields.ClusterName
+    project: fields.Project
+    location: fields.Location
+    gke_name: fields.ClusterName | None = None
+    mode: Mode = Mode.DRY_RUN
+    modes: Modes = Modes()
+    max_unavailable: fields.NodeBudget = Budget(10, percent=True)
+    max_oversized_batch: Annotated[int, Field(ge=0)] = 0
+    connections: Connections = Connections()
+    nodes: Nodes = Nodes()
+    maintenance: Maintenance
+    polling: Polling = Polling()
+
+    def mode_for(self, kind: Kind) -> Mode:
+        return (self.modes.last_calls if kind is Kind.LAST_CALL else self.modes.maintenance) or self.mode
+
+    @property
+    def read_only(self) -> bool:
+        return all(self.mode_for(kind) is Mode.DRY_RUN for kind in Kind)
+
+    @property
+    def planning_lead(self) -> timedelta:
+        """How long before its window a nightly run starts."""
+        asks = self.mode_for(Kind.MAINTENANCE) is Mode.APPROVE
+        return self.maintenance.approval_lead if asks else timedelta()
+
+    @property
+    def resource_name(self) -> str:
+        return f"projects/{self.project}/locations/{self.location}/clusters/{self.gke_name or self.name}"
+
+    @cached_property
+    def policy(self) -> Policy:
+        rules = self.maintenance
+        blackouts = frozenset(
+            span.first + offset * DAY
+            for span in rules.blackouts
+            for offset in range((span.last - span.first).days + 1)
+        )
+        return Policy(
+            calendar=Calendar(rules.timezone, tuple(window.weekly for window in rules.windows), blackouts),
+            budget=self.max_unavailable,
+            max_oversized_batch=self.max_oversized_batch,
+            include=_selector(self.nodes.include),
+            exclude=tuple(_selector({key: values}) for key, values in self.nodes.exclude.items()),
+            horizon=rules.horizon,
+            expected_duration=rules.expected_duration,
+            drain_timeout=rules.drain_timeout,
+            last_call_lead=rules.last_call_lead,
+            idle_any_time=rules.idle_nodes == "any_time",
+            maintain_cordoned=rules.cordoned_nodes == "maintain",
+            evict_bare_pods=rules.bare_pods == "evict",
+            wait_for_ongoing=rules.wait_for_ongoing,
+            sub_block_machine_types=frozenset(rules.sub_block_machine_types),
+        )
+
+    def advice(self) -> list[str]:
+        """What is valid, but probably not what its author wants."""
+        notes = []
+        if not self.connections.google:
+            notes.append("connections.google is not set, so this cluster's DAGs will refuse to run")
+        expected = self.maintenance.expected_duration
+        if all(rule.end - rule.start <= expected for rule in self.policy.calendar.weekly):
+            notes.append(
+                f"no window is longer than expected_duration ({show_duration(expected)}), "
+                "so nodes are maintained only in their last window"
+            )
+        return notes
+
+
+def _selector(labels: Labels) -> Selector:
+    return Selector(tuple(Requirement(key, "In", values) for key, values in labels.items()))

@@ -1,0 +1,24 @@
+"""Reading a text file however it was saved."""
+
+import codecs
+from pathlib import Path
+
+from pitstop.core.errors import InputError
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """UTF-8 with or without a mark, or the UTF-16 that PowerShell's `>` writes."""
+    try:
+        too_big = path.stat().st_size > max_bytes
+        with path.open("rb") as file:
+            data = b"" if too_big else file.read(max_bytes + 1)  # a pipe has no size
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if too_big or len(data) > max_bytes:
+        raise InputError(f"{path}: is larger than the limit of {max_bytes // 1024:,} KiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None

@@ -1,0 +1,59 @@
+"""The one budget: whether a queued batch may take its nodes now."""
+
+from datetime import datetime
+
+from pitstop.core.claims import Claim, Kind, Ledger
+from pitstop.core.planner import no_budget
+from pitstop.core.text import show_list
+
+
+def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime) -> str | None:
+    """What `claim` is waiting for, or None if it may take all of its nodes."""
+    nodes = set(claim.nodes)
+    for other in ledger.live:
+        if shared := nodes.intersection(other.nodes):
+            return f"{show_list(sorted(shared))} in the hands of run {other.id}"
+    if claim.kind is Kind.LAST_CALL:
+        return None
+
+    # Room is kept for every more urgent batch that can ever run, so that small ones cannot starve a rack.
+    ahead = [
+        other
+        for other in ledger.queued(now)
+        if _rank(other) < _rank(claim) and not is_hopeless(other, ledger, out, limit)
+    ]
+    if claim.batch.oversized:
+        others = ahead + [other for other in ledger.live if other.kind is Kind.MAINTENANCE]
+        return f"an oversized batch goes alone, after {show_list(o.id for o in others)}" if others else None
+    for other in ahead:
+        if other.batch.oversized or nodes.intersection(other.nodes):
+            return f"run {other.id} is more urgent"
+    if reason := over_budget(nodes, taken(ledger, out), limit):
+        return reason
+    if nodes - out and len(taken(ledger, out).union(nodes, *(other.nodes for other in ahead))) > limit:
+        return f"the budget is kept for more urgent runs: {show_list(other.id for other in ahead)}"
+    return None
+
+
+def is_hopeless(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int) -> bool:
+    """Whether the batch would not fit even after every other batch has ended."""
+    if claim.kind is Kind.LAST_CALL or claim.batch.oversized:
+        return False
+    return over_budget(set(claim.nodes), ledger.lasting(out), limit) is not None
+
+
+def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
+    """The nodes that count against the budget: those that are out, and those that are about to be."""
+    return out.union(*(claim.nodes for claim in ledger.live))
+
+
+def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
+    """Nodes that are out already cost nothing, however many others are."""
+    cost = len(nodes - out)
+    return no_budget(cost, limit, out) if cost and len(out) + cost > limit else None
+
+
+def _rank(claim: Claim) -> tuple[bool, bool, datetime, str]:
+    # An idle batch that is not urgent was planned only to fill room that the due ones leave.
+    filler = not (claim.batch.due or claim.origin.by_person)
+    return claim.kind is not Kind.LAST_CALL, filler, claim.batch.deadline, claim.id

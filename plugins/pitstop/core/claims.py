@@ -1,0 +1,209 @@
+"""What the ledger holds: one claim for each batch, from its place in the queue to its release."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from pitstop.core.nodes import Node
+from pitstop.core.plans import Batch
+from pitstop.core.runs import RunRef
+
+STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
+
+
+class Record(BaseModel, frozen=True, extra="forbid"):
+    """Stored data. An unknown key is an error, as writing the record back would lose it."""
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Kind(StrEnum):
+    MAINTENANCE = "maintenance"
+    LAST_CALL = "last_call"
+
+
+class Phase(StrEnum):
+    QUEUED = "queued"  # holds nothing yet
+    CLAIMED = "claimed"
+    FENCED = "fenced"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    TRIGGERING = "triggering"
+    TRIGGERED = "triggered"
+    VERIFYING = "verifying"
+
+
+class Status(StrEnum):
+    DONE = "done"
+    STOOD_DOWN = "stood_down"
+    NOT_APPROVED = "not_approved"
+    FAILED = "failed"
+    ABANDONED = "abandoned"
+
+    @property
+    def bad(self) -> bool:
+        return self in {Status.FAILED, Status.ABANDONED}
+
+
+class Ending(Record, frozen=True):
+    status: Status
+    note: str
+
+
+class Member(Record, frozen=True):
+    """A node as it was before the maintenance."""
+
+    uid: str
+    boot_id: str
+    vm_started_at: datetime | None
+    event_start: datetime | None
+    host: str | None
+    sub_block: str | None  # set only where the sub-block call is the trigger
+    was_down: bool
+
+    @classmethod
+    def of(cls, node: Node, *, by_sub_block: bool) -> Self:
+        return cls(
+            uid=node.uid,
+            boot_id=node.boot_id,
+            vm_started_at=node.vm.started_at if node.vm else None,
+            event_start=node.event.start if node.event else None,
+            host=node.vm.host if node.vm else None,
+            sub_block=node.vm.sub_block if node.vm and by_sub_block else None,
+            was_down=not node.ready or node.quarantined,
+        )
+
+
+class Origin(Record, frozen=True):
+    run: RunRef  # the run that planned the batch
+    user: str | None = None
+    reason: str = ""
+    by_person: bool = False
+    window_overridden: bool = False
+
+
+class Decision(Record, frozen=True):
+    approved: bool
+    by: str | None  # None if nobody answered
+    at: datetime
+
+    def __str__(self) -> str:
+        if self.by is None:
+            return "nobody answered the request for approval in time"
+        return f"{'approved' if self.approved else 'rejected'} by {self.by}"
+
+
+class Call(Record, frozen=True):
+    """The receipt for a sub-block call, written before it is made."""
+
+    request_id: str
+    operation: str | None = None
+
+
+class Claim(Record, frozen=True):
+    id: str  # the id of its first run
+    holder: RunRef
+    held_since: datetime
+    adoptions: int = 0
+    kind: Kind
+    batch: Batch
+    members: dict[str, Member]
+    origin: Origin
+    start_by: datetime
+    trigger_by: datetime
+    decision: Decision | None = None
+    phase: Phase = Phase.QUEUED
+    times: dict[Phase, datetime]
+    deadline: datetime  # of the present phase
+    dropped: dict[str, str] = {}
+    stopped: dict[str, Literal["paused", "evicted"]] = {}
+    calls: dict[str, Call] = {}
+    trouble: str | None = None  # the batch goes on, but will end red
+    ending: Ending | None = None  # the batch goes no further
+
+    @property
+    def nodes(self) -> list[str]:
+        """The members that have not been dropped."""
+        return [name for name in self.members if name not in self.dropped]
+
+    @property
+    def approved(self) -> bool:
+        return self.decision is not None and self.decision.approved
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.batch.needs_approval and not self.approved
+
+    @property
+    def may_have_begun(self) -> bool:
+        """Whether the hosts may be going down. Before that, a batch can simply be undone."""
+        return self.reached(Phase.FENCED if self.kind is Kind.LAST_CALL else Phase.TRIGGERING)
+
+    def reached(self, phase: Phase) -> bool:
+        order = list(Phase)
+        return order.index(self.phase) >= order.index(phase)
+
+    def entering(self, phase: Phase, now: datetime, deadline: datetime | None = None) -> Self:
+        return self.but(
+            phase=phase, times={**self.times, phase: now}, deadline=deadline or now + STEP_ALLOWANCE
+        )
+
+    def without(self, reasons: dict[str, str]) -> Self:
+        """Drop these members, with their sub-blocks: maintenance cannot start for part of one."""
+        dropped = dict(reasons)
+        if self.kind is Kind.MAINTENANCE:
+            for name, reason in reasons.items():
+                for other in self.in_sub_block(self.members[name].sub_block):
+                    dropped.setdefault(other, f"its sub-block goes down as one, and {name} cannot: {reason}")
+        return self.but(dropped={**dropped, **self.dropped})
+
+    def in_sub_block(self, sub_block: str | None) -> list[str]:
+        return [name for name in self.nodes if sub_block and self.members[name].sub_block == sub_block]
+
+    def same_node(self, name: str, node: Node | None) -> Node | None:
+        """`node`, unless it is a newcomer under a member's name."""
+        return node if node and node.uid == self.members[name].uid else None
+
+
+class Ledger(Record, frozen=True):
+    version: Literal[1] = 1
+    claims: dict[str, Claim] = {}
+    planned_window: datetime | None = None  # start of the last window whose batches were queued
+
+    def held_by(self, run: RunRef) -> Claim | None:
+        return next((claim for claim in self.claims.values() if claim.holder == run), None)
+
+    def putting(self, claims: Iterable[Claim]) -> Self:
+        return self.but(claims={**self.claims, **{claim.id: claim for claim in claims}})
+
+    def removing(self, claim_id: str) -> Self:
+        return self.but(claims={key: claim for key, claim in self.claims.items() if key != claim_id})
+
+    @property
+    def live(self) -> list[Claim]:
+        return [claim for claim in self.claims.values() if claim.phase is not Phase.QUEUED]
+
+    def queued(self, now: datetime) -> list[Claim]:
+        """The batches that wait for nothing but the budget."""
+        return [
+            claim
+            for claim in self.claims.values()
+            if claim.phase is Phase.QUEUED
+            and now <= claim.start_by
+            and not (claim.awaits_approval or claim.ending)
+        ]
+
+    def holds(self, now: datetime) -> dict[str, str]:
+        """The reason for each node that is spoken for."""
+        queued = {name: f"queued in run {claim.id}" for claim in self.queued(now) for name in claim.nodes}
+        return queued | {
+            name: f"in the hands of run {claim.id}" for claim in self.live for name in claim.nodes
+        }
+
+    def lasting(self, out: frozenset[str]) -> frozenset[str]:
+        """The nodes of `out` that will not come back just because a batch ends."""
+        return out - {name for claim in self.live for name in claim.nodes if not claim.members[name].was_down}

@@ -1,0 +1,136 @@
+"""What a drain may do next, and when a paused job can run again."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pitstop.core import stopping
+from pitstop.core.claims import Claim, Kind, Ledger
+from pitstop.core.fleet import Fleet, Workload
+from pitstop.core.policy import Policy
+from pitstop.core.screening import GONE
+from pitstop.core.text import count, show_list
+from pitstop.core.workloads import Controller, Pod
+
+_KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
+
+
+@dataclass
+class Drain:
+    lost: dict[str, str] = field(default_factory=dict)  # members that are no longer ours to drain
+    evict: list[Pod] = field(default_factory=list)
+    pause: list[Workload] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
+    remaining: list[Pod] = field(default_factory=list)
+
+    @property
+    def done(self) -> bool:
+        return not (self.remaining or self.lost or self.pause)
+
+    @property
+    def note(self) -> str:
+        if self.blocked:
+            return "; ".join(self.blocked[:3])
+        return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
+
+    def deadline(self, limit: datetime) -> datetime:
+        """`limit`, or later if all that is left to do is to let pods use their grace periods."""
+        ends = [pod.ends_by + _KUBELET_LAG for pod in self.remaining if pod.ends_by]
+        return limit if self.blocked else max([limit, *ends])
+
+
+def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
+    node = claim.same_node(name, fleet.nodes.get(name))
+    if node is None:
+        return GONE
+    return None if node.fenced_by(claim.id) else "somebody uncordoned it"
+
+
+def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
+    drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
+    nodes = set(claim.without(drain.lost).nodes)
+    jobs = []
+    for workload in fleet.workloads.values():
+        here = [pod for pod in workload.pods if pod.node in nodes]
+        stop = stopping.how_to_stop(workload, policy)
+        ours = _holds(claim, workload.controller)
+        # A paused job may need all of its pods to write a checkpoint. Those on dead nodes never leave.
+        drain.remaining += [pod for pod in (workload.pods if ours else here) if _can_leave(fleet, pod)]
+        staying = [pod for pod in here if not pod.ends_by]
+        if not here or ours:
+            continue
+        if workload.controller and workload.controller.suspended:
+            # If another claim paused it, join its holders, or it may resume too soon.
+            jobs += [workload] if workload.controller.pause and str(workload.ref) in claim.stopped else []
+        elif not staying:
+            continue
+        elif reason := _refusal(claim, workload, stop, staying, now):
+            drain.blocked += [reason] if any(_can_leave(fleet, pod) for pod in staying) else []
+        elif stop is stopping.Stop.PAUSE:
+            jobs.append(workload)
+        else:
+            drain.evict += [pod for pod in staying if _can_leave(fleet, pod)]
+    _choose_pauses(drain, fleet, claim, jobs)
+    return drain
+
+
+def _choose_pauses(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
+    if claim.kind is Kind.LAST_CALL:  # save whichever can be saved
+        for job in jobs:
+            if reason := stopping.pause_refusal(fleet, [*drain.pause, job]):
+                drain.blocked.append(reason)
+            else:
+                drain.pause.append(job)
+    elif reason := stopping.pause_refusal(fleet, jobs):
+        drain.blocked.append(reason)
+    elif not (drain.blocked or drain.evict):
+        # Jobs go last, so that none is paused for a drain that an eviction then holds up for good.
+        drain.pause += jobs
+
+
+def _refusal(
+    claim: Claim, workload: Workload, stop: stopping.Stop | str, pods: list[Pod], now: datetime
+) -> str | None:
+    if isinstance(stop, str):
+        return stop
+    if str(workload.ref) not in claim.stopped:
+        return f"{workload.ref} arrived in spite of the cordon"
+    if workload.controller and workload.controller.pause and claim.id in workload.controller.pause.holders:
+        return f"somebody resumed {workload.ref}"
+    if claim.kind is Kind.LAST_CALL:
+        return None
+    return stopping.protection(workload, workload.pods if stop is stopping.Stop.PAUSE else pods, now)
+
+
+def _holds(claim: Claim, controller: Controller | None) -> bool:
+    return bool(
+        controller and controller.suspended and controller.pause and claim.id in controller.pause.holders
+    )
+
+
+def _can_leave(fleet: Fleet, pod: Pod) -> bool:
+    node = fleet.nodes.get(pod.node)
+    return node is not None and node.ready
+
+
+def fits_elsewhere(
+    fleet: Fleet, jobs: list[Controller], claim: Claim, ledger: Ledger, policy: Policy, now: datetime
+) -> list[Controller]:
+    """The paused jobs that can run at once, a whole free node to a pod, in the pools that they came from."""
+    pools = {fleet.nodes[name].pool for name in claim.nodes if name in fleet.nodes}
+    free = [
+        node
+        for node in fleet.nodes.values()
+        if node.pool in pools and node.has_gpus and not node.out and not fleet.pods_on(node.name)
+    ]
+    held = ledger.holds(now)
+    fitting = []
+    for job in jobs:
+        spare = [node for node in free if any(term.matches(node.labels) for term in job.placement)]
+        # The scheduler may pick any of them, and one that is due would stop the job all over again.
+        risky = any(
+            node.name in held or (node.event and node.event.start - now <= policy.horizon) for node in spare
+        )
+        if len(spare) >= job.parallelism and not risky:
+            fitting.append(job)
+            free = [node for node in free if node not in spare[: job.parallelism]]
+    return fitting

@@ -1,0 +1,91 @@
+"""One reading of a cluster, with the look-ups that decisions need."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pitstop.core.nodes import Node
+from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The thing that is stopped as one: the top of a pod's chain of owners."""
+
+    ref: Ref
+    pods: tuple[Pod, ...]
+    controllers: tuple[Controller, ...]  # the part of the chain that was read, lowest first
+
+    @property
+    def controller(self) -> Controller | None:
+        return next((each for each in self.controllers if each.ref == self.ref), None)
+
+    @property
+    def nodes(self) -> set[str]:
+        return {pod.node for pod in self.pods}
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: Mapping[str, Node]
+    pods: tuple[Pod, ...] = ()
+    controllers: Mapping[Ref, Controller] = field(default_factory=dict)
+    budgets: tuple[DisruptionBudget, ...] = ()
+    # VMs in use in each reservation sub-block, anybody's; or why that could not be read.
+    sub_block_use: Mapping[str, int | str] = field(default_factory=dict)
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return self._pods_by_node.get(node, [])
+
+    def workloads_on(self, nodes: Iterable[str]) -> list[Workload]:
+        refs = {ref for node in nodes for ref in self._refs_by_node.get(node, ())}
+        return [self.workloads[ref] for ref in sorted(refs)]
+
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        return [budget for budget in self._budgets_by_namespace.get(pod.namespace, ()) if budget.covers(pod)]
+
+    @cached_property
+    def workloads(self) -> dict[Ref, Workload]:
+        pods: dict[Ref, list[Pod]] = defaultdict(list)
+        chains: dict[Ref, dict[Ref, Controller]] = defaultdict(dict)
+        for pod in self.pods:
+            ref, chain = self._climb(pod)
+            pods[ref].append(pod)
+            chains[ref].update(chain)
+        return {ref: Workload(ref, tuple(pods[ref]), tuple(chains[ref].values())) for ref in pods}
+
+    def _climb(self, pod: Pod) -> tuple[Ref, dict[Ref, Controller]]:
+        ref = pod.owner or Ref("Pod", pod.namespace, pod.name)
+        chain: dict[Ref, Controller] = {}
+        while ref not in chain and (controller := self.controllers.get(ref)):
+            chain[ref] = controller
+            # Suspending a CronJob leaves its running Job alone, so the Job is the thing to pause.
+            if controller.owner and controller.owner.kind == "CronJob":
+                if parent := self.controllers.get(controller.owner):
+                    chain[parent.ref] = parent
+                break
+            ref = controller.owner or ref
+        return ref, chain
+
+    @cached_property
+    def _pods_by_node(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self.pods:
+            found[pod.node].append(pod)
+        return found
+
+    @cached_property
+    def _refs_by_node(self) -> dict[str, set[Ref]]:
+        found = defaultdict(set)
+        for workload in self.workloads.values():
+            for pod in workload.pods:
+                found[pod.node].add(workload.ref)
+        return found
+
+    @cached_property
+    def _budgets_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
+        found = defaultdict(list)
+        for budget in self.budgets:
+            found[budget.namespace].append(budget)
+        return found

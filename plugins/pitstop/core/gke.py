@@ -1,0 +1,59 @@
+"""What GKE calls things: labels, taints, machine types and versions."""
+
+import re
+from typing import NamedTuple, Self
+
+SCHEDULED_TIME = "cloud.google.com/scheduled-maintenance-time"
+PERFORM_MAINTENANCE = "cloud.google.com/perform-maintenance"
+ACTIVE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
+UPCOMING_MAINTENANCE = "node.gke.io/upcoming-maintenance"
+ACCELERATOR = "cloud.google.com/gke-accelerator"
+NODE_POOL = "cloud.google.com/gke-nodepool"
+SUB_BLOCK_ID = "cloud.google.com/gce-topology-subblock"
+MACHINE_TYPE = "node.kubernetes.io/instance-type"
+GPU = "nvidia.com/gpu"
+
+# While a node carries one of these, GKE is taking it down or has been asked to.
+DISRUPTION_LABELS = frozenset(
+    {
+        PERFORM_MAINTENANCE,
+        ACTIVE_MAINTENANCE,
+        "cloud.google.com/perform-reboot",
+        "cloud.google.com/fault-behavior",
+    }
+)
+DISRUPTION_TAINTS = frozenset(
+    {
+        "cloud.google.com/impending-node-termination",
+        "cloud.google.com/maintenance-window-started",
+        "cloud.google.com/report-and-replace-failed",
+    }
+)
+
+# A4X and A4X Max, whose NVLink domain goes down as one.
+NVLINK_MACHINE_PREFIX = "a4x-"
+NVLINK_ACCELERATORS = frozenset({"nvidia-gb200", "nvidia-gb300"})
+
+
+def gpus_of(machine_type: str) -> int:
+    """The GPU count that a name such as `a4-highgpu-8g` promises, or 0 if it names none."""
+    found = re.search(r"gpu-(\d+)g\b", machine_type)
+    return int(found[1]) if found else 0
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+    build: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        found = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})-gke\.(\d{1,12})", text, re.ASCII)
+        return cls(*map(int, found.groups())) if found else None
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}-gke.{self.build}"
+
+
+SCHEDULED_TIME_SINCE = Version(1, 31, 1, 2008000)

@@ -1,0 +1,109 @@
+"""Sorting nodes with pending maintenance into groups that must go together."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from pitstop.core import eligibility, stopping
+from pitstop.core.fleet import Fleet
+from pitstop.core.nodes import Node
+from pitstop.core.policy import Policy
+from pitstop.core.workloads import Ref
+
+
+@dataclass(frozen=True)
+class Group:
+    nodes: tuple[str, ...]
+    workloads: tuple[Ref, ...]
+    by_sub_block: bool
+    deadline: datetime  # the earliest start among its nodes' events
+
+    @property
+    def idle(self) -> bool:
+        return not self.workloads
+
+
+def find_groups(
+    fleet: Fleet, policy: Policy, at: datetime, held: Mapping[str, str], *, try_evictions: bool = False
+) -> tuple[list[Group], dict[str, str]]:
+    """The groups that could be maintained at `at`, and why each other node with a notice cannot.
+
+    `held` gives the reason for each node that is spoken for. With `try_evictions`, a
+    PodDisruptionBudget that allows no eviction is left for the drain to wait out.
+    """
+
+    def obstacle(node: Node) -> str | None:
+        reason = held.get(node.name) or stopping.blocker(fleet, node.name, policy, at)
+        if reason or try_evictions or not node.ready:
+            return reason
+        return stopping.lasting_eviction_refusal(fleet, node.name, policy)
+
+    domains = eligibility.domains(fleet, policy)
+    refusals: dict[str, str | None] = {}
+    units: dict[str, list[Node]] = {}
+    skipped: dict[str, str] = {}
+    for node in filter(eligibility.has_notice, fleet.nodes.values()):
+        domain = eligibility.domain_of(node, policy)
+        reason = held.get(node.name) or eligibility.why_not_startable(node, policy, at)
+        if not reason and domain:
+            if domain not in refusals:
+                members = domains[domain]
+                refusals[domain] = _domain_refusal(fleet, policy, members, map(obstacle, members))
+            reason = refusals[domain]
+        elif not reason and policy.by_sub_block(node):
+            reason = "it can be maintained only with its whole sub-block, which its labels do not name"
+        elif not reason:
+            reason = eligibility.why_left_alone(node, policy) or obstacle(node)
+        if reason:
+            skipped[node.name] = reason
+        else:
+            units[domain or node.name] = domains[domain] if domain else [node]
+    groups = tie(fleet, policy, units.values())
+    taken = {name for group in groups for name in group.nodes}
+    return groups, {name: reason for name, reason in skipped.items() if name not in taken}
+
+
+def _domain_refusal(
+    fleet: Fleet, policy: Policy, members: list[Node], obstacles: Iterable[str | None]
+) -> str | None:
+    for member, obstacle in zip(members, obstacles, strict=True):
+        if reason := eligibility.why_not_member(member, policy) or obstacle:
+            return f"its sub-block goes down as one, and {member.name} cannot: {reason}"
+    return eligibility.sub_block_refusal(fleet, members)
+
+
+def tie(fleet: Fleet, policy: Policy, units: Iterable[list[Node]]) -> list[Group]:
+    """Join the units that share a job, so that no job is paused twice."""
+    pending = list(units)
+    jobs_of: list[list[Ref]] = []
+    units_of: dict[Ref, list[int]] = defaultdict(list)
+    for index, unit in enumerate(pending):
+        workloads = fleet.workloads_on(node.name for node in unit)
+        jobs_of.append([w.ref for w in workloads if stopping.how_to_stop(w, policy) is stopping.Stop.PAUSE])
+        for job in jobs_of[index]:
+            units_of[job].append(index)
+
+    groups = []
+    seen: set[int] = set()
+    for first in range(len(pending)):
+        nodes: list[Node] = []
+        stack = [first]
+        while stack:
+            if (index := stack.pop()) not in seen:
+                seen.add(index)
+                nodes += pending[index]
+                stack += [other for job in jobs_of[index] for other in units_of.pop(job, ())]
+        if nodes:
+            groups.append(_group(fleet, policy, nodes))
+    return groups
+
+
+def _group(fleet: Fleet, policy: Policy, nodes: list[Node]) -> Group:
+    names = tuple(sorted(node.name for node in nodes))
+    return Group(
+        nodes=names,
+        workloads=tuple(workload.ref for workload in fleet.workloads_on(names)),
+        by_sub_block=any(map(policy.by_sub_block, nodes)),
+        deadline=min(node.event.start for node in nodes if node.event),
+    )

@@ -1,0 +1,43 @@
+"""The fourth rule: when Compute Engine is about to start anyway, stop the work gracefully first."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from pitstop.core import eligibility
+from pitstop.core.fleet import Fleet
+from pitstop.core.groups import tie
+from pitstop.core.nodes import Node
+from pitstop.core.planner import batch_of
+from pitstop.core.plans import Batch
+from pitstop.core.policy import Policy
+
+
+def is_imminent(node: Node, policy: Policy, now: datetime) -> bool:
+    """Whether the node is about to be shut down for maintenance, and has not been yet."""
+    event = node.event
+    if event is None or node.vm is None or node.defect or not policy.manages(node):
+        return False
+    if not node.ready or node.quarantined or node.vm.status != "RUNNING":
+        return False
+    if event.ongoing:
+        # ONGOING begins well before the shutdown and lingers for hours after it.
+        return node.vm.started_at is not None and node.vm.started_at < event.start
+    return event.start - now <= policy.last_call_lead
+
+
+def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collection[str]) -> list[Batch]:
+    """One batch for each set of nodes that is about to go down together."""
+    domains = eligibility.domains(fleet, policy)
+    units = {}
+    for node in fleet.nodes.values():
+        if node.name not in held and is_imminent(node, policy, now):
+            domain = eligibility.domain_of(node, policy)
+            members = domains[domain] if domain else [node]
+            units[domain or node.name] = [
+                each for each in members if each.name not in held and policy.manages(each) and not each.defect
+            ]
+    groups = sorted(tie(fleet, policy, units.values()), key=lambda group: (group.deadline, group.nodes))
+    return [
+        batch_of([group], f"last call: Compute Engine starts at {policy.local(group.deadline)} in any case")
+        for group in groups
+    ]

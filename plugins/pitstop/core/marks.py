@@ -1,0 +1,54 @@
+"""The annotations that Pitstop writes on nodes and workloads, and those that teams write for it."""
+
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel
+
+DO_NOT_DISTURB = "pitstop/do-not-disturb"
+PAUSED_LABEL = "pitstop/paused"  # beside the Pause annotation, so that paused workloads can be listed
+FIELD_MANAGER = "pitstop"
+
+
+class Mark(BaseModel, frozen=True):
+    """The JSON value of one annotation."""
+
+    KEY: ClassVar[str]
+    version: Literal[1] = 1
+
+    def annotation(self) -> dict[str, str | None]:
+        return {self.KEY: self.model_dump_json()}
+
+
+class Fence(Mark, frozen=True):
+    """A claim holds this node out of service."""
+
+    KEY = "pitstop/fence"
+    claim: str
+    our_cordon: bool  # false if somebody had cordoned the node already
+
+
+class Receipt(Mark, frozen=True):
+    """This maintenance event has been started. It outlives the claim, and forbids a second trigger."""
+
+    KEY = "pitstop/receipt"
+    claim: str
+    at: datetime
+    event_start: datetime | None
+    verified: bool = False  # the node came back healthy, and was released
+
+
+class Quarantine(Mark, frozen=True):
+    """The node did not prove healthy. It counts for as long as the node stays cordoned."""
+
+    KEY = "pitstop/quarantine"
+    claim: str
+    at: datetime
+    reason: str
+
+
+class Pause(Mark, frozen=True):
+    """Pitstop suspended this workload. The last holder to let go resumes it."""
+
+    KEY = "pitstop/paused-by"
+    holders: tuple[str, ...]

@@ -1,0 +1,77 @@
+"""Turning a planned batch into a queued claim: its name and its time limits."""
+
+import hashlib
+import re
+from datetime import datetime, timedelta
+
+from pitstop.core.claims import Claim, Decision, Kind, Member, Origin, Phase
+from pitstop.core.fleet import Fleet
+from pitstop.core.plans import Batch
+from pitstop.core.policy import Policy
+from pitstop.core.runs import BATCH_DAG, RunRef
+from pitstop.core.windows import Window
+from pitstop.core.workloads import Ref
+
+_TIME_TO_START = timedelta(hours=2)  # outside any window: for an approval and for room in the budget
+_TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
+
+
+def window_from(start: datetime, policy: Policy) -> Window:
+    """A window for work outside the configured ones: an override, or idle nodes at any hour."""
+    return Window(start, start + _TIME_TO_START + policy.expected_duration)
+
+
+def last_call_window(batch: Batch, now: datetime) -> Window:
+    return Window(now, max(now, batch.deadline) + _TERMINATION_NOTICE)
+
+
+def start_by(batch: Batch, kind: Kind, window: Window, policy: Policy, now: datetime) -> datetime:
+    if kind is Kind.LAST_CALL:
+        return window.end
+    if not batch.urgent:
+        return window.end - policy.expected_duration
+    # It need not finish inside the window, but its drain must, or it would stop jobs for nothing.
+    return window.end - min(policy.drain_timeout, (window.end - now) / 2)
+
+
+def run_id_stem(cluster: str, kind: Kind, batch: Batch, fleet: Fleet) -> str:
+    """The same nodes, not rebooted since, always give the same stem. The attempt number follows it."""
+    nodes = [fleet.nodes[name] for name in batch.nodes]
+    if batch.method == "sub_block" and nodes[0].vm and nodes[0].vm.sub_block:
+        subject = nodes[0].vm.sub_block.rsplit("/", 1)[-1]
+    elif batch.workloads:
+        subject = Ref.parse(batch.workloads[0]).name
+    else:
+        subject = nodes[0].name if len(nodes) == 1 else f"{len(nodes)}-idle-nodes"
+    digest = hashlib.sha256(" ".join(f"{node.uid}:{node.boot_id}" for node in nodes).encode()).hexdigest()
+    return "__".join([cluster, kind, re.sub(r"[^A-Za-z0-9-]", "-", subject)[-60:], digest[:8]])
+
+
+def queued_claim(
+    run_id: str,
+    kind: Kind,
+    batch: Batch,
+    *,
+    fleet: Fleet,
+    policy: Policy,
+    window: Window,
+    origin: Origin,
+    decision: Decision | None,
+    now: datetime,
+) -> Claim:
+    latest = start_by(batch, kind, window, policy, now)
+    nodes = [fleet.nodes[name] for name in batch.nodes]
+    return Claim(
+        id=run_id,
+        holder=RunRef(dag_id=BATCH_DAG, run_id=run_id),
+        held_since=now,
+        kind=kind,
+        batch=batch,
+        members={node.name: Member.of(node, by_sub_block=policy.by_sub_block(node)) for node in nodes},
+        origin=origin,
+        start_by=latest,
+        trigger_by=window.end,
+        decision=decision,
+        times={Phase.QUEUED: now},
+        deadline=latest,
+    )

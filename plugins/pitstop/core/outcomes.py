@@ -1,0 +1,89 @@
+"""How batches ended, and what follows from that for the next ones."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Literal, Self
+
+from pitstop.core.claims import Claim, Kind, Phase, Record, Status
+from pitstop.core.text import count, show_list, show_time
+
+MAX_OUTCOMES = 200
+MAX_HISTORY_BYTES = 600_000  # a ConfigMap holds 1 MiB
+MAX_NOTICES = 500
+
+
+class Result(StrEnum):
+    MAINTAINED = "maintained"
+    LEFT = "left"  # no maintenance ran; it is as it was
+    QUARANTINED = "quarantined"
+    GONE = "gone"
+
+
+class NodeResult(Record, frozen=True):
+    result: Result
+    note: str = ""
+    boot_id: str | None = None
+
+
+class Outcome(Record, frozen=True):
+    claim: Claim
+    status: Status
+    note: str
+    ended_at: datetime
+    not_before: datetime | None = None  # the patrol leaves these nodes alone until then
+    nodes: dict[str, NodeResult]
+
+    def named(self, result: Result) -> list[str]:
+        return [name for name, each in self.nodes.items() if each.result is result]
+
+
+class History(Record, frozen=True):
+    version: Literal[1] = 1
+    outcomes: tuple[Outcome, ...] = ()  # oldest first
+    notices: tuple[str, ...] = ()  # the keys of alerts that were raised, so that none repeats
+
+    def outcome_of(self, claim_id: str) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.claim.id == claim_id), None)
+
+    def adding(self, outcome: Outcome) -> Self:
+        if self.outcome_of(outcome.claim.id):
+            return self
+        kept: list[Outcome] = []
+        size = 0
+        for each in reversed([*self.outcomes, outcome][-MAX_OUTCOMES:]):
+            size += len(each.model_dump_json())
+            if kept and size > MAX_HISTORY_BYTES:
+                break
+            kept.append(each)
+        return self.but(outcomes=tuple(reversed(kept)))
+
+    def noting(self, key: str) -> Self:
+        return self if key in self.notices else self.but(notices=(*self.notices, key)[-MAX_NOTICES:])
+
+    def back_offs(self, kind: Kind, now: datetime) -> dict[str, str]:
+        """The reason for each node that the patrol must not try again yet."""
+        return {
+            name: f"run {outcome.claim.id} {outcome.status}; not before {show_time(outcome.not_before)}"
+            for outcome in self.outcomes
+            if outcome.claim.kind is kind and outcome.not_before and now < outcome.not_before
+            for name in outcome.nodes
+        }
+
+    def halt(self, now: datetime, max_failures: int, memory: timedelta) -> str | None:
+        """Why repeated failures stop further batches. A good batch that a person started clears them."""
+        failed: list[Outcome] = []
+        for outcome in self.outcomes:
+            claim = outcome.claim
+            if claim.kind is not Kind.MAINTENANCE or not claim.reached(Phase.CLAIMED):
+                continue
+            if outcome.status.bad and now - outcome.ended_at < memory:
+                failed.append(outcome)
+            elif outcome.status is Status.DONE and claim.origin.by_person:
+                failed.clear()
+        if len(failed) < max_failures:
+            return None
+        return (
+            f"{count(len(failed), 'batch')} failed ({show_list(each.claim.id for each in failed)}), "
+            f"so no more start before {show_time(failed[-max_failures].ended_at + memory)}, "
+            "or until a batch that a person starts succeeds"
+        )

@@ -1,0 +1,63 @@
+"""The settings that decisions depend on. `pitstop.config` builds them from a cluster file."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pitstop.core import gke
+from pitstop.core.fleet import Fleet
+from pitstop.core.nodes import Node
+from pitstop.core.selectors import Selector
+from pitstop.core.text import show_time
+from pitstop.core.windows import Calendar
+
+
+@dataclass(frozen=True)
+class Budget:
+    amount: int
+    percent: bool
+
+    def of(self, nodes: int) -> int:
+        return max(1, nodes * self.amount // 100) if self.percent else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount}%" if self.percent else str(self.amount)
+
+
+@dataclass(frozen=True)
+class Policy:
+    calendar: Calendar
+    budget: Budget
+    max_oversized_batch: int
+    include: Selector
+    exclude: tuple[Selector, ...]
+    horizon: timedelta
+    expected_duration: timedelta
+    drain_timeout: timedelta
+    last_call_lead: timedelta
+    idle_any_time: bool
+    maintain_cordoned: bool
+    evict_bare_pods: bool
+    wait_for_ongoing: bool
+    sub_block_machine_types: frozenset[str]
+
+    def manages(self, node: Node) -> bool:
+        excluded = any(selector.matches(node.labels) for selector in self.exclude)
+        return node.has_gpus and self.include.matches(node.labels) and not excluded
+
+    def by_sub_block(self, node: Node) -> bool:
+        """Whether this node's maintenance is started for its whole sub-block, and never by label."""
+        return (
+            node.machine_type.startswith(gke.NVLINK_MACHINE_PREFIX)
+            or node.labels.get(gke.ACCELERATOR) in gke.NVLINK_ACCELERATORS
+            or node.machine_type in self.sub_block_machine_types
+        )
+
+    def limit(self, fleet: Fleet) -> int:
+        """How many nodes may be out at once."""
+        return self.budget.of(sum(map(self.manages, fleet.nodes.values())))
+
+    def out(self, fleet: Fleet) -> frozenset[str]:
+        return frozenset(node.name for node in fleet.nodes.values() if node.out and self.manages(node))
+
+    def local(self, moment: datetime) -> str:
+        return show_time(moment, self.calendar.zone)

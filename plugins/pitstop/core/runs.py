@@ -1,0 +1,42 @@
+"""Airflow's DAG runs, as far as decisions need to know them."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import BaseModel
+
+BATCH_DAG = "gke_host_maintenance"
+
+
+class RunState(StrEnum):
+    ALIVE = "alive"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    GONE = "gone"  # Airflow answered that there is no such run
+    UNKNOWN = "unknown"  # Airflow did not answer; never act on this
+
+    @property
+    def over(self) -> bool:
+        return self in {RunState.SUCCEEDED, RunState.FAILED, RunState.GONE}
+
+
+class RunRef(BaseModel, frozen=True):
+    dag_id: str
+    run_id: str
+
+    def __str__(self) -> str:
+        return f"{self.dag_id}/{self.run_id}"
+
+
+class Run(BaseModel, frozen=True):
+    """One DAG run, with what its form asked for."""
+
+    ref: RunRef
+    due_at: datetime  # when it was scheduled or started, however late its tasks run
+    scheduled: bool = False
+    planned_by: str | None = None  # the run that started this one
+    user: str | None = None
+    nodes: tuple[str, ...] = ()
+    reason: str = ""
+    dry_run: bool = False
+    override_window: bool = False

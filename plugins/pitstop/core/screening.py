@@ -1,0 +1,73 @@
+"""Judging a planned batch again, against the cluster as it is now."""
+
+from datetime import datetime
+
+from pitstop.core import eligibility, stopping
+from pitstop.core.claims import Claim, Kind
+from pitstop.core.fleet import Fleet, Workload
+from pitstop.core.nodes import Node
+from pitstop.core.policy import Policy
+
+GONE = "the node was deleted, or replaced by a new one of the same name"
+
+
+def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, str]:
+    """The members that can no longer go, each with the reason."""
+    reasons = {name: GONE for name in claim.nodes if not claim.same_node(name, fleet.nodes.get(name))}
+    nodes = [fleet.nodes[name] for name in claim.nodes if name not in reasons]
+    workloads = fleet.workloads_on(node.name for node in nodes)
+    added = [workload for workload in workloads if str(workload.ref) not in claim.batch.workloads]
+    if added and claim.approved:
+        return dict.fromkeys(claim.nodes, f"the approval is void: it does not name {added[0].ref}")
+    if claim.kind is Kind.LAST_CALL:
+        return reasons
+
+    for node in nodes:
+        reason = (
+            why_not_now(node, claim, policy, now)
+            or _newcomer(fleet, claim, policy, [each for each in added if node.name in each.nodes], now)
+            or stopping.blocker(fleet, node.name, policy, now)
+        )
+        if reason:
+            reasons[node.name] = reason
+    for sub_block in {claim.members[node.name].sub_block for node in nodes}:
+        members = [node for node in nodes if node.name in claim.in_sub_block(sub_block)]
+        if members and (reason := why_not_sub_block(fleet, members, policy, now)):
+            reasons.setdefault(members[0].name, reason)
+
+    # A budget may allow each job to be paused, but not all of them at once.
+    left = claim.without(reasons).nodes
+    jobs = [w for w in fleet.workloads_on(left) if stopping.how_to_stop(w, policy) is stopping.Stop.PAUSE]
+    if reason := stopping.pause_refusal(fleet, jobs):
+        reasons |= dict.fromkeys(left, reason)
+    return reasons
+
+
+def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str | None:
+    """Why this member's own state rules out starting its maintenance."""
+    if claim.members[node.name].sub_block:
+        return eligibility.why_not_member(node, policy)
+    if policy.by_sub_block(node):
+        return "it can be maintained only with its whole sub-block, which Compute Engine does not name"
+    return eligibility.why_not_startable(node, policy, now) or eligibility.why_left_alone(node, policy)
+
+
+def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: datetime) -> str | None:
+    """Why the sub-block call may not be made for exactly these nodes."""
+    for node in members:
+        if node.event and node.event.ongoing and node.ready:
+            return f"maintenance is already under way on {node.name}"
+    reasons = [eligibility.why_not_startable(node, policy, now) for node in members]
+    return reasons[0] if all(reasons) else eligibility.sub_block_refusal(fleet, members)
+
+
+def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:
+    """Why workloads that the plan did not know keep the node. A node that is due goes in spite of most."""
+    for workload in added:
+        if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):
+            return f"it is no longer idle: {workload.ref} has landed on it"
+        if stopping.how_to_stop(workload, policy) is stopping.Stop.PAUSE:
+            for name in sorted(workload.nodes.intersection(fleet.nodes).difference(claim.nodes)):
+                if not eligibility.why_not_startable(fleet.nodes[name], policy, now):
+                    return f"{workload.ref} has landed on it, and would be paused a second time for {name}"
+    return None

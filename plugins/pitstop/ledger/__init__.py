@@ -1,0 +1,1 @@
+"""Who holds what, kept in the cluster itself."""

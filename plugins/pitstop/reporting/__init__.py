@@ -1,0 +1,1 @@
+"""What people read: plans, audit records and alerts."""

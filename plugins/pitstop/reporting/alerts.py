@@ -1,0 +1,34 @@
+"""Telling a person: a warning in the task log, and a Kubernetes Event on the node."""
+
+import logging
+from datetime import UTC, datetime
+
+from pitstop.clients.errors import Conflict, Unavailable
+from pitstop.clients.kube_api import KubeApi
+from pitstop.core.errors import PitstopError
+from pitstop.core.plans import json_time
+
+log = logging.getLogger(__name__)
+
+
+def alert(api: KubeApi, node: str, reason: str, message: str) -> None:
+    """An alert that cannot be delivered never fails the work."""
+    log.warning("%s: %s", reason, message)
+    now = json_time(datetime.now(UTC).replace(microsecond=0))
+    event = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"generateName": "pitstop-"},
+        # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
+        "involvedObject": {"kind": "Node", "name": node, "uid": node},
+        "type": "Warning",
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": "pitstop"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    }
+    try:
+        api.call("POST", "/api/v1/namespaces/default/events", event)
+    except (PitstopError, Unavailable, Conflict) as error:
+        log.warning("The Kubernetes Event for this alert could not be written: %s", error)

@@ -1,0 +1,35 @@
+"""The structured record with which every run ends."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from pitstop.core.outcomes import Outcome
+from pitstop.core.runs import Run
+
+
+class TaskNote(BaseModel):
+    task: str
+    state: str
+    note: str = ""
+
+
+class Findings(BaseModel):
+    """What a workflow has to say about its run, read back from the cluster."""
+
+    summary: str = ""
+    problems: list[str] = []
+    plan: dict[str, Any] | None = None
+    batches: list[Outcome] = []
+
+
+class AuditRecord(Findings):
+    version: Literal[1] = 1
+    result: Literal["succeeded", "failed"]
+    run: Run
+    cluster: str
+    cluster_file_sha256: str | None
+    mode: str | None
+    ended_at: datetime
+    tasks: list[TaskNote]

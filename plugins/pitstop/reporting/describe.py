@@ -1,0 +1,64 @@
+"""Plans and batches in words, for task logs and requests for approval."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from pitstop.core.plans import Batch, Plan
+from pitstop.core.policy import Policy
+from pitstop.core.text import count, show_list
+
+
+def headline(plan: Plan) -> str:
+    nodes = sum(len(batch.nodes) for batch in plan.batches)
+    return f"{count(nodes, 'node')} in {count(len(plan.batches), 'batch')}; {len(plan.skipped)} left alone"
+
+
+def plan_lines(plan: Plan, policy: Policy) -> list[str]:
+    lines = [
+        f"Window: {policy.local(plan.window.start)} to {policy.local(plan.window.end)}",
+        f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now",
+        *(f"Warning: {warning}" for warning in plan.warnings),
+    ]
+    for number, batch in enumerate(plan.batches, 1):
+        stops = f" (stops {', '.join(batch.workloads)})" if batch.workloads else ""
+        lines.append(f"Batch {number}: {', '.join(batch.nodes)}{stops}: {batch.reason}")
+    return lines + [f"Left: {line}" for line in grouped(plan.skipped, most=len(plan.skipped))]
+
+
+def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+    nodes = defaultdict(list)
+    for node, reason in sorted(reasons.items()):
+        nodes[reason].append(node)
+    return nodes
+
+
+def grouped(reasons: Mapping[str, str], most: int = 5) -> list[str]:
+    return [f"{show_list(nodes, most)}: {reason}" for reason, nodes in by_reason(reasons).items()]
+
+
+def approval_request(
+    batches: Iterable[Batch], policy: Policy, expires: datetime, *, user: str | None, reason: str
+) -> str:
+    """Markdown for Airflow's approval form."""
+    lines = [f"Started by {_plain(user or 'somebody')}: {_plain(reason)}", ""] if reason else []
+    for batch in batches:
+        stops = ", ".join(f"`{workload}`" for workload in batch.workloads) or "nothing"
+        lines += [
+            f"**{count(len(batch.nodes), 'node')}:** {', '.join(f'`{node}`' for node in batch.nodes)}",
+            "",
+            f"- Stops: {stops}",
+            f"- Why: {_plain(batch.reason)}",
+            "",
+        ]
+    lines.append(
+        f"No answer by {policy.local(expires)} means no. "
+        "Your approval is void for any batch that has gained a workload by the time it runs."
+    )
+    return "\n".join(lines)
+
+
+def _plain(text: str) -> str:
+    """Escape every ASCII punctuation mark, so that Markdown shows the text as it was typed."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))

@@ -1,0 +1,29 @@
+"""Claiming a batch's share of the budget: all of it, or none."""
+
+from pitstop.checks.batch import judge_claim
+from pitstop.checks.site import LostClaim, Progress, Site
+from pitstop.core.claims import Ending, Ledger, Phase
+from pitstop.core.text import count
+from pitstop.steps.holding import end, holding
+
+
+def claim_budget(site: Site) -> Progress:
+    verdict: Ending | str | None = None
+
+    def attempt(ledger: Ledger) -> Ledger:
+        nonlocal verdict
+        claim = ledger.held_by(site.run.ref)
+        if claim is None:
+            raise LostClaim
+        verdict = None if claim.reached(Phase.CLAIMED) else judge_claim(site, claim, ledger)
+        if verdict or claim.reached(Phase.CLAIMED):
+            return ledger
+        return ledger.putting([claim.entering(Phase.CLAIMED, site.now())])
+
+    with holding(site, Phase.QUEUED) as claim:
+        site.ledger.update(attempt)
+        if isinstance(verdict, Ending):
+            end(site, verdict.status, verdict.note)
+        if verdict:
+            return Progress(f"Waiting: {verdict}", claim.start_by)
+        return Progress(f"Claimed {count(len(claim.nodes), 'node')}")

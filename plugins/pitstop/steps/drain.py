@@ -1,0 +1,106 @@
+"""Emptying fenced nodes: pods are evicted, whole jobs are paused, and nothing is forced."""
+
+import logging
+
+from pitstop.checks import survey
+from pitstop.checks.site import Progress, Site
+from pitstop.clients.kube_api import EvictionDenied
+from pitstop.core import stopping
+from pitstop.core.claims import Claim, Kind, Phase, Status
+from pitstop.core.draining import Drain, assess
+from pitstop.core.fleet import Fleet
+from pitstop.core.screening import GONE
+from pitstop.core.text import show_list
+from pitstop.core.workloads import Pod
+from pitstop.reporting.describe import grouped
+from pitstop.steps.fence import drop, rescreen
+from pitstop.steps.holding import alert_once, amend, end, enter, holding, why_too_late
+from pitstop.steps.pause import pause
+
+log = logging.getLogger(__name__)
+
+_PASSES = 4  # evict, pause, look again; and one to spare for a dropped node
+
+
+def drain_nodes(site: Site) -> Progress:
+    with holding(site, Phase.FENCED) as claim:
+        if claim.reached(Phase.DRAINED):
+            return Progress("Drained already")
+        if reason := why_too_late(site, claim):
+            end(site, Status.STOOD_DOWN, reason)
+        if not claim.reached(Phase.DRAINING):
+            claim = _begin(site, claim)
+
+        for _ in range(_PASSES):
+            claim, drain, moved = _one_pass(site, claim)
+            if not moved:
+                break
+        if claim.kind is Kind.LAST_CALL and drain.remaining:
+            _note_blocked(site, claim, drain)
+        if drain.done:
+            enter(site, Phase.DRAINED)
+            stopped = [f"{how} {workload}" for workload, how in claim.stopped.items()]
+            return Progress(f"No workload pod is left; {show_list(stopped) or 'the nodes were idle'}")
+
+        deadline = drain.deadline(claim.deadline)
+        if site.now() < deadline:
+            return Progress(f"Waiting: {drain.note}", deadline)
+        if claim.kind is Kind.MAINTENANCE:
+            end(site, Status.FAILED, f"the drain did not finish in time: {drain.note}")
+        enter(site, Phase.DRAINED, trouble=f"the last call could not finish: {drain.note}")
+        return Progress(f"Out of time, and the nodes stay fenced: {drain.note}")
+
+
+def _begin(site: Site, claim: Claim) -> Claim:
+    """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
+    claim, fleet = rescreen(site, claim)
+    stops = {
+        str(each.ref): stopping.how_to_stop(each, site.policy) for each in fleet.workloads_on(claim.nodes)
+    }
+    stopped = {
+        workload: "paused" if stop is stopping.Stop.PAUSE else "evicted"
+        for workload, stop in stops.items()
+        if isinstance(stop, stopping.Stop)
+    }
+    deadline = claim.trigger_by if claim.kind is Kind.LAST_CALL else site.now() + site.policy.drain_timeout
+    return enter(site, Phase.DRAINING, deadline, stopped=stopped)
+
+
+def _one_pass(site: Site, claim: Claim) -> tuple[Claim, Drain, bool]:
+    fleet = survey.around(site.kube, claim)
+    drain = assess(fleet, claim, site.policy, site.now())
+    if drain.lost:
+        taken_back = {name: reason for name, reason in drain.lost.items() if reason != GONE}
+        if taken_back and claim.kind is Kind.MAINTENANCE:
+            end(site, Status.FAILED, "; ".join(grouped(taken_back)))
+        return drop(site, claim, drain.lost), drain, True
+    for job in drain.pause:
+        pause(site.kube, job.ref, claim.id)
+    refusals = [reason for pod in drain.evict if (reason := _evict(site, fleet, pod))]
+    drain.blocked += refusals
+    return claim, drain, bool(drain.pause or drain.evict) and not refusals
+
+
+def _evict(site: Site, fleet: Fleet, pod: Pod) -> str | None:
+    """Returns the refusal, if there is one."""
+    budgets = fleet.budgets_of(pod)
+    if len(budgets) > 1:
+        return stopping.eviction_refusal(fleet, pod)
+    try:
+        site.kube.evict(pod)
+    except EvictionDenied as denial:
+        return f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
+    log.info("Evicted pod %s from %s", pod, pod.node)
+    return None
+
+
+def _note_blocked(site: Site, claim: Claim, drain: Drain) -> None:
+    trouble = f"the last call was blocked: {drain.note}" if drain.blocked else None
+    amend(site, lambda each: each.but(trouble=trouble))
+    if drain.blocked:
+        when = site.policy.local(claim.batch.deadline)
+        message = (
+            f"Compute Engine takes {show_list(claim.nodes)} down at {when}, "
+            f"but {drain.note}. Stop that work by hand, or it will be killed. Run: {claim.holder}"
+        )
+        alert_once(site, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message)

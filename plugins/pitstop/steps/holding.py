@@ -1,0 +1,80 @@
+"""What every step of a batch does with its claim."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import NoReturn
+
+from pitstop.checks.site import LostClaim, Site
+from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Mode
+from pitstop.core.claims import Claim, Ending, Kind, Ledger, Phase, Status
+from pitstop.core.errors import GaveUp, PitstopError, StandDown
+from pitstop.reporting import alerts
+
+
+def amend(site: Site, change: Callable[[Claim], Claim]) -> Claim:
+    """Change this run's claim, provided that it still is this run's."""
+
+    def apply(ledger: Ledger) -> Ledger:
+        claim = ledger.held_by(site.run.ref)
+        if claim is None:
+            raise LostClaim
+        return ledger.putting([change(claim)])
+
+    claim = site.ledger.update(apply).held_by(site.run.ref)
+    assert claim is not None
+    return claim
+
+
+def enter(site: Site, phase: Phase, deadline: datetime | None = None, **changes: object) -> Claim:
+    """Move on to `phase`. A step that runs again neither moves back nor gains time."""
+    now = site.now()
+    return amend(site, lambda c: c if c.reached(phase) else c.entering(phase, now, deadline).but(**changes))
+
+
+def end(site: Site, status: Status, note: str) -> NoReturn:
+    """Go no further. The clean-up finds the reason in the claim."""
+    ending = amend(site, lambda c: c.but(ending=c.ending or Ending(status=status, note=note))).ending
+    assert ending is not None
+    raise _signal(ending)
+
+
+@contextmanager
+def holding(site: Site, needs: Phase) -> Iterator[Claim]:
+    """This run's claim, for a step that must not run before `needs`, as when a task was marked by hand."""
+    claim = site.claim()
+    if claim.ending:
+        raise _signal(claim.ending)
+    if not claim.reached(needs):
+        end(site, Status.FAILED, f"a step was passed over: the batch is {claim.phase}, not {needs}")
+    try:
+        yield claim
+    except PitstopError as error:
+        if not isinstance(error, GaveUp):
+            with suppress(PitstopError, Unavailable):
+                end(site, Status.FAILED, str(error))
+        raise
+
+
+def why_too_late(site: Site, claim: Claim) -> str | None:
+    """Why no further disruption may begin."""
+    if site.mode(claim.kind) is Mode.DRY_RUN:
+        return "the cluster's mode has become dry_run"
+    if claim.kind is Kind.LAST_CALL:
+        return None
+    if site.now() >= claim.trigger_by:
+        return f"the window closed at {site.policy.local(claim.trigger_by)}"
+    if not claim.reached(Phase.DRAINING) and site.now() > claim.deadline:
+        return "its tasks ran too late for the maintenance to fit in the window"
+    return None
+
+
+def alert_once(site: Site, key: str, node: str, reason: str, message: str) -> None:
+    if key not in site.history.read().notices:
+        alerts.alert(site.kube.api, node, reason, message)
+        site.history.update(lambda history: history.noting(key))
+
+
+def _signal(ending: Ending) -> Exception:
+    return GaveUp(f"Gave up: {ending.note}") if ending.status.bad else StandDown(f"Stood down: {ending.note}")

@@ -1,0 +1,142 @@
+"""A nightly run: plan the window, have the plan approved if need be, and queue its batches."""
+
+from dataclasses import replace
+from typing import Any
+
+from pitstop.checks import survey
+from pitstop.checks.night import batches_ended, window_of
+from pitstop.checks.site import Progress, Site
+from pitstop.config.settings import Mode
+from pitstop.core import planner
+from pitstop.core.claims import Decision, Kind
+from pitstop.core.errors import GaveUp, StandDown
+from pitstop.core.fleet import Fleet
+from pitstop.core.plans import Batch, Plan
+from pitstop.core.text import count
+from pitstop.reporting import describe
+from pitstop.steps import queue
+from pitstop.steps.request import Question, check_names, log_plan
+
+Summary = dict[str, Any]
+MAX_SKIPPED = 200  # in a summary, which travels through XCom; the task log has them all
+
+
+def plan_night(site: Site) -> Summary:
+    """Reads only."""
+    plan, _ = _plan(site)
+    note = describe.headline(plan)
+    if site.mode(Kind.MAINTENANCE) is Mode.DRY_RUN:
+        note = f"Dry run, so nothing is started: {note}"
+    return {"note": note, "plan": _summary(plan)}
+
+
+def after_plan(site: Site, plan: Summary) -> str | None:
+    """The task to go on with, if any."""
+    mode = site.mode(Kind.MAINTENANCE)
+    if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not plan["batches"]):
+        return None
+    return "request_approval" if mode is Mode.APPROVE else "await_window"
+
+
+def question(site: Site, plan: Summary) -> Question:
+    batches = _batches(plan)
+    window = window_of(site)
+    nodes = sum(len(batch.nodes) for batch in batches)
+    return Question(
+        f"{site.settings.name}: maintenance of {count(nodes, 'node')} from {site.policy.local(window.start)}",
+        describe.approval_request(
+            batches, site.policy, window.end, user=site.run.user, reason=site.run.reason
+        ),
+        window.end,
+    )
+
+
+def queue_batches(site: Site, plan: Summary, decision: Summary | None) -> Summary:
+    """Plan afresh, since hours may have passed, and queue what is allowed."""
+    mode = site.mode(Kind.MAINTENANCE)
+    answer = Decision.model_validate(decision) if decision else None
+    if mode is Mode.DRY_RUN or site.current is None:
+        raise StandDown("Nothing is started: the mode has become dry_run, or the cluster file is unusable")
+    if answer and not answer.approved:
+        raise StandDown(f"Nothing is started: {answer}")
+    fresh, fleet = _plan(site, _batches(plan) if answer else None)
+    if site.now() < fresh.window.start:
+        raise GaveUp("The window has not opened yet, so nothing is started")
+    if fresh.batches and (halt := site.halt()):
+        raise GaveUp(f"Nothing is started: {halt}")
+
+    claims = [
+        queue.draft(site, Kind.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
+        for batch in fresh.batches
+    ]
+    whole_window = not (site.run.override_window or site.run.nodes)
+    queued = queue.enqueue(site, claims, **({"planned_window": fresh.window.start} if whole_window else {}))
+    return {
+        "note": f"Queued {count(len(queued), 'batch')}",
+        "plan": _summary(replace(fresh, batches=tuple(claim.batch for claim in queued))),
+        "launches": queue.launches(site, queued),
+        "run_ids": [claim.id for claim in queued],
+    }
+
+
+def await_batches(site: Site, run_ids: list[str] | None) -> Progress:
+    if not run_ids:
+        raise StandDown("No batch was started")
+    progress = batches_ended(site, run_ids)
+    if progress.until and site.now() >= progress.until:
+        raise GaveUp(f"{progress.note}, long after the window closed. Is gke_host_maintenance paused?")
+    return progress
+
+
+def _plan(site: Site, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]:
+    window, now = window_of(site), site.now()
+    if now >= window.end:
+        raise StandDown(f"This run's window closed at {site.policy.local(window.end)}, so nothing is started")
+    ledger = site.ledger.read()
+    fleet = survey.survey(site.links, site.policy)
+    check_names(fleet, site.run.nodes)
+    held = ledger.holds(now)
+    if approved is not None:
+        held = _outside_approval(fleet, approved) | held
+    down = ledger.lasting(site.policy.out(fleet))
+    plan = planner.plan_window(fleet, site.policy, window, now, held=held, down=down, only=site.run.nodes)
+    if approved is not None:  # an idle batch may have been regrouped, but nothing else may have grown
+        plan = _within(plan, approved)
+    log_plan(site, plan)
+    return plan, fleet
+
+
+def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
+    reasons = dict.fromkeys(fleet.nodes, "it was not in the approved plan")
+    for batch in approved:
+        together = batch.workloads or batch.method == "sub_block"
+        for nodes in [batch.nodes] if together else [(name,) for name in batch.nodes]:
+            added = [each.ref for each in fleet.workloads_on(nodes) if str(each.ref) not in batch.workloads]
+            for name in nodes:
+                reasons.pop(name, None)
+                if added:
+                    reasons[name] = f"the approval is void: it does not name {added[0]}"
+    return reasons
+
+
+def _within(plan: Plan, approved: list[Batch]) -> Plan:
+    """Leave out a batch that exceeds the budget, unless it was approved as such."""
+    allowed = [set(batch.nodes) for batch in approved if batch.oversized]
+    grown = [
+        b for b in plan.batches if b.needs_approval and not any(set(b.nodes) <= each for each in allowed)
+    ]
+    reason = "it has come to exceed the budget, which the approval did not cover"
+    return replace(
+        plan,
+        batches=tuple(batch for batch in plan.batches if batch not in grown),
+        skipped={**plan.skipped, **{name: reason for batch in grown for name in batch.nodes}},
+    )
+
+
+def _batches(plan: Summary) -> list[Batch]:
+    return [Batch.model_validate(batch) for batch in plan["batches"]]
+
+
+def _summary(plan: Plan) -> Summary:
+    summary = plan.to_json()
+    return summary | {"skipped": summary["skipped"][:MAX_SKIPPED], "skipped_count": len(plan.skipped)}

@@ -1,0 +1,117 @@
+"""What the patrol does about the things that it finds."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from pitstop.checks.patrol import Round
+from pitstop.checks.site import Site
+from pitstop.clients.errors import Unavailable
+from pitstop.clients.objects import Json
+from pitstop.config.settings import Mode
+from pitstop.core import orders
+from pitstop.core.claims import Claim, Ending, Kind, Ledger, Status
+from pitstop.core.errors import PitstopError
+from pitstop.core.nodes import Node
+from pitstop.core.runs import BATCH_DAG, RunRef
+from pitstop.core.text import count, show_list
+from pitstop.steps import pause, queue
+from pitstop.steps.fence import unfence
+from pitstop.steps.holding import alert_once, amend
+from pitstop.steps.release import quarantining, settle
+
+log = logging.getLogger(__name__)
+
+
+def settle_abandoned(site: Site) -> dict[str, Any]:
+    """Clean-up, so it runs in every mode. A claim whose maintenance has begun gets a new run."""
+    found = Round(site)
+    settled, adopted = [], []
+    for stale in found.abandoned:
+        if (claim := _take_over(site, stale)) is None:
+            continue
+        try:
+            log.info("Settled %s: %s", claim.id, settle(site, claim).note)
+            settled.append(claim.id)
+        except (PitstopError, Unavailable) as error:
+            log.info("%s needs a run of its own: %s", claim.id, error)
+            adopted.append(amend(site, partial(_adopted, site)))
+    for node in found.orphan_nodes:
+        _clear_orphan(site, node)
+    for job, holder in found.orphan_jobs:
+        pause.let_go(site.kube, job.ref, holder)
+    strays = len(found.orphan_nodes) + len(found.orphan_jobs)
+    return {
+        "note": f"Settled {count(len(settled), 'claim')}, handed on {len(adopted)}, "
+        f"cleared {count(strays, 'stray mark')}",
+        "settled": settled,
+        "launches": queue.launches(site, adopted),
+    }
+
+
+def queue_batches(site: Site) -> dict[str, Any]:
+    """Last calls, and idle nodes for which the budget has room."""
+    found = Round(site)
+    for notice in found.notices:
+        alert_once(site, notice.key, notice.node, notice.reason, notice.message)
+    wanted = [
+        (Kind.LAST_CALL, batch, orders.last_call_window(batch, found.now)) for batch in found.last_calls
+    ]
+    if found.idle_window:
+        wanted += [(Kind.MAINTENANCE, batch, found.idle_window) for batch in found.idle_batches]
+
+    claims, dry = [], []
+    for kind, batch, window in wanted:
+        if site.mode(kind) is Mode.DRY_RUN or site.current is None:
+            dry.append(f"{show_list(batch.nodes)} ({batch.reason})")
+        else:
+            claims.append(queue.draft(site, kind, batch, found.fleet, window))
+    queued = queue.enqueue(site, claims)
+    note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
+    return {"note": note, "launches": queue.launches(site, queued)}
+
+
+def _take_over(site: Site, stale: Claim) -> Claim | None:
+    """From here on, a stalled task of the old run can no longer change the claim."""
+
+    def take(ledger: Ledger) -> Ledger:
+        claim = ledger.claims.get(stale.id)
+        if claim is None or claim.holder != stale.holder:
+            return ledger
+        note = f"run {claim.holder} ended or was deleted while the batch was {claim.phase}"
+        ending = claim.ending or Ending(status=Status.ABANDONED, note=note)
+        return ledger.putting([claim.but(holder=site.run.ref, ending=ending)])
+
+    claim = site.ledger.update(take).claims.get(stale.id)
+    return claim if claim and claim.holder == site.run.ref else None
+
+
+def _adopted(site: Site, claim: Claim) -> Claim:
+    adoptions = claim.adoptions + 1
+    run_id = f"{claim.id[:200]}__adopted__{adoptions}"
+    return claim.but(
+        holder=RunRef(dag_id=BATCH_DAG, run_id=run_id),
+        held_since=site.now(),
+        adoptions=adoptions,
+        # With a receipt it is carried on to verification; without, the new run only tries the undo again.
+        ending=None if claim.may_have_begun else claim.ending,
+    )
+
+
+def _clear_orphan(site: Site, seen: Node) -> None:
+    """A fence with no claim, as after the ledger was deleted. Only a node that is plainly well goes free."""
+    assert seen.fence is not None
+    claim_id = seen.fence.claim
+
+    def clear(node: Node) -> Json | None:
+        if not node.marked_by(claim_id):
+            return None
+        begun = (node.receipt and node.receipt.claim == claim_id) or (seen.event and seen.event.ongoing)
+        if node.quarantined or not (begun or node.ailment or seen.ailment):
+            return unfence(node)
+        return quarantining(claim_id, "the ledger lost its claim, so nothing verified it", site.now(), {})
+
+    node = site.kube.change_node(seen.name, clear)
+    if node and node.quarantine and node.quarantine.claim == claim_id:
+        message = f"{node.name}: {node.quarantine.reason}. When it is fit again, `kubectl uncordon` it."
+        alert_once(site, f"quarantine:{claim_id}:{node.name}", node.name, "NodeQuarantined", message)

@@ -1,0 +1,115 @@
+"""The start of a batch run: finding its claim, or planning one from the form, and getting it approved."""
+
+import logging
+from dataclasses import dataclass
+from datetime import datetime
+
+from pitstop.checks import survey
+from pitstop.checks.night import window_of
+from pitstop.checks.site import Site
+from pitstop.config.fields import suggestion
+from pitstop.config.settings import Mode
+from pitstop.core import planner
+from pitstop.core.claims import Claim, Decision, Ending, Kind, Phase, Status
+from pitstop.core.errors import InputError, StandDown
+from pitstop.core.fleet import Fleet
+from pitstop.core.plans import Plan
+from pitstop.core.text import count, show_duration, show_list
+from pitstop.reporting import describe
+from pitstop.steps import queue
+from pitstop.steps.holding import amend
+
+log = logging.getLogger(__name__)
+
+OVERRIDE_HINT = "To go ahead now, start a new run with `override_window` and a reason."
+
+
+@dataclass(frozen=True)
+class Question:
+    subject: str
+    body: str
+    expires: datetime
+
+
+def open_batch(site: Site) -> str:
+    claim = site.ledger.read().held_by(site.run.ref) or _claim_from_form(site)
+    if site.mode(claim.kind) is Mode.APPROVE and claim.phase is Phase.QUEUED:
+        claim = amend(site, lambda c: c.but(batch=c.batch.model_copy(update={"needs_approval": True})))
+    stops = f", stopping {show_list(claim.batch.workloads)}" if claim.batch.workloads else ""
+    approval = f"; {claim.decision}" if claim.decision else ""
+    return f"{show_list(claim.nodes, 20)}{stops}: {claim.batch.reason}{approval}"
+
+
+def after_opening(site: Site) -> str:
+    """The task to go on with."""
+    claim = site.claim()
+    return "request_approval" if claim.batch.needs_approval and not claim.decision else "claim_budget"
+
+
+def question(site: Site) -> Question:
+    claim = site.claim()
+    what = "last call for" if claim.kind is Kind.LAST_CALL else "maintenance of"
+    return Question(
+        f"{site.settings.name}: {what} {count(len(claim.nodes), 'node')}",
+        describe.approval_request(
+            [claim.batch], site.policy, claim.start_by, user=claim.origin.user, reason=claim.origin.reason
+        ),
+        claim.start_by,
+    )
+
+
+def record_decision(site: Site, decision: Decision) -> None:
+    ending = None if decision.approved else Ending(status=Status.NOT_APPROVED, note=str(decision))
+    amend(site, lambda claim: claim.but(decision=decision, ending=ending))
+
+
+def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
+    unknown = [name for name in names if name not in fleet.nodes]
+    if unknown:
+        hint = suggestion(unknown[0], list(fleet.nodes)) or "."
+        raise InputError(f"The cluster has no node called {show_list(map(repr, unknown))}{hint}")
+
+
+def log_plan(site: Site, plan: Plan) -> None:
+    for line in describe.plan_lines(plan, site.policy):
+        log.info("%s", line)
+
+
+def _claim_from_form(site: Site) -> Claim:
+    run, now = site.run, site.now()
+    if run.planned_by or site.history.read().outcome_of(run.ref.run_id):
+        raise StandDown("This batch has ended or was withdrawn, and is never run twice. Start a new run.")
+    if not run.nodes:
+        raise InputError("Name at least one node.")
+    dry_run = site.mode(Kind.MAINTENANCE) is Mode.DRY_RUN
+    window = window_of(site)
+    fleet = survey.survey(site.links, site.policy)
+    check_names(fleet, run.nodes)
+    plan = planner.plan_request(fleet, site.policy, window, now, run.nodes, site.ledger.read().holds(now))
+    log_plan(site, plan)
+
+    refusal = _why_not_now(site, plan)
+    if dry_run:
+        cause = "as asked" if run.dry_run else "as the cluster's mode is dry_run"
+        verdict = f"refuse: {refusal}" if refusal else f"take {show_list(plan.batches[0].nodes, 20)}."
+        raise StandDown(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
+    if refusal:
+        raise InputError(f"Nothing was changed: {refusal}")
+    claim = queue.draft(site, Kind.MAINTENANCE, plan.batches[0], fleet, window, run_id=run.ref.run_id)
+    if not queue.enqueue(site, [claim]):
+        raise InputError("Nothing was changed: another run has just taken some of these nodes.")
+    return claim
+
+
+def _why_not_now(site: Site, plan: Plan) -> str | None:
+    window, policy = plan.window, site.policy
+    if not plan.batches:
+        return "; ".join(describe.grouped(plan.skipped)) + "."
+    if plan.at < window.start:
+        return f"the next window opens at {policy.local(window.start)}. {OVERRIDE_HINT}"
+    if plan.at >= window.end:
+        return f"this run's window closed at {policy.local(window.end)}. {OVERRIDE_HINT}"
+    if window.end - plan.at < policy.expected_duration and not plan.batches[0].urgent:
+        duration = show_duration(policy.expected_duration)
+        return f"a batch takes about {duration}, and the window closes sooner than that. {OVERRIDE_HINT}"
+    return None

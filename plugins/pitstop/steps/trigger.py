@@ -1,0 +1,156 @@
+"""Starting the maintenance, at most once: the receipt is always stored no later than the trigger."""
+
+import logging
+import uuid
+
+from pitstop.checks import survey
+from pitstop.checks.batch import sub_block_began
+from pitstop.checks.site import Site
+from pitstop.clients.errors import NotFound, Refused
+from pitstop.clients.objects import Json
+from pitstop.core import gke, screening
+from pitstop.core.claims import Call, Claim, Kind, Member, Phase, Status
+from pitstop.core.fleet import Fleet
+from pitstop.core.marks import Receipt
+from pitstop.core.nodes import Node
+from pitstop.core.recovery import was_started
+from pitstop.core.text import show_list
+from pitstop.reporting.describe import grouped
+from pitstop.steps.fence import drop
+from pitstop.steps.holding import amend, end, enter, holding, why_too_late
+
+log = logging.getLogger(__name__)
+
+
+def trigger_maintenance(site: Site) -> str:
+    with holding(site, Phase.DRAINED) as claim:
+        if claim.reached(Phase.TRIGGERED):
+            return "Triggered already"
+        nodes = survey.members(site.links, site.policy, claim.nodes)
+        timeout = site.settings.maintenance.restart_timeout
+        if claim.kind is Kind.LAST_CALL:
+            starts = [node.event.latest_start or node.event.start for node in nodes.values() if node.event]
+            enter(site, Phase.TRIGGERED, max([site.now(), *starts]) + timeout)
+            return "A last call triggers nothing: Compute Engine starts by itself"
+
+        claim = _prepare(site, claim, nodes)
+        for name in claim.nodes:
+            if not claim.members[name].sub_block:
+                claim = _label(site, claim, name)
+        for sub_block in sorted({each for name in claim.nodes if (each := claim.members[name].sub_block)}):
+            claim = _call(site, claim, sub_block)
+        enter(site, Phase.TRIGGERED, site.now() + timeout)
+        return f"Maintenance was started on {show_list(claim.nodes, 20)}"
+
+
+def withdraw_call(site: Site, sub_block: str, reason: str) -> Claim:
+    """For a call that is known not to have started anything."""
+
+    def withdraw(claim: Claim) -> Claim:
+        calls = {name: call for name, call in claim.calls.items() if name != sub_block}
+        return claim.without(dict.fromkeys(claim.in_sub_block(sub_block), reason)).but(
+            calls=calls, trouble=reason
+        )
+
+    claim = amend(site, withdraw)
+    return drop(site, claim, claim.dropped)
+
+
+def _prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
+    """Check the whole batch before starting any of it, and note the boot IDs that a restart must change."""
+    waiting = [name for name in claim.nodes if not was_started(claim, name, nodes.get(name))]
+    present = [node for name in waiting if (node := claim.same_node(name, nodes.get(name)))]
+    unsafe = {node.name: reason for node in present if (reason := _why_unsafe(site, claim, node))}
+    late = why_too_late(site, claim)
+    if waiting == claim.nodes and unsafe:
+        end(site, Status.FAILED, "; ".join(grouped(unsafe)))
+
+    reasons = dict.fromkeys(waiting, screening.GONE)
+    for node in present:
+        del reasons[node.name]
+        if reason := late or screening.why_not_now(node, claim, site.policy, site.now()):
+            reasons[node.name] = reason
+    claim = drop(site, claim, reasons)
+    members = {
+        node.name: Member.of(node, by_sub_block=bool(claim.members[node.name].sub_block))
+        for node in present
+        if node.name in claim.nodes
+    }
+    return enter(site, Phase.TRIGGERING, members=claim.members | members)
+
+
+def _why_unsafe(site: Site, claim: Claim, node: Node) -> str | None:
+    """`node` must be a fresh read. Its pods are read after it, so none can have slipped in between."""
+    if not claim.same_node(node.name, node):
+        return screening.GONE
+    if not node.fenced_by(claim.id):
+        return "somebody uncordoned it"
+    if not node.ready and claim.members[node.name].sub_block:
+        return None  # a member that is down counts as drained
+    pods = site.kube.pods(node=node.name)
+    return f"it is not drained: {show_list(pods)} is on it" if pods else None
+
+
+def _label(site: Site, claim: Claim, name: str) -> Claim:
+    refusal: str | None = None
+
+    def labelling(node: Node) -> Json | None:
+        nonlocal refusal
+        if was_started(claim, name, node) or (refusal := _why_unsafe(site, claim, node)):
+            return None
+        site.claim()  # a run that lost its claim while it was stalled must stop here
+        receipt = Receipt(claim=claim.id, at=site.now(), event_start=claim.members[name].event_start)
+        return {
+            "metadata": {"labels": {gke.PERFORM_MAINTENANCE: "true"}, "annotations": receipt.annotation()}
+        }
+
+    node = site.kube.change_node(name, labelling)
+    if was_started(claim, name, node):
+        log.info("%s has been labelled %s", name, gke.PERFORM_MAINTENANCE)
+        return claim
+    if refusal and refusal != screening.GONE:
+        claim = amend(site, lambda each: each.but(trouble=f"{name}: {refusal}"))
+    return drop(site, claim, {name: refusal or screening.GONE})
+
+
+def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
+    first_try = sub_block not in claim.calls
+    if first_try:
+        claim = _with_call(site, sub_block, Call(request_id=str(uuid.uuid4())))
+    call = claim.calls[sub_block]
+    if call.operation or (not first_try and sub_block_began(site, claim, sub_block)):
+        return claim
+
+    refusal = why_too_late(site, claim) or _why_not_call(site, claim, sub_block)
+    if not refusal:
+        try:
+            operation = site.links.compute.maintain_sub_block(sub_block, call.request_id)
+        except (Refused, NotFound) as error:
+            refusal = str(error)
+        else:
+            log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
+            return _with_call(site, sub_block, call.but(operation=operation.name))
+    if first_try:
+        return withdraw_call(site, sub_block, refusal)
+    log.warning("Not calling again (%s). An earlier try may have got through, so the fence stays.", refusal)
+    return claim
+
+
+def _with_call(site: Site, sub_block: str, call: Call) -> Claim:
+    return amend(site, lambda claim: claim.but(calls={**claim.calls, sub_block: call}))
+
+
+def _why_not_call(site: Site, claim: Claim, sub_block: str) -> str | None:
+    """The call cannot be made conditional as a patch can, so the drain is read last of all."""
+    names = claim.in_sub_block(sub_block)
+    nodes = survey.members(site.links, site.policy, names)
+    fleet = Fleet(nodes, sub_block_use=survey.sub_block_use(site.links, site.policy, nodes.values()))
+    if nodes and (
+        reason := screening.why_not_sub_block(fleet, list(nodes.values()), site.policy, site.now())
+    ):
+        return reason
+    for name in names:
+        node = site.kube.node(name)
+        if reason := _why_unsafe(site, claim, node) if node else screening.GONE:
+            return f"{name}: {reason}"
+    return None
