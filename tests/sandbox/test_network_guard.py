@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import google.auth
 import pytest
 
-from tests.conftest import _guard_connect, _guard_lookup
+from pitstop_sandbox.loopback import _guard_connect, _guard_lookup
 
 
 def test_the_guards_are_on():

@@ -34,7 +34,9 @@ class _Rounds:
     free: list[int]
     idle: dict[int, list[list[Urgency]]] = field(default_factory=dict)
 
-    def place(self, cost: int, *, alone: bool) -> int | None:
+    def place(self, cost: int, *, alone: bool, sharing: bool) -> int | None:
+        if cost == 0 and sharing and self.idle:  # it is out already, so it need not start a batch of its own
+            return min(self.idle)
         for index, free in enumerate(self.free):
             if free == self.room if alone else cost <= free:
                 self.free[index] = -1 if alone else free - cost
@@ -83,18 +85,21 @@ def plan_window(
         group = urgency.group
         cost = len(set(group.nodes) - down)
         oversized = len(group.nodes) > limit
+        sharing = group.idle and not group.by_sub_block
         reason = None
         if only and set(only).isdisjoint(group.nodes):
             reason = "not among the nodes that were asked for"
         elif not group.idle and (idle_now or not urgency.due):
-            reason = f"busy with {show_list(group.workloads)}, which may end first: {urgency.reason}"
+            reason = f"busy with {show_list(group.workloads)}, which may end first; {urgency.reason}"
         elif cost > room and not oversized:
             reason = no_budget(cost, limit, down)
         elif len(taken) >= MAX_BATCHES:
             reason = f"the limit of {MAX_BATCHES} batches in one plan is reached"
-        elif (index := rounds.place(cost, alone=oversized)) is None and not urgency.last_window:
+        elif (
+            index := rounds.place(cost, alone=oversized, sharing=sharing)
+        ) is None and not urgency.last_window:
             reason = _no_room(policy, limit, fits=fits)
-        elif index is not None and group.idle and not group.by_sub_block:
+        elif index is not None and sharing:
             taken += filter(None, [rounds.share(index, urgency)])
         else:
             taken.append([urgency])

@@ -10,7 +10,6 @@ from pitstop.clients.objects import Json
 from pitstop.core.claims import Claim, Phase
 from pitstop.core.draining import fits_elsewhere
 from pitstop.core.marks import PAUSED_LABEL, Pause
-from pitstop.core.text import show_list
 from pitstop.core.workloads import Controller, Ref
 from pitstop.steps.holding import holding
 
@@ -42,9 +41,13 @@ def resume_jobs_that_fit(site: Site) -> str:
         fitting = fits_elsewhere(fleet, stopped, claim, site.ledger.read(), site.policy, site.now())
         for job in fitting:
             let_go(site.kube, job.ref, claim.id)
-        resumed = show_list(job.ref for job in fitting) or "none"
-        waiting = show_list(job.ref for job in jobs if job not in fitting) or "none"
-        return f"Resumed, with room elsewhere: {resumed}. Waiting for these nodes: {waiting}"
+        said = [
+            f"{job.ref} has room elsewhere, and is resumed"
+            if job in fitting
+            else f"{job.ref} waits for its nodes"
+            for job in jobs
+        ]
+        return "; ".join(said)
 
 
 def _pausing(holder: str, job: Controller) -> Json | None:

@@ -1,0 +1,1 @@
+"""Real Airflow against the sandbox: `make demo` and `make up`."""

@@ -1,0 +1,38 @@
+"""Runs one `airflow` command, kept on loopback, with no child that can outlive it."""
+
+import ctypes
+import importlib
+import os
+import signal
+import sys
+
+from pitstop_sandbox import loopback
+
+_PR_SET_PDEATHSIG = 1
+
+# Tasks are forked from the scheduler, so what it has imported saves each of them seconds.
+_TASK_LIBRARIES = (
+    "airflow.providers.cncf.kubernetes.hooks.kubernetes",
+    "airflow.providers.google.cloud.hooks.kubernetes_engine",
+    "airflow.providers.standard.operators.hitl",
+    "airflow.providers.standard.operators.trigger_dagrun",
+    "airflow.sdk.execution_time.task_runner",
+    "google.cloud.compute_v1",
+    "kubernetes.config",
+)
+
+
+def main() -> None:
+    loopback.guard()
+    if sys.platform == "linux":  # Airflow moves each task out of the process group that would end it
+        prctl = ctypes.CDLL(None).prctl
+        os.register_at_fork(after_in_child=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)))
+    airflow = importlib.import_module("airflow.__main__")
+    if sys.argv[1] == "scheduler":
+        for name in _TASK_LIBRARIES:
+            importlib.import_module(name)
+    airflow.main()
+
+
+if __name__ == "__main__":
+    main()

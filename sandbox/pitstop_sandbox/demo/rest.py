@@ -1,0 +1,53 @@
+"""Airflow's REST API, as one logged-in user."""
+
+from typing import Any
+from urllib.parse import quote
+
+import requests
+
+from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.errors import SandboxError
+
+_TIMEOUT = 60
+
+
+class Rest:
+    def __init__(self, url: str, user: str, password: str) -> None:
+        self._url = url
+        self._http = requests.Session()
+        self._http.trust_env = False  # no proxy stands between us and loopback
+        self._http.headers["Connection"] = "close"
+        login = self._http.post(
+            f"{url}/auth/token", json={"username": user, "password": password}, timeout=_TIMEOUT
+        )
+        login.raise_for_status()
+        self._http.headers["Authorization"] = f"Bearer {login.json()['access_token']}"
+
+    def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Any:
+        """The reply's JSON; None for a 404."""
+        reply = self._http.request(
+            method, f"{self._url}/api/v2{path}", json=body, params=query, timeout=_TIMEOUT
+        )
+        if reply.status_code == 404:
+            return None
+        if not reply.ok:
+            raise SandboxError(f"Airflow answered {reply.status_code} to {method} {path}: {reply.text[:500]}")
+        return reply.json() if reply.content else {}
+
+    def runs(self, dag_id: str) -> list[Json]:
+        """Oldest first."""
+        found = self.call("GET", f"/dags/{dag_id}/dagRuns", order_by="-id", limit=100)
+        return list(reversed(found["dag_runs"])) if found else []
+
+    def tasks(self, run: Json) -> list[Json]:
+        found = self.call("GET", f"{run_path(run)}/taskInstances", limit=100)
+        return list(found["task_instances"]) if found else []
+
+    def xcom(self, run: Json, task_id: str, key: str) -> Any:
+        path = f"{run_path(run)}/taskInstances/{task_id}/xcomEntries/{key}"
+        found = self.call("GET", path, deserialize=True)
+        return found["value"] if found else None
+
+
+def run_path(run: Json) -> str:
+    return f"/dags/{run['dag_id']}/dagRuns/{quote(run['dag_run_id'], safe='')}"

@@ -1,0 +1,63 @@
+"""The sandbox and Airflow together, on the demo's fleet."""
+
+import fcntl
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from string import Template
+
+from rich.console import Console
+
+from pitstop_sandbox.demo.airflow import Airflow, connection
+from pitstop_sandbox.demo.rest import Rest
+from pitstop_sandbox.errors import SandboxError
+from pitstop_sandbox.sandbox import Sandbox
+
+SCENARIOS = Path(__file__).parent.parent / "scenarios"
+NIGHTLY_DAG = "gke_nightly_maintenance__sandbox"
+BATCH_DAG = "gke_host_maintenance"
+_WINDOW = timedelta(hours=12)
+
+
+@dataclass(frozen=True)
+class Stack:
+    box: Sandbox
+    airflow: Airflow
+    rest: Rest
+
+    def check(self) -> None:
+        self.box.check()
+        self.airflow.check()
+
+
+@contextmanager
+def running(project: Path, directory: Path, console: Console, port: int | None = None) -> Iterator[Stack]:
+    """`directory` is emptied first, and keeps the logs afterwards."""
+    if not (project / "dags").is_dir():
+        raise SandboxError(f"There is no dags/ in {project}; run this from the top of the checkout")
+    with _emptied(directory), Airflow(directory / "airflow", project, port) as airflow:
+        console.print("Starting a Kubernetes control plane (the first time, it is downloaded)")
+        with Sandbox(directory / "cluster", rbac=project / "include/rbac/operator.yaml") as box:
+            box.load(SCENARIOS / "night.yaml")
+            now = datetime.now(UTC)
+            template = Template((SCENARIOS / "night-cluster.yaml").read_text())
+            text = template.substitute(start=f"{now:%H:%M}", end=f"{now + _WINDOW:%H:%M}")
+            (airflow.clusters / "sandbox.yaml").write_text(text)
+            console.print("Starting Airflow")
+            yield Stack(box, airflow, airflow.start({"sandbox": connection(box)}))
+
+
+@contextmanager
+def _emptied(directory: Path) -> Iterator[None]:
+    directory.mkdir(parents=True, exist_ok=True)
+    with (directory / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SandboxError(f"Another sandbox is running in {directory}; stop it first") from None
+        for part in ("airflow", "cluster"):
+            shutil.rmtree(directory / part, ignore_errors=True)
+        yield

@@ -1,0 +1,99 @@
+"""What the night did, read back from the cluster and held against what it should have done."""
+
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.table import Table
+
+from pitstop_sandbox.cluster.kube import NODES, PODS, Json
+from pitstop_sandbox.demo.stack import BATCH_DAG, Stack
+
+# For scenarios/night.yaml.
+_MAINTAINED = {
+    *(f"train-{n}" for n in range(4)),
+    *(f"idle-{n}" for n in range(3)),
+    *(f"rack-{n}" for n in range(6)),
+    "serve-0",
+    "parked",
+}
+_SKIPPED = {"protected": "do-not-disturb", "busy": "may end first"}
+_CORDONED = {"parked"}
+_BATCHES = 4
+_INTERRUPTIONS = {"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0}
+_PODS = {"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1}
+
+
+@dataclass(frozen=True)
+class Summary:
+    night: str
+    batches: list[str]  # the state of each run
+    maintained: set[str]
+    cordoned: set[str]
+    skipped: dict[str, str]
+    interruptions: dict[str, int]
+    running: dict[str, int]
+    violations: list[str]
+
+    def problems(self) -> list[str]:
+        reasons = {
+            node: _SKIPPED[node] if node in _SKIPPED and _SKIPPED[node] in reason else reason
+            for node, reason in self.skipped.items()
+        }
+        comparisons = [
+            ("The nightly run", self.night, "success"),
+            ("Batch runs", self.batches, ["success"] * _BATCHES),
+            ("Maintained", sorted(self.maintained), sorted(_MAINTAINED)),
+            ("Cordoned", sorted(self.cordoned), sorted(_CORDONED)),
+            ("Skipped", reasons, _SKIPPED),
+            ("Interruptions", self.interruptions, _INTERRUPTIONS),
+            ("Running pods", self.running, _PODS),
+        ]
+        wrong = [
+            f"{what}: {found}, and should be {right}" for what, found, right in comparisons if found != right
+        ]
+        return wrong + self.violations
+
+
+def running_pods(stack: Stack) -> dict[str, int]:
+    pods = [
+        pod["metadata"]["name"]
+        for pod in stack.box.kube.list(PODS)
+        if pod["status"].get("phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
+    ]
+    return {name: sum(pod.startswith(f"{name}-") for pod in pods) for name in _PODS}
+
+
+def read(stack: Stack, night: Json) -> Summary:
+    box = stack.box
+    violations = [f"Promise {each.promise} is broken: {each.text}" for each in box.referee.verdict()]
+    record = stack.rest.xcom(night, "record_night", "audit_record") or {}
+    return Summary(
+        night=night["state"],
+        batches=[run["state"] for run in stack.rest.runs(BATCH_DAG)],
+        maintained=box.maintained(),
+        cordoned={
+            node["metadata"]["name"] for node in box.kube.list(NODES) if node["spec"].get("unschedulable")
+        },
+        skipped={each["node"]: each["reason"] for each in (record.get("plan") or {}).get("skipped", ())},
+        interruptions={name: box.referee.interruptions[name] for name in _PODS},
+        running=running_pods(stack),
+        violations=violations,
+    )
+
+
+def show(summary: Summary, console: Console) -> None:
+    nodes = Table("Nodes", "", show_lines=True)
+    nodes.add_row(f"Maintained ({len(summary.maintained)})", ", ".join(sorted(summary.maintained)))
+    for node, reason in summary.skipped.items():
+        nodes.add_row(f"Skipped: {node}", reason)
+    nodes.add_row("Still cordoned", ", ".join(sorted(summary.cordoned)) or "none")
+    jobs = Table("Workload", "Interruptions", "Pods running")
+    for name, interruptions in summary.interruptions.items():
+        jobs.add_row(name, str(interruptions), f"{summary.running[name]} of {_PODS[name]}")
+    console.print()
+    console.print(nodes)
+    console.print(jobs)
+    if not summary.violations:
+        console.print("Referee: no promise was broken.", style="green")
+    for problem in summary.problems():
+        console.print(problem, style="red")

@@ -1,0 +1,22 @@
+# The demo's cluster file. Its window opens as the demo starts, and its hours are shortened to match the sandbox.
+name: sandbox
+project: sandbox-project
+location: us-central1
+mode: auto
+max_unavailable: 5
+max_oversized_batch: 6
+connections:
+  google: sandbox
+maintenance:
+  timezone: UTC
+  windows:
+    - { days: [mon, tue, wed, thu, fri, sat, sun], start: "$start", end: "$end" }
+  horizon: 3d
+  expected_duration: 5m
+  last_call_lead: 2m
+  drain_timeout: 2m
+  restart_timeout: 3m
+  verify_timeout: 1m
+polling:
+  interval: 1s
+  patrol_interval: 10s

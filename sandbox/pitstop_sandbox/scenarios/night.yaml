@@ -1,0 +1,20 @@
+# The demo's fleet. Pitstop's own settings for it are in night-cluster.yaml.
+budget: 5
+allowed_oversize: 6
+timing: { label_removed: 1, shutdown: 4, down: 4, ongoing_lingers: 3, label_lingers: 3600 }
+nodes:
+  - { name: train, count: 4, pool: training, maintenance: { starts_in: 172800 } } # two days
+  - { name: serve-0, pool: serving, machine: a3-highgpu-8g, maintenance: { starts_in: 180000 } }
+  - { name: serve-1, pool: serving, machine: a3-highgpu-8g }
+  - { name: idle, count: 3, maintenance: { starts_in: 2592000 } } # thirty days
+  - { name: parked, cordoned: true, maintenance: { starts_in: 2678400 } } # by a person
+  - { name: protected, maintenance: { starts_in: 172800 } }
+  - { name: busy, maintenance: { starts_in: 5184000 } } # sixty days
+  - { name: rack, count: 6, pool: rack, machine: a4x-highgpu-4g, sub_block: rack-a, maintenance: { starts_in: 3456000 } }
+  - { name: system, pool: system, machine: e2-standard-4 }
+workloads:
+  - { kind: Job, name: pretrain, nodes: [train-0, train-1, train-2, train-3], stops_in: 3, shared_memory: true }
+  - { kind: Deployment, name: inference, nodes: [serve-0, serve-1], gpus: 4, pdb: { minAvailable: 1 } }
+  - { kind: Job, name: final-eval, nodes: [protected], annotations: { pitstop/do-not-disturb: "true" } }
+  - { kind: Job, name: fine-tune, nodes: [busy] }
+  - { kind: DaemonSet, name: gpu-driver }
