@@ -1,19 +1,38 @@
 """Fixtures for every test: the sandbox, and a guard that keeps tests on this machine."""
 
 import contextlib
+import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import settings
 
 from pitstop_sandbox import Sandbox, SandboxError, loopback
 from pitstop_sandbox.cluster.binaries import find_binaries
+from pitstop_sandbox.demo import airflow as demo_airflow
+from tests.rig.cluster_files import cluster_file
+
+pytest.register_assert_rewrite("tests.rig.site", "tests.rig.scheduler")
 
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Airflow reads its settings on import, so each worker gets a home of its own before that."""
+    home = Path(tempfile.mkdtemp(prefix="pitstop-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(home))
+    for key in [key for key in os.environ if key.startswith(("AIRFLOW", "PITSTOP_CLUSTERS"))]:
+        del os.environ[key]
+    os.environ.update(demo_airflow.settings(home, ROOT))
+    (home / "clusters").mkdir()
+    (home / "clusters/sandbox.yaml").write_text(yaml.safe_dump(cluster_file()))
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -33,6 +52,23 @@ def box(sandbox: Sandbox) -> Iterator[Sandbox]:
     sandbox.clear_intercepts()
     yield sandbox
     sandbox.clear_intercepts()
+
+
+@pytest.fixture(scope="session")
+def dags():
+    """The shipped DAGs, for one cluster called `sandbox`."""
+    from airflow.dag_processing.dagbag import DagBag
+
+    bag = DagBag(ROOT / "dags")
+    assert bag.import_errors == {}
+    return bag.dags
+
+
+@pytest.fixture
+def rig(box, dags, tmp_path, monkeypatch):
+    from tests.rig.site import Rig
+
+    return Rig(box, dags, tmp_path, monkeypatch)
 
 
 @pytest.fixture(scope="session", autouse=True)

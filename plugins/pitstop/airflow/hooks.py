@@ -6,12 +6,13 @@ from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
 from airflow.providers.google.cloud.hooks.kubernetes_engine import GKEClusterConnection
 from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
 from airflow.sdk import BaseHook
+from airflow.sdk.exceptions import AirflowNotFoundException
 from google.auth import impersonated_credentials
 from google.auth.exceptions import GoogleAuthError
 from kubernetes import client, config
 
 from pitstop.clients import container
-from pitstop.clients.errors import Unavailable
+from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube_api import KubeApi
 from pitstop.config.settings import Settings
@@ -30,18 +31,18 @@ def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
     hook.extras = {
         key: value for key, value in hook.extras.items() if not key.endswith("impersonation_chain")
     }
-    credentials = hook.get_credentials()
-    if chain:
-        quota_project = credentials.quota_project_id
-        path = f"/v1/projects/-/serviceAccounts/{chain[-1]}:generateAccessToken"
-        credentials = impersonated_credentials.Credentials(
-            source_credentials=credentials,
-            target_principal=chain[-1],
-            delegates=chain[:-1],
-            target_scopes=hook.scopes,
-            quota_project_id=quota_project,
-            iam_endpoint_override=endpoints["iam"].rstrip("/") + path if "iam" in endpoints else None,
-        )
+    source = hook.get_credentials()
+    if not chain:
+        return GoogleApi(source, endpoints)
+    path = f"/v1/projects/-/serviceAccounts/{chain[-1]}:generateAccessToken"
+    credentials = impersonated_credentials.Credentials(
+        source_credentials=source,
+        target_principal=chain[-1],
+        delegates=chain[:-1],
+        target_scopes=hook.scopes,
+        quota_project_id=source.quota_project_id,
+        iam_endpoint_override=endpoints["iam"].rstrip("/") + path if "iam" in endpoints else None,
+    )
     return GoogleApi(credentials, endpoints)
 
 
@@ -77,7 +78,13 @@ def kube_through_connection(conn_id: str) -> KubeApi:
 
 
 def _require_type(conn_id: str, conn_type: str) -> dict[str, Any]:
-    connection = BaseHook.get_connection(conn_id)
+    try:
+        connection = BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        raise NoConnection(
+            f"Airflow has no connection called {conn_id!r}. Add it under Admin > Connections, "
+            f"or set AIRFLOW_CONN_{conn_id.upper()}."
+        ) from None
     if connection.conn_type and connection.conn_type.replace("-", "_") != conn_type:
         raise InputError(
             f"Connection {conn_id!r} is of type {connection.conn_type}, and should be {conn_type}"

@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from pitstop.airflow.sites import site_of
 from pitstop.checks.site import Site
+from pitstop.clients.errors import Unavailable
 from pitstop.core.errors import PitstopError, StandDown
 
 NOTE = "note"
@@ -33,6 +34,9 @@ def verdicts(context: Context) -> Iterator[None]:
     except PitstopError as error:
         tell(context, str(error))
         raise AirflowFailException(str(error)) from None
+    except Unavailable as error:
+        tell(context, str(error))
+        raise
 
 
 def pull(context: Context, inputs: Mapping[str, Any]) -> dict[str, Any]:

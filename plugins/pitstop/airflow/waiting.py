@@ -96,7 +96,7 @@ class CheckTrigger(BaseTrigger):
         last_note = None
         while (left := (until - utc_now()).total_seconds()) > 0:
             await asyncio.sleep(min(self.interval, left))
-            progress = await asyncio.get_running_loop().run_in_executor(_CHECKS, self._ask, until)
+            progress = await asyncio.get_running_loop().run_in_executor(_CHECKS, self.ask, until)
             if progress.until is None:
                 yield TriggerEvent({"status": "ready", "note": progress.note})
                 return
@@ -105,7 +105,7 @@ class CheckTrigger(BaseTrigger):
             last_note, until = progress.note, progress.until
         yield TriggerEvent({"status": "expired", "note": last_note})
 
-    def _ask(self, until: datetime) -> Progress:
+    def ask(self, until: datetime) -> Progress:
         try:
             self._site = self._site or sites.unpack(self.site)
             progress: Progress = resolve_name(self.check)(self._site, **self.inputs)

@@ -11,7 +11,7 @@ from rich.table import Table
 from pitstop.checks import survey
 from pitstop.checks.site import ledger_of
 from pitstop.clients import snapshot
-from pitstop.clients.errors import Unavailable
+from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config.settings import Settings
 from pitstop.core.claims import Ledger
 from pitstop.core.errors import InputError, PitstopError
@@ -39,18 +39,13 @@ def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger]:
             f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
         )
     with redirect_stdout(sys.stderr):  # Airflow logs to standard output
-        from airflow.sdk.exceptions import AirflowNotFoundException
-
         from pitstop.airflow.links import AirflowLinks
 
         links = AirflowLinks(settings)
         try:
             return survey.survey(links, settings.policy), ledger_of(links.kube).read()
-        except AirflowNotFoundException as error:
-            raise InputError(
-                f"{config}: connections: {error}. "
-                "Outside Airflow, set it as AIRFLOW_CONN_<ID>; or pass --snapshot"
-            ) from None
+        except (InputError, NoConnection) as error:
+            raise InputError(f"{config}: connections: {error} Or pass --snapshot.") from None
         except Unavailable as error:
             raise PitstopError(str(error)) from None
 

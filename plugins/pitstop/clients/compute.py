@@ -6,8 +6,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from pitstop.clients.errors import REQUEST_TIMEOUT, NotFound, Refused
-from pitstop.clients.google_api import GoogleApi
+from pitstop.clients.errors import NotFound, Refused
+from pitstop.clients.google_api import ONE_TRY, GoogleApi
 from pitstop.core.nodes import Event, Vm, VmName
 from pitstop.core.text import parse_time
 
@@ -37,7 +37,7 @@ class Compute:
         while True:
             page = self._api.call(
                 "compute.instances.list",
-                lambda: next(iter(self._instances.list(request=request, timeout=REQUEST_TIMEOUT).pages)),
+                lambda: next(iter(self._instances.list(request=request, **ONE_TRY).pages)),
             )
             found |= {VmName(project, zone, instance.name): _vm(instance) for instance in page.items}
             if not page.next_page_token:
@@ -48,9 +48,7 @@ class Compute:
         where = {"project": name.project, "zone": name.zone, "instance": name.name}
         try:
             return _vm(
-                self._api.call(
-                    "compute.instances.get", lambda: self._instances.get(**where, timeout=REQUEST_TIMEOUT)
-                )
+                self._api.call("compute.instances.get", lambda: self._instances.get(**where, **ONE_TRY))
             )
         except NotFound:
             return None
@@ -59,7 +57,7 @@ class Compute:
         """How many VMs run in the sub-block, in any cluster or project."""
         reply = self._api.call(
             "compute.reservationSubBlocks.get",
-            lambda: self._sub_blocks.get(request=_address(sub_block), timeout=REQUEST_TIMEOUT),
+            lambda: self._sub_blocks.get(request=_address(sub_block), **ONE_TRY),
         )
         if "in_use_count" not in reply.resource:
             raise Refused("Compute Engine did not say how many VMs it holds")
@@ -71,7 +69,7 @@ class Compute:
         return _operation(
             self._api.call(
                 "compute.reservationSubBlocks.performMaintenance",
-                lambda: self._sub_blocks.perform_maintenance_unary(request=request, timeout=REQUEST_TIMEOUT),
+                lambda: self._sub_blocks.perform_maintenance_unary(request=request, **ONE_TRY),
             )
         )
 
@@ -79,9 +77,7 @@ class Compute:
         address = _address(sub_block)
         where = {"project": address["project"], "zone": address["zone"], "operation": name}
         return _operation(
-            self._api.call(
-                "compute.zoneOperations.get", lambda: self._operations.get(**where, timeout=REQUEST_TIMEOUT)
-            )
+            self._api.call("compute.zoneOperations.get", lambda: self._operations.get(**where, **ONE_TRY))
         )
 
     @cached_property

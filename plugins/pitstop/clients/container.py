@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from pitstop.clients.errors import REQUEST_TIMEOUT
-from pitstop.clients.google_api import GoogleApi
+from pitstop.clients.google_api import ONE_TRY, GoogleApi
 from pitstop.core.errors import PitstopError
 
 
@@ -17,9 +16,7 @@ def control_plane(api: GoogleApi, cluster_name: str, endpoint: str) -> ControlPl
     from google.cloud import container_v1
 
     with container_v1.ClusterManagerClient(**api.client_arguments("container")) as client:
-        cluster = api.call(
-            "container.clusters.get", lambda: client.get_cluster(name=cluster_name, timeout=REQUEST_TIMEOUT)
-        )
+        cluster = api.call("container.clusters.get", lambda: client.get_cluster(name=cluster_name, **ONE_TRY))
     config = cluster.control_plane_endpoints_config
     address = {
         "public": cluster.endpoint,

@@ -11,6 +11,10 @@ class Unavailable(Exception):
     """The call may work later, and a write may have been applied."""
 
 
+class NoConnection(Unavailable):
+    """Airflow says the same of a connection that does not exist and of a secrets backend that is down."""
+
+
 class NotFound(PitstopError):
     pass
 

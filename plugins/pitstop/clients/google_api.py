@@ -6,12 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pitstop.clients.errors import NotFound, Refused, Unavailable, retrying
+from pitstop.clients.errors import REQUEST_TIMEOUT, NotFound, Refused, Unavailable, retrying
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
 
 T = TypeVar("T")
+# For every call of a generated client, which would otherwise retry a 503 for ten minutes.
+ONE_TRY: dict[str, Any] = {"retry": None, "timeout": REQUEST_TIMEOUT}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class GoogleApi:
     def forget_token(self) -> None:
         """Make the next request fetch a new token, after a server turned this one down."""
         self.credentials.token = None
+        # Impersonated credentials keep a private copy of those that they start from.
+        if source := getattr(self.credentials, "_source_credentials", None):
+            source.token = None
 
     def call(self, permission: str, request: Callable[[], T]) -> T:
         """Passing failures are tried again, so a write must carry a request ID."""

@@ -41,7 +41,10 @@ class KubeApi:
 
     def collect(self, path: str, convert: Callable[[Json], T | None], **query: str) -> list[T]:
         """The whole collection. If it expires between pages the listing starts again."""
-        return retrying(_ListExpired, 4)(self._collect, path, convert, query)
+        try:
+            return retrying(_ListExpired, 4)(self._collect, path, convert, query)
+        except _ListExpired as error:
+            raise Unavailable(f"The list kept expiring between pages. {error}") from None
 
     def patch(self, path: str, resource_version: str, patch: Json) -> Json:
         """Apply a merge patch, only if the object is still at `resource_version`."""

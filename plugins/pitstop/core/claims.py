@@ -84,6 +84,7 @@ class Origin(Record, frozen=True):
     reason: str = ""
     by_person: bool = False
     window_overridden: bool = False
+    refused: dict[str, str] = {}  # nodes that the person named and the plan left out, with the reason
 
 
 class Decision(Record, frozen=True):

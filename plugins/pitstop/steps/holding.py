@@ -16,15 +16,17 @@ from pitstop.reporting import alerts
 def amend(site: Site, change: Callable[[Claim], Claim]) -> Claim:
     """Change this run's claim, provided that it still is this run's."""
 
+    changed: list[Claim] = []
+
     def apply(ledger: Ledger) -> Ledger:
         claim = ledger.held_by(site.run.ref)
         if claim is None:
             raise LostClaim
-        return ledger.putting([change(claim)])
+        changed[:] = [change(claim)]
+        return ledger.putting(changed)
 
-    claim = site.ledger.update(apply).held_by(site.run.ref)
-    assert claim is not None
-    return claim
+    site.ledger.update(apply)
+    return changed[0]
 
 
 def enter(site: Site, phase: Phase, deadline: datetime | None = None, **changes: object) -> Claim:

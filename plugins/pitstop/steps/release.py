@@ -153,7 +153,8 @@ def _ending(claim: Claim, nodes: dict[str, NodeResult]) -> Ending:
     if unproven or claim.trouble:
         notes = [*grouped(unproven), claim.trouble, claim.ending.note if claim.ending else None]
         return Ending(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
-    left = "; ".join(grouped({n: each.note for n, each in nodes.items() if each.note}))
+    notes_of = claim.origin.refused | {name: each.note for name, each in nodes.items() if each.note}
+    left = "; ".join(grouped(notes_of))
     if any(each.result is Result.MAINTAINED for each in nodes.values()):
         return Ending(status=Status.DONE, note=left and f"left {left}")
     if claim.ending:

@@ -37,7 +37,8 @@ def open_batch(site: Site) -> str:
         claim = amend(site, lambda c: c.but(batch=c.batch.model_copy(update={"needs_approval": True})))
     stops = f", stopping {show_list(claim.batch.workloads)}" if claim.batch.workloads else ""
     approval = f"; {claim.decision}" if claim.decision else ""
-    return f"{show_list(claim.nodes, 20)}{stops}: {claim.batch.reason}{approval}"
+    refused = "".join(f"; leaving out {line}" for line in describe.grouped(claim.origin.refused))
+    return f"{show_list(claim.nodes, 20)}{stops}: {claim.batch.reason}{approval}{refused}"
 
 
 def after_opening(site: Site) -> str:
@@ -96,6 +97,7 @@ def _claim_from_form(site: Site) -> Claim:
     if refusal:
         raise InputError(f"Nothing was changed: {refusal}")
     claim = queue.draft(site, Kind.MAINTENANCE, plan.batches[0], fleet, window, run_id=run.ref.run_id)
+    claim = claim.but(origin=claim.origin.but(refused=dict(plan.skipped)))
     if not queue.enqueue(site, [claim]):
         raise InputError("Nothing was changed: another run has just taken some of these nodes.")
     return claim

@@ -55,7 +55,9 @@ def settings(home: Path, project: Path) -> dict[str, str]:
 class Airflow:
     """Enter it, put cluster files into `clusters`, then `start` it."""
 
-    def __init__(self, home: Path, project: Path, port: int | None = None) -> None:
+    def __init__(
+        self, home: Path, project: Path, port: int | None = None, env: Mapping[str, str] | None = None
+    ) -> None:
         self.home = home.resolve()
         self.clusters = self.home / "clusters"
         self.password = secrets.token_urlsafe(9)
@@ -80,6 +82,7 @@ class Airflow:
             "AIRFLOW__CORE__PARALLELISM": "4",  # SQLite has one writer
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "20",
+            **(env or {}),
         }
 
     def __enter__(self) -> Self:

@@ -9,7 +9,7 @@ from pitstop_sandbox.cluster.kube import NODES, PODS, Json
 from pitstop_sandbox.demo.stack import BATCH_DAG, Stack
 
 # For scenarios/night.yaml.
-_MAINTAINED = {
+MAINTAINED = {
     *(f"train-{n}" for n in range(4)),
     *(f"idle-{n}" for n in range(3)),
     *(f"rack-{n}" for n in range(6)),
@@ -42,7 +42,7 @@ class Summary:
         comparisons = [
             ("The nightly run", self.night, "success"),
             ("Batch runs", self.batches, ["success"] * _BATCHES),
-            ("Maintained", sorted(self.maintained), sorted(_MAINTAINED)),
+            ("Maintained", sorted(self.maintained), sorted(MAINTAINED)),
             ("Cordoned", sorted(self.cordoned), sorted(_CORDONED)),
             ("Skipped", reasons, _SKIPPED),
             ("Interruptions", self.interruptions, _INTERRUPTIONS),

@@ -1,0 +1,117 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from pitstop.cli.main import app
+from pitstop_sandbox import wait_for
+from tests.rig.scenarios import CLEAR, DAY, FAR, PAIR, PROTECTED, RACK, TRAIN, serve
+
+EXAMPLE = Path(__file__).parents[2] / "include/clusters/example.yaml"
+NODE = {"kind": "Node", "metadata": {"name": "gpu"}}
+
+
+def pitstop(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_the_installed_command_checks_a_file_without_loading_airflow():
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        Path(sys.executable).with_name("pitstop"),
+        "check",
+        EXAMPLE,
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
+    assert "ok (example, mode dry_run" in result.stdout
+    assert " airflow" not in result.stderr
+
+
+def test_check_reports_every_file_and_exits_2(tmp_path):
+    (tmp_path / "bad.yaml").write_text("name: [")
+    result = pitstop("check", tmp_path / "bad.yaml", EXAMPLE, tmp_path / "absent.yaml")
+    assert result.exit_code == 2
+    assert "example.yaml: ok" in result.stdout
+    assert "bad.yaml:1: is not valid YAML" in result.stderr
+    assert "absent.yaml: cannot be read" in result.stderr
+
+
+def test_plan_gives_the_same_answer_from_a_snapshot_and_from_the_live_cluster(rig, tmp_path):
+    workloads = [TRAIN, serve("web"), {"name": "eval", "nodes": ["kept"], "annotations": PROTECTED}]
+    fixed = {"name": "fixed", "maintenance": {"can_reschedule": False}}
+    rig.load(PAIR, RACK | FAR, {"name": "web"}, {"name": "kept"}, fixed, workloads=workloads)
+    note = {"node.gke.io/upcoming-maintenance": '{"can_reschedule": "false"}'}
+    rig.box.kube.patch_node("fixed", {"metadata": {"annotations": note}})
+    snapshot = tmp_path / "snapshot.json"
+    snapshot.write_text(json.dumps(rig.box.snapshot()), encoding="utf-16")
+    common = "plan", "--config", rig.file, "--at", rig.now().isoformat()
+    plan = json.loads(pitstop(*common, "--snapshot", snapshot, "--json").stdout)
+
+    assert plan == json.loads(pitstop(*common, "--json").stdout)
+    assert plan["window"]["open"]
+    assert {(*batch["workloads"], batch["method"], len(batch["nodes"])) for batch in plan["batches"]} == {
+        ("Job/ml/train", "label", 2),
+        ("Deployment/ml/serve", "label", 1),
+        ("sub_block", 3),
+    }
+    assert [each["node"] for each in plan["skipped"]] == ["fixed", "kept"]
+    assert "6 nodes in 3 batches; 2 left alone" in pitstop(*common).stdout
+    assert rig.writes() == []
+
+
+def test_plan_takes_the_next_window_and_reads_a_bare_time_in_the_clusters_zone(tmp_path):
+    (tmp_path / "s.json").write_text(json.dumps({"items": [NODE]}))
+    result = pitstop(
+        "plan", "--config", EXAMPLE, "--snapshot", tmp_path / "s.json", "--at", "2027-01-16 06:00", "--json"
+    )
+    window = {"start": "2027-01-19T04:00:00Z", "end": "2027-01-19T12:00:00Z", "open": False}
+    assert json.loads(result.stdout)["window"] == window
+
+
+@pytest.mark.parametrize(
+    ("snapshot", "more", "cause"),
+    [
+        ('{"items": [', [], "s.json:1:12: is not valid JSON"),
+        ("[]", [], "no `items` list"),
+        ('{"items": []}', [], "holds no nodes"),
+        ('{"items": [{"kind": "Node"}]}', [], "items[0]: lacks the field 'metadata'"),
+        ('{"items": [7]}', [], "items[0]: is not a Kubernetes object"),
+        ("[" * 100_000, [], "nested too deeply"),
+        (json.dumps({"items": [NODE]}), ["--at", "tonight"], "--at: 'tonight' is not a time"),
+        (None, [], "connections.google"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_to_plan_exits_2_with_the_cause(tmp_path, snapshot, more, cause):
+    if snapshot:
+        (tmp_path / "s.json").write_text(snapshot)
+        more = [*more, "--snapshot", tmp_path / "s.json"]
+    result = pitstop("plan", "--config", EXAMPLE, "--json", *more)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize(("after_days", "admitted"), [(None, {"clear"}), (10, {"clear", "far"})])
+def test_the_real_scheduler_follows_the_affinity(rig, after_days, admitted):
+    rig.load({"name": "near"}, {"name": "far"} | FAR, {"name": "clear"} | CLEAR)
+    flags = ["--after", int(rig.now().timestamp()) + after_days * DAY] if after_days else []
+    spec = yaml.safe_load(pitstop("affinity", *flags).stdout)["spec"] | {
+        "containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 8}}}],
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+    }
+    for number in range(3):
+        rig.box.kube.create(
+            "/api/v1/namespaces/default/pods", {"metadata": {"name": f"p{number}"}, "spec": spec}
+        )
+
+    def decided():
+        pods = rig.box.kube.pods()
+        return all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in pods) and pods
+
+    assert {pod["spec"].get("nodeName") for pod in wait_for(decided)} == {*admitted, None}

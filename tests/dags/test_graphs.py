@@ -1,0 +1,61 @@
+"""Each graph under `dag.test()`, which must end every task as the miniature scheduler does."""
+
+import pytest
+from airflow.dag_processing.dagbag import DagBag
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from tests.conftest import ROOT
+from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
+from tests.rig.site import is_eviction
+
+pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
+REAL_RUN_STATE = RuntimeTaskInstance.get_dagrun_state
+BATCH = {"cluster": "sandbox", "nodes": ["gpu-0", "gpu-1"], "reason": "a test", "dry_run": False}
+
+
+def works(rig):
+    rig.load(PAIR, workloads=[TRAIN | {"stops_in": 0.5}])
+
+
+def drain_fails(rig):
+    rig.load(PAIR, workloads=[serve("gpu-0")])
+    rig.box.intercept(is_eviction, status=403, times=None)
+
+
+def quiet(rig):
+    rig.load(PAIR | CLEAR)
+
+
+@pytest.mark.parametrize(
+    ("dag_id", "conf", "arrange", "state"),
+    [
+        ("gke_host_maintenance", BATCH, works, "success"),
+        ("gke_host_maintenance", BATCH, drain_fails, "failed"),
+        ("gke_host_maintenance", BATCH | {"dry_run": True}, works, "success"),
+        ("gke_host_maintenance", BATCH, quiet, "failed"),
+        ("gke_nightly_maintenance__sandbox", {"dry_run": True}, works, "success"),
+        ("gke_nightly_maintenance__sandbox", {"dry_run": False}, quiet, "success"),
+        ("gke_patrol__sandbox", {}, quiet, "success"),
+    ],
+)
+def test_airflow_agrees_on_the_state_of_every_task(rig, monkeypatch, dag_id, conf, arrange, state):
+    arrange(rig)
+    expected = rig.scheduler.start(dag_id, **conf).finish()
+    arrange(rig)
+    monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", REAL_RUN_STATE)
+    run = DagBag(ROOT / "dags").dags[dag_id].test(run_conf=conf, logical_date=None)
+
+    assert {task.task_id: task.state for task in run.get_task_instances()} == expected.states
+    assert run.state == expected.state == state
+    rig.assert_clean()
+
+
+def test_without_a_triggerer_the_waits_reschedule(rig, monkeypatch):
+    rig.load(PAIR, timing={"down": 3})
+    monkeypatch.setenv("AIRFLOW__PITSTOP__DEFERRABLE", "false")
+    monkeypatch.setattr("pitstop.airflow.waiting.CheckTrigger", None)
+    assert (
+        DagBag(ROOT / "dags").dags["gke_host_maintenance"].test(run_conf=BATCH, logical_date=None).state
+        == "success"
+    )
+    assert rig.box.maintained() == {"gpu-0", "gpu-1"}

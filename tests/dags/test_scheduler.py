@@ -1,0 +1,166 @@
+"""What only a real scheduler, triggerer and API server can show."""
+
+from datetime import timedelta
+
+import pytest
+import yaml
+
+from pitstop_sandbox import SandboxError, wait_for
+from pitstop_sandbox.demo.airflow import Airflow, connection
+from pitstop_sandbox.demo.rest import run_path
+from tests.conftest import ROOT
+from tests.rig.cluster_files import cluster_file, window
+from tests.rig.scenarios import NEVER, PAIR, TRAIN
+
+pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("scheduler")]
+BATCH = "gke_host_maintenance"
+PATIENCE = 150
+SETTINGS = {
+    "maintenance": {"windows": window(opens_in=9)},
+    "modes": {"last_calls": "dry_run"},
+    "polling": {"interval": "1s", "patrol_interval": "4s"},
+}
+
+
+class Real:
+    def __init__(self, airflow, rest):
+        self.airflow = airflow
+        self.rest = rest
+
+    def configure(self, **changes):
+        (self.airflow.clusters / "sandbox.yaml").write_text(
+            yaml.safe_dump(cluster_file(**SETTINGS | changes))
+        )
+
+    def start(self, *nodes, **form):
+        conf = {
+            "cluster": "sandbox",
+            "nodes": nodes,
+            "reason": "{{ 7*7 }}",
+            "dry_run": False,
+            "override_window": True,
+        }
+        return self.rest.call("POST", f"/dags/{BATCH}/dagRuns", {"logical_date": None, "conf": conf | form})
+
+    def until(self, what, found):
+        return wait_for(lambda: self.airflow.check() or found(), PATIENCE, what)
+
+    def state(self, run, task_id):
+        return self.rest.call("GET", f"{run_path(run)}/taskInstances/{task_id}")["state"]
+
+    def reach(self, run, task_id, state):
+        self.until(task_id, lambda: self.state(run, task_id) == state)
+
+    def record(self, run):
+        self.until("the run", lambda: self.rest.call("GET", run_path(run))["state"] in {"success", "failed"})
+        return self.rest.xcom(run, "record_outcome", "audit_record")
+
+    def answer(self, run, option):
+        self.reach(run, "request_approval", "awaiting_input")
+        path = f"{run_path(run)}/taskInstances/request_approval/-1/hitlDetails"
+        question = self.rest.call("GET", path)
+
+        def answered():
+            """An answer that overtakes the executor's report fails that try, and the next one asks again."""
+            state = self.state(run, "request_approval")
+            if state == "awaiting_input":
+                self.rest.call("PATCH", path, {"chosen_options": [option], "params_input": {}})
+            return state == "success"
+
+        self.until("the answer", answered)
+        return question
+
+
+@pytest.fixture(scope="module")
+def stack(sandbox, tmp_path_factory):
+    sandbox.load({})
+    quick = {
+        "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "10",
+        "AIRFLOW__SCHEDULER__TRIGGER_TIMEOUT_CHECK_INTERVAL": "2",
+    }
+    with Airflow(tmp_path_factory.mktemp("airflow"), ROOT, env=quick) as airflow:
+        real = Real(airflow, None)
+        real.configure()
+        real.rest = airflow.start({"sandbox": connection(sandbox)})
+        real.until(
+            "the DAGs",
+            lambda: real.rest.call("GET", f"/dags/{BATCH}") and real.rest.runs("gke_patrol__sandbox"),
+        )
+        yield real
+
+
+@pytest.fixture
+def real(stack):
+    stack.configure()
+    return stack
+
+
+def test_the_form_refuses_an_unknown_cluster_and_a_missing_reason(real):
+    for wrong in ({"cluster": "elsewhere"}, {"reason": ""}):
+        with pytest.raises(SandboxError, match="400"):
+            real.start("gpu", **wrong)
+
+
+def test_a_person_approves_or_rejects_and_no_answer_means_no(real, rig):
+    rig.load({"name": "gpu", "count": 3})
+    real.configure(mode="approve")
+    approved, rejected = real.start("gpu-0"), real.start("gpu-1")
+    assert r"\{\{ 7\*7 \}\}" in real.answer(approved, "Approve")["body"]
+    real.answer(rejected, "Reject")
+    # Such a run has two hours to start, so one that was due nearly that long ago is soon out of time.
+    due = (rig.now() - timedelta(hours=2, seconds=-25)).isoformat()
+    conf = approved["conf"] | {"nodes": ["gpu-2"]}
+    ignored = real.rest.call(
+        "POST", f"/dags/{BATCH}/dagRuns", {"logical_date": None, "run_after": due, "conf": conf}
+    )
+
+    records = [real.record(run) for run in (approved, rejected, ignored)]
+    decisions = [record["batches"][0]["claim"]["decision"] for record in records]
+    assert [(each["approved"], each["by"]) for each in decisions] == [
+        (True, "admin"),
+        (False, "admin"),
+        (False, None),
+    ]
+    assert {(each["result"], each["run"]["user"], each["run"]["reason"]) for each in records} == {
+        ("succeeded", "admin", "{{ 7*7 }}")
+    }
+    assert rig.box.maintained() == {"gpu-0"}
+    rig.assert_clean()
+
+
+def test_the_patrol_settles_runs_that_are_marked_failed_or_deleted_in_mid_drain(real, rig):
+    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"], "grace": NEVER, "stops_in": NEVER} for n in range(2)]
+    rig.load(PAIR, workloads=jobs)
+    failed, deleted = real.start("gpu-0"), real.start("gpu-1")
+    for run in (failed, deleted):
+        real.reach(run, "drain_nodes", "deferred")
+    assert rig.cordoned() == {"gpu-0", "gpu-1"}
+    real.rest.call("PATCH", run_path(failed), {"state": "failed"})
+    # Airflow refuses to delete a running run, so a person first marks it as anything else.
+    real.rest.call("PATCH", run_path(deleted), {"state": "success"})
+    real.rest.call("DELETE", run_path(deleted))
+
+    real.until("the patrol", lambda: not rig.ledger().claims)
+    assert [outcome.status for outcome in rig.history().outcomes] == ["abandoned"] * 2
+    rig.assert_clean()
+
+
+def test_a_file_that_breaks_in_mid_drain_is_an_import_error_and_the_drain_goes_on(real, rig):
+    rig.load(PAIR, workloads=[TRAIN | {"grace": NEVER, "stops_in": NEVER}])
+    (real.airflow.clusters / "other.yaml").write_text(
+        yaml.safe_dump(cluster_file(name="other", connections=None))
+    )
+    run = real.start("gpu-0", "gpu-1")
+    real.reach(run, "drain_nodes", "deferred")
+    real.configure(mode="yolo")
+    (error,) = real.until("the import error", lambda: real.rest.call("GET", "/importErrors")["import_errors"])
+    assert "sandbox.yaml" in error["stack_trace"]
+
+    def drop_down():
+        return real.rest.call("GET", f"/dags/{BATCH}/details")["params"]["cluster"]["schema"]["enum"]
+
+    real.until("the drop-down", lambda: drop_down() == ["other"])
+    rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
+    assert real.record(run)["summary"] == "Maintained gpu-0, gpu-1"
+    assert not real.rest.call("GET", "/dags/gke_nightly_maintenance__other")["is_stale"]
+    rig.assert_clean()

@@ -1,0 +1,196 @@
+"""A night's batches together: the budget, the order, failures, and the record."""
+
+import pytest
+
+from pitstop.core.gke import PERFORM_MAINTENANCE
+from pitstop_sandbox import wait_for
+from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, NEVER, PAIR, TRAIN
+from tests.rig.site import is_eviction, sets_label
+
+HAPPY = [
+    "open_batch",
+    "claim_budget",
+    "check_drainable",
+    "cordon_nodes",
+    "drain_nodes",
+    "trigger_maintenance",
+    "resume_jobs_that_fit",
+    "await_restart",
+    "verify_health",
+    "release_nodes",
+    "record_outcome",
+]
+
+
+def one_each(number, kind="Job"):
+    return [{"kind": kind, "name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(number)]
+
+
+def test_a_job_is_paused_once_for_all_its_due_nodes_and_the_record_says_so(rig):
+    rig.load(PAIR, {"name": "other"} | CLEAR, workloads=[TRAIN | {"nodes": ["gpu-0", "gpu-1", "other"]}])
+    boot_id = rig.node("gpu-0")["status"]["nodeInfo"]["bootID"]
+    night = rig.night().finish()
+    (run,) = night.children
+
+    assert run.tasks("success") == HAPPY
+    assert run.run_id.startswith("sandbox__maintenance__train__")
+    assert rig.box.referee.interruptions == {"train": 1}
+    rig.await_pods("train", 3)
+    rig.assert_clean()
+    (batch,) = run.record["batches"]
+    assert night.record["batches"] == [batch]
+    assert batch["claim"]["stopped"] == {"Job/ml/train": "paused"}
+    assert batch["claim"]["origin"]["user"] == "ada"
+    assert batch["claim"]["members"]["gpu-0"]["boot_id"] == boot_id != batch["nodes"]["gpu-0"]["boot_id"]
+    assert len(run.record["cluster_file_sha256"]) == 64
+
+
+def test_a_quiet_night_is_green(rig):
+    rig.load(PAIR | FAR, workloads=[TRAIN])
+    night = rig.night().finish()
+    assert night.state == "success"
+    assert night.record["summary"] == "A quiet night: nothing needed starting; 2 left alone"
+
+
+def test_batches_share_one_budget_with_nodes_that_are_down(rig):
+    settings = {"maintenance": {"expected_duration": "1h"}}
+    down = {"name": "down", "ready": False} | CLEAR
+    rig.load({"name": "gpu", "count": 5}, down, budget=3, workloads=one_each(5), settings=settings)
+    assert rig.night().finish().state == "success"
+    assert len(rig.box.maintained()) == 5
+    assert rig.box.referee.peak_out == 3
+    rig.assert_clean()
+
+
+def test_a_node_that_goes_down_after_the_claim_stops_the_cordon(rig):
+    rig.load({"name": "gpu"}, {"name": "other"} | CLEAR, budget=1)
+    run = rig.batch("gpu").through("check_drainable")
+    rig.box.set_ready("other", False)
+    assert "the budget is 1 node, with 1 out already" in run.finish().record["summary"]
+    rig.assert_clean()
+
+
+def test_room_is_kept_for_the_most_urgent_batch(rig):
+    settings = {"maintenance": {"expected_duration": "1h"}}
+    urgent = PAIR | {"maintenance": {"starts_in": DAY}}
+    rig.load(urgent, {"name": "idle"} | FAR, budget=2, workloads=[TRAIN], settings=settings)
+    big, small = rig.planned()
+    small.until_waiting("claim_budget").poll()
+    assert f"kept for more urgent runs: {big.run_id}" in small.notes[-1]
+    assert (big.finish().state, small.finish().state) == ("success", "success")
+
+
+@pytest.mark.parametrize("allowance", [0, 2])
+def test_an_oversized_batch_needs_approval_unless_it_is_allowed(rig, allowance):
+    rig.load(
+        PAIR, budget=1, allowed_oversize=2, workloads=[TRAIN], settings={"max_oversized_batch": allowance}
+    )
+    (run,) = rig.planned()
+    if not allowance:
+        run.until_waiting("request_approval")
+        assert "exceed the budget of 1" in run.question.body
+        run.answer("Approve")
+    assert run.finish().record["summary"] == "Maintained gpu-0, gpu-1"
+    rig.assert_clean()
+
+
+def test_repeated_failures_stop_further_batches_until_a_person_succeeds(rig):
+    settings = {"maintenance": {"expected_duration": "1h"}}
+    rig.load({"name": "gpu", "count": 4}, budget=1, workloads=one_each(4, "Deployment"), settings=settings)
+    rig.box.intercept(is_eviction, status=403, times=None)
+    night = rig.night().finish()
+    assert night.state == "failed"
+    assert (
+        sorted(run.record["batches"][0]["status"] for run in night.children)
+        == ["failed"] * 2 + ["stood_down"] * 2
+    )
+
+    rig.box.clear_intercepts()
+    assert "2 batches failed" in rig.night().finish().note("queue_batches")
+    assert rig.batch("gpu-0").finish().state == "success"
+    later = rig.night().finish()
+    assert later.state == "success"
+    assert all(run.run_id.endswith("__2") for run in later.children)
+    assert len(rig.box.maintained()) == 4
+
+
+def test_a_deleted_batch_makes_the_night_red(rig):
+    rig.load({"name": "gpu"})
+    night = rig.night().through("start_batches")
+    night.children[0].delete()
+    assert night.finish().state == "failed"
+    assert "its run is gone" in night.record["problems"][0]
+
+
+def test_clearing_finished_runs_disrupts_nothing_again(rig):
+    rig.load(PAIR, workloads=[TRAIN], timing={"label_lingers": NEVER})
+    night = rig.night().finish()
+    by_hand = rig.batch("gpu-0", dry_run=True).finish()
+    for name in ("gpu-0", "gpu-1"):
+        rig.box.schedule_maintenance(name, 30 * DAY)
+    rig.await_pods("train", 2)
+    before = len(rig.writes())
+    for task in HAPPY:
+        night.children[0].clear(task).finish()
+    by_hand.clear("open_batch").finish()
+    assert len(rig.writes()) == before
+
+
+def test_a_task_marked_successful_by_hand_cannot_skip_the_drain(rig):
+    rig.load(PAIR, workloads=[TRAIN])
+    run = rig.batch("gpu-0", "gpu-1").through("cordon_nodes")
+    run.states["drain_nodes"] = "success"
+    assert "a step was passed over" in run.finish().record["summary"]
+    assert not rig.box.referee.triggers
+    rig.assert_clean()
+
+
+def test_a_job_with_room_elsewhere_resumes_at_once(rig):
+    spare = {"name": "spare", "count": 2} | CLEAR
+    rig.load(PAIR, spare, workloads=[TRAIN | {"pinned": False}], timing={"down": NEVER})
+    rig.batch("gpu-0", "gpu-1").until_waiting("await_restart")
+    rig.await_pods("train", 2)
+    assert {pod["spec"]["nodeName"] for pod in rig.pods("train")} == {"spare-0", "spare-1"}
+
+
+def test_nodes_are_released_together_until_a_straggler_has_had_its_time(rig):
+    slow = {"name": "gpu-1", "timing": {"down": NEVER}}
+    rig.load({"name": "gpu-0"}, slow, workloads=[TRAIN])
+    run = rig.batch("gpu-0", "gpu-1").until_waiting("await_restart")
+    wait_for(lambda: rig.box.maintained() and "gpu-0" not in run.poll().notes[-1])
+    assert (rig.cordoned(), rig.suspended("train")) == ({"gpu-0", "gpu-1"}, True)
+
+    rig.advance(6 * HOUR)
+    run.poll()
+    assert (rig.cordoned(), rig.suspended("train")) == ({"gpu-1"}, False)
+    rig.advance(3 * HOUR)
+    assert run.finish().record["summary"].startswith("Maintained gpu-0; quarantined gpu-1")
+
+
+def test_a_job_that_its_owner_suspends_meanwhile_stays_suspended(rig):
+    rig.load(PAIR, workloads=[TRAIN])
+    run = rig.batch("gpu-0", "gpu-1").through("trigger_maintenance")
+    for suspend in (False, True):
+        rig.box.kube.patch("/apis/batch/v1/namespaces/ml/jobs/train", {"spec": {"suspend": suspend}})
+    assert run.finish().state == "success"
+    assert rig.suspended("train")
+
+
+def test_an_event_that_is_called_off_in_mid_drain_triggers_nothing(rig):
+    rig.load({"name": "gpu"})
+    run = rig.batch("gpu").through("drain_nodes")
+    rig.box.cancel_maintenance("gpu")
+    assert "no maintenance pending" in run.finish().record["summary"]
+    assert not list(filter(sets_label(PERFORM_MAINTENANCE), rig.writes()))
+    rig.assert_clean()
+
+
+@pytest.mark.parametrize("text", ["{", '{"version": 2}', '{"version": 1, "novelty": 1}'])
+def test_a_ledger_that_cannot_be_read_stops_everything_and_is_kept(rig, text):
+    rig.load({"name": "gpu"})
+    body = {"metadata": {"name": "ledger"}, "data": {"state.json": text}}
+    rig.box.kube.create("/api/v1/namespaces/pitstop/configmaps", body)
+    for run in (rig.night().finish(), rig.batch("gpu").finish(), rig.patrol()):
+        assert run.state == "failed"
+        assert "damaged, or from a newer Pitstop" in "".join(run.record["problems"])
+    assert rig.writes() == []

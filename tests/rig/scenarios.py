@@ -1,0 +1,19 @@
+"""Parts that many sandbox scenarios are made of."""
+
+from datetime import timedelta
+
+NEVER = 3600  # seconds: longer than any test
+DAY = 86400
+HOUR = timedelta(hours=1)
+A4X = "a4x-highgpu-4g"
+
+FAR = {"maintenance": {"starts_in": 30 * DAY}}
+CLEAR = {"maintenance": None}
+PAIR = {"name": "gpu", "count": 2}
+RACK = {"name": "rack", "count": 3, "machine": A4X, "sub_block": "rack-a"}
+TRAIN = {"name": "train", "nodes": ["gpu-0", "gpu-1"]}
+PROTECTED = {"pitstop/do-not-disturb": "true"}
+
+
+def serve(*nodes, **more):
+    return {"kind": "Deployment", "name": "serve", "nodes": list(nodes), "gpus": 1} | more

@@ -1,0 +1,189 @@
+"""One sandbox cluster with Pitstop set up for it, and the levers that tests pull."""
+
+import json
+import signal
+import threading
+from datetime import UTC, datetime, timedelta
+
+import yaml
+from airflow.providers.standard.operators import hitl
+from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
+from airflow.sdk.execution_time.comms import ErrorResponse
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from pitstop.airflow import sites
+from pitstop.airflow.links import AirflowLinks
+from pitstop.checks import site
+from pitstop.core.claims import Ledger
+from pitstop.core.outcomes import History
+from pitstop_sandbox import wait_for
+from pitstop_sandbox.demo.airflow import connection
+from tests.rig.cluster_files import cluster_file, merged
+from tests.rig.scenarios import DAY
+from tests.rig.scheduler import Killed, Scheduler
+
+FAST = {"label_removed": 0, "shutdown": 0.1, "down": 0.1, "ongoing_lingers": 0}
+
+
+class Rig:
+    def __init__(self, box, dags, folder, monkeypatch):
+        self.box = box
+        self.scheduler = Scheduler(dags)
+        self.file = folder / "sandbox.yaml"
+        self.settings = cluster_file()
+        self._links = {}
+        self._ahead = timedelta()
+        rig = self
+
+        class Clock(datetime):
+            @classmethod
+            def now(cls, tz=None):
+                return datetime.now(tz) + rig._ahead
+
+        monkeypatch.setenv("PITSTOP_CLUSTERS", str(folder))
+        monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(connection(box)))
+        monkeypatch.setattr(site, "datetime", Clock)
+        monkeypatch.setattr(sites, "AirflowLinks", self._shared_links)
+        monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", self._run_state)
+        monkeypatch.setattr(hitl, "upsert_hitl_detail", lambda **_: None)
+
+    def load(self, *nodes, settings=None, **scenario):
+        """Each node has maintenance due in two days, unless it says otherwise."""
+        scenario = merged({"budget": 4, "timing": FAST}, scenario)
+        nodes = [{"maintenance": {"starts_in": 2 * DAY}} | node for node in nodes]
+        self.box.load({"nodes": nodes, **scenario})
+        self.configure(**merged({"max_unavailable": scenario["budget"]}, settings or {}))
+        return self
+
+    def configure(self, **settings):
+        self.settings = merged(self.settings, settings)
+        self.file.write_text(yaml.safe_dump(self.settings))
+
+    def advance(self, span):
+        """Pitstop's clock alone: the sandbox keeps real time."""
+        self._ahead += span
+
+    def now(self):
+        return datetime.now(UTC) + self._ahead
+
+    # Runs
+
+    def start(self, dag_id, **form):
+        return self.scheduler.start(
+            dag_id, **{"cluster": "sandbox", "reason": "a test", "dry_run": False} | form
+        )
+
+    def batch(self, *nodes, **form):
+        return self.start("gke_host_maintenance", nodes=list(nodes), **form)
+
+    def night(self, **form):
+        return self.scheduler.start("gke_nightly_maintenance__sandbox", **{"dry_run": False} | form)
+
+    def patrol(self):
+        """One round, without the runs that it starts."""
+        return self.scheduler.start("gke_patrol__sandbox").through("record_round")
+
+    def planned(self):
+        """The runs of tonight's batches, not yet begun."""
+        return self.night().through("start_batches").children
+
+    # Faults
+
+    def kill(self, match, *, when):
+        """Kill the task at its next matching request: `before` the server acts on it, or `after`."""
+        died = threading.Event()
+
+        def die(*_):
+            died.set()
+            raise Killed
+
+        def strike(_):
+            self._links.clear()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            died.wait(10)
+
+        signal.signal(signal.SIGUSR1, die)
+        self.box.intercept(match, after=strike, status=None if when == "after" else 503)
+        return died
+
+    # What the cluster shows
+
+    def node(self, name):
+        return self.box.kube.node(name)
+
+    def cordoned(self):
+        nodes = self.box.kube.list("/api/v1/nodes")
+        return {node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")}
+
+    def taints(self, name):
+        return {taint["key"] for taint in self.node(name)["spec"].get("taints", ())}
+
+    def mark(self, name, key):
+        text = self.node(name)["metadata"].get("annotations", {}).get(f"pitstop/{key}")
+        return text and json.loads(text)
+
+    def suspended(self, job):
+        return self.box.kube.job(job)["spec"]["suspend"]
+
+    def pods(self, workload):
+        """The workload's running pods."""
+        return [
+            pod
+            for pod in self.box.kube.pods()
+            if pod["metadata"]["name"].startswith(workload)
+            and pod["status"]["phase"] == "Running"
+            and "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def await_pods(self, workload, number):
+        wait_for(lambda: len(self.pods(workload)) == number, 30, f"{number} pods of {workload}")
+
+    def alerts(self):
+        events = self.box.kube.list("/api/v1/namespaces/default/events")
+        return [
+            (each["reason"], each["message"])
+            for each in events
+            if each["source"].get("component") == "pitstop"
+        ]
+
+    def writes(self):
+        return [request for request in self.box.requests if request.is_write]
+
+    def stored(self, name):
+        found = self.box.kube.get(f"/api/v1/namespaces/pitstop/configmaps/{name}")
+        return found["data"]["state.json"] if found else "{}"
+
+    def ledger(self):
+        return Ledger.model_validate_json(self.stored("ledger"))
+
+    def history(self):
+        return History.model_validate_json(self.stored("history"))
+
+    def assert_clean(self, cordoned=()):
+        """No promise was broken, and nothing is left held."""
+        assert self.box.referee.verdict() == []
+        assert self.ledger().claims == {}
+        assert self.cordoned() == set(cordoned)
+
+    def _shared_links(self, settings):
+        """Real tasks each make their own clients, which would double the time of every test."""
+        return self._links.setdefault(settings.connections, AirflowLinks(settings))
+
+    def _run_state(self, dag_id, run_id):
+        if self.scheduler.answers and (run := self.scheduler.runs.get((dag_id, run_id))):
+            return run.state
+        found = {"status_code": 404, "detail": {"reason": "not_found"}}
+        detail = found if self.scheduler.answers else {"status_code": 503, "detail": "unavailable"}
+        raise AirflowRuntimeError(ErrorResponse(error=ErrorType.API_SERVER_ERROR, detail=detail))
+
+
+def is_node_patch(request):
+    return request.method == "PATCH" and request.path.startswith("/api/v1/nodes/")
+
+
+def is_eviction(request):
+    return request.path.endswith("/eviction")
+
+
+def sets_label(label):
+    return lambda request: is_node_patch(request) and request.body["metadata"].get("labels", {}).get(label)

@@ -1,0 +1,92 @@
+"""`make demo` and `make up`, run as a person runs them."""
+
+import ipaddress
+import os
+import re
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from pitstop_sandbox import wait_for
+from pitstop_sandbox.demo import summary
+from pitstop_sandbox.demo.rest import Rest
+from tests.conftest import ROOT
+
+COMMAND = [sys.executable, "-m", "pitstop_sandbox"]
+GOOD = summary.Summary(
+    night="success",
+    batches=["success"] * 4,
+    maintained=summary.MAINTAINED,
+    cordoned={"parked"},
+    skipped={"protected": "by pitstop/do-not-disturb", "busy": "its job may end first"},
+    interruptions={"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0},
+    running={"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1},
+    violations=[],
+)
+
+
+@pytest.mark.airflow
+@pytest.mark.xdist_group("demo")
+def test_the_demo_night_goes_as_it_should(tmp_path):
+    command = [*COMMAND, "demo", "--directory", tmp_path]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=700, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "paused Job/ml/pretrain" in result.stdout
+    assert "Referee: no promise was broken" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"night": "failed"},
+        {"batches": ["success"] * 3},
+        {"maintained": GOOD.maintained | {"protected"}},
+        {"cordoned": set()},
+        {"skipped": GOOD.skipped | {"busy": "no budget"}},
+        {"interruptions": GOOD.interruptions | {"pretrain": 2}},
+        {"running": GOOD.running | {"pretrain": 0}},
+        {"violations": ["Promise 2 is broken"]},
+    ],
+    ids=lambda wrong: next(iter(wrong)),
+)
+def test_the_demo_notices_each_thing_that_can_be_wrong(wrong):
+    assert GOOD.problems() == []
+    assert len(replace(GOOD, **wrong).problems()) == 1
+
+
+@pytest.mark.airflow
+@pytest.mark.xdist_group("demo")
+def test_up_prints_a_login_that_works_and_ctrl_c_leaves_no_process(tmp_path):
+    log = tmp_path / "output"
+    with log.open("w") as output:
+        command = [*COMMAND, "up", "--directory", tmp_path]
+        up = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output, start_new_session=True)
+    try:
+        wait_for(lambda: "plan_night" in log.read_text() or up.poll() is not None, 400, "the night to begin")
+        url, user, password = re.search(r"UI: +(\S+)\nLogin: +(\S+) / (\S+)", log.read_text()).groups()
+        assert Rest(url, user, password).runs("gke_nightly_maintenance__sandbox")
+        family = psutil.Process(up.pid).children(recursive=True)
+        pids = {up.pid, *(process.pid for process in family)}
+        addresses = {
+            each.laddr.ip for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"
+        }
+        assert addresses
+        assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
+        os.killpg(up.pid, signal.SIGINT)
+        assert up.wait(60) == 0
+        wait_for(lambda: not any(map(is_alive, family)), 30, "every process to end")
+    finally:
+        up.kill()
+        up.wait()
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
