@@ -44,6 +44,7 @@ def test_the_defaults_are_safe(load):
         LEAST.encode("utf-16"),
         LEAST.replace('"', ""),  # YAML 1.1 would read 22:00 as 1320
         LEAST.replace("[mon, tue]", "[Monday, TUE]").replace('"06:00"', "6:00"),
+        LEAST.replace(" ", "\N{NO-BREAK SPACE}"),
         f"---\n{LEAST}---\n",
         LEAST.replace("\n", "  # a note\n").rstrip(),
     ],
