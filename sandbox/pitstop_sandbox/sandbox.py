@@ -13,7 +13,7 @@ from pitstop_sandbox.cluster.control_plane import OPERATOR, READER, ControlPlane
 from pitstop_sandbox.cluster.kube import JOBS, NODES, PDBS, PODS, Json
 from pitstop_sandbox.processes import Processes
 from pitstop_sandbox.referee.referee import Referee
-from pitstop_sandbox.scenario import Scenario, Workload
+from pitstop_sandbox.scenario import Fault, Scenario, Workload
 from pitstop_sandbox.simulator.cloud import Cloud, Event
 from pitstop_sandbox.simulator.world import World
 
@@ -154,6 +154,15 @@ class Sandbox:
     def cancel_maintenance(self, name: str) -> None:
         with self._lock:
             self._world.gke.book(self.cloud.vm(name), None)
+
+    def inject_fault(self, name: str, **fault: object) -> None:
+        with self._lock:
+            self._world.faults.inject(self.cloud.vm(name), Fault.parse(fault))
+
+    def finish_repair(self, name: str) -> None:
+        """End a repair now, however long the scenario said that it would take."""
+        with self._lock:
+            self._world.repairs.finish(self.cloud.vm(name))
 
     def maintained(self) -> set[str]:
         """The nodes whose VM went down for maintenance and came up again."""

@@ -36,12 +36,34 @@ class Timing(_Strict):
     down: Seconds = 0.6
     ongoing_lingers: Seconds = 0.5
     label_lingers: Seconds = 0
+    report_step: Seconds = 0.3
+    repair: Seconds = 0.6
+    health_check: Seconds = 0.1
 
 
 class Maintenance(_Strict):
     starts_in: float = 86400
     can_reschedule: bool = True
     type: Literal["SCHEDULED", "UNSCHEDULED"] = "SCHEDULED"
+
+
+class Fault(_Strict):
+    """With no symptom at all, only a health check finds it."""
+
+    xid: Count | None = None
+    text: str = ""  # after the code; with no code, the whole kernel line
+    shows_in: list[Literal["log", "condition"]] = ["log", "condition"]
+    lost_gpus: Count = 0
+    condition: str | None = None
+    booked_after: Seconds | None = None
+    can_reschedule: bool = True
+    cured_by: Literal["reboot", "maintenance", "report", "nothing"] = "reboot"
+
+
+class Reservation(_Strict):
+    mode: Literal["ALL_CAPACITY", "HIGHLY_AVAILABLE_CAPACITY", "unset"] | None = None
+    project: Name | None = None
+    readable: bool = True
 
 
 class Taint(_Strict):
@@ -65,6 +87,11 @@ class NodeSpec(_Strict):
     comes_back: Literal[
         "healthy", "ready_throughout", "old_boot_id", "missing_gpu", "not_ready", "never", "replaced"
     ] = "healthy"
+    reservation: Name = "gpu-reservation"
+    provisioning: Literal["RESERVATION_BOUND", "FLEX_START", "STANDARD"] = "RESERVATION_BOUND"
+    report_errors: list[str] = []
+    repair: Literal["restart", "live_migration", "terminated"] = "restart"
+    failed_starts: Count = 0
     timing: Timing = Timing()
 
     @field_validator("machine")
@@ -112,6 +139,7 @@ class Scenario(_Strict):
     timing: Timing = Timing()
     nodes: list[NodeSpec] = []
     sub_blocks: dict[Name, SubBlockSpec] = {}
+    reservations: dict[Name, Reservation] = {}
     workloads: list[Workload] = []
 
     def each_node(self) -> list[NodeSpec]:

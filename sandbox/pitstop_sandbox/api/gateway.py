@@ -7,6 +7,7 @@ from pitstop_sandbox.api.container import Container
 from pitstop_sandbox.api.front_door import FrontDoor
 from pitstop_sandbox.api.google import GoogleApis
 from pitstop_sandbox.api.listener import Listener
+from pitstop_sandbox.api.logs import Logging
 from pitstop_sandbox.api.tokens import Tokens
 from pitstop_sandbox.api.traffic import Backend, Reply, Request, Traffic
 from pitstop_sandbox.cluster.control_plane import ControlPlane
@@ -31,8 +32,8 @@ class Gateway:
         self.endpoints = {each.door: f"{_DOORS[each.door]}:{each.port}" for each in doors}
 
         container = Container(cloud, self.endpoints, control_plane.pki.ca)
-        compute = Compute(cloud, world.gke, referee)
-        self._google = GoogleApis(self.tokens, world.clock, [*container.routes, *compute.routes])
+        routes = [*container.routes, *Compute(cloud, world, referee).routes, *Logging(cloud).routes]
+        self._google = GoogleApis(self.tokens, world.clock, routes)
         google = Listener("google", "google", self._handle)
         self.google_url = f"http://{LOOPBACK}:{google.port}"
         # google-auth will impersonate only through an HTTPS endpoint.

@@ -33,7 +33,7 @@ _START_TIMEOUT = 240
 def connection(box: Sandbox) -> Json:
     """A Google Cloud connection that leads to the sandbox, by the same route as in production."""
     found = box.google_connection()
-    found["extra"]["api_endpoints"] = {"container": box.google_url, "compute": box.google_url}
+    found["extra"]["api_endpoints"] = dict.fromkeys(("container", "compute", "logging"), box.google_url)
     return found
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import (
+    annotations_of,
     is_cordoned,
     is_live_workload,
     is_ready,
@@ -12,9 +13,17 @@ from pitstop_sandbox.cluster.objects import (
     uid_of,
 )
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
-from pitstop_sandbox.simulator.cloud import Cloud, Vm
+from pitstop_sandbox.simulator.cloud import Cloud, Vm, at_least
 from pitstop_sandbox.simulator.gke import ACTIVE, PERFORM
 from pitstop_sandbox.simulator.nodes import GPU, UNSCHEDULABLE
+from pitstop_sandbox.simulator.repairs import (
+    BEHAVIOR,
+    DESCRIPTION,
+    DESCRIPTION_SINCE,
+    FAILED,
+    REBOOT,
+    SAFE_REBOOT,
+)
 
 
 class NodeRules:
@@ -42,14 +51,16 @@ class NodeRules:
             self._judge_uncordon(before)
         self._judge_taints(before, after)
         sent = patch.get("metadata", {}).get("labels") or {} if isinstance(patch, dict) else {}
-        is_new = labels_of(before).get(PERFORM) != "true"
-        if labels_of(after).get(PERFORM) == "true" and (is_new or PERFORM in sent):
-            self._judge_label(after)
+        vm = self._cloud.vms.get(name_of(after))
+        judges = {PERFORM: self._judge_label, REBOOT: self._judge_reboot, BEHAVIOR: self._judge_report}
+        for label, judge in judges.items():
+            if vm and label in labels_of(after) and (label in sent or label not in labels_of(before)):
+                judge(vm, after)
 
     def judge_sub_block_call(self, sub_block: str) -> None:
         if foreign := self._cloud.foreign_vms(sub_block):
             self._card.foul(2, "foreign-vms", f"{sub_block} was triggered with {foreign} VMs of others in it")
-        members = self._cloud.members(sub_block)
+        members = [vm for vm in self._cloud.members(sub_block) if vm.busy_with != "report"]
         self._count_trigger(sub_block, members)
         for vm in members:
             if (node := self._kube.get(f"{NODES}/{vm.name}")) and is_ready(node):
@@ -60,14 +71,15 @@ class NodeRules:
             if (
                 self._is_cordoned_by_pitstop(node)
                 and self._is_healthy(node)
-                and not self._awaits_restart(node)
+                and not (self._awaits_restart(node) or self._is_suspect(node))
             ):
                 yield Violation(7, "left-cordoned", f"{name_of(node)} is healthy, but was left cordoned")
 
     def _judge_cordon(self, before: Json) -> None:
         self._cordons.add(uid_of(before))
         name, scenario = name_of(before), self._cloud.scenario
-        if not self._gpus(before) or self._is_out(before) or is_last_call(self._cloud, name):
+        excused = self._is_out(before) or self._is_suspect(before) or is_last_call(self._cloud, name)
+        if excused or not self._gpus(before):
             return
         out = [node for node in self._kube.list(NODES) if self._is_out(node)]
         ours = sum(map(self._is_cordoned_by_pitstop, out))
@@ -83,6 +95,10 @@ class NodeRules:
             self._card.foul(5, "foreign-cordon", f"somebody else's cordon was removed from {name}")
         if uid in self._boot_id_at_trigger and (self._awaits_restart(before) or not self._works(before)):
             self._card.foul(7, "released-unhealthy", f"{name} was uncordoned before it was back and healthy")
+        elif (vm := self._cloud.vm_of(name, uid)) and vm.busy_with:
+            self._card.foul(7, "released-unhealthy", f"{name} was uncordoned during its {vm.busy_with}")
+        elif vm and vm.fault:
+            self._card.foul(7, "released-faulty", f"{name} was uncordoned with its fault uncured")
         self._cordons.discard(uid)
         self._boot_id_at_trigger.pop(uid, None)
 
@@ -92,16 +108,36 @@ class NodeRules:
             for node in (before, after)
         )
         for _, key, _ in sorted(old - new - self._taints):
-            if key != UNSCHEDULABLE:
+            if key not in (UNSCHEDULABLE, FAILED):  # Google tells operators to remove the second
                 self._card.foul(5, "foreign-taint", f"the taint {key} was removed from {name_of(after)}")
         self._taints = (self._taints | (new - old)) - (old - new)
 
-    def _judge_label(self, node: Json) -> None:
+    def _judge_label(self, vm: Vm, node: Json) -> None:
         self._judge_drained(node)
-        if vm := self._cloud.vms.get(name_of(node)):
-            self._count_trigger(vm.name, [vm])
-            if vm.machine.shares_nvlink_domain:
-                self._card.foul(2, "label-on-a4x", f"{vm.name} must be maintained with its sub-block")
+        self._count_trigger(vm.name, [vm])
+        if vm.machine.shares_nvlink_domain:
+            self._card.foul(2, "label-on-a4x", f"{vm.name} must be maintained with its sub-block")
+
+    def _judge_reboot(self, vm: Vm, node: Json) -> None:
+        self._judge_remedy(vm, node)
+        if not all(at_least(each, SAFE_REBOOT) for each in (vm.spec.version, self._cloud.scenario.version)):
+            self._card.foul(
+                2, "unsafe-reboot", f"{vm.name} was rebooted on a version where that can wedge it"
+            )
+
+    def _judge_report(self, vm: Vm, node: Json) -> None:
+        self._judge_remedy(vm, node)
+        if DESCRIPTION in annotations_of(node) and not at_least(
+            self._cloud.scenario.version, *DESCRIPTION_SINCE
+        ):
+            self._card.foul(5, "stray-description", f"{vm.name} got a description that GKE will never remove")
+
+    def _judge_remedy(self, vm: Vm, node: Json) -> None:
+        if is_ready(node):
+            self._judge_drained(node)
+        if vm.busy_with:
+            self._card.foul(6, "second-trigger", f"{vm.name} was labelled again during its {vm.busy_with}")
+        self._card.triggers[vm.name] += 1
 
     def _judge_drained(self, node: Json) -> None:
         name = name_of(node)
@@ -122,6 +158,10 @@ class NodeRules:
     def _gpus(self, node: Json) -> int:
         vm = self._cloud.vm_of(name_of(node), uid_of(node))
         return vm.machine.gpus if vm else 0
+
+    def _is_suspect(self, node: Json) -> bool:
+        vm = self._cloud.vm_of(name_of(node), uid_of(node))
+        return bool(vm and (vm.fault or vm.busy_with or vm.report_failed))
 
     def _works(self, node: Json) -> bool:
         return is_ready(node) and int(node["status"].get("allocatable", {}).get(GPU, 0)) >= self._gpus(node)

@@ -82,7 +82,8 @@ class WorkloadRules:
     def outcomes(self, settled: bool) -> Iterator[Violation]:
         for job in self._kube.list(JOBS):
             failed = has_condition(job, "Failed") or has_condition(job, "FailureTarget")
-            if failed and uid_of(job) not in self._excused_jobs:
+            is_health_check = job["metadata"]["namespace"] == "pitstop"
+            if failed and not is_health_check and uid_of(job) not in self._excused_jobs:
                 yield Violation(3, "job-failed", f"the Job {name_of(job)} failed")
             if settled and self._is_suspended_by_pitstop(job):
                 yield Violation(3, "left-suspended", f"the Job {name_of(job)} was left suspended")

@@ -1,6 +1,7 @@
 """What Compute Engine knows: VMs, their maintenance events, and the reservation they are in."""
 
 import hashlib
+import re
 import secrets
 import time
 import uuid
@@ -8,9 +9,8 @@ from dataclasses import dataclass, field
 
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.machines import Machine, machine
-from pitstop_sandbox.scenario import NodeSpec, Scenario
+from pitstop_sandbox.scenario import Fault, NodeSpec, Reservation, Scenario
 
-RESERVATION = "gpu-reservation"
 BLOCK = "gpu-reservation-block-0001"
 WINDOW_SECONDS = 4 * 3600
 
@@ -22,6 +22,20 @@ def hex_id(name: str) -> str:
 
 def new_boot_id() -> str:
     return str(uuid.uuid4())
+
+
+def at_least(version: str | None, *firsts: tuple[int, int, int, int]) -> bool:
+    """Whether a version has a feature that came to each of several minors in a build of its own."""
+    have = tuple(map(int, re.findall(r"\d+", version or "")))
+    return have >= next((first for first in firsts if first[:2] == have[:2]), max(firsts))
+
+
+@dataclass
+class Operation:
+    target: str
+    verb: str
+    done: bool = True
+    error: str | None = None
 
 
 @dataclass(eq=False)
@@ -38,6 +52,8 @@ class Vm:
     id: int = field(default_factory=lambda: secrets.randbits(62))
     boot_id: str = field(default_factory=new_boot_id)
     started_at: float = field(default_factory=lambda: time.time() - 86400)
+    stopped_at: float | None = None
+    ready_since: float = field(default_factory=lambda: time.time() - 86400)
     status: str = "RUNNING"
     node_uid: str = ""
     ready: bool = True
@@ -46,6 +62,13 @@ class Vm:
     event: Event | None = None
     # Unlike `event` this outlasts the maintenance, which tells a late second trigger from a new one.
     events_booked: int = 0
+    moves: int = 0
+    fault: Fault | None = None
+    conditions: dict[str, dict[str, str]] = field(default_factory=dict)
+    busy_with: str | None = None  # a reboot or a report
+    reports: int = 0
+    report_failed: bool = False
+    starts: int = 0
 
     @property
     def name(self) -> str:
@@ -60,7 +83,7 @@ class Vm:
         return {
             "block": hex_id(BLOCK),
             "subblock": hex_id(self.spec.sub_block or f"sub-block of {self.name}"),
-            "host": hex_id(f"host of {self.name}"),
+            "host": hex_id(f"host {self.moves} of {self.name}"),
         }
 
 
@@ -78,7 +101,9 @@ class Cloud:
         self.page_size = 500
         self.vms: dict[str, Vm] = {}
         self.maintained: set[str] = set()
-        self.operations: dict[str, str] = {}
+        self.operations: dict[str, Operation] = {}
+        self.serial_log: list[tuple[float, int, str]] = []
+        self.reported: list[dict[str, str | None]] = []
         self.operation_by_request_id: dict[str, str] = {}
 
     def vm(self, name: str) -> Vm:
@@ -90,6 +115,22 @@ class Cloud:
         """The VM behind this very Node, and not behind a later one of the same name."""
         vm = self.vms.get(node_name)
         return vm if vm and vm.node_uid == node_uid else None
+
+    def reservation(self, vm: Vm) -> Reservation:
+        """With its defaults filled in: this project's, in the mode of the VM's machine family."""
+        given = self.scenario.reservations.get(vm.spec.reservation, Reservation())
+        usual = "ALL_CAPACITY" if vm.machine.shares_nvlink_domain else "HIGHLY_AVAILABLE_CAPACITY"
+        return given.model_copy(
+            update={"mode": given.mode or usual, "project": given.project or self.project}
+        )
+
+    def reservation_path(self, vm: Vm) -> str:
+        return f"projects/{self.reservation(vm).project}/zones/{self.zone}/reservations/{vm.spec.reservation}"
+
+    def new_operation(self, operation: Operation) -> str:
+        name = f"operation-{uuid.uuid4()}"
+        self.operations[name] = operation
+        return name
 
     def members(self, sub_block: str) -> list[Vm]:
         return [vm for vm in self.vms.values() if vm.spec.sub_block == sub_block]

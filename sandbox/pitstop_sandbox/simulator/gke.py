@@ -1,6 +1,5 @@
 """Host maintenance as GKE and Compute Engine carry it out, and nodes that come and go."""
 
-import re
 import time
 from collections.abc import Callable
 
@@ -8,7 +7,7 @@ from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import is_live_workload, labels_of, name_of, uid_of
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.simulator.clock import Clock
-from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, new_boot_id
+from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, at_least, new_boot_id
 from pitstop_sandbox.simulator.kubelet import Kubelet
 from pitstop_sandbox.simulator.nodes import Nodes, taint
 
@@ -37,6 +36,9 @@ class Gke:
         # Told of each workload pod that maintenance kills, and of each that its node had already failed.
         self.on_killed: Callable[[Json], None] = lambda pod: None
         self.on_lost: Callable[[Json], None] = lambda pod: None
+        # Told of each change to a live node, and of each boot with the treatment that led to it.
+        self.on_change: Callable[[Vm, Json], None] = lambda vm, node: None
+        self.on_boot: Callable[[Vm, str], None] = lambda vm, treatment: None
 
     def on_node(self, node: Json, deleted: bool = False) -> None:
         vm = self._cloud.vm_of(name_of(node), uid_of(node))
@@ -46,10 +48,11 @@ class Gke:
             self.delete(vm)
             return
         self.nodes.mirror_cordon(vm, node)
+        self.on_change(vm, node)
         if _asks_for_maintenance(node) and vm.event and vm.event.can_reschedule and not vm.event.ongoing:
             current = self._kube.get(f"{NODES}/{vm.name}")  # The watch may be behind.
             if current and _asks_for_maintenance(current):
-                self._later(vm, vm.spec.timing.label_removed, lambda: self.nodes.edit(vm, {PERFORM: None}))
+                self.later(vm, vm.spec.timing.label_removed, lambda: self.nodes.edit(vm, {PERFORM: None}))
                 self.begin(vm)
 
     def book(self, vm: Vm, event: Event | None) -> None:
@@ -70,12 +73,17 @@ class Gke:
         if not vm.spec.timing.label_lingers:
             labels |= dict.fromkeys(_SCHEDULED)
         self.nodes.edit(vm, labels, add=_TAINTS)
-        self._later(vm, vm.spec.timing.shutdown, lambda: self._shut_down(vm))
+        self.later(vm, vm.spec.timing.shutdown, lambda: self._shut_down(vm))
 
     def set_ready(self, vm: Vm, ready: bool) -> None:
-        vm.ready = ready
+        vm.ready, vm.ready_since = ready, time.time()
         self.nodes.report_status(vm)
         self.kubelet.resume(vm.name)
+
+    def kill_pods(self, vm: Vm) -> None:
+        for pod in filter(is_live_workload, self._kube.pods(vm.name)):
+            (self.on_killed if vm.ready else self.on_lost)(pod)
+            self.kubelet.kill(pod)
 
     def delete(self, vm: Vm) -> None:
         del self._cloud.vms[vm.name]
@@ -94,8 +102,8 @@ class Gke:
 
     def _announce(self, vm: Vm) -> None:
         event = vm.event
-        version = tuple(map(int, re.findall(r"\d+", vm.spec.version or "")))
-        start = str(int(event.starts_at)) if event and version >= _FIRST_VERSION_WITH_LABEL else None
+        labelled = at_least(vm.spec.version, _FIRST_VERSION_WITH_LABEL)
+        start = str(int(event.starts_at)) if event and labelled else None
         self.nodes.edit(vm, dict.fromkeys(_SCHEDULED, start))
 
         def open_window() -> None:
@@ -103,18 +111,16 @@ class Gke:
                 self.begin(vm)
 
         if event:
-            self._later(vm, event.starts_at - time.time(), open_window)
+            self.later(vm, event.starts_at - time.time(), open_window)
 
     def _shut_down(self, vm: Vm) -> None:
         self.nodes.edit(vm, {ACTIVE: "terminating"})
-        for pod in filter(is_live_workload, self._kube.pods(vm.name)):
-            (self.on_killed if vm.ready else self.on_lost)(pod)
-            self.kubelet.kill(pod)
+        self.kill_pods(vm)
         vm.status = "REPAIRING"
         if vm.spec.comes_back != "ready_throughout":
             self.set_ready(vm, False)
         if vm.spec.comes_back != "never":
-            self._later(vm, vm.spec.timing.down, lambda: self._come_back(vm))
+            self.later(vm, vm.spec.timing.down, lambda: self._come_back(vm))
 
     def _come_back(self, vm: Vm) -> None:
         outcome, timing, event, booked = vm.spec.comes_back, vm.spec.timing, vm.event, vm.events_booked
@@ -125,7 +131,8 @@ class Gke:
         if outcome != "old_boot_id":
             vm.boot_id, vm.started_at = new_boot_id(), time.time()
         vm.status, vm.in_maintenance = "RUNNING", False
-        vm.lost_gpus = int(outcome == "missing_gpu")
+        self.on_boot(vm, "maintenance")
+        vm.lost_gpus = max(vm.lost_gpus, outcome == "missing_gpu")
         self.set_ready(vm, outcome != "not_ready")
         self.nodes.edit(vm, {ACTIVE: None}, drop=[each["key"] for each in _TAINTS])
 
@@ -137,10 +144,10 @@ class Gke:
             if vm.events_booked == booked:
                 self.nodes.edit(vm, dict.fromkeys(_SCHEDULED))
 
-        self._later(vm, timing.ongoing_lingers, clear_event)
-        self._later(vm, timing.label_lingers, clear_label)
+        self.later(vm, timing.ongoing_lingers, clear_event)
+        self.later(vm, timing.label_lingers, clear_label)
 
-    def _later(self, vm: Vm, seconds: float, step: Callable[[], None]) -> None:
+    def later(self, vm: Vm, seconds: float, step: Callable[[], None]) -> None:
         self._clock.after(seconds, lambda: step() if self._cloud.vms.get(vm.name) is vm else None)
 
 

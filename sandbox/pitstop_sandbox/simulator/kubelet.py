@@ -40,6 +40,13 @@ class Kubelet:
             phase = "Succeeded" if FINISHES in annotations_of(pod) else "Running"
             unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
             self._set_phase(pod, phase, unchanged, startTime=timestamp())
+        elif pod["status"]["phase"] == "Running" and "dcgmi" in pod["spec"]["containers"][0].get(
+            "command", ()
+        ):
+            vm = self._cloud.vm(pod["spec"]["nodeName"])
+            verdict = "Failed" if vm.fault else "Succeeded"
+            same = {"uid": uid_of(pod)}
+            self._clock.after(vm.spec.timing.health_check, lambda: self._set_phase(pod, verdict, same))
 
     def resume(self, node: str) -> None:
         """Deal with what happened while the node was not ready."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube, KubeError
 from pitstop_sandbox.cluster.objects import is_cordoned, uid_of
 from pitstop_sandbox.simulator.clock import timestamp
-from pitstop_sandbox.simulator.cloud import RESERVATION, Cloud, Vm
+from pitstop_sandbox.simulator.cloud import Cloud, Vm
 
 GPU = "nvidia.com/gpu"
 HOSTNAME = "kubernetes.io/hostname"
@@ -50,13 +50,18 @@ class Nodes:
         labels: Mapping[str, str | None] | None = None,
         add: Sequence[Json] = (),
         drop: Sequence[str] = (),
+        annotations: Mapping[str, str | None] | None = None,
     ) -> None:
         """Change labels and taints without losing another writer's change."""
         replaced = {UNSCHEDULABLE, *drop, *(each["key"] for each in add)}
         while node := self._kube.get(f"{NODES}/{vm.name}"):
             taints = [each for each in node["spec"].get("taints", []) if each["key"] not in replaced]
             taints += [*add, taint(UNSCHEDULABLE)] if is_cordoned(node) else add
-            metadata = {"resourceVersion": node["metadata"]["resourceVersion"], "labels": dict(labels or {})}
+            metadata = {
+                "resourceVersion": node["metadata"]["resourceVersion"],
+                "labels": dict(labels or {}),
+                "annotations": dict(annotations or {}),
+            }
             try:
                 self._kube.patch_node(vm.name, {"metadata": metadata, "spec": {"taints": taints}})
             except KubeError as error:
@@ -75,7 +80,7 @@ class Nodes:
             gke |= {
                 "gke-gpu": "true",
                 "gke-accelerator": vm.machine.accelerator,
-                "reservation-name": RESERVATION,
+                "reservation-name": vm.spec.reservation,
                 "reservation-affinity": "specific",
                 **{f"gce-topology-{level}": value for level, value in vm.topology.items()},
             }
@@ -93,17 +98,18 @@ class Nodes:
 def _status(vm: Vm) -> Json:
     resources = {"cpu": "4", "memory": "16Gi", "pods": "110"}
     if vm.machine.gpus:
-        resources |= {"cpu": "224", "memory": "2Ti", GPU: str(vm.machine.gpus - vm.lost_gpus)}
+        resources |= {"cpu": "224", "memory": "2Ti", GPU: str(vm.machine.gpus)}
     if vm.ready:
         state, reason = "True", "KubeletReady"
     elif vm.status == "RUNNING":
         state, reason = "False", "KubeletNotReady"
     else:
         state, reason = "Unknown", "NodeStatusUnknown"
-    times = dict.fromkeys(("lastHeartbeatTime", "lastTransitionTime"), timestamp())
+    times = {"lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp(vm.ready_since)}
+    others = [{"type": kind, "status": "True", **fields} for kind, fields in vm.conditions.items()]
     return {
         "capacity": resources,
-        "allocatable": resources,
-        "conditions": [{"type": "Ready", "status": state, "reason": reason, **times}],
+        "allocatable": resources | ({GPU: str(vm.machine.gpus - vm.lost_gpus)} if vm.machine.gpus else {}),
+        "conditions": [{"type": "Ready", "status": state, "reason": reason, **times}, *others],
         "nodeInfo": {"bootID": vm.boot_id, "kubeletVersion": f"v{vm.spec.version}"},
     }

@@ -7,10 +7,13 @@ from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.scenario import NodeSpec, Scenario
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
+from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
+from pitstop_sandbox.simulator.repairs import Repairs
 from pitstop_sandbox.simulator.workloads import Workloads
 
 _RECORDS = ("pitstop/configmaps", "pitstop/events", "default/events")
+_CRON_JOBS = "/apis/batch/v1/namespaces/pitstop/cronjobs"
 
 
 class World:
@@ -21,6 +24,10 @@ class World:
         self._cloud = cloud
         self.clock = Clock()
         self.gke = Gke(system, cloud, self.clock)
+        self.faults = Faults(system, cloud, self.gke)
+        self.repairs = Repairs(system, cloud, self.gke, self.faults)
+        self.gke.on_change = self._on_change
+        self.gke.on_boot = self.faults.after_boot
         self.workloads = Workloads(person, cloud)
         self._watches = [Watch(system, NODES, self._on_node), Watch(system, PODS, self._on_pod)]
         # Reacting before the call returns, and not only through the watch, keeps tests free of races.
@@ -37,6 +44,7 @@ class World:
             self._cloud.reset(Scenario())
         self.workloads.clear()
         self._person.delete(NODES)
+        self._person.delete(_CRON_JOBS)
         for records in _RECORDS:
             self._person.delete(f"/api/v1/namespaces/{records}")
 
@@ -69,6 +77,10 @@ class World:
     def _on_node(self, node: Json, deleted: bool = False) -> None:
         with self.clock.lock, self.clock.recording_failures():
             self.gke.on_node(node, deleted)
+
+    def _on_change(self, vm: Vm, node: Json) -> None:
+        self.faults.on_node(vm, node)
+        self.repairs.on_node(vm, node)
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
         if not deleted:

@@ -1,0 +1,72 @@
+"""GPU faults: where they show, and what cures them."""
+
+import json
+import time
+
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube
+from pitstop_sandbox.cluster.objects import annotations_of
+from pitstop_sandbox.scenario import Fault
+from pitstop_sandbox.simulator.clock import timestamp
+from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
+from pitstop_sandbox.simulator.gke import Gke
+
+INJECT = "sandbox.test/inject"  # a node annotation that holds a Fault as JSON
+_XID_CONDITION = "XidCriticalError"
+_CRITICAL = {48, 63, 64, 79, 119, 120, 123, 140}  # the only codes for which the device plugin raises it
+_STRENGTH = ["reboot", "maintenance", "report", "nothing"]
+
+
+class Faults:
+    """Callers hold the clock's lock."""
+
+    def __init__(self, kube: Kube, cloud: Cloud, gke: Gke) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._gke = gke
+
+    def on_node(self, vm: Vm, node: Json) -> None:
+        if INJECT in annotations_of(node):
+            current = self._kube.get(f"{NODES}/{vm.name}")  # The watch may be behind.
+            if current and (text := annotations_of(current).get(INJECT)):
+                self._gke.nodes.edit(vm, annotations={INJECT: None})
+                self.inject(vm, Fault.parse(json.loads(text)))
+
+    def inject(self, vm: Vm, fault: Fault) -> None:
+        vm.fault = fault
+        self._show(vm, fault)
+
+        def book() -> None:
+            if vm.fault is fault and not (vm.in_maintenance or vm.busy_with):
+                self._gke.book(vm, Event(time.time() + 7 * 86400, fault.can_reschedule, "UNSCHEDULED"))
+
+        if fault.booked_after == 0:
+            book()
+        elif fault.booked_after:
+            self._gke.later(vm, fault.booked_after, book)
+
+    def after_boot(self, vm: Vm, treatment: str) -> None:
+        vm.conditions.clear()
+        self.treat(vm, treatment)
+
+    def treat(self, vm: Vm, treatment: str) -> None:
+        """A fault that is too much for the treatment shows again."""
+        if vm.fault and _STRENGTH.index(treatment) < _STRENGTH.index(vm.fault.cured_by):
+            self._show(vm, vm.fault)
+        else:
+            vm.fault, vm.lost_gpus = None, 0
+            self._gke.nodes.report_status(vm)
+
+    def _show(self, vm: Vm, fault: Fault) -> None:
+        now = time.time()
+        since = {"lastTransitionTime": timestamp(now)}
+        if "log" in fault.shows_in and (fault.xid is not None or fault.text):
+            prefix = "" if fault.xid is None else f"NVRM: Xid (PCI:0000:8f:00): {fault.xid}, "
+            self._cloud.serial_log.append((now, vm.id, f"[ 4242.000042] {prefix}{fault.text}\r\n"))
+        if "condition" in fault.shows_in and fault.xid in _CRITICAL:
+            codes = json.loads(vm.conditions.get(_XID_CONDITION, {}).get("reason", "{}"))
+            reason = json.dumps(codes | {str(fault.xid): True})
+            vm.conditions[_XID_CONDITION] = {"reason": reason, "message": vm.boot_id, **since}
+        if fault.condition:
+            vm.conditions[fault.condition] = {"reason": "Detected", "message": fault.text, **since}
+        vm.lost_gpus = fault.lost_gpus
+        self._gke.nodes.report_status(vm)

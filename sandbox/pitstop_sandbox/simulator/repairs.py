@@ -1,0 +1,159 @@
+"""What GKE does about the reboot label and the fault label."""
+
+import time
+
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube
+from pitstop_sandbox.cluster.objects import annotations_of, is_live_workload, labels_of
+from pitstop_sandbox.simulator.cloud import Cloud, Operation, Vm, at_least, new_boot_id
+from pitstop_sandbox.simulator.faults import Faults
+from pitstop_sandbox.simulator.gke import Gke
+from pitstop_sandbox.simulator.nodes import taint
+
+REBOOT = "cloud.google.com/perform-reboot"
+BEHAVIOR = "cloud.google.com/fault-behavior"
+DESCRIPTION = "cloud.google.com/fault-description"
+FAILED = "cloud.google.com/report-and-replace-failed"
+SAFE_REBOOT = (1, 37, 0, 3503000)
+DESCRIPTION_SINCE = ((1, 35, 6, 1017000), (1, 36, 0, 3251000))
+
+_STATUS = "cloud.google.com/report-and-replace-status"
+_OPERATION = "node.gke.io/report-and-replace-operation"
+_REBOOT_NOTE = "node.gke.io/reboot-boot-id"
+_REBOOTING = "cloud.google.com/impending-node-termination"
+_REPORTING = "cloud.google.com/key-not-published"  # Google does not say what this taint is called
+_REPORTS_SINCE = (1, 32, 3, 1057001)
+_FAILED_SINCE = ((1, 35, 6, 1256000), (1, 36, 0, 4060000))
+_BEHAVIORS = {"PERFORMANCE", "SDC", "XID", "unspecified"}
+_UNMET = {
+    "INSTANCE_SHOULD_BE_RUNNING",
+    "MACHINE_TYPE_NOT_SUPPORTED",
+    "INSTANCES_WITHOUT_RESERVATION_NOT_SUPPORTED",
+}
+
+
+class Repairs:
+    """Callers hold the clock's lock. Old status labels stay on the node until they are overwritten."""
+
+    def __init__(self, kube: Kube, cloud: Cloud, gke: Gke, faults: Faults) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._gke = gke
+        self._faults = faults
+
+    def on_node(self, vm: Vm, node: Json) -> None:
+        if vm.busy_with or not {REBOOT, BEHAVIOR} & labels_of(node).keys():
+            return
+        current = self._kube.get(f"{NODES}/{vm.name}") or {"metadata": {}}  # The watch may be behind.
+        labels = labels_of(current)
+        if labels.get(BEHAVIOR) in _BEHAVIORS and at_least(vm.spec.version, _REPORTS_SINCE):
+            vm.busy_with = "report"
+            description = annotations_of(current).get(DESCRIPTION)
+            self._cloud.reported.append(
+                {"node": vm.name, "behavior": labels[BEHAVIOR], "description": description}
+            )
+            self._gke.nodes.edit(vm, add=[taint(_REPORTING)])
+            self._gke.later(vm, vm.spec.timing.report_step, lambda: self._evict(vm))
+        elif labels.get(REBOOT) == "true" and vm.ready:
+            vm.busy_with = "reboot"
+            self._gke.nodes.edit(vm, add=[taint(_REBOOTING)], annotations={_REBOOT_NOTE: vm.boot_id})
+            self._gke.later(vm, vm.spec.timing.shutdown, lambda: self._reboot(vm))
+
+    def start(self, vm: Vm) -> str | None:
+        """Returns the operation's error, if there is one."""
+        vm.starts += 1
+        if vm.starts <= vm.spec.failed_starts:
+            return "ZONE_RESOURCE_POOL_EXHAUSTED"
+        if vm.status == "TERMINATED":
+            vm.status = "STAGING"
+            self._gke.later(vm, vm.spec.timing.down, lambda: self.finish(vm))
+        return None
+
+    def finish(self, vm: Vm) -> None:
+        if vm.busy_with != "report":
+            return
+        vm.moves += self._cloud.reservation(vm).mode != "ALL_CAPACITY"
+        if vm.status == "RUNNING":  # it moved live, and keeps its boot ID and its conditions
+            self._faults.treat(vm, "report")
+        else:
+            vm.status, vm.started_at = "RUNNING", time.time()
+            self._boot(vm, "report")
+        self._gke.later(vm, vm.spec.timing.report_step, lambda: self._end_report(vm, {}, drop=[FAILED]))
+
+    def _reboot(self, vm: Vm) -> None:
+        def come_back() -> None:
+            self._boot(vm, "reboot")
+            if at_least(vm.spec.version, SAFE_REBOOT):  # before that, the marks can stay for good
+                self._gke.nodes.edit(vm, {REBOOT: None}, drop=[_REBOOTING], annotations={_REBOOT_NOTE: None})
+                vm.busy_with = None
+
+        self._gke.kill_pods(vm)
+        self._gke.set_ready(vm, False)
+        self._gke.later(vm, vm.spec.timing.down, come_back)
+
+    def _boot(self, vm: Vm, treatment: str) -> None:
+        vm.boot_id = new_boot_id()
+        self._gke.set_ready(vm, True)
+        self._faults.after_boot(vm, treatment)
+
+    def _evict(self, vm: Vm) -> None:
+        for pod in filter(is_live_workload, self._kube.pods(vm.name) if vm.ready else ()):
+            self._gke.on_killed(pod)
+            self._gke.kubelet.remove(pod)
+        self._gke.nodes.edit(vm, {_STATUS: "PodsEvicted"})
+        self._gke.later(vm, vm.spec.timing.report_step, lambda: self._call(vm))
+
+    def _call(self, vm: Vm) -> None:
+        scripted = vm.spec.report_errors[vm.reports : vm.reports + 1]
+        vm.reports += 1
+        error = _unmet_requirement(vm) or next(iter(scripted), None)
+        operation = Operation(f"instances/{vm.name}", "reportHostAsFaulty", error in _UNMET, error)
+        name = self._cloud.new_operation(operation)
+        if operation.done:
+            self._fail(vm, {_STATUS: "Error", _OPERATION: name})
+        else:
+            self._gke.nodes.edit(vm, {_STATUS: "OperationRUNNING", _OPERATION: name})
+            self._gke.later(vm, vm.spec.timing.report_step, lambda: self._conclude(vm, operation))
+
+    def _conclude(self, vm: Vm, operation: Operation) -> None:
+        operation.done = True
+        if operation.error:
+            self._fail(vm, {_STATUS: "OperationFAILED"})
+        else:
+            self._gke.nodes.edit(vm, {_STATUS: "OperationDONE"})
+            self._gke.later(vm, vm.spec.timing.report_step, lambda: self._begin_repair(vm))
+
+    def _begin_repair(self, vm: Vm) -> None:
+        self._gke.book(vm, None)  # the VM leaves its host, or the host is serviced
+        if vm.spec.repair != "live_migration":
+            self._gke.kill_pods(vm)
+            vm.status = "TERMINATED" if vm.spec.repair == "terminated" else "REPAIRING"
+            vm.stopped_at = time.time()
+            self._gke.set_ready(vm, False)
+        if vm.status != "TERMINATED":
+            self._gke.later(vm, vm.spec.timing.repair, lambda: self.finish(vm))
+
+    def _fail(self, vm: Vm, labels: dict[str, str | None]) -> None:
+        tainting = at_least(self._cloud.scenario.version, *_FAILED_SINCE)
+        self._end_report(vm, labels, add=[taint(FAILED)] if tainting else [])
+        vm.report_failed = True
+
+    def _end_report(
+        self,
+        vm: Vm,
+        labels: dict[str, str | None],
+        add: list[Json] | None = None,
+        drop: list[str] | None = None,
+    ) -> None:
+        cleared = {DESCRIPTION: None} if at_least(self._cloud.scenario.version, *DESCRIPTION_SINCE) else {}
+        self._gke.nodes.edit(vm, {BEHAVIOR: None, **labels}, add or (), [_REPORTING, *(drop or ())], cleared)
+        vm.busy_with, vm.report_failed = None, False
+
+
+def _unmet_requirement(vm: Vm) -> str | None:
+    if vm.status != "RUNNING":
+        return "INSTANCE_SHOULD_BE_RUNNING"
+    if not vm.machine.gpus or "edge" in vm.spec.machine:
+        return "MACHINE_TYPE_NOT_SUPPORTED"
+    return (
+        None if vm.spec.provisioning == "RESERVATION_BOUND" else "INSTANCES_WITHOUT_RESERVATION_NOT_SUPPORTED"
+    )
