@@ -2,11 +2,12 @@
 ### Host maintenance of one batch
 
 Takes a few GPU nodes through their pending host maintenance, and gives them back healthy. The nightly
-run and the patrol start one of these for each batch; the run is that batch's audit trail.
+run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
+to reboot a faulty node, or to bring forward a repair that Google has booked.
 
 **What it changes.** It cordons the nodes, evicts their pods and suspends their Jobs whole. It then sets
 `cloud.google.com/perform-maintenance`, or on A4X and A4X Max asks Compute Engine to maintain the
-sub-block. At the end it undoes its own cordons and suspensions, and nobody else's.
+sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it undoes its own cordons and suspensions, and nobody else's.
 
 #### Starting one by hand
 
@@ -29,7 +30,7 @@ not to go on, and says which.
 | `open_batch` | The request was refused. Nothing changed. | Read the reason, and start a new run. |
 | `drain_nodes` | A pod would not go in time, or somebody uncordoned a node. All is undone. | See to the pod or the PodDisruptionBudget that it names. |
 | `trigger_maintenance` | The last look found a node no longer drained, or Google refused the call. | Read the reason. Nodes that were not triggered are released. |
-| `await_restart`, `verify_health` | A node did not come back healthy. It is **quarantined**: left cordoned. | `kubectl describe node` shows why. When it is fit, `kubectl uncordon` it. |
+| `await_restart`, `verify_health` | A node did not come back healthy. It is **quarantined**: left cordoned. | `kubectl describe node` shows why. If it shows a fault, the patrol starts triage. When it is fit, `gke_recover_node` returns it. |
 | `release_nodes` | The cluster was out of reach, or maintenance is still under way. | Nothing: the patrol takes the batch over. |
 
 #### Stopping or repeating
@@ -44,48 +45,32 @@ set `mode: dry_run` in the cluster file.
 from airflow.sdk import DAG, TriggerRule
 
 from pitstop.airflow import parts
-from pitstop.airflow.approval import Approval
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
 from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
 from pitstop.checks import batch, findings
 from pitstop.core.runs import BATCH_DAG
-from pitstop.steps import claim, drain, fence, pause, release, request, trigger, verify
+from pitstop.steps import drain, fence, pause, release, request, trigger, verify
 
 with DAG(
     BATCH_DAG,
     description="Drain a batch of GPU nodes, start their host maintenance, and give them back healthy",
     doc_md=__doc__,
     tags=["pitstop", "maintenance"],
-    schedule=None,
     params={"cluster": parts.cluster_field(catalogue(__file__)), **parts.run_fields(nodes_required=True)},
-    is_paused_upon_creation=False,
-    max_active_runs=1024,  # the ledger bounds what is out; a queued run would only hold up its queue
-    **parts.DAG_DEFAULTS,
+    **parts.ON_DEMAND,
 ):
     open_batch = BranchingStep(task_id="open_batch", step=request.open_batch, choose=request.after_opening)
-    request_approval = Approval(
-        task_id="request_approval", question=request.question, record=request.record_decision
-    )
-    claim_budget = Wait(
-        task_id="claim_budget",
-        step=claim.claim_budget,
-        wake_on=batch.may_claim,
-        trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
-    )
-
-    open_batch >> [request_approval, claim_budget]
     (
-        request_approval
-        >> claim_budget
+        parts.approve_and_claim(open_batch, "claim_budget")
         >> Step(task_id="check_drainable", step=fence.check_drainable)
         >> Step(task_id="cordon_nodes", step=fence.fence_nodes)
         >> Wait(task_id="drain_nodes", step=drain.drain_nodes, wake_on=batch.drain_can_move)
         >> Step(task_id="trigger_maintenance", step=trigger.trigger_maintenance)
         >> Step(task_id="resume_jobs_that_fit", step=pause.resume_jobs_that_fit)
         >> Wait(task_id="await_restart", step=verify.await_restart, wake_on=batch.restart_can_move)
-        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.all_healthy)
+        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
         # Not a teardown: marking a run failed while it waits for a retry would turn the run green.
         >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
         >> Record(task_id="record_outcome", findings=findings.of_batch)

@@ -53,6 +53,13 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update]
+  # These two rules are needed only with health_check.cron_job. They let Pitstop run pods in this namespace.
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

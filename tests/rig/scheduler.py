@@ -100,6 +100,11 @@ class DagRun:
     def tasks(self, state):
         return [task for task, found in self.states.items() if found == state]
 
+    def assert_path(self, succeeded, failed=()):
+        """Every task's state: these succeeded, these failed, and each of the others was skipped."""
+        expected = dict.fromkeys(self.states, "skipped") | dict.fromkeys(succeeded, "success")
+        assert self.states == expected | dict.fromkeys(failed, "failed"), self
+
     def finish(self):
         """Run to the end, with the runs that this one starts."""
         self._drive(lambda: all(run.state != "running" for run in self.family), "the end", family=True)

@@ -14,6 +14,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from pitstop.airflow import sites
 from pitstop.airflow.links import AirflowLinks
 from pitstop.checks import site
+from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Ledger
 from pitstop.core.outcomes import History
 from pitstop_sandbox import wait_for
@@ -22,7 +23,14 @@ from tests.rig.cluster_files import cluster_file, merged
 from tests.rig.scenarios import DAY
 from tests.rig.scheduler import Killed, Scheduler
 
-FAST = {"label_removed": 0, "shutdown": 0.1, "down": 0.1, "ongoing_lingers": 0}
+FAST = {
+    "label_removed": 0,
+    "shutdown": 0.1,
+    "down": 0.1,
+    "ongoing_lingers": 0,
+    "report_step": 0.1,
+    "repair": 0.1,
+}
 
 
 class Rig:
@@ -79,6 +87,15 @@ class Rig:
     def night(self, **form):
         return self.scheduler.start("gke_nightly_maintenance__sandbox", **{"dry_run": False} | form)
 
+    def report(self, node, reason="XID", **form):
+        return self.start("gke_report_faulty_host", node=node, reason=reason, **form)
+
+    def triage(self, node, **form):
+        return self.start("gke_triage_gpu_fault", node=node, **form)
+
+    def recover(self, action, node=None, **form):
+        return self.start("gke_recover_node", action=action, node=node, **form)
+
     def patrol(self):
         """One round, without the runs that it starts."""
         return self.scheduler.start("gke_patrol__sandbox").through("record_round")
@@ -117,6 +134,9 @@ class Rig:
 
     def taints(self, name):
         return {taint["key"] for taint in self.node(name)["spec"].get("taints", ())}
+
+    def labels(self, name):
+        return self.node(name)["metadata"]["labels"]
 
     def mark(self, name, key):
         text = self.node(name)["metadata"].get("annotations", {}).get(f"pitstop/{key}")
@@ -158,6 +178,9 @@ class Rig:
 
     def history(self):
         return History.model_validate_json(self.stored("history"))
+
+    def casebook(self):
+        return Casebook.model_validate_json(self.stored("faults"))
 
     def assert_clean(self, cordoned=()):
         """No promise was broken, and nothing is left held."""

@@ -11,7 +11,7 @@ from google.auth import impersonated_credentials
 from google.auth.exceptions import GoogleAuthError
 from kubernetes import client, config
 
-from pitstop.clients import container
+from pitstop.clients.container import Container
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube_api import KubeApi
@@ -20,7 +20,7 @@ from pitstop.core.errors import InputError
 
 
 def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
-    """The connection's `api_endpoints` extra redirects `container`, `compute` and `iam`, as for a VPC."""
+    """The connection's `api_endpoints` extra redirects any of Google's services, as for a VPC."""
     _require_type(conn_id, "google_cloud_platform")
     hook = GoogleBaseHook(gcp_conn_id=conn_id)
     endpoints = dict(hook.extras.get("api_endpoints") or {})
@@ -48,7 +48,7 @@ def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
 
 def kube_through_gke(api: GoogleApi, settings: Settings) -> KubeApi:
     endpoint = settings.connections.endpoint
-    plane = container.control_plane(api, settings.resource_name, endpoint)
+    plane = Container(api, settings.resource_name).control_plane(endpoint)
     connection = GKEClusterConnection(
         cluster_url=plane.url,
         ssl_ca_cert=plane.ca_certificate,

@@ -3,8 +3,10 @@
 from functools import cached_property
 
 from pitstop.clients.compute import Compute
+from pitstop.clients.container import Container
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube import Kube
+from pitstop.clients.logs import Logs
 from pitstop.config.settings import Settings
 from pitstop.core.errors import InputError
 
@@ -24,6 +26,14 @@ class AirflowLinks:
     @cached_property
     def compute(self) -> Compute:
         return Compute(self._google)
+
+    @cached_property
+    def container(self) -> Container:
+        return Container(self._google, self._settings.resource_name)
+
+    @cached_property
+    def logs(self) -> Logs:
+        return Logs(self._google)
 
     @cached_property
     def _google(self) -> GoogleApi:

@@ -84,14 +84,17 @@ class Step(BaseOperator):
 
 
 class BranchingStep(Step, BranchMixIn):
-    """A step after which `choose(site, **its values)` names the task to go on with, or None."""
+    """A step after which `choose(site, **its values)` names the task to go on with, or None.
+
+    Without `choose`, the step names it under the key `task`.
+    """
 
     inherits_from_skipmixin = True
 
-    def __init__(self, *, choose: Callable[..., str | None], **kwargs: Any) -> None:
+    def __init__(self, *, choose: Callable[..., str | None] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.choose = choose
 
     def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:
         super().finish(context, site, values)
-        return self.do_branch(context, self.choose(site, **values))
+        return self.do_branch(context, self.choose(site, **values) if self.choose else values["task"])

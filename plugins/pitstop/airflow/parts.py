@@ -1,4 +1,4 @@
-"""Pieces that several DAGs share: defaults, form fields, the schedule, and starting batch runs."""
+"""Pieces that several DAGs share: defaults, form fields, the schedule, and starting other runs."""
 
 from collections import defaultdict
 from datetime import timedelta
@@ -7,12 +7,15 @@ from typing import Any
 
 import pendulum
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param
+from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param, TriggerRule
 
+from pitstop.airflow.approval import Approval
+from pitstop.airflow.waiting import Wait
+from pitstop.checks.batch import may_claim
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
-from pitstop.core.claims import Kind
-from pitstop.core.runs import BATCH_DAG
+from pitstop.steps import request
+from pitstop.steps.claim import claim_budget
 
 # Every step is safe to repeat. No `dagrun_timeout` anywhere: it would skip the clean-up.
 DAG_DEFAULTS: dict[str, Any] = {
@@ -26,6 +29,14 @@ DAG_DEFAULTS: dict[str, Any] = {
         "max_retry_delay": timedelta(minutes=5),
     },
 }
+# For the DAGs that others start. The ledger bounds what is out; a queued run would only hold up its queue.
+ON_DEMAND: dict[str, Any] = {
+    **DAG_DEFAULTS,
+    "schedule": None,
+    "is_paused_upon_creation": False,
+    "max_active_runs": 1024,
+}
+_REASON: dict[str, Any] = {"title": "Reason", "description": "Why, for the audit record.", "maxLength": 1000}
 
 
 def cluster_field(files: Catalogue) -> Param:
@@ -36,6 +47,25 @@ def cluster_field(files: Catalogue) -> Param:
     return Param(type="string", title="Cluster", description="One for each valid cluster file.", **schema)
 
 
+def dry_run_field() -> Param:
+    return Param(
+        True,
+        type="boolean",
+        title="Dry run",
+        description="Change nothing, and show what would happen. The cluster's mode holds either way.",
+    )
+
+
+def node_field() -> Param:
+    return Param(
+        type="string", title="Node", description="Its name, as kubectl shows it.", minLength=1, maxLength=300
+    )
+
+
+def reason_field() -> Param:
+    return Param(type="string", minLength=1, **_REASON)
+
+
 def run_fields(*, nodes_required: bool) -> dict[str, Param]:
     """The form of a run that a person starts."""
     nodes: dict[str, Any] = {
@@ -43,29 +73,19 @@ def run_fields(*, nodes_required: bool) -> dict[str, Param]:
         "items": {"type": "string", "maxLength": 10_000},
         "maxItems": 1000,
     }
-    reason: dict[str, Any] = {
-        "title": "Reason",
-        "description": "Why, for the audit record.",
-        "maxLength": 1000,
-    }
     if nodes_required:
         fields = {
             "nodes": Param(type="array", minItems=1, description="One name on each line.", **nodes),
-            "reason": Param(type="string", minLength=1, **reason),
+            "reason": reason_field(),
         }
     else:
         only = "One name on each line, to take only these. Leave it empty for the whole plan."
         fields = {
             "nodes": Param(None, type=["null", "array"], description=only, **nodes),
-            "reason": Param(None, type=["null", "string"], **reason),
+            "reason": Param(None, type=["null", "string"], **_REASON),
         }
     return fields | {
-        "dry_run": Param(
-            True,
-            type="boolean",
-            title="Dry run",
-            description="Change nothing, and show what would happen. The cluster's mode holds either way.",
-        ),
+        "dry_run": dry_run_field(),
         "override_window": Param(
             False,
             type="boolean",
@@ -89,22 +109,35 @@ def nightly_schedule(settings: Settings) -> MultipleCronTriggerTimetable:
     return MultipleCronTriggerTimetable(*crons, timezone=settings.maintenance.timezone.key)
 
 
+def approve_and_claim(opening: BaseOperator, task_id: str) -> BaseOperator:
+    """What follows the first task of a run. Approval comes before the claim, and holds nothing."""
+    approval = Approval(task_id="request_approval", question=request.question, record=request.record_decision)
+    claim = Wait(
+        task_id=task_id,
+        step=claim_budget,
+        wake_on=may_claim,
+        trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
+    )
+    opening >> [approval, claim]
+    approval >> claim
+    return claim
+
+
 def start_runs(task_id: str, planner: BaseOperator) -> Any:
     """One run for each launch that `planner` returns. It does not wait, as a retry could not reattach."""
     return TriggerDagRunOperator.partial(
         task_id=task_id,
-        trigger_dag_id=BATCH_DAG,
         logical_date=None,
         skip_when_already_exists=True,
         map_index_template="{{ task.trigger_run_id }}",
-        doc_md="Starts the run of each batch. Follow *Triggered DAG* to open it.",
+        doc_md="Starts each run that was queued. Follow *Triggered DAG* to open it.",
     ).expand_kwargs(planner.output)
 
 
 def runbook(text: str | None, file: ClusterFile) -> str:
     """A DAG's page, followed by the settings of its cluster."""
     settings = file.settings
-    modes = ", ".join(f"{kind.replace('_', ' ')} `{settings.mode_for(kind)}`" for kind in Kind)
+    modes = ", ".join(f"{key.replace('_', ' ')} `{mode or settings.mode}`" for key, mode in settings.modes)
     windows = "; ".join(map(str, settings.maintenance.windows))
     return (
         f"{text}\n#### This cluster\n\n"

@@ -37,6 +37,7 @@ class Wait(BaseSensorOperator):
         step: Check,
         wake_on: Check | None = None,
         inputs: Mapping[str, tuple[str, str]] | None = None,
+        given: Mapping[str, str] | None = None,
         interval: Callable[[Settings], timedelta] = lambda settings: settings.polling.interval,
         deferrable: bool | None = None,
         **kwargs: Any,
@@ -45,6 +46,7 @@ class Wait(BaseSensorOperator):
         self.step = step
         self.wake_on = wake_on or step
         self.inputs = inputs or {}
+        self.given = dict(given or {})
         self.interval = interval
         self.deferrable = (
             conf.getboolean("pitstop", "deferrable", fallback=True) if deferrable is None else deferrable
@@ -54,12 +56,12 @@ class Wait(BaseSensorOperator):
     def execute(self, context: Context, event: dict[str, str] | None = None) -> None:
         with verdicts(context):
             site = sites.site_of(context)
-            inputs = pull(context, self.inputs)
+            inputs = self.given | pull(context, self.inputs)
             progress = self.step(site, **inputs)
         if progress.until is None:
             tell(context, progress.note)
             return
-        self.log.info("%s (until %s at the latest)", progress.note, site.policy.local(progress.until))
+        self.log.info("%s", progress.note)
         interval = self.interval(site.settings)
         if not self.deferrable:
             raise AirflowRescheduleException(min(site.now() + interval, progress.until))

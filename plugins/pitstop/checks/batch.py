@@ -2,15 +2,17 @@
 
 from datetime import datetime
 
-from pitstop.checks import survey
+from pitstop.checks import health, survey
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
-from pitstop.core import admission, draining, recovery, stopping
-from pitstop.core.claims import Claim, Ending, Kind, Ledger, Phase, Status
+from pitstop.core import admission, draining, stopping
+from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
+from pitstop.core.nodes import Node
 from pitstop.core.planner import no_budget
 from pitstop.core.recovery import Standing, State
-from pitstop.reporting.describe import grouped
+from pitstop.core.text import grouped
 
 
 def budget_now(site: Site) -> tuple[frozenset[str], int]:
@@ -19,10 +21,15 @@ def budget_now(site: Site) -> tuple[frozenset[str], int]:
     return site.policy.out(fleet), site.policy.limit(fleet)
 
 
+def needs_approval(site: Site, claim: Claim) -> bool:
+    """Following an external report disrupts nothing that has not been disrupted."""
+    return claim.batch.needs_approval or (site.mode(claim.kind) is Mode.APPROVE and not claim.external)
+
+
 def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None:
     """How a queued batch ends without claiming, or what it waits for, or None if it may claim now."""
     now = site.now()
-    if claim.awaits_approval or (site.mode(claim.kind) is Mode.APPROVE and not claim.approved):
+    if needs_approval(site, claim) and not claim.approved:
         return Ending(status=Status.NOT_APPROVED, note=str(claim.decision or "it has not been approved"))
     refusal = None
     if site.mode(claim.kind) is Mode.DRY_RUN:
@@ -30,13 +37,14 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
     elif site.current is None:
         refusal = "the cluster file has become unusable, so nothing new starts"
     elif now > claim.start_by:
-        refusal = (
-            f"it had not started by {site.policy.local(claim.start_by)}, so it is left for a later window"
-        )
+        refusal = f"it had not started by {site.policy.local(claim.start_by)}"
+        refusal += "" if claim.fault else ", so it is left for a later window"
     elif claim.kind is Kind.MAINTENANCE and not claim.origin.by_person:
         refusal = site.halt()
     if refusal:
         return Ending(status=Status.STOOD_DOWN, note=refusal)
+    if claim.not_before and now < claim.not_before:
+        return f"it may not start before {site.policy.local(claim.not_before)}"
 
     out, limit = budget_now(site)
     divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
@@ -66,9 +74,10 @@ def drain_can_move(site: Site) -> Progress:
     return Progress(f"Waiting: {drain.note}", drain.deadline(claim.deadline))
 
 
-def standings(site: Site, claim: Claim) -> dict[str, Standing]:
+def look(site: Site, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
+    """A fresh read of the members, and how each stands."""
     nodes = survey.members(site.links, site.policy, claim.members)
-    return recovery.standings(nodes, claim, site.policy, site.now())
+    return nodes, health.standings(site, claim, nodes)
 
 
 def awaited(claim: Claim, found: dict[str, Standing], *states: State) -> dict[str, str]:
@@ -80,10 +89,14 @@ def awaited(claim: Claim, found: dict[str, Standing], *states: State) -> dict[st
     }
 
 
+def unsettled(claim: Claim, found: dict[str, Standing]) -> dict[str, str]:
+    return awaited(claim, found, State.AWAY, State.UNPROVEN)
+
+
 def failed_calls(site: Site, claim: Claim) -> dict[str, str]:
     """The error of each sub-block call that Compute Engine accepted and then did not carry out."""
     operations = {
-        name: site.links.compute.operation(name, call.operation)
+        name: site.links.compute.sub_block_operation(name, call.operation)
         for name, call in claim.calls.items()
         if call.operation and claim.in_sub_block(name)
     }
@@ -94,7 +107,7 @@ def failed_calls(site: Site, claim: Claim) -> dict[str, str]:
 def sub_block_began(site: Site, claim: Claim, sub_block: str) -> bool:
     nodes = survey.members(site.links, site.policy, claim.in_sub_block(sub_block))
     return any(
-        (node.event and node.event.ongoing) or recovery.restarted(node, claim.members[name])
+        (node.event and node.event.ongoing) or claim.members[name].restarted(node)
         for name, node in nodes.items()
         if not claim.members[name].was_down
     )
@@ -110,21 +123,24 @@ def stragglers_from(site: Site, claim: Claim) -> datetime:
 
 def restart_can_move(site: Site) -> Progress:
     claim = site.claim()
-    nodes = survey.members(site.links, site.policy, claim.members)
-    found = recovery.standings(nodes, claim, site.policy, site.now())
+    nodes, found = look(site, claim)
     away = awaited(claim, found, State.AWAY)
     held_back = any(
-        each.state is State.BACK and nodes[name].marked_by(claim.id) for name, each in found.items()
+        (each.state is State.BACK or each.check_due) and nodes[name].marked_by(claim.id)
+        for name, each in found.items()
     )
     if not away or (held_back and site.now() >= stragglers_from(site, claim)) or failed_calls(site, claim):
         return Progress("There is news of the restart")
     return waiting_for(away, claim)
 
 
-def all_healthy(site: Site) -> Progress:
+def verdict_can_move(site: Site) -> Progress:
     claim = site.claim()
-    unproven = awaited(claim, standings(site, claim), State.AWAY, State.UNPROVEN)
-    return waiting_for(unproven, claim) if unproven else Progress("Every node has proved healthy")
+    _, found = look(site, claim)
+    unproven = unsettled(claim, found)
+    if not unproven or any(each.check_due for each in found.values()):
+        return Progress("There is news of the nodes' health")
+    return waiting_for(unproven, claim)
 
 
 def waiting_for(notes: dict[str, str], claim: Claim) -> Progress:

@@ -20,7 +20,7 @@ def of_batch(site: Site) -> Findings:
             return Findings(summary=outcome.note, problems=problems, batches=[outcome])
     claim = site.ledger.read().held_by(ref)
     return Findings(
-        problems=[f"The batch is still {claim.phase}; the patrol will settle it"] if claim else []
+        problems=[f"The claim is still {claim.phase}; the patrol will settle it"] if claim else []
     )
 
 

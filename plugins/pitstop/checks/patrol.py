@@ -1,36 +1,30 @@
 """What the patrol looks for."""
 
 from collections.abc import Sized
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 
 from pitstop.checks import survey
+from pitstop.checks.faults import FaultWatch
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
 from pitstop.core import admission, eligibility, last_call, orders, planner
-from pitstop.core.claims import Claim, Kind, Ledger, Phase
+from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import History
 from pitstop.core.plans import Batch
 from pitstop.core.runs import RunState
-from pitstop.core.text import count, show_list
+from pitstop.core.text import count, show_duration, show_list
 from pitstop.core.windows import Window
 from pitstop.core.workloads import Controller
+from pitstop.reporting.alerts import Notice
 
 _TIME_TO_APPEAR = timedelta(minutes=10)  # between queueing a batch and Airflow knowing its run
 _NIGHTLY_HEAD_START = timedelta(minutes=15)  # so that idle nodes do not take the budget of due ones
 _OVERDUE_AFTER = timedelta(minutes=10)
 _LONGEST_ADOPTION_DELAY = timedelta(hours=1)
-
-
-@dataclass(frozen=True)
-class Notice:
-    key: str  # an alert is raised once for each key
-    node: str
-    reason: str
-    message: str
 
 
 class Round:
@@ -53,6 +47,10 @@ class Round:
     @cached_property
     def history(self) -> History:
         return self._site.history.read()
+
+    @cached_property
+    def faults(self) -> FaultWatch:
+        return FaultWatch(self._site, self.nodes, self.ledger, self.history)
 
     @cached_property
     def abandoned(self) -> list[Claim]:
@@ -131,16 +129,9 @@ class Round:
         if self._site.settings.read_only:
             return []
         found = [
-            Notice(
-                f"overdue:{claim.id}:{claim.phase}",
-                next(iter(claim.members)),
-                "BatchOverdue",
-                f"Run {claim.holder} is still {claim.phase} past its deadline. It holds "
-                f"{show_list(claim.nodes)}. Check that its DAG is not paused, and that the triggerer runs.",
-            )
-            for claim in self.ledger.live
-            if self.now > claim.deadline + _OVERDUE_AFTER
+            self._overdue(claim) for claim in self.ledger.live if self.now > claim.deadline + _OVERDUE_AFTER
         ]
+        found += self.faults.notices
         if self._site.mode(Kind.LAST_CALL) is Mode.DRY_RUN:
             found += [
                 Notice(
@@ -153,6 +144,23 @@ class Round:
                 for batch in self.last_calls
             ]
         return [notice for notice in found if notice.key not in self.history.notices]
+
+    def _overdue(self, claim: Claim) -> Notice:
+        key, nodes = f"overdue:{claim.id}:{claim.phase}", show_list(claim.nodes)
+        if claim.report and claim.phase in {Phase.TRIGGERED, Phase.REPAIRING}:
+            age = show_duration(self.now - claim.times[Phase.TRIGGERED])
+            message = (
+                f"{nodes} was reported {age} ago, and is not back "
+                f"(GKE's status: {claim.report.status or 'none'}; "
+                f"operation: {claim.report.operation or 'none'}). Run {claim.holder} goes on waiting. "
+                "Ask Cloud Customer Care how the repair stands."
+            )
+            return Notice(key, claim.nodes[0], "RepairOverdue", message)
+        message = (
+            f"Run {claim.holder} is still {claim.phase} past its deadline. It holds {nodes}. "
+            "Check that its DAG is not paused, and that the triggerer runs."
+        )
+        return Notice(key, next(iter(claim.members)), "BatchOverdue", message)
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
@@ -168,6 +176,9 @@ class Round:
     def work(self) -> list[str]:
         acts = {kind: self._site.mode(kind) is not Mode.DRY_RUN for kind in Kind}
         found: dict[str, Sized] = {
+            "faulty node": self.faults.incidents if acts[Kind.TRIAGE] and not self.faults.book.trip else [],
+            "external report": self.faults.external if acts[Kind.REPORT] else [],
+            "GPU count change": self.faults.gpu_changes if acts[Kind.TRIAGE] else [],
             "abandoned claim": self.abandoned,
             "stray mark": [*self.orphan_nodes, *self.orphan_jobs],
             "last call": self.last_calls if acts[Kind.LAST_CALL] else [],

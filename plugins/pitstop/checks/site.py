@@ -7,11 +7,15 @@ from functools import cached_property
 from typing import Protocol
 
 from pitstop.clients.compute import Compute
+from pitstop.clients.container import Container
 from pitstop.clients.kube import Kube
+from pitstop.clients.logs import Logs
 from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Mode, Settings
-from pitstop.core.claims import Claim, Kind, Ledger
+from pitstop.core.casebook import Casebook
+from pitstop.core.claims import Claim, Ledger
 from pitstop.core.errors import GaveUp
+from pitstop.core.kinds import Kind
 from pitstop.core.outcomes import History
 from pitstop.core.policy import Policy
 from pitstop.core.runs import Run, RunRef, RunState
@@ -26,6 +30,12 @@ class Links(Protocol):
 
     @property
     def compute(self) -> Compute: ...
+
+    @property
+    def container(self) -> Container: ...
+
+    @property
+    def logs(self) -> Logs: ...
 
 
 class LostClaim(GaveUp):
@@ -79,6 +89,10 @@ class Site:
     @cached_property
     def history(self) -> Store[History]:
         return Store(self.kube.api, "history", History)
+
+    @cached_property
+    def casebook(self) -> Store[Casebook]:
+        return Store(self.kube.api, "faults", Casebook)
 
     def mode(self, kind: Kind) -> Mode:
         """The one setting that a run follows as it changes, since `dry_run` is how a person says stop."""

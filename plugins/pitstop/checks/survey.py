@@ -1,6 +1,7 @@
 """Reading the cluster: all of it, or the part around one batch."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from pitstop.checks.site import Links
@@ -65,13 +66,17 @@ def around(kube: Kube, claim: Claim) -> Fleet:
     return replace(fleet, nodes={node.name: node for node in map(kube.node, sorted(names)) if node})
 
 
-def sub_block_use(links: Links, policy: Policy, nodes: Iterable[Node]) -> dict[str, int | str]:
+def sub_block_use(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
+    """The VMs in each sub-block that has maintenance pending, less our own that are away for repair."""
     use: dict[str, int | str] = {}
+    away = Counter(
+        node.vm.sub_block for node in nodes if node.vm and node.in_repair and node.vm.uses_reservation
+    )
     for node in nodes:
         name = node.vm.sub_block if node.vm and node.event and policy.by_sub_block(node) else None
         if name and name not in use:
             try:
-                use[name] = links.compute.vms_in_use(name)
+                use[name] = links.compute.vms_in_use(name) - away[name]
             except (Refused, NotFound) as error:  # as for a reservation that another project shares
                 use[name] = str(error)
     return use

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 from typing import Annotated
@@ -13,9 +14,11 @@ import yaml
 
 from pitstop.cli import planning
 from pitstop.config import files
+from pitstop.config.textfile import read_text
 from pitstop.core.affinity import avoid_maintenance
 from pitstop.core.errors import InputError, PitstopError
 from pitstop.core.text import parse_time
+from pitstop.core.xid import judge_log
 
 app = typer.Typer(
     help="Service the GPU nodes of GKE clusters without wrecking the training jobs on them.",
@@ -25,6 +28,8 @@ app = typer.Typer(
 )
 
 TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
+MAX_LOG_BYTES = 256 * 1024**2
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 
 
 @contextmanager
@@ -79,7 +84,7 @@ def plan(
             metavar="TIME", help=f"{TIME_HELP} With no offset, in the cluster's zone. Default: now."
         ),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Show what would be done in the window that is open at TIME, else in the next one. Changes nothing."""
     with _plain_errors():
@@ -90,6 +95,22 @@ def plan(
         print(json.dumps(result.to_json(), indent=2))
     else:
         planning.show(result, settings)
+
+
+@app.command()
+def xid(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="One node's kernel log, oldest line first.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what the Xid errors in a kernel log call for: none, reboot, maintenance, report or review."""
+    with _plain_errors():
+        # A serial console leaves stray bytes in a log, and they are no reason to refuse it.
+        verdict = judge_log(read_text(path, MAX_LOG_BYTES, errors="replace").splitlines())
+    if as_json:
+        print(json.dumps(asdict(verdict), indent=2))
+    else:
+        codes = ", ".join(map(str, verdict.xids)) or "none"
+        print(f"Xids:   {codes}\nAction: {verdict.action}\nReason: {verdict.reason}")
 
 
 @app.command()

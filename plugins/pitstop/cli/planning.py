@@ -18,7 +18,7 @@ from pitstop.core.errors import InputError, PitstopError
 from pitstop.core.fleet import Fleet
 from pitstop.core.planner import plan_window
 from pitstop.core.plans import Plan
-from pitstop.core.text import count
+from pitstop.core.text import by_reason, count
 from pitstop.reporting import describe
 
 
@@ -63,7 +63,7 @@ def show(plan: Plan, settings: Settings) -> None:
         (str(number), "\n".join(batch.nodes), "\n".join(batch.workloads) or "-", batch.method, batch.reason)
         for number, batch in enumerate(plan.batches, 1)
     ]
-    left = [("\n".join(nodes), reason) for reason, nodes in describe.by_reason(plan.skipped).items()]
+    left = [("\n".join(nodes), reason) for reason, nodes in by_reason(plan.skipped).items()]
     for headers, rows in (("Batch", "Nodes", "Stops", "By", "Why"), batches), (("Left alone", "Why"), left):
         table = Table(show_lines=True)
         for header in headers:

@@ -1,1 +1,1 @@
-"""Kubernetes, Compute Engine and GKE: I/O in, core types out. Heavy libraries load on first use."""
+"""Kubernetes and Google Cloud: I/O in, core types out. Heavy libraries load on first use."""

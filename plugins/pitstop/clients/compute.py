@@ -1,4 +1,4 @@
-"""Compute Engine: VMs, their maintenance, and reservation sub-blocks."""
+"""Compute Engine: VMs, their maintenance, and their reservations."""
 
 import re
 from dataclasses import dataclass
@@ -12,6 +12,9 @@ from pitstop.core.nodes import Event, Vm, VmName
 from pitstop.core.text import parse_time
 
 PAGE_SIZE = 500
+_RESERVATION = re.compile(
+    r"projects/(?P<project>[^/]+)/zones/(?P<zone>[^/]+)/reservations/(?P<reservation>[^/]+)$"
+)
 _SUB_BLOCK = re.compile(
     r"projects/(?P<project>[^/]+)/zones/(?P<zone>[^/]+)/"
     r"(?P<parent_name>reservations/[^/]+/reservationBlocks/[^/]+)/"
@@ -73,12 +76,36 @@ class Compute:
             )
         )
 
-    def operation(self, sub_block: str, name: str) -> Operation:
+    def start(self, vm: VmName, request_id: str) -> Operation:
+        request = {"project": vm.project, "zone": vm.zone, "instance": vm.name, "request_id": request_id}
+        return _operation(
+            self._api.call(
+                "compute.instances.start", lambda: self._instances.start_unary(request=request, **ONE_TRY)
+            )
+        )
+
+    def reservation_mode(self, reservation: str) -> str:
+        """Empty if it has none. The project in its name is its owner, which need not be the cluster's."""
+        if not (found := _RESERVATION.search(reservation)):
+            raise Refused(f"{reservation!r} is not the resource name of a reservation")
+        reply = self._api.call(
+            "compute.reservations.get", lambda: self._reservations.get(**found.groupdict(), **ONE_TRY)
+        )
+        return str(reply.advanced_deployment_control.reservation_operational_mode)
+
+    def sub_block_operation(self, sub_block: str, name: str) -> Operation:
         address = _address(sub_block)
-        where = {"project": address["project"], "zone": address["zone"], "operation": name}
+        return self.operation(address["project"], address["zone"], name)
+
+    def operation(self, project: str, zone: str, name: str) -> Operation:
+        where = {"project": project, "zone": zone, "operation": name}
         return _operation(
             self._api.call("compute.zoneOperations.get", lambda: self._operations.get(**where, **ONE_TRY))
         )
+
+    @cached_property
+    def _reservations(self) -> Any:
+        return self._client("ReservationsClient")
 
     @cached_property
     def _instances(self) -> Any:
@@ -119,6 +146,10 @@ def _vm(instance: Any) -> Vm:
         event=_event(status.upcoming_maintenance) if "upcoming_maintenance" in status else None,
         sub_block=status.reservation_consumption_info.consumed_reservation_sub_block or None,
         host=status.physical_host_topology.host or None,
+        id=str(instance.id),
+        stopped_at=_time(instance.last_stop_timestamp),
+        provisioning=instance.scheduling.provisioning_model,
+        reservation=status.reservation_consumption_info.consumed_reservation or None,
     )
 
 
@@ -127,7 +158,11 @@ def _event(upcoming: Any) -> Event | None:
     start = _time(upcoming.window_start_time) or latest
     if start is None:
         return None
-    return Event(start, latest, upcoming.maintenance_status == "ONGOING", upcoming.can_reschedule)
+    repair = any(
+        each.startswith("FAILURE_") and not each.endswith("CUSTOMER_REPORTED")
+        for each in upcoming.maintenance_reasons
+    )
+    return Event(start, latest, upcoming.maintenance_status == "ONGOING", upcoming.can_reschedule, repair)
 
 
 def _time(text: str) -> datetime | None:

@@ -1,4 +1,4 @@
-"""What the Compute Engine and GKE clients share: credentials, addresses and error handling."""
+"""What the Google Cloud clients share: credentials, addresses and error handling."""
 
 from __future__ import annotations
 
@@ -32,9 +32,9 @@ class GoogleApi:
         if source := getattr(self.credentials, "_source_credentials", None):
             source.token = None
 
-    def call(self, permission: str, request: Callable[[], T]) -> T:
+    def call(self, permission: str, request: Callable[[], T], attempts: int = 6) -> T:
         """Passing failures are tried again, so a write must carry a request ID."""
-        return retrying(Unavailable, 6)(lambda: self._once(permission, request))
+        return retrying(Unavailable, attempts)(lambda: self._once(permission, request))
 
     def _once(self, permission: str, request: Callable[[], T]) -> T:
         from google.api_core.exceptions import GoogleAPICallError

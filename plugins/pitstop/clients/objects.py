@@ -1,6 +1,7 @@
 """Kubernetes objects, as parsed JSON, turned into core types."""
 
 import json
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from pitstop.core import gke, marks
-from pitstop.core.nodes import Event, Node, VmName
+from pitstop.core.nodes import Condition, Event, Node, VmName
 from pitstop.core.selectors import Requirement, Selector
 from pitstop.core.text import parse_time
 from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
@@ -17,6 +18,7 @@ Json = dict[str, Any]
 M = TypeVar("M", bound=marks.Mark)
 
 _BUILT_IN_GROUPS = frozenset({"", "apps", "batch"})
+_GKE_NOTES = (gke.REBOOT_BOOT_ID, gke.REPORT_OPERATION, gke.FAULT_DESCRIPTION)
 
 
 def node(raw: Json) -> Node:
@@ -26,6 +28,10 @@ def node(raw: Json) -> Node:
     capacity = int((status.get("capacity") or {}).get(gke.GPU, 0))
     allocatable = status.get("allocatable")
     gpus = capacity if allocatable is None else int(allocatable.get(gke.GPU, 0))
+    conditions = {
+        each["type"]: each for each in status.get("conditions") or () if each.get("status") == "True"
+    }
+    ready = conditions.pop("Ready", None)
     defects: list[str] = []
     return Node(
         name=_name(meta),
@@ -34,8 +40,15 @@ def node(raw: Json) -> Node:
         boot_id=info.get("bootID", ""),
         version=info.get("kubeletVersion", ""),
         labels=labels,
-        taints=frozenset(taint["key"] for taint in spec.get("taints") or ()),
-        ready=_condition(status, "Ready") == "True",
+        notes={key: notes[key] for key in _GKE_NOTES if key in notes},
+        taint_specs=tuple({**taint, "key": taint["key"]} for taint in spec.get("taints") or ()),
+        ready=ready is not None,
+        ready_since=_time_or_none(ready.get("lastTransitionTime")) if ready else None,
+        conditions=tuple(
+            Condition(kind, str(each.get("message", "")), str(each.get("lastTransitionTime", "")))
+            for kind, each in conditions.items()
+        ),
+        xids=_xids(conditions.get(gke.XID_CONDITION), info.get("bootID", "")),
         cordoned=bool(spec.get("unschedulable")),
         cordoned_by_other=_set_by_other(meta, "unschedulable"),
         gpu_capacity=max(capacity, gpus),
@@ -144,6 +157,21 @@ def _owner(meta: Json) -> Ref | None:
 
 def _condition(status: Json, kind: str) -> str | None:
     return next((each.get("status") for each in status.get("conditions") or () if each["type"] == kind), None)
+
+
+def _time_or_none(text: object) -> datetime | None:
+    try:
+        return parse_time(str(text))
+    except ValueError:
+        return None
+
+
+def _xids(condition: Json | None, boot_id: str) -> tuple[int, ...]:
+    """The device plugin writes the codes as JSON in `reason`, and their boot ID in `message`."""
+    if condition is None or condition.get("message", boot_id) not in {boot_id, ""}:
+        return ()
+    codes = re.findall(r'"(\d{1,6})"\s*:\s*true', str(condition.get("reason")), re.ASCII)
+    return tuple(sorted(set(map(int, codes)))) or (0,)  # an unknown code, which goes to a person
 
 
 def _set_by_other(meta: Json, spec_field: str) -> bool:

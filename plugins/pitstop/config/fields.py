@@ -113,3 +113,6 @@ ClusterName = Annotated[
 ]
 Project = Annotated[str, _matching(r"[a-z0-9][a-z0-9.:-]{0,99}", "a Google Cloud project ID")]
 Location = Annotated[str, _matching(r"[a-z][a-z0-9-]{1,62}", "a region or zone, such as us-central1")]
+ObjectName = Annotated[
+    str, _matching(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", "the name of a Kubernetes object")
+]

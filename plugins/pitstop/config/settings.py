@@ -5,12 +5,14 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import Field, model_validator
 
 from pitstop.config import fields
+from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
-from pitstop.core.claims import Kind
+from pitstop.config.section import Section
+from pitstop.core.faults import Action
+from pitstop.core.kinds import Kind
 from pitstop.core.policy import Budget, Policy
 from pitstop.core.selectors import Requirement, Selector
 from pitstop.core.text import show_duration
@@ -24,21 +26,6 @@ class Mode(StrEnum):
     DRY_RUN = "dry_run"
     APPROVE = "approve"
     AUTO = "auto"
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            known = [field.alias or name for name, field in cls.model_fields.items()]
-            for key in data:
-                if key not in known:
-                    hint = fields.suggestion(key, known) or f"; the keys here are {', '.join(known)}"
-                    raise PydanticCustomError("unknown_key", "unknown key{hint}", {"key": key, "hint": hint})
-        return data
 
 
 class WindowSettings(Section):
@@ -107,6 +94,8 @@ class Maintenance(Section):
 class Modes(Section):
     maintenance: Mode | None = None
     last_calls: Mode | None = None
+    quarantine: Mode | None = None
+    reports: Mode | None = None
 
 
 class Connections(Section):
@@ -131,7 +120,7 @@ class Nodes(Section):
 
 class Polling(Section):
     interval: PositiveDuration = timedelta(seconds=60)
-    patrol_interval: PositiveDuration = timedelta(seconds=60)
+    patrol_interval: PositiveDuration = timedelta(seconds=15)
     patrol_round: PositiveDuration = timedelta(minutes=30)
 
 
@@ -147,10 +136,18 @@ class Settings(Section):
     connections: Connections = Connections()
     nodes: Nodes = Nodes()
     maintenance: Maintenance
+    faults: Faults = Faults()
+    reports: Reports = Reports()
+    health_check: HealthCheck = HealthCheck()
     polling: Polling = Polling()
 
     def mode_for(self, kind: Kind) -> Mode:
-        return (self.modes.last_calls if kind is Kind.LAST_CALL else self.modes.maintenance) or self.mode
+        return getattr(self.modes, kind.mode_key) or self.mode
+
+    @property
+    def time_to_verify(self) -> timedelta:
+        check = self.health_check
+        return self.maintenance.verify_timeout + (check.timeout if check.cron_job else timedelta())
 
     @property
     def read_only(self) -> bool:
@@ -189,6 +186,10 @@ class Settings(Section):
             evict_bare_pods=rules.bare_pods == "evict",
             wait_for_ongoing=rules.wait_for_ongoing,
             sub_block_machine_types=frozenset(rules.sub_block_machine_types),
+            conditions={name: Action(action) for name, action in self.faults.conditions.items()},
+            gpu_grace=self.faults.gpu_grace,
+            unready_wait=min(self.reports.unready_wait, rules.drain_timeout),
+            status_timeout=self.reports.status_timeout,
         )
 
     def advice(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pitstop.core.claims import Claim, Kind, Ledger
+from pitstop.core.claims import Claim, Ledger
 from pitstop.core.planner import no_budget
 from pitstop.core.text import show_list
 
@@ -13,7 +13,7 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
     for other in ledger.live:
         if shared := nodes.intersection(other.nodes):
             return f"{show_list(sorted(shared))} in the hands of run {other.id}"
-    if claim.kind is Kind.LAST_CALL:
+    if not claim.voluntary:
         return None
 
     # Room is kept for every more urgent batch that can ever run, so that small ones cannot starve a rack.
@@ -23,7 +23,7 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
         if _rank(other) < _rank(claim) and not is_hopeless(other, ledger, out, limit)
     ]
     if claim.batch.oversized:
-        others = ahead + [other for other in ledger.live if other.kind is Kind.MAINTENANCE]
+        others = ahead + [other for other in ledger.live if other.voluntary]
         return f"an oversized batch goes alone, after {show_list(o.id for o in others)}" if others else None
     for other in ahead:
         if other.batch.oversized or nodes.intersection(other.nodes):
@@ -37,7 +37,7 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
 
 def is_hopeless(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int) -> bool:
     """Whether the batch would not fit even after every other batch has ended."""
-    if claim.kind is Kind.LAST_CALL or claim.batch.oversized:
+    if not claim.voluntary or claim.batch.oversized:
         return False
     return over_budget(set(claim.nodes), ledger.lasting(out), limit) is not None
 
@@ -56,4 +56,4 @@ def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
 def _rank(claim: Claim) -> tuple[bool, bool, datetime, str]:
     # An idle batch that is not urgent was planned only to fill room that the due ones leave.
     filler = not (claim.batch.due or claim.origin.by_person)
-    return claim.kind is not Kind.LAST_CALL, filler, claim.batch.deadline, claim.id
+    return claim.voluntary, filler, claim.batch.deadline, claim.id

@@ -3,27 +3,16 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import BaseModel
-
+from pitstop.core.faults import Fault, Report
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.plans import Batch
+from pitstop.core.records import Call, Record
 from pitstop.core.runs import RunRef
 
 STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
-
-
-class Record(BaseModel, frozen=True, extra="forbid"):
-    """Stored data. An unknown key is an error, as writing the record back would lose it."""
-
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
-
-
-class Kind(StrEnum):
-    MAINTENANCE = "maintenance"
-    LAST_CALL = "last_call"
 
 
 class Phase(StrEnum):
@@ -34,6 +23,7 @@ class Phase(StrEnum):
     DRAINED = "drained"
     TRIGGERING = "triggering"
     TRIGGERED = "triggered"
+    REPAIRING = "repairing"  # Compute Engine has accepted a report
     VERIFYING = "verifying"
 
 
@@ -55,7 +45,7 @@ class Ending(Record, frozen=True):
 
 
 class Member(Record, frozen=True):
-    """A node as it was before the maintenance."""
+    """A node as it was before it was taken down."""
 
     uid: str
     boot_id: str
@@ -63,19 +53,30 @@ class Member(Record, frozen=True):
     event_start: datetime | None
     host: str | None
     sub_block: str | None  # set only where the sub-block call is the trigger
-    was_down: bool
+    was_down: bool  # and not expected back: never true of the node that a remedy is for
+    xids: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, node: Node, *, by_sub_block: bool) -> Self:
+    def of(cls, node: Node, kind: Kind, fault: Fault | None, *, by_sub_block: bool) -> Self:
+        together = by_sub_block and kind in {Kind.MAINTENANCE, Kind.LAST_CALL, Kind.REPAIR}
         return cls(
             uid=node.uid,
             boot_id=node.boot_id,
             vm_started_at=node.vm.started_at if node.vm else None,
-            event_start=node.event.start if node.event else None,
+            event_start=node.event.start if node.event and kind.is_host_event else None,
             host=node.vm.host if node.vm else None,
-            sub_block=node.vm.sub_block if node.vm and by_sub_block else None,
-            was_down=not node.ready or node.quarantined,
+            sub_block=node.vm.sub_block if node.vm and together else None,
+            was_down=(not node.ready or node.quarantined) and not (fault and fault.node == node.name),
+            xids=node.xids,
         )
+
+    def restarted(self, node: Node) -> bool:
+        return node.boot_id != self.boot_id or (
+            node.vm is not None and node.vm.started_at != self.vm_started_at
+        )
+
+    def moved(self, node: Node) -> bool:
+        return bool(self.host and node.vm and node.vm.host and node.vm.host != self.host)
 
 
 class Origin(Record, frozen=True):
@@ -98,13 +99,6 @@ class Decision(Record, frozen=True):
         return f"{'approved' if self.approved else 'rejected'} by {self.by}"
 
 
-class Call(Record, frozen=True):
-    """The receipt for a sub-block call, written before it is made."""
-
-    request_id: str
-    operation: str | None = None
-
-
 class Claim(Record, frozen=True):
     id: str  # the id of its first run
     holder: RunRef
@@ -114,6 +108,9 @@ class Claim(Record, frozen=True):
     batch: Batch
     members: dict[str, Member]
     origin: Origin
+    fault: Fault | None = None
+    report: Report | None = None
+    not_before: datetime | None = None
     start_by: datetime
     trigger_by: datetime
     decision: Decision | None = None
@@ -130,6 +127,21 @@ class Claim(Record, frozen=True):
     def nodes(self) -> list[str]:
         """The members that have not been dropped."""
         return [name for name in self.members if name not in self.dropped]
+
+    @property
+    def faulty(self) -> str | None:
+        """The node that this claim is a remedy for."""
+        return self.fault.node if self.fault else None
+
+    @property
+    def voluntary(self) -> bool:
+        """Whether it takes healthy nodes out by choice, and so waits for the budget."""
+        return self.kind is Kind.MAINTENANCE or (self.kind is Kind.REPAIR and len(self.members) > 1)
+
+    @property
+    def external(self) -> bool:
+        """Whether it only follows a report that somebody made without Pitstop."""
+        return self.report is not None and self.report.external
 
     @property
     def approved(self) -> bool:
@@ -156,7 +168,7 @@ class Claim(Record, frozen=True):
     def without(self, reasons: dict[str, str]) -> Self:
         """Drop these members, with their sub-blocks: maintenance cannot start for part of one."""
         dropped = dict(reasons)
-        if self.kind is Kind.MAINTENANCE:
+        if self.kind is not Kind.LAST_CALL:
             for name, reason in reasons.items():
                 for other in self.in_sub_block(self.members[name].sub_block):
                     dropped.setdefault(other, f"its sub-block goes down as one, and {name} cannot: {reason}")
@@ -207,4 +219,10 @@ class Ledger(Record, frozen=True):
 
     def lasting(self, out: frozenset[str]) -> frozenset[str]:
         """The nodes of `out` that will not come back just because a batch ends."""
-        return out - {name for claim in self.live for name in claim.nodes if not claim.members[name].was_down}
+        brief = {name for claim in self.live for name in claim.nodes if not claim.members[name].was_down}
+        return out - (brief - self.faulty.keys())
+
+    @property
+    def faulty(self) -> dict[str, Claim]:
+        """The nodes whose fault is being seen to, each with the latest claim for it."""
+        return {claim.faulty: claim for claim in self.claims.values() if claim.faulty}

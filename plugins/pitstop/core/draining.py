@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pitstop.core import stopping
-from pitstop.core.claims import Claim, Kind, Ledger
+from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.fleet import Fleet, Workload
+from pitstop.core.kinds import Kind
 from pitstop.core.policy import Policy
 from pitstop.core.screening import GONE
 from pitstop.core.text import count, show_list
@@ -48,13 +49,16 @@ def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
 def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
     nodes = set(claim.without(drain.lost).nodes)
+    # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
+    patient = claim.kind is Kind.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
+    awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
     jobs = []
     for workload in fleet.workloads.values():
         here = [pod for pod in workload.pods if pod.node in nodes]
         stop = stopping.how_to_stop(workload, policy)
         ours = _holds(claim, workload.controller)
         # A paused job may need all of its pods to write a checkpoint. Those on dead nodes never leave.
-        drain.remaining += [pod for pod in (workload.pods if ours else here) if _can_leave(fleet, pod)]
+        drain.remaining += [pod for pod in (workload.pods if ours else here) if pod.node in awake]
         staying = [pod for pod in here if not pod.ends_by]
         if not here or ours:
             continue
@@ -64,11 +68,11 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
         elif not staying:
             continue
         elif reason := _refusal(claim, workload, stop, staying, now):
-            drain.blocked += [reason] if any(_can_leave(fleet, pod) for pod in staying) else []
+            drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
         elif stop is stopping.Stop.PAUSE:
             jobs.append(workload)
         else:
-            drain.evict += [pod for pod in staying if _can_leave(fleet, pod)]
+            drain.evict += [pod for pod in staying if pod.node in awake]
     _choose_pauses(drain, fleet, claim, jobs)
     return drain
 
@@ -105,11 +109,6 @@ def _holds(claim: Claim, controller: Controller | None) -> bool:
     return bool(
         controller and controller.suspended and controller.pause and claim.id in controller.pause.holders
     )
-
-
-def _can_leave(fleet: Fleet, pod: Pod) -> bool:
-    node = fleet.nodes.get(pod.node)
-    return node is not None and node.ready
 
 
 def fits_elsewhere(

@@ -22,6 +22,8 @@ def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
         return "not managed: " + ("the node selectors leave it out" if node.has_gpus else "it has no GPUs")
     if node.defect:
         return node.defect
+    if node.reported:
+        return "its host has been reported as faulty"
     if event is None:
         if node.labelled_event:
             return "its maintenance label is stale: Compute Engine has nothing pending"
@@ -66,7 +68,8 @@ def domain_of(node: Node, policy: Policy) -> str | None:
 def domains(fleet: Fleet, policy: Policy) -> dict[str, list[Node]]:
     found = defaultdict(list)
     for node in fleet.nodes.values():
-        if domain := domain_of(node, policy):
+        # Nobody waits for a host that is away for repair, and nothing runs on it that could be hurt.
+        if (domain := domain_of(node, policy)) and not node.in_repair:
             found[domain].append(node)
     return found
 

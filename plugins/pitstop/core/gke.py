@@ -12,21 +12,33 @@ NODE_POOL = "cloud.google.com/gke-nodepool"
 SUB_BLOCK_ID = "cloud.google.com/gce-topology-subblock"
 MACHINE_TYPE = "node.kubernetes.io/instance-type"
 GPU = "nvidia.com/gpu"
+PERFORM_REBOOT = "cloud.google.com/perform-reboot"
+REBOOT_BOOT_ID = "node.gke.io/reboot-boot-id"
+FAULT_BEHAVIOR = "cloud.google.com/fault-behavior"
+FAULT_DESCRIPTION = "cloud.google.com/fault-description"
+REPORT_STATUS = "cloud.google.com/report-and-replace-status"
+REPORT_OPERATION = "node.gke.io/report-and-replace-operation"
+REPORT_FAILED = "cloud.google.com/report-and-replace-failed"
+XID_CONDITION = "XidCriticalError"
+
+FAULT_BEHAVIORS = ("PERFORMANCE", "SDC", "XID", "unspecified")
+REPORTABLE_MACHINE_TYPES = (
+    "a4x-maxgpu-4g-metal",
+    "a4x-highgpu-4g",
+    "a4-highgpu-8g",
+    "a3-ultragpu-8g",
+    "a3-megagpu-8g",
+    "a3-highgpu-8g",
+)
+LIVE_MIGRATING_MACHINE_TYPES = frozenset({"a4-highgpu-8g", "a3-ultragpu-8g"})
 
 # While a node carries one of these, GKE is taking it down or has been asked to.
-DISRUPTION_LABELS = frozenset(
-    {
-        PERFORM_MAINTENANCE,
-        ACTIVE_MAINTENANCE,
-        "cloud.google.com/perform-reboot",
-        "cloud.google.com/fault-behavior",
-    }
-)
+DISRUPTION_LABELS = frozenset({PERFORM_MAINTENANCE, ACTIVE_MAINTENANCE, PERFORM_REBOOT, FAULT_BEHAVIOR})
 DISRUPTION_TAINTS = frozenset(
     {
         "cloud.google.com/impending-node-termination",
         "cloud.google.com/maintenance-window-started",
-        "cloud.google.com/report-and-replace-failed",
+        REPORT_FAILED,
     }
 )
 
@@ -57,3 +69,12 @@ class Version(NamedTuple):
 
 
 SCHEDULED_TIME_SINCE = Version(1, 31, 1, 2008000)
+REPORTS_SINCE = Version(1, 32, 3, 1057001)
+SAFE_REBOOT_SINCE = Version(1, 37, 0, 3503000)
+DESCRIPTIONS_SINCE = (Version(1, 35, 6, 1017000), Version(1, 36, 0, 3251000))
+
+
+def at_least(text: str, *firsts: Version) -> bool:
+    """Whether a version has a feature that came to each of these minors in a build of its own."""
+    version = Version.parse(text)
+    return version is not None and version >= next((v for v in firsts if v[:2] == version[:2]), max(firsts))

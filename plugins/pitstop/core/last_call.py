@@ -17,7 +17,7 @@ def is_imminent(node: Node, policy: Policy, now: datetime) -> bool:
     event = node.event
     if event is None or node.vm is None or node.defect or not policy.manages(node):
         return False
-    if not node.ready or node.quarantined or node.vm.status != "RUNNING":
+    if not node.ready or node.reported or node.vm.status != "RUNNING":
         return False
     if event.ongoing:
         # ONGOING begins well before the shutdown and lingers for hours after it.
@@ -30,7 +30,8 @@ def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collectio
     domains = eligibility.domains(fleet, policy)
     units = {}
     for node in fleet.nodes.values():
-        if node.name not in held and is_imminent(node, policy, now):
+        emptied = node.quarantined and not fleet.pods_on(node.name)
+        if node.name not in held and not emptied and is_imminent(node, policy, now):
             domain = eligibility.domain_of(node, policy)
             members = domains[domain] if domain else [node]
             units[domain or node.name] = [

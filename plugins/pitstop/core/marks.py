@@ -8,6 +8,7 @@ from pydantic import BaseModel
 DO_NOT_DISTURB = "pitstop/do-not-disturb"
 PAUSED_LABEL = "pitstop/paused"  # beside the Pause annotation, so that paused workloads can be listed
 FIELD_MANAGER = "pitstop"
+NAMESPACE = "pitstop"
 
 
 class Mark(BaseModel, frozen=True):
@@ -29,7 +30,7 @@ class Fence(Mark, frozen=True):
 
 
 class Receipt(Mark, frozen=True):
-    """This maintenance event has been started. It outlives the claim, and forbids a second trigger."""
+    """This claim has pulled its trigger. It outlives the claim, and forbids a second one for the event."""
 
     KEY = "pitstop/receipt"
     claim: str
@@ -39,12 +40,13 @@ class Receipt(Mark, frozen=True):
 
 
 class Quarantine(Mark, frozen=True):
-    """The node did not prove healthy. It counts for as long as the node stays cordoned."""
+    """The node is faulty, or did not prove healthy. It counts for as long as the node stays cordoned."""
 
     KEY = "pitstop/quarantine"
     claim: str
     at: datetime
     reason: str
+    our_cordon: bool = True  # false if somebody had cordoned the node already
 
 
 class Pause(Mark, frozen=True):

@@ -17,6 +17,7 @@ class Event:
     latest_start: datetime | None = None
     ongoing: bool = False
     can_reschedule: bool = True
+    repair: bool = False  # Google booked it because of a failure
 
 
 class VmName(NamedTuple):
@@ -32,10 +33,22 @@ class Vm:
     event: Event | None = None
     sub_block: str | None = None  # the reservation sub-block's resource name
     host: str | None = None
+    id: str = ""
+    stopped_at: datetime | None = None
+    provisioning: str = ""
+    reservation: str | None = None  # its resource name, under the project that owns it
 
     @property
     def uses_reservation(self) -> bool:
         return self.status not in {"TERMINATED", "STOPPED", "SUSPENDED"}
+
+
+class Condition(NamedTuple):
+    """A node condition whose status is True."""
+
+    type: str
+    message: str
+    since: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +59,12 @@ class Node:
     boot_id: str = ""
     version: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    taints: frozenset[str] = frozenset()
+    notes: Mapping[str, str] = field(default_factory=dict)  # GKE's annotations about reboots and reports
+    taint_specs: tuple[Mapping[str, str], ...] = ()
     ready: bool = True
+    ready_since: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    xids: tuple[int, ...] = ()  # that the device plugin has seen in this boot
     cordoned: bool = False
     cordoned_by_other: bool = False  # another field manager owns the cordon
     gpu_capacity: int = 0
@@ -64,6 +81,19 @@ class Node:
     def event(self) -> Event | None:
         """Compute Engine's word beats the label, which can linger for hours after the reboot."""
         return self.vm.event if self.vm else self.labelled_event
+
+    @property
+    def taints(self) -> set[str]:
+        return {taint["key"] for taint in self.taint_specs}
+
+    @property
+    def reported(self) -> bool:
+        return gke.FAULT_BEHAVIOR in self.labels
+
+    @property
+    def in_repair(self) -> bool:
+        """Its host was reported, and is away for days."""
+        return self.reported and self.vm is not None and self.vm.status != "RUNNING"
 
     @property
     def machine_type(self) -> str:
@@ -87,9 +117,9 @@ class Node:
 
     @property
     def disruption(self) -> str | None:
-        """The label or taint which shows that GKE is at work on this node."""
+        """The label, taint or annotation which shows that GKE is at work on this node."""
         found = (gke.DISRUPTION_LABELS & self.labels.keys()) | (gke.DISRUPTION_TAINTS & self.taints)
-        return min(found, default=None)
+        return min(found | ({gke.REBOOT_BOOT_ID} & self.notes.keys()), default=None)
 
     @property
     def ailment(self) -> str | None:

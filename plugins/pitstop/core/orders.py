@@ -4,11 +4,14 @@ import hashlib
 import re
 from datetime import datetime, timedelta
 
-from pitstop.core.claims import Claim, Decision, Kind, Member, Origin, Phase
+from pitstop.core import eligibility
+from pitstop.core.claims import Claim, Decision, Member, Origin, Phase
+from pitstop.core.faults import Fault
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.plans import Batch
 from pitstop.core.policy import Policy
-from pitstop.core.runs import BATCH_DAG, RunRef
+from pitstop.core.runs import RunRef
 from pitstop.core.windows import Window
 from pitstop.core.workloads import Ref
 
@@ -25,8 +28,25 @@ def last_call_window(batch: Batch, now: datetime) -> Window:
     return Window(now, max(now, batch.deadline) + _TERMINATION_NOTICE)
 
 
+def fault_batch(kind: Kind, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:
+    """The faulty node alone; or with its whole sub-block, if its repair can be started no other way."""
+    domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind is Kind.REPAIR else None
+    others = eligibility.domains(fleet, policy).get(domain, []) if domain else []
+    names = sorted({fault.node, *(node.name for node in others)})
+    together, stops = len(names) > 1, kind not in {Kind.TRIAGE, Kind.RETURN}
+    return Batch(
+        nodes=tuple(names),
+        workloads=tuple(str(each.ref) for each in fleet.workloads_on(names) if stops),
+        method="sub_block" if domain else "label",
+        reason=fault.why + f"; all {len(names)} nodes of its sub-block go down for it" * together,
+        deadline=now,
+        oversized=together and len(names) > policy.limit(fleet),
+        needs_approval=together,
+    )
+
+
 def start_by(batch: Batch, kind: Kind, window: Window, policy: Policy, now: datetime) -> datetime:
-    if kind is Kind.LAST_CALL:
+    if kind is not Kind.MAINTENANCE:
         return window.end
     if not batch.urgent:
         return window.end - policy.expected_duration
@@ -39,7 +59,7 @@ def run_id_stem(cluster: str, kind: Kind, batch: Batch, fleet: Fleet) -> str:
     nodes = [fleet.nodes[name] for name in batch.nodes]
     if batch.method == "sub_block" and nodes[0].vm and nodes[0].vm.sub_block:
         subject = nodes[0].vm.sub_block.rsplit("/", 1)[-1]
-    elif batch.workloads:
+    elif batch.workloads and kind in {Kind.MAINTENANCE, Kind.LAST_CALL}:
         subject = Ref.parse(batch.workloads[0]).name
     else:
         subject = nodes[0].name if len(nodes) == 1 else f"{len(nodes)}-idle-nodes"
@@ -57,18 +77,22 @@ def queued_claim(
     window: Window,
     origin: Origin,
     decision: Decision | None,
+    fault: Fault | None,
     now: datetime,
 ) -> Claim:
     latest = start_by(batch, kind, window, policy, now)
     nodes = [fleet.nodes[name] for name in batch.nodes]
     return Claim(
         id=run_id,
-        holder=RunRef(dag_id=BATCH_DAG, run_id=run_id),
+        holder=RunRef(dag_id=kind.dag_id, run_id=run_id),
         held_since=now,
         kind=kind,
         batch=batch,
-        members={node.name: Member.of(node, by_sub_block=policy.by_sub_block(node)) for node in nodes},
+        members={
+            node.name: Member.of(node, kind, fault, by_sub_block=policy.by_sub_block(node)) for node in nodes
+        },
         origin=origin,
+        fault=fault,
         start_by=latest,
         trigger_by=window.end,
         decision=decision,

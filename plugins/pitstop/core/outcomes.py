@@ -4,7 +4,9 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal, Self
 
-from pitstop.core.claims import Claim, Kind, Phase, Record, Status
+from pitstop.core.claims import Claim, Phase, Status
+from pitstop.core.kinds import Kind
+from pitstop.core.records import Record
 from pitstop.core.text import count, show_list, show_time
 
 MAX_OUTCOMES = 200
@@ -14,15 +16,21 @@ MAX_NOTICES = 500
 
 class Result(StrEnum):
     MAINTAINED = "maintained"
+    RETURNED = "returned"  # it was faulty, and is back in service
     LEFT = "left"  # no maintenance ran; it is as it was
     QUARANTINED = "quarantined"
     GONE = "gone"
+
+    @property
+    def good(self) -> bool:
+        return self in {Result.MAINTAINED, Result.RETURNED}
 
 
 class NodeResult(Record, frozen=True):
     result: Result
     note: str = ""
     boot_id: str | None = None
+    host: str | None = None
 
 
 class Outcome(Record, frozen=True):

@@ -1,9 +1,11 @@
 """The settings that decisions depend on. `pitstop.config` builds them from a cluster file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pitstop.core import gke
+from pitstop.core.faults import Action
 from pitstop.core.fleet import Fleet
 from pitstop.core.nodes import Node
 from pitstop.core.selectors import Selector
@@ -39,6 +41,10 @@ class Policy:
     evict_bare_pods: bool
     wait_for_ongoing: bool
     sub_block_machine_types: frozenset[str]
+    conditions: Mapping[str, Action]
+    gpu_grace: timedelta
+    unready_wait: timedelta
+    status_timeout: timedelta
 
     def manages(self, node: Node) -> bool:
         excluded = any(selector.matches(node.labels) for selector in self.exclude)
@@ -54,7 +60,10 @@ class Policy:
 
     def limit(self, fleet: Fleet) -> int:
         """How many nodes may be out at once."""
-        return self.budget.of(sum(map(self.manages, fleet.nodes.values())))
+        return self.budget.of(self.size(fleet))
+
+    def size(self, fleet: Fleet) -> int:
+        return sum(map(self.manages, fleet.nodes.values()))
 
     def out(self, fleet: Fleet) -> frozenset[str]:
         return frozenset(node.name for node in fleet.nodes.values() if node.out and self.manages(node))

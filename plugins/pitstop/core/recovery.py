@@ -1,14 +1,18 @@
-"""The evidence that a node has come back from its maintenance."""
+"""The evidence that a node has come back from its maintenance, reboot or repair."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import Enum, auto
 
-from pitstop.core.claims import Claim, Kind, Member, Phase
+from pitstop.core import gke, reports, signals
+from pitstop.core.claims import Claim, Member, Phase
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 from pitstop.core.screening import GONE
+from pitstop.core.signals import LogLine
+from pitstop.core.text import show_list
 
 
 class State(Enum):
@@ -16,6 +20,7 @@ class State(Enum):
     UNTOUCHED = auto()  # no maintenance was started, or it was called off
     AWAY = auto()  # maintenance has not finished
     UNPROVEN = auto()  # it has finished, but the node has not shown that it is well
+    UNFIT = auto()  # it has shown that it is not, or its report failed
     BACK = auto()
 
 
@@ -23,10 +28,7 @@ class State(Enum):
 class Standing:
     state: State
     note: str = ""
-
-    @property
-    def unfinished(self) -> bool:
-        return self.state in {State.AWAY, State.UNPROVEN}
+    check_due: bool = False  # all that it lacks is the start of its health check
 
 
 def was_started(claim: Claim, name: str, node: Node | None) -> bool:
@@ -38,6 +40,10 @@ def was_started(claim: Claim, name: str, node: Node | None) -> bool:
     if claim.members[name].sub_block in claim.calls or claim.reached(Phase.TRIGGERED):
         return True
     return bool(node and node.receipt and node.receipt.claim == claim.id)
+
+
+def was_released(node: Node, claim: Claim) -> bool:
+    return node.receipt is not None and node.receipt.claim == claim.id and node.receipt.verified
 
 
 def standings(nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: datetime) -> dict[str, Standing]:
@@ -58,32 +64,59 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
         return Standing(State.GONE, GONE)
     if not was_started(claim, name, node):
         return Standing(State.UNTOUCHED, claim.dropped.get(name, ""))
-    if node.receipt and node.receipt.claim == claim.id and node.receipt.verified:
+    if was_released(node, claim):
         return Standing(State.BACK)
-    if claim.kind is Kind.LAST_CALL and _called_off(node, member, policy, now):
-        return Standing(State.UNTOUCHED, "Compute Engine cancelled or postponed the event")
-    if reason := _why_away(node, member, policy):
+    if reason := _why_called_off(node, claim, policy, now):
+        return Standing(State.UNTOUCHED, reason)
+    if claim.report and (stage := reports.stage(node, claim, policy, now)).failed:
+        return Standing(State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}")
+    must_restart = claim.kind is Kind.REBOOT or member.event_start is not None
+    away = (
+        reports.why_in_repair(node, claim) if claim.report else _why_away(node, member, policy, must_restart)
+    )
+    if away:
         # Nobody waits for a member that was down before the maintenance began.
-        return Standing(State.UNPROVEN if member.was_down else State.AWAY, reason)
-    if node.ailment:
-        return Standing(State.UNPROVEN, node.ailment)
-    if member.event_start and node.boot_id in {member.boot_id, ""}:
+        return Standing(State.UNPROVEN if member.was_down else State.AWAY, away)
+    if reason := ailment(node, claim.kind):
+        return Standing(State.UNPROVEN, reason)
+    if must_restart and node.boot_id in {member.boot_id, ""}:
         return Standing(State.UNPROVEN, "it is Ready, but with its old boot ID")
     return Standing(State.BACK)
 
 
-def restarted(node: Node, member: Member) -> bool:
-    return node.boot_id != member.boot_id or (
-        node.vm is not None and node.vm.started_at != member.vm_started_at
-    )
+def ailment(node: Node, kind: Kind) -> str | None:
+    """The failure taint does not count against a node that a person returns: the release removes it."""
+    if kind is Kind.RETURN:
+        node = replace(node, taint_specs=without_failure_taint(node))
+    return node.ailment
 
 
-def _why_away(node: Node, member: Member, policy: Policy) -> str | None:
+def without_failure_taint(node: Node) -> tuple[Mapping[str, str], ...]:
+    return tuple(taint for taint in node.taint_specs if taint["key"] != gke.REPORT_FAILED)
+
+
+def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> Standing | None:
+    """The signs of a fault on a node that is otherwise back."""
+    member = claim.members[node.name]
+    # With no restart, as after a live migration, the device plugin goes on listing the old codes.
+    same_boot = node.boot_id == member.boot_id
+    old = member.xids if same_boot else ()
+    standing_now = [each for each in signals.of_conditions(node, policy) if each.xid not in old]
+    after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
+    logged = signals.of_log(node, lines, after) if after else []
+    if not (found := signals.serious([*standing_now, *logged])):
+        return None
+    # A detector may need a while to withdraw its condition. An Xid is final.
+    state = State.UNFIT if any(each.xid is not None for each in found) else State.UNPROVEN
+    return Standing(state, f"it shows {show_list(each.meaning for each in found)}")
+
+
+def _why_away(node: Node, member: Member, policy: Policy, must_restart: bool) -> str | None:
     if node.vm is None:
         return "Compute Engine does not know its VM"
     if node.vm.status != "RUNNING":
         return f"its VM is {node.vm.status}"
-    if member.event_start and not restarted(node, member):
+    if must_restart and not member.restarted(node):
         return "it has not restarted yet"
     event = node.vm.event
     if event and event.ongoing and policy.wait_for_ongoing:
@@ -93,8 +126,14 @@ def _why_away(node: Node, member: Member, policy: Policy) -> str | None:
     return None
 
 
-def _called_off(node: Node, member: Member, policy: Policy, now: datetime) -> bool:
-    if node.vm is None or node.ailment or restarted(node, member) or member.event_start is None:
-        return False
-    event = node.event
-    return event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
+def _why_called_off(node: Node, claim: Claim, policy: Policy, now: datetime) -> str | None:
+    """For the kinds that leave the start to Compute Engine."""
+    member, event = claim.members[node.name], node.event
+    if node.vm is None or node.vm.status != "RUNNING" or member.restarted(node) or member.event_start is None:
+        return None
+    if claim.kind is Kind.AWAITED_REPAIR and event is None:
+        return "Compute Engine cancelled the repair"
+    distant = event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
+    if claim.kind is Kind.LAST_CALL and distant and not node.ailment:
+        return "Compute Engine cancelled or postponed the event"
+    return None

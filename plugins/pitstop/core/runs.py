@@ -6,6 +6,9 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 BATCH_DAG = "gke_host_maintenance"
+TRIAGE_DAG = "gke_triage_gpu_fault"
+REPORT_DAG = "gke_report_faulty_host"
+RECOVER_DAG = "gke_recover_node"
 
 
 class RunState(StrEnum):
@@ -38,5 +41,7 @@ class Run(BaseModel, frozen=True):
     user: str | None = None
     nodes: tuple[str, ...] = ()
     reason: str = ""
+    description: str = ""
+    action: str | None = None
     dry_run: bool = False
     override_window: bool = False

@@ -2,9 +2,10 @@
 
 from datetime import datetime
 
-from pitstop.core import eligibility, stopping
-from pitstop.core.claims import Claim, Kind
+from pitstop.core import eligibility, stopping, triage
+from pitstop.core.claims import Claim
 from pitstop.core.fleet import Fleet, Workload
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 
@@ -19,7 +20,7 @@ def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[st
     added = [workload for workload in workloads if str(workload.ref) not in claim.batch.workloads]
     if added and claim.approved:
         return dict.fromkeys(claim.nodes, f"the approval is void: it does not name {added[0].ref}")
-    if claim.kind is Kind.LAST_CALL:
+    if claim.kind is Kind.LAST_CALL or claim.external:
         return reasons
 
     for node in nodes:
@@ -44,12 +45,20 @@ def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[st
 
 
 def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str | None:
-    """Why this member's own state rules out starting its maintenance."""
+    """Why this member's own state rules out taking it down."""
+    faulty = node.name == claim.faulty
+    if faulty and not (node.quarantined or claim.origin.by_person):
+        return "somebody lifted its quarantine"
+    if claim.kind is Kind.REBOOT:
+        return triage.why_not_reboot(node)
+    if claim.kind in {Kind.REPORT, Kind.AWAITED_REPAIR}:
+        return node.defect
     if claim.members[node.name].sub_block:
         return eligibility.why_not_member(node, policy)
     if policy.by_sub_block(node):
         return "it can be maintained only with its whole sub-block, which Compute Engine does not name"
-    return eligibility.why_not_startable(node, policy, now) or eligibility.why_left_alone(node, policy)
+    reason = eligibility.why_not_startable(node, policy, now)
+    return reason if reason or faulty else eligibility.why_left_alone(node, policy)
 
 
 def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: datetime) -> str | None:
@@ -63,7 +72,7 @@ def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: da
 
 def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:
     """Why workloads that the plan did not know keep the node. A node that is due goes in spite of most."""
-    for workload in added:
+    for workload in added if claim.kind is Kind.MAINTENANCE else ():
         if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):
             return f"it is no longer idle: {workload.ref} has landed on it"
         if stopping.how_to_stop(workload, policy) is stopping.Stop.PAUSE:

@@ -1,7 +1,8 @@
 """Reading and writing times, durations and short lists."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -62,3 +63,14 @@ def show_list(items: Iterable[object], most: int = 5) -> str:
 def count(number: int, noun: str) -> str:
     ending = "" if number == 1 else "es" if noun.endswith("ch") else "s"
     return f"{number} {noun}{ending}"
+
+
+def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+    nodes = defaultdict(list)
+    for node, reason in sorted(reasons.items()):
+        nodes[reason].append(node)
+    return nodes
+
+
+def grouped(reasons: Mapping[str, str], most: int = 5) -> list[str]:
+    return [f"{show_list(nodes, most)}: {reason}" for reason, nodes in by_reason(reasons).items()]

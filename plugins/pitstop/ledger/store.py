@@ -9,10 +9,10 @@ from pitstop.clients.errors import Conflict, NotFound, retrying
 from pitstop.clients.kube import CONFLICT_ATTEMPTS
 from pitstop.clients.kube_api import KubeApi
 from pitstop.clients.objects import Json
-from pitstop.core.claims import Record
 from pitstop.core.errors import PitstopError
+from pitstop.core.marks import NAMESPACE
+from pitstop.core.records import Record
 
-NAMESPACE = "pitstop"
 _COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 _KEY = "state.json"
 _MAX_BYTES = 1_000_000

@@ -1,6 +1,7 @@
 """Telling a person: a warning in the task log, and a Kubernetes Event on the node."""
 
 import logging
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pitstop.clients.errors import Conflict, Unavailable
@@ -9,6 +10,14 @@ from pitstop.core.errors import PitstopError
 from pitstop.core.plans import json_time
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Notice:
+    key: str  # an alert is raised once for each key
+    node: str
+    reason: str
+    message: str
 
 
 def alert(api: KubeApi, node: str, reason: str, message: str) -> None:

@@ -1,13 +1,12 @@
 """Plans and batches in words, for task logs and requests for approval."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 
 from pitstop.core.plans import Batch, Plan
 from pitstop.core.policy import Policy
-from pitstop.core.text import count, show_list
+from pitstop.core.text import count, grouped
 
 
 def headline(plan: Plan) -> str:
@@ -27,19 +26,14 @@ def plan_lines(plan: Plan, policy: Policy) -> list[str]:
     return lines + [f"Left: {line}" for line in grouped(plan.skipped, most=len(plan.skipped))]
 
 
-def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
-    nodes = defaultdict(list)
-    for node, reason in sorted(reasons.items()):
-        nodes[reason].append(node)
-    return nodes
-
-
-def grouped(reasons: Mapping[str, str], most: int = 5) -> list[str]:
-    return [f"{show_list(nodes, most)}: {reason}" for reason, nodes in by_reason(reasons).items()]
-
-
 def approval_request(
-    batches: Iterable[Batch], policy: Policy, expires: datetime, *, user: str | None, reason: str
+    batches: Iterable[Batch],
+    policy: Policy,
+    expires: datetime,
+    *,
+    user: str | None,
+    reason: str,
+    remarks: Iterable[str] = (),
 ) -> str:
     """Markdown for Airflow's approval form."""
     lines = [f"Started by {_plain(user or 'somebody')}: {_plain(reason)}", ""] if reason else []
@@ -52,6 +46,8 @@ def approval_request(
             f"- Why: {_plain(batch.reason)}",
             "",
         ]
+    for remark in remarks:
+        lines += [_plain(remark), ""]
     lines.append(
         f"No answer by {policy.local(expires)} means no. "
         "Your approval is void for any batch that has gained a workload by the time it runs."

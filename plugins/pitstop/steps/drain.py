@@ -6,13 +6,13 @@ from pitstop.checks import survey
 from pitstop.checks.site import Progress, Site
 from pitstop.clients.kube_api import EvictionDenied
 from pitstop.core import stopping
-from pitstop.core.claims import Claim, Kind, Phase, Status
+from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.draining import Drain, assess
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.screening import GONE
-from pitstop.core.text import show_list
+from pitstop.core.text import grouped, show_list
 from pitstop.core.workloads import Pod
-from pitstop.reporting.describe import grouped
 from pitstop.steps.fence import drop, rescreen
 from pitstop.steps.holding import alert_once, amend, end, enter, holding, why_too_late
 from pitstop.steps.pause import pause
@@ -26,6 +26,9 @@ def drain_nodes(site: Site) -> Progress:
     with holding(site, Phase.FENCED) as claim:
         if claim.reached(Phase.DRAINED):
             return Progress("Drained already")
+        if claim.external:
+            enter(site, Phase.DRAINED)
+            return Progress("GKE drains the node itself, as it has been reported already")
         if reason := why_too_late(site, claim):
             end(site, Status.STOOD_DOWN, reason)
         if not claim.reached(Phase.DRAINING):
@@ -40,12 +43,18 @@ def drain_nodes(site: Site) -> Progress:
         if drain.done:
             enter(site, Phase.DRAINED)
             stopped = [f"{how} {workload}" for workload, how in claim.stopped.items()]
-            return Progress(f"No workload pod is left; {show_list(stopped) or 'the nodes were idle'}")
+            stuck = [pod for name in claim.nodes for pod in site.kube.pods(node=name)] if claim.report else []
+            left = (
+                f"The node is not Ready, and cannot end {show_list(stuck)}"
+                if stuck
+                else "No workload pod is left"
+            )
+            return Progress(f"{left}; {show_list(stopped) or 'the nodes were idle'}")
 
         deadline = drain.deadline(claim.deadline)
         if site.now() < deadline:
             return Progress(f"Waiting: {drain.note}", deadline)
-        if claim.kind is Kind.MAINTENANCE:
+        if claim.kind is not Kind.LAST_CALL:
             end(site, Status.FAILED, f"the drain did not finish in time: {drain.note}")
         enter(site, Phase.DRAINED, trouble=f"the last call could not finish: {drain.note}")
         return Progress(f"Out of time, and the nodes stay fenced: {drain.note}")
@@ -71,7 +80,7 @@ def _one_pass(site: Site, claim: Claim) -> tuple[Claim, Drain, bool]:
     drain = assess(fleet, claim, site.policy, site.now())
     if drain.lost:
         taken_back = {name: reason for name, reason in drain.lost.items() if reason != GONE}
-        if taken_back and claim.kind is Kind.MAINTENANCE:
+        if taken_back and claim.kind is not Kind.LAST_CALL:
             end(site, Status.FAILED, "; ".join(grouped(taken_back)))
         return drop(site, claim, drain.lost), drain, True
     for job in drain.pause:

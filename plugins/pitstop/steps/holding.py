@@ -8,8 +8,9 @@ from typing import NoReturn
 from pitstop.checks.site import LostClaim, Site
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
-from pitstop.core.claims import Claim, Ending, Kind, Ledger, Phase, Status
+from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
 from pitstop.core.errors import GaveUp, PitstopError, StandDown
+from pitstop.core.kinds import Kind
 from pitstop.reporting import alerts
 
 
@@ -49,7 +50,7 @@ def holding(site: Site, needs: Phase) -> Iterator[Claim]:
     if claim.ending:
         raise _signal(claim.ending)
     if not claim.reached(needs):
-        end(site, Status.FAILED, f"a step was passed over: the batch is {claim.phase}, not {needs}")
+        end(site, Status.FAILED, f"a step was passed over: the claim is {claim.phase}, not {needs}")
     try:
         yield claim
     except PitstopError as error:
@@ -63,7 +64,7 @@ def why_too_late(site: Site, claim: Claim) -> str | None:
     """Why no further disruption may begin."""
     if site.mode(claim.kind) is Mode.DRY_RUN:
         return "the cluster's mode has become dry_run"
-    if claim.kind is Kind.LAST_CALL:
+    if claim.kind is not Kind.MAINTENANCE:
         return None
     if site.now() >= claim.trigger_by:
         return f"the window closed at {site.policy.local(claim.trigger_by)}"

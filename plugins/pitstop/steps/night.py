@@ -8,9 +8,10 @@ from pitstop.checks.night import batches_ended, window_of
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
 from pitstop.core import planner
-from pitstop.core.claims import Decision, Kind
+from pitstop.core.claims import Decision
 from pitstop.core.errors import GaveUp, StandDown
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.plans import Batch, Plan
 from pitstop.core.text import count
 from pitstop.reporting import describe

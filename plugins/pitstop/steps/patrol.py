@@ -10,15 +10,16 @@ from pitstop.clients.errors import Unavailable
 from pitstop.clients.objects import Json
 from pitstop.config.settings import Mode
 from pitstop.core import orders
-from pitstop.core.claims import Claim, Ending, Kind, Ledger, Status
+from pitstop.core.claims import Claim, Ending, Ledger, Status
 from pitstop.core.errors import PitstopError
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
-from pitstop.core.runs import BATCH_DAG, RunRef
+from pitstop.core.runs import RunRef
 from pitstop.core.text import count, show_list
 from pitstop.steps import pause, queue
-from pitstop.steps.fence import unfence
+from pitstop.steps.cordons import quarantining, unfence
 from pitstop.steps.holding import alert_once, amend
-from pitstop.steps.release import quarantining, settle
+from pitstop.steps.release import WAY_BACK, settle
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def queue_batches(site: Site) -> dict[str, Any]:
             dry.append(f"{show_list(batch.nodes)} ({batch.reason})")
         else:
             claims.append(queue.draft(site, kind, batch, found.fleet, window))
-    queued = queue.enqueue(site, claims)
+    queued = [claim for claim in queue.enqueue(site, claims) if not claim.fault]
     note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
     return {"note": note, "launches": queue.launches(site, queued)}
 
@@ -78,7 +79,7 @@ def _take_over(site: Site, stale: Claim) -> Claim | None:
         claim = ledger.claims.get(stale.id)
         if claim is None or claim.holder != stale.holder:
             return ledger
-        note = f"run {claim.holder} ended or was deleted while the batch was {claim.phase}"
+        note = f"run {claim.holder} ended or was deleted while the claim was {claim.phase}"
         ending = claim.ending or Ending(status=Status.ABANDONED, note=note)
         return ledger.putting([claim.but(holder=site.run.ref, ending=ending)])
 
@@ -90,7 +91,7 @@ def _adopted(site: Site, claim: Claim) -> Claim:
     adoptions = claim.adoptions + 1
     run_id = f"{claim.id[:200]}__adopted__{adoptions}"
     return claim.but(
-        holder=RunRef(dag_id=BATCH_DAG, run_id=run_id),
+        holder=RunRef(dag_id=claim.kind.dag_id, run_id=run_id),
         held_since=site.now(),
         adoptions=adoptions,
         # With a receipt it is carried on to verification; without, the new run only tries the undo again.
@@ -109,9 +110,9 @@ def _clear_orphan(site: Site, seen: Node) -> None:
         begun = (node.receipt and node.receipt.claim == claim_id) or (seen.event and seen.event.ongoing)
         if node.quarantined or not (begun or node.ailment or seen.ailment):
             return unfence(node)
-        return quarantining(claim_id, "the ledger lost its claim, so nothing verified it", site.now(), {})
+        return quarantining(node, claim_id, "the ledger lost its claim, so nothing verified it", site.now())
 
     node = site.kube.change_node(seen.name, clear)
     if node and node.quarantine and node.quarantine.claim == claim_id:
-        message = f"{node.name}: {node.quarantine.reason}. When it is fit again, `kubectl uncordon` it."
+        message = f"{node.name}: {node.quarantine.reason}. {WAY_BACK}."
         alert_once(site, f"quarantine:{claim_id}:{node.name}", node.name, "NodeQuarantined", message)

@@ -9,7 +9,9 @@ from pitstop.clients.kube import Kube
 from pitstop.clients.objects import Json
 from pitstop.core.claims import Claim, Phase
 from pitstop.core.draining import fits_elsewhere
+from pitstop.core.kinds import Kind
 from pitstop.core.marks import PAUSED_LABEL, Pause
+from pitstop.core.text import show_list
 from pitstop.core.workloads import Controller, Ref
 from pitstop.steps.holding import holding
 
@@ -30,9 +32,23 @@ def paused_by(claim: Claim) -> list[Ref]:
     return [Ref.parse(workload) for workload, how in claim.stopped.items() if how == "paused"]
 
 
+def let_go_of_all(site: Site, claim: Claim) -> None:
+    for job in paused_by(claim):
+        let_go(site.kube, job, claim.id)
+
+
+def resume_jobs(site: Site) -> str:
+    """For a repair, which can take weeks: the jobs run elsewhere, or queue for room like any other."""
+    with holding(site, Phase.DRAINED) as claim:
+        let_go_of_all(site, claim)
+        return f"Resumed {show_list(paused_by(claim))}" if paused_by(claim) else "No job is paused"
+
+
 def resume_jobs_that_fit(site: Site) -> str:
     """A job with room elsewhere runs again at once. The others get their own nodes back at the release."""
     with holding(site, Phase.TRIGGERED) as claim:
+        if claim.kind is Kind.AWAITED_REPAIR:
+            return resume_jobs(site)
         jobs = [job for job in map(site.kube.controller, paused_by(claim)) if job and job.pause]
         if not jobs:
             return "No job is paused"

@@ -9,8 +9,10 @@ from pitstop.checks.site import Site
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core import orders
-from pitstop.core.claims import Claim, Decision, Kind, Ledger, Origin, Phase
+from pitstop.core.claims import Claim, Decision, Ledger, Origin, Phase
+from pitstop.core.faults import Fault, Report
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.plans import Batch
 from pitstop.core.runs import BATCH_DAG, RunRef, RunState
 from pitstop.core.windows import Window
@@ -29,13 +31,14 @@ def draft(
     *,
     decision: Decision | None = None,
     run_id: str | None = None,
+    fault: Fault | None = None,
 ) -> Claim:
     """A queued claim for a new run; or with `run_id`, for the run that a person started."""
     run = site.run
     if site.mode(kind) is Mode.APPROVE:
         batch = batch.model_copy(update={"needs_approval": True})
     return orders.queued_claim(
-        run_id or _unused_run_id(site, orders.run_id_stem(site.settings.name, kind, batch, fleet)),
+        run_id or _unused_run_id(site, kind, orders.run_id_stem(site.settings.name, kind, batch, fleet)),
         kind,
         batch,
         fleet=fleet,
@@ -49,8 +52,26 @@ def draft(
             window_overridden=run.override_window,
         ),
         decision=decision,
+        fault=fault,
         now=site.now(),
     )
+
+
+def draft_for_fault(
+    site: Site,
+    kind: Kind,
+    fault: Fault,
+    fleet: Fleet,
+    *,
+    report: Report | None = None,
+    run_id: str | None = None,
+) -> Claim:
+    """Faults are seen to at any hour, so its only time limit is that for an approval."""
+    now = site.now()
+    batch = orders.fault_batch(kind, fault, fleet, site.policy, now)
+    window = Window(now, now + site.settings.faults.approval_timeout)
+    claim = draft(site, kind, batch, fleet, window, run_id=run_id, fault=fault).but(report=report)
+    return claim.but(batch=batch) if claim.external else claim
 
 
 def enqueue(site: Site, claims: list[Claim], **changes: object) -> list[Claim]:
@@ -60,11 +81,29 @@ def enqueue(site: Site, claims: list[Claim], **changes: object) -> list[Claim]:
     """
 
     def add(ledger: Ledger) -> Ledger:
+        own = ledger.held_by(site.run.ref)
         held = ledger.holds(site.now()).keys()
-        new = [each for each in claims if each.kind is Kind.LAST_CALL or held.isdisjoint(each.nodes)]
-        return ledger.putting(each for each in new if each.id not in ledger.claims).but(**changes)
+        in_care = (ledger.removing(own.id) if own else ledger).faulty
+
+        def is_free(claim: Claim) -> bool:
+            if claim.fault:  # it goes ahead of queued maintenance, and waits for any that is under way
+                return claim.fault.node not in in_care
+            return claim.kind is Kind.LAST_CALL or held.isdisjoint(claim.nodes)
+
+        return ledger.putting(each for each in claims if is_free(each) and each.id not in ledger.claims).but(
+            **changes
+        )
 
     return [claim for claim in site.ledger.update(add).claims.values() if claim.origin.run == site.run.ref]
+
+
+def queued_by(site: Site) -> list[Claim]:
+    """The claims that this run has queued for other runs, and that have not begun."""
+    return [
+        claim
+        for claim in site.ledger.read().claims.values()
+        if claim.origin.run == site.run.ref != claim.holder and claim.phase is Phase.QUEUED
+    ]
 
 
 def launches(site: Site, claims: Iterable[Claim]) -> list[Launch]:
@@ -72,24 +111,30 @@ def launches(site: Site, claims: Iterable[Claim]) -> list[Launch]:
     found = []
     for claim in claims:
         log.info("Run %s takes %s: %s", claim.holder.run_id, ", ".join(claim.nodes), claim.batch.reason)
+        reason = claim.batch.reason[:1000] if claim.phase is Phase.QUEUED else f"carries on from {claim.id}"
         conf = {
             "cluster": site.settings.name,
-            "nodes": list(claim.members),
-            "reason": claim.batch.reason if claim.phase is Phase.QUEUED else f"carries on from {claim.id}",
+            **(
+                {"nodes": list(claim.members)} if claim.holder.dag_id == BATCH_DAG else {"node": claim.faulty}
+            ),
+            **({"action": "return_to_service"} if claim.kind is Kind.RETURN else {}),
+            "reason": claim.report.behavior if claim.report else reason,
             "dry_run": False,
             "planned_by": str(site.run.ref),
         }
-        found.append({"trigger_run_id": claim.holder.run_id, "conf": conf})
+        found.append(
+            {"trigger_dag_id": claim.holder.dag_id, "trigger_run_id": claim.holder.run_id, "conf": conf}
+        )
     return found
 
 
-def _unused_run_id(site: Site, stem: str) -> str:
+def _unused_run_id(site: Site, kind: Kind, stem: str) -> str:
     history = site.history.read()
     for attempt in count(1):
         run_id = f"{stem}__{attempt}"
         if history.outcome_of(run_id):
             continue
-        state = site.run_state(RunRef(dag_id=BATCH_DAG, run_id=run_id))
+        state = site.run_state(RunRef(dag_id=kind.dag_id, run_id=run_id))
         if state is RunState.UNKNOWN:
             raise Unavailable(f"Airflow did not say whether run {run_id} exists")
         if state is RunState.GONE:

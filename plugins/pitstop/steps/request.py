@@ -3,18 +3,23 @@
 import logging
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NoReturn
 
 from pitstop.checks import survey
+from pitstop.checks.batch import needs_approval
 from pitstop.checks.night import window_of
 from pitstop.checks.site import Site
 from pitstop.config.fields import suggestion
 from pitstop.config.settings import Mode
 from pitstop.core import planner
-from pitstop.core.claims import Claim, Decision, Ending, Kind, Phase, Status
+from pitstop.core.claims import Claim, Decision, Ending, Phase, Status
 from pitstop.core.errors import InputError, StandDown
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.plans import Plan
-from pitstop.core.text import count, show_duration, show_list
+from pitstop.core.reports import LOCAL_SSD_WARNING
+from pitstop.core.runs import BATCH_DAG
+from pitstop.core.text import count, grouped, show_duration, show_list
 from pitstop.reporting import describe
 from pitstop.steps import queue
 from pitstop.steps.holding import amend
@@ -32,28 +37,50 @@ class Question:
 
 
 def open_batch(site: Site) -> str:
-    claim = site.ledger.read().held_by(site.run.ref) or _claim_from_form(site)
-    if site.mode(claim.kind) is Mode.APPROVE and claim.phase is Phase.QUEUED:
+    return introduce(site, own_claim(site) or _claim_from_form(site))
+
+
+def own_claim(site: Site) -> Claim | None:
+    """None for a run that a person has just started."""
+    run = site.run
+    claim = site.ledger.read().held_by(run.ref)
+    if claim is None and (run.planned_by or site.history.read().outcome_of(run.ref.run_id)):
+        raise StandDown("This work has ended or was withdrawn, and is never run twice. Start a new run.")
+    return claim
+
+
+def introduce(site: Site, claim: Claim) -> str:
+    if needs_approval(site, claim) and claim.phase is Phase.QUEUED:
         claim = amend(site, lambda c: c.but(batch=c.batch.model_copy(update={"needs_approval": True})))
     stops = f", stopping {show_list(claim.batch.workloads)}" if claim.batch.workloads else ""
     approval = f"; {claim.decision}" if claim.decision else ""
-    refused = "".join(f"; leaving out {line}" for line in describe.grouped(claim.origin.refused))
+    refused = "".join(f"; leaving out {line}" for line in grouped(claim.origin.refused))
     return f"{show_list(claim.nodes, 20)}{stops}: {claim.batch.reason}{approval}{refused}"
 
 
 def after_opening(site: Site) -> str:
     """The task to go on with."""
     claim = site.claim()
-    return "request_approval" if claim.batch.needs_approval and not claim.decision else "claim_budget"
+    if claim.batch.needs_approval and not claim.decision:
+        return "request_approval"
+    return "claim_budget" if claim.holder.dag_id == BATCH_DAG else "claim_node"
 
 
 def question(site: Site) -> Question:
     claim = site.claim()
-    what = "last call for" if claim.kind is Kind.LAST_CALL else "maintenance of"
+    said = [each.text for each in claim.fault.signals if each.text] if claim.fault else []
+    remarks = [f"The node says: {text}" for text in said[:3]]
+    if claim.report:
+        remarks = [f"Description: {claim.report.description or 'none'}", LOCAL_SSD_WARNING]
     return Question(
-        f"{site.settings.name}: {what} {count(len(claim.nodes), 'node')}",
+        f"{site.settings.name}: {claim.kind.phrase} {claim.faulty or count(len(claim.nodes), 'node')}",
         describe.approval_request(
-            [claim.batch], site.policy, claim.start_by, user=claim.origin.user, reason=claim.origin.reason
+            [claim.batch],
+            site.policy,
+            claim.start_by,
+            user=claim.origin.user,
+            reason=claim.origin.reason,
+            remarks=remarks,
         ),
         claim.start_by,
     )
@@ -71,6 +98,11 @@ def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
         raise InputError(f"The cluster has no node called {show_list(map(repr, unknown))}{hint}")
 
 
+def end_dry_run(site: Site, verdict: str) -> NoReturn:
+    cause = "as asked" if site.run.dry_run else "as the cluster's mode is dry_run"
+    raise StandDown(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
+
+
 def log_plan(site: Site, plan: Plan) -> None:
     for line in describe.plan_lines(plan, site.policy):
         log.info("%s", line)
@@ -78,8 +110,6 @@ def log_plan(site: Site, plan: Plan) -> None:
 
 def _claim_from_form(site: Site) -> Claim:
     run, now = site.run, site.now()
-    if run.planned_by or site.history.read().outcome_of(run.ref.run_id):
-        raise StandDown("This batch has ended or was withdrawn, and is never run twice. Start a new run.")
     if not run.nodes:
         raise InputError("Name at least one node.")
     dry_run = site.mode(Kind.MAINTENANCE) is Mode.DRY_RUN
@@ -91,9 +121,9 @@ def _claim_from_form(site: Site) -> Claim:
 
     refusal = _why_not_now(site, plan)
     if dry_run:
-        cause = "as asked" if run.dry_run else "as the cluster's mode is dry_run"
-        verdict = f"refuse: {refusal}" if refusal else f"take {show_list(plan.batches[0].nodes, 20)}."
-        raise StandDown(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
+        end_dry_run(
+            site, f"refuse: {refusal}" if refusal else f"take {show_list(plan.batches[0].nodes, 20)}."
+        )
     if refusal:
         raise InputError(f"Nothing was changed: {refusal}")
     claim = queue.draft(site, Kind.MAINTENANCE, plan.batches[0], fleet, window, run_id=run.ref.run_id)
@@ -106,7 +136,7 @@ def _claim_from_form(site: Site) -> Claim:
 def _why_not_now(site: Site, plan: Plan) -> str | None:
     window, policy = plan.window, site.policy
     if not plan.batches:
-        return "; ".join(describe.grouped(plan.skipped)) + "."
+        return "; ".join(grouped(plan.skipped)) + "."
     if plan.at < window.start:
         return f"the next window opens at {policy.local(window.start)}. {OVERRIDE_HINT}"
     if plan.at >= window.end:

@@ -1,4 +1,4 @@
-"""Starting the maintenance, at most once: the receipt is always stored no later than the trigger."""
+"""Starting maintenance, a reboot or a report, at most once: no trigger precedes its receipt."""
 
 import logging
 import uuid
@@ -9,13 +9,14 @@ from pitstop.checks.site import Site
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.objects import Json
 from pitstop.core import gke, screening
-from pitstop.core.claims import Call, Claim, Kind, Member, Phase, Status
+from pitstop.core.claims import Claim, Member, Phase, Status
 from pitstop.core.fleet import Fleet
-from pitstop.core.marks import Receipt
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
+from pitstop.core.records import Call
 from pitstop.core.recovery import was_started
-from pitstop.core.text import show_list
-from pitstop.reporting.describe import grouped
+from pitstop.core.text import grouped, show_list
+from pitstop.steps.cordons import Annotations, receipt
 from pitstop.steps.fence import drop
 from pitstop.steps.holding import amend, end, enter, holding, why_too_late
 
@@ -28,19 +29,20 @@ def trigger_maintenance(site: Site) -> str:
             return "Triggered already"
         nodes = survey.members(site.links, site.policy, claim.nodes)
         timeout = site.settings.maintenance.restart_timeout
-        if claim.kind is Kind.LAST_CALL:
+        if claim.kind in {Kind.LAST_CALL, Kind.AWAITED_REPAIR}:
             starts = [node.event.latest_start or node.event.start for node in nodes.values() if node.event]
             enter(site, Phase.TRIGGERED, max([site.now(), *starts]) + timeout)
-            return "A last call triggers nothing: Compute Engine starts by itself"
+            return "Nothing is triggered: Compute Engine starts by itself"
 
-        claim = _prepare(site, claim, nodes)
+        claim = prepare(site, claim, nodes)
+        key = gke.PERFORM_REBOOT if claim.kind is Kind.REBOOT else gke.PERFORM_MAINTENANCE
         for name in claim.nodes:
             if not claim.members[name].sub_block:
-                claim = _label(site, claim, name)
+                claim = label(site, claim, name, key, "true")
         for sub_block in sorted({each for name in claim.nodes if (each := claim.members[name].sub_block)}):
             claim = _call(site, claim, sub_block)
         enter(site, Phase.TRIGGERED, site.now() + timeout)
-        return f"Maintenance was started on {show_list(claim.nodes, 20)}"
+        return f"Started the {claim.kind.phrase} {show_list(claim.nodes, 20)}"
 
 
 def withdraw_call(site: Site, sub_block: str, reason: str) -> Claim:
@@ -56,7 +58,7 @@ def withdraw_call(site: Site, sub_block: str, reason: str) -> Claim:
     return drop(site, claim, claim.dropped)
 
 
-def _prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
+def prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
     """Check the whole batch before starting any of it, and note the boot IDs that a restart must change."""
     waiting = [name for name in claim.nodes if not was_started(claim, name, nodes.get(name))]
     present = [node for name in waiting if (node := claim.same_node(name, nodes.get(name)))]
@@ -72,7 +74,9 @@ def _prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
             reasons[node.name] = reason
     claim = drop(site, claim, reasons)
     members = {
-        node.name: Member.of(node, by_sub_block=bool(claim.members[node.name].sub_block))
+        node.name: Member.of(
+            node, claim.kind, claim.fault, by_sub_block=bool(claim.members[node.name].sub_block)
+        )
         for node in present
         if node.name in claim.nodes
     }
@@ -85,13 +89,15 @@ def _why_unsafe(site: Site, claim: Claim, node: Node) -> str | None:
         return screening.GONE
     if not node.fenced_by(claim.id):
         return "somebody uncordoned it"
-    if not node.ready and claim.members[node.name].sub_block:
-        return None  # a member that is down counts as drained
+    if not node.ready and (claim.members[node.name].sub_block or claim.kind is Kind.REPORT):
+        return None  # a node that is down counts as drained
     pods = site.kube.pods(node=node.name)
     return f"it is not drained: {show_list(pods)} is on it" if pods else None
 
 
-def _label(site: Site, claim: Claim, name: str) -> Claim:
+def label(
+    site: Site, claim: Claim, name: str, key: str, value: str, notes: Annotations | None = None
+) -> Claim:
     refusal: str | None = None
 
     def labelling(node: Node) -> Json | None:
@@ -99,14 +105,15 @@ def _label(site: Site, claim: Claim, name: str) -> Claim:
         if was_started(claim, name, node) or (refusal := _why_unsafe(site, claim, node)):
             return None
         site.claim()  # a run that lost its claim while it was stalled must stop here
-        receipt = Receipt(claim=claim.id, at=site.now(), event_start=claim.members[name].event_start)
-        return {
-            "metadata": {"labels": {gke.PERFORM_MAINTENANCE: "true"}, "annotations": receipt.annotation()}
-        }
+        if key in node.labels:
+            refusal = f"somebody else has just labelled it {key}"
+            return None
+        annotations = receipt(claim, node, site.now()) | (notes or {})
+        return {"metadata": {"labels": {key: value}, "annotations": annotations}}
 
     node = site.kube.change_node(name, labelling)
     if was_started(claim, name, node):
-        log.info("%s has been labelled %s", name, gke.PERFORM_MAINTENANCE)
+        log.info("%s has been labelled %s", name, f"{key}={value}")
         return claim
     if refusal and refusal != screening.GONE:
         claim = amend(site, lambda each: each.but(trouble=f"{name}: {refusal}"))
@@ -143,8 +150,10 @@ def _with_call(site: Site, sub_block: str, call: Call) -> Claim:
 def _why_not_call(site: Site, claim: Claim, sub_block: str) -> str | None:
     """The call cannot be made conditional as a patch can, so the drain is read last of all."""
     names = claim.in_sub_block(sub_block)
-    nodes = survey.members(site.links, site.policy, names)
-    fleet = Fleet(nodes, sub_block_use=survey.sub_block_use(site.links, site.policy, nodes.values()))
+    everything = survey.survey_nodes(site.links, site.policy).nodes.values()
+    rack = [node for node in everything if node.vm and node.vm.sub_block == sub_block]
+    nodes = {node.name: node for node in everything if node.name in names}
+    fleet = Fleet(nodes, sub_block_use=survey.sub_block_use(site.links, site.policy, rack))
     if nodes and (
         reason := screening.why_not_sub_block(fleet, list(nodes.values()), site.policy, site.now())
     ):

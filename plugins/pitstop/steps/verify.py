@@ -1,14 +1,20 @@
 """Waiting for proof of the restart, and then for proof of health."""
 
-from pitstop.checks import batch
+import logging
+
+from pitstop.checks import batch, health
 from pitstop.checks.site import Progress, Site
-from pitstop.core.claims import Phase
+from pitstop.clients import health_checks
+from pitstop.core.claims import Claim, Phase
 from pitstop.core.errors import GaveUp
-from pitstop.core.recovery import State
-from pitstop.core.text import show_list
+from pitstop.core.nodes import Node
+from pitstop.core.recovery import Standing, State
+from pitstop.core.text import grouped, show_list
 from pitstop.steps.holding import enter, holding
 from pitstop.steps.release import release_back
 from pitstop.steps.trigger import withdraw_call
+
+log = logging.getLogger(__name__)
 
 
 def await_restart(site: Site) -> Progress:
@@ -17,22 +23,45 @@ def await_restart(site: Site) -> Progress:
             return Progress("Restarted already")
         for sub_block, error in batch.failed_calls(site, claim).items():
             claim = withdraw_call(site, sub_block, f"Compute Engine did not start the maintenance: {error}")
-        found = batch.standings(site, claim)
+        nodes, found = batch.look(site, claim)
         away = batch.awaited(claim, found, State.AWAY)
         if not away:
-            enter(site, Phase.VERIFYING, site.now() + site.settings.maintenance.verify_timeout)
-            over = [name for name, each in found.items() if each.state in {State.BACK, State.UNPROVEN}]
+            begin_verifying(site)
+            over = [name for name, each in found.items() if each.state not in {State.GONE, State.UNTOUCHED}]
             return Progress(
-                f"Maintenance is over on {show_list(over, 20)}" if over else "No node is left to wait for"
+                f"The {claim.kind.phrase} {show_list(over, 20)} is over"
+                if over
+                else "No node is left to wait for"
             )
         if site.now() >= batch.stragglers_from(site, claim):
+            _start_checks(site, claim, nodes, found)
             release_back(site, claim, found)
         return _within_deadline(site, batch.waiting_for(away, claim))
 
 
+def begin_verifying(site: Site) -> None:
+    enter(site, Phase.VERIFYING, site.now() + site.settings.time_to_verify)
+
+
 def verify_health(site: Site) -> Progress:
-    with holding(site, Phase.VERIFYING):
-        return _within_deadline(site, batch.all_healthy(site))
+    with holding(site, Phase.VERIFYING) as claim:
+        nodes, found = batch.look(site, claim)
+        _start_checks(site, claim, nodes, found)
+        if unproven := batch.unsettled(claim, found):
+            return _within_deadline(site, batch.waiting_for(unproven, claim))
+        if unfit := batch.awaited(claim, found, State.UNFIT):
+            raise GaveUp("; ".join(grouped(unfit)))
+        checked = ", and passed its health check" if site.settings.health_check.cron_job else ""
+        return Progress(f"Every node is Ready, with all its GPUs and no new Xid{checked}")
+
+
+def _start_checks(site: Site, claim: Claim, nodes: dict[str, Node], found: dict[str, Standing]) -> None:
+    check = site.settings.health_check
+    for name, standing in found.items():
+        if standing.check_due and check.cron_job:
+            job = health.check_name(claim, nodes[name])
+            health_checks.start(site.kube.api, check.cron_job, job, name, check.timeout)
+            log.info("Started health check %s on %s", job, name)
 
 
 def _within_deadline(site: Site, progress: Progress) -> Progress:

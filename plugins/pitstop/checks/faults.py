@@ -1,0 +1,162 @@
+"""Looking for faults: on every node for the patrol, and on one for triage."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+
+from pitstop.checks import survey
+from pitstop.checks.site import Progress, Site
+from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.config.settings import Mode
+from pitstop.core import gke, signals, triage
+from pitstop.core.casebook import Casebook
+from pitstop.core.claims import Claim, Ledger, Phase
+from pitstop.core.faults import Signal
+from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
+from pitstop.core.nodes import Node
+from pitstop.core.outcomes import History
+from pitstop.core.signals import LogLine
+from pitstop.core.text import show_list
+from pitstop.reporting.alerts import Notice
+
+
+def log_lines(
+    site: Site, nodes: Iterable[Node], since: datetime
+) -> tuple[dict[str, list[LogLine]], str | None]:
+    """Each node's Xid lines, or why they could not be read. The other signals count either way."""
+    projects: dict[str, dict[str, str]] = defaultdict(dict)
+    for node in nodes if site.settings.faults.logs else ():
+        if node.vm and node.vm_name:
+            projects[node.vm_name.project][node.vm.id] = node.name
+    found: dict[str, list[LogLine]] = {}
+    for project, names in projects.items():
+        try:
+            lines = site.links.logs.xid_lines(project, names, since)
+        except (Refused, NotFound, Unavailable) as error:
+            return {}, str(error)
+        found |= {name: lines.get(vm_id, []) for vm_id, name in names.items()}
+    return found, None
+
+
+def signals_on(site: Site, node: Node, book: Casebook, lines: list[LogLine]) -> list[Signal]:
+    return [
+        *signals.of_conditions(node, site.policy),
+        *signals.of_log(node, lines),
+        *signals.of_gpus(node, site.policy, site.now(), book.without_gpus.get(node.name)),
+    ]
+
+
+def evidence(site: Site, node: Node, known: Iterable[Signal] = ()) -> list[Signal]:
+    """All that speaks of a fault in this node's present boot, whether or not it is news."""
+    lines, _ = log_lines(site, [node], site.now() - site.settings.faults.log_lookback)
+    found = signals_on(site, node, site.casebook.read(), lines.get(node.name, []))
+    return signals.serious([*known, *found, *signals.of_booking(node)])
+
+
+def choice_for(site: Site, node: Node, found: list[Signal]) -> triage.Choice:
+    past = site.casebook.read().past(node, site.now() - site.settings.faults.memory)
+    return triage.choose(node, found, past, site.links.container.version(), site.policy, site.now())
+
+
+def faulty_node(site: Site, claim: Claim) -> Node | None:
+    """A fresh read of the node that the claim is a remedy for; None if it has gone or been replaced."""
+    assert claim.faulty is not None
+    return claim.same_node(
+        claim.faulty, survey.members(site.links, site.policy, [claim.faulty]).get(claim.faulty)
+    )
+
+
+def out_for_faults(fleet: Fleet, ledger: Ledger) -> set[str]:
+    return {name for name, node in fleet.nodes.items() if node.quarantined}.union(ledger.faulty)
+
+
+def booking_settled(site: Site) -> Progress:
+    """Whether triage still has a reason to wait for Google to book a repair."""
+    claim = site.claim()
+    node = faulty_node(site, claim)
+    if node is None or node.reported or not node.quarantined:
+        return Progress("There is nothing to wait for")
+    if signals.of_booking(node):
+        return Progress("Google has booked a repair")
+    until = claim.times[Phase.FENCED] + site.settings.faults.booking_wait
+    if site.now() >= until:
+        return Progress("Google has booked no repair in time")
+    return Progress("Waiting for Google to book a repair, which saves a report", until)
+
+
+class FaultWatch:
+    """One look at every managed node's signals."""
+
+    def __init__(self, site: Site, fleet: Fleet, ledger: Ledger, history: History) -> None:
+        self._site = site
+        self._history = history
+        self.book = site.casebook.read()
+        self.faulty = out_for_faults(fleet, ledger)
+        # A node that a run holds is out of service already, and is looked at when that run has ended.
+        held = {name for claim in ledger.live for name in claim.nodes}.union(ledger.faulty)
+        self._nodes = [
+            node
+            for node in fleet.nodes.values()
+            if site.policy.manages(node) and not node.defect and node.name not in held
+        ]
+
+    @cached_property
+    def external(self) -> list[Node]:
+        """Nodes that somebody has reported without Pitstop."""
+        waiting = self._history.back_offs(Kind.REPORT, self._site.now())
+        return [node for node in self._nodes if _has_external_report(node) and node.name not in waiting]
+
+    @cached_property
+    def incidents(self) -> dict[str, list[Signal]]:
+        waiting = self._history.back_offs(Kind.TRIAGE, self._site.now())
+        found = {}
+        for node in self._nodes:
+            if node.name not in waiting and not _has_external_report(node):
+                present = signals_on(self._site, node, self.book, self._logs[0].get(node.name, []))
+                found[node.name] = signals.news(node, present, self.book.seen.get(node.name))
+        return {name: news for name, news in found.items() if news}
+
+    @cached_property
+    def without_gpus(self) -> dict[str, datetime]:
+        since = self.book.without_gpus
+        return {
+            node.name: since.get(node.name, self._site.now())
+            for node in self._nodes
+            if signals.has_no_gpus(node)
+        }
+
+    @property
+    def gpu_changes(self) -> set[str]:
+        return self.without_gpus.keys() ^ self.book.without_gpus.keys()
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        found = []
+        if (error := self._logs[1]) and self._nodes:
+            message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {error}"
+            found.append(
+                Notice(f"logs:{self._site.now():%F}", self._nodes[0].name, "LogsUnreadable", message)
+            )
+        if (trip := self.book.trip) and self._nodes:
+            message = (
+                f"The breaker has tripped: {trip.reason}. No node is quarantined until a person resets it. "
+                "Look for a common cause, then run gke_recover_node with reset_breaker."
+            )
+            node = next(iter(self.incidents), self._nodes[0].name)
+            found.append(Notice(f"breaker:{trip.at.isoformat()}", node, "BreakerTripped", message))
+        elif self.incidents and self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
+            lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
+            message = f"{show_list(lines)}. Quarantine is in dry_run, so work can still land there."
+            key = f"faults:{self._site.now():%F}:{len(lines)}"
+            found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
+        return found
+
+    @cached_property
+    def _logs(self) -> tuple[dict[str, list[LogLine]], str | None]:
+        return log_lines(self._site, self._nodes, self._site.now() - self._site.settings.faults.log_lookback)
+
+
+def _has_external_report(node: Node) -> bool:
+    return node.reported or (gke.REPORT_FAILED in node.taints and node.quarantine is None)

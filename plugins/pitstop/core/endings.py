@@ -1,0 +1,81 @@
+"""How a claim ended, judged by what became of its nodes."""
+
+from pitstop.core import recovery
+from pitstop.core.claims import Claim, Ending, Phase, Status
+from pitstop.core.kinds import Kind
+from pitstop.core.nodes import Node
+from pitstop.core.outcomes import NodeResult, Result
+from pitstop.core.recovery import Standing, State
+from pitstop.core.text import grouped, show_list
+
+
+def result_of(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
+    """`node` is the member as the clean-up left it."""
+    if node is None:
+        return NodeResult(result=Result.GONE, note=standing.note)
+    faulty = node.name == claim.faulty
+    result, note = Result.LEFT, standing.note
+    if standing.state is State.BACK:
+        result = Result.RETURNED if faulty else Result.MAINTAINED
+    elif node.quarantine and node.quarantined and (faulty or node.quarantine.claim == claim.id):
+        result, note = Result.QUARANTINED, note or node.quarantine.reason
+    return NodeResult(result=result, note=note, boot_id=node.boot_id, host=host)
+
+
+def ending_of(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> Ending:
+    """With a sentence for the audit record. `successor` is the next claim for the same faulty node."""
+    ending = _verdict(claim, nodes, successor)
+    wording = {
+        Result.RETURNED: "returned {} to service",
+        Result.MAINTAINED: "maintained {}",
+        Result.QUARANTINED: "quarantined {}",
+    }
+    parts = [
+        words.format(show_list(names, 20))
+        for result, words in wording.items()
+        if (names := [name for name, each in nodes.items() if each.result is result])
+    ]
+    note = "; ".join(filter(None, [*parts, ending.note]))
+    nothing = "Nothing was done" if claim.fault else "Nothing was maintained"
+    return ending.but(note=note[:1].upper() + note[1:] if parts else f"{nothing}: {note}")
+
+
+def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> Ending:
+    if claim.fault and nodes[claim.fault.node].result is Result.QUARANTINED:
+        if successor and claim.kind is Kind.TRIAGE:
+            return Ending(
+                status=Status.DONE, note=f"{claim.fault.why}; run {successor.id} takes it from here"
+            )
+        if claim.ending and claim.ending.status in {Status.DONE, Status.NOT_APPROVED, Status.ABANDONED}:
+            return claim.ending
+        if claim.ending:
+            return claim.ending.but(status=Status.FAILED)
+    unproven = {
+        name: each.note
+        for name, each in nodes.items()
+        # A node that vanishes under maintenance has not proved anything, and a person should know.
+        if each.result is Result.QUARANTINED
+        or (each.result is Result.GONE and recovery.was_started(claim, name, None))
+    }
+    if unproven or claim.trouble:
+        notes = [*grouped(unproven), claim.trouble, claim.ending.note if claim.ending else None]
+        return Ending(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
+    notes_of = claim.origin.refused | {name: each.note for name, each in nodes.items() if each.note}
+    left = "; ".join(grouped(notes_of))
+    if any(each.result.good for each in nodes.values()):
+        return Ending(
+            status=Status.DONE, note="; ".join(filter(None, [_remedy(claim), left and f"left {left}"]))
+        )
+    if claim.ending:
+        return claim.ending
+    if claim.reached(Phase.TRIGGERED):
+        return Ending(status=Status.STOOD_DOWN, note=left)
+    return Ending(
+        status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}; see its log"
+    )
+
+
+def _remedy(claim: Claim) -> str | None:
+    if claim.fault is None or claim.kind is Kind.RETURN:
+        return None
+    return f"the {'external ' * claim.external}{claim.kind.phrase} {claim.faulty} is complete"

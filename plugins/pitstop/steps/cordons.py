@@ -1,0 +1,70 @@
+"""The patches that cordon and uncordon a node. Each keeps track of whose cordon it is."""
+
+from datetime import datetime
+
+from pitstop.clients.objects import Json
+from pitstop.core import gke, recovery
+from pitstop.core.claims import Claim, Phase
+from pitstop.core.marks import Fence, Quarantine, Receipt
+from pitstop.core.nodes import Node
+
+Annotations = dict[str, str | None]
+
+
+def fencing(claim: Claim, now: datetime, node: Node) -> Json | None:
+    if not claim.same_node(node.name, node) or node.marked_by(claim.id):
+        return None
+    if node.name == claim.faulty:  # it stays out, whatever becomes of the claim
+        fence = Fence(claim=claim.id, our_cordon=False).annotation()
+        return quarantining(node, claim.id, claim.batch.reason, now, fence)
+    annotations = Fence(claim=claim.id, our_cordon=not node.cordoned or _fence_owns_cordon(node)).annotation()
+    if node.quarantine and not node.quarantined:
+        annotations[Quarantine.KEY] = None  # a person lifted it, and our cordon must not revive it
+    return {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True}}
+
+
+def unfence(node: Node, annotations: Annotations | None = None) -> Json:
+    """Lift our fence. The cordon goes with it only if it is still our own."""
+    patch: Json = {"metadata": {"annotations": {Fence.KEY: None, **(annotations or {})}}}
+    if _fence_owns_cordon(node):
+        patch["spec"] = {"unschedulable": None}
+    return patch
+
+
+def quarantining(
+    node: Node, claim_id: str, reason: str, now: datetime, more: Annotations | None = None
+) -> Json:
+    ours = not node.cordoned or _fence_owns_cordon(node) or _quarantine_owns_cordon(node)
+    mark = Quarantine(claim=claim_id, at=now, reason=reason, our_cordon=ours).annotation()
+    return {
+        "metadata": {"annotations": {Fence.KEY: None, **mark, **(more or {})}},
+        "spec": {"unschedulable": True},
+    }
+
+
+def returning(node: Node, annotations: Annotations) -> Json:
+    """Lift fence and quarantine, and the taint that a failed report left."""
+    spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
+    if gke.REPORT_FAILED in node.taints:
+        spec["taints"] = list(recovery.without_failure_taint(node))
+    return {"metadata": {"annotations": {Fence.KEY: None, Quarantine.KEY: None, **annotations}}, "spec": spec}
+
+
+def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) -> Annotations:
+    """A reboot or a report starts no event, and must not make the node forget the last that was started."""
+    event_start = claim.members[node.name].event_start or (node.receipt.event_start if node.receipt else None)
+    at = claim.times.get(Phase.TRIGGERED, now)
+    return Receipt(claim=claim.id, at=at, event_start=event_start, verified=verified).annotation()
+
+
+def _fence_owns_cordon(node: Node) -> bool:
+    return node.fence is not None and node.fence.our_cordon and node.cordoned and not node.cordoned_by_other
+
+
+def _quarantine_owns_cordon(node: Node) -> bool:
+    return (
+        node.quarantine is not None
+        and node.quarantine.our_cordon
+        and node.cordoned
+        and not node.cordoned_by_other
+    )

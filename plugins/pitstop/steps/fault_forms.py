@@ -1,0 +1,58 @@
+"""What the forms of the three fault DAGs share: finding the node, and refusing before anything changes."""
+
+from pitstop.checks import survey
+from pitstop.checks.faults import out_for_faults
+from pitstop.checks.site import Site
+from pitstop.config.settings import Mode
+from pitstop.core.casebook import Trip
+from pitstop.core.claims import Claim
+from pitstop.core.errors import InputError
+from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
+from pitstop.core.nodes import Node
+from pitstop.steps import casework, queue
+from pitstop.steps.request import check_names, end_dry_run
+
+
+def named_node(site: Site) -> tuple[Fleet, Node]:
+    names = site.run.nodes
+    if len(names) != 1:
+        raise InputError(f"Name exactly one node; the form names {len(names)}.")
+    fleet = survey.survey(site.links, site.policy)
+    check_names(fleet, names)
+    return fleet, fleet.nodes[names[0]]
+
+
+def submit(site: Site, claim: Claim, fleet: Fleet, obstacles: list[str], intent: str) -> Claim:
+    """Queue the claim, unless anything stands in its way or this is a dry run. `intent` follows "would"."""
+    assert claim.faulty is not None
+    name, ledger, size = claim.faulty, site.ledger.read(), site.policy.size(fleet)
+    faulty = out_for_faults(fleet, ledger)
+    obstacles = list(obstacles)
+    if not site.policy.manages(fleet.nodes[name]):
+        obstacles.append("Pitstop does not manage it: it has no GPUs, or the node selectors leave it out")
+    if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
+        obstacles.append(f"it is in the hands of run {holder.holder}")
+    # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
+    capped = claim.kind is not Kind.RETURN and name not in faulty
+    rule = site.settings.faults.breaker.rule
+    if capped and (trip := rule.admitting(site.casebook.read(), {name}, faulty, size, site.now()).trip):
+        obstacles.append(_breaker_refusal(trip))
+    if site.current is None:
+        obstacles.append("the cluster file has become unusable")
+
+    listed = " ".join(f"({number}) {text}." for number, text in enumerate(obstacles, 1))
+    refusal = f"{name}: {obstacles[0]}." if len(obstacles) == 1 else f"{name}: {listed}"
+    if site.mode(claim.kind) is Mode.DRY_RUN:
+        end_dry_run(site, f"refuse {refusal}" if obstacles else intent)
+    if obstacles:
+        raise InputError(f"Nothing was changed. {refusal}")
+    if capped and (trip := casework.admit(site, {name}, faulty, size).trip):
+        raise InputError(f"Nothing was changed. {name}: {_breaker_refusal(trip)}.")
+    if not queue.enqueue(site, [claim]):
+        raise InputError(f"Nothing was changed: another run has just taken {name}.")
+    return claim
+
+
+def _breaker_refusal(trip: Trip) -> str:
+    return f"the breaker lets no further node out, as {trip.reason}; gke_recover_node resets it"

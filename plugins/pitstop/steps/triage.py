@@ -1,0 +1,142 @@
+"""A triage run: quarantine the node, choose its remedy, and hand it to the run that applies that."""
+
+import logging
+from typing import Any
+
+from pitstop.checks import survey
+from pitstop.checks.faults import booking_settled, choice_for, evidence, faulty_node
+from pitstop.checks.site import Progress, Site
+from pitstop.config.settings import Mode
+from pitstop.core.claims import STEP_ALLOWANCE, Claim, Phase, Status
+from pitstop.core.errors import StandDown
+from pitstop.core.faults import Fault, Report
+from pitstop.core.kinds import Kind
+from pitstop.core.nodes import Node
+from pitstop.core.plans import json_time
+from pitstop.core.screening import GONE
+from pitstop.core.text import show_duration, show_list
+from pitstop.core.triage import REBOOT_SPACING, Choice
+from pitstop.steps import fault_forms, incidents, queue, request
+from pitstop.steps.holding import amend, end, enter, holding, why_too_late
+
+log = logging.getLogger(__name__)
+
+_TASKS = {
+    Kind.REBOOT: "queue_reboot",
+    Kind.REPAIR: "queue_booked_repair",
+    Kind.AWAITED_REPAIR: "queue_booked_repair",
+    Kind.REPORT: "queue_report",
+    None: "hand_to_person",
+}
+
+
+def open_triage(site: Site) -> str:
+    claim = request.own_claim(site) or _claim_from_form(site)
+    assert claim.fault is not None
+    for signal in claim.fault.signals:
+        log.info("%s%s", signal.meaning, signal.text and f": {signal.text}")
+    return request.introduce(site, claim)
+
+
+def quarantine_node(site: Site) -> str:
+    with holding(site, Phase.CLAIMED) as claim:
+        if not claim.reached(Phase.FENCED):
+            if reason := why_too_late(site, claim):
+                end(site, Status.STOOD_DOWN, reason)
+            incidents.quarantine(site, claim)
+            enter(site, Phase.FENCED, site.now() + site.settings.faults.booking_wait + STEP_ALLOWANCE)
+        return f"{claim.faulty} is quarantined: cordoned, with its pods left running"
+
+
+def await_booking(site: Site) -> Progress:
+    with holding(site, Phase.FENCED) as claim:
+        _, choice = _judge(site, claim)
+        return booking_settled(site) if choice.awaits_booking else Progress("There is no booking to wait for")
+
+
+def choose_remedy(site: Site) -> dict[str, Any]:
+    with holding(site, Phase.FENCED) as claim:
+        fault, choice = _judge(site, claim)
+        if choice.remedy and site.mode(choice.remedy) is Mode.DRY_RUN:
+            key = choice.remedy.mode_key
+            choice = Choice(None, f"{choice.why}; but the mode for {key} is dry_run")
+        amend(site, lambda each: each.but(fault=fault.but(remedy=choice.remedy, why=choice.why)))
+        chosen = (
+            f"The remedy is the {choice.remedy.phrase} {fault.node}"
+            if choice.remedy
+            else "A person has to decide"
+        )
+        return {"note": f"{chosen}: {choice.why}", "task": _TASKS[choice.remedy]}
+
+
+def queue_remedy(site: Site) -> str:
+    with holding(site, Phase.FENCED) as claim:
+        fault = claim.fault
+        if fault is None or fault.remedy is None:
+            end(site, Status.FAILED, "a step was passed over: no remedy has been chosen")
+        fleet = survey.survey(site.links, site.policy)
+        if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
+            end(site, Status.STOOD_DOWN, GONE)
+        report = _report(fault) if fault.remedy is Kind.REPORT else None
+        remedy = queue.draft_for_fault(site, fault.remedy, fault, fleet, report=report)
+        if fault.remedy is Kind.REBOOT and node.ready_since:
+            remedy = remedy.but(not_before=node.ready_since + REBOOT_SPACING)
+        queue.enqueue(site, [remedy])
+        return f"Queued run {show_list(each.id for each in queue.queued_by(site))}"
+
+
+def hand_to_person(site: Site) -> str:
+    """Red on purpose: the node stays out until somebody acts."""
+    with holding(site, Phase.FENCED) as claim:
+        assert claim.fault is not None
+        end(site, Status.FAILED, claim.fault.why)
+
+
+def _judge(site: Site, claim: Claim) -> tuple[Fault, Choice]:
+    """One fault often raises several signals, seconds apart, so they are all read again."""
+    assert claim.fault is not None
+    node = faulty_node(site, claim)
+    if node is None:
+        end(site, Status.STOOD_DOWN, GONE)
+    if node.reported:
+        end(site, Status.DONE, "somebody has reported its host, and the patrol will follow that report")
+    if not node.quarantined:
+        end(site, Status.STOOD_DOWN, "somebody lifted its quarantine")
+    found = evidence(site, node, claim.fault.signals)
+    return claim.fault.but(signals=tuple(found)), choice_for(site, node, found)
+
+
+def _report(fault: Fault) -> Report:
+    seen = [
+        f"{each.text or each.meaning}{f' at {json_time(each.at)}' if each.at else ''}"
+        for each in fault.signals
+    ]
+    behavior = "XID" if any(each.xid for each in fault.signals) else "unspecified"
+    return Report(behavior=behavior, description="; ".join([fault.why, *seen])[:1000])
+
+
+def _claim_from_form(site: Site) -> Claim:
+    fleet, node = fault_forms.named_node(site)
+    if not (found := evidence(site, node)):
+        raise StandDown(_nothing_found(site, node))
+    choice = choice_for(site, node, found)
+    remedy = f"start the {choice.remedy.phrase} {node.name}" if choice.remedy else "leave it to a person"
+    if choice.awaits_booking:
+        wait = show_duration(site.settings.faults.booking_wait)
+        intent = f"wait up to {wait} for Google to book a repair, or else {remedy}."
+    else:
+        intent = f"{remedy}: {choice.why}."
+    fault = Fault(node=node.name, signals=tuple(found), why=show_list(each.meaning for each in found))
+    claim = queue.draft_for_fault(site, Kind.TRIAGE, fault, fleet, run_id=site.run.ref.run_id)
+    obstacles = ["a report of it is under way already"] if node.reported else []
+    return fault_forms.submit(site, claim, fleet, obstacles, f"quarantine it and {intent}")
+
+
+def _nothing_found(site: Site, node: Node) -> str:
+    lookback = show_duration(site.settings.faults.log_lookback)
+    onward = (
+        "gke_recover_node returns it to service"
+        if node.quarantined
+        else "gke_report_faulty_host reports it anyway"
+    )
+    return f"{node.name} shows no fault in its status, or in {lookback} of its log. {onward}."
