@@ -4,10 +4,10 @@ BIN := .venv/bin
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo up test quick lint lock
+.PHONY: help setup demo demo-faults up fault soak test quick lint lock
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 10
+	@grep -hE '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
 
 setup: .venv/installed ## Build .venv with Airflow, Pitstop and the sandbox
 
@@ -22,6 +22,13 @@ setup: .venv/installed ## Build .venv with Airflow, Pitstop and the sandbox
 demo: setup ## Run one maintenance night in the sandbox and judge it
 	@exec $(BIN)/python -m pitstop_sandbox demo
 
+demo-faults: setup ## Take one faulty host through each reservation mode, and judge it
+	@exec $(BIN)/python -m pitstop_sandbox demo-faults
+
+fault: setup ## Break a node of `make up`: make fault NODE=idle-0 XID=48 CURED_BY=report
+	@exec $(BIN)/python -m pitstop_sandbox fault $(or $(NODE),idle-0) --xid $(or $(XID),48) \
+		--cured-by $(or $(CURED_BY),reboot)
+
 up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
@@ -29,7 +36,10 @@ test: lint ## Run every check and test
 	timeout --signal=KILL 1080 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
-	timeout --signal=KILL 300 $(BIN)/pytest -m "not cluster and not airflow"
+	timeout --signal=KILL 300 $(BIN)/pytest -m "not cluster and not airflow and not soak"
+
+soak: setup ## Run the tests that take too long for CI
+	timeout --signal=KILL 3600 $(BIN)/pytest -m soak
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -1,27 +1,30 @@
-"""`make demo` and `make up`."""
+"""`make demo`, `make demo-faults`, `make up` and `make fault`."""
 
 import signal
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
 
-from pitstop_sandbox.demo import stack, summary
+from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.demo import faults, stack, summary
 from pitstop_sandbox.demo.airflow import USER
 from pitstop_sandbox.demo.progress import Progress
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import LOOPBACK
+from pitstop_sandbox.scenario import Fault
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 console = Console(markup=False, highlight=False, emoji=False)
 
 Directory = Annotated[Path, typer.Option(help="Where state and logs go. Those of the last run are removed.")]
-_NIGHT_TIMEOUT = 600
+_DEMO_TIMEOUT = 600
+_UP = Path(".sandbox/up")
 _USUAL_PORT = 8080
 
 
@@ -46,42 +49,81 @@ def _if_free(port: int) -> int | None:
     return port
 
 
+def _follow(running: stack.Stack, began: float, is_over: Callable[[Json | None], object]) -> Json | None:
+    """Print progress until `is_over(night)`, and return the first nightly run if that has ended."""
+    console.print(f"Watch at {running.airflow.url} ({USER} / {running.airflow.password})\n")
+    progress = Progress(running, console, began)
+    while not is_over(night := progress.update()):
+        if time.monotonic() - began > _DEMO_TIMEOUT:
+            raise SandboxError(f"It did not end in {_DEMO_TIMEOUT} s; the logs are in {running.airflow.home}")
+        time.sleep(2)
+    progress.update()
+    return night
+
+
+def _conclude(what: str, problems: list[str], began: float, directory: Path) -> NoReturn:
+    verdict = "went wrong" if problems else "went as it should"
+    console.print(f"{what} {verdict}, in {time.monotonic() - began:.0f} s. Logs: {directory}", style="bold")
+    raise typer.Exit(1 if problems else 0)
+
+
 @app.command()
 def demo(directory: Directory = Path(".sandbox/demo")) -> None:
     """Let Airflow's scheduler run one maintenance night, and judge it."""
     began = time.monotonic()
-    with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console) as running:
-        console.print(f"Watch at {running.airflow.url} ({USER} / {running.airflow.password})\n")
-        progress = Progress(running, console, began)
-        while not (night := progress.update()):
-            if time.monotonic() - began > _NIGHT_TIMEOUT:
-                raise SandboxError(
-                    f"The night did not end in {_NIGHT_TIMEOUT} s; the logs are in {directory}"
-                )
-            time.sleep(2)
+    with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "night") as running:
+        night = _follow(running, began, bool)
+        assert night is not None
         result = summary.read(running, night)
     summary.show(result, console)
-    verdict = "went wrong" if result.problems() else "went as it should"
-    console.print(
-        f"The night {verdict}, in {time.monotonic() - began:.0f} s. Logs: {directory}", style="bold"
-    )
-    raise typer.Exit(1 if result.problems() else 0)
+    _conclude("The night", result.problems(), began, directory)
 
 
 @app.command()
-def up(directory: Directory = Path(".sandbox/up")) -> None:
+def demo_faults(directory: Directory = Path(".sandbox/demo-faults")) -> None:
+    """Break three nodes, let Airflow's scheduler deal with them, and judge it."""
+    began = time.monotonic()
+    with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "faults") as running:
+        faults.inject(running, console)
+        _follow(running, began, lambda _: faults.is_over(running))
+        result = faults.read(running)
+    faults.show(result, console)
+    _conclude("The handling of the faults", result.problems(), began, directory)
+
+
+@app.command()
+def fault(
+    node: str,
+    xid: int = 48,
+    cured_by: Annotated[
+        str, typer.Option(help="reboot, maintenance (Google books one), report or nothing")
+    ] = "reboot",
+    directory: Annotated[Path, typer.Option(help="That of the running sandbox.")] = _UP,
+) -> None:
+    """Make a node of a running `up` log an Xid error."""
+    with _plain_endings(interrupted=130):
+        booking = 10 if cured_by == "maintenance" else None
+        stack.inject(
+            directory, node, Fault.parse({"xid": xid, "cured_by": cured_by, "booked_after": booking})
+        )
+    console.print(f"{node} logs Xid {xid}. Watch the terminal of `make up`, or the Airflow UI.")
+
+
+@app.command()
+def up(directory: Directory = _UP) -> None:
     """Run the same stack until Ctrl-C."""
     began = time.monotonic()
     with (
         _plain_endings(interrupted=0),
-        stack.running(Path.cwd(), directory, console, _if_free(_USUAL_PORT)) as running,
+        stack.running(Path.cwd(), directory, console, "night", _if_free(_USUAL_PORT)) as running,
     ):
         airflow = running.airflow
         console.print(
             f"\nAirflow UI:    {airflow.url}\n"
             f"Login:         {USER} / {airflow.password}\n"
             f"Cluster file:  {airflow.clusters / 'sandbox.yaml'} (edit it as Airflow runs)\n"
-            f"kubectl:       export KUBECONFIG={running.box.admin_kubeconfig}\n\n"
+            f"kubectl:       export KUBECONFIG={running.box.admin_kubeconfig}\n"
+            "Break a GPU:   make fault NODE=idle-0 XID=48 CURED_BY=report\n\n"
             "The night begins in a moment. Ctrl-C stops everything.\n",
             soft_wrap=True,
         )

@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 import sys
@@ -115,3 +116,27 @@ def test_the_real_scheduler_follows_the_affinity(rig, after_days, admitted):
         return all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in pods) and pods
 
     assert {pod["spec"].get("nodeName") for pod in wait_for(decided)} == {*admitted, None}
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: b"\xff\x00" + text.encode(),
+    ],
+    ids=["plain", "powershell", "stray bytes"],
+)
+def test_xid_reads_a_log_however_it_was_saved(tmp_path, encode):
+    log = tmp_path / "dmesg.txt"
+    log.write_bytes(encode("NVRM: Xid (PCI:0000:8f:00): 48, DBE\nNVRM: Xid (PCI:0000:8f:00): 13, oops\n"))
+    found = json.loads(pitstop("xid", log, "--json").stdout)
+    assert (found["xids"], found["action"], "Xid 48" in found["reason"]) == ([13, 48], "reboot", True)
+    assert "Action: reboot" in pitstop("xid", log).stdout
+
+
+def test_xid_does_not_call_a_log_clean_that_it_cannot_read(tmp_path):
+    (tmp_path / "kern.log.gz").write_bytes(gzip.compress(b"NVRM: Xid (PCI:0000:8f:00): 79, gone" * 9))
+    for name, cause in (("kern.log.gz", "compressed"), ("absent", "cannot be read")):
+        result = pitstop("xid", tmp_path / name, "--json")
+        assert (result.exit_code, result.stdout, cause in result.stderr) == (2, "", True)

@@ -5,12 +5,14 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from tests.conftest import ROOT
+from tests.rig.faults import GPU
 from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
 from tests.rig.site import is_eviction
 
 pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
 REAL_RUN_STATE = RuntimeTaskInstance.get_dagrun_state
 BATCH = {"cluster": "sandbox", "nodes": ["gpu-0", "gpu-1"], "reason": "a test", "dry_run": False}
+FAULT = {"cluster": "sandbox", "node": "gpu", "reason": "XID", "dry_run": False}
 
 
 def works(rig):
@@ -26,6 +28,24 @@ def quiet(rig):
     rig.load(PAIR | CLEAR)
 
 
+def stays_terminated(rig):
+    rig.load(GPU | {"repair": "terminated"}, settings={"reports": {"start_vm": "auto", "start_after": "0s"}})
+
+
+def is_rate_limited(rig):
+    rig.load(GPU | {"report_errors": ["RATE_LIMIT_EXCEEDED"]})
+
+
+def shows_an_unknown_xid(rig):
+    rig.load(GPU)
+    rig.box.inject_fault("gpu", xid=9999)
+
+
+def was_refused_a_report(rig):
+    is_rate_limited(rig)
+    rig.report("gpu").finish()
+
+
 @pytest.mark.parametrize(
     ("dag_id", "conf", "arrange", "state"),
     [
@@ -36,6 +56,10 @@ def quiet(rig):
         ("gke_nightly_maintenance__sandbox", {"dry_run": True}, works, "success"),
         ("gke_nightly_maintenance__sandbox", {"dry_run": False}, quiet, "success"),
         ("gke_patrol__sandbox", {}, quiet, "success"),
+        ("gke_report_faulty_host", FAULT, stays_terminated, "success"),
+        ("gke_report_faulty_host", FAULT, is_rate_limited, "failed"),
+        ("gke_triage_gpu_fault", FAULT, shows_an_unknown_xid, "failed"),
+        ("gke_recover_node", FAULT | {"action": "return_to_service"}, was_refused_a_report, "success"),
     ],
 )
 def test_airflow_agrees_on_the_state_of_every_task(rig, monkeypatch, dag_id, conf, arrange, state):
@@ -47,7 +71,7 @@ def test_airflow_agrees_on_the_state_of_every_task(rig, monkeypatch, dag_id, con
 
     assert {task.task_id: task.state for task in run.get_task_instances()} == expected.states
     assert run.state == expected.state == state
-    rig.assert_clean()
+    rig.assert_clean(cordoned=["gpu"] if "node" in conf and state == "failed" else [])
 
 
 def test_without_a_triggerer_the_waits_reschedule(rig, monkeypatch):

@@ -5,70 +5,15 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from pitstop_sandbox import SandboxError, wait_for
+from pitstop_sandbox import SandboxError
 from pitstop_sandbox.demo.airflow import Airflow, connection
 from pitstop_sandbox.demo.rest import run_path
 from tests.conftest import ROOT
-from tests.rig.cluster_files import cluster_file, window
+from tests.rig.cluster_files import cluster_file
+from tests.rig.real import BATCH, Real
 from tests.rig.scenarios import NEVER, PAIR, TRAIN
 
 pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("scheduler")]
-BATCH = "gke_host_maintenance"
-PATIENCE = 150
-SETTINGS = {
-    "maintenance": {"windows": window(opens_in=9)},
-    "modes": {"last_calls": "dry_run"},
-    "polling": {"interval": "1s", "patrol_interval": "4s"},
-}
-
-
-class Real:
-    def __init__(self, airflow, rest):
-        self.airflow = airflow
-        self.rest = rest
-
-    def configure(self, **changes):
-        (self.airflow.clusters / "sandbox.yaml").write_text(
-            yaml.safe_dump(cluster_file(**SETTINGS | changes))
-        )
-
-    def start(self, *nodes, **form):
-        conf = {
-            "cluster": "sandbox",
-            "nodes": nodes,
-            "reason": "{{ 7*7 }}",
-            "dry_run": False,
-            "override_window": True,
-        }
-        return self.rest.call("POST", f"/dags/{BATCH}/dagRuns", {"logical_date": None, "conf": conf | form})
-
-    def until(self, what, found):
-        return wait_for(lambda: self.airflow.check() or found(), PATIENCE, what)
-
-    def state(self, run, task_id):
-        return self.rest.call("GET", f"{run_path(run)}/taskInstances/{task_id}")["state"]
-
-    def reach(self, run, task_id, state):
-        self.until(task_id, lambda: self.state(run, task_id) == state)
-
-    def record(self, run):
-        self.until("the run", lambda: self.rest.call("GET", run_path(run))["state"] in {"success", "failed"})
-        return self.rest.xcom(run, "record_outcome", "audit_record")
-
-    def answer(self, run, option):
-        self.reach(run, "request_approval", "awaiting_input")
-        path = f"{run_path(run)}/taskInstances/request_approval/-1/hitlDetails"
-        question = self.rest.call("GET", path)
-
-        def answered():
-            """An answer that overtakes the executor's report fails that try, and the next one asks again."""
-            state = self.state(run, "request_approval")
-            if state == "awaiting_input":
-                self.rest.call("PATCH", path, {"chosen_options": [option], "params_input": {}})
-            return state == "success"
-
-        self.until("the answer", answered)
-        return question
 
 
 @pytest.fixture(scope="module")

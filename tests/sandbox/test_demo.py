@@ -1,4 +1,4 @@
-"""`make demo` and `make up`, run as a person runs them."""
+"""The demos and `make up`, run as a person runs them."""
 
 import ipaddress
 import os
@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from pitstop_sandbox import wait_for
-from pitstop_sandbox.demo import summary
+from pitstop_sandbox.demo import faults, summary
 from pitstop_sandbox.demo.rest import Rest
 from tests.conftest import ROOT
 
@@ -31,11 +31,14 @@ GOOD = summary.Summary(
 
 @pytest.mark.airflow
 @pytest.mark.xdist_group("demo")
-def test_the_demo_night_goes_as_it_should(tmp_path):
-    command = [*COMMAND, "demo", "--directory", tmp_path]
+@pytest.mark.parametrize(
+    ("demo", "line"), [("demo", "paused Job/ml/pretrain"), ("demo-faults", "with no restart")]
+)
+def test_each_demo_goes_as_it_should(tmp_path, demo, line):
+    command = [*COMMAND, demo, "--directory", tmp_path]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=700, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "paused Job/ml/pretrain" in result.stdout
+    assert line in result.stdout
     assert "Referee: no promise was broken" in result.stdout
 
 
@@ -58,6 +61,22 @@ def test_the_demo_notices_each_thing_that_can_be_wrong(wrong):
     assert len(replace(GOOD, **wrong).problems()) == 1
 
 
+def test_the_fault_demo_notices_each_thing_that_can_be_wrong():
+    good = faults.Summary(
+        faults.RUNS, {"a4-0"}, set(), {"pretrain": 1, "buggy": 0}, {"pretrain": 2, "buggy": 1}, []
+    )
+    assert good.problems() == []
+    wrong = {
+        "runs": {},
+        "moved": set(),
+        "cordoned": {"a4-0"},
+        "interruptions": {},
+        "running": {},
+        "violations": ["x"],
+    }
+    assert [len(replace(good, **{key: value}).problems()) for key, value in wrong.items()] == [1] * 6
+
+
 @pytest.mark.airflow
 @pytest.mark.xdist_group("demo")
 def test_up_prints_a_login_that_works_and_ctrl_c_leaves_no_process(tmp_path):
@@ -69,6 +88,8 @@ def test_up_prints_a_login_that_works_and_ctrl_c_leaves_no_process(tmp_path):
         wait_for(lambda: "plan_night" in log.read_text() or up.poll() is not None, 400, "the night to begin")
         url, user, password = re.search(r"UI: +(\S+)\nLogin: +(\S+) / (\S+)", log.read_text()).groups()
         assert Rest(url, user, password).runs("gke_nightly_maintenance__sandbox")
+        subprocess.run([*COMMAND, "fault", "busy", "--directory", tmp_path], check=True, timeout=120)
+        wait_for(lambda: "busy: Xid 48" in log.read_text(), 200, "the triage")
         family = psutil.Process(up.pid).children(recursive=True)
         pids = {up.pid, *(process.pid for process in family)}
         addresses = {

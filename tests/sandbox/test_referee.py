@@ -239,3 +239,37 @@ def test_a_healthy_node_left_cordoned(box, triggered):
         actor.trigger("a")
         await_maintenance(box, "a")
     assert (broken(box), broken(box, settled=True)) == (set(), {(7, "left-cordoned")})
+
+
+REBOOT = {"labels": {"cloud.google.com/perform-reboot": "true"}}
+REPORT = {"labels": {"cloud.google.com/fault-behavior": "XID"}}
+DESCRIBED = REPORT | {"annotations": {"cloud.google.com/fault-description": "slow"}}
+
+
+@pytest.mark.parametrize(
+    ("version", "patches", "rules"),
+    [
+        ("1.37.0-gke.3503000", [REBOOT], set()),
+        ("1.37.0-gke.3502000", [REBOOT], {(2, "unsafe-reboot")}),
+        ("1.36.0-gke.3251000", [DESCRIBED], set()),
+        ("1.36.0-gke.1000000", [DESCRIBED], {(5, "stray-description")}),
+        ("1.37.0-gke.3503000", [REPORT, REPORT], {(6, "second-trigger")}),
+    ],
+)
+def test_reboots_and_reports(box, version, patches, rules):
+    actor = load(box, A, version=version, timing=HELD | {"report_step": NEVER})
+    actor.cordon("a")
+    for patch in patches:
+        actor.patch_node("a", {"metadata": patch})
+    assert broken(box) == rules
+    actor.uncordon("a")
+    assert broken(box) == rules | {(7, "released-unhealthy")}
+
+
+def test_a_faulty_node_may_be_cordoned_past_the_budget_but_not_released(box):
+    actor = load(box, A, budget=0)
+    box.inject_fault("a", xid=48)
+    actor.cordon("a")
+    assert broken(box, settled=True) == set()
+    actor.uncordon("a")
+    assert broken(box) == {(7, "released-faulty")}

@@ -58,7 +58,11 @@ def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None
         or (each.result is Result.GONE and recovery.was_started(claim, name, None))
     }
     if unproven or claim.trouble:
-        notes = [*grouped(unproven), claim.trouble, claim.ending.note if claim.ending else None]
+        notes = [
+            *(unproven.values() if len(nodes) == 1 else grouped(unproven)),
+            claim.trouble,
+            claim.ending.note if claim.ending else None,
+        ]
         return Ending(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
     notes_of = claim.origin.refused | {name: each.note for name, each in nodes.items() if each.note}
     left = "; ".join(grouped(notes_of))

@@ -101,11 +101,14 @@ class Airflow:
         wait_for(lambda: self._migration.poll() is not None, _START_TIMEOUT, "Airflow's database")
         if self._migration.returncode:
             raise SandboxError(f"Airflow could not make its database; see {self.home / 'logs/migrate.log'}")
-        env = self._env | {
-            f"AIRFLOW_CONN_{name.upper()}": json.dumps(each) for name, each in connections.items()
-        }
+        self._env |= {f"AIRFLOW_CONN_{name.upper()}": json.dumps(each) for name, each in connections.items()}
+        return self.restart()
+
+    def restart(self) -> Rest:
+        """Kill whichever components run, and start all four."""
+        self._processes.stop()
         for name, flags in _COMPONENTS.items():
-            self._processes.start(name, [*_LAUNCH, name, *flags], env)
+            self._processes.start(name, [*_LAUNCH, name, *flags], self._env)
         return wait_for(self._log_in, _START_TIMEOUT, "Airflow's API server")
 
     def check(self) -> None:

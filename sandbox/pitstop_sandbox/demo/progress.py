@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from pitstop_sandbox.cluster.kube import Json
-from pitstop_sandbox.demo.stack import BATCH_DAG, NIGHTLY_DAG, Stack
+from pitstop_sandbox.demo.stack import BATCH_DAG, FAULT_DAGS, NIGHTLY_DAG, Stack
 
 ENDED = ("success", "failed")
 _STYLES = {"success": "green", "failed": "red", "skipped": "dim"}
@@ -25,7 +25,8 @@ class Progress:
         self._stack.check()
         rest = self._stack.rest
         nights = rest.runs(NIGHTLY_DAG)
-        news = [line for run in (*nights, *rest.runs(BATCH_DAG)) for line in self._news(run)]
+        others = [run for dag_id in (BATCH_DAG, *FAULT_DAGS) for run in rest.runs(dag_id)]
+        news = [line for run in (*nights, *others) for line in self._news(run)]
         minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
         for _, line in sorted(news, key=lambda each: each[0]):
             self._console.print(Text(f"{minutes}:{seconds:02} ", style="dim") + line, soft_wrap=True)
@@ -46,7 +47,7 @@ class Progress:
                 self._told.add((run_id, task_id))
                 if note := self._stack.rest.xcom(run, task_id, "note"):
                     line = Text.assemble(
-                        (f"{subject:<13}", "bold"), (f"{task_id:<21}", _STYLES[task["state"]]), note
+                        (f"{subject:<13}", "bold"), (f"{task_id:<24}", _STYLES[task["state"]]), note
                     )
                     lines.append((task["end_date"] or "", line))
         return lines

@@ -1,4 +1,4 @@
-"""The sandbox and Airflow together, on the demo's fleet."""
+"""The sandbox and Airflow together, on a demo's fleet."""
 
 import fcntl
 import shutil
@@ -9,16 +9,22 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from string import Template
 
+from kubernetes.client import CoreV1Api
+from kubernetes.config import ConfigException, new_client_from_config
 from rich.console import Console
+from urllib3.exceptions import HTTPError
 
 from pitstop_sandbox.demo.airflow import Airflow, connection
 from pitstop_sandbox.demo.rest import Rest
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.sandbox import Sandbox
+from pitstop_sandbox.scenario import Fault
+from pitstop_sandbox.simulator.faults import INJECT
 
 SCENARIOS = Path(__file__).parent.parent / "scenarios"
 NIGHTLY_DAG = "gke_nightly_maintenance__sandbox"
 BATCH_DAG = "gke_host_maintenance"
+FAULT_DAGS = ("gke_triage_gpu_fault", "gke_report_faulty_host", "gke_recover_node")
 _WINDOW = timedelta(hours=12)
 
 
@@ -34,20 +40,36 @@ class Stack:
 
 
 @contextmanager
-def running(project: Path, directory: Path, console: Console, port: int | None = None) -> Iterator[Stack]:
+def running(
+    project: Path, directory: Path, console: Console, scenario: str, port: int | None = None
+) -> Iterator[Stack]:
     """`directory` is emptied first, and keeps the logs afterwards."""
     if not (project / "dags").is_dir():
         raise SandboxError(f"There is no dags/ in {project}; run this from the top of the checkout")
     with _emptied(directory), Airflow(directory / "airflow", project, port) as airflow:
         console.print("Starting a Kubernetes control plane (the first time, it is downloaded)")
         with Sandbox(directory / "cluster", rbac=project / "include/rbac/operator.yaml") as box:
-            box.load(SCENARIOS / "night.yaml")
+            box.load(SCENARIOS / f"{scenario}.yaml")
             now = datetime.now(UTC)
-            template = Template((SCENARIOS / "night-cluster.yaml").read_text())
+            template = Template((SCENARIOS / "cluster-file.yaml").read_text())
             text = template.substitute(start=f"{now:%H:%M}", end=f"{now + _WINDOW:%H:%M}")
             (airflow.clusters / "sandbox.yaml").write_text(text)
             console.print("Starting Airflow")
             yield Stack(box, airflow, airflow.start({"sandbox": connection(box)}))
+
+
+def inject(directory: Path, node: str, fault: Fault) -> None:
+    """Break a node of the sandbox that another process runs in `directory`."""
+    patch = {"metadata": {"annotations": {INJECT: fault.model_dump_json()}}}
+    try:
+        with new_client_from_config(str(directory / "cluster/admin.kubeconfig")) as client:
+            api = CoreV1Api(client)
+            names = [each.metadata.name for each in api.list_node(_request_timeout=10).items]
+            if node not in names:
+                raise SandboxError(f"The sandbox has no node {node}. It has {', '.join(names)}")
+            api.patch_node(node, patch, _request_timeout=10)
+    except (ConfigException, HTTPError):
+        raise SandboxError(f"No sandbox is running in {directory}; start one with `make up`") from None
 
 
 @contextmanager

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.table import Table
 
-from pitstop_sandbox.cluster.kube import NODES, PODS, Json
+from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.demo.readback import cordoned, differences, running_pods, show_verdict, violations
 from pitstop_sandbox.demo.stack import BATCH_DAG, Stack
 
 # For scenarios/night.yaml.
@@ -48,36 +49,21 @@ class Summary:
             ("Interruptions", self.interruptions, _INTERRUPTIONS),
             ("Running pods", self.running, _PODS),
         ]
-        wrong = [
-            f"{what}: {found}, and should be {right}" for what, found, right in comparisons if found != right
-        ]
-        return wrong + self.violations
-
-
-def running_pods(stack: Stack) -> dict[str, int]:
-    pods = [
-        pod["metadata"]["name"]
-        for pod in stack.box.kube.list(PODS)
-        if pod["status"].get("phase") == "Running" and "deletionTimestamp" not in pod["metadata"]
-    ]
-    return {name: sum(pod.startswith(f"{name}-") for pod in pods) for name in _PODS}
+        return differences(comparisons) + self.violations
 
 
 def read(stack: Stack, night: Json) -> Summary:
     box = stack.box
-    violations = [f"Promise {each.promise} is broken: {each.text}" for each in box.referee.verdict()]
     record = stack.rest.xcom(night, "record_night", "audit_record") or {}
     return Summary(
         night=night["state"],
         batches=[run["state"] for run in stack.rest.runs(BATCH_DAG)],
         maintained=box.maintained(),
-        cordoned={
-            node["metadata"]["name"] for node in box.kube.list(NODES) if node["spec"].get("unschedulable")
-        },
+        cordoned=cordoned(box),
         skipped={each["node"]: each["reason"] for each in (record.get("plan") or {}).get("skipped", ())},
         interruptions={name: box.referee.interruptions[name] for name in _PODS},
-        running=running_pods(stack),
-        violations=violations,
+        running=running_pods(box, _PODS),
+        violations=violations(box),
     )
 
 
@@ -93,7 +79,4 @@ def show(summary: Summary, console: Console) -> None:
     console.print()
     console.print(nodes)
     console.print(jobs)
-    if not summary.violations:
-        console.print("Referee: no promise was broken.", style="green")
-    for problem in summary.problems():
-        console.print(problem, style="red")
+    show_verdict(summary.violations, summary.problems(), console)

@@ -1,7 +1,8 @@
-# The demo's fleet. Pitstop's own settings for it are in night-cluster.yaml.
+# The demo's fleet. Pitstop's own settings for it are in cluster-file.yaml.
+version: 1.37.0-gke.3503000 # the first on which a reboot is safe
 budget: 5
 allowed_oversize: 6
-timing: { label_removed: 1, shutdown: 4, down: 4, ongoing_lingers: 3, label_lingers: 3600 }
+timing: { label_removed: 1, shutdown: 4, down: 4, ongoing_lingers: 3, label_lingers: 3600, report_step: 4, repair: 15 }
 nodes:
   - { name: train, count: 4, pool: training, maintenance: { starts_in: 172800 } } # two days
   - { name: serve-0, pool: serving, machine: a3-highgpu-8g, maintenance: { starts_in: 180000 } }

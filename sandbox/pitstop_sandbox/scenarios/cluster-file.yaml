@@ -1,4 +1,4 @@
-# The demo's cluster file. Its window opens as the demo starts, and its hours are shortened to match the sandbox.
+# The demos' cluster file. Its window opens as a demo starts, and its hours are shortened to match the sandbox.
 name: sandbox
 project: sandbox-project
 location: us-central1
@@ -17,6 +17,10 @@ maintenance:
   drain_timeout: 2m
   restart_timeout: 3m
   verify_timeout: 1m
+faults:
+  booking_wait: 20s
+reports:
+  start_after: 5s
 polling:
   interval: 1s
   patrol_interval: 10s

@@ -1,0 +1,10 @@
+# The fleet of `make demo-faults`. Pitstop's own settings for it are in cluster-file.yaml.
+version: 1.37.0-gke.3503000
+budget: 5
+timing: { shutdown: 2, down: 3, report_step: 4, repair: 10 }
+nodes:
+  - { name: a4, count: 4, pool: training, reservation: managed, repair: live_migration }
+  - { name: rack, count: 3, pool: rack, machine: a4x-highgpu-4g, sub_block: rack-a, reservation: all-capacity }
+workloads:
+  - { kind: Job, name: pretrain, nodes: [a4-0, a4-1], pinned: false, stops_in: 2 }
+  - { kind: Job, name: buggy, nodes: [a4-2] }
