@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo demo-faults up fault soak test quick lint lock
+.PHONY: help setup demo demo-faults demo-upgrade up fault soak test quick lint lock
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -24,6 +24,9 @@ demo: setup ## Run one maintenance night in the sandbox and judge it
 
 demo-faults: setup ## Take one faulty host through each reservation mode, and judge it
 	@exec $(BIN)/python -m pitstop_sandbox demo-faults
+
+demo-upgrade: setup ## Show an upgrade held back by a running job, and then going through
+	@exec $(BIN)/python -m pitstop_sandbox demo-upgrade
 
 fault: setup ## Break a node of `make up`: make fault NODE=idle-0 XID=48 CURED_BY=report
 	@exec $(BIN)/python -m pitstop_sandbox fault $(or $(NODE),idle-0) --xid $(or $(XID),48) \

@@ -1,9 +1,9 @@
-"""`make demo`, `make demo-faults`, `make up` and `make fault`."""
+"""The demos, `make up` and `make fault`."""
 
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -11,8 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 from rich.console import Console
 
-from pitstop_sandbox.cluster.kube import Json
-from pitstop_sandbox.demo import faults, stack, summary
+from pitstop_sandbox.demo import faults, stack, summary, upgrade
 from pitstop_sandbox.demo.airflow import USER
 from pitstop_sandbox.demo.progress import Progress
 from pitstop_sandbox.errors import SandboxError
@@ -23,7 +22,6 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_
 console = Console(markup=False, highlight=False, emoji=False)
 
 Directory = Annotated[Path, typer.Option(help="Where state and logs go. Those of the last run are removed.")]
-_DEMO_TIMEOUT = 600
 _UP = Path(".sandbox/up")
 _USUAL_PORT = 8080
 
@@ -49,16 +47,9 @@ def _if_free(port: int) -> int | None:
     return port
 
 
-def _follow(running: stack.Stack, began: float, is_over: Callable[[Json | None], object]) -> Json | None:
-    """Print progress until `is_over(night)`, and return the first nightly run if that has ended."""
+def _watch(running: stack.Stack, began: float) -> Progress:
     console.print(f"Watch at {running.airflow.url} ({USER} / {running.airflow.password})\n")
-    progress = Progress(running, console, began)
-    while not is_over(night := progress.update()):
-        if time.monotonic() - began > _DEMO_TIMEOUT:
-            raise SandboxError(f"It did not end in {_DEMO_TIMEOUT} s; the logs are in {running.airflow.home}")
-        time.sleep(2)
-    progress.update()
-    return night
+    return Progress(running, console, began)
 
 
 def _conclude(what: str, problems: list[str], began: float, directory: Path) -> NoReturn:
@@ -72,8 +63,7 @@ def demo(directory: Directory = Path(".sandbox/demo")) -> None:
     """Let Airflow's scheduler run one maintenance night, and judge it."""
     began = time.monotonic()
     with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "night") as running:
-        night = _follow(running, began, bool)
-        assert night is not None
+        night = _watch(running, began).until(lambda: running.rest.ended(stack.NIGHTLY_DAG))[0]
         result = summary.read(running, night)
     summary.show(result, console)
     _conclude("The night", result.problems(), began, directory)
@@ -85,10 +75,20 @@ def demo_faults(directory: Directory = Path(".sandbox/demo-faults")) -> None:
     began = time.monotonic()
     with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "faults") as running:
         faults.inject(running, console)
-        _follow(running, began, lambda _: faults.is_over(running))
+        _watch(running, began).until(lambda: faults.is_over(running))
         result = faults.read(running)
     faults.show(result, console)
     _conclude("The handling of the faults", result.problems(), began, directory)
+
+
+@app.command()
+def demo_upgrade(directory: Directory = Path(".sandbox/demo-upgrade")) -> None:
+    """Show an upgrade held back by a running job, and then going through."""
+    began = time.monotonic()
+    with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "upgrade") as running:
+        result = upgrade.play(running, _watch(running, began), console)
+    upgrade.show(result, console)
+    _conclude("The upgrade", result.problems(), began, directory)
 
 
 @app.command()

@@ -14,7 +14,7 @@ from pitstop_sandbox.cluster.kube import JOBS, NODES, PDBS, PODS, Json
 from pitstop_sandbox.processes import Processes
 from pitstop_sandbox.referee.referee import Referee
 from pitstop_sandbox.scenario import Fault, Scenario, Workload
-from pitstop_sandbox.simulator.cloud import Cloud, Event
+from pitstop_sandbox.simulator.cloud import Cloud, ClusterOperation, Event
 from pitstop_sandbox.simulator.world import World
 
 
@@ -163,6 +163,11 @@ class Sandbox:
         """End a repair now, however long the scenario said that it would take."""
         with self._lock:
             self._world.repairs.finish(self.cloud.vm(name))
+
+    def occupy_cluster(self, seconds: float) -> ClusterOperation:
+        """Start an operation of somebody else's. Setting its `done` ends it early."""
+        with self._lock:
+            return self._world.upgrades.occupy("RESIZE_CLUSTER", seconds)
 
     def maintained(self) -> set[str]:
         """The nodes whose VM went down for maintenance and came up again."""

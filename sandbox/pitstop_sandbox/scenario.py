@@ -39,6 +39,7 @@ class Timing(_Strict):
     report_step: Seconds = 0.3
     repair: Seconds = 0.6
     health_check: Seconds = 0.1
+    operation: Seconds = 0.2
 
 
 class Maintenance(_Strict):
@@ -101,6 +102,16 @@ class NodeSpec(_Strict):
         return name
 
 
+class PoolSpec(_Strict):
+    max_surge: Count = 0
+    max_unavailable: Count = 1
+    strategy: Literal["SURGE", "BLUE_GREEN"] = "SURGE"
+    excluded: bool = False
+    renames: bool = False  # an upgrade gives its nodes new names
+    fails_after: Count | None = None  # so many nodes, in its first upgrade
+    bad_node: Fault | None = None  # the first node of its first upgrade comes up with this
+
+
 class SubBlockSpec(_Strict):
     foreign_vms: Count = 0
 
@@ -133,6 +144,12 @@ class Workload(_Strict):
 
 class Scenario(_Strict):
     version: Version = "1.35.6-gke.1300000"
+    emulated_version: str = ""
+    channel: Literal["RAPID", "REGULAR", "STABLE", "EXTENDED", "UNSPECIFIED"] = "REGULAR"
+    offered: list[Version] = []  # beside `version`. The first is the channel's target.
+    support_days: int = 300
+    policy: dict[str, Any] = {}  # a maintenancePolicy, as in the REST API
+    pools: dict[Name, PoolSpec] = {}
     budget: Count = 2
     allowed_oversize: Count = 0
     last_call: Seconds = 120

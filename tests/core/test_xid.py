@@ -89,3 +89,9 @@ def test_no_text_hides_a_fault_that_follows_it(noise):
     xids, action = verdict(*noise, line(79))
     assert 79 in xids
     assert action in {"maintenance", "report"}
+
+
+def test_a_driver_or_firmware_fault_never_counts_against_the_host():
+    firmware = [line(149, "Fatal (0x02a485c6 0x0)"), line(154, "to 0x4 (Drain and Reset)")]
+    assert verdict(*firmware, BOOT, *firmware)[1] == "review"
+    assert verdict(line(109), BOOT, line(48))[1] == "reboot"

@@ -56,6 +56,13 @@ def was_refused_a_report(rig):
         ("gke_nightly_maintenance__sandbox", {"dry_run": True}, works, "success"),
         ("gke_nightly_maintenance__sandbox", {"dry_run": False}, quiet, "success"),
         ("gke_patrol__sandbox", {}, quiet, "success"),
+        ("gke_upgrade_gate__sandbox", {"dry_run": False}, quiet, "success"),
+        (
+            "gke_upgrade_cluster",
+            {"cluster": "sandbox", "reason": "a test", "target": "1.99.0-gke.1", "dry_run": False},
+            quiet,
+            "failed",
+        ),
         ("gke_report_faulty_host", FAULT, stays_terminated, "success"),
         ("gke_report_faulty_host", FAULT, is_rate_limited, "failed"),
         ("gke_triage_gpu_fault", FAULT, shows_an_unknown_xid, "failed"),

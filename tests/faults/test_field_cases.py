@@ -40,6 +40,9 @@ def test_19_nor_for_that_of_a_report_made_with_kubectl(rig):
     report_with_kubectl(rig, "gpu")
     (run,) = rig.patrol().children
     assert run.until_waiting("await_pods_evicted").poll().states["await_pods_evicted"] == "deferred"
+    rig.box.kube.patch_node("gpu", {"metadata": {"labels": {BEHAVIOR: None}}})
+    rig.advance(2 * HOUR)
+    assert (run.finish().states["handle_error"], rig.cordoned()) == ("failed", {"gpu"})
 
 
 def test_20_pods_that_stay_terminating_on_a_dead_node_get_a_bounded_wait(rig):

@@ -244,7 +244,9 @@ def test_an_automatic_start_is_tried_again_later_while_capacity_is_lacking(rig):
     rig.kill(lambda request: request.path.endswith("/start"), when="after")
     run = rig.report("gpu").until_waiting("start_vm")
     for tries in (1, 2):
+        rig.scheduler.drive(lambda: [run], lambda: run.notes and "next try" in run.notes[-1], "the failure")
         assert (run.poll(5).states["start_vm"], rig.box.cloud.vm("gpu").starts) == ("deferred", tries)
+        run.notes.clear()
         rig.advance(HOUR)
     run.finish().assert_path([*REPAIRED, SPARE, "start_vm"])
     ((reason, message),) = rig.alerts()
@@ -368,3 +370,11 @@ def test_a_report_made_with_kubectl_that_has_failed_already_is_quarantined_once(
     assert "INTERNAL_ERROR" in run.note("handle_operation_failed")
     assert (rig.patrol().children, reasons(rig)) == ([], ["NodeQuarantined"])
     rig.assert_clean(cordoned=["gpu"])
+
+
+def test_a_crash_in_mid_report_is_not_taken_for_the_repair(rig):
+    rig.load(GPU | {"repair": "live_migration"}, timing={"repair": NEVER})
+    run = rig.report("gpu").until_waiting(SPARE)
+    rig.box.cloud.vm("gpu").boot_id = "after-a-crash"
+    rig.box.set_ready("gpu", True)
+    assert run.poll().states[SPARE] == "deferred"

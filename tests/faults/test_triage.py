@@ -288,3 +288,50 @@ def test_a_flood_of_application_errors_does_not_hide_a_fault(rig):
     for _ in range(20):
         rig.box.inject_fault("gpu", xid=13, text="Graphics Exception")
     assert "Xid 95" in rig.patrol().note("fence_faulty_nodes")
+
+
+def test_a_vm_that_has_left_the_faulty_host_is_not_reported(rig):
+    rig.load(GPU | {"count": 2}, settings=CONDITIONS)
+    waiting = incident(rig, "gpu-0", xid=79).until_waiting("await_booking")
+    (queued,) = incident(rig, "gpu-1", condition="GpuSdc").through("start_remedy").children
+    for vm in rig.box.cloud.vms.values():
+        vm.moves += 1
+    rig.advance(6 * HOUR)
+    assert all("another host" in run.finish().record["summary"] for run in (waiting, queued))
+    assert (rig.box.cloud.reported, reasons(rig)) == ([], ["NodeQuarantined"] * 2)
+
+
+def test_no_answer_raises_an_alert_and_hides_no_later_fault(rig):
+    rig.load(GPU, settings={"mode": "approve"})
+    run = incident(rig, xid=95).until_waiting("request_approval")
+    rig.box.inject_fault("gpu", xid=95)
+    rig.box.inject_fault("gpu", xid=79, shows_in=["log"])
+    rig.advance(12 * HOUR)
+    run.answer("Reject", user=None).finish()
+    (again,) = rig.patrol().children
+    assert (reasons(rig), again.conf["reason"]) == (["FaultLeftAlone"], "Xid 79 (a GPU fell off the bus)")
+
+
+def test_a_fault_that_is_logged_while_the_breaker_is_tripped_is_taken_up_after_the_reset(rig):
+    rig.load(GPU | {"count": 2}, settings={"faults": {"breaker": {"max_new": 1}}})
+    rig.box.inject_fault("gpu-0", xid=95)
+    rig.box.inject_fault("gpu-1", lost_gpus=1)
+    rig.patrol()
+    rig.box.inject_fault("gpu-1")
+    rig.advance(8 * HOUR)
+    rig.recover("reset_breaker").finish()
+    assert [run.conf["node"] for run in rig.patrol().children] == ["gpu-0"]
+
+
+def test_a_logged_xid_keeps_its_node_out_however_long_the_batch_and_whatever_becomes_of_logging(rig):
+    rig.load({"name": "gpu"})
+    run = rig.batch("gpu").through("await_restart")
+    rig.box.inject_fault("gpu", xid=95)
+    rig.box.intercept(is_log_query, status=503, times=None)
+    run.until_waiting("verify_health")
+    rig.box.clear_intercepts()
+    rig.advance(2 * HOUR)
+    run.through("verify_health")
+    rig.box.intercept(is_log_query, status=403, times=None)
+    assert "Xid 95" in run.finish().record["summary"]
+    rig.assert_clean(cordoned=["gpu"])

@@ -33,10 +33,7 @@ class Real:
             "dry_run": False,
             "override_window": True,
         }
-        return self.trigger(BATCH, **conf | form)
-
-    def trigger(self, dag_id, **conf):
-        return self.rest.call("POST", f"/dags/{dag_id}/dagRuns", {"logical_date": None, "conf": conf})
+        return self.rest.trigger(BATCH, **conf | form)
 
     def until(self, what, found, patience=PATIENCE):
         return wait_for(lambda: self.airflow.check() or found(), patience, what)
@@ -56,12 +53,5 @@ class Real:
         path = f"{run_path(run)}/taskInstances/request_approval/-1/hitlDetails"
         question = self.rest.call("GET", path)
 
-        def answered():
-            """An answer that overtakes the executor's report fails that try, and the next one asks again."""
-            state = self.state(run, "request_approval")
-            if state == "awaiting_input":
-                self.rest.call("PATCH", path, {"chosen_options": [option], "params_input": {}})
-            return state == "success"
-
-        self.until("the answer", answered)
+        self.until("the answer", lambda: self.rest.answer(run, option))
         return question

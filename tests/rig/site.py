@@ -30,6 +30,7 @@ FAST = {
     "ongoing_lingers": 0,
     "report_step": 0.1,
     "repair": 0.1,
+    "operation": 0.1,
 }
 
 
@@ -95,6 +96,13 @@ class Rig:
 
     def recover(self, action, node=None, **form):
         return self.start("gke_recover_node", action=action, node=node, **form)
+
+    def gate(self, scheduled=False, **form):
+        form = {} if scheduled else {"dry_run": False, "reason": "a test"} | form
+        return self.scheduler.start("gke_upgrade_gate__sandbox", scheduled=scheduled, **form)
+
+    def upgrade(self, **form):
+        return self.start("gke_upgrade_cluster", **form)
 
     def patrol(self):
         """One round, without the runs that it starts."""

@@ -32,7 +32,12 @@ GOOD = summary.Summary(
 @pytest.mark.airflow
 @pytest.mark.xdist_group("demo")
 @pytest.mark.parametrize(
-    ("demo", "line"), [("demo", "paused Job/ml/pretrain"), ("demo-faults", "with no restart")]
+    ("demo", "line"),
+    [
+        ("demo", "paused Job/ml/pretrain"),
+        pytest.param("demo-faults", "with no restart", marks=pytest.mark.soak),
+        pytest.param("demo-upgrade", "freezes and holds: closed", marks=pytest.mark.soak),
+    ],
 )
 def test_each_demo_goes_as_it_should(tmp_path, demo, line):
     command = [*COMMAND, demo, "--directory", tmp_path]

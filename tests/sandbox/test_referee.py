@@ -1,8 +1,10 @@
 """Each rule is broken on purpose, and each of its exceptions is used."""
 
 import pytest
+from google.auth.transport.requests import AuthorizedSession
 
 from pitstop_sandbox import wait_for
+from tests.rig.upgrades import NO_MINOR, OLD, exclusion, policy
 from tests.sandbox.actor import A4X, NEVER, await_maintenance, broken, load, running
 
 A = {"name": "a"}
@@ -273,3 +275,47 @@ def test_a_faulty_node_may_be_cordoned_past_the_budget_but_not_released(box):
     assert broken(box, settled=True) == set()
     actor.uncordon("a")
     assert broken(box) == {(7, "released-faulty")}
+
+
+def gke(actor, method, path, body):
+    credentials = actor.credentials()
+    url = f"{actor.box.google_url}/v1/projects/sandbox-project/locations/us-central1/clusters/sandbox{path}"
+    with AuthorizedSession(credentials) as session:
+        return session.request(method, url, json=body, timeout=30).status_code
+
+
+def test_a_policy_written_blind_and_over_somebody_elses(box):
+    actor = load(box, A, policy=policy(theirs=exclusion(1, 2)))
+    assert gke(actor, "POST", ":setMaintenancePolicy", {"maintenancePolicy": {}}) == 200
+    assert broken(box) == {(5, "blind-policy-write"), (5, "foreign-policy")}
+
+
+def test_a_pool_upgraded_in_a_freeze_undrained_and_with_new_settings(box):
+    actor = load(
+        box, A, policy=policy(theirs=exclusion(-1, 2)), timing={"operation": NEVER}, workloads=[TRAIN]
+    )
+    body = {"nodeVersion": OLD, "imageType": "COS_CONTAINERD", "upgradeSettings": {"maxSurge": 0}}
+    assert [gke(actor, "PUT", "/nodePools/gpu", body) for _ in range(2)] == [200, 400]
+    assert broken(box) == {
+        (1, "upgraded-in-freeze"),
+        (2, "not-cordoned"),
+        (2, "not-drained"),
+        (5, "pool-reconfigured"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("exclusions", "scenario"),
+    [
+        ({f"n{n}": exclusion(1, 2, NO_MINOR) for n in range(21)}, {}),
+        ({f"n{n}": exclusion(1, 2) for n in range(4)}, {}),
+        ({"long": exclusion(1, 92)}, {}),
+        ({"a": exclusion(1, 50), "b": exclusion(51, 100)}, {}),
+        ({"late": exclusion(1, 31, NO_MINOR)}, {"support_days": 30}),
+        ({"endless": exclusion(1, None)}, {}),
+        ({"narrow": exclusion(1, 2, NO_MINOR)}, {"channel": "UNSPECIFIED"}),
+    ],
+)
+def test_gke_refuses_a_policy_past_its_limits(box, exclusions, scenario):
+    actor = load(box, A, **scenario)
+    assert gke(actor, "POST", ":setMaintenancePolicy", {"maintenancePolicy": policy(**exclusions)}) == 400

@@ -31,7 +31,7 @@ def test_twenty_repairs_wait_through_a_restart_without_blocking_the_next(rig, tm
 
         def report(node):
             rig.box.inject_fault(node, cured_by="report")
-            return real.trigger(REPORT, cluster="sandbox", node=node, reason="SDC", dry_run=False)
+            return real.rest.trigger(REPORT, cluster="sandbox", node=node, reason="SDC", dry_run=False)
 
         def busy_tasks():
             time.sleep(2)

@@ -56,6 +56,23 @@ def dry_run_field() -> Param:
     )
 
 
+def override_field() -> Param:
+    return switch(
+        "Override the window",
+        "Start now, whatever the window or blackout. Needs a reason, and goes on record.",
+    )
+
+
+def switch(title: str, description: str, *, on: bool = False) -> Param:
+    return Param(on, type="boolean", title=title, description=description)
+
+
+def optional_text(title: str, description: str, **schema: Any) -> Param:
+    return Param(
+        None, type=["null", "string"], title=title, description=description, maxLength=1000, **schema
+    )
+
+
 def node_field() -> Param:
     return Param(
         type="string", title="Node", description="Its name, as kubectl shows it.", minLength=1, maxLength=300
@@ -86,12 +103,7 @@ def run_fields(*, nodes_required: bool) -> dict[str, Param]:
         }
     return fields | {
         "dry_run": dry_run_field(),
-        "override_window": Param(
-            False,
-            type="boolean",
-            title="Override the window",
-            description="Start now, whatever the window or blackout. Needs a reason, and goes on record.",
-        ),
+        "override_window": override_field(),
     }
 
 

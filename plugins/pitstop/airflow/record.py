@@ -53,6 +53,8 @@ class Record(BaseOperator):
             problems=problems,
             plan=findings.plan,
             batches=findings.batches,
+            gate=findings.gate,
+            rollout=findings.rollout,
             result="failed" if problems else "succeeded",
             run=this_run(context),
             cluster=site.settings.name if site else cluster_name(context),

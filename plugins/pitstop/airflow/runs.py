@@ -52,4 +52,5 @@ def this_run(context: Context) -> Run:
         action=form.get("action"),
         dry_run=bool(form.get("dry_run")),
         override_window=bool(form.get("override_window")),
+        options={key: form[key] for key in form if key not in {*Run.model_fields, "cluster", "node"}},
     )

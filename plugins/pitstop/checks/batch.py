@@ -39,6 +39,8 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
     elif now > claim.start_by:
         refusal = f"it had not started by {site.policy.local(claim.start_by)}"
         refusal += "" if claim.fault else ", so it is left for a later window"
+    elif claim.kind is Kind.MAINTENANCE and _is_blacked_out(site, now) and not claim.origin.window_overridden:
+        refusal = "today has been blacked out"
     elif claim.kind is Kind.MAINTENANCE and not claim.origin.by_person:
         refusal = site.halt()
     if refusal:
@@ -53,6 +55,11 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
         note = no_budget(len(set(claim.nodes) - out), limit, ledger.lasting(out))
         return Ending(status=Status.STOOD_DOWN, note=note)
     return admission.why_wait(claim, ledger, out, limit, now)
+
+
+def _is_blacked_out(site: Site, now: datetime) -> bool:
+    calendar = site.planning_policy().calendar
+    return now.astimezone(calendar.zone).date() in calendar.blackouts
 
 
 def may_claim(site: Site) -> Progress:

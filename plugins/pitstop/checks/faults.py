@@ -9,14 +9,15 @@ from pitstop.checks import survey
 from pitstop.checks.site import Progress, Site
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.config.settings import Mode
-from pitstop.core import gke, signals, triage
+from pitstop.core import gke, last_call, signals, triage
 from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.faults import Signal
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
-from pitstop.core.outcomes import History
+from pitstop.core.outcomes import History, Result
+from pitstop.core.recovery import was_released
 from pitstop.core.signals import LogLine
 from pitstop.core.text import show_list
 from pitstop.reporting.alerts import Notice
@@ -24,7 +25,7 @@ from pitstop.reporting.alerts import Notice
 
 def log_lines(
     site: Site, nodes: Iterable[Node], since: datetime
-) -> tuple[dict[str, list[LogLine]], str | None]:
+) -> tuple[dict[str, list[LogLine]], Exception | None]:
     """Each node's Xid lines, or why they could not be read. The other signals count either way."""
     projects: dict[str, dict[str, str]] = defaultdict(dict)
     for node in nodes if site.settings.faults.logs else ():
@@ -35,15 +36,21 @@ def log_lines(
         try:
             lines = site.links.logs.xid_lines(project, names, since)
         except (Refused, NotFound, Unavailable) as error:
-            return {}, str(error)
+            return {}, error
         found |= {name: lines.get(vm_id, []) for vm_id, name in names.items()}
     return found, None
 
 
 def signals_on(site: Site, node: Node, book: Casebook, lines: list[LogLine]) -> list[Signal]:
+    seen = book.seen.get(node.name)
+    flapped = seen and seen.boot_id == node.boot_id and node.ready_since and node.ready_since > seen.until
     return [
         *signals.of_conditions(node, site.policy),
-        *signals.of_log(node, lines),
+        *(
+            signals.of_log(node, lines, seen.until, same_boot=True)
+            if seen and flapped
+            else signals.of_log(node, lines)
+        ),
         *signals.of_gpus(node, site.policy, site.now(), book.without_gpus.get(node.name)),
     ]
 
@@ -80,6 +87,8 @@ def booking_settled(site: Site) -> Progress:
         return Progress("There is nothing to wait for")
     if signals.of_booking(node):
         return Progress("Google has booked a repair")
+    if last_call.is_imminent(node, site.policy, site.now()):
+        return Progress("Compute Engine is about to take the node down, so its work cannot wait")
     until = claim.times[Phase.FENCED] + site.settings.faults.booking_wait
     if site.now() >= until:
         return Progress("Google has booked no repair in time")
@@ -95,7 +104,12 @@ class FaultWatch:
         self.book = site.casebook.read()
         self.faulty = out_for_faults(fleet, ledger)
         # A node that a run holds is out of service already, and is looked at when that run has ended.
-        held = {name for claim in ledger.live for name in claim.nodes}.union(ledger.faulty)
+        held = set(ledger.faulty) | {
+            name
+            for claim in ledger.live
+            for name in claim.nodes
+            if name in fleet.nodes and not was_released(fleet.nodes[name], claim)
+        }
         self._nodes = [
             node
             for node in fleet.nodes.values()
@@ -134,18 +148,15 @@ class FaultWatch:
     @cached_property
     def notices(self) -> list[Notice]:
         found = []
-        if (error := self._logs[1]) and self._nodes:
+        if error := self._logs[1]:
             message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {error}"
-            found.append(
-                Notice(f"logs:{self._site.now():%F}", self._nodes[0].name, "LogsUnreadable", message)
-            )
-        if (trip := self.book.trip) and self._nodes:
+            found.append(Notice(f"logs:{self._site.now():%F}", None, "LogsUnreadable", message))
+        if trip := self.book.trip:
             message = (
                 f"The breaker has tripped: {trip.reason}. No node is quarantined until a person resets it. "
                 "Look for a common cause, then run gke_recover_node with reset_breaker."
             )
-            node = next(iter(self.incidents), self._nodes[0].name)
-            found.append(Notice(f"breaker:{trip.at.isoformat()}", node, "BreakerTripped", message))
+            found.append(Notice(f"breaker:{trip.at.isoformat()}", None, "BreakerTripped", message))
         elif self.incidents and self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
             lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
             message = f"{show_list(lines)}. Quarantine is in dry_run, so work can still land there."
@@ -154,8 +165,17 @@ class FaultWatch:
         return found
 
     @cached_property
-    def _logs(self) -> tuple[dict[str, list[LogLine]], str | None]:
-        return log_lines(self._site, self._nodes, self._site.now() - self._site.settings.faults.log_lookback)
+    def _logs(self) -> tuple[dict[str, list[LogLine]], Exception | None]:
+        """Further back than usual for a while after any time in which faults went unheeded."""
+        now, lookback = self._site.now(), self._site.settings.faults.log_lookback
+        gaps = [(self.book.trip.at, now) if self.book.trip else self.book.blind]
+        gaps += [
+            (each.claim.times[Phase.QUEUED], each.not_before or each.ended_at)
+            for each in self._history.outcomes
+            if each.named(Result.LEFT) and (each.claim.fault or each.claim.reached(Phase.CLAIMED))
+        ]
+        since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
+        return log_lines(self._site, self._nodes, since - lookback)
 
 
 def _has_external_report(node: Node) -> bool:

@@ -14,10 +14,8 @@ Summary = dict[str, Any]
 
 def of_batch(site: Site) -> Findings:
     ref = site.run.ref
-    for outcome in site.history.read().outcomes:
-        if outcome.claim.holder == ref or outcome.claim.id == ref.run_id:
-            problems = [outcome.note] if outcome.status.bad else []
-            return Findings(summary=outcome.note, problems=problems, batches=[outcome])
+    if outcome := site.history.read().of_run(ref):
+        return Findings(summary=outcome.note, problems=[outcome.note] * outcome.status.bad, batches=[outcome])
     claim = site.ledger.read().held_by(ref)
     return Findings(
         problems=[f"The claim is still {claim.phase}; the patrol will settle it"] if claim else []
@@ -50,3 +48,15 @@ def of_night(
 def of_patrol(site: Site, settled: list[str] | None) -> Findings:
     outcomes = [each for each in site.history.read().outcomes if each.claim.id in settled] if settled else []
     return Findings(batches=outcomes)
+
+
+def of_gate(site: Site, status: Summary | None, changes: list[str] | None) -> Findings:
+    return Findings(
+        gate=status and status | {"planned_changes": changes}, problems=status["refused"] if status else []
+    )
+
+
+def of_upgrade(site: Site) -> Findings:
+    rollout = site.upgrades.read().rollout
+    ours = rollout and site.run.ref in {rollout.holder, rollout.last_holder}
+    return of_batch(site).model_copy(update={"rollout": rollout if ours else None})

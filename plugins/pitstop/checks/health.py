@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pitstop.checks.faults import log_lines
 from pitstop.checks.site import Site
 from pitstop.clients import health_checks
+from pitstop.clients.errors import Unavailable
 from pitstop.core import recovery
-from pitstop.core.claims import Claim
+from pitstop.core.claims import Claim, Phase
 from pitstop.core.marks import NAMESPACE
 from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
@@ -18,16 +19,24 @@ log = logging.getLogger(__name__)
 
 def standings(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
     found = recovery.standings(nodes, claim, site.policy, site.now())
+    found |= {
+        name: Standing(State.UNFIT, note)
+        for name, note in claim.unfit.items()
+        if found[name].state is not State.GONE
+    }
     back = [nodes[name] for name, each in found.items() if each.state is State.BACK]
     back = [node for node in back if not recovery.was_released(node, claim)]
-    lines, error = log_lines(site, back, site.now() - site.settings.faults.log_lookback)
-    if error:
+    lines, error = log_lines(site, back, claim.times[Phase.QUEUED])
+    silent = (
+        Standing(State.UNPROVEN, f"its log cannot be read: {error}")
+        if isinstance(error, Unavailable)
+        else None
+    )
+    if error and not silent:
         log.warning("Judging without Cloud Logging: %s", error)
     for node in back:
-        doubt = recovery.relapse(node, claim, lines.get(node.name, []), site.policy) or _health_check(
-            site, claim, node
-        )
-        found[node.name] = doubt or found[node.name]
+        doubt = recovery.relapse(node, claim, lines.get(node.name, []), site.policy)
+        found[node.name] = doubt or silent or _health_check(site, claim, node) or found[node.name]
     return found
 
 
@@ -46,6 +55,8 @@ def _health_check(site: Site, claim: Claim, node: Node) -> Standing | None:
             return None
         case "Failed":
             return Standing(State.UNFIT, f"its health check failed: `kubectl -n {NAMESPACE} logs job/{name}`")
+        case None if claim.upgrade and site.kube.pods(node=node.name):
+            return None  # work reached the new node before our cordon did, and holds its GPUs
         case None:
             return Standing(State.UNPROVEN, "its health check has not started", check_due=True)
     return Standing(State.UNPROVEN, "its health check is running")

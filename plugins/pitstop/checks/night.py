@@ -5,13 +5,14 @@ from collections import Counter
 from pitstop.checks.site import Progress, Site
 from pitstop.core import orders
 from pitstop.core.errors import InputError, StandDown
+from pitstop.core.policy import Policy
 from pitstop.core.runs import BATCH_DAG, RunRef, RunState
 from pitstop.core.windows import Window
 
 
-def window_of(site: Site) -> Window:
+def window_of(site: Site, policy: Policy | None = None) -> Window:
     """Fixed by when the run was due, so that a late or cleared task cannot slip into a later window."""
-    run, calendar = site.run, site.policy.calendar
+    run, calendar = site.run, (policy or site.policy).calendar
     if run.override_window:
         if not run.reason.strip():
             raise InputError("Overriding the window needs a reason, which goes on record. Start a new run.")
@@ -26,7 +27,7 @@ def window_of(site: Site) -> Window:
 
 
 def window_open(site: Site) -> Progress:
-    window = window_of(site)
+    window = window_of(site, site.planning_policy())
     if site.now() < window.start:
         return Progress(f"The window opens at {site.policy.local(window.start)}", window.start)
     return Progress(f"The window opened at {site.policy.local(window.start)}")

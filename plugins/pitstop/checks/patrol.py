@@ -32,7 +32,7 @@ class Round:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._policy = site.policy
+        self._policy = site.planning_policy()
         self.now = site.now()
         # Marks are read before the ledger. A claim is stored before its marks and removed after them,
         # so a mark whose claim is missing is either an orphan or has just been cleared.
@@ -160,7 +160,7 @@ class Round:
             f"Run {claim.holder} is still {claim.phase} past its deadline. It holds {nodes}. "
             "Check that its DAG is not paused, and that the triggerer runs."
         )
-        return Notice(key, next(iter(claim.members)), "BatchOverdue", message)
+        return Notice(key, next(iter(claim.members), None), "BatchOverdue", message)
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""

@@ -103,13 +103,20 @@ def start_can_move(site: Site) -> Progress:
     claim = site.claim()
     node, report = faulty_node(site, claim), claim.report
     assert report is not None
-    if node and node.vm_name and needs_start(site, node):
+    if node and node.vm and node.vm_name and not is_started(node):
+        if node.vm.status != "TERMINATED":  # a start can still fail from here
+            return waiting(site, f"The VM is {node.vm.status}")
         if report.start and report.start.operation:
             if not site.links.compute.operation(*node.vm_name[:2], report.start.operation).done:
                 return waiting(site, f"Waiting for operation {report.start.operation}")
         elif report.start_after and site.now() < report.start_after:
             return waiting(site, f"The next try is at {site.policy.local(report.start_after)}")
     return Progress("There is news of the start")
+
+
+def is_started(node: Node) -> bool:
+    """Whether nothing is left for a start to do."""
+    return node.vm is None or node.vm.status in {"RUNNING", "REPAIRING"}
 
 
 def waiting(site: Site, note: str) -> Progress:

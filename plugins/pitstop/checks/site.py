@@ -12,12 +12,14 @@ from pitstop.clients.kube import Kube
 from pitstop.clients.logs import Logs
 from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Mode, Settings
+from pitstop.config.upgrades import Upgrades
 from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Claim, Ledger
 from pitstop.core.errors import GaveUp
 from pitstop.core.kinds import Kind
 from pitstop.core.outcomes import History
 from pitstop.core.policy import Policy
+from pitstop.core.rollouts import UpgradeBook
 from pitstop.core.runs import Run, RunRef, RunState
 from pitstop.ledger.store import Store
 
@@ -79,6 +81,11 @@ class Site:
         return self.settings.policy
 
     @property
+    def upgrade_rules(self) -> Upgrades:
+        """As they are now, since a freeze must stop a rollout that began before it was declared."""
+        return (self.current or self.file).settings.upgrades
+
+    @property
     def kube(self) -> Kube:
         return self.links.kube
 
@@ -94,8 +101,15 @@ class Site:
     def casebook(self) -> Store[Casebook]:
         return Store(self.kube.api, "faults", Casebook)
 
+    @cached_property
+    def upgrades(self) -> Store[UpgradeBook]:
+        return upgrades_of(self.kube)
+
+    def planning_policy(self) -> Policy:
+        return with_form_blackouts(self.policy, self.kube)
+
     def mode(self, kind: Kind) -> Mode:
-        """The one setting that a run follows as it changes, since `dry_run` is how a person says stop."""
+        """A run follows this as it changes, since `dry_run` is how a person says stop."""
         return Mode.DRY_RUN if self.run.dry_run else (self.current or self.file).settings.mode_for(kind)
 
     def claim(self) -> Claim:
@@ -111,3 +125,13 @@ class Site:
 
 def ledger_of(kube: Kube) -> Store[Ledger]:
     return Store(kube.api, "ledger", Ledger)
+
+
+def upgrades_of(kube: Kube) -> Store[UpgradeBook]:
+    return Store(kube.api, "upgrades", UpgradeBook)
+
+
+def with_form_blackouts(policy: Policy, kube: Kube) -> Policy:
+    """With the dates that a person has blacked out through the upgrade gate's form."""
+    freezes = upgrades_of(kube).read().freezes.values()
+    return policy.blacking_out(day for freeze in freezes if freeze.blacks_out for day in freeze.days)

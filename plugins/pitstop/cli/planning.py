@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pitstop.checks import survey
-from pitstop.checks.site import ledger_of
+from pitstop.checks.site import ledger_of, with_form_blackouts
 from pitstop.clients import snapshot
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config.settings import Settings
@@ -18,22 +18,26 @@ from pitstop.core.errors import InputError, PitstopError
 from pitstop.core.fleet import Fleet
 from pitstop.core.planner import plan_window
 from pitstop.core.plans import Plan
+from pitstop.core.policy import Policy
 from pitstop.core.text import by_reason, count
 from pitstop.reporting import describe
 
 
 def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now: datetime) -> Plan:
-    policy = settings.policy
+    fleet, ledger, policy = (
+        (snapshot.load(snapshot_path), Ledger(), settings.policy)
+        if snapshot_path
+        else _live(settings, config)
+    )
     window = policy.calendar.window_at(now)
     if window is None:
         raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
-    fleet, ledger = (snapshot.load(snapshot_path), Ledger()) if snapshot_path else _live(settings, config)
     return plan_window(
         fleet, policy, window, now, held=ledger.holds(now), down=ledger.lasting(policy.out(fleet))
     )
 
 
-def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger]:
+def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
     if not settings.connections.google:
         raise InputError(
             f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
@@ -43,7 +47,8 @@ def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger]:
 
         links = AirflowLinks(settings)
         try:
-            return survey.survey(links, settings.policy), ledger_of(links.kube).read()
+            policy = with_form_blackouts(settings.policy, links.kube)
+            return survey.survey(links, policy), ledger_of(links.kube).read(), policy
         except (InputError, NoConnection) as error:
             raise InputError(f"{config}: connections: {error} Or pass --snapshot.") from None
         except Unavailable as error:

@@ -1,11 +1,30 @@
 """The GKE API, for one cluster."""
 
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import UTC
+from functools import cached_property, partial
 from typing import Any
 
+from pitstop.clients import gke_objects
+from pitstop.clients.errors import Refused
 from pitstop.clients.google_api import ONE_TRY, GoogleApi
+from pitstop.core.clusters import Cluster, Exclusion, Offer, Operation, Outlook, Pool
 from pitstop.core.errors import PitstopError
+from pitstop.core.gke import Version
+from pitstop.core.text import parse_time
+
+_TARGET = re.compile(
+    r"/(?:zones|locations)/(?P<location>[^/]+)/clusters/(?P<cluster>[^/]+)(?:/nodePools/(?P<pool>[^/]+))?"
+)
+_BUSY = re.compile(
+    "CLUSTER_ALREADY_HAS_OPERATION|incompatible operation|try again once it is done", re.IGNORECASE
+)
+
+
+class Busy(Refused):
+    """Another operation is running on the cluster."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +37,7 @@ class Container:
     def __init__(self, api: GoogleApi, cluster_name: str) -> None:
         self._api = api
         self._name = cluster_name
+        self._location = cluster_name.partition("/clusters/")[0]
 
     def control_plane(self, endpoint: str) -> ControlPlane:
         cluster = self._cluster()
@@ -36,6 +56,83 @@ class Container:
         """The control plane's."""
         return str(self._cluster().current_master_version)
 
+    def cluster(self) -> Cluster:
+        """As plain JSON: the client drops fields newer than itself, and a write would then erase them."""
+        read = partial(self._api.rest, "container", "GET", f"/v1/{self._name}")
+        return gke_objects.cluster(self._api.call("container.clusters.get", read))
+
+    def set_exclusions(self, before: Cluster, ours: Mapping[str, Exclusion]) -> str:
+        """Only if the policy is still as in `before`. Returns the operation's name."""
+        body = {"maintenancePolicy": gke_objects.policy_with(before, ours)}
+        write = partial(self._api.rest, "container", "POST", f"/v1/{self._name}:setMaintenancePolicy", body)
+        return str(self._write(write, attempts=6)["name"])
+
+    def outlook(self, channel: str | None) -> Outlook:
+        info = self._read("container.clusters.get", "fetch_cluster_upgrade_info", name=self._name)
+        end = (
+            info.end_of_extended_support_timestamp
+            if channel == "EXTENDED"
+            else info.end_of_standard_support_timestamp
+        )
+        return Outlook(
+            end_of_support=parse_time(end[:10], default_zone=UTC) if end else None,
+            patch_target=Version.parse(info.patch_target_version),
+            minor_target=Version.parse(info.minor_target_version),
+        )
+
+    def offer(self, channel: str | None) -> Offer:
+        config = self._read("container.clusters.list", "get_server_config", name=self._location)
+        own = next((each for each in config.channels if _name_of(each.channel) == channel), None)
+        in_channel = list(own.valid_versions) if own else []
+        return Offer(
+            control_plane=_versions([*config.valid_master_versions, *in_channel]),
+            nodes=_versions([*config.valid_node_versions, *in_channel]),
+            channel_target=Version.parse(own.upgrade_target_version or own.default_version) if own else None,
+        )
+
+    def operations(self) -> list[Operation]:
+        """This cluster's, newest first. Their links may name the project by its number."""
+        listed = self._read("container.operations.list", "list_operations", parent=self._location).operations
+        own = [
+            each
+            for each in listed
+            if (found := _TARGET.search(each.target_link))
+            and self._name.endswith(f"/{found['location']}/clusters/{found['cluster']}")
+        ]
+        return [_operation(each) for each in sorted(own, key=lambda each: each.start_time, reverse=True)]
+
+    def operation(self, name: str) -> Operation:
+        return _operation(
+            self._read(
+                "container.operations.get", "get_operation", name=f"{self._location}/operations/{name}"
+            )
+        )
+
+    def upgrade(self, pool: Pool | None, version: str, etag: str, *, rollback: bool = False) -> str:
+        """Tried once, as these calls take no request ID. Returns the operation's name."""
+        if pool is None:
+            method, request = self._client.update_master, {"name": self._name, "master_version": version}
+        else:
+            method = self._client.rollback_node_pool_upgrade if rollback else self._client.update_node_pool
+            change: dict[str, Any] = (
+                {"respect_pdb": True}
+                if rollback
+                else {"node_version": version, "image_type": pool.image_type, "etag": etag}
+            )
+            request = {"name": f"{self._name}/nodePools/{pool.name}", **change}
+        return str(self._write(lambda: method(request=request, **ONE_TRY), attempts=1).name)
+
+    def _read(self, permission: str, method: str, **request: str) -> Any:
+        return self._api.call(permission, lambda: getattr(self._client, method)(request=request, **ONE_TRY))
+
+    def _write(self, request: Callable[[], Any], attempts: int) -> Any:
+        try:
+            return self._api.call("container.clusters.update", request, attempts)
+        except Refused as error:
+            if _BUSY.search(str(error)):
+                raise Busy(str(error)) from error
+            raise
+
     def _cluster(self) -> Any:
         return self._api.call(
             "container.clusters.get", lambda: self._client.get_cluster(name=self._name, **ONE_TRY)
@@ -46,3 +143,24 @@ class Container:
         from google.cloud import container_v1
 
         return container_v1.ClusterManagerClient(**self._api.client_arguments("container"))
+
+
+def _name_of(value: Any) -> str:
+    """An enum value that is newer than the client arrives as a number."""
+    return str(getattr(value, "name", value))
+
+
+def _versions(texts: list[str]) -> frozenset[Version]:
+    return frozenset(filter(None, map(Version.parse, texts)))
+
+
+def _operation(operation: Any) -> Operation:
+    target = _TARGET.search(operation.target_link)
+    failed = operation.error.code or operation.error.message
+    return Operation(
+        name=operation.name,
+        type=_name_of(operation.operation_type),
+        pool=target["pool"] if target else None,
+        done=_name_of(operation.status) == "DONE",
+        error=(operation.error.message or f"error {operation.error.code}") if failed else None,
+    )

@@ -36,6 +36,22 @@ class GoogleApi:
         """Passing failures are tried again, so a write must carry a request ID."""
         return retrying(Unavailable, attempts)(lambda: self._once(permission, request))
 
+    def rest(
+        self, service: str, method: str, path: str, body: Any = None, timeout: float = REQUEST_TIMEOUT
+    ) -> dict[str, Any]:
+        """A plain JSON request, to pass to `call`, for what Google's own clients cannot do."""
+        from google.api_core.exceptions import from_http_response
+        from google.auth.transport.requests import AuthorizedSession
+
+        base = self.endpoints.get(service, f"{service}.googleapis.com").rstrip("/")
+        with AuthorizedSession(self.credentials) as session:
+            reply = session.request(
+                method, f"{base if '://' in base else f'https://{base}'}{path}", json=body, timeout=timeout
+            )
+        if not reply.ok:
+            raise from_http_response(reply)
+        return dict(reply.json())
+
     def _once(self, permission: str, request: Callable[[], T]) -> T:
         from google.api_core.exceptions import GoogleAPICallError
         from google.auth.exceptions import GoogleAuthError

@@ -6,10 +6,8 @@ Google's client for it speaks only gRPC, so this makes the one REST call itself.
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
-from pitstop.clients.errors import REQUEST_TIMEOUT
 from pitstop.clients.google_api import GoogleApi
 from pitstop.core import xid
 from pitstop.core.plans import json_time
@@ -19,7 +17,7 @@ from pitstop.core.text import parse_time
 PAGE_SIZE = 1000
 MAX_PAGES = 5  # newest first. A project may make only 60 such calls a minute.
 _MAX_NAMED = 50  # VMs in one filter, whose length is limited
-_ENDPOINT = "https://logging.googleapis.com"
+_TIMEOUT = 10  # the patrol has other signals to act on
 _PERMISSION = "logging.logEntries.list"
 
 
@@ -47,7 +45,11 @@ class Logs:
         }
         found: dict[str, list[LogLine]] = defaultdict(list)
         for _ in range(MAX_PAGES):
-            page = self._api.call(_PERMISSION, partial(self._list, body), attempts=2)
+            page = self._api.call(
+                _PERMISSION,
+                partial(self._api.rest, "logging", "POST", "/v2/entries:list", body, _TIMEOUT),
+                attempts=2,
+            )
             for entry in page.get("entries", ()):
                 at = parse_time(entry["timestamp"])
                 lines = entry.get("textPayload", "").splitlines()
@@ -56,19 +58,3 @@ class Logs:
                 break
             body["pageToken"] = page["nextPageToken"]
         return found
-
-    def _list(self, body: dict[str, Any]) -> dict[str, Any]:
-        from google.api_core.exceptions import from_http_response
-
-        base = self._api.endpoints.get("logging", _ENDPOINT).rstrip("/")
-        url = f"{base if '://' in base else f'https://{base}'}/v2/entries:list"
-        reply = self._session.post(url, json=body, timeout=REQUEST_TIMEOUT / 3)
-        if not reply.ok:
-            raise from_http_response(reply)
-        return dict(reply.json())
-
-    @cached_property
-    def _session(self) -> Any:
-        from google.auth.transport.requests import AuthorizedSession
-
-        return AuthorizedSession(self._api.credentials)

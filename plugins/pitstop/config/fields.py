@@ -116,3 +116,10 @@ Location = Annotated[str, _matching(r"[a-z][a-z0-9-]{1,62}", "a region or zone, 
 ObjectName = Annotated[
     str, _matching(r"[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?", "the name of a Kubernetes object")
 ]
+ShortName = Annotated[
+    str, _matching(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", "up to 40 lower-case letters, digits and hyphens")
+]
+GkeVersion = Annotated[
+    str,
+    _matching(r"\d{1,4}\.\d{1,4}\.\d{1,4}-gke\.\d{1,12}", "a whole GKE version, such as 1.35.6-gke.1300000"),
+]

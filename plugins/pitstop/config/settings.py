@@ -3,23 +3,20 @@
 from datetime import timedelta
 from enum import StrEnum
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from pitstop.config import fields
 from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
-from pitstop.config.section import Section
+from pitstop.config.section import Dates, Labels, Section, selector
+from pitstop.config.upgrades import Upgrades
 from pitstop.core.faults import Action
 from pitstop.core.kinds import Kind
 from pitstop.core.policy import Budget, Policy
-from pitstop.core.selectors import Requirement, Selector
 from pitstop.core.text import show_duration
 from pitstop.core.windows import DAY, Calendar, WeeklyWindow
-
-MAX_BLACKOUT_DAYS = 366
-Labels = dict[str, Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)]]
 
 
 class Mode(StrEnum):
@@ -53,26 +50,10 @@ class WindowSettings(Section):
         return f"{', '.join(fields.DAYS[day][:3] for day in sorted(set(self.days)))} from {start} to {end}"
 
 
-class Blackout(Section):
-    first: fields.Date = Field(alias="from")
-    last: fields.Date = Field(alias="to")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _one_day(cls, data: Any) -> Any:
-        return {"from": data, "to": data} if isinstance(data, str) else data
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if not 0 <= (self.last - self.first).days < MAX_BLACKOUT_DAYS:
-            raise ValueError(f"`to` should be on or after `from`, and within {MAX_BLACKOUT_DAYS} days of it")
-        return self
-
-
 class Maintenance(Section):
     timezone: fields.Zone
     windows: Annotated[tuple[WindowSettings, ...], Field(min_length=1, max_length=50)]
-    blackouts: Annotated[tuple[Blackout, ...], OneOrMore, Field(max_length=500)] = ()
+    blackouts: Annotated[tuple[Dates, ...], OneOrMore, Field(max_length=500)] = ()
     horizon: Duration = timedelta(days=3)
     idle_nodes: Literal["in_window", "any_time"] = "in_window"
     cordoned_nodes: Literal["maintain", "skip"] = "maintain"
@@ -96,6 +77,7 @@ class Modes(Section):
     last_calls: Mode | None = None
     quarantine: Mode | None = None
     reports: Mode | None = None
+    upgrades: Mode | None = None
 
 
 class Connections(Section):
@@ -139,6 +121,7 @@ class Settings(Section):
     faults: Faults = Faults()
     reports: Reports = Reports()
     health_check: HealthCheck = HealthCheck()
+    upgrades: Upgrades = Upgrades()
     polling: Polling = Polling()
 
     def mode_for(self, kind: Kind) -> Mode:
@@ -175,8 +158,8 @@ class Settings(Section):
             calendar=Calendar(rules.timezone, tuple(window.weekly for window in rules.windows), blackouts),
             budget=self.max_unavailable,
             max_oversized_batch=self.max_oversized_batch,
-            include=_selector(self.nodes.include),
-            exclude=tuple(_selector({key: values}) for key, values in self.nodes.exclude.items()),
+            include=selector(self.nodes.include),
+            exclude=tuple(selector({key: values}) for key, values in self.nodes.exclude.items()),
             horizon=rules.horizon,
             expected_duration=rules.expected_duration,
             drain_timeout=rules.drain_timeout,
@@ -190,6 +173,8 @@ class Settings(Section):
             gpu_grace=self.faults.gpu_grace,
             unready_wait=min(self.reports.unready_wait, rules.drain_timeout),
             status_timeout=self.reports.status_timeout,
+            control_plane_duration=self.upgrades.control_plane_duration,
+            node_duration=self.upgrades.node_duration,
         )
 
     def advice(self) -> list[str]:
@@ -204,7 +189,3 @@ class Settings(Section):
                 "so nodes are maintained only in their last window"
             )
         return notes
-
-
-def _selector(labels: Labels) -> Selector:
-    return Selector(tuple(Requirement(key, "In", values) for key, values in labels.items()))

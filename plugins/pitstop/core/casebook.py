@@ -17,6 +17,7 @@ class Seen(Record, frozen=True):
     boot_id: str
     until: datetime  # log lines up to here have been dealt with,
     keys: tuple[str, ...] = ()  # and so have these standing symptoms
+    refused: bool = False  # a person has said no to these very symptoms, so more lines of them are no news
 
 
 class Treatment(Record, frozen=True):
@@ -24,6 +25,7 @@ class Treatment(Record, frozen=True):
     node: str
     host: str | None
     reservation: str | None = None
+    hardware: bool = True  # false for a fault of driver or firmware, which says nothing against the host
     at: datetime
 
 
@@ -39,6 +41,7 @@ class Casebook(Record, frozen=True):
     incidents: dict[str, datetime] = {}  # when each node was last taken for a fault, for the breaker
     without_gpus: dict[str, datetime] = {}  # since when each Ready node has shown no GPU at all
     trip: Trip | None = None
+    blind: tuple[datetime, datetime] | None = None  # from the last trip to its reset
 
     def seeing(self, seen: dict[str, Seen]) -> Self:
         kept = [each for each in self.seen.items() if each[0] not in seen] + list(seen.items())

@@ -24,6 +24,7 @@ class Phase(StrEnum):
     TRIGGERING = "triggering"
     TRIGGERED = "triggered"
     REPAIRING = "repairing"  # Compute Engine has accepted a report
+    UPGRADING = "upgrading"  # GKE has accepted an upgrade
     VERIFYING = "verifying"
 
 
@@ -99,6 +100,30 @@ class Decision(Record, frozen=True):
         return f"{'approved' if self.approved else 'rejected'} by {self.by}"
 
 
+class Upgrade(Record, frozen=True):
+    """One step of a rollout. GKE takes no request ID, so a lost reply is found among its operations."""
+
+    pool: str | None  # None for the control plane
+    before: str
+    target: str
+    rollback: bool = False
+    maintenance_first: bool = False
+    size: int = 0  # how many nodes should come back
+    earlier: tuple[str, ...] | None = None  # the operations that there were before the first call
+    etag: str = ""
+    sent: bool = False  # a call may have got through
+    operation: str | None = None
+    ended_at: datetime | None = None
+    error: str | None = None
+    called_off: str | None = None  # why no call was made
+    hosts_before: dict[str, str | None] = {}
+    suspect_hosts: tuple[str, ...] = ()  # of nodes that were quarantined, as their successors will be
+
+    def __str__(self) -> str:
+        subject = f"pool {self.pool}" if self.pool else "the control plane"
+        return f"{subject} from {self.before} to {self.target}"
+
+
 class Claim(Record, frozen=True):
     id: str  # the id of its first run
     holder: RunRef
@@ -110,6 +135,7 @@ class Claim(Record, frozen=True):
     origin: Origin
     fault: Fault | None = None
     report: Report | None = None
+    upgrade: Upgrade | None = None
     not_before: datetime | None = None
     start_by: datetime
     trigger_by: datetime
@@ -120,6 +146,7 @@ class Claim(Record, frozen=True):
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
     calls: dict[str, Call] = {}
+    unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
     trouble: str | None = None  # the batch goes on, but will end red
     ending: Ending | None = None  # the batch goes no further
 
@@ -136,7 +163,9 @@ class Claim(Record, frozen=True):
     @property
     def voluntary(self) -> bool:
         """Whether it takes healthy nodes out by choice, and so waits for the budget."""
-        return self.kind is Kind.MAINTENANCE or (self.kind is Kind.REPAIR and len(self.members) > 1)
+        return self.kind in {Kind.MAINTENANCE, Kind.UPGRADE} or (
+            self.kind is Kind.REPAIR and len(self.members) > 1
+        )
 
     @property
     def external(self) -> bool:
@@ -156,6 +185,11 @@ class Claim(Record, frozen=True):
         """Whether the hosts may be going down. Before that, a batch can simply be undone."""
         return self.reached(Phase.FENCED if self.kind is Kind.LAST_CALL else Phase.TRIGGERING)
 
+    @property
+    def awaits_gke(self) -> bool:
+        """Whether GKE may be replacing its nodes. That cannot be undone, and never runs out of time."""
+        return self.upgrade is not None and self.upgrade.sent and not self.reached(Phase.VERIFYING)
+
     def reached(self, phase: Phase) -> bool:
         order = list(Phase)
         return order.index(self.phase) >= order.index(phase)
@@ -168,6 +202,11 @@ class Claim(Record, frozen=True):
     def without(self, reasons: dict[str, str]) -> Self:
         """Drop these members, with their sub-blocks: maintenance cannot start for part of one."""
         dropped = dict(reasons)
+        if reasons and self.upgrade and not self.may_have_begun:  # GKE would take every node of the pool
+            name, reason = next(iter(reasons.items()))
+            dropped = dict.fromkeys(
+                self.nodes, f"its pool is upgraded as one, and {name} cannot be: {reason}"
+            )
         if self.kind is not Kind.LAST_CALL:
             for name, reason in reasons.items():
                 for other in self.in_sub_block(self.members[name].sub_block):

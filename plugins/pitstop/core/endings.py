@@ -1,7 +1,8 @@
 """How a claim ended, judged by what became of its nodes."""
 
 from pitstop.core import recovery
-from pitstop.core.claims import Claim, Ending, Phase, Status
+from pitstop.core.claims import Claim, Ending, Phase, Status, Upgrade
+from pitstop.core.gke import Version
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import NodeResult, Result
@@ -16,7 +17,7 @@ def result_of(claim: Claim, node: Node | None, standing: Standing, host: str | N
     faulty = node.name == claim.faulty
     result, note = Result.LEFT, standing.note
     if standing.state is State.BACK:
-        result = Result.RETURNED if faulty else Result.MAINTAINED
+        result = Result.RETURNED if faulty else _good_result(claim, node)
     elif node.quarantine and node.quarantined and (faulty or node.quarantine.claim == claim.id):
         result, note = Result.QUARANTINED, note or node.quarantine.reason
     return NodeResult(result=result, note=note, boot_id=node.boot_id, host=host)
@@ -28,6 +29,7 @@ def ending_of(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | Non
     wording = {
         Result.RETURNED: "returned {} to service",
         Result.MAINTAINED: "maintained {}",
+        Result.UPGRADED: "upgraded {}",
         Result.QUARANTINED: "quarantined {}",
     }
     parts = [
@@ -37,7 +39,15 @@ def ending_of(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | Non
     ]
     note = "; ".join(filter(None, [*parts, ending.note]))
     nothing = "Nothing was done" if claim.fault else "Nothing was maintained"
-    return ending.but(note=note[:1].upper() + note[1:] if parts else f"{nothing}: {note}")
+    return ending.but(note=note[:1].upper() + note[1:] if parts or claim.upgrade else f"{nothing}: {note}")
+
+
+def _good_result(claim: Claim, node: Node) -> Result:
+    if claim.upgrade is None:
+        return Result.MAINTAINED
+    if claim.upgrade.sent and str(Version.parse(node.version)) == claim.upgrade.target:
+        return Result.UPGRADED
+    return Result.MAINTAINED if claim.members[node.name].event_start else Result.LEFT
 
 
 def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> Ending:
@@ -64,6 +74,8 @@ def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None
             claim.ending.note if claim.ending else None,
         ]
         return Ending(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
+    if claim.upgrade:
+        return _of_upgrade(claim, claim.upgrade)
     notes_of = claim.origin.refused | {name: each.note for name, each in nodes.items() if each.note}
     left = "; ".join(grouped(notes_of))
     if any(each.result.good for each in nodes.values()):
@@ -76,6 +88,16 @@ def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None
         return Ending(status=Status.STOOD_DOWN, note=left)
     return Ending(
         status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}; see its log"
+    )
+
+
+def _of_upgrade(claim: Claim, upgrade: Upgrade) -> Ending:
+    if upgrade.ended_at:
+        return Ending(status=Status.DONE, note=f"GKE took {upgrade} (operation {upgrade.operation})")
+    if upgrade.called_off:
+        return Ending(status=Status.STOOD_DOWN, note=f"no upgrade was started: {upgrade.called_off}")
+    return claim.ending or Ending(
+        status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}"
     )
 
 

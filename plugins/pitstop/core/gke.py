@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple, Self
 
+from pitstop.core.errors import InputError
+
 SCHEDULED_TIME = "cloud.google.com/scheduled-maintenance-time"
 PERFORM_MAINTENANCE = "cloud.google.com/perform-maintenance"
 ACTIVE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
@@ -63,6 +65,12 @@ class Version(NamedTuple):
     def parse(cls, text: str) -> Self | None:
         found = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})-gke\.(\d{1,12})", text, re.ASCII)
         return cls(*map(int, found.groups())) if found else None
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        if (version := cls.parse(text.strip())) is None:
+            raise InputError(f"{text[:80]!r} is not a whole GKE version, such as 1.35.6-gke.1300000")
+        return version
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}.{self.patch}-gke.{self.build}"

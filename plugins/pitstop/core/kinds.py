@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from pitstop.core.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, TRIAGE_DAG
+from pitstop.core.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, TRIAGE_DAG, UPGRADE_DAG
 
 
 class Kind(StrEnum):
@@ -14,12 +14,16 @@ class Kind(StrEnum):
     AWAITED_REPAIR = "awaited_repair"  # that Google has booked, and that cannot be started early
     REPORT = "report"
     RETURN = "return"
+    UPGRADE = "upgrade"
 
     @property
     def dag_id(self) -> str:
-        return {Kind.TRIAGE: TRIAGE_DAG, Kind.REPORT: REPORT_DAG, Kind.RETURN: RECOVER_DAG}.get(
-            self, BATCH_DAG
-        )
+        return {
+            Kind.TRIAGE: TRIAGE_DAG,
+            Kind.REPORT: REPORT_DAG,
+            Kind.RETURN: RECOVER_DAG,
+            Kind.UPGRADE: UPGRADE_DAG,
+        }.get(self, BATCH_DAG)
 
     @property
     def mode_key(self) -> str:
@@ -29,6 +33,7 @@ class Kind(StrEnum):
             Kind.TRIAGE: "quarantine",
             Kind.RETURN: "quarantine",
             Kind.REPORT: "reports",
+            Kind.UPGRADE: "upgrades",
         }.get(self, "maintenance")
 
     @property
@@ -43,6 +48,7 @@ class Kind(StrEnum):
             Kind.AWAITED_REPAIR: "drain for the booked repair of",
             Kind.REPORT: "faulty-host report for",
             Kind.RETURN: "return to service of",
+            Kind.UPGRADE: "upgrade of",
         }[self]
 
     @property

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.kinds import Kind
 from pitstop.core.records import Record
+from pitstop.core.runs import RunRef
 from pitstop.core.text import count, show_list, show_time
 
 MAX_OUTCOMES = 200
@@ -17,13 +18,14 @@ MAX_NOTICES = 500
 class Result(StrEnum):
     MAINTAINED = "maintained"
     RETURNED = "returned"  # it was faulty, and is back in service
+    UPGRADED = "upgraded"
     LEFT = "left"  # no maintenance ran; it is as it was
     QUARANTINED = "quarantined"
     GONE = "gone"
 
     @property
     def good(self) -> bool:
-        return self in {Result.MAINTAINED, Result.RETURNED}
+        return self in {Result.MAINTAINED, Result.RETURNED, Result.UPGRADED}
 
 
 class NodeResult(Record, frozen=True):
@@ -52,6 +54,12 @@ class History(Record, frozen=True):
 
     def outcome_of(self, claim_id: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.claim.id == claim_id), None)
+
+    def of_run(self, run: RunRef) -> Outcome | None:
+        """Of the claim that this run began, or carried on."""
+        return next(
+            (each for each in self.outcomes if each.claim.holder == run or each.claim.id == run.run_id), None
+        )
 
     def adding(self, outcome: Outcome) -> Self:
         if self.outcome_of(outcome.claim.id):

@@ -1,8 +1,9 @@
 """The settings that decisions depend on. `pitstop.config` builds them from a cluster file."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from typing import Self
 
 from pitstop.core import gke
 from pitstop.core.faults import Action
@@ -45,6 +46,8 @@ class Policy:
     gpu_grace: timedelta
     unready_wait: timedelta
     status_timeout: timedelta
+    control_plane_duration: timedelta
+    node_duration: timedelta
 
     def manages(self, node: Node) -> bool:
         excluded = any(selector.matches(node.labels) for selector in self.exclude)
@@ -67,6 +70,9 @@ class Policy:
 
     def out(self, fleet: Fleet) -> frozenset[str]:
         return frozenset(node.name for node in fleet.nodes.values() if node.out and self.manages(node))
+
+    def blacking_out(self, days: Iterable[date]) -> Self:
+        return replace(self, calendar=replace(self.calendar, blackouts=self.calendar.blackouts.union(days)))
 
     def local(self, moment: datetime) -> str:
         return show_time(moment, self.calendar.zone)

@@ -37,7 +37,10 @@ def was_started(claim: Claim, name: str, node: Node | None) -> bool:
         return False
     if claim.kind is Kind.LAST_CALL:
         return claim.may_have_begun
-    if claim.members[name].sub_block in claim.calls or claim.reached(Phase.TRIGGERED):
+    member = claim.members[name]
+    if claim.upgrade and not (claim.upgrade.sent or member.event_start or member.sub_block):
+        return False
+    if member.sub_block in claim.calls or claim.reached(Phase.TRIGGERED):
         return True
     return bool(node and node.receipt and node.receipt.claim == claim.id)
 
@@ -59,6 +62,8 @@ def standings(nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: date
 
 def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: datetime) -> Standing:
     member = claim.members[name]
+    if claim.awaits_gke:
+        return Standing(State.AWAY, "GKE is upgrading its pool")
     node = claim.same_node(name, node)
     if node is None:
         return Standing(State.GONE, GONE)
@@ -103,7 +108,8 @@ def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> S
     old = member.xids if same_boot else ()
     standing_now = [each for each in signals.of_conditions(node, policy) if each.xid not in old]
     after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
-    logged = signals.of_log(node, lines, after) if after else []
+    after = claim.times.get(Phase.UPGRADING, after)
+    logged = signals.of_log(node, lines, after, same_boot=same_boot and not claim.upgrade) if after else []
     if not (found := signals.serious([*standing_now, *logged])):
         return None
     # A detector may need a while to withdraw its condition. An Xid is final.

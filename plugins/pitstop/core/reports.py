@@ -86,7 +86,7 @@ def stage(node: Node, claim: Claim, policy: Policy, now: datetime) -> Stage:
     begun = _is_back(node, claim) or node.vm is None or node.vm.status != "RUNNING"
     if not node.reported:
         # GKE removes the label on failure, so a failure beside the label is an earlier one.
-        if status in {Stage.FAILED, Stage.ERROR}:
+        if status in {Stage.FAILED, Stage.ERROR} and (fresh or claim.report.status):
             return Stage(status)
         if begun:
             return Stage.DONE
@@ -116,6 +116,14 @@ def next_step(error: str) -> str | None:
 def _is_back(node: Node, claim: Claim) -> bool:
     """A live migration keeps the boot ID, and a repair in place keeps the host, so either change will do."""
     member = claim.members[node.name]
+    if node.reported:  # a crash gives a new boot ID too, and GKE has not said that it has finished
+        return member.moved(node) or (node.vm is not None and node.vm.started_at != member.vm_started_at)
     # An external report may have been adopted after the move, which leaves only GKE's word for it.
-    finished = claim.external and not node.reported and status_of(node)[0] == Stage.DONE
+    status = status_of(node)
+    finished = (
+        claim.report is not None
+        and claim.external
+        and status[0] == Stage.DONE
+        and status != claim.report.stale
+    )
     return member.restarted(node) or member.moved(node) or finished

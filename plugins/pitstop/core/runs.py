@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -9,6 +10,7 @@ BATCH_DAG = "gke_host_maintenance"
 TRIAGE_DAG = "gke_triage_gpu_fault"
 REPORT_DAG = "gke_report_faulty_host"
 RECOVER_DAG = "gke_recover_node"
+UPGRADE_DAG = "gke_upgrade_cluster"
 
 
 class RunState(StrEnum):
@@ -45,3 +47,4 @@ class Run(BaseModel, frozen=True):
     action: str | None = None
     dry_run: bool = False
     override_window: bool = False
+    options: dict[str, Any] = {}  # the fields that only one form has

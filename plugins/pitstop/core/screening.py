@@ -10,6 +10,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 
 GONE = "the node was deleted, or replaced by a new one of the same name"
+MOVED = "its VM has moved to another host since the fault"
 
 
 def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, str]:
@@ -49,11 +50,13 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
     faulty = node.name == claim.faulty
     if faulty and not (node.quarantined or claim.origin.by_person):
         return "somebody lifted its quarantine"
+    if faulty and claim.members[node.name].moved(node):
+        return MOVED
     if claim.kind is Kind.REBOOT:
         return triage.why_not_reboot(node)
     if claim.kind in {Kind.REPORT, Kind.AWAITED_REPAIR}:
         return node.defect
-    if claim.members[node.name].sub_block:
+    if claim.members[node.name].sub_block or claim.upgrade:
         return eligibility.why_not_member(node, policy)
     if policy.by_sub_block(node):
         return "it can be maintained only with its whole sub-block, which Compute Engine does not name"

@@ -32,9 +32,14 @@ def of_conditions(node: Node, policy: Policy) -> list[Signal]:
     return [*map(xid.signal_of, node.xids), *named]
 
 
-def of_log(node: Node, lines: Iterable[LogLine], after: datetime | None = None) -> list[Signal]:
-    """A line from before the node last came up belongs to a fault that has been dealt with."""
-    bounds = [after, node.vm.started_at if node.vm else None, node.ready_since]
+def of_log(
+    node: Node, lines: Iterable[LogLine], after: datetime | None = None, *, same_boot: bool = False
+) -> list[Signal]:
+    """A line from before the node last came up belongs to a fault that has been dealt with.
+
+    Kubernetes does not say when a node booted. Unless its boot is known, turning Ready stands in for that.
+    """
+    bounds = [after, node.vm.started_at if node.vm else None, None if same_boot else node.ready_since]
     return [
         signal.but(at=line.at)
         for line in lines
@@ -79,7 +84,7 @@ def news(node: Node, signals: Iterable[Signal], seen: Seen | None) -> list[Signa
         return serious(
             [*booking, *(each for each in signals if not (seen and each.at and each.at <= seen.until))]
         )
-    candidates = booking if node.quarantined else signals
-    return serious(
-        each for each in candidates if (each.at > seen.until if each.at else each.key not in seen.keys)
-    )
+    candidates = [
+        each for each in (booking if node.quarantined else signals) if not (each.at and each.at <= seen.until)
+    ]
+    return serious(each for each in candidates if each.key not in seen.keys or (each.at and not seen.refused))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from pitstop.core import eligibility, gke, signals, xid
 from pitstop.core.casebook import Treatment
-from pitstop.core.faults import Action, Signal
+from pitstop.core.faults import Action, Signal, gravest
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
@@ -23,7 +23,7 @@ class Choice:
 def choose(
     node: Node, found: list[Signal], past: list[Treatment], control_plane: str, policy: Policy, now: datetime
 ) -> Choice:
-    last = past[-1] if past else None
+    last = next((each for each in reversed(past) if each.hardware or not xid.is_hardware(found)), None)
     treated_by = f"the {last.kind.phrase} {last.node} on {policy.local(last.at)}" if last else None
     action, why = xid.judge(found, treated_by)
     if node.event and signals.of_booking(node):
@@ -35,7 +35,7 @@ def choose(
     if action is Action.REBOOT:
         refusal = why_not_reboot(node, control_plane)
         return Choice(None, f"{why}, but {refusal}") if refusal else Choice(Kind.REBOOT, why)
-    if action is Action.MAINTENANCE:
+    if gravest(found) is Action.MAINTENANCE:
         return Choice(
             Kind.REPORT, f"{found[0].meaning}, and Google booked no repair in time", awaits_booking=True
         )

@@ -86,7 +86,8 @@ def judge_log(lines: Iterable[str]) -> Verdict:
     signals = merged(latest.values())
     if not signals:
         return Verdict(xids, Action.NONE, "no Xid since the last boot" if xids else "no Xid in this log")
-    treated = any(each.action in {Action.REBOOT, Action.MAINTENANCE} for each in earlier.values())
+    before = [each for each in earlier.values() if each.action in {Action.REBOOT, Action.MAINTENANCE}]
+    treated = before and (is_hardware(before) or not is_hardware(signals))
     return Verdict(xids, *judge(signals, "a reboot" if treated else None))
 
 
@@ -96,7 +97,7 @@ def judge(signals: list[Signal], treated_by: str | None) -> tuple[Action, str]:
     causes = [each for each in signals if each.action is action]
     what = show_list(each.meaning for each in causes)
     if treated_by and action in {Action.REBOOT, Action.MAINTENANCE}:
-        if not any(each.hardware for each in causes):
+        if not is_hardware(signals):
             return Action.REVIEW, f"{what}, even after {treated_by}; look at the driver, not the host"
         return Action.REPORT, f"{what}, even after {treated_by}"
     advice = {
@@ -107,6 +108,12 @@ def judge(signals: list[Signal], treated_by: str | None) -> tuple[Action, str]:
         Action.REPORT: "the host should be reported",
     }
     return action, f"{what}: {advice[action]}"
+
+
+def is_hardware(signals: Iterable[Signal]) -> bool:
+    """Xid 154 only names the reset that another error needs, so it counts when it is alone."""
+    causes = [each for each in signals if each.action is not Action.NONE]
+    return any(each.hardware for each in [each for each in causes if each.xid != 154] or causes)
 
 
 def _by_wording(code: int, line: str) -> tuple[Action, str] | None:

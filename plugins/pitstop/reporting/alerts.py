@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.kube_api import KubeApi
 from pitstop.core.errors import PitstopError
+from pitstop.core.marks import NAMESPACE
 from pitstop.core.plans import json_time
 
 log = logging.getLogger(__name__)
@@ -15,12 +16,12 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Notice:
     key: str  # an alert is raised once for each key
-    node: str
+    node: str | None  # None if it concerns the whole cluster
     reason: str
     message: str
 
 
-def alert(api: KubeApi, node: str, reason: str, message: str) -> None:
+def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
     """An alert that cannot be delivered never fails the work."""
     log.warning("%s: %s", reason, message)
     now = json_time(datetime.now(UTC).replace(microsecond=0))
@@ -29,7 +30,9 @@ def alert(api: KubeApi, node: str, reason: str, message: str) -> None:
         "kind": "Event",
         "metadata": {"generateName": "pitstop-"},
         # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
-        "involvedObject": {"kind": "Node", "name": node, "uid": node},
+        "involvedObject": {"kind": "Node", "name": node, "uid": node}
+        if node
+        else {"kind": "Namespace", "name": NAMESPACE},
         "type": "Warning",
         "reason": reason,
         "message": message[:1000],

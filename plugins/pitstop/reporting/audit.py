@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from pitstop.core.outcomes import Outcome
+from pitstop.core.rollouts import Rollout
 from pitstop.core.runs import Run
 
 
@@ -22,6 +23,8 @@ class Findings(BaseModel):
     problems: list[str] = []
     plan: dict[str, Any] | None = None
     batches: list[Outcome] = []
+    gate: dict[str, Any] | None = None
+    rollout: Rollout | None = None
 
 
 class AuditRecord(Findings):

@@ -36,7 +36,7 @@ def approval_request(
     remarks: Iterable[str] = (),
 ) -> str:
     """Markdown for Airflow's approval form."""
-    lines = [f"Started by {_plain(user or 'somebody')}: {_plain(reason)}", ""] if reason else []
+    lines = _started_by(user, reason)
     for batch in batches:
         stops = ", ".join(f"`{workload}`" for workload in batch.workloads) or "nothing"
         lines += [
@@ -53,6 +53,19 @@ def approval_request(
         "Your approval is void for any batch that has gained a workload by the time it runs."
     )
     return "\n".join(lines)
+
+
+def list_request(
+    items: Iterable[str], policy: Policy, expires: datetime, *, user: str | None, reason: str
+) -> str:
+    listed = [f"- {_plain(item)}" for item in items]
+    return "\n".join(
+        [*_started_by(user, reason), *listed, "", f"No answer by {policy.local(expires)} means no."]
+    )
+
+
+def _started_by(user: str | None, reason: str) -> list[str]:
+    return [f"Started by {_plain(user or 'somebody')}: {_plain(reason)}", ""] if reason else []
 
 
 def _plain(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from pitstop.checks.site import Site
+from pitstop.core import xid
 from pitstop.core.casebook import Casebook, Seen, Treatment
 from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.kinds import Kind
@@ -17,12 +18,13 @@ def admit(site: Site, nodes: Set[str], faulty: Set[str], size: int) -> Casebook:
 
 
 def treatment(site: Site, claim: Claim, node: Node | None) -> Treatment:
-    assert claim.faulty is not None
+    assert claim.fault is not None
     return Treatment(
         kind=claim.kind,
-        node=claim.faulty,
-        host=claim.members[claim.faulty].host,
+        node=claim.fault.node,
+        host=claim.members[claim.fault.node].host,
         reservation=node.vm.reservation if node and node.vm else None,
+        hardware=not claim.fault.signals or xid.is_hardware(claim.fault.signals),
         at=claim.times.get(Phase.TRIGGERED, site.now()),
     )
 
@@ -43,7 +45,7 @@ def may_recur(claim: Claim, status: Status) -> bool:
     """Whether the patrol could find the very same reason for a run again, and so needs a back-off."""
     if claim.external:
         return not claim.reached(Phase.TRIGGERED)
-    return claim.kind is Kind.TRIAGE and not claim.reached(Phase.FENCED)
+    return claim.kind is Kind.TRIAGE and not claim.reached(Phase.FENCED) and status is not Status.NOT_APPROVED
 
 
 def _seen(site: Site, claim: Claim, node: Node, standing: Standing) -> dict[str, Seen]:
@@ -54,7 +56,7 @@ def _seen(site: Site, claim: Claim, node: Node, standing: Standing) -> dict[str,
     if standing.state is State.BACK:
         until = claim.times.get(Phase.VERIFYING, site.now())
         return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)))}
-    refused = claim.ending and claim.ending.status is Status.NOT_APPROVED
+    refused = claim.ending is not None and claim.ending.status is Status.NOT_APPROVED
     if claim.phase is Phase.QUEUED and not (refused or node.quarantined):
         return {}  # nobody has dealt with it
     if not same_boot:  # whatever it shows since is a fault that has returned
@@ -62,4 +64,6 @@ def _seen(site: Site, claim: Claim, node: Node, standing: Standing) -> dict[str,
             node.name: Seen(boot_id=member.boot_id, until=claim.times.get(Phase.TRIGGERED, claim.held_since))
         }
     keys |= {each.key for each in claim.fault.signals}
-    return {node.name: Seen(boot_id=node.boot_id, until=site.now(), keys=tuple(sorted(keys)))}
+    refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
+    until = claim.held_since if refused else site.now()
+    return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}

@@ -10,7 +10,6 @@ from pitstop.clients import health_checks
 from pitstop.core import admission
 from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
 from pitstop.core.screening import screen
 from pitstop.core.text import count, grouped, show_list
 from pitstop.steps.cordons import fencing, unfence
@@ -24,7 +23,7 @@ def check_drainable(site: Site) -> str:
     with holding(site, Phase.CLAIMED) as claim:
         if claim.reached(Phase.FENCED):
             return "Checked already"
-        if cron_job := site.settings.health_check.cron_job if claim.kind is Kind.MAINTENANCE else None:
+        if cron_job := site.settings.health_check.cron_job if claim.voluntary else None:
             health_checks.template(site.kube.api, cron_job)  # without it, no node could be released
         claim, _ = rescreen(site, claim)
         return f"{count(len(claim.nodes), 'node')} can be drained"

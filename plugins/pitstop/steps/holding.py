@@ -64,7 +64,7 @@ def why_too_late(site: Site, claim: Claim) -> str | None:
     """Why no further disruption may begin."""
     if site.mode(claim.kind) is Mode.DRY_RUN:
         return "the cluster's mode has become dry_run"
-    if claim.kind is not Kind.MAINTENANCE:
+    if claim.kind not in {Kind.MAINTENANCE, Kind.UPGRADE}:
         return None
     if site.now() >= claim.trigger_by:
         return f"the window closed at {site.policy.local(claim.trigger_by)}"
@@ -73,7 +73,7 @@ def why_too_late(site: Site, claim: Claim) -> str | None:
     return None
 
 
-def alert_once(site: Site, key: str, node: str, reason: str, message: str) -> None:
+def alert_once(site: Site, key: str, node: str | None, reason: str, message: str) -> None:
     if key not in site.history.read().notices:
         alerts.alert(site.kube.api, node, reason, message)
         site.history.update(lambda history: history.noting(key))

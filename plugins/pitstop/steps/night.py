@@ -41,7 +41,7 @@ def after_plan(site: Site, plan: Summary) -> str | None:
 
 def question(site: Site, plan: Summary) -> Question:
     batches = _batches(plan)
-    window = window_of(site)
+    window = window_of(site, site.planning_policy())
     nodes = sum(len(batch.nodes) for batch in batches)
     return Question(
         f"{site.settings.name}: maintenance of {count(nodes, 'node')} from {site.policy.local(window.start)}",
@@ -90,7 +90,8 @@ def await_batches(site: Site, run_ids: list[str] | None) -> Progress:
 
 
 def _plan(site: Site, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]:
-    window, now = window_of(site), site.now()
+    policy = site.planning_policy()
+    window, now = window_of(site, policy), site.now()
     if now >= window.end:
         raise StandDown(f"This run's window closed at {site.policy.local(window.end)}, so nothing is started")
     ledger = site.ledger.read()
@@ -100,7 +101,7 @@ def _plan(site: Site, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]
     if approved is not None:
         held = _outside_approval(fleet, approved) | held
     down = ledger.lasting(site.policy.out(fleet))
-    plan = planner.plan_window(fleet, site.policy, window, now, held=held, down=down, only=site.run.nodes)
+    plan = planner.plan_window(fleet, policy, window, now, held=held, down=down, only=site.run.nodes)
     if approved is not None:  # an idle batch may have been regrouped, but nothing else may have grown
         plan = _within(plan, approved)
     log_plan(site, plan)

@@ -38,7 +38,7 @@ def draft(
     if site.mode(kind) is Mode.APPROVE:
         batch = batch.model_copy(update={"needs_approval": True})
     return orders.queued_claim(
-        run_id or _unused_run_id(site, kind, orders.run_id_stem(site.settings.name, kind, batch, fleet)),
+        run_id or unused_run_id(site, kind, orders.run_id_stem(site.settings.name, kind, batch, fleet)),
         kind,
         batch,
         fleet=fleet,
@@ -112,23 +112,23 @@ def launches(site: Site, claims: Iterable[Claim]) -> list[Launch]:
     for claim in claims:
         log.info("Run %s takes %s: %s", claim.holder.run_id, ", ".join(claim.nodes), claim.batch.reason)
         reason = claim.batch.reason[:1000] if claim.phase is Phase.QUEUED else f"carries on from {claim.id}"
-        conf = {
-            "cluster": site.settings.name,
-            **(
-                {"nodes": list(claim.members)} if claim.holder.dag_id == BATCH_DAG else {"node": claim.faulty}
-            ),
-            **({"action": "return_to_service"} if claim.kind is Kind.RETURN else {}),
-            "reason": claim.report.behavior if claim.report else reason,
-            "dry_run": False,
-            "planned_by": str(site.run.ref),
-        }
-        found.append(
-            {"trigger_dag_id": claim.holder.dag_id, "trigger_run_id": claim.holder.run_id, "conf": conf}
-        )
+        form: dict[str, Any] = {"reason": claim.report.behavior if claim.report else reason}
+        if claim.holder.dag_id == BATCH_DAG:
+            form["nodes"] = list(claim.members)
+        elif claim.faulty:
+            form |= {"node": claim.faulty} | (
+                {"action": "return_to_service"} if claim.kind is Kind.RETURN else {}
+            )
+        found.append(launch(site, claim.holder, **form))
     return found
 
 
-def _unused_run_id(site: Site, kind: Kind, stem: str) -> str:
+def launch(site: Site, run: RunRef, **form: object) -> Launch:
+    conf = {"cluster": site.settings.name, **form, "dry_run": False, "planned_by": str(site.run.ref)}
+    return {"trigger_dag_id": run.dag_id, "trigger_run_id": run.run_id, "conf": conf}
+
+
+def unused_run_id(site: Site, kind: Kind, stem: str) -> str:
     history = site.history.read()
     for attempt in count(1):
         run_id = f"{stem}__{attempt}"

@@ -85,7 +85,7 @@ def reset_breaker(site: Site) -> str:
         request.end_dry_run(site, f"reset the breaker{after}.")
 
     def reset(book: Casebook) -> Casebook:
-        return book.but(trip=None, incidents={}).seeing(aside)
+        return book.but(trip=None, incidents={}, blind=(trip.at, now)).seeing(aside)
 
     site.casebook.update(reset)
     return f"Reset the breaker, which tripped on {site.policy.local(trip.at)} as {trip.reason}{after}"

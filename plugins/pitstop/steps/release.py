@@ -62,6 +62,12 @@ def settle(site: Site, claim: Claim) -> Outcome:
         if quarantined and not successor and outcome.status is not Status.DONE:
             message = f"{outcome.note}. {WAY_BACK}. Run: {claim.holder}"
             alert_once(site, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
+        if claim.faulty and not quarantined and claim.decision and claim.decision.by is None:
+            message = (
+                f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: "
+                f"{claim.holder}"
+            )
+            alert_once(site, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
         # History comes first, so that a waiting batch learns of a failure before the budget is free.
         site.history.update(lambda history: history.adding(outcome))
 
@@ -103,8 +109,11 @@ def _free_everything(site: Site, claim: Claim) -> dict[str, NodeResult]:
 
 
 def _is_out_of_time(claim: Claim, now: datetime) -> bool:
-    """A repair takes as long as it takes, so after a report only the verification can run out of time."""
-    return claim.reached(Phase.VERIFYING if claim.report else Phase.TRIGGERED) and now >= claim.deadline
+    """A repair or an upgrade takes as long as it takes: only its verification can run out of time."""
+    return (
+        claim.reached(Phase.VERIFYING if claim.report or claim.awaits_gke else Phase.TRIGGERED)
+        and now >= claim.deadline
+    )
 
 
 def _freeing(site: Site, claim: Claim, standing: Standing, node: Node) -> Json | None:

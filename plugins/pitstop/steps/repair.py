@@ -75,12 +75,14 @@ def start_vm(site: Site) -> Progress:
     with holding(site, Phase.REPAIRING) as claim:
         assert claim.report is not None
         node = _in_repair(site, claim)
-        if node.vm_name is None or not checks.needs_start(site, node):
+        if node.vm_name is None or checks.is_started(node):
             return Progress(f"The VM is {node.vm.status if node.vm else 'gone'}")
         if not (progress := checks.start_can_move(site)).done:
             return progress
         if (call := claim.report.start) and call.operation:
             error = site.links.compute.operation(*node.vm_name[:2], call.operation).error
+            if error is None and checks.is_started(present(site, claim)):
+                return Progress("The VM has started")
             return _try_later(site, claim, error or "it started, and stopped again")
         if site.mode(Kind.REPORT) is Mode.DRY_RUN or not _may_start(site, claim):
             raise StandDown(

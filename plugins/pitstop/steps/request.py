@@ -113,7 +113,7 @@ def _claim_from_form(site: Site) -> Claim:
     if not run.nodes:
         raise InputError("Name at least one node.")
     dry_run = site.mode(Kind.MAINTENANCE) is Mode.DRY_RUN
-    window = window_of(site)
+    window = window_of(site, site.planning_policy())
     fleet = survey.survey(site.links, site.policy)
     check_names(fleet, run.nodes)
     plan = planner.plan_request(fleet, site.policy, window, now, run.nodes, site.ledger.read().holds(now))

@@ -13,7 +13,7 @@ from pitstop.core.faults import Fault, Report
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.plans import json_time
-from pitstop.core.screening import GONE
+from pitstop.core.screening import GONE, MOVED
 from pitstop.core.text import show_duration, show_list
 from pitstop.core.triage import REBOOT_SPACING, Choice
 from pitstop.steps import fault_forms, incidents, queue, request
@@ -98,10 +98,18 @@ def _judge(site: Site, claim: Claim) -> tuple[Fault, Choice]:
     node = faulty_node(site, claim)
     if node is None:
         end(site, Status.STOOD_DOWN, GONE)
+    if node.reported and site.mode(Kind.REPORT) is Mode.DRY_RUN:
+        end(
+            site,
+            Status.STOOD_DOWN,
+            "somebody has reported its host, which is not followed, as reports are in dry_run",
+        )
     if node.reported:
         end(site, Status.DONE, "somebody has reported its host, and the patrol will follow that report")
     if not node.quarantined:
         end(site, Status.STOOD_DOWN, "somebody lifted its quarantine")
+    if claim.members[node.name].moved(node):
+        end(site, Status.STOOD_DOWN, MOVED)
     found = evidence(site, node, claim.fault.signals)
     return claim.fault.but(signals=tuple(found)), choice_for(site, node, found)
 

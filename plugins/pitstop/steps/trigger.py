@@ -35,14 +35,19 @@ def trigger_maintenance(site: Site) -> str:
             return "Nothing is triggered: Compute Engine starts by itself"
 
         claim = prepare(site, claim, nodes)
-        key = gke.PERFORM_REBOOT if claim.kind is Kind.REBOOT else gke.PERFORM_MAINTENANCE
-        for name in claim.nodes:
-            if not claim.members[name].sub_block:
-                claim = label(site, claim, name, key, "true")
-        for sub_block in sorted({each for name in claim.nodes if (each := claim.members[name].sub_block)}):
-            claim = _call(site, claim, sub_block)
-        enter(site, Phase.TRIGGERED, site.now() + timeout)
+        claim = pull_triggers(site, claim, claim.nodes)
         return f"Started the {claim.kind.phrase} {show_list(claim.nodes, 20)}"
+
+
+def pull_triggers(site: Site, claim: Claim, names: list[str]) -> Claim:
+    """By label, or for those that go down with their sub-block, by one call for each sub-block."""
+    key = gke.PERFORM_REBOOT if claim.kind is Kind.REBOOT else gke.PERFORM_MAINTENANCE
+    for name in names:
+        if not claim.members[name].sub_block:
+            claim = label(site, claim, name, key, "true")
+    for sub_block in sorted({each for name in names if (each := claim.members[name].sub_block)}):
+        claim = _call(site, claim, sub_block)
+    return enter(site, Phase.TRIGGERED, site.now() + site.settings.maintenance.restart_timeout)
 
 
 def withdraw_call(site: Site, sub_block: str, reason: str) -> Claim:
@@ -62,7 +67,7 @@ def prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
     """Check the whole batch before starting any of it, and note the boot IDs that a restart must change."""
     waiting = [name for name in claim.nodes if not was_started(claim, name, nodes.get(name))]
     present = [node for name in waiting if (node := claim.same_node(name, nodes.get(name)))]
-    unsafe = {node.name: reason for node in present if (reason := _why_unsafe(site, claim, node))}
+    unsafe = {node.name: reason for node in present if (reason := why_unsafe(site, claim, node))}
     late = why_too_late(site, claim)
     if waiting == claim.nodes and unsafe:
         end(site, Status.FAILED, "; ".join(grouped(unsafe)))
@@ -83,13 +88,13 @@ def prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
     return enter(site, Phase.TRIGGERING, members=claim.members | members)
 
 
-def _why_unsafe(site: Site, claim: Claim, node: Node) -> str | None:
+def why_unsafe(site: Site, claim: Claim, node: Node) -> str | None:
     """`node` must be a fresh read. Its pods are read after it, so none can have slipped in between."""
     if not claim.same_node(node.name, node):
         return screening.GONE
     if not node.fenced_by(claim.id):
         return "somebody uncordoned it"
-    if not node.ready and (claim.members[node.name].sub_block or claim.kind is Kind.REPORT):
+    if not node.ready and (claim.members[node.name].sub_block or claim.kind in {Kind.REPORT, Kind.UPGRADE}):
         return None  # a node that is down counts as drained
     pods = site.kube.pods(node=node.name)
     return f"it is not drained: {show_list(pods)} is on it" if pods else None
@@ -102,7 +107,7 @@ def label(
 
     def labelling(node: Node) -> Json | None:
         nonlocal refusal
-        if was_started(claim, name, node) or (refusal := _why_unsafe(site, claim, node)):
+        if was_started(claim, name, node) or (refusal := why_unsafe(site, claim, node)):
             return None
         site.claim()  # a run that lost its claim while it was stalled must stop here
         if key in node.labels:
@@ -160,6 +165,6 @@ def _why_not_call(site: Site, claim: Claim, sub_block: str) -> str | None:
         return reason
     for name in names:
         node = site.kube.node(name)
-        if reason := _why_unsafe(site, claim, node) if node else screening.GONE:
+        if reason := why_unsafe(site, claim, node) if node else screening.GONE:
             return f"{name}: {reason}"
     return None

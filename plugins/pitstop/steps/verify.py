@@ -10,7 +10,7 @@ from pitstop.core.errors import GaveUp
 from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
 from pitstop.core.text import grouped, show_list
-from pitstop.steps.holding import enter, holding
+from pitstop.steps.holding import amend, enter, holding
 from pitstop.steps.release import release_back
 from pitstop.steps.trigger import withdraw_call
 
@@ -47,9 +47,11 @@ def verify_health(site: Site) -> Progress:
     with holding(site, Phase.VERIFYING) as claim:
         nodes, found = batch.look(site, claim)
         _start_checks(site, claim, nodes, found)
+        if unfit := batch.awaited(claim, found, State.UNFIT):
+            amend(site, lambda each: each.but(unfit=unfit))
         if unproven := batch.unsettled(claim, found):
             return _within_deadline(site, batch.waiting_for(unproven, claim))
-        if unfit := batch.awaited(claim, found, State.UNFIT):
+        if unfit:
             raise GaveUp("; ".join(grouped(unfit)))
         checked = ", and passed its health check" if site.settings.health_check.cron_job else ""
         return Progress(f"Every node is Ready, with all its GPUs and no new Xid{checked}")

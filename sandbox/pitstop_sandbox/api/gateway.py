@@ -31,7 +31,7 @@ class Gateway:
         doors = [Listener("kubernetes", door, self._handle, tls) for door in _DOORS]
         self.endpoints = {each.door: f"{_DOORS[each.door]}:{each.port}" for each in doors}
 
-        container = Container(cloud, self.endpoints, control_plane.pki.ca)
+        container = Container(cloud, world.upgrades, referee, self.endpoints, control_plane.pki.ca)
         routes = [*container.routes, *Compute(cloud, world, referee).routes, *Logging(cloud).routes]
         self._google = GoogleApis(self.tokens, world.clock, routes)
         google = Listener("google", "google", self._handle)

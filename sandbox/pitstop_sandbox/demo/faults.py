@@ -6,7 +6,6 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from pitstop_sandbox.demo.progress import ENDED
 from pitstop_sandbox.demo.readback import cordoned, differences, running_pods, show_verdict, violations
 from pitstop_sandbox.demo.stack import BATCH_DAG, FAULT_DAGS, Stack
 
@@ -52,8 +51,7 @@ def inject(stack: Stack, console: Console) -> None:
 
 
 def is_over(stack: Stack) -> bool:
-    reports = stack.rest.runs(FAULT_DAGS[1])
-    return sum(run["state"] in ENDED for run in reports) >= sum(map(bool, RUNS.values()))
+    return len(stack.rest.ended("gke_report_faulty_host")) >= sum(map(bool, RUNS.values()))
 
 
 def read(stack: Stack) -> Summary:

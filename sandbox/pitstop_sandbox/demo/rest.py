@@ -8,6 +8,7 @@ import requests
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.errors import SandboxError
 
+ENDED = ("success", "failed")
 _TIMEOUT = 60
 
 
@@ -38,6 +39,23 @@ class Rest:
         """Oldest first."""
         found = self.call("GET", f"/dags/{dag_id}/dagRuns", order_by="-id", limit=100)
         return list(reversed(found["dag_runs"])) if found else []
+
+    def ended(self, dag_id: str) -> list[Json]:
+        return [run for run in self.runs(dag_id) if run["state"] in ENDED]
+
+    def trigger(self, dag_id: str, **conf: object) -> Json:
+        return dict(self.call("POST", f"/dags/{dag_id}/dagRuns", {"logical_date": None, "conf": conf}))
+
+    def answer(self, run: Json, option: str) -> bool:
+        """Answer the run's request for approval if it is open. Returns whether an answer has been taken.
+
+        One that overtakes the executor's report fails that try, and the next try asks again.
+        """
+        path = f"{run_path(run)}/taskInstances/request_approval"
+        state = self.call("GET", path)["state"]
+        if state == "awaiting_input":
+            self.call("PATCH", f"{path}/-1/hitlDetails", {"chosen_options": [option], "params_input": {}})
+        return bool(state == "success")
 
     def tasks(self, run: Json) -> list[Json]:
         found = self.call("GET", f"{run_path(run)}/taskInstances", limit=100)

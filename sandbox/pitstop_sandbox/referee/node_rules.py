@@ -64,7 +64,7 @@ class NodeRules:
         self._count_trigger(sub_block, members)
         for vm in members:
             if (node := self._kube.get(f"{NODES}/{vm.name}")) and is_ready(node):
-                self._judge_drained(node)
+                self.judge_drained(node)
 
     def leftovers(self) -> Iterator[Violation]:
         for node in self._kube.list(NODES):
@@ -113,7 +113,7 @@ class NodeRules:
         self._taints = (self._taints | (new - old)) - (old - new)
 
     def _judge_label(self, vm: Vm, node: Json) -> None:
-        self._judge_drained(node)
+        self.judge_drained(node)
         self._count_trigger(vm.name, [vm])
         if vm.machine.shares_nvlink_domain:
             self._card.foul(2, "label-on-a4x", f"{vm.name} must be maintained with its sub-block")
@@ -134,12 +134,12 @@ class NodeRules:
 
     def _judge_remedy(self, vm: Vm, node: Json) -> None:
         if is_ready(node):
-            self._judge_drained(node)
+            self.judge_drained(node)
         if vm.busy_with:
             self._card.foul(6, "second-trigger", f"{vm.name} was labelled again during its {vm.busy_with}")
         self._card.triggers[vm.name] += 1
 
-    def _judge_drained(self, node: Json) -> None:
+    def judge_drained(self, node: Json) -> None:
         name = name_of(node)
         if not is_cordoned(node):
             self._card.foul(2, "not-cordoned", f"{name} was triggered without a cordon")

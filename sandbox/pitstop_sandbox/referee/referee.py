@@ -11,6 +11,7 @@ from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.referee.node_rules import NodeRules
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation
+from pitstop_sandbox.referee.upgrade_rules import UpgradeRules
 from pitstop_sandbox.referee.workload_rules import WorkloadRules
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud
@@ -40,6 +41,9 @@ class Referee:
         self._card = Scorecard()
         self._nodes = NodeRules(self._kube, self._cloud, self._card)
         self._workloads = WorkloadRules(self._kube, self._cloud, self._card)
+        self.upgrades = UpgradeRules(
+            self._cloud, self._card, lambda name: self._nodes.judge_drained(self._kube.node(name))
+        )
         self._gke.on_killed = self._workloads.on_killed
         self._gke.on_lost = self._workloads.on_lost
 

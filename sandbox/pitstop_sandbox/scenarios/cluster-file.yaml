@@ -21,6 +21,10 @@ faults:
   booking_wait: 20s
 reports:
   start_after: 5s
+upgrades:
+  standing: NO_MINOR_UPGRADES # narrower than the default, so that a hold has something to add
+  soak: 5s
+  node_duration: 1m
 polling:
   interval: 1s
   patrol_interval: 10s

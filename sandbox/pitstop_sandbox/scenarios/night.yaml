@@ -1,5 +1,6 @@
 # The demo's fleet. Pitstop's own settings for it are in cluster-file.yaml.
 version: 1.37.0-gke.3503000 # the first on which a reboot is safe
+offered: [1.37.1-gke.1200000]
 budget: 5
 allowed_oversize: 6
 timing: { label_removed: 1, shutdown: 4, down: 4, ongoing_lingers: 3, label_lingers: 3600, report_step: 4, repair: 15 }

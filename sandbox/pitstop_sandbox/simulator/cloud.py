@@ -1,15 +1,20 @@
-"""What Compute Engine knows: VMs, their maintenance events, and the reservation they are in."""
+"""What Google Cloud knows: VMs with their events and reservations, and the cluster with its pools."""
 
+import copy
 import hashlib
+import json
 import re
 import secrets
 import time
 import uuid
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.machines import Machine, machine
-from pitstop_sandbox.scenario import Fault, NodeSpec, Reservation, Scenario
+from pitstop_sandbox.scenario import Fault, NodeSpec, PoolSpec, Reservation, Scenario
+from pitstop_sandbox.simulator import policy_rules
 
 BLOCK = "gpu-reservation-block-0001"
 WINDOW_SECONDS = 4 * 3600
@@ -35,6 +40,16 @@ class Operation:
     target: str
     verb: str
     done: bool = True
+    error: str | None = None
+
+
+@dataclass
+class ClusterOperation:
+    name: str
+    kind: str
+    pool: str | None
+    started: str
+    done: bool = False
     error: str | None = None
 
 
@@ -105,6 +120,38 @@ class Cloud:
         self.serial_log: list[tuple[float, int, str]] = []
         self.reported: list[dict[str, str | None]] = []
         self.operation_by_request_id: dict[str, str] = {}
+        self.cluster_operations: list[ClusterOperation] = []
+        self.policy = copy.deepcopy(scenario.policy)
+        self.pool_versions = {node.pool: node.version or scenario.version for node in scenario.each_node()}
+        self.versions_before: dict[str, str] = {}
+        self.offered = list(
+            dict.fromkeys([*scenario.offered, scenario.version, *self.pool_versions.values()])
+        )
+        today = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+        self.end_of_support = today + timedelta(days=scenario.support_days)
+
+    @property
+    def policy_version(self) -> str:
+        return hex_id(json.dumps(self.policy, sort_keys=True))[:8]
+
+    def shown_policy(self) -> dict[str, Any]:
+        """As the API returns it, with the end times that GKE fills in."""
+        policy = copy.deepcopy(self.policy)
+        for each in filter(policy_rules.tracks_support, policy_rules.exclusions_of(policy).values()):
+            each["endTime"] = f"{self.end_of_support:%FT%TZ}"
+        return policy | {"resourceVersion": self.policy_version}
+
+    def pool(self, name: str) -> PoolSpec:
+        return self.scenario.pools.get(name, PoolSpec())
+
+    def in_pool(self, name: str) -> list[Vm]:
+        return [vm for vm in self.vms.values() if vm.spec.pool == name]
+
+    def upgrades_of(self, pool: str) -> list[ClusterOperation]:
+        return [each for each in self.cluster_operations if each.pool == pool]
+
+    def etag(self, pool: str) -> str:
+        return hex_id(f"{pool} {len(self.upgrades_of(pool))}")
 
     def vm(self, name: str) -> Vm:
         if name not in self.vms:

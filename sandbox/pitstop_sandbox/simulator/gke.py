@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import is_live_workload, labels_of, name_of, uid_of
 from pitstop_sandbox.errors import SandboxError
+from pitstop_sandbox.scenario import NodeSpec
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, at_least, new_boot_id
 from pitstop_sandbox.simulator.kubelet import Kubelet
@@ -93,12 +94,16 @@ class Gke:
                 self.on_lost(pod)
             self.kubelet.remove(pod)
 
-    def replace(self, old: Vm) -> None:
+    def replace(self, old: Vm, spec: NodeSpec | None = None) -> Vm:
         self.delete(old)
         pending = old.event if old.event and not old.event.ongoing else None
-        vm = Vm(old.spec, started_at=time.time(), event=pending, events_booked=old.events_booked)
+        now = time.time()
+        vm = Vm(
+            spec or old.spec, started_at=now, ready_since=now, event=pending, events_booked=old.events_booked
+        )
         self.nodes.register(vm)
         self._announce(vm)
+        return vm
 
     def _announce(self, vm: Vm) -> None:
         event = vm.event

@@ -62,6 +62,8 @@ class Repairs:
         """Returns the operation's error, if there is one."""
         vm.starts += 1
         if vm.starts <= vm.spec.failed_starts:
+            vm.status = "PROVISIONING"
+            self._gke.later(vm, vm.spec.timing.down, lambda: setattr(vm, "status", "TERMINATED"))
             return "ZONE_RESOURCE_POOL_EXHAUSTED"
         if vm.status == "TERMINATED":
             vm.status = "STAGING"

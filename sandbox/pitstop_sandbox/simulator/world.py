@@ -10,6 +10,7 @@ from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
 from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
 from pitstop_sandbox.simulator.repairs import Repairs
+from pitstop_sandbox.simulator.upgrades import Upgrades
 from pitstop_sandbox.simulator.workloads import Workloads
 
 _RECORDS = ("pitstop/configmaps", "pitstop/events", "default/events")
@@ -26,6 +27,7 @@ class World:
         self.gke = Gke(system, cloud, self.clock)
         self.faults = Faults(system, cloud, self.gke)
         self.repairs = Repairs(system, cloud, self.gke, self.faults)
+        self.upgrades = Upgrades(cloud, self.clock, self.gke, self.faults)
         self.gke.on_change = self._on_change
         self.gke.on_boot = self.faults.after_boot
         self.workloads = Workloads(person, cloud)

@@ -1,0 +1,132 @@
+"""A rollout takes a cluster to one version, a step at a time. Its steps follow from the cluster's state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from math import ceil
+from typing import Literal
+
+from pitstop.core import eligibility
+from pitstop.core.claims import Decision, Origin
+from pitstop.core.clusters import Cluster, Offer, Outlook, Pool, UpgradeKind
+from pitstop.core.fleet import Fleet
+from pitstop.core.freezes import Freeze
+from pitstop.core.gke import Version
+from pitstop.core.nodes import Node
+from pitstop.core.policy import Policy
+from pitstop.core.records import Record
+from pitstop.core.runs import RunRef
+
+
+class Extent(Record, frozen=True):
+    """What an approval named for one pool."""
+
+    size: int
+    workloads: tuple[str, ...]
+
+
+class Rollout(Record, frozen=True):
+    target: str
+    pools: tuple[str, ...]  # in order
+    canary: str | None
+    rollback: bool = False
+    maintenance_first: bool = False
+    waive_repairs: bool = False
+    origin: Origin
+    began: datetime
+    expires: datetime
+    holder: RunRef  # the run of its present step
+    last_holder: RunRef | None = None
+    runs: int = 1
+    not_before: datetime | None = None
+    extents: dict[str, Extent] = {}
+    decision: Decision | None = None
+    soak_until: datetime | None = None
+    soak_ignores: tuple[str, ...] = ()
+    ended: str | None = None  # why no further step starts
+
+    @property
+    def version(self) -> Version:
+        return Version.of(self.target)
+
+
+class UpgradeBook(Record, frozen=True):
+    version: Literal[1] = 1
+    freezes: dict[str, Freeze] = {}  # added through the form
+    lifted: dict[str, Freeze] = {}  # the cluster file's, lifted through the form; new dates revive one
+    writer: RunRef | None = None  # the gate run that waits to write, so that later ones do not pile up
+    operation: str | None = None  # of that run's write
+    rollout: Rollout | None = None  # the latest
+    proved: str | None = None  # the version whose canary has passed its soak
+    versions_before: dict[str, str] = {}  # by pool: the way back
+
+    def in_force(self, declared: Mapping[str, Freeze]) -> dict[str, Freeze]:
+        return {name: each for name, each in declared.items() if self.lifted.get(name) != each} | self.freezes
+
+
+@dataclass(frozen=True)
+class Step:
+    pool: Pool | None  # None for the control plane
+    before: Version
+    nodes: tuple[Node, ...] = ()
+    drained: bool = False  # by Pitstop, as one batch. GKE rolls a pool without GPUs by itself.
+    due: tuple[str, ...] = ()  # nodes whose host maintenance could be done in the same pause
+
+    def kind(self, target: Version) -> UpgradeKind:
+        minor = self.before[:2] != target[:2]
+        if self.pool is None:
+            return UpgradeKind.CONTROL_PLANE_MINOR if minor else UpgradeKind.CONTROL_PLANE_PATCH
+        return UpgradeKind.NODE_MINOR if minor else UpgradeKind.NODE_PATCH
+
+    def duration(self, rollout: Rollout, policy: Policy) -> timedelta:
+        if self.pool is None:
+            return policy.control_plane_duration
+        waves = ceil(len(self.nodes) / max(1, self.pool.max_surge + self.pool.max_unavailable))
+        return max(1, waves) * policy.node_duration + policy.expected_duration * bool(
+            rollout.maintenance_first and self.due
+        )
+
+    def __str__(self) -> str:
+        return f"pool {self.pool.name}" if self.pool else "the control plane"
+
+
+def nodes_of(fleet: Fleet, pool: str) -> list[Node]:
+    return [node for node in fleet.nodes.values() if node.pool == pool]
+
+
+def versions_in(pool: Pool, fleet: Fleet) -> set[Version]:
+    """A pool whose upgrade failed part-way has nodes of two versions."""
+    return {pool.version, *filter(None, (Version.parse(node.version) for node in nodes_of(fleet, pool.name)))}
+
+
+def channel_target(cluster: Cluster, offer: Offer, outlook: Outlook) -> Version:
+    """Never more than one minor ahead, if GKE names a version on the way there."""
+    named = filter(None, [offer.channel_target, outlook.minor_target, outlook.patch_target])
+    near = [each for each in named if cluster.version < each and each.minor <= cluster.version.minor + 1]
+    return near[0] if near else max(cluster.version, offer.channel_target or cluster.version)
+
+
+def in_order(
+    names: list[str], fleet: Fleet, policy: Policy, canary: str | None
+) -> tuple[list[str], str | None]:
+    """The pools in their order, and the canary: GPU pools from the smallest up, then those without GPUs."""
+    gpus = {name: sum(map(policy.manages, nodes_of(fleet, name))) for name in names}
+    ordered = sorted(names, key=lambda name: (name != canary, not gpus[name], gpus[name], name))
+    return ordered, ordered[0] if len(ordered) > 1 and gpus[ordered[0]] else None
+
+
+def steps_left(rollout: Rollout, cluster: Cluster, fleet: Fleet, policy: Policy, now: datetime) -> list[Step]:
+    target = rollout.version
+    steps = [Step(None, cluster.version)] if cluster.version < target else []
+    for pool in filter(None, map(cluster.pools.get, rollout.pools)):
+        if others := versions_in(pool, fleet) - {target}:
+            nodes = tuple(nodes_of(fleet, pool.name))
+            due = tuple(node.name for node in nodes if not eligibility.why_not_startable(node, policy, now))
+            steps.append(Step(pool, min(others), nodes, any(node.has_gpus for node in nodes), due))
+    return steps
+
+
+def must_soak(book: UpgradeBook, rollout: Rollout, steps: list[Step]) -> bool:
+    """Whether the canary has been upgraded, and other pools wait for it to prove itself."""
+    begun = all(step.pool and step.pool.name != rollout.canary for step in steps)
+    return bool(steps and rollout.canary and begun and book.proved != rollout.target)

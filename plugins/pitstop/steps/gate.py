@@ -1,0 +1,158 @@
+"""A run of the upgrade gate: plan the exclusions, write them, read them back, and report."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from pitstop.checks import gate
+from pitstop.checks.site import Progress, Site
+from pitstop.clients.container import Busy
+from pitstop.clients.errors import Refused
+from pitstop.config.settings import Mode
+from pitstop.core.claims import Decision
+from pitstop.core.errors import GaveUp, InputError, StandDown
+from pitstop.core.freezes import freeze_name
+from pitstop.core.kinds import Kind
+from pitstop.core.text import count
+from pitstop.reporting import describe, gate_status
+from pitstop.steps import freeze_form, rollout
+from pitstop.steps.holding import alert_once
+from pitstop.steps.request import Question
+
+log = logging.getLogger(__name__)
+
+_WRITES = 5  # in one try, against other writers of the policy
+
+
+def plan_exclusions(site: Site) -> dict[str, Any]:
+    request = freeze_form.check(site, site.upgrades.read())
+    found = gate.look(site, partial(freeze_form.applying, site))
+    plan, deadlines = found.plan, []
+    if added := freeze_form.asked_for(site):
+        if refusal := plan.refused.get(freeze_name(added[0])):
+            raise InputError(f"Nothing was changed: {refusal}.")
+        deadlines = freeze_form.deadlines_inside(site, added[1])
+    changes = [*filter(None, [request]), *plan.changes.values()]
+    for line in (*changes, *plan.covered.values(), *deadlines):
+        log.info("%s", line)
+
+    mode, writer = site.mode(Kind.UPGRADE), found.book.writer
+    note, task = "; ".join(changes), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
+    if not changes:
+        note, task = "The exclusions are as they should be", "report_status"
+    elif mode is Mode.DRY_RUN or site.current is None:
+        note, task = f"Dry run, so nothing is changed. A real run would {note}", "report_status"
+    elif site.run.scheduled and writer and writer != site.run.ref and not site.run_state(writer).over:
+        note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
+    else:
+        site.upgrades.update(lambda book: book.but(writer=site.run.ref, operation=None))
+    return {
+        "note": ". ".join([note, *deadlines[:20]]),
+        "changes": changes,
+        "deadlines": deadlines[:200],
+        "task": task,
+    }
+
+
+def question(site: Site, changes: list[str], deadlines: list[str]) -> Question:
+    expires = site.run.due_at + site.upgrade_rules.approval_timeout
+    body = describe.list_request(
+        [*changes, *deadlines], site.policy, expires, user=site.run.user, reason=site.run.reason
+    )
+    return Question(
+        f"{site.settings.name}: {count(len(changes), 'change')} to the upgrade gate", body, expires
+    )
+
+
+def apply_exclusions(site: Site, changes: list[str], decision: dict[str, Any] | None) -> Progress:
+    mode = site.mode(Kind.UPGRADE)
+    if mode is Mode.DRY_RUN or (
+        mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
+    ):
+        raise StandDown("Nothing is changed: it has not been approved, or the mode has become dry_run")
+    if site.now() > site.run.due_at + site.upgrade_rules.approval_timeout:
+        raise GaveUp(
+            "This run is too old to change the gate, as GKE stayed busy or it was cleared. Start a new one."
+        )
+    site.upgrades.update(partial(freeze_form.applying, site))
+    for _ in range(_WRITES):
+        if waiting := _own_write(site):
+            return waiting
+        found = gate.look(site)
+        if not found.plan.changes:
+            return Progress("Read back: the exclusions are as they should be")
+        if decision and (extra := _beyond(found.plan.changes, changes)):
+            raise StandDown(f"The approval is void, as it does not cover: {extra}. The next run asks again.")
+        if not _write(site, found):
+            return _wait(site, "Waiting: GKE is busy with another operation")
+    raise GaveUp(
+        f"After {_WRITES} tries the policy does not read back as written; something else keeps changing it"
+    )
+
+
+def report_status(site: Site) -> dict[str, Any]:
+    found = gate.look(site)
+    status = gate_status.status(found.cluster, found.outlook, site.now())
+    status |= {"warnings": list(found.plan.warnings.values()), "refused": list(found.plan.refused.values())}
+    for line in gate_status.lines(status):
+        log.info("%s", line)
+    days, notices = status["days_of_support"], []
+    if days is not None and days <= site.upgrade_rules.support_warning.days:
+        message = (
+            f"{gate_status.support(status)}. GKE then upgrades whatever the exclusions say: run "
+            "gke_upgrade_cluster first."
+        )
+        notices.append((f"support:{status['end_of_support']}:{days // 7}", "SupportEnding", message))
+    shortfalls = found.plan.warnings | found.plan.refused
+    notices += [
+        (f"gate:{name}:{site.now():%G-%V}", "GateFallsShort", text) for name, text in shortfalls.items()
+    ]
+    for key, reason, message in notices:
+        log.warning("%s", message)
+        if site.mode(Kind.UPGRADE) is not Mode.DRY_RUN:
+            alert_once(site, key, None, reason, message)
+
+    blocked = [kind for kind, block in status["upgrades"].items() if block["by"]]
+    note = (
+        f"Blocked: {', '.join(blocked) or 'nothing'}. {gate_status.support(status)}. Exclusions do not "
+        "stop host maintenance"
+    )
+    return {"note": note, "status": status, "launches": rollout.propose(site)}
+
+
+def _write(site: Site, found: gate.Look) -> bool:
+    """False if the cluster is busy."""
+    container = site.links.container
+    try:
+        operation = container.set_exclusions(found.cluster, found.plan.ours)
+    except Busy:
+        return False
+    except Refused:
+        # Google does not say which error a stale version gets, so look whether it was stale.
+        if container.cluster().policy_version == found.cluster.policy_version:
+            raise
+        log.info("Somebody else changed the policy meanwhile; starting again from theirs")
+        return True
+    log.info("Asked GKE to %s (operation %s)", "; ".join(found.plan.changes.values()), operation)
+    site.upgrades.update(lambda book: book.but(writer=site.run.ref, operation=operation))
+    return True
+
+
+def _own_write(site: Site) -> Progress | None:
+    book = site.upgrades.read()
+    if book.writer != site.run.ref or book.operation is None:
+        return None
+    operation = site.links.container.operation(book.operation)
+    if operation.error:
+        raise GaveUp(f"GKE did not change the policy: {operation.error} (operation {operation.name})")
+    return None if operation.done else _wait(site, f"Waiting for operation {operation.name}")
+
+
+def _wait(site: Site, note: str) -> Progress:
+    return Progress(note, site.run.due_at + site.upgrade_rules.approval_timeout)
+
+
+def _beyond(changes: dict[str, str], approved: list[str]) -> str | None:
+    """Times move on while an approval waits, so a change counts as approved by its verb, name and scope."""
+    named = {line.partition(" from ")[0] for line in approved}
+    return next((line for line in changes.values() if line.partition(" from ")[0] not in named), None)

@@ -1,0 +1,139 @@
+"""From the form of gke_upgrade_cluster to a rollout, and from that to the words that a person approves."""
+
+import re
+from typing import Any
+
+from pitstop.checks import survey
+from pitstop.checks.site import Site
+from pitstop.config.fields import suggestion
+from pitstop.core import rollouts
+from pitstop.core.claims import Origin
+from pitstop.core.clusters import Cluster
+from pitstop.core.errors import InputError
+from pitstop.core.fleet import Fleet
+from pitstop.core.gke import Version
+from pitstop.core.rollouts import Extent, Rollout, Step
+from pitstop.core.text import count, show_duration, show_list
+from pitstop.core.upgrade_gates import Situation
+
+UPGRADE, ROLL_BACK = ACTIONS = ("upgrade", "roll_back")
+
+
+def draft(site: Site, *, proposal: bool = False) -> Rollout:
+    """A proposal takes the defaults: the channel's target, every pool, and host maintenance first."""
+    run, now, container = site.run, site.now(), site.links.container
+    form: dict[str, Any] = {"maintenance_first": True} if proposal else run.options
+    cluster, fleet = container.cluster(), survey.survey_nodes(site.links, site.policy)
+    named = [name for line in form.get("pools") or () for name in re.split(r"[\s,]+", line) if name]
+    _check_pools(site, named, cluster, fleet)
+    rollback, text = run.action == ROLL_BACK, str(form.get("target") or "").strip()
+    if rollback:
+        if len(named) != 1 or text:
+            raise InputError(
+                "A rollback takes exactly one pool, and no target: GKE goes back to the version before."
+            )
+        before = site.upgrades.read().versions_before.get(named[0])
+        target = Version.of(before) if before else min(rollouts.versions_in(cluster.pools[named[0]], fleet))
+    else:
+        target = (
+            Version.of(text)
+            if text
+            else rollouts.channel_target(
+                cluster, container.offer(cluster.channel), container.outlook(cluster.channel)
+            )
+        )
+    if target < cluster.version and not named:
+        raise InputError(
+            f"{target} is older than the control plane's {cluster.version}, which Pitstop never "
+            "downgrades. Name the pools to take there."
+        )
+
+    names = list(dict.fromkeys(named)) or [
+        name for name in cluster.pools if not _is_left_out(site, fleet, name)
+    ]
+    pools, canary = rollouts.in_order(names, fleet, site.policy, site.upgrade_rules.canary_pool)
+    return Rollout(
+        target=str(target),
+        pools=tuple(pools),
+        canary=canary,
+        rollback=rollback,
+        maintenance_first=bool(form.get("maintenance_first")),
+        waive_repairs=bool(form.get("waive_repairs")),
+        origin=Origin(
+            run=run.ref,
+            user=run.user,
+            reason="proposed by the upgrade gate" if proposal else run.reason,
+            by_person=not proposal,
+            window_overridden=run.override_window,
+        ),
+        began=now,
+        expires=now + site.upgrade_rules.rollout_timeout,
+        holder=run.ref,
+    )
+
+
+def extent(case: Situation, step: Step) -> Extent:
+    workloads = case.fleet.workloads_on(node.name for node in step.nodes)
+    return Extent(size=len(step.nodes), workloads=tuple(str(each.ref) for each in workloads))
+
+
+def described(site: Site, case: Situation) -> list[str]:
+    """A line for each step that is left."""
+    rollout, lines = case.rollout, []
+    for step in case.steps:
+        took = f"about {show_duration(step.duration(rollout, case.policy))}"
+        parts = [f"{str(step).capitalize()}, from {step.before} to {rollout.target}: {took}"]
+        if step.pool and not step.drained:
+            parts.append(f"GKE drains and replaces its {count(len(step.nodes), 'node')} by itself")
+        elif step.pool:
+            parts += _of_gpu_pool(case, step)
+        if step.pool and step.pool.name == rollout.canary:
+            parts.append(
+                f"It is the canary, and soaks for {show_duration(site.upgrade_rules.soak)} before the "
+                "others go"
+            )
+        lines.append(". ".join(parts))
+    return lines
+
+
+def _of_gpu_pool(case: Situation, step: Step) -> list[str]:
+    size, limit = len(step.nodes), case.policy.limit(case.fleet)
+    over = f", which exceeds the budget of {limit}" if size > limit else ""
+    parts = [
+        f"All {count(size, 'node')} go out together{over}",
+        f"It stops {show_list(extent(case, step).workloads, 50) or 'nothing'}",
+    ]
+    if step.due:
+        done = (
+            "is done first, in the same pause"
+            if case.rollout.maintenance_first
+            else "is left, though maintenance_first would do it in the same pause"
+        )
+        parts.append(f"Host maintenance of {count(len(step.due), 'node')} {done}")
+    if waived := [node.name for node in step.nodes if case.in_care(node)]:
+        parts.append(f"In repair or quarantine: {show_list(waived)}")
+    if cordoned := [
+        node.name for node in step.nodes if node.cordoned and not (node.fence or node.quarantined)
+    ]:
+        parts.append(f"Somebody's cordon is lost on {show_list(cordoned)}")
+    return parts
+
+
+def _check_pools(site: Site, named: list[str], cluster: Cluster, fleet: Fleet) -> None:
+    canary = site.upgrade_rules.canary_pool
+    for name in (*named, *filter(None, [canary])):
+        if name not in cluster.pools:
+            source = "" if name in named else " (upgrades.canary_pool)"
+            raise InputError(
+                "The cluster has no pool called "
+                f"{name!r}{source}{suggestion(name, list(cluster.pools)) or '.'}"
+            )
+    if left_out := [name for name in named if _is_left_out(site, fleet, name)]:
+        raise InputError(
+            f"The node selectors leave out GPU nodes of {show_list(left_out)}, so Pitstop does not "
+            "upgrade it."
+        )
+
+
+def _is_left_out(site: Site, fleet: Fleet, pool: str) -> bool:
+    return any(node.has_gpus and not site.policy.manages(node) for node in rollouts.nodes_of(fleet, pool))

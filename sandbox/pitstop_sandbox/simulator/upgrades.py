@@ -1,0 +1,137 @@
+"""GKE's operations on a cluster: changes of policy, and upgrades of the control plane and of pools."""
+
+import copy
+import re
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.simulator import policy_rules
+from pitstop_sandbox.simulator.clock import Clock
+from pitstop_sandbox.simulator.cloud import Cloud, ClusterOperation, Vm
+from pitstop_sandbox.simulator.faults import Faults
+from pitstop_sandbox.simulator.gke import Gke
+
+
+class Refusal(Exception):
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
+
+
+class Upgrades:
+    """Callers hold the clock's lock."""
+
+    def __init__(self, cloud: Cloud, clock: Clock, gke: Gke, faults: Faults) -> None:
+        self._cloud = cloud
+        self._clock = clock
+        self._gke = gke
+        self._faults = faults
+
+    def occupy(
+        self, kind: str, seconds: float, finish: Callable[[], None] = lambda: None
+    ) -> ClusterOperation:
+        operation = self._begin(kind, None)
+
+        def end() -> None:
+            finish()
+            operation.done = True
+
+        self._clock.after(seconds, end)
+        return operation
+
+    def set_policy(self, policy: Json) -> ClusterOperation:
+        cloud = self._cloud
+        self._require_idle()
+        if policy.get("resourceVersion", cloud.policy_version) != cloud.policy_version:
+            raise Refusal("The maintenance policy's resourceVersion does not match the cluster's")
+        has_channel = cloud.scenario.channel != "UNSPECIFIED"
+        if reason := policy_rules.objection(
+            policy, cloud.shown_policy(), has_channel, cloud.end_of_support, datetime.now(UTC)
+        ):
+            raise Refusal(reason)
+        stored = {key: copy.deepcopy(value) for key, value in policy.items() if key != "resourceVersion"}
+        for each in filter(policy_rules.tracks_support, policy_rules.exclusions_of(stored).values()):
+            each.pop("endTime", None)
+        return self.occupy(
+            "UPDATE_CLUSTER", cloud.scenario.timing.operation, lambda: setattr(cloud, "policy", stored)
+        )
+
+    def upgrade_control_plane(self, version: str) -> ClusterOperation:
+        cloud, have = self._cloud, numbers(self._cloud.scenario.version)
+        self._require_idle()
+        if version not in cloud.offered or numbers(version)[1] - have[1] not in (0, 1):
+            raise Refusal(f"The control plane cannot go from {cloud.scenario.version} to {version}")
+        if any(numbers(version)[1] - numbers(each)[1] > 2 for each in cloud.pool_versions.values()):
+            raise Refusal("A node pool would be more than two minor versions behind")
+
+        def finish() -> None:
+            cloud.scenario = cloud.scenario.model_copy(update={"version": version})
+
+        return self.occupy("UPGRADE_MASTER", cloud.scenario.timing.operation, finish)
+
+    def upgrade_pool(self, pool: str, version: str, etag: str) -> ClusterOperation:
+        cloud = self._cloud
+        self._require_idle()
+        ceiling = numbers(cloud.scenario.emulated_version or cloud.scenario.version)
+        if version not in cloud.offered or numbers(version)[: len(ceiling)] > ceiling:
+            raise Refusal(f"Node version {version} is unsupported, or newer than the control plane")
+        if etag and etag != cloud.etag(pool):
+            raise Refusal("The etag does not match the node pool's", 409)
+        if version != cloud.pool_versions[pool]:
+            cloud.versions_before[pool] = cloud.pool_versions[pool]
+        return self._roll(pool, version)
+
+    def roll_back(self, pool: str) -> ClusterOperation:
+        self._require_idle()
+        earlier = self._cloud.upgrades_of(pool)
+        failed = earlier and earlier[-1].error
+        return self._roll(
+            pool, self._cloud.versions_before[pool] if failed else self._cloud.pool_versions[pool]
+        )
+
+    def _roll(self, pool: str, version: str) -> ClusterOperation:
+        cloud, spec = self._cloud, self._cloud.pool(pool)
+        first = not cloud.upgrades_of(pool)
+        operation = self._begin("UPGRADE_NODES", pool)
+        cloud.pool_versions[pool] = version
+        waiting = [vm for vm in reversed(cloud.in_pool(pool)) if vm.spec.version != version]
+
+        def step(done: int) -> None:
+            if waiting and waiting[0].machine.gpus and (spec.max_surge or spec.strategy != "SURGE"):
+                operation.error = "CONDITION_NOT_MET: the reservation does not have available resources"
+            elif first and done == spec.fails_after:
+                operation.error = "Not all instances are running in the instance group"
+            if operation.error or not waiting:
+                operation.done = True
+                return
+            new = self._recreate(waiting.pop(0), version, spec.renames)
+            if first and done == 0 and spec.bad_node:
+                self._faults.inject(new, spec.bad_node)
+            self._clock.after(cloud.scenario.timing.operation, lambda: step(done + 1))
+
+        self._clock.after(cloud.scenario.timing.operation, lambda: step(0))
+        return operation
+
+    def _recreate(self, old: Vm, version: str, rename: bool) -> Vm:
+        if old.machine.gpus:  # GKE would drain it first, which ends a job just as surely
+            self._gke.kill_pods(old)
+        name = f"{old.name}-{uuid.uuid4().hex[:4]}" if rename else old.name
+        return self._gke.replace(old, old.spec.model_copy(update={"name": name, "version": version}))
+
+    def _begin(self, kind: str, pool: str | None) -> ClusterOperation:
+        operation = ClusterOperation(
+            f"operation-{uuid.uuid4()}", kind, pool, f"{datetime.now(UTC):%FT%T.%fZ}"
+        )
+        self._cloud.cluster_operations.append(operation)
+        return operation
+
+    def _require_idle(self) -> None:
+        for operation in self._cloud.cluster_operations:
+            if not operation.done:
+                raise Refusal(f"Cluster is running incompatible operation {operation.name}.")
