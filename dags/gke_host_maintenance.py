@@ -51,7 +51,7 @@ from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
 from pitstop.checks import batch, findings
 from pitstop.core.runs import BATCH_DAG
-from pitstop.steps import drain, fence, pause, release, request, trigger, verify
+from pitstop.steps import fence, pause, release, request, trigger, verify
 
 with DAG(
     BATCH_DAG,
@@ -66,11 +66,12 @@ with DAG(
         parts.approve_and_claim(open_batch, "claim_budget")
         >> Step(task_id="check_drainable", step=fence.check_drainable)
         >> Step(task_id="cordon_nodes", step=fence.fence_nodes)
-        >> Wait(task_id="drain_nodes", step=drain.drain_nodes, wake_on=batch.drain_can_move)
+        >> parts.drain("drain_nodes")
         >> Step(task_id="trigger_maintenance", step=trigger.trigger_maintenance)
         >> Step(task_id="resume_jobs_that_fit", step=pause.resume_jobs_that_fit)
         >> Wait(task_id="await_restart", step=verify.await_restart, wake_on=batch.restart_can_move)
         >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> parts.hand_back_nodes()
         # Not a teardown: marking a run failed while it waits for a retry would turn the run green.
         >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
         >> Record(task_id="record_outcome", findings=findings.of_batch)

@@ -58,7 +58,7 @@ from pitstop.checks import batch, findings
 from pitstop.checks.report import repair_has_news, start_can_move, status_reached, vm_is_back
 from pitstop.core import gke
 from pitstop.core.runs import REPORT_DAG
-from pitstop.steps import drain, fence, pause, release, repair, report, request, verify
+from pitstop.steps import fence, pause, release, repair, report, request, verify
 
 JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
@@ -112,7 +112,7 @@ with DAG(
         parts.approve_and_claim(open_report, "claim_node")
         >> Step(task_id="check_drainable", step=fence.check_drainable)
         >> Step(task_id="cordon_node", step=fence.fence_nodes)
-        >> Wait(task_id="drain_node", step=drain.drain_nodes, wake_on=batch.drain_can_move)
+        >> parts.drain("drain_node")
         >> Step(task_id="resume_jobs", step=pause.resume_jobs)
         >> Step(task_id="report_host", step=report.report_host)
         >> await_status("await_pods_evicted", "PodsEvicted")

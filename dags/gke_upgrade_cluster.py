@@ -33,6 +33,8 @@ and its old version as the target. To carry on instead, start a run with the sam
 Mark a run failed to end its rollout. A step that GKE has begun is seen through by a run that the patrol starts.
 """
 
+from datetime import timedelta
+
 from airflow.sdk import DAG, Param, TriggerRule
 
 from pitstop.airflow import parts
@@ -44,7 +46,7 @@ from pitstop.airflow.waiting import Wait
 from pitstop.checks import batch, findings
 from pitstop.checks import upgrade as checks
 from pitstop.core.runs import UPGRADE_DAG
-from pitstop.steps import claim, drain, fence, release, rollout, rollout_form, upgrade, verify
+from pitstop.steps import claim, fence, release, rollout, rollout_form, upgrade, verify
 
 JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
@@ -92,7 +94,11 @@ with DAG(
         task_id="request_approval", question=rollout.question, record=rollout.record_decision
     )
     await_gates = Wait(
-        task_id="await_gates", step=rollout.await_gates, wake_on=checks.gates_can_move, trigger_rule=JOIN
+        task_id="await_gates",
+        step=rollout.await_gates,
+        wake_on=checks.gates_can_move,
+        reread_after=timedelta(minutes=30),
+        trigger_rule=JOIN,
     )
     choose_step = BranchingStep(task_id="choose_step", step=rollout.choose_step)
     start_upgrade = Wait(
@@ -112,7 +118,7 @@ with DAG(
         >> Wait(task_id="claim_pool", step=claim.claim_budget, wake_on=batch.may_claim)
         >> Step(task_id="check_drainable", step=fence.check_drainable)
         >> Step(task_id="cordon_pool", step=fence.fence_nodes)
-        >> Wait(task_id="drain_pool", step=drain.drain_nodes, wake_on=batch.drain_can_move)
+        >> parts.drain("drain_pool")
         >> Step(task_id="trigger_maintenance", step=upgrade.maintain_first)
         >> Wait(
             task_id="await_maintenance", step=upgrade.await_maintenance, wake_on=checks.maintenance_is_over
@@ -120,6 +126,7 @@ with DAG(
         >> start_upgrade
         >> Wait(task_id="await_operation", step=upgrade.await_operation, wake_on=checks.operation_has_news)
         >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> parts.hand_back_nodes()
         >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
         >> Step(task_id="judge_step", step=rollout.judge_step)
         >> Wait(task_id="soak_canary", step=rollout.soak_canary, wake_on=checks.soak_can_move)

@@ -23,6 +23,13 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets, replicasets]
     verbs: [list]
+  - apiGroups: [jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, kueue.x-k8s.io]
+    resources: [jobsets, pytorchjobs, trainjobs, rayjobs, rayclusters, workloads, clusterqueues]
+    verbs: [get, list]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list]
+  # Add a rule here for each kind under workloads.kinds in the cluster file.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -73,6 +73,7 @@ class Processes:
         argv: Sequence[str | Path],
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        user: str | None = None,
     ) -> subprocess.Popen[bytes]:
         """Start a program. As in `subprocess`, `env` replaces the whole environment."""
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -83,6 +84,7 @@ class Processes:
                     argv,
                     env=env,
                     cwd=cwd,
+                    user=user,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

@@ -2,13 +2,13 @@
 
 import json
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Self
 
 from pitstop_sandbox.api.tokens import DEFAULT_LIFETIME
-from pitstop_sandbox.api.traffic import Intercept, Request
+from pitstop_sandbox.api.traffic import Intercept, Reply, Request
 from pitstop_sandbox.cluster.control_plane import OPERATOR, READER, ControlPlane, apply_rbac, kubeconfig
 from pitstop_sandbox.cluster.kube import JOBS, NODES, PDBS, PODS, Json
 from pitstop_sandbox.processes import Processes
@@ -128,6 +128,15 @@ class Sandbox:
         With `forward` the request takes effect in spite of the error, as when a reply is lost.
         """
         self._gateway.traffic.intercepts.append(Intercept(match, before, after, status, times, forward))
+
+    @contextmanager
+    def serving(self, method: str, pattern: str, handler: Callable[..., Reply]) -> Iterator[None]:
+        """One more route among Google's APIs, behind the same authentication."""
+        self._gateway.google.routes.append(route := (method, pattern, handler))
+        try:
+            yield
+        finally:
+            self._gateway.google.routes.remove(route)
 
     def clear_intercepts(self) -> None:
         self._gateway.traffic.intercepts = []

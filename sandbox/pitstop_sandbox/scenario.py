@@ -117,11 +117,29 @@ class SubBlockSpec(_Strict):
 
 
 class Workload(_Strict):
-    kind: Literal["Job", "Deployment", "StatefulSet", "DaemonSet", "Pod", "MirrorPod", "FinishedPod"] = "Job"
+    kind: Literal[
+        "Job",
+        "Deployment",
+        "StatefulSet",
+        "DaemonSet",
+        "Pod",
+        "MirrorPod",
+        "FinishedPod",
+        "JobSet",
+        "TrainJob",
+        "PyTorchJob",
+        "MPIJob",
+        "RayJob",
+        "RayCluster",
+        "LeaderWorkerSet",
+    ] = "Job"
     name: Name
     namespace: Name = "ml"
     nodes: list[Name] = []
     pinned: bool = True
+    waits: bool = False  # for room: nobody waits for its pods to run
+    queue: Name | None = None
+    group_size: Annotated[int, Field(ge=2)] = 2
     force: bool = False
     gpus: Count | None = None
     annotations: dict[str, str] = {}
@@ -157,6 +175,8 @@ class Scenario(_Strict):
     nodes: list[NodeSpec] = []
     sub_blocks: dict[Name, SubBlockSpec] = {}
     reservations: dict[Name, Reservation] = {}
+    queues: dict[Name, Count] = {}  # Kueue's ClusterQueues, each with its quota of GPUs
+    kueue_version: Literal["v1beta1", "v1beta2"] = "v1beta2"
     workloads: list[Workload] = []
 
     def each_node(self) -> list[NodeSpec]:

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pitstop.core.planner import plan_window
 from pitstop.core.policy import Budget
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings, taken
 
@@ -86,7 +87,10 @@ def test_a_cordoned_node_costs_nothing_unless_the_file_says_to_skip_it():
     [("true", True), ("False", False), ("2027-01-12T00:00:00Z", True), ("2027-01-11", False), ("yes", True)],
 )
 def test_do_not_disturb(value, protected):
-    assert bool(plan(fleet(node("a", 1), jobs={"x": ["a"]}, do_not_disturb=value)).skipped) == protected
+    assert (
+        bool(plan(fleet(node("a", 1), jobs={"x": ["a"]}, notes={"pitstop/do-not-disturb": value})).skipped)
+        == protected
+    )
 
 
 def test_an_unknown_owner_blocks():
@@ -136,3 +140,37 @@ def test_every_plan_keeps_the_rules(cluster, budget, hours):
         racks = [cluster.nodes[name].labels for name in batch.nodes if cluster.nodes[name].labels]
         assert {name for name, each in cluster.nodes.items() if each.labels in racks} <= set(batch.nodes)
         assert (batch.method == "sub_block") == bool(racks)
+
+
+def ahead(cluster, rules=None):
+    policy = (rules or settings()).policy
+    return plan_window(
+        cluster, policy, policy.calendar.window_at(MONDAY_NIGHT), MONDAY_NIGHT, look_ahead=True
+    ).forecast
+
+
+def test_the_forecast_says_which_batch_goes_on_which_night_and_what_that_costs():
+    cluster = fleet(node("a", 10), node("b"), node("idle", 50), jobs={"train": ["a", "b"]})
+    found = ahead(cluster)
+    nights = [
+        ((window.start - MONDAY_NIGHT).days, [batch.nodes for batch in batches])
+        for window, batches in found.nights
+    ]
+    assert nights == [(0, [("idle",)]), (7, [("a",)])]
+    assert (found.gpu_hours_lost, found.at_risk) == (16 * 0.75 + 8 * 4, {})
+
+
+def test_the_forecast_names_the_deadlines_that_the_budget_cannot_meet():
+    nodes = [node(f"n{n}", 1.5) for n in range(6)]
+    cluster = fleet(
+        *nodes, node("fixed", 9, can_reschedule=False), jobs={each.name: [each.name] for each in nodes}
+    )
+    assert sorted(ahead(cluster, settings(budget=1)).at_risk) == ["fixed", "n4", "n5"]
+    assert sorted(ahead(cluster, settings(budget=2)).at_risk) == ["fixed"]
+
+
+@pytest.mark.parametrize(("ends_in", "tonight", "lost"), [(1, [], 0), (5, [["a"]], 6), (-1, [["a"]], 6)])
+def test_a_job_that_expects_to_end_in_time_is_left_to(ends_in, tonight, lost):
+    end = (MONDAY_NIGHT + timedelta(days=ends_in)).isoformat()
+    cluster = fleet(node("a", 2.5), jobs={"train": ["a"]}, notes={"pitstop/expected-end": end})
+    assert (taken(plan(cluster)), ahead(cluster).gpu_hours_lost) == (tonight, lost)

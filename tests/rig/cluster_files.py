@@ -20,7 +20,13 @@ def cluster_file(**changes):
         "max_unavailable": 4,
         "connections": {"google": "sandbox"},
         "maintenance": {"timezone": "UTC", "windows": window(), "last_call_lead": "2m"},
-        "polling": {"interval": "0.2s", "patrol_interval": "0.2s"},
+        "polling": {
+            "interval": "0.2s",
+            "patrol_interval": "0.2s",
+            "drain_interval": "0.02s",
+            "pod_interval": "0.2s",
+        },
+        "activity": {"threshold": "none"},
     }
     return merged(settings, changes)
 

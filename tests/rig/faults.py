@@ -36,7 +36,14 @@ TRIAGING = ["open_triage", "claim_node", "quarantine_node", "await_booking", "ch
 HANDED_ON = [*TRIAGING, "start_remedy", "record_outcome"]
 BATCH = [
     *("open_batch", "claim_budget", "check_drainable", "cordon_nodes", "drain_nodes", "trigger_maintenance"),
-    *("resume_jobs_that_fit", "await_restart", "verify_health", "release_nodes", "record_outcome"),
+    *(
+        "resume_jobs_that_fit",
+        "await_restart",
+        "verify_health",
+        "hand_back",
+        "release_nodes",
+        "record_outcome",
+    ),
 ]
 
 

@@ -36,7 +36,11 @@ def node(name, due_in=None, rack=None, can_reschedule=True, **fields):
 def fleet(*nodes, jobs=None, kind="Job", **controller):
     """`jobs` maps each workload's name to its nodes."""
     refs = {Ref(kind, "ml", name): names for name, names in (jobs or {}).items()}
-    pods = [Pod("ml", f"{ref.name}-{name}", name, owner=ref) for ref, names in refs.items() for name in names]
+    pods = [
+        Pod("ml", f"{ref.name}-{name}", name, owner=ref, gpus=8)
+        for ref, names in refs.items()
+        for name in names
+    ]
     return Fleet(
         {each.name: each for each in nodes}, tuple(pods), {ref: Controller(ref, **controller) for ref in refs}
     )

@@ -13,7 +13,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from pitstop.airflow import sites
 from pitstop.airflow.links import AirflowLinks
-from pitstop.checks import site
+from pitstop.checks import sharing, site
 from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Ledger
 from pitstop.core.outcomes import History
@@ -42,6 +42,7 @@ class Rig:
         self.settings = cluster_file()
         self._links = {}
         self._ahead = timedelta()
+        sharing.forget()
         rig = self
 
         class Clock(datetime):
@@ -198,7 +199,9 @@ class Rig:
 
     def _shared_links(self, settings):
         """Real tasks each make their own clients, which would double the time of every test."""
-        return self._links.setdefault(settings.connections, AirflowLinks(settings))
+        return self._links.setdefault(
+            repr((settings.connections, settings.workloads, settings.activity)), AirflowLinks(settings)
+        )
 
     def _run_state(self, dag_id, run_id):
         if self.scheduler.answers and (run := self.scheduler.runs.get((dag_id, run_id))):

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from pitstop_sandbox.demo.airflow import Airflow, connection
+from pitstop_sandbox.demo.databases import postgres
 from tests.conftest import ROOT
 from tests.rig.faults import GPU
 from tests.rig.real import Real
@@ -20,7 +21,10 @@ def test_twenty_repairs_wait_through_a_restart_without_blocking_the_next(rig, tm
     """Airflow has four worker slots here."""
     rig.load(GPU | {"name": "slow", "count": WAITING, "machine": A4X, "timing": {"repair": NEVER}}, GPU)
     slow = [f"slow-{number}" for number in range(WAITING)]
-    with Airflow(tmp_path / "airflow", ROOT) as airflow:
+    with (
+        postgres(tmp_path) as url,
+        Airflow(tmp_path / "airflow", ROOT, env={"AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": url}) as airflow,
+    ):
         real = Real(airflow, None)
         real.configure(
             faults={"breaker": {"max_new": 30, "max_out": 30}},

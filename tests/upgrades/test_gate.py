@@ -294,3 +294,50 @@ def test_the_form_can_black_out_maintenance_and_lists_what_cannot_be_moved(rig):
 
     rig.gate(action="add_freeze", first_day=day(0), black_out_maintenance=True).finish()
     assert ("blacked out" in batch.finish().note("claim_budget"), rig.box.maintained()) == (True, set())
+
+
+@pytest.mark.parametrize("first", [0, 30], ids=["in force", "ahead"])
+def test_a_new_freeze_does_not_push_out_one_that_is_set(rig, first):
+    theirs = policy(a=exclusion(100, 101), b=exclusion(110, 111))
+    rig.load(
+        GPU,
+        policy=theirs,
+        settings={"upgrades": {"freezes": [freeze(first, 40, NO_MINOR), freeze(first, 31, name="z")]}},
+    )
+    rig.gate().finish()
+    before = scopes(rig)
+    run = rig.gate(action="add_freeze", name="a", first_day=day(0), last_day=day(35)).finish()
+    assert (run.state, scopes(rig)) == ("failed", before)
+
+
+def test_a_form_that_waits_is_not_applied_again_over_a_later_one(rig):
+    rig.load(GPU, settings=NO_STANDING)
+    theirs = rig.box.occupy_cluster(NEVER)
+    adding = rig.gate(action="add_freeze", name="a", first_day=day(1)).until_waiting("apply_exclusions")
+    rig.gate(action="lift_freeze", name="a").finish()
+    theirs.done = True
+    assert (adding.finish().state, scopes(rig)) == ("success", {})
+
+
+def test_it_gives_up_on_a_policy_that_somebody_keeps_reverting(rig):
+    rig.load(GPU)
+    rig.box.intercept(
+        lambda request: "/operations/" in request.path,
+        after=lambda _: rig.box.cloud.policy.clear(),
+        times=None,
+    )
+    assert "keeps changing it" in rig.gate().finish().note("apply_exclusions")
+    assert len(rig.box.cloud.cluster_operations) == 5
+
+
+def test_a_hold_lasts_while_pitstop_has_its_job_paused(rig):
+    job = {"name": "train", "nodes": ["gpu"], "labels": {"tier": "hero"}}
+    rig.load(
+        {"name": "gpu"},
+        workloads=[job],
+        settings={"upgrades": {"standing": "none", "holds": [{"labels": {"tier": "hero"}}]}},
+    )
+    rig.box.kube.patch("/apis/batch/v1/namespaces/ml/jobs/train", {"metadata": {"labels": {"tier": None}}})
+    rig.batch("gpu").through("drain_nodes")
+    rig.gate().finish()
+    assert list(scopes(rig)) == [HOLD]

@@ -28,7 +28,7 @@ TRAIN = {"name": "train", "nodes": ["big-0", "big-1", "big-2"]}
 NO_SOAK = {"upgrades": {"soak": "0s"}}
 STEP = [
     *("open_upgrade", "await_gates", "choose_step", "start_upgrade", "await_operation", "verify_health"),
-    *("release_nodes", "judge_step", "soak_canary", "queue_next", "record_outcome"),
+    *("hand_back", "release_nodes", "judge_step", "soak_canary", "queue_next", "record_outcome"),
 ]
 DRAINED = [
     "claim_pool",
@@ -255,6 +255,7 @@ def test_a_bad_canary_stops_the_rollout_and_can_be_downgraded(rig):
     assert "canary is not well" in approved(rig).finish().note(
         "soak_canary"
     )  # running it again is no way round
+    assert "canary is not well" in approved(rig, waive_repairs=True).finish().note("soak_canary")
     assert versions(rig)["big-0"] == OLD
 
     assert approved(rig, target=OLD, pools=["small"], waive_repairs=True).finish().state == "success"
@@ -369,3 +370,33 @@ def test_the_gate_can_propose_an_upgrade_once_nothing_holds_it(rig):
     assert rig.gate(scheduled=True).finish().children == []
     assert (run.answer("Approve").finish().state, versions(rig)) == ("success", {"small": MINOR})
     rig.assert_clean()
+
+
+def test_a_pool_that_somebody_took_further_meanwhile_is_not_taken_back(rig):
+    load_behind(rig, SMALL, BIG)
+    canary = approved(rig).through("soak_canary")
+    rig.box.cloud.pool_versions["big"] = "1.36.9-gke.1"
+    assert (canary.finish().note("queue_next"), canary.children) == (
+        f"The rollout to {MINOR} is complete",
+        [],
+    )
+
+
+def test_a_control_plane_whose_task_runs_after_the_window_is_not_upgraded(rig):
+    load(rig, SMALL)
+    run = approved(rig).through("claim_turn")
+    rig.advance(12 * HOUR)
+    assert (
+        "window closed" in run.through("record_outcome").note("start_upgrade"),
+        rig.box.cloud.cluster_operations,
+    ) == (True, [])
+
+
+def test_a_waiting_rollout_notices_that_the_file_has_dropped_its_freeze(rig):
+    load(rig, SMALL)
+    run = approved(rig)
+    rig.configure(upgrades={"freezes": [freeze(-1, 30)]})
+    run.until_waiting("await_gates")
+    rig.configure(upgrades={"freezes": []})
+    rig.advance(HOUR)
+    assert (run.finish().state, versions(rig)) == ("success", {"small": MINOR})

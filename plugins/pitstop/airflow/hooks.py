@@ -63,7 +63,7 @@ def kube_through_gke(api: GoogleApi, settings: Settings) -> KubeApi:
 
 
 def kube_through_connection(conn_id: str) -> KubeApi:
-    extras = _require_type(conn_id, "kubernetes")
+    extras = _require_type(conn_id, "kubernetes").extra_dejson
     # Left to itself the hook loads through a process-wide default, which other clusters' threads share.
     configuration = client.Configuration()
     if str(_extra(extras, "in_cluster", "kubernetes")).lower() == "true":
@@ -77,7 +77,12 @@ def kube_through_connection(conn_id: str) -> KubeApi:
     return KubeApi(KubernetesHook(conn_id=conn_id, client_configuration=configuration).get_conn())
 
 
-def _require_type(conn_id: str, conn_type: str) -> dict[str, Any]:
+def http_login(conn_id: str) -> tuple[str | None, str | None]:
+    connection = _require_type(conn_id, "http")
+    return connection.login, connection.password
+
+
+def _require_type(conn_id: str, conn_type: str) -> Any:
     try:
         connection = BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
@@ -89,7 +94,7 @@ def _require_type(conn_id: str, conn_type: str) -> dict[str, Any]:
         raise InputError(
             f"Connection {conn_id!r} is of type {connection.conn_type}, and should be {conn_type}"
         )
-    return dict(connection.extra_dejson)
+    return connection
 
 
 def _extra(extras: dict[str, Any], name: str, conn_type: str) -> Any:

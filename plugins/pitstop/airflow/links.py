@@ -7,6 +7,7 @@ from pitstop.clients.container import Container
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube import Kube
 from pitstop.clients.logs import Logs
+from pitstop.clients.prometheus import Prometheus
 from pitstop.config.settings import Settings
 from pitstop.core.errors import InputError
 
@@ -20,8 +21,8 @@ class AirflowLinks:
         from pitstop.airflow import hooks
 
         if conn_id := self._settings.connections.kubernetes:
-            return Kube(hooks.kube_through_connection(conn_id))
-        return Kube(hooks.kube_through_gke(self._google, self._settings))
+            return Kube(hooks.kube_through_connection(conn_id), self._settings.policy.kinds)
+        return Kube(hooks.kube_through_gke(self._google, self._settings), self._settings.policy.kinds)
 
     @cached_property
     def compute(self) -> Compute:
@@ -34,6 +35,17 @@ class AirflowLinks:
     @cached_property
     def logs(self) -> Logs:
         return Logs(self._google)
+
+    @cached_property
+    def prometheus(self) -> Prometheus:
+        url, conn_id = self._settings.activity.url, self._settings.connections.prometheus
+        if url is None:
+            return Prometheus.managed(self._google, self._settings.project)
+        if conn_id is None:
+            return Prometheus.at(url)
+        from pitstop.airflow import hooks
+
+        return Prometheus.at(url, *hooks.http_login(conn_id))
 
     @cached_property
     def _google(self) -> GoogleApi:

@@ -11,11 +11,14 @@ from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param, Trigg
 
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.waiting import Wait
-from pitstop.checks.batch import may_claim
+from pitstop.checks.batch import drain_can_move, may_claim
+from pitstop.checks.resumed import jobs_have_news
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
 from pitstop.steps import request
 from pitstop.steps.claim import claim_budget
+from pitstop.steps.drain import drain_nodes
+from pitstop.steps.hand_back import hand_back
 
 # Every step is safe to repeat. No `dagrun_timeout` anywhere: it would skip the clean-up.
 DAG_DEFAULTS: dict[str, Any] = {
@@ -133,6 +136,19 @@ def approve_and_claim(opening: BaseOperator, task_id: str) -> BaseOperator:
     opening >> [approval, claim]
     approval >> claim
     return claim
+
+
+def drain(task_id: str) -> Wait:
+    return Wait(task_id=task_id, step=drain_nodes, wake_on=drain_can_move, interval=_briskly)
+
+
+def hand_back_nodes() -> Wait:
+    return Wait(task_id="hand_back", step=hand_back, wake_on=jobs_have_news, interval=_briskly)
+
+
+def _briskly(settings: Settings) -> timedelta:
+    """For waits during which GPUs stand idle."""
+    return min(settings.polling.interval, settings.polling.drain_interval)
 
 
 def start_runs(task_id: str, planner: BaseOperator) -> Any:

@@ -1,5 +1,6 @@
 """Building a task's Site from its context, and rebuilding it in the triggerer."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def pack(site: Site) -> dict[str, Any]:
 
 def unpack(packed: dict[str, Any]) -> Site:
     current = ClusterFile.thaw(packed["current"]) if packed["current"] else None
-    return _site(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
+    site = _site(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
+    return replace(site, polling=True)
 
 
 def _site(file: ClusterFile, current: ClusterFile | None, run: Run) -> Site:

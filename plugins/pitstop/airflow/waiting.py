@@ -21,6 +21,9 @@ Check = Callable[..., Progress]
 
 # `sync_to_async` has one thread for the whole triggerer, which one slow cluster would hold up.
 _CHECKS = ThreadPoolExecutor(max_workers=8, thread_name_prefix="pitstop-check")
+_PATROLS = ThreadPoolExecutor(
+    max_workers=8, thread_name_prefix="pitstop-patrol"
+)  # never behind waiting batches
 
 
 class Wait(BaseSensorOperator):
@@ -39,6 +42,7 @@ class Wait(BaseSensorOperator):
         inputs: Mapping[str, tuple[str, str]] | None = None,
         given: Mapping[str, str] | None = None,
         interval: Callable[[Settings], timedelta] = lambda settings: settings.polling.interval,
+        reread_after: timedelta | None = None,
         deferrable: bool | None = None,
         **kwargs: Any,
     ) -> None:
@@ -46,6 +50,7 @@ class Wait(BaseSensorOperator):
         self.step = step
         self.wake_on = wake_on or step
         self.inputs = inputs or {}
+        self.reread_after = reread_after  # the triggerer has only the cluster file that it was given
         self.given = dict(given or {})
         self.interval = interval
         self.deferrable = (
@@ -71,6 +76,7 @@ class Wait(BaseSensorOperator):
             inputs=inputs,
             interval=interval.total_seconds(),
             until=progress.until.isoformat(),
+            latest=(site.now() + self.reread_after).isoformat() if self.reread_after else None,
         )
         self.defer(trigger=trigger, method_name="execute")
 
@@ -79,7 +85,13 @@ class CheckTrigger(BaseTrigger):
     """Polls a read-only check until it is done or its time is up. An error is never taken for an answer."""
 
     def __init__(
-        self, check: str, site: dict[str, Any], inputs: dict[str, Any], interval: float, until: str
+        self,
+        check: str,
+        site: dict[str, Any],
+        inputs: dict[str, Any],
+        interval: float,
+        until: str,
+        latest: str | None = None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.check = check
@@ -87,18 +99,21 @@ class CheckTrigger(BaseTrigger):
         self.inputs = inputs
         self.interval = interval
         self.until = until
+        self.latest = latest
         self._site: Site | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {name: getattr(self, name) for name in ("check", "site", "inputs", "interval", "until")}
+        arguments = {
+            name: getattr(self, name) for name in ("check", "site", "inputs", "interval", "until", "latest")
+        }
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         until = datetime.fromisoformat(self.until)
-        last_note = None
+        last_note, threads = None, _PATROLS if self.check.endswith(":has_work") else _CHECKS
         while (left := (until - utc_now()).total_seconds()) > 0:
             await asyncio.sleep(min(self.interval, left))
-            progress = await asyncio.get_running_loop().run_in_executor(_CHECKS, self.ask, until)
+            progress = await asyncio.get_running_loop().run_in_executor(threads, self.ask, until)
             if progress.until is None:
                 yield TriggerEvent({"status": "ready", "note": progress.note})
                 return
@@ -108,6 +123,8 @@ class CheckTrigger(BaseTrigger):
         yield TriggerEvent({"status": "expired", "note": last_note})
 
     def ask(self, until: datetime) -> Progress:
+        if self.latest and utc_now() >= datetime.fromisoformat(self.latest):
+            return Progress("It is time to read the cluster file again")
         try:
             self._site = self._site or sites.unpack(self.site)
             progress: Progress = resolve_name(self.check)(self._site, **self.inputs)

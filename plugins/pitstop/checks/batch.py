@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from pitstop.checks import health, survey
+from pitstop.checks import activity, health, survey
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
 from pitstop.core import admission, draining, stopping
+from pitstop.core.activity import NOT_QUIET
 from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
@@ -17,8 +18,12 @@ from pitstop.core.text import grouped
 
 def budget_now(site: Site) -> tuple[frozenset[str], int]:
     """The nodes that are out, and how many may be."""
-    fleet = Fleet({node.name: node for node in site.kube.nodes()})
-    return site.policy.out(fleet), site.policy.limit(fleet)
+
+    def read() -> tuple[frozenset[str], int]:
+        fleet = Fleet({node.name: node for node in site.kube.nodes()})
+        return site.policy.out(fleet), site.policy.limit(fleet)
+
+    return site.shared("budget", site.settings.polling.interval / 2, read)
 
 
 def needs_approval(site: Site, claim: Claim) -> bool:
@@ -42,11 +47,13 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
     elif claim.kind is Kind.MAINTENANCE and _is_blacked_out(site, now) and not claim.origin.window_overridden:
         refusal = "today has been blacked out"
     elif claim.kind is Kind.MAINTENANCE and not claim.origin.by_person:
-        refusal = site.halt()
+        refusal = site.shared("halt", site.settings.polling.interval, site.halt)
     if refusal:
         return Ending(status=Status.STOOD_DOWN, note=refusal)
     if claim.not_before and now < claim.not_before:
         return f"it may not start before {site.policy.local(claim.not_before)}"
+    if claim.batch.may_wait and (reason := activity.why_not_quiet(site)):
+        return reason
 
     out, limit = budget_now(site)
     divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
@@ -58,21 +65,22 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
 
 
 def _is_blacked_out(site: Site, now: datetime) -> bool:
-    calendar = site.planning_policy().calendar
+    calendar = site.shared("policy", site.settings.polling.interval, site.planning_policy).calendar
     return now.astimezone(calendar.zone).date() in calendar.blackouts
 
 
 def may_claim(site: Site) -> Progress:
-    ledger = site.ledger.read()
+    ledger = site.shared("ledger", site.settings.polling.interval / 4, site.ledger.read)
     claim = ledger.held_by(site.run.ref)
-    if claim and claim.phase is Phase.QUEUED and isinstance(wait := judge_claim(site, claim, ledger), str):
+    wait = judge_claim(site, claim, ledger) if claim and claim.phase is Phase.QUEUED else None
+    if claim and isinstance(wait, str) and wait.startswith(NOT_QUIET) == claim.awaits_quiet:
         return Progress(f"Waiting: {wait}", claim.start_by)
     return Progress("The claim can be decided")
 
 
 def drain_can_move(site: Site) -> Progress:
     claim = site.claim()
-    fleet = survey.around(site.kube, claim)
+    fleet = survey.around(site, claim)
     drain = draining.assess(fleet, claim, site.policy, site.now())
     refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
     if drain.done or drain.lost or drain.pause or not all(refusals):

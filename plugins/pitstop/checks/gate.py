@@ -11,6 +11,7 @@ from pitstop.core.exclusions import ExclusionPlan, Want, plan_exclusions
 from pitstop.core.fleet import Fleet, Workload
 from pitstop.core.rollouts import UpgradeBook
 from pitstop.core.text import show_list
+from pitstop.core.workloads import Ref
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ def look(site: Site, supposing: Callable[[UpgradeBook], UpgradeBook] = lambda bo
 def freezes_and_holds(site: Site, book: UpgradeBook, fleet: Fleet) -> list[Want]:
     rules = site.upgrade_rules
     # A job that Pitstop has paused has no pods for now, but has not ended.
-    paused = [Workload(job.ref, (), (job,)) for job in site.kube.paused_jobs()]
+    refs = [Ref.parse(each.pause.job) for each in site.kube.marked() if each.pause and each.pause.job]
+    paused = [Workload(job.ref, (), (job,)) for job in map(site.kube.controller, refs) if job]
     return [
         *freezes.freeze_wants(book.in_force(rules.declared_freezes), site.policy.calendar.zone),
         *freezes.hold_wants(

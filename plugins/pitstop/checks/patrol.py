@@ -1,34 +1,37 @@
 """What the patrol looks for."""
 
 from collections.abc import Sized
+from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
-from pitstop.checks import survey
+from pitstop.checks import resumed, survey
 from pitstop.checks.faults import FaultWatch
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
-from pitstop.core import admission, eligibility, last_call, orders, planner
+from pitstop.core import admission, due_fence, eligibility, last_call, orders, planner
 from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
+from pitstop.core.marks import reservation_of
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import History
 from pitstop.core.plans import Batch
 from pitstop.core.runs import RunState
 from pitstop.core.text import count, show_duration, show_list
 from pitstop.core.windows import Window
-from pitstop.core.workloads import Controller
+from pitstop.core.workloads import Controller, Ref
 from pitstop.reporting.alerts import Notice
 
 _TIME_TO_APPEAR = timedelta(minutes=10)  # between queueing a batch and Airflow knowing its run
 _NIGHTLY_HEAD_START = timedelta(minutes=15)  # so that idle nodes do not take the budget of due ones
+_TIME_TO_LAND = timedelta(minutes=2)
 _OVERDUE_AFTER = timedelta(minutes=10)
 _LONGEST_ADOPTION_DELAY = timedelta(hours=1)
 
 
 class Round:
-    """One look at the cluster. Pods are listed only if a decision turns on them."""
+    """One look at the cluster. Pods are listed only if a decision turns on them, and not at every poll."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -37,12 +40,49 @@ class Round:
         # Marks are read before the ledger. A claim is stored before its marks and removed after them,
         # so a mark whose claim is missing is either an orphan or has just been cleared.
         self.nodes = survey.survey_nodes(site.links, site.policy)
-        self._paused = site.kube.paused_jobs()
+        self._paused = site.kube.marked()
         self.ledger: Ledger = site.ledger.read()
 
     @cached_property
     def fleet(self) -> Fleet:
-        return survey.with_workloads(self._site.links, self._policy, self.nodes)
+        read = partial(survey.with_workloads, self._site.links, self._policy, self.nodes)
+        return replace(
+            self._site.shared("workloads", self._site.settings.polling.pod_interval, read),
+            nodes=self.nodes.nodes,
+        )
+
+    @cached_property
+    def stray_reservations(self) -> list[Node]:
+        known = set(map(reservation_of, self.ledger.claims))
+        return [node for node in self.nodes.nodes.values() if node.reserved_for not in {None, *known}]
+
+    @cached_property
+    def due_fences(self) -> dict[str, bool]:
+        """The nodes whose fence should go up, or come down. Nobody is asked, so it needs `auto`."""
+        present, wanted = due_fence.fenced(self.nodes), set()
+        if self._site.mode(Kind.MAINTENANCE) is Mode.AUTO and due_fence.any_near(
+            self.nodes, self._policy, self.now
+        ):
+            held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
+            wanted = due_fence.wanted(self.fleet, self._policy, self.now, held)
+        return {name: name in wanted for name in present ^ wanted}
+
+    @cached_property
+    def resumed(self) -> list[tuple[Controller, str | None]]:
+        """Resumed jobs that need no more watching: each runs, or is out of time and comes with the cause."""
+        found, settings = [], self._site.settings
+        for switch in self._paused:
+            if mark := switch.resumed:
+                job = Ref.parse(mark.job)
+                trouble = resumed.why_not_running(
+                    self._site,
+                    job,
+                    mark.pods,
+                    resumed.as_it_is(self._site, job, settings.polling.pod_interval),
+                )
+                if switch.suspended or not trouble or self.now >= mark.at + settings.workloads.resume_timeout:
+                    found.append((switch, None if switch.suspended else trouble))
+        return found
 
     @cached_property
     def history(self) -> History:
@@ -99,10 +139,18 @@ class Round:
     @cached_property
     def idle_batches(self) -> list[Batch]:
         policy, window = self._policy, self.idle_window
-        if window is None:
+        # The nodes of a job that has just been resumed only look idle.
+        if window is None or any(
+            each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._paused
+        ):
             return []
-        waiting = [claim for claim in self.ledger.claims.values() if claim.phase is Phase.QUEUED]
+        waiting = [
+            claim
+            for claim in self.ledger.claims.values()
+            if claim.phase is Phase.QUEUED and not claim.awaits_quiet
+        ]
         held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
+        held |= self.ledger.holds(self.now)
         held |= {name: "last call" for batch in self.last_calls for name in batch.nodes}
         startable = [
             node
@@ -180,7 +228,9 @@ class Round:
             "external report": self.faults.external if acts[Kind.REPORT] else [],
             "GPU count change": self.faults.gpu_changes if acts[Kind.TRIAGE] else [],
             "abandoned claim": self.abandoned,
-            "stray mark": [*self.orphan_nodes, *self.orphan_jobs],
+            "stray mark": [*self.orphan_nodes, *self.orphan_jobs, *self.stray_reservations],
+            "resumed job": self.resumed,
+            "fence": self.due_fences,
             "last call": self.last_calls if acts[Kind.LAST_CALL] else [],
             "idle batch": self.idle_batches if acts[Kind.MAINTENANCE] else [],
             "alert": self.notices,

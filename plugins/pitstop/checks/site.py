@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+from pitstop.checks import sharing
 from pitstop.clients.compute import Compute
 from pitstop.clients.container import Container
 from pitstop.clients.kube import Kube
 from pitstop.clients.logs import Logs
+from pitstop.clients.prometheus import Prometheus
 from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Mode, Settings
 from pitstop.config.upgrades import Upgrades
@@ -22,6 +24,8 @@ from pitstop.core.policy import Policy
 from pitstop.core.rollouts import UpgradeBook
 from pitstop.core.runs import Run, RunRef, RunState
 from pitstop.ledger.store import Store
+
+T = TypeVar("T")
 
 
 class Links(Protocol):
@@ -38,6 +42,9 @@ class Links(Protocol):
 
     @property
     def logs(self) -> Logs: ...
+
+    @property
+    def prometheus(self) -> Prometheus: ...
 
 
 class LostClaim(GaveUp):
@@ -71,6 +78,10 @@ class Site:
     links: Links
     run_state: Callable[[RunRef], RunState]
     now: Callable[[], datetime] = utc_now
+    polling: bool = False  # in the triggerer, where nothing is decided
+
+    def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:
+        return sharing.shared((self.file.sha256, what), lasts, read) if self.polling else read()
 
     @property
     def settings(self) -> Settings:

@@ -3,15 +3,17 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import partial
 
-from pitstop.checks.site import Links
+from pitstop.checks.site import Links, Site
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.kube import Kube
 from pitstop.core.claims import Claim
 from pitstop.core.fleet import Fleet
 from pitstop.core.nodes import Node, Vm
 from pitstop.core.policy import Policy
-from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
+from pitstop.core.workload_kinds import KUEUE_WORKLOAD
+from pitstop.core.workloads import Controller, Pod, Ref
 
 
 def survey(links: Links, policy: Policy) -> Fleet:
@@ -48,22 +50,34 @@ def members(links: Links, policy: Policy, names: Iterable[str], *, vms: bool = T
     return {node.name: node for node in nodes}
 
 
-def around(kube: Kube, claim: Claim) -> Fleet:
+def around(site: Site, claim: Claim) -> Fleet:
     """A batch's nodes, and the namespaces of whatever runs or ran on them."""
+    kube = site.kube
     namespaces = {pod.namespace for name in claim.nodes for pod in kube.pods(node=name)}
     namespaces |= {Ref.parse(workload).namespace for workload in claim.stopped}
-    pods: list[Pod] = []
-    controllers: dict[Ref, Controller] = {}
-    budgets: list[DisruptionBudget] = []
-    for namespace in sorted(namespaces):
-        found = kube.pods(namespace)
-        pods += found
-        controllers |= _controllers(kube, found, namespace)
-        budgets += kube.disruption_budgets(namespace)
-    fleet = Fleet({}, tuple(pods), controllers, tuple(budgets))
-    paused = [each for each in fleet.workloads.values() if claim.stopped.get(str(each.ref)) == "paused"]
+    lasts = site.settings.polling.drain_interval / 2
+    parts = [
+        site.shared(f"namespace {each}", lasts, partial(in_namespace, kube, each))
+        for each in sorted(namespaces)
+    ]
+    fleet = Fleet(
+        {},
+        tuple(pod for part in parts for pod in part.pods),
+        {ref: each for part in parts for ref, each in part.controllers.items()},
+        tuple(budget for part in parts for budget in part.budgets),
+    )
+    paused = [each for each in fleet.workloads.values() if str(each.ref) in claim.pauses]
     names = set(claim.nodes).union(*(each.nodes for each in paused))
     return replace(fleet, nodes={node.name: node for node in map(kube.node, sorted(names)) if node})
+
+
+def in_namespace(kube: Kube, namespace: str, *, waiting: bool = False) -> Fleet:
+    """Its workloads, without nodes. With `waiting`, its unbound pods too."""
+    pods = (kube.waiting_pods(namespace) if waiting else []) + kube.pods(namespace)
+    pods = list({pod.uid: pod for pod in pods}.values())  # one may have been bound between the two lists
+    return Fleet(
+        {}, tuple(pods), _controllers(kube, pods, namespace), tuple(kube.disruption_budgets(namespace))
+    )
 
 
 def sub_block_use(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
@@ -93,6 +107,7 @@ def _controllers(kube: Kube, pods: list[Pod], namespace: str | None) -> dict[Ref
     found: dict[Ref, Controller] = {}
     read: set[str] = set()
     kinds = {pod.owner.kind for pod in pods if pod.owner}
+    kinds |= {KUEUE_WORKLOAD} if kinds else set()  # Kueue can manage a job that has none of its labels
     while unread := kinds - read:
         for kind in sorted(unread):
             found |= {each.ref: each for each in kube.controllers(kind, namespace)}

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from pitstop.cli import planning
+from pitstop.cli import planning, quiet_hours
 from pitstop.config import files
 from pitstop.config.textfile import read_text
 from pitstop.core.affinity import avoid_maintenance
@@ -95,6 +95,22 @@ def plan(
         print(json.dumps(result.to_json(), indent=2))
     else:
         planning.show(result, settings)
+
+
+@app.command()
+def windows(
+    config: Annotated[Path, typer.Option(metavar="FILE", help="The cluster file, which names a Prometheus.")],
+    weeks: Annotated[int, typer.Option(min=1, max=12, help="How much history to read.")] = 4,
+    hours: Annotated[int, typer.Option(min=1, max=23, help="The length of the window to suggest.")] = 8,
+    as_json: AsJson = False,
+) -> None:
+    """Show a usual week's GPU utilisation, and suggest the quietest maintenance window."""
+    with _plain_errors():
+        found = quiet_hours.study(files.load(config).settings, config, datetime.now(UTC), weeks, hours)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        quiet_hours.show(found)
 
 
 @app.command()

@@ -25,16 +25,15 @@ from pitstop.reporting import describe
 
 def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now: datetime) -> Plan:
     fleet, ledger, policy = (
-        (snapshot.load(snapshot_path), Ledger(), settings.policy)
+        (snapshot.load(snapshot_path, settings.policy.kinds), Ledger(), settings.policy)
         if snapshot_path
         else _live(settings, config)
     )
     window = policy.calendar.window_at(now)
     if window is None:
         raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
-    return plan_window(
-        fleet, policy, window, now, held=ledger.holds(now), down=ledger.lasting(policy.out(fleet))
-    )
+    down = ledger.lasting(policy.out(fleet))
+    return plan_window(fleet, policy, window, now, held=ledger.holds(now), down=down, look_ahead=True)
 
 
 def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
@@ -77,3 +76,5 @@ def show(plan: Plan, settings: Settings) -> None:
             table.add_row(*row)
         if rows:
             console.print(table)
+    for line in describe.forecast_lines(plan, settings.policy):
+        console.print(line, style="yellow" if line.startswith("At risk") else None)

@@ -1,31 +1,38 @@
 """The Kubernetes objects that Pitstop reads and changes."""
 
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pitstop.clients import objects
-from pitstop.clients.errors import Conflict, NotFound, retrying
+from pitstop.clients import objects, workload_objects
+from pitstop.clients.errors import Conflict, NotFound, Unavailable, retrying
 from pitstop.clients.kube_api import KubeApi
 from pitstop.clients.objects import Json
 from pitstop.core.marks import PAUSED_LABEL
 from pitstop.core.nodes import Node
+from pitstop.core.workload_kinds import KNOWN, Kinds, Switch
 from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
 
 _NODES = "/api/v1/nodes"
-_CONTROLLERS = {
+_BUILT_IN = {
     "Job": ("/apis/batch/v1", "jobs"),
     "ReplicaSet": ("/apis/apps/v1", "replicasets"),
     "Deployment": ("/apis/apps/v1", "deployments"),
     "StatefulSet": ("/apis/apps/v1", "statefulsets"),
 }
+_DISCOVERY_LASTS = 300  # seconds
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 CONFLICT_ATTEMPTS = 20
 
 
 class Kube:
-    def __init__(self, api: KubeApi) -> None:
+    def __init__(self, api: KubeApi, kinds: Kinds = KNOWN) -> None:
         self.api = api
+        self.kinds = kinds
+        self._served: dict[str, tuple[str, str]] = {}
+        self._discovered_at = -math.inf
 
     def nodes(self) -> list[Node]:
         return self.api.collect(_NODES, objects.node)
@@ -35,28 +42,41 @@ class Kube:
         return objects.node(raw) if raw else None
 
     def pods(self, namespace: str | None = None, *, node: str | None = None) -> list[Pod]:
-        fields = f"{_UNFINISHED},spec.nodeName={node}" if node else _UNFINISHED
-        return self.api.collect(_path("/api/v1", namespace, "pods"), objects.pod, fieldSelector=fields)
+        """Those that are bound: to `node`, or to any."""
+        return self._pods(namespace, f"spec.nodeName={node}" if node else "spec.nodeName!=")
+
+    def waiting_pods(self, namespace: str | None = None) -> list[Pod]:
+        return [pod for pod in self._pods(namespace, "spec.nodeName=") if not pod.ends_by]
 
     def controllers(self, kind: str, namespace: str | None = None, **query: str) -> list[Controller]:
-        """Empty for a kind that Pitstop does not read."""
-        if kind not in _CONTROLLERS:
+        """Empty for a kind that Pitstop does not know, or that the cluster does not serve."""
+        if (path := self._collection(kind, namespace)) is None:
             return []
-        group, plural = _CONTROLLERS[kind]
-        return self.api.collect(
-            _path(group, namespace, plural), partial(objects.controller, kind=kind), **query
-        )
+        try:
+            return self.api.collect(
+                path, partial(workload_objects.controller, kind=kind, kinds=self.kinds), **query
+            )
+        except NotFound as error:
+            self._discovered_at = -math.inf
+            raise Unavailable(f"The API of {kind} has changed. {error}") from None
 
     def controller(self, ref: Ref) -> Controller | None:
-        raw = self.api.get(_controller_path(ref))
-        return objects.controller(raw, ref.kind) if raw else None
+        path = self._collection(ref.kind, ref.namespace)
+        raw = self.api.get(f"{path}/{ref.name}") if path else None
+        if raw is None and path and ref.kind not in _BUILT_IN:
+            self.controllers(
+                ref.kind, ref.namespace, labelSelector=PAUSED_LABEL
+            )  # or is it the API that has gone?
+        return workload_objects.controller(raw, ref.kind, self.kinds) if raw else None
 
-    def paused_jobs(self) -> list[Controller]:
-        return self.controllers("Job", labelSelector=PAUSED_LABEL)
+    def marked(self) -> list[Controller]:
+        """The objects that Pitstop has paused, or has resumed and not yet seen running."""
+        switches = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
+        return [each for kind in switches for each in self.controllers(kind, labelSelector=PAUSED_LABEL)]
 
     def disruption_budgets(self, namespace: str | None = None) -> list[DisruptionBudget]:
         path = _path("/apis/policy/v1", namespace, "poddisruptionbudgets")
-        return self.api.collect(path, objects.disruption_budget)
+        return self.api.collect(path, workload_objects.disruption_budget)
 
     def change_node(self, name: str, change: Callable[[Node], Json | None]) -> Node | None:
         """Patch the node with what `change` makes of a fresh read, losing nobody else's write.
@@ -83,12 +103,33 @@ class Kube:
             if controller is None or (patch := change(controller)) is None:
                 return False
             try:
-                self.api.patch(_controller_path(ref), controller.resource_version, patch)
+                self.api.patch(
+                    f"{self._collection(ref.kind, ref.namespace)}/{ref.name}",
+                    controller.resource_version,
+                    patch,
+                )
             except NotFound:
                 return False
             return True
 
         return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def annotate_pod(self, pod: Pod, annotations: dict[str, str | None]) -> None:
+        with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
+            self.api.call("PATCH", _pod_path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
+
+    def tolerate(self, pod: Pod, toleration: dict[str, str]) -> None:
+        """Kubernetes lets tolerations be added to a pod that exists, though not to a Job that has run."""
+
+        def attempt() -> None:
+            raw = self.api.get(_pod_path(pod))
+            if raw and toleration not in (have := raw["spec"].get("tolerations", [])):
+                with suppress(NotFound):
+                    note = {"annotations": {toleration["key"]: toleration["value"]}}
+                    patch = {"metadata": note, "spec": {"tolerations": [*have, toleration]}}
+                    self.api.patch(_pod_path(pod), raw["metadata"]["resourceVersion"], patch)
+
+        retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
 
     def evict(self, pod: Pod) -> None:
         """Ask for this very pod to go, with its own grace period. Raises EvictionDenied."""
@@ -99,13 +140,38 @@ class Kube:
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
         with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
-            self.api.call("POST", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", body)
+            self.api.call("POST", f"{_pod_path(pod)}/eviction", body)
+
+    def _pods(self, namespace: str | None, fields: str) -> list[Pod]:
+        path = _path("/api/v1", namespace, "pods")
+        return self.api.collect(path, workload_objects.pod, fieldSelector=f"{_UNFINISHED},{fields}")
+
+    def _collection(self, kind: str, namespace: str | None) -> str | None:
+        if (
+            kind not in _BUILT_IN
+            and kind in self.kinds
+            and time.monotonic() - self._discovered_at > _DISCOVERY_LASTS
+        ):
+            self._served, self._discovered_at = self._discover(), time.monotonic()
+        found = _BUILT_IN.get(kind) or self._served.get(kind)
+        return _path(found[0], namespace, found[1]) if found else None
+
+    def _discover(self) -> dict[str, tuple[str, str]]:
+        """The version and plural under which each known kind is served. Versions come preferred first."""
+        served: dict[str, tuple[str, str]] = {}
+        for group in self.api.call("GET", "/apis")["groups"]:
+            wanted = {kind for kind in self.kinds if kind.partition(".")[2] == group["name"]}
+            for version in group["versions"]:
+                path = f"/apis/{version['groupVersion']}"
+                for each in (self.api.get(path) or {}).get("resources", ()) if wanted - served.keys() else ():
+                    if (kind := f"{each['kind']}.{group['name']}") in wanted and "/" not in each["name"]:
+                        served.setdefault(kind, (path, each["name"]))
+        return served
 
 
 def _path(group: str, namespace: str | None, plural: str) -> str:
     return f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
 
 
-def _controller_path(ref: Ref) -> str:
-    group, plural = _CONTROLLERS[ref.kind]
-    return f"{_path(group, ref.namespace, plural)}/{ref.name}"
+def _pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

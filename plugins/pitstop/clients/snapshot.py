@@ -3,29 +3,33 @@
 import json
 from pathlib import Path
 
-from pitstop.clients import objects
+from pitstop.clients import objects, workload_objects
 from pitstop.config.textfile import read_text
 from pitstop.core.errors import InputError
 from pitstop.core.fleet import Fleet
 from pitstop.core.nodes import Node
+from pitstop.core.workload_kinds import Kinds
 from pitstop.core.workloads import Controller, DisruptionBudget, Pod
 
 MAX_BYTES = 2 * 1024**3
 HOW = "save one with `kubectl get nodes,pods,pdb,jobs -A -o json`"
 
 
-def load(path: Path) -> Fleet:
-    found = [_parse(path, index, item) for index, item in enumerate(_items(path))]
+def load(path: Path, kinds: Kinds) -> Fleet:
+    found = [_parse(path, index, item, kinds) for index, item in enumerate(_items(path))]
     nodes: dict[str, Node] = {}
     for node in found:
         if isinstance(node, Node) and nodes.setdefault(node.name, node) != node:
             raise InputError(f"{path}: node {node.name} is there twice, with different contents")
     if not nodes:
         raise InputError(f"{path}: holds no nodes; {HOW}")
-    pods = tuple({str(each): each for each in found if isinstance(each, Pod)}.values())
+    pods = tuple({str(each): each for each in found if isinstance(each, Pod) and each.node}.values())
     controllers = {each.ref: each for each in found if isinstance(each, Controller)}
     budgets = tuple(dict.fromkeys(each for each in found if isinstance(each, DisruptionBudget)))
-    return Fleet(nodes, pods, objects.implied_replica_sets(pods) | controllers, budgets)
+    implied = workload_objects.implied_replica_sets(pods) | workload_objects.implied_admissions(
+        controllers.values()
+    )
+    return Fleet(nodes, pods, implied | controllers, budgets)
 
 
 def _items(path: Path) -> list[objects.Json]:
@@ -43,16 +47,18 @@ def _items(path: Path) -> list[objects.Json]:
     return items
 
 
-def _parse(path: Path, index: int, item: objects.Json) -> Node | Pod | Controller | DisruptionBudget | None:
+def _parse(
+    path: Path, index: int, item: objects.Json, kinds: Kinds
+) -> Node | Pod | Controller | DisruptionBudget | None:
     try:
         match item["kind"]:
             case "Node":
                 return objects.node(item)
             case "Pod":
-                return objects.pod(item)
+                return workload_objects.pod(item)
             case "PodDisruptionBudget":
-                return objects.disruption_budget(item)
-        return objects.controller(item, objects.kind_of(item))
+                return workload_objects.disruption_budget(item)
+        return workload_objects.controller(item, workload_objects.kind_of(item), kinds)
     except KeyError as error:
         raise InputError(f"{path}: items[{index}]: lacks the field {error}") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:

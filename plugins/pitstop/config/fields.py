@@ -83,6 +83,13 @@ def _budget(value: Any) -> Budget:
     return Budget(int(found[1]), percent=bool(found[2]))
 
 
+def _threshold(value: Any) -> float | None:
+    found = re.fullmatch(r"none|(\d{1,3}(?:\.\d{1,3})?)\s*%", _text(value), re.ASCII)
+    if not found:
+        raise ValueError(f"{value!r} should be a percentage, such as 80%, or none")
+    return float(found[1]) if found[1] else None
+
+
 def _matching(pattern: str, description: str) -> PlainValidator:
     def check(value: Any) -> str:
         if not re.fullmatch(pattern, text := _text(value), re.ASCII):
@@ -122,4 +129,8 @@ ShortName = Annotated[
 GkeVersion = Annotated[
     str,
     _matching(r"\d{1,4}\.\d{1,4}\.\d{1,4}-gke\.\d{1,12}", "a whole GKE version, such as 1.35.6-gke.1300000"),
+]
+Threshold = Annotated[float | None, PlainValidator(_threshold)]
+HttpUrl = Annotated[
+    str, _matching(r"https?://[^\s@?#]{1,500}", "an http or https address, with no password in it")
 ]

@@ -12,6 +12,7 @@ from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
 from pitstop.config.section import Dates, Labels, Section, selector
 from pitstop.config.upgrades import Upgrades
+from pitstop.config.workloads import Activity, Workloads
 from pitstop.core.faults import Action
 from pitstop.core.kinds import Kind
 from pitstop.core.policy import Budget, Policy
@@ -56,6 +57,7 @@ class Maintenance(Section):
     blackouts: Annotated[tuple[Dates, ...], OneOrMore, Field(max_length=500)] = ()
     horizon: Duration = timedelta(days=3)
     idle_nodes: Literal["in_window", "any_time"] = "in_window"
+    fence_lead: PositiveDuration | None = None
     cordoned_nodes: Literal["maintain", "skip"] = "maintain"
     bare_pods: Literal["block", "evict"] = "block"
     sub_block_machine_types: Annotated[tuple[str, ...], OneOrMore] = ()
@@ -85,6 +87,7 @@ class Connections(Section):
     impersonation_chain: Annotated[tuple[str, ...], OneOrMore] = ()
     endpoint: Literal["public", "private", "dns"] = "public"
     kubernetes: str | None = None
+    prometheus: str | None = None
 
     @model_validator(mode="after")
     def _one_route(self) -> Self:
@@ -102,7 +105,9 @@ class Nodes(Section):
 
 class Polling(Section):
     interval: PositiveDuration = timedelta(seconds=60)
+    drain_interval: PositiveDuration = timedelta(seconds=5)
     patrol_interval: PositiveDuration = timedelta(seconds=15)
+    pod_interval: PositiveDuration = timedelta(minutes=2)
     patrol_round: PositiveDuration = timedelta(minutes=30)
 
 
@@ -118,6 +123,8 @@ class Settings(Section):
     connections: Connections = Connections()
     nodes: Nodes = Nodes()
     maintenance: Maintenance
+    workloads: Workloads = Workloads()
+    activity: Activity = Activity()
     faults: Faults = Faults()
     reports: Reports = Reports()
     health_check: HealthCheck = HealthCheck()
@@ -175,6 +182,12 @@ class Settings(Section):
             status_timeout=self.reports.status_timeout,
             control_plane_duration=self.upgrades.control_plane_duration,
             node_duration=self.upgrades.node_duration,
+            kinds=self.workloads.all_kinds,
+            reserve=self.workloads.reserve,
+            checkpoint_wait=self.workloads.checkpoint_wait,
+            finish_wait=self.workloads.finish_wait,
+            restart_cost=self.workloads.restart_cost,
+            fence_lead=rules.fence_lead,
         )
 
     def advice(self) -> list[str]:

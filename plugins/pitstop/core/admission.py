@@ -1,10 +1,13 @@
 """The one budget: whether a queued batch may take its nodes now."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from pitstop.core.claims import Claim, Ledger
+from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.planner import no_budget
 from pitstop.core.text import show_list
+from pitstop.core.workload_kinds import LEADER_WORKER_SET
+
+_JOINING = timedelta(minutes=30)
 
 
 def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime) -> str | None:
@@ -15,12 +18,16 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
             return f"{show_list(sorted(shared))} in the hands of run {other.id}"
     if not claim.voluntary:
         return None
+    if reason := _why_not_together(claim, ledger, now):
+        return reason
 
     # Room is kept for every more urgent batch that can ever run, so that small ones cannot starve a rack.
     ahead = [
         other
         for other in ledger.queued(now)
-        if _rank(other) < _rank(claim) and not is_hopeless(other, ledger, out, limit)
+        if _rank(other) < _rank(claim)
+        and not other.awaits_quiet
+        and not is_hopeless(other, ledger, out, limit)
     ]
     if claim.batch.oversized:
         others = ahead + [other for other in ledger.live if other.voluntary]
@@ -51,6 +58,20 @@ def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
     """Nodes that are out already cost nothing, however many others are."""
     cost = len(nodes - out)
     return no_budget(cost, limit, out) if cost and len(out) + cost > limit else None
+
+
+def _why_not_together(claim: Claim, ledger: Ledger, now: datetime) -> str | None:
+    def sets(each: Claim) -> set[str]:
+        return {ref.rpartition("/")[0] for ref in each.batch.workloads if ref.startswith(LEADER_WORKER_SET)}
+
+    for other in ledger.live:
+        if shared := sets(claim) & sets(other):
+            return f"run {other.id} has another group of {show_list(shared)}"
+        # A job gets its quota back only when the last holder of its queue lets go, so they go in rounds.
+        late = now - other.times[Phase.CLAIMED] > _JOINING
+        if late and (shared := set(claim.batch.queues).intersection(other.batch.queues)):
+            return f"run {other.id} holds ClusterQueue {show_list(shared)}"
+    return None
 
 
 def _rank(claim: Claim) -> tuple[bool, bool, datetime, str]:

@@ -26,6 +26,7 @@ class Phase(StrEnum):
     REPAIRING = "repairing"  # Compute Engine has accepted a report
     UPGRADING = "upgrading"  # GKE has accepted an upgrade
     VERIFYING = "verifying"
+    HANDING_BACK = "handing_back"
 
 
 class Status(StrEnum):
@@ -100,6 +101,17 @@ class Decision(Record, frozen=True):
         return f"{'approved' if self.approved else 'rejected'} by {self.by}"
 
 
+class Paused(Record, frozen=True):
+    """One job that a claim pauses."""
+
+    switch: str  # the object that is changed: the job, or its Kueue Workload
+    pods: int
+    queue: str | None = None  # the ClusterQueue that is held for it
+    nodes: tuple[str, ...] = ()  # that are kept for it
+    waits_for: Literal["checkpoint", "end"] | None = None
+    until: datetime | None = None
+
+
 class Upgrade(Record, frozen=True):
     """One step of a rollout. GKE takes no request ID, so a lost reply is found among its operations."""
 
@@ -145,6 +157,8 @@ class Claim(Record, frozen=True):
     deadline: datetime  # of the present phase
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
+    pauses: dict[str, Paused] = {}
+    awaits_quiet: bool = False
     calls: dict[str, Call] = {}
     unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
     trouble: str | None = None  # the batch goes on, but will end red
@@ -252,9 +266,17 @@ class Ledger(Record, frozen=True):
     def holds(self, now: datetime) -> dict[str, str]:
         """The reason for each node that is spoken for."""
         queued = {name: f"queued in run {claim.id}" for claim in self.queued(now) for name in claim.nodes}
-        return queued | {
-            name: f"in the hands of run {claim.id}" for claim in self.live for name in claim.nodes
+        kept = {
+            name: f"kept for {job}"
+            for claim in self.live
+            for job, each in claim.pauses.items()
+            for name in each.nodes
         }
+        return (
+            queued
+            | kept
+            | {name: f"in the hands of run {claim.id}" for claim in self.live for name in claim.nodes}
+        )
 
     def lasting(self, out: frozenset[str]) -> frozenset[str]:
         """The nodes of `out` that will not come back just because a batch ends."""

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from pitstop.core import stopping
+from pitstop.core import stopping, timing
 from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.fleet import Fleet, Workload
 from pitstop.core.kinds import Kind
 from pitstop.core.policy import Policy
 from pitstop.core.screening import GONE
 from pitstop.core.text import count, show_list
+from pitstop.core.workload_kinds import Stop
 from pitstop.core.workloads import Controller, Pod
 
 _KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
@@ -21,6 +22,7 @@ class Drain:
     evict: list[Pod] = field(default_factory=list)
     pause: list[Workload] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
+    biding: list[str] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
     remaining: list[Pod] = field(default_factory=list)
 
     @property
@@ -29,8 +31,8 @@ class Drain:
 
     @property
     def note(self) -> str:
-        if self.blocked:
-            return "; ".join(self.blocked[:3])
+        if self.blocked or self.biding:
+            return "; ".join((self.blocked + self.biding)[:3])
         return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
 
     def deadline(self, limit: datetime) -> datetime:
@@ -52,29 +54,51 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
     patient = claim.kind is Kind.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
     awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
-    jobs = []
+    jobs, groups = [], []
     for workload in fleet.workloads.values():
         here = [pod for pod in workload.pods if pod.node in nodes]
-        stop = stopping.how_to_stop(workload, policy)
-        ours = _holds(claim, workload.controller)
+        switch, ours = workload.switch, _holds(claim, workload.switch)
         # A paused job may need all of its pods to write a checkpoint. Those on dead nodes never leave.
         drain.remaining += [pod for pod in (workload.pods if ours else here) if pod.node in awake]
         staying = [pod for pod in here if not pod.ends_by]
         if not here or ours:
             continue
-        if workload.controller and workload.controller.suspended:
+        stop = stopping.how_to_stop(workload, policy)
+        if switch and switch.suspended:
             # If another claim paused it, join its holders, or it may resume too soon.
-            jobs += [workload] if workload.controller.pause and str(workload.ref) in claim.stopped else []
+            jobs += [workload] if switch.pause and str(workload.ref) in claim.pauses else []
         elif not staying:
             continue
         elif reason := _refusal(claim, workload, stop, staying, now):
             drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
-        elif stop is stopping.Stop.PAUSE:
+        elif stop is Stop.PAUSE:
             jobs.append(workload)
+        elif stop is Stop.GROUP:
+            groups += [workload] if any(pod.node in awake for pod in staying) else []
         else:
             drain.evict += [pod for pod in staying if pod.node in awake]
+    _choose_groups(drain, fleet, claim, groups)
     _choose_pauses(drain, fleet, claim, jobs)
+    notes = {
+        job.ref: timing.why_not_yet(job, claim.pauses[str(job.ref)], claim.times[Phase.DRAINING], now)
+        for job in drain.pause
+    }
+    drain.biding += filter(None, notes.values())
+    drain.pause = [job for job in drain.pause if not notes[job.ref]]
     return drain
+
+
+def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload]) -> None:
+    """Evicting one pod of a group makes its controller delete the rest, which no budget is asked about."""
+    taken = set()
+    for group in groups:
+        parent = str(group.ref).rpartition("/")[0]
+        in_turn = None if claim.kind is Kind.LAST_CALL else stopping.sibling_down(fleet, group)
+        if reason := in_turn or stopping.pause_refusal(fleet, [group]):
+            drain.blocked.append(reason)
+        elif parent not in taken or claim.kind is Kind.LAST_CALL:
+            taken.add(parent)
+            drain.evict += [pod for pod in group.pods if not pod.ends_by]
 
 
 def _choose_pauses(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
@@ -92,17 +116,17 @@ def _choose_pauses(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload
 
 
 def _refusal(
-    claim: Claim, workload: Workload, stop: stopping.Stop | str, pods: list[Pod], now: datetime
+    claim: Claim, workload: Workload, stop: Stop | str, pods: list[Pod], now: datetime
 ) -> str | None:
     if isinstance(stop, str):
         return stop
     if str(workload.ref) not in claim.stopped:
         return f"{workload.ref} arrived in spite of the cordon"
-    if workload.controller and workload.controller.pause and claim.id in workload.controller.pause.holders:
+    if workload.switch and workload.switch.pause and claim.id in workload.switch.pause.holders:
         return f"somebody resumed {workload.ref}"
     if claim.kind is Kind.LAST_CALL:
         return None
-    return stopping.protection(workload, workload.pods if stop is stopping.Stop.PAUSE else pods, now)
+    return stopping.protection(workload, pods if stop is Stop.EVICT else workload.pods, now)
 
 
 def _holds(claim: Claim, controller: Controller | None) -> bool:
@@ -121,15 +145,17 @@ def fits_elsewhere(
         for node in fleet.nodes.values()
         if node.pool in pools and node.has_gpus and not node.out and not fleet.pods_on(node.name)
     ]
-    held = ledger.holds(now)
+    held = ledger.removing(claim.id).holds(now)
     fitting = []
     for job in jobs:
-        spare = [node for node in free if any(term.matches(node.labels) for term in job.placement)]
+        paused = claim.pauses[str(job.ref)]
+        usable = [node for node in free if node.reserved_for is None or node.name in paused.nodes]
+        spare = [node for node in usable if any(term.matches(node.labels) for term in job.placement)]
         # The scheduler may pick any of them, and one that is due would stop the job all over again.
         risky = any(
             node.name in held or (node.event and node.event.start - now <= policy.horizon) for node in spare
         )
-        if len(spare) >= job.parallelism and not risky:
+        if len(spare) >= (needs := max(job.parallelism, paused.pods)) and not risky:
             fitting.append(job)
-            free = [node for node in free if node not in spare[: job.parallelism]]
+            free = [node for node in free if node not in spare[:needs]]
     return fitting

@@ -41,7 +41,16 @@ def plan_exclusions(
 ) -> ExclusionPlan:
     plan = ExclusionPlan()
     foreign = {name: each for name, each in cluster.exclusions.items() if not name.startswith(OURS)}
-    for want in sorted(wants, key=lambda each: (max(each.start, now), each.name != STANDING, each.name)):
+    running = {
+        name
+        for name, each in cluster.exclusions.items()
+        if each.start <= now and (each.end is None or now < each.end)
+    }
+    # What is in force keeps its place; then the soonest goes first.
+    for want in sorted(
+        wants,
+        key=lambda each: (each.name not in running, max(each.start, now), each.name != STANDING, each.name),
+    ):
         if want.end and want.end <= now:
             continue
         existing, others = cluster.exclusions.get(want.name), foreign | plan.ours

@@ -6,16 +6,35 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pitstop.core.nodes import Node
+from pitstop.core.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET
 from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The thing that is stopped as one: the top of a pod's chain of owners."""
+    """What is stopped as one: the top of a pod's chain of owners, or a group of a LeaderWorkerSet."""
 
     ref: Ref
     pods: tuple[Pod, ...]
     controllers: tuple[Controller, ...]  # the part of the chain that was read, lowest first
+    admission: Controller | None = None  # its Kueue Workload
+
+    @property
+    def switch(self) -> Controller | None:
+        """The object that pausing it changes."""
+        return self.admission or self.controller
+
+    @property
+    def gpus(self) -> int:
+        return sum(pod.gpus for pod in self.pods)
+
+    def noted(self, key: str) -> list[str]:
+        """The values of one of the teams' annotations, on it or on its pods."""
+        return [
+            notes[key]
+            for notes in (*(each.notes for each in self.controllers), *(pod.notes for pod in self.pods))
+            if key in notes
+        ]
 
     @property
     def controller(self) -> Controller | None:
@@ -53,9 +72,23 @@ class Fleet:
             ref, chain = self._climb(pod)
             pods[ref].append(pod)
             chains[ref].update(chain)
-        return {ref: Workload(ref, tuple(pods[ref]), tuple(chains[ref].values())) for ref in pods}
+        admissions = {
+            each.owner: each
+            for each in self.controllers.values()
+            if each.ref.kind == KUEUE_WORKLOAD and not each.ended
+        }
+        return {
+            ref: Workload(ref, tuple(pods[ref]), tuple(chains[ref].values()), admissions.get(ref))
+            for ref in pods
+        }
 
     def _climb(self, pod: Pod) -> tuple[Ref, dict[Ref, Controller]]:
+        if all(label in pod.labels for label in GROUP_LABELS):  # its chain of owners passes through a pod
+            name, index = (pod.labels[label] for label in GROUP_LABELS)
+            parent = self.controllers.get(Ref(LEADER_WORKER_SET, pod.namespace, name))
+            return Ref(LEADER_WORKER_SET, pod.namespace, f"{name}/{index}"), {
+                parent.ref: parent
+            } if parent else {}
         ref = pod.owner or Ref("Pod", pod.namespace, pod.name)
         chain: dict[Ref, Controller] = {}
         while ref not in chain and (controller := self.controllers.get(ref)):

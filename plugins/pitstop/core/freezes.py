@@ -42,6 +42,7 @@ class Hold:
         if self.labels is None:
             return stopping.protection(workload, workload.pods, now) is not None
         labels = [pod.labels for pod in workload.pods] + [each.labels for each in workload.controllers]
+        labels += [template for each in workload.controllers for template in each.pod_labels]
         return any(map(self.labels.matches, labels))
 
 

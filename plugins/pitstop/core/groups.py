@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from pitstop.core import eligibility, stopping
-from pitstop.core.fleet import Fleet
+from pitstop.core import eligibility, stopping, timing
+from pitstop.core.fleet import Fleet, Workload
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 from pitstop.core.workloads import Ref
@@ -18,10 +18,16 @@ class Group:
     workloads: tuple[Ref, ...]
     by_sub_block: bool
     deadline: datetime  # the earliest start among its nodes' events
+    ends: datetime | None = None  # when all of its workloads expect to have finished
+    queues: tuple[str, ...] = ()
+    gpu_hours_lost: float = 0
 
     @property
     def idle(self) -> bool:
         return not self.workloads
+
+    def ended(self) -> "Group":
+        return Group(self.nodes, (), self.by_sub_block, self.deadline)
 
 
 def find_groups(
@@ -59,7 +65,7 @@ def find_groups(
             skipped[node.name] = reason
         else:
             units[domain or node.name] = domains[domain] if domain else [node]
-    groups = tie(fleet, policy, units.values())
+    groups = tie(fleet, policy, units.values(), at)
     taken = {name for group in groups for name in group.nodes}
     return groups, {name: reason for name, reason in skipped.items() if name not in taken}
 
@@ -73,14 +79,14 @@ def _domain_refusal(
     return eligibility.sub_block_refusal(fleet, members)
 
 
-def tie(fleet: Fleet, policy: Policy, units: Iterable[list[Node]]) -> list[Group]:
+def tie(fleet: Fleet, policy: Policy, units: Iterable[list[Node]], at: datetime) -> list[Group]:
     """Join the units that share a job, so that no job is paused twice."""
     pending = list(units)
     jobs_of: list[list[Ref]] = []
     units_of: dict[Ref, list[int]] = defaultdict(list)
     for index, unit in enumerate(pending):
         workloads = fleet.workloads_on(node.name for node in unit)
-        jobs_of.append([w.ref for w in workloads if stopping.how_to_stop(w, policy) is stopping.Stop.PAUSE])
+        jobs_of.append([w.ref for w in workloads if stopping.stops_whole(w, policy)])
         for job in jobs_of[index]:
             units_of[job].append(index)
 
@@ -95,15 +101,29 @@ def tie(fleet: Fleet, policy: Policy, units: Iterable[list[Node]]) -> list[Group
                 nodes += pending[index]
                 stack += [other for job in jobs_of[index] for other in units_of.pop(job, ())]
         if nodes:
-            groups.append(_group(fleet, policy, nodes))
+            groups.append(_group(fleet, policy, nodes, at))
     return groups
 
 
-def _group(fleet: Fleet, policy: Policy, nodes: list[Node]) -> Group:
+def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Group:
     names = tuple(sorted(node.name for node in nodes))
+    workloads = fleet.workloads_on(names)
+    ends = [timing.expected_end(each, at) for each in workloads]
     return Group(
         nodes=names,
-        workloads=tuple(workload.ref for workload in fleet.workloads_on(names)),
+        workloads=tuple(workload.ref for workload in workloads),
         by_sub_block=any(map(policy.by_sub_block, nodes)),
         deadline=min(node.event.start for node in nodes if node.event),
+        ends=max(filter(None, ends)) if ends and all(ends) else None,
+        queues=tuple(filter(None, (stopping.queue_of(each, policy) for each in workloads))),
+        gpu_hours_lost=sum(_loss(each, set(names), policy) for each in workloads),
     )
+
+
+def _loss(workload: Workload, nodes: set[str], policy: Policy) -> float:
+    """Its lost work and restart, and its GPUs that stand idle beside those under maintenance."""
+    here = sum(pod.gpus for pod in workload.pods if pod.node in nodes)
+    stopped = workload.gpus if stopping.stops_whole(workload, policy) else here
+    return (
+        stopped * policy.restart_cost + (stopped - here) * policy.expected_duration
+    ).total_seconds() / 3600

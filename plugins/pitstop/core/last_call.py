@@ -37,7 +37,7 @@ def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collectio
             units[domain or node.name] = [
                 each for each in members if each.name not in held and policy.manages(each) and not each.defect
             ]
-    groups = sorted(tie(fleet, policy, units.values()), key=lambda group: (group.deadline, group.nodes))
+    groups = sorted(tie(fleet, policy, units.values(), now), key=lambda group: (group.deadline, group.nodes))
     return [
         batch_of([group], f"last call: Compute Engine starts at {policy.local(group.deadline)} in any case")
         for group in groups

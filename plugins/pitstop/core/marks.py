@@ -1,12 +1,18 @@
 """The annotations that Pitstop writes on nodes and workloads, and those that teams write for it."""
 
+import hashlib
 from datetime import datetime
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
 DO_NOT_DISTURB = "pitstop/do-not-disturb"
-PAUSED_LABEL = "pitstop/paused"  # beside the Pause annotation, so that paused workloads can be listed
+EXPECTED_END = "pitstop/expected-end"
+LAST_CHECKPOINT = "pitstop/last-checkpoint"
+STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
+PAUSED_LABEL = "pitstop/paused"  # beside a Pause or Resumed annotation, so that those objects can be listed
+RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a paused job; its value stands for the claim
+DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
 FIELD_MANAGER = "pitstop"
 NAMESPACE = "pitstop"
 
@@ -54,3 +60,19 @@ class Pause(Mark, frozen=True):
 
     KEY = "pitstop/paused-by"
     holders: tuple[str, ...]
+    job: str | None = None  # the workload that stops, which under Kueue is another object; None for a queue
+    pods: int = 0
+
+
+class Resumed(Mark, frozen=True):
+    """Pitstop resumed this workload, and the patrol has yet to see it run."""
+
+    KEY = "pitstop/resumed"
+    at: datetime
+    job: str
+    pods: int
+
+
+def reservation_of(claim_id: str) -> str:
+    """A claim's id is too long for a taint's value."""
+    return hashlib.sha256(claim_id.encode()).hexdigest()[:16]

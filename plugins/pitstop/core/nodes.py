@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from pitstop.core import gke
-from pitstop.core.marks import Fence, Quarantine, Receipt
+from pitstop.core.marks import DUE_TAINT, RESERVED_TAINT, Fence, Quarantine, Receipt
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +86,9 @@ class Node:
     def taints(self) -> set[str]:
         return {taint["key"] for taint in self.taint_specs}
 
+    def taints_but(self, *keys: str) -> tuple[Mapping[str, str], ...]:
+        return tuple(taint for taint in self.taint_specs if taint["key"] not in keys)
+
     @property
     def reported(self) -> bool:
         return gke.FAULT_BEHAVIOR in self.labels
@@ -137,7 +140,13 @@ class Node:
     @property
     def out(self) -> bool:
         """Out of service, for whatever reason."""
-        return self.cordoned or self.ailment is not None
+        return self.cordoned or self.ailment is not None or DUE_TAINT in self.taints
+
+    @property
+    def reserved_for(self) -> str | None:
+        return next(
+            (each.get("value", "") for each in self.taint_specs if each["key"] == RESERVED_TAINT), None
+        )
 
     def marked_by(self, claim: str) -> bool:
         return self.fence is not None and self.fence.claim == claim

@@ -8,49 +8,17 @@ The fourth rule, the last call, is in `last_call`.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from pitstop.core import eligibility
+from pitstop.core import eligibility, stopping
 from pitstop.core.fleet import Fleet
 from pitstop.core.groups import Group, find_groups
-from pitstop.core.plans import Batch, Plan
+from pitstop.core.plans import Batch, Forecast, Plan
 from pitstop.core.policy import Policy
+from pitstop.core.rounds import MAX_BATCHES, Filling, fill
 from pitstop.core.text import count, show_duration, show_list
-from pitstop.core.urgency import Urgency, rank, rounds_in
+from pitstop.core.urgency import Backlog, Urgency, Why
 from pitstop.core.windows import Window
-
-MAX_IDLE_BATCH = 32  # one straggler holds up its whole batch
-MAX_BATCHES = 200  # each is a DAG run, and a line in the ledger
-# A run plans a moment after its window opens, and that moment should not cost it a whole round.
-_PLANNING_DELAY = timedelta(minutes=10)
-
-
-@dataclass
-class _Rounds:
-    """The window as rounds of `expected_duration`, in each of which `room` nodes may be out."""
-
-    room: int
-    free: list[int]
-    idle: dict[int, list[list[Urgency]]] = field(default_factory=dict)
-
-    def place(self, cost: int, *, alone: bool, sharing: bool) -> int | None:
-        if cost == 0 and sharing and self.idle:  # it is out already, so it need not start a batch of its own
-            return min(self.idle)
-        for index, free in enumerate(self.free):
-            if free == self.room if alone else cost <= free:
-                self.free[index] = -1 if alone else free - cost
-                return index
-        return 0 if cost == 0 and self.free and not alone else None
-
-    def share(self, index: int, urgency: Urgency) -> list[Urgency] | None:
-        """Put a lone idle node in with others. Returns the batch if it had to start a new one."""
-        batches = self.idle.setdefault(index, [])
-        if batches and len(batches[-1]) < MAX_IDLE_BATCH:
-            batches[-1].append(urgency)
-            return None
-        batches.append([urgency])
-        return batches[-1]
 
 
 def plan_window(
@@ -63,6 +31,7 @@ def plan_window(
     down: frozenset[str] | None = None,
     only: Collection[str] = (),
     idle_now: bool = False,
+    look_ahead: bool = False,
 ) -> Plan:
     """Plan `window` as seen at `now`.
 
@@ -74,47 +43,94 @@ def plan_window(
     groups, skipped = find_groups(fleet, policy, at, held or {})
     limit, out = policy.limit(fleet), policy.out(fleet)
     down = out if down is None else down
-    room = max(0, limit - len(down))
-    fits = window.end - at >= policy.expected_duration
-    length = window.end - max(window.start, at - _PLANNING_DELAY)
-    most_rounds = 0 if not fits else 1 if idle_now else MAX_BATCHES
-    rounds = _Rounds(room, [room] * min(most_rounds, rounds_in(length, policy)))
-
-    taken: list[list[Urgency]] = []
-    for urgency in sorted(rank(groups, policy, window, at, room), key=lambda each: not each.due):
+    backlog = Backlog(groups, policy, window, max(0, limit - len(down)))
+    left, wanted = [], []
+    for urgency in backlog.rank(0, at):
         group = urgency.group
-        cost = len(set(group.nodes) - down)
-        oversized = len(group.nodes) > limit
-        sharing = group.idle and not group.by_sub_block
-        reason = None
         if only and set(only).isdisjoint(group.nodes):
-            reason = "not among the nodes that were asked for"
+            left.append((group, "not among the nodes that were asked for"))
         elif not group.idle and (idle_now or not urgency.due):
-            reason = f"busy with {show_list(group.workloads)}, which may end first; {urgency.reason}"
-        elif cost > room and not oversized:
-            reason = no_budget(cost, limit, down)
-        elif len(taken) >= MAX_BATCHES:
-            reason = f"the limit of {MAX_BATCHES} batches in one plan is reached"
-        elif (
-            index := rounds.place(cost, alone=oversized, sharing=sharing)
-        ) is None and not urgency.last_window:
-            reason = _no_room(policy, limit, fits=fits)
-        elif index is not None and sharing:
-            taken += filter(None, [rounds.share(index, urgency)])
+            left.append(
+                (
+                    group,
+                    (
+                        f"busy with {show_list(group.workloads)}, which may end first; "
+                        f"{urgency.reason(policy, at)}"
+                    ),
+                )
+            )
         else:
-            taken.append([urgency])
-        if reason:
-            pending = (name for name in group.nodes if eligibility.has_notice(fleet.nodes[name]))
-            skipped |= dict.fromkeys(pending, reason)
+            wanted.append(urgency)
+    filling = fill(wanted, policy, window, at, limit, down, one_round=idle_now)
+    no_room = _no_room(
+        policy, limit, fits=window.end - at >= policy.expected_duration, batches=len(filling.taken)
+    )
+    left += [(each.group, no_room) for each in filling.no_room]
+    left += [
+        (each.group, no_budget(len(set(each.group.nodes) - down), limit, down))
+        for each in filling.over_budget
+    ]
 
-    return Plan(
-        window=window,
-        at=now,
-        limit=limit,
-        out=out,
-        batches=tuple(_batch(parts, policy, limit) for parts in taken),
-        skipped=skipped,
-        warnings=tuple(filter(None, [eligibility.version_warning(fleet, policy)])),
+    forecast = None
+    if look_ahead:
+        blocked = {name: why for name, why in skipped.items() if name not in (held or {})}
+        forecast = _forecast(backlog, filling, policy, limit, down, _unplannable(fleet, policy, blocked))
+    skipped |= {
+        name: why for group, why in left for name in group.nodes if eligibility.has_notice(fleet.nodes[name])
+    }
+    batches = tuple(_batch(parts, policy, limit, at) for parts in filling.taken)
+    return Plan(window, now, limit, out, batches, skipped, _warnings(fleet, policy, batches), forecast)
+
+
+def _forecast(
+    backlog: Backlog,
+    tonight: Filling,
+    policy: Policy,
+    limit: int,
+    down: frozenset[str],
+    at_risk: dict[str, tuple[datetime, str]],
+) -> Forecast:
+    """The same rules, applied to each later window in turn."""
+    nights = []
+    for night, window in enumerate(backlog.windows):
+        ranked = backlog.rank(night, window.start, takeable=True)
+        filling = fill(ranked, policy, window, window.start, limit, down) if night else tonight
+        unplaced = [each for each in (*filling.no_room, *filling.over_budget) if each.why is Why.LAST_WINDOW]
+        cause = (
+            f"its last window, on {policy.local(window.start)}, has no room for it within the budget of "
+            f"{limit}"
+        )
+        at_risk |= {
+            name: (each.group.deadline, cause)
+            for each in (*filling.overflow, *unplaced)
+            for name in each.group.nodes
+        }
+        backlog.remove({each.group.nodes[0] for parts in (*filling.taken, unplaced) for each in parts})
+        if filling.taken:
+            nights.append(
+                (window, tuple(batch_of([each.group for each in parts], "") for parts in filling.taken))
+            )
+    return Forecast(tuple(nights), at_risk)
+
+
+def _unplannable(fleet: Fleet, policy: Policy, blocked: Mapping[str, str]) -> dict[str, tuple[datetime, str]]:
+    nodes = [fleet.nodes[name] for name in blocked if policy.manages(fleet.nodes[name])]
+    return {
+        node.name: (node.event.start, blocked[node.name])
+        for node in nodes
+        if node.event
+        and not (
+            node.event.ongoing
+            or node.reported
+            or (node.receipt and node.receipt.event_start == node.event.start)
+        )
+    }
+
+
+def _warnings(fleet: Fleet, policy: Policy, batches: tuple[Batch, ...]) -> tuple[str, ...]:
+    stopped = fleet.workloads_on(name for batch in batches for name in batch.nodes)
+    return tuple(
+        filter(None, [eligibility.version_warning(fleet, policy), *map(stopping.loss_warning, stopped)])
     )
 
 
@@ -138,15 +154,13 @@ def plan_request(
         reason = f"these {len(nodes)} nodes need not go together, and the budget is {limit}: name fewer"
         left |= dict.fromkeys(nodes, reason)
     elif chosen:
-        parts = [
-            replace(each, reason="asked for by a person") for each in rank(chosen, policy, window, now, limit)
-        ]
-        batch = _batch(parts, policy, limit)
+        parts = list(Backlog(chosen, policy, window, limit).rank(0, now))
+        batch = _batch(parts, policy, limit, now, asked=True)
         if added := sorted(nodes - set(names)):
             reason = f"{batch.reason}; {show_list(added)} must go too, and nobody has agreed to that yet"
             batch = batch.model_copy(update={"needs_approval": True, "reason": reason})
         batches.append(batch)
-    return Plan(window, now, limit, out, tuple(batches), left)
+    return Plan(window, now, limit, out, tuple(batches), left, _warnings(fleet, policy, tuple(batches)))
 
 
 def batch_of(groups: list[Group], reason: str) -> Batch:
@@ -156,17 +170,19 @@ def batch_of(groups: list[Group], reason: str) -> Batch:
         method="sub_block" if any(group.by_sub_block for group in groups) else "label",
         reason=reason,
         deadline=min(group.deadline for group in groups),
+        queues=tuple(sorted({queue for group in groups for queue in group.queues})),
+        gpu_hours_lost=round(sum(group.gpu_hours_lost for group in groups), 1),
     )
 
 
-def _batch(parts: list[Urgency], policy: Policy, limit: int) -> Batch:
+def _batch(parts: list[Urgency], policy: Policy, limit: int, at: datetime, *, asked: bool = False) -> Batch:
     first = parts[0]
     groups = [part.group for part in parts]
     size = sum(len(group.nodes) for group in groups)
     if all(group.idle for group in groups):
         reason = f"idle, so nothing is stopped (deadline {policy.local(first.group.deadline)})"
     else:
-        reason = first.reason
+        reason = "asked for by a person" if asked else first.reason(policy, at)
     if first.group.by_sub_block:
         reason += "; a sub-block goes down as one"
     elif len(first.group.nodes) > 1:
@@ -180,7 +196,8 @@ def _batch(parts: list[Urgency], policy: Policy, limit: int) -> Batch:
         update={
             "deadline": first.deadline,
             "due": first.due,
-            "urgent": first.last_window,
+            "urgent": first.why is Why.LAST_WINDOW,
+            "may_wait": first.why is Why.HORIZON and not asked and not first.group.idle,
             "oversized": oversized,
             "needs_approval": oversized and not allowed,
         }
@@ -194,7 +211,9 @@ def no_budget(cost: int, limit: int, out: Collection[str]) -> str:
     )
 
 
-def _no_room(policy: Policy, limit: int, *, fits: bool) -> str:
+def _no_room(policy: Policy, limit: int, *, fits: bool, batches: int) -> str:
+    if batches >= MAX_BATCHES:
+        return f"the limit of {MAX_BATCHES} batches in one plan is reached"
     duration = show_duration(policy.expected_duration)
     if not fits:
         return f"a batch takes about {duration}, which does not fit in what is left of the window"

@@ -12,6 +12,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.selectors import Selector
 from pitstop.core.text import show_time
 from pitstop.core.windows import Calendar
+from pitstop.core.workload_kinds import Kinds
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ class Policy:
     status_timeout: timedelta
     control_plane_duration: timedelta
     node_duration: timedelta
+    kinds: Kinds
+    reserve: bool
+    checkpoint_wait: timedelta
+    finish_wait: timedelta
+    restart_cost: timedelta
+    fence_lead: timedelta | None
 
     def manages(self, node: Node) -> bool:
         excluded = any(selector.matches(node.labels) for selector in self.exclude)

@@ -92,12 +92,8 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
 def ailment(node: Node, kind: Kind) -> str | None:
     """The failure taint does not count against a node that a person returns: the release removes it."""
     if kind is Kind.RETURN:
-        node = replace(node, taint_specs=without_failure_taint(node))
+        node = replace(node, taint_specs=node.taints_but(gke.REPORT_FAILED))
     return node.ailment
-
-
-def without_failure_taint(node: Node) -> tuple[Mapping[str, str], ...]:
-    return tuple(taint for taint in node.taint_specs if taint["key"] != gke.REPORT_FAILED)
 
 
 def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> Standing | None:

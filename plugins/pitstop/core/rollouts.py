@@ -17,6 +17,8 @@ from pitstop.core.policy import Policy
 from pitstop.core.records import Record
 from pitstop.core.runs import RunRef
 
+SUSPECT = "its host was quarantined before the upgrade"
+
 
 class Extent(Record, frozen=True):
     """What an approval named for one pool."""
@@ -29,6 +31,7 @@ class Rollout(Record, frozen=True):
     target: str
     pools: tuple[str, ...]  # in order
     canary: str | None
+    downgrades: tuple[str, ...] = ()  # the pools that were ahead of the target when a person named them
     rollback: bool = False
     maintenance_first: bool = False
     waive_repairs: bool = False
@@ -57,7 +60,9 @@ class UpgradeBook(Record, frozen=True):
     writer: RunRef | None = None  # the gate run that waits to write, so that later ones do not pile up
     operation: str | None = None  # of that run's write
     rollout: Rollout | None = None  # the latest
-    proved: str | None = None  # the version whose canary has passed its soak
+    writes: int = 0  # by that run
+    applied: tuple[str, ...] = ()  # the latest runs whose forms have been applied, so that none is twice
+    proved: dict[str, str] = {}  # by pool: the version on which it has passed a soak
     versions_before: dict[str, str] = {}  # by pool: the way back
 
     def in_force(self, declared: Mapping[str, Freeze]) -> dict[str, Freeze]:
@@ -96,7 +101,10 @@ def nodes_of(fleet: Fleet, pool: str) -> list[Node]:
 
 def versions_in(pool: Pool, fleet: Fleet) -> set[Version]:
     """A pool whose upgrade failed part-way has nodes of two versions."""
-    return {pool.version, *filter(None, (Version.parse(node.version) for node in nodes_of(fleet, pool.name)))}
+    nodes = [
+        node for node in nodes_of(fleet, pool.name) if not node.reported
+    ]  # a waived repair may stay behind
+    return {pool.version, *filter(None, (Version.parse(node.version) for node in nodes))}
 
 
 def channel_target(cluster: Cluster, offer: Offer, outlook: Outlook) -> Version:
@@ -111,7 +119,7 @@ def in_order(
 ) -> tuple[list[str], str | None]:
     """The pools in their order, and the canary: GPU pools from the smallest up, then those without GPUs."""
     gpus = {name: sum(map(policy.manages, nodes_of(fleet, name))) for name in names}
-    ordered = sorted(names, key=lambda name: (name != canary, not gpus[name], gpus[name], name))
+    ordered = sorted(names, key=lambda name: (not gpus[name], name != canary, gpus[name], name))
     return ordered, ordered[0] if len(ordered) > 1 and gpus[ordered[0]] else None
 
 
@@ -119,7 +127,8 @@ def steps_left(rollout: Rollout, cluster: Cluster, fleet: Fleet, policy: Policy,
     target = rollout.version
     steps = [Step(None, cluster.version)] if cluster.version < target else []
     for pool in filter(None, map(cluster.pools.get, rollout.pools)):
-        if others := versions_in(pool, fleet) - {target}:
+        others = versions_in(pool, fleet) - {target}
+        if others and (max(others) < target or pool.name in rollout.downgrades):
             nodes = tuple(nodes_of(fleet, pool.name))
             due = tuple(node.name for node in nodes if not eligibility.why_not_startable(node, policy, now))
             steps.append(Step(pool, min(others), nodes, any(node.has_gpus for node in nodes), due))
@@ -129,4 +138,4 @@ def steps_left(rollout: Rollout, cluster: Cluster, fleet: Fleet, policy: Policy,
 def must_soak(book: UpgradeBook, rollout: Rollout, steps: list[Step]) -> bool:
     """Whether the canary has been upgraded, and other pools wait for it to prove itself."""
     begun = all(step.pool and step.pool.name != rollout.canary for step in steps)
-    return bool(steps and rollout.canary and begun and book.proved != rollout.target)
+    return bool(steps and rollout.canary and begun and book.proved.get(rollout.canary) != rollout.target)

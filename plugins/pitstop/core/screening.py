@@ -37,10 +37,8 @@ def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[st
         if members and (reason := why_not_sub_block(fleet, members, policy, now)):
             reasons.setdefault(members[0].name, reason)
 
-    # A budget may allow each job to be paused, but not all of them at once.
     left = claim.without(reasons).nodes
-    jobs = [w for w in fleet.workloads_on(left) if stopping.how_to_stop(w, policy) is stopping.Stop.PAUSE]
-    if reason := stopping.pause_refusal(fleet, jobs):
+    if reason := stopping.joint_refusal(fleet, left, policy):
         reasons |= dict.fromkeys(left, reason)
     return reasons
 
@@ -78,7 +76,7 @@ def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload],
     for workload in added if claim.kind is Kind.MAINTENANCE else ():
         if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):
             return f"it is no longer idle: {workload.ref} has landed on it"
-        if stopping.how_to_stop(workload, policy) is stopping.Stop.PAUSE:
+        if stopping.stops_whole(workload, policy):
             for name in sorted(workload.nodes.intersection(fleet.nodes).difference(claim.nodes)):
                 if not eligibility.why_not_startable(fleet.nodes[name], policy, now):
                     return f"{workload.ref} has landed on it, and would be paused a second time for {name}"

@@ -3,28 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from enum import Enum, auto
 
 from pitstop.core.fleet import Fleet, Workload
 from pitstop.core.marks import DO_NOT_DISTURB
 from pitstop.core.policy import Policy
 from pitstop.core.text import count, parse_time, show_time
+from pitstop.core.workload_kinds import QUEUE_LABEL, RAY_CLUSTER, RAY_JOB, Stop
 from pitstop.core.workloads import DisruptionBudget, Pod
 
-_EVICTABLE_KINDS = frozenset({"Deployment", "ReplicaSet", "StatefulSet", "ReplicationController"})
-
-# Labels that betray a parent which the chain of owners may not show. Kueue undoes a direct suspension,
-# and evicting one pod of a LeaderWorkerSet restarts its whole group.
-_FOREIGN_MANAGERS = {
-    "kueue.x-k8s.io/queue-name": "Kueue",
-    "leaderworkerset.sigs.k8s.io/name": "a LeaderWorkerSet",
-    "jobset.sigs.k8s.io/jobset-name": "a JobSet",
-}
-
-
-class Stop(Enum):
-    PAUSE = auto()  # as a whole
-    EVICT = auto()  # pod by pod
+_JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 
 
 def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
@@ -34,21 +21,65 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
         if policy.evict_bare_pods:
             return Stop.EVICT
         return f"pod {workload.pods[0]} has no controller to recreate it (see maintenance.bare_pods)"
-    if ref.kind != "Job" and ref.kind not in _EVICTABLE_KINDS:
-        return f"Pitstop does not know how to stop {ref} safely"
-    for labels in (workload.pods[0].labels, *(each.labels for each in workload.controllers)):
-        for label in _FOREIGN_MANAGERS.keys() & labels.keys():
-            return f"{ref} is managed by {_FOREIGN_MANAGERS[label]}, which Pitstop cannot pause"
-    for controller in workload.controllers:
+    way = Stop.EVICT if ref.kind == "ReplicationController" else policy.kinds.get(ref.kind)
+    if way is None:
+        return f"Pitstop does not know how to stop {ref} safely (see workloads.kinds)"
+    for controller in (*workload.controllers, *filter(None, [workload.admission])):
         if controller.defect:
             return f"{controller.ref}: {controller.defect}"
-    return Stop.PAUSE if ref.kind == "Job" else Stop.EVICT
+    if isinstance(way, Stop):
+        return way
+    # Labels can betray a parent, which would undo the pause, where the chain of owners shows none.
+    labels = {*workload.pods[0].labels, *(key for each in workload.controllers for key in each.labels)}
+    if QUEUE_LABEL in labels and workload.admission is None:
+        return f"Kueue manages {ref}, and has no Workload for it"
+    if ref.kind == "Job" and _JOB_SET_LABEL in labels:
+        return f"{ref} is labelled as part of a JobSet, which does not own it"
+    return Stop.PAUSE
+
+
+def stops_whole(workload: Workload, policy: Policy) -> bool:
+    """Whether taking one of its nodes stops it on all of them."""
+    return how_to_stop(workload, policy) in {Stop.PAUSE, Stop.GROUP}
+
+
+def loss_warning(workload: Workload) -> str | None:
+    return {
+        "Pod": f"{workload.ref} has no controller, so evicting it loses it for good",
+        RAY_CLUSTER: f"pausing {workload.ref} deletes its head, and loses every job that was submitted to it",
+        RAY_JOB: f"pausing {workload.ref} deletes its Ray cluster, and whatever it has not saved elsewhere",
+    }.get(workload.ref.kind)
+
+
+def queue_of(workload: Workload, policy: Policy) -> str | None:
+    """The ClusterQueue that is held while this job is paused, so that its quota is not given away."""
+    holds = policy.reserve and len(workload.nodes) > 1 and how_to_stop(workload, policy) is Stop.PAUSE
+    return workload.admission.queue if holds and workload.admission else None
+
+
+def sibling_down(fleet: Fleet, group: Workload) -> str | None:
+    """Why this group of a LeaderWorkerSet must wait: another is not up."""
+    name = group.ref.name.partition("/")[0]
+    peers = [
+        each
+        for ref, each in fleet.workloads.items()
+        if ref[:2] == group.ref[:2] and ref.name.partition("/")[0] == name
+    ]
+    size = max(len(each.pods) for each in peers)
+    up = [each for each in peers if sum(pod.ready and not pod.ends_by for pod in each.pods) == size]
+    wanted = group.controllers[0].parallelism if group.controllers else len(peers)
+    if group in up and len(up) < wanted:
+        return (
+            f"only {len(up)} of the {wanted} groups of {group.ref.namespace}/{name} are up, and they go "
+            "one at a time"
+        )
+    return None
 
 
 def protection(workload: Workload, pods: Iterable[Pod], at: datetime) -> str | None:
     """Why `pitstop/do-not-disturb`, on the workload or on one of `pods`, forbids stopping them."""
-    marks = [(str(each.ref), each.do_not_disturb) for each in workload.controllers]
-    marks += [(f"pod {pod}", pod.do_not_disturb) for pod in pods]
+    marks = [(str(each.ref), each.notes.get(DO_NOT_DISTURB)) for each in workload.controllers]
+    marks += [(f"pod {pod}", pod.notes.get(DO_NOT_DISTURB)) for pod in pods]
     for bearer, value in marks:
         if value is None or value.strip().lower() == "false":
             continue
@@ -89,8 +120,15 @@ def pause_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
     return None
 
 
+def joint_refusal(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> str | None:
+    """A budget may allow each job on these nodes to be paused, but not all of them at once."""
+    return pause_refusal(
+        fleet, [each for each in fleet.workloads_on(nodes) if how_to_stop(each, policy) is Stop.PAUSE]
+    )
+
+
 def _staying(workload: Workload) -> list[Pod]:
-    if workload.controller and workload.controller.suspended:
+    if workload.switch and workload.switch.suspended:
         return []
     return [pod for pod in workload.pods if pod.ready and not pod.ends_by]
 
@@ -115,10 +153,10 @@ def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None
         if not here:
             continue
         stop = how_to_stop(workload, policy)
-        reason = protection(workload, workload.pods if stop is Stop.PAUSE else here, at)
+        reason = protection(workload, here if stop is Stop.EVICT else workload.pods, at)
         if isinstance(stop, str):
             reason = reason or stop
-        elif stop is Stop.PAUSE:
+        elif stop is not Stop.EVICT:
             reason = reason or pause_refusal(fleet, [workload])
         if reason:
             return reason
@@ -126,9 +164,12 @@ def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None
 
 
 def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | None:
-    """A PodDisruptionBudget that is sure to outlast a drain of this node."""
+    """What would hold up an eviction from this node, and is not known to pass."""
     for workload in fleet.workloads_on([node]):
-        if how_to_stop(workload, policy) is Stop.EVICT:
+        stop = how_to_stop(workload, policy)
+        if stop is Stop.GROUP and (reason := sibling_down(fleet, workload)):
+            return reason
+        if stop is Stop.EVICT:
             for pod in workload.pods:
                 if pod.node != node or pod.ends_by or not pod.ready:
                     continue

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from pitstop.core import admission, gke, stopping
+from pitstop.core import admission, eligibility, gke, stopping
 from pitstop.core.claims import Ledger
 from pitstop.core.clusters import Cluster, Offer, Operation, Scope
 from pitstop.core.exclusions import OURS, Want
@@ -15,6 +15,7 @@ from pitstop.core.policy import Policy
 from pitstop.core.rollouts import Rollout, Step, UpgradeBook, versions_in
 from pitstop.core.text import count, show_duration, show_list
 from pitstop.core.windows import Window
+from pitstop.core.workload_kinds import Stop
 
 MAX_SKEW = 2  # minor versions by which nodes may trail the control plane
 WINDOW = "window"
@@ -246,12 +247,15 @@ def _budget(case: Situation) -> str | None:
 def _workloads(case: Situation) -> str | None:
     fleet, policy = case.fleet, case.policy
     for node in case.members:
-        reason = stopping.blocker(fleet, node.name, policy, case.now)
+        reason = eligibility.why_not_member(node, policy)
+        reason = f"{node.name}: {reason}" if reason else stopping.blocker(fleet, node.name, policy, case.now)
         if reason := reason or stopping.lasting_eviction_refusal(fleet, node.name, policy):
             return reason
+    if reason := stopping.joint_refusal(fleet, [node.name for node in case.members], policy):
+        return reason
     for workload in () if case.step.drained else fleet.workloads_on(node.name for node in case.step.nodes):
         gpus = [name for name in workload.nodes if name in fleet.nodes and fleet.nodes[name].has_gpus]
-        if gpus and stopping.how_to_stop(workload, policy) is not stopping.Stop.EVICT:
+        if gpus and stopping.how_to_stop(workload, policy) is not Stop.EVICT:
             return (
                 f"GKE would evict a pod of {workload.ref}, which also runs on {count(len(gpus), 'GPU node')}"
             )

@@ -1,24 +1,61 @@
 """Which groups can wait for a later window, and which cannot."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
-from fractions import Fraction
+from enum import IntEnum, auto
 from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 from pitstop.core.groups import Group
 from pitstop.core.policy import Policy
 from pitstop.core.text import show_duration
 from pitstop.core.windows import Window
 
+_ROUNDING = 1e-9
 
-@dataclass(frozen=True)
-class Urgency:
+
+class Why(IntEnum):
+    """Most pressing first."""
+
+    LAST_WINDOW = auto()
+    CROWDED = auto()  # the later windows cannot hold all that is due
+    HORIZON = auto()
+    ENDS_FIRST = auto()
+    HAS_TIME = auto()
+
+
+class Urgency(NamedTuple):
     group: Group
     deadline: datetime  # pulled ahead of a blackout
-    reason: str
-    due: bool  # worth stopping its workloads in this window
-    last_window: bool = False  # its deadline forbids waiting, even for room in the window
+    why: Why
+
+    @property
+    def due(self) -> bool:
+        """Whether it is worth stopping its workloads in this window."""
+        return self.why <= Why.HORIZON
+
+    def reason(self, policy: Policy, at: datetime) -> str:
+        when = f"deadline {policy.local(self.group.deadline)}" + ", in a blackout" * (
+            self.deadline != self.group.deadline
+        )
+        match self.why:
+            case Why.LAST_WINDOW:
+                return f"this is the last window before its {when}"
+            case Why.CROWDED:
+                return f"started early, as more nodes are due than the later windows can hold ({when})"
+            case Why.HORIZON:
+                return f"within the horizon of {show_duration(policy.horizon)} ({when})"
+            case Why.ENDS_FIRST if self.group.ends:
+                return f"its work is expected to end on {policy.local(self.group.ends)}, in time ({when})"
+        return f"there is time ({when}, {show_duration(self.deadline - at)} away)"
+
+
+class _Entry(NamedTuple):
+    group: Group
+    deadline: datetime
+    last: int  # the last window that opens before its last call would begin
+    need: float  # the share of one round that it takes up, allowing for room that it leaves unusable
 
 
 def rounds_in(length: timedelta, policy: Policy) -> int:
@@ -26,47 +63,62 @@ def rounds_in(length: timedelta, policy: Policy) -> int:
     return max(0, length // policy.expected_duration)
 
 
-def rank(groups: list[Group], policy: Policy, window: Window, at: datetime, room: int) -> list[Urgency]:
-    """Judge each group, earliest deadline first. `room` is how many nodes may be taken at once."""
-    calendar = policy.calendar
-    deadlines = sorted(
-        ((calendar.ahead_of_blackout(group.deadline), group) for group in groups),
-        key=lambda pair: (pair[0], pair[1].deadline, pair[1].nodes),
-    )
-    if not deadlines:
-        return []
-    until = deadlines[-1][0]
-    later = [w for w in takewhile(lambda w: w.start < until, calendar.windows(window.end)) if w != window]
-    starts = [each.start for each in later]
-    rounds = [0, *accumulate(rounds_in(each.end - each.start, policy) for each in later)]
-    # How many later windows open before each group's last call would begin.
-    left = [bisect_left(starts, deadline - policy.last_call_lead) for deadline, _ in deadlines]
+class Backlog:
+    """The groups that are waiting, earliest deadline first, against `window` and all that follow it."""
 
-    # Find how many of the first groups must go now for the later windows to hold all the others.
-    demand = [Fraction(), *accumulate(_rounds_needed(group, room) for _, group in deadlines)]
-    excess = max(
-        (demand[i + 1] - rounds[windows] for i, windows in enumerate(left) if rounds[windows]), default=0
-    )
+    def __init__(self, groups: list[Group], policy: Policy, window: Window, room: int) -> None:
+        """`room` is how many nodes may be taken at once."""
+        self._policy = policy
+        calendar = policy.calendar
+        dated = sorted(
+            ((calendar.ahead_of_blackout(group.deadline), group) for group in groups),
+            key=lambda pair: (pair[0], pair[1].deadline, pair[1].nodes),
+        )
+        until = dated[-1][0] if dated else window.start
+        later = [w for w in takewhile(lambda w: w.start < until, calendar.windows(window.end)) if w != window]
+        starts = [each.start for each in later]
+        self.windows = [window, *later]
+        self._rounds = [0, *accumulate(rounds_in(each.end - each.start, policy) for each in later)]
+        self._entries = [
+            _Entry(
+                group,
+                deadline,
+                bisect_left(starts, deadline - policy.last_call_lead),
+                1 / max(1, room // len(group.nodes)),
+            )
+            for deadline, group in dated
+        ]
 
-    ranked = []
-    for index, (deadline, group) in enumerate(deadlines):
-        when = f"deadline {policy.local(group.deadline)}"
-        if deadline != group.deadline:
-            when += ", in a blackout"
-        away = deadline - at
-        due, last = True, left[index] == 0
-        if last:
-            reason = f"this is the last window before its {when}"
-        elif away <= policy.horizon:
-            reason = f"within the horizon of {show_duration(policy.horizon)} ({when})"
-        elif demand[index] < excess:
-            reason = f"started early, as more nodes are due than the later windows can hold ({when})"
-        else:
-            due, reason = False, f"there is time ({when}, {show_duration(away)} away)"
-        ranked.append(Urgency(group, deadline, reason, due, last))
-    return ranked
+    def rank(self, night: int, at: datetime, *, takeable: bool = False) -> Iterator[Urgency]:
+        """Judge each group in the window of that number. `takeable` leaves out busy ones with time."""
+        rounds = [total - self._rounds[night] for total in self._rounds]
+        # How much of the first groups' demand must be met now, for the later windows to hold the rest.
+        demand = [0.0, *accumulate(each.need for each in self._entries)]
+        excess = max(
+            (
+                after - rounds[each.last]
+                for each, after in zip(self._entries, demand[1:], strict=True)
+                if rounds[each.last] > 0
+            ),
+            default=0,
+        )
+        near = at + self._policy.horizon
+        for (group, deadline, last, _), before in zip(self._entries, demand, strict=False):
+            if last <= night:
+                why = Why.LAST_WINDOW
+            elif before < excess - _ROUNDING:
+                why = Why.CROWDED
+            elif deadline > near:
+                why = Why.HAS_TIME
+            elif group.ends and at < group.ends <= self.windows[last].start + self._policy.finish_wait:
+                why = Why.ENDS_FIRST
+            else:
+                why = Why.HORIZON
+            if group.ends and group.ends <= at:  # only a forecast gets here
+                group = group.ended()
+            if not takeable or why <= Why.HORIZON or not group.workloads:
+                yield Urgency(group, deadline, why)
 
-
-def _rounds_needed(group: Group, room: int) -> Fraction:
-    """The share of one round that a group takes up, allowing for room that it leaves unusable."""
-    return Fraction(1, max(1, room // len(group.nodes)))
+    def remove(self, first_nodes: Collection[str]) -> None:
+        """Take out the groups that begin with one of these nodes."""
+        self._entries = [each for each in self._entries if each.group.nodes[0] not in first_nodes]

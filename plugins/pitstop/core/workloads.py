@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from pitstop.core.marks import Pause
+from pitstop.core.marks import Pause, Resumed
 from pitstop.core.selectors import Selector
 
 
@@ -26,7 +26,7 @@ class Ref(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pod:
-    """A workload pod that is bound to a node: not finished, not a mirror, and not a DaemonSet's."""
+    """Not finished, not a mirror, and not a DaemonSet's. Its `node` is empty until it is bound."""
 
     namespace: str
     name: str
@@ -35,7 +35,8 @@ class Pod:
     owner: Ref | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     ready: bool = True
-    do_not_disturb: str | None = None
+    gpus: int = 0
+    notes: Mapping[str, str] = field(default_factory=dict)  # the annotations that begin with pitstop/
     ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
 
     def __str__(self) -> str:
@@ -50,11 +51,16 @@ class Controller:
     resource_version: str = ""
     owner: Ref | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
-    do_not_disturb: str | None = None
+    notes: Mapping[str, str] = field(default_factory=dict)  # as for a pod, with its pod templates' beneath
+    pod_labels: tuple[Mapping[str, str], ...] = ()  # of each pod template
     suspended: bool = False
     suspended_by_other: bool = False  # another field manager owns the suspension
     pause: Pause | None = None
-    parallelism: int = 1
+    resumed: Resumed | None = None
+    ended: Literal["finished", "failed"] | None = None
+    parallelism: int = 1  # for a LeaderWorkerSet, its groups
+    queue: str | None = None  # for a Kueue Workload, the ClusterQueue that admitted it
+    waiting_gpus: int = 0  # for one that has not been admitted
     placement: tuple[Selector, ...] = (Selector(),)  # a node must match one; empty if it cannot be told
     defect: str | None = None
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from pitstop.core.plans import Batch, Plan
 from pitstop.core.policy import Policy
-from pitstop.core.text import count, grouped
+from pitstop.core.text import count, grouped, show_list
 
 
 def headline(plan: Plan) -> str:
@@ -23,7 +23,31 @@ def plan_lines(plan: Plan, policy: Policy) -> list[str]:
     for number, batch in enumerate(plan.batches, 1):
         stops = f" (stops {', '.join(batch.workloads)})" if batch.workloads else ""
         lines.append(f"Batch {number}: {', '.join(batch.nodes)}{stops}: {batch.reason}")
-    return lines + [f"Left: {line}" for line in grouped(plan.skipped, most=len(plan.skipped))]
+    return (
+        lines
+        + [f"Left: {line}" for line in grouped(plan.skipped, most=len(plan.skipped))]
+        + forecast_lines(plan, policy)
+    )
+
+
+def forecast_lines(plan: Plan, policy: Policy) -> list[str]:
+    forecast = plan.forecast
+    if forecast is None or not (forecast.nights or forecast.at_risk):
+        return []
+    lines = [f"Looking ahead, about {forecast.gpu_hours_lost:,.0f} GPU-hours are lost unless jobs end first:"]
+    for window, batches in forecast.nights:
+        stops = show_list(workload for batch in batches for workload in batch.workloads) or "nothing"
+        nodes, lost = (
+            sum(len(batch.nodes) for batch in batches),
+            sum(batch.gpu_hours_lost for batch in batches),
+        )
+        lines.append(
+            f"  {policy.local(window.start)}: {count(nodes, 'node')} in "
+            f"{count(len(batches), 'batch')}, stopping {stops} ({lost:,.0f} GPU-hours)"
+        )
+    return lines + [
+        f"At risk: {line}" for line in grouped({name: why for name, (_, why) in forecast.at_risk.items()})
+    ]
 
 
 def approval_request(

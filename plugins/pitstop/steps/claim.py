@@ -2,6 +2,7 @@
 
 from pitstop.checks.batch import judge_claim
 from pitstop.checks.site import LostClaim, Progress, Site
+from pitstop.core.activity import NOT_QUIET
 from pitstop.core.claims import Ending, Ledger, Phase
 from pitstop.core.text import count
 from pitstop.steps.holding import end, holding
@@ -16,6 +17,8 @@ def claim_budget(site: Site) -> Progress:
         if claim is None:
             raise LostClaim
         verdict = None if claim.reached(Phase.CLAIMED) else judge_claim(site, claim, ledger)
+        if isinstance(verdict, str):  # while it waits for quiet, no budget is kept for it
+            return ledger.putting([claim.but(awaits_quiet=verdict.startswith(NOT_QUIET))])
         if verdict or claim.reached(Phase.CLAIMED):
             return ledger
         return ledger.putting([claim.entering(Phase.CLAIMED, site.now())])

@@ -1,11 +1,11 @@
-"""The patches that cordon and uncordon a node. Each keeps track of whose cordon it is."""
+"""The patches that cordon, taint and free a node. Each keeps track of whose cordon it is."""
 
 from datetime import datetime
 
 from pitstop.clients.objects import Json
-from pitstop.core import gke, recovery
+from pitstop.core import gke
 from pitstop.core.claims import Claim, Phase
-from pitstop.core.marks import Fence, Quarantine, Receipt
+from pitstop.core.marks import DUE_TAINT, RESERVED_TAINT, Fence, Quarantine, Receipt, reservation_of
 from pitstop.core.nodes import Node
 
 Annotations = dict[str, str | None]
@@ -20,7 +20,8 @@ def fencing(claim: Claim, now: datetime, node: Node) -> Json | None:
     annotations = Fence(claim=claim.id, our_cordon=not node.cordoned or _fence_owns_cordon(node)).annotation()
     if node.quarantine and not node.quarantined:
         annotations[Quarantine.KEY] = None  # a person lifted it, and our cordon must not revive it
-    return {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True}}
+    spec = {"taints": list(node.taints_but(DUE_TAINT))} if DUE_TAINT in node.taints else {}
+    return {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True, **spec}}
 
 
 def unfence(node: Node, annotations: Annotations | None = None) -> Json:
@@ -46,8 +47,21 @@ def returning(node: Node, annotations: Annotations) -> Json:
     """Lift fence and quarantine, and the taint that a failed report left."""
     spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
     if gke.REPORT_FAILED in node.taints:
-        spec["taints"] = list(recovery.without_failure_taint(node))
+        spec["taints"] = list(node.taints_but(gke.REPORT_FAILED))
     return {"metadata": {"annotations": {Fence.KEY: None, Quarantine.KEY: None, **annotations}}, "spec": spec}
+
+
+def reserving(claim: Claim, node: Node) -> Json | None:
+    taint = {"key": RESERVED_TAINT, "value": reservation_of(claim.id), "effect": "NoSchedule"}
+    return None if node.reserved_for is not None else {"spec": {"taints": [*node.taint_specs, taint]}}
+
+
+def unreserving(claim: Claim, node: Node) -> Json | None:
+    return untainting(RESERVED_TAINT, node) if node.reserved_for == reservation_of(claim.id) else None
+
+
+def untainting(key: str, node: Node) -> Json | None:
+    return {"spec": {"taints": list(node.taints_but(key))}} if key in node.taints else None
 
 
 def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) -> Annotations:

@@ -5,17 +5,18 @@ import logging
 from pitstop.checks import survey
 from pitstop.checks.site import Progress, Site
 from pitstop.clients.kube_api import EvictionDenied
-from pitstop.core import stopping
+from pitstop.core import stopping, timing
 from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.draining import Drain, assess
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
 from pitstop.core.screening import GONE
 from pitstop.core.text import grouped, show_list
-from pitstop.core.workloads import Pod
+from pitstop.core.workload_kinds import Stop
+from pitstop.core.workloads import Pod, Ref
+from pitstop.steps import pause
 from pitstop.steps.fence import drop, rescreen
 from pitstop.steps.holding import alert_once, amend, end, enter, holding, why_too_late
-from pitstop.steps.pause import pause
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ def drain_nodes(site: Site) -> Progress:
             _note_blocked(site, claim, drain)
         if drain.done:
             enter(site, Phase.DRAINED)
-            stopped = [f"{how} {workload}" for workload, how in claim.stopped.items()]
+            stopped = [_what_became_of(site, claim, workload) for workload in claim.stopped]
             stuck = [pod for name in claim.nodes for pod in site.kube.pods(node=name)] if claim.report else []
             left = (
                 f"The node is not Ready, and cannot end {show_list(stuck)}"
@@ -60,31 +61,48 @@ def drain_nodes(site: Site) -> Progress:
         return Progress(f"Out of time, and the nodes stay fenced: {drain.note}")
 
 
+def _what_became_of(site: Site, claim: Claim, workload: str) -> str:
+    paused = claim.pauses.get(workload)
+    switch = site.kube.controller(Ref.parse(paused.switch)) if paused and paused.waits_for else None
+    if paused and paused.waits_for and not (switch and switch.pause):
+        return f"{workload} ended by itself"
+    return f"{claim.stopped[workload]} {workload}"
+
+
 def _begin(site: Site, claim: Claim) -> Claim:
     """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
     claim, fleet = rescreen(site, claim)
-    stops = {
-        str(each.ref): stopping.how_to_stop(each, site.policy) for each in fleet.workloads_on(claim.nodes)
-    }
-    stopped = {
-        workload: "paused" if stop is stopping.Stop.PAUSE else "evicted"
-        for workload, stop in stops.items()
-        if isinstance(stop, stopping.Stop)
-    }
-    deadline = claim.trigger_by if claim.kind is Kind.LAST_CALL else site.now() + site.policy.drain_timeout
-    return enter(site, Phase.DRAINING, deadline, stopped=stopped)
+    stopped, pauses, now = {}, {}, site.now()
+    for workload in fleet.workloads_on(claim.nodes):
+        stop = stopping.how_to_stop(workload, site.policy)
+        if isinstance(stop, Stop):
+            stopped[str(workload.ref)] = "paused" if stop is Stop.PAUSE else "evicted"
+        if stop is Stop.PAUSE:
+            pauses[str(workload.ref)] = timing.plan_pause(workload, claim, site.policy, now)
+    waited = max([now, *(each.until for each in pauses.values() if each.until)])
+    deadline = claim.trigger_by if claim.kind is Kind.LAST_CALL else waited + site.policy.drain_timeout
+    return enter(site, Phase.DRAINING, deadline, stopped=stopped, pauses=pauses)
 
 
 def _one_pass(site: Site, claim: Claim) -> tuple[Claim, Drain, bool]:
-    fleet = survey.around(site.kube, claim)
+    fleet = survey.around(site, claim)
     drain = assess(fleet, claim, site.policy, site.now())
     if drain.lost:
         taken_back = {name: reason for name, reason in drain.lost.items() if reason != GONE}
         if taken_back and claim.kind is not Kind.LAST_CALL:
             end(site, Status.FAILED, "; ".join(grouped(taken_back)))
         return drop(site, claim, drain.lost), drain, True
+    for workload in fleet.workloads_on(claim.nodes):
+        paused = claim.pauses.get(str(workload.ref))
+        if (
+            paused
+            and paused.waits_for == "checkpoint"
+            and workload not in drain.pause
+            and not (workload.switch and workload.switch.suspended)
+        ):
+            pause.announce(site, workload, paused.until)
     for job in drain.pause:
-        pause(site.kube, job.ref, claim.id)
+        pause.pause(site, claim, job.ref)
     refusals = [reason for pod in drain.evict if (reason := _evict(site, fleet, pod))]
     drain.blocked += refusals
     return claim, drain, bool(drain.pause or drain.evict) and not refusals

@@ -77,7 +77,7 @@ def check(site: Site, book: UpgradeBook) -> str | None:
 
 def applying(site: Site, book: UpgradeBook) -> UpgradeBook:
     """The book as the form leaves it. Freezes that have ended are dropped on the way."""
-    if site.run.action not in {ADD, LIFT}:
+    if site.run.action not in {ADD, LIFT} or site.run.ref.run_id in book.applied:
         return book
     zone, declared = site.policy.calendar.zone, site.upgrade_rules.declared_freezes
     freezes = {name: each for name, each in book.freezes.items() if each.span(zone).end > site.now()}
@@ -87,7 +87,7 @@ def applying(site: Site, book: UpgradeBook) -> UpgradeBook:
     else:
         freezes.pop(name := _name(site), None)
         lifted |= {name: declared[name]} if name in declared else {}
-    return book.but(freezes=freezes, lifted=lifted)
+    return book.but(freezes=freezes, lifted=lifted, applied=(*book.applied, site.run.ref.run_id)[-50:])
 
 
 def deadlines_inside(site: Site, freeze: Freeze) -> list[str]:

@@ -21,7 +21,7 @@ from pitstop.steps.request import Question
 
 log = logging.getLogger(__name__)
 
-_WRITES = 5  # in one try, against other writers of the policy
+_WRITES = 5  # in one run, against other writers of the policy
 
 
 def plan_exclusions(site: Site) -> dict[str, Any]:
@@ -31,6 +31,10 @@ def plan_exclusions(site: Site) -> dict[str, Any]:
     if added := freeze_form.asked_for(site):
         if refusal := plan.refused.get(freeze_name(added[0])):
             raise InputError(f"Nothing was changed: {refusal}.")
+        for name in gate.look(site).plan.ours.keys() - plan.ours.keys() - plan.covered.keys():
+            raise InputError(
+                f"Nothing was changed: GKE's limits leave room for this freeze or for {name}, not both."
+            )
         deadlines = freeze_form.deadlines_inside(site, added[1])
     changes = [*filter(None, [request]), *plan.changes.values()]
     for line in (*changes, *plan.covered.values(), *deadlines):
@@ -45,7 +49,7 @@ def plan_exclusions(site: Site) -> dict[str, Any]:
     elif site.run.scheduled and writer and writer != site.run.ref and not site.run_state(writer).over:
         note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
     else:
-        site.upgrades.update(lambda book: book.but(writer=site.run.ref, operation=None))
+        site.upgrades.update(lambda book: book.but(writer=site.run.ref, operation=None, writes=0))
     return {
         "note": ". ".join([note, *deadlines[:20]]),
         "changes": changes,
@@ -83,6 +87,8 @@ def apply_exclusions(site: Site, changes: list[str], decision: dict[str, Any] | 
             return Progress("Read back: the exclusions are as they should be")
         if decision and (extra := _beyond(found.plan.changes, changes)):
             raise StandDown(f"The approval is void, as it does not cover: {extra}. The next run asks again.")
+        if found.book.writes >= _WRITES:
+            break
         if not _write(site, found):
             return _wait(site, "Waiting: GKE is busy with another operation")
     raise GaveUp(
@@ -134,7 +140,9 @@ def _write(site: Site, found: gate.Look) -> bool:
         log.info("Somebody else changed the policy meanwhile; starting again from theirs")
         return True
     log.info("Asked GKE to %s (operation %s)", "; ".join(found.plan.changes.values()), operation)
-    site.upgrades.update(lambda book: book.but(writer=site.run.ref, operation=operation))
+    site.upgrades.update(
+        lambda book: book.but(writer=site.run.ref, operation=operation, writes=book.writes + 1)
+    )
     return True
 
 

@@ -101,7 +101,9 @@ def _plan(site: Site, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]
     if approved is not None:
         held = _outside_approval(fleet, approved) | held
     down = ledger.lasting(site.policy.out(fleet))
-    plan = planner.plan_window(fleet, policy, window, now, held=held, down=down, only=site.run.nodes)
+    plan = planner.plan_window(
+        fleet, policy, window, now, held=held, down=down, only=site.run.nodes, look_ahead=approved is None
+    )
     if approved is not None:  # an idle batch may have been regrouped, but nothing else may have grown
         plan = _within(plan, approved)
     log_plan(site, plan)
@@ -141,4 +143,10 @@ def _batches(plan: Summary) -> list[Batch]:
 
 def _summary(plan: Plan) -> Summary:
     summary = plan.to_json()
+    if forecast := summary["forecast"]:
+        nights = [
+            {"start": each["start"], "nodes": sum(len(batch["nodes"]) for batch in each["batches"])}
+            for each in forecast["nights"]
+        ]
+        summary["forecast"] = forecast | {"nights": nights, "at_risk": forecast["at_risk"][:MAX_SKIPPED]}
     return summary | {"skipped": summary["skipped"][:MAX_SKIPPED], "skipped_count": len(plan.skipped)}

@@ -13,11 +13,13 @@ from pitstop.core import orders
 from pitstop.core.claims import Claim, Ending, Ledger, Status
 from pitstop.core.errors import PitstopError
 from pitstop.core.kinds import Kind
+from pitstop.core.marks import DUE_TAINT, PAUSED_LABEL, RESERVED_TAINT, Resumed
 from pitstop.core.nodes import Node
 from pitstop.core.runs import RunRef
 from pitstop.core.text import count, show_list
+from pitstop.core.workloads import Controller
 from pitstop.steps import pause, queue
-from pitstop.steps.cordons import quarantining, unfence
+from pitstop.steps.cordons import quarantining, unfence, untainting
 from pitstop.steps.holding import alert_once, amend
 from pitstop.steps.release import WAY_BACK, settle
 
@@ -40,8 +42,12 @@ def settle_abandoned(site: Site) -> dict[str, Any]:
     for node in found.orphan_nodes:
         _clear_orphan(site, node)
     for job, holder in found.orphan_jobs:
-        pause.let_go(site.kube, job.ref, holder)
-    strays = len(found.orphan_nodes) + len(found.orphan_jobs)
+        pause.let_go(site, job.ref, holder)
+    for node in found.stray_reservations:
+        site.kube.change_node(node.name, partial(_clearing_reservation, node))
+    for switch, trouble in found.resumed:
+        _stop_watching(site, switch, trouble)
+    strays = len(found.orphan_nodes) + len(found.orphan_jobs) + len(found.stray_reservations)
     return {
         "note": f"Settled {count(len(settled), 'claim')}, handed on {len(adopted)}, "
         f"cleared {count(strays, 'stray mark')}",
@@ -55,6 +61,11 @@ def queue_batches(site: Site) -> dict[str, Any]:
     found = Round(site)
     for notice in found.notices:
         alert_once(site, notice.key, notice.node, notice.reason, notice.message)
+    for name, up in found.due_fences.items():
+        site.kube.change_node(name, _fencing_due if up else partial(untainting, DUE_TAINT))
+        log.info("%s %s", name, "takes no new work until its maintenance" if up else "takes new work again")
+    if found.due_fences:
+        found = Round(site)
     wanted = [
         (Kind.LAST_CALL, batch, orders.last_call_window(batch, found.now)) for batch in found.last_calls
     ]
@@ -70,6 +81,28 @@ def queue_batches(site: Site) -> dict[str, Any]:
     queued = [claim for claim in queue.enqueue(site, claims) if not claim.fault]
     note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
     return {"note": note, "launches": queue.launches(site, queued)}
+
+
+def _fencing_due(node: Node) -> Json | None:
+    taints = [*node.taints_but(DUE_TAINT), {"key": DUE_TAINT, "effect": "NoSchedule"}]
+    return None if node.fence else {"spec": {"taints": taints}}
+
+
+def _clearing_reservation(seen: Node, node: Node) -> Json | None:
+    return untainting(RESERVED_TAINT, node) if node.reserved_for == seen.reserved_for else None
+
+
+def _stop_watching(site: Site, switch: Controller, trouble: str | None) -> None:
+    mark = switch.resumed
+    assert mark is not None
+    if trouble:
+        message = (
+            f"Pitstop resumed a job on {site.policy.local(mark.at)}, but {trouble}. Look at its events, "
+            "and at its quota."
+        )
+        alert_once(site, f"resumed:{mark.job}:{mark.at.isoformat()}", None, "JobNotRunning", message)
+    patch = {"metadata": {"labels": {PAUSED_LABEL: None}, "annotations": {Resumed.KEY: None}}}
+    site.kube.change_controller(switch.ref, lambda found: patch if found.resumed == mark else None)
 
 
 def _take_over(site: Site, stale: Claim) -> Claim | None:

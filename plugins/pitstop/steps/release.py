@@ -81,10 +81,17 @@ def settle(site: Site, claim: Claim) -> Outcome:
 def release_back(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
     """Stop waiting for stragglers: resume the jobs, and release the nodes that have proved healthy."""
     if back := [name for name, each in found.items() if each.state is State.BACK]:
-        pause.let_go_of_all(site, claim)
-        for name in back:
-            site.kube.change_node(name, partial(_freeing, site, claim, found[name]))
+        free_for_jobs(site, claim, found)
+        pause.stop_keeping(site, claim)
         log.info("Released %s without waiting for the rest", show_list(back, 20))
+
+
+def free_for_jobs(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
+    """Jobs resume first, so that their pods are waiting when the nodes come back all together."""
+    pause.resume(site, claim)
+    for name, standing in found.items():
+        if standing.state is State.BACK:
+            site.kube.change_node(name, partial(_freeing, site, claim, standing))
 
 
 def _free_everything(site: Site, claim: Claim) -> dict[str, NodeResult]:
@@ -96,11 +103,11 @@ def _free_everything(site: Site, claim: Claim) -> dict[str, NodeResult]:
     if (unfinished := unsettled(claim, found)) and not _is_out_of_time(claim, site.now()):
         raise StillUnderWay(unfinished)
 
-    # Jobs resume first, so that their pods are waiting when the nodes come back all together.
-    pause.let_go_of_all(site, claim)
+    pause.resume(site, claim)
     if claim.faulty:
         casework.close(site, claim, nodes.get(claim.faulty), found[claim.faulty])
     after = {name: site.kube.change_node(name, partial(_freeing, site, claim, found[name])) for name in found}
+    pause.stop_keeping(site, claim)  # last, as Kueue may admit a job only to nodes that it can use
     hosts = {name: node.vm.host for name, node in nodes.items() if node.vm}
     return {
         name: endings.result_of(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))

@@ -135,7 +135,8 @@ def soak_canary(site: Site) -> Progress:
         waived = [
             node.name
             for node in rollouts.nodes_of(case.fleet, rollout.canary or "")
-            if rollout.waive_repairs and case.in_care(node)
+            if rollout.waive_repairs
+            and (node.in_repair or (node.quarantine and node.quarantine.reason == rollouts.SUSPECT))
         ]
         rollout = _amend(site, soak_until=site.now() + site.upgrade_rules.soak, soak_ignores=tuple(waived))
     if unwell := checks.unwell_in_canary(site, rollout):
@@ -144,7 +145,7 @@ def soak_canary(site: Site) -> Progress:
         return Progress(
             f"Pool {rollout.canary} soaks until {site.policy.local(rollout.soak_until)}", rollout.soak_until
         )
-    site.upgrades.update(lambda book: book.but(proved=rollout.target))
+    site.upgrades.update(lambda book: book.but(proved=book.proved | {rollout.canary: rollout.target}))
     return Progress(f"Pool {rollout.canary} has stayed well through its soak")
 
 
@@ -158,11 +159,11 @@ def queue_next(site: Site) -> dict[str, Any]:
         if case.rollout.decision is None or case.now >= case.rollout.expires:
             _stop(site, "it has no approval that still holds")
         outcome = _outcome(site)
-        failed_try = (
-            outcome.status is not Status.DONE
-            if outcome
-            else case.book.proved != case.rollout.target or case.rollout.soak_until is None
-        )
+        done = outcome.claim.upgrade if outcome and outcome.status is Status.DONE else None
+        if done and done.pool == (case.step.pool and case.step.pool.name):
+            _stop(site, f"GKE calls the upgrade of {case.step} done, but it still runs {case.step.before}")
+        soaked = outcome is None and case.rollout.soak_until is not None and case.rollout.runs == 1
+        failed_try = not (done or soaked)
         rollout = _amend(
             site,
             holder=_next_run(site, case),

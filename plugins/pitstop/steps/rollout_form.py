@@ -56,6 +56,9 @@ def draft(site: Site, *, proposal: bool = False) -> Rollout:
         target=str(target),
         pools=tuple(pools),
         canary=canary,
+        downgrades=tuple(
+            name for name in named if max(rollouts.versions_in(cluster.pools[name], fleet)) > target
+        ),
         rollback=rollback,
         maintenance_first=bool(form.get("maintenance_first")),
         waive_repairs=bool(form.get("waive_repairs")),

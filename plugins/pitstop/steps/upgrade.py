@@ -19,6 +19,7 @@ from pitstop.core.gke import Version
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import Fence
 from pitstop.core.nodes import Node
+from pitstop.core.rollouts import SUSPECT
 from pitstop.core.text import show_list
 from pitstop.steps import cordons, trigger
 from pitstop.steps.holding import amend, enter, holding, why_too_late
@@ -130,18 +131,29 @@ def _due(site: Site, claim: Claim) -> dict[str, Member]:
 
 
 def _why_not_now(site: Site, claim: Claim) -> str | None:
-    """The last look before the call. The window no longer counts: the jobs have been stopped for it."""
+    """The last look before the call."""
     if site.mode(Kind.UPGRADE) is Mode.DRY_RUN:
         return "the mode has become dry_run"
     try:
         case = checks.situation(site, checks.own_rollout(site))
     except StandDown:
         return "its rollout was ended"
+    if case.now >= case.rollout.expires:
+        return "its approval has lapsed"
+    if not claim.stopped and not claim.calls and not any(each.event_start for each in claim.members.values()):
+        reason = why_too_late(site, claim)  # nothing has been stopped for it, so the window still counts
+        if reason:
+            return reason
     if not case.steps or str(case.step.before) != (claim.upgrade and claim.upgrade.before):
         return "somebody else has upgraded it meanwhile"
     if reason := upgrade_gates.closed_by_freeze(replace(case, steps=case.steps[:1])):
         return reason
+    return _why_not_drained(site, claim)
+
+
+def _why_not_drained(site: Site, claim: Claim) -> str | None:
     for node in checks.pool_nodes(site, claim):
+        reason = None
         if node.name in claim.nodes:
             reason = trigger.why_unsafe(site, claim, node)
         elif node.ready and (not node.cordoned or site.kube.pods(node=node.name)):
@@ -157,6 +169,11 @@ def _send(site: Site, claim: Claim, cluster: Cluster, own: list[Operation]) -> P
     pool = cluster.pools[upgrade.pool] if upgrade.pool else None
     if upgrade.earlier is None:
         _note(site, earlier=tuple(each.name for each in own), etag=pool.etag if pool else "")
+        site.upgrades.update(
+            lambda book: book.but(
+                proved={name: each for name, each in book.proved.items() if name != upgrade.pool}
+            )
+        )
         if pool and not upgrade.rollback and pool.version < Version.of(upgrade.target):
             site.upgrades.update(
                 lambda book: book.but(versions_before=book.versions_before | {pool.name: upgrade.before})
@@ -217,9 +234,7 @@ def _fencing(site: Site, claim: Claim, seen: Node, node: Node) -> Json | None:
     assert claim.upgrade is not None
     if seen.vm and seen.vm.host in claim.upgrade.suspect_hosts and claim.same_node(node.name, node):
         fence = Fence(claim=claim.id, our_cordon=False).annotation()
-        return cordons.quarantining(
-            node, claim.id, "its host was quarantined before the upgrade", site.now(), fence
-        )
+        return cordons.quarantining(node, claim.id, SUSPECT, site.now(), fence)
     return cordons.fencing(claim, site.now(), node)
 
 

@@ -33,7 +33,7 @@ class Gateway:
 
         container = Container(cloud, world.upgrades, referee, self.endpoints, control_plane.pki.ca)
         routes = [*container.routes, *Compute(cloud, world, referee).routes, *Logging(cloud).routes]
-        self._google = GoogleApis(self.tokens, world.clock, routes)
+        self.google = GoogleApis(self.tokens, world.clock, routes)
         google = Listener("google", "google", self._handle)
         self.google_url = f"http://{LOOPBACK}:{google.port}"
         # google-auth will impersonate only through an HTTPS endpoint.
@@ -47,7 +47,7 @@ class Gateway:
         self.front_door.close()
 
     def _handle(self, request: Request) -> Reply:
-        backend: Backend = self._google if request.api == "google" else self.front_door
+        backend: Backend = self.google if request.api == "google" else self.front_door
         with self._clock.recording_failures():
             return self.traffic.handle(request, backend)
         request.status = 500

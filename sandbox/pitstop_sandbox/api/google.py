@@ -51,7 +51,7 @@ class GoogleApis:
     def __init__(self, tokens: Tokens, clock: Clock, services: Iterable[Route]) -> None:
         self._tokens = tokens
         self._clock = clock
-        self._routes: list[Route] = [
+        self.routes: list[Route] = [
             ("POST", "/token", self._exchange_assertion),
             (
                 "POST",
@@ -68,7 +68,7 @@ class GoogleApis:
         return self._tokens.holder(request.token) or self._tokens.signer(request.token)
 
     def answer(self, request: Request) -> Reply:
-        for method, pattern, handler in self._routes:
+        for method, pattern, handler in self.routes:
             if method == request.method and (match := re.fullmatch(pattern, request.path)):
                 with self._clock.lock:
                     return handler(request, **match.groupdict())

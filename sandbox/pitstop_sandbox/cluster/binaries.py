@@ -1,4 +1,4 @@
-"""Finds, or downloads once, the programs of a Kubernetes control plane."""
+"""Finds, or downloads once, the programs of a Kubernetes control plane, and others like them."""
 
 import asyncio
 import fcntl
@@ -26,37 +26,48 @@ def find_binaries() -> Path:
         raise SandboxError(
             f"The sandbox cannot download Kubernetes for {platform.system()} {platform.machine()}. {_ADVICE}"
         )
+    return _from_conda_forge(
+        f"kubernetes-{KUBERNETES}", [f"kubernetes-server {KUBERNETES}.*", "etcd >=3.4.16"], BINARIES, _ADVICE
+    )
+
+
+def find_program(name: str, package: str) -> Path:
+    """A program that a test or a benchmark needs, such as `kubectl` from `kubernetes-client 1.34.*`."""
+    return _from_conda_forge(package.split()[0], [package], (name,), "") / name
+
+
+def _from_conda_forge(folder: str, specs: list[str], programs: tuple[str, ...], advice: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pitstop-sandbox"
     try:
-        return _cached(cache / f"kubernetes-{KUBERNETES}")
+        return _cached(cache / folder, specs, programs)
     except Exception as error:  # py-rattler's errors share no narrower base class.
         raise SandboxError(
-            f"Could not download Kubernetes from conda-forge into {cache}: {error}\n{_ADVICE}"
+            f"Could not download {specs[0]} from conda-forge into {cache}: {error}\n{advice}"
         ) from error
 
 
-def _missing(folder: Path) -> list[str]:
-    return [name for name in BINARIES if not os.access(folder / name, os.X_OK)]
+def _missing(folder: Path, programs: tuple[str, ...] = BINARIES) -> list[str]:
+    return [name for name in programs if not os.access(folder / name, os.X_OK)]
 
 
-def _cached(prefix: Path) -> Path:
+def _cached(prefix: Path, specs: list[str], programs: tuple[str, ...]) -> Path:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     complete = prefix / "complete"
     with (prefix.parent / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not complete.exists() or _missing(prefix / "bin"):
+        if not complete.exists() or _missing(prefix / "bin", programs):
             shutil.rmtree(prefix, ignore_errors=True)
-            asyncio.run(_download(prefix))
+            asyncio.run(_download(prefix, specs))
             complete.touch()
     return prefix / "bin"
 
 
-async def _download(prefix: Path) -> None:
+async def _download(prefix: Path, specs: list[str]) -> None:
     import rattler
 
     records = await rattler.solve(
         ["conda-forge"],
-        [f"kubernetes-server {KUBERNETES}.*", "etcd >=3.4.16"],
+        specs,
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     await rattler.install(records, prefix, show_progress=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 import urllib3
 import yaml
 
+from pitstop_sandbox.cluster import custom
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.cluster.kube import Kube, KubeError
 from pitstop_sandbox.cluster.pki import create_pki, write_secret
@@ -94,6 +95,7 @@ class ControlPlane:
 
     def start_controllers(self, admin: Kube) -> None:
         wait_for(lambda: self._is_ready(admin), 120, f"the API server (logs are in {self._directory})")
+        custom.install(admin)  # first, or the garbage collector would not hear of them for half a minute
         self._run(
             "kube-controller-manager",
             f"--kubeconfig={self.admin_kubeconfig}",

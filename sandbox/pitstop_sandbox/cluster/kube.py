@@ -28,8 +28,31 @@ _COLLECTIONS = {
 }
 
 
-def collection(kind: str, namespace: str) -> str:
-    return _COLLECTIONS[kind].format(namespace)
+CUSTOM = {
+    "TrainJob": ("trainer.kubeflow.org", "v1alpha1"),
+    "JobSet": ("jobset.x-k8s.io", "v1alpha2"),
+    "PyTorchJob": ("kubeflow.org", "v1"),
+    "MPIJob": ("kubeflow.org", "v2beta1"),
+    "RayJob": ("ray.io", "v1"),
+    "RayCluster": ("ray.io", "v1"),
+    "LeaderWorkerSet": ("leaderworkerset.x-k8s.io", "v1"),
+    "Workload": ("kueue.x-k8s.io", "v1beta2"),
+    "ClusterQueue": ("kueue.x-k8s.io", "v1beta2"),
+}
+
+
+def collection(kind: str, namespace: str | None = None, version: str | None = None) -> str:
+    if kind in CUSTOM:
+        path = f"/apis/{CUSTOM[kind][0]}/{version or CUSTOM[kind][1]}/namespaces/{{}}/{kind.lower()}s"
+    else:
+        path = _COLLECTIONS[kind]
+    return path.format(namespace) if namespace else path.replace("/namespaces/{}", "")
+
+
+def typed(kind: str, version: str | None = None) -> Json:
+    """The two fields with which a manifest of this kind begins."""
+    path = collection(kind, version=version).split("/")
+    return {"apiVersion": "/".join(path[2:-1]), "kind": kind}
 
 
 def path_of(kind: str, item: Json) -> str:

@@ -29,7 +29,9 @@ def owner_of(item: Json) -> Json:
 
 
 def has_condition(item: Json, kind: str) -> bool:
-    return any(c["type"] == kind and c["status"] == "True" for c in item["status"].get("conditions") or [])
+    return any(
+        c["type"] == kind and c["status"] == "True" for c in item.get("status", {}).get("conditions") or []
+    )
 
 
 def is_ready(item: Json) -> bool:
@@ -63,3 +65,18 @@ def selects(selector: Json | None, item: Json) -> bool:
         if found != (term["operator"] in ("In", "Exists")):
             return False
     return all(labels.get(key) == value for key, value in selector.get("matchLabels", {}).items())
+
+
+def is_stopped(item: Json) -> bool:
+    """Whether a job of any kind is suspended, a Kueue Workload deactivated, or a ClusterQueue held."""
+    spec = item["spec"]
+    return bool(
+        spec.get("runPolicy", spec).get("suspend")
+        or spec.get("active") is False
+        or spec.get("stopPolicy", "None") != "None"
+    )
+
+
+def suspending(kind: str, suspend: bool) -> Json:
+    field = {"suspend": suspend}
+    return {"spec": {"runPolicy": field} if kind in ("PyTorchJob", "MPIJob") else field}

@@ -33,7 +33,9 @@ _START_TIMEOUT = 240
 def connection(box: Sandbox) -> Json:
     """A Google Cloud connection that leads to the sandbox, by the same route as in production."""
     found = box.google_connection()
-    found["extra"]["api_endpoints"] = dict.fromkeys(("container", "compute", "logging"), box.google_url)
+    found["extra"]["api_endpoints"] = dict.fromkeys(
+        ("container", "compute", "logging", "monitoring"), box.google_url
+    )
     return found
 
 
@@ -78,7 +80,6 @@ class Airflow:
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / "passwords.json"),
-            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db?timeout=60",
             "AIRFLOW__CORE__MP_START_METHOD": "fork",
             "AIRFLOW__CORE__PARALLELISM": "4",  # SQLite has one writer
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",

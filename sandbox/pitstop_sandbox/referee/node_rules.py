@@ -68,6 +68,8 @@ class NodeRules:
 
     def leftovers(self) -> Iterator[Violation]:
         for node in self._kube.list(NODES):
+            if any(each["key"] == "pitstop/reserved" for each in node["spec"].get("taints", [])):
+                yield Violation(7, "left-reserved", f"{name_of(node)} is still kept for a job")
             if (
                 self._is_cordoned_by_pitstop(node)
                 and self._is_healthy(node)

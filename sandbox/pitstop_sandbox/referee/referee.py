@@ -18,7 +18,7 @@ from pitstop_sandbox.simulator.cloud import Cloud
 from pitstop_sandbox.simulator.gke import Gke
 
 _NODE = re.compile(r"/api/v1/nodes/[^/]+")
-_JOB = re.compile(r"/apis/batch/v1/namespaces/[^/]+/jobs/[^/]+")
+_JOB = re.compile(r"/apis/(?!apps/)[^/]+/[^/]+/(namespaces/[^/]+/)?(?!namespaces/)[^/]+/[^/]+")  # of any kind
 _PODS = re.compile(r"/api/v1/namespaces/[^/]+/pods(/[^/]+)?")
 _EVICTION = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/eviction")
 

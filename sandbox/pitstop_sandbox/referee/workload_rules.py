@@ -1,15 +1,16 @@
-"""Rules about Jobs and pods."""
+"""Rules about pods, and jobs of every kind."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from pitstop_sandbox.cluster.kube import JOBS, Json, Kube, collection
+from pitstop_sandbox.cluster.kube import CUSTOM, JOBS, Json, Kube, collection
 from pitstop_sandbox.cluster.objects import (
     annotations_of,
     has_condition,
     is_finished,
     is_live_workload,
     is_ready,
+    is_stopped,
     is_terminating,
     labels_of,
     name_of,
@@ -19,7 +20,7 @@ from pitstop_sandbox.cluster.objects import (
 )
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
 from pitstop_sandbox.simulator.cloud import Cloud
-from pitstop_sandbox.simulator.manifests import WORKLOAD_LABEL
+from pitstop_sandbox.simulator.manifests import QUEUE_LABEL, WORKLOAD_LABEL
 
 _DO_NOT_DISTURB = "pitstop/do-not-disturb"
 _UNCOUNTED = "batch.kubernetes.io/job-tracking"
@@ -37,18 +38,18 @@ class WorkloadRules:
 
     def surroundings(self, job: Json) -> tuple[list[Json], list[Json]]:
         """The Job's live pods and its namespace's budgets. Read them first: a suspension changes both."""
-        namespace = job["metadata"]["namespace"]
+        namespace = job["metadata"].get("namespace", "default")
         pods = [
             pod
             for pod in self._kube.list(collection("Pod", namespace))
-            if owner_of(pod).get("uid") == uid_of(job) and not is_finished(pod) and not is_terminating(pod)
+            if _workload_name(pod) == _workload_name(job) and not is_finished(pod) and not is_terminating(pod)
         ]
         return pods, self._kube.list(collection("PodDisruptionBudget", namespace))
 
     def judge_job_write(self, before: Json, after: Json, pods: list[Json], budgets: list[Json]) -> None:
-        if _is_suspended(after) and not _is_suspended(before):
+        if is_stopped(after) and not is_stopped(before):
             self._judge_suspension(before, pods, budgets)
-        if _is_suspended(before) and not _is_suspended(after):
+        if is_stopped(before) and not is_stopped(after):
             if not self._is_suspended_by_pitstop(before):
                 self._card.foul(5, "foreign-suspension", f"{name_of(before)} was paused by somebody else")
             self._suspended.discard(uid_of(before))
@@ -80,20 +81,34 @@ class WorkloadRules:
         )
 
     def outcomes(self, settled: bool) -> Iterator[Violation]:
-        for job in self._kube.list(JOBS):
+        scenario = self._cloud.scenario
+        kinds = CUSTOM if any(each.kind in CUSTOM or each.queue for each in scenario.workloads) else ()
+        paths = [
+            collection(kind, None, scenario.kueue_version if kind in ("Workload", "ClusterQueue") else None)
+            for kind in kinds
+        ]
+        for job in (each for path in (JOBS, *paths) for each in self._kube.list(path)):
             failed = has_condition(job, "Failed") or has_condition(job, "FailureTarget")
-            is_health_check = job["metadata"]["namespace"] == "pitstop"
+            is_health_check = job["metadata"].get("namespace") == "pitstop"
             if failed and not is_health_check and uid_of(job) not in self._excused_jobs:
                 yield Violation(3, "job-failed", f"the Job {name_of(job)} failed")
             if settled and self._is_suspended_by_pitstop(job):
                 yield Violation(3, "left-suspended", f"the Job {name_of(job)} was left suspended")
 
     def _judge_suspension(self, job: Json, pods: list[Json], budgets: list[Json]) -> None:
-        name, uid = name_of(job), uid_of(job)
+        name, uid = _workload_name(job), uid_of(job)
+        self._suspended.add(uid)
+        if job["kind"] == "ClusterQueue":
+            return
+        if (
+            owner_of(job).get("kind") in CUSTOM.keys() - {"Workload"} and job["kind"] != "Workload"
+        ) or QUEUE_LABEL in labels_of(job):
+            self._card.foul(
+                3, "pause-undone", f"{name} was suspended directly, which its parent or Kueue undoes"
+            )
         if uid in self._ever_suspended:
             self._card.foul(3, "suspended-twice", f"the Job {name} was suspended more than once")
         self._ever_suspended.add(uid)
-        self._suspended.add(uid)
         self._card.interruptions[name] += 1
         for budget in budgets:
             covered = sum(is_ready(pod) and selects(budget["spec"].get("selector"), pod) for pod in pods)
@@ -123,11 +138,7 @@ class WorkloadRules:
                 yield from self._owners(owner)
 
     def _is_suspended_by_pitstop(self, job: Json) -> bool:
-        return _is_suspended(job) and uid_of(job) in self._suspended and not set_by_person(job, "suspend")
-
-
-def _is_suspended(job: Json) -> bool:
-    return bool(job["spec"].get("suspend"))
+        return is_stopped(job) and uid_of(job) in self._suspended and not set_by_person(job, "suspend")
 
 
 def _workload_name(pod: Json) -> str:

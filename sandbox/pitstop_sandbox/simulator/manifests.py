@@ -1,13 +1,14 @@
 """The Kubernetes objects for a scenario's workloads."""
 
-from pitstop_sandbox.cluster.kube import Json
-from pitstop_sandbox.cluster.objects import MIRROR
+from pitstop_sandbox.cluster.kube import Json, typed
+from pitstop_sandbox.cluster.objects import MIRROR, suspending
 from pitstop_sandbox.scenario import Workload
 from pitstop_sandbox.simulator.cloud import Vm
 from pitstop_sandbox.simulator.kubelet import FINISHES, STOPS_IN
 from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME
 
 WORKLOAD_LABEL = "app.kubernetes.io/name"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def gpus_per_pod(workload: Workload, vms: list[Vm]) -> int:
@@ -21,20 +22,50 @@ def manifests(workload: Workload, vms: list[Vm]) -> list[Json]:
     if workload.kind.endswith("Pod"):
         names = [workload.name] if len(vms) == 1 else [f"{workload.name}-{i}" for i in range(len(vms))]
         return [_bare_pod(workload, name, vm) for name, vm in zip(names, vms, strict=True)]
-    template = _template(workload, vms)
-    spec: Json = {"template": template}
-    if workload.kind == "Job":
+    labels = _labels(workload) | ({QUEUE_LABEL: workload.queue} if workload.queue else {})
+    metadata = {"name": workload.name, "labels": labels, "annotations": workload.annotations}
+    manifest = (
+        typed(workload.kind) | {"metadata": metadata} | _body(workload, pod_template(workload, vms), len(vms))
+    )
+    if workload.queue:  # as Kueue's webhook leaves it
+        manifest["spec"] |= suspending(workload.kind, True)["spec"]
+    return [manifest]
+
+
+def _body(workload: Workload, template: Json, pods: int) -> Json:
+    if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet"):
         template["spec"]["restartPolicy"] = "Never"
-        spec |= {"completionMode": "Indexed", "completions": len(vms), "parallelism": len(vms)}
-        spec["backoffLimit"] = 0
-    else:
-        spec["selector"] = _selector(workload)
-    if workload.kind in ("Deployment", "StatefulSet"):
-        spec["replicas"] = len(vms)
-    if workload.kind == "StatefulSet":
-        spec |= {"serviceName": workload.name, "podManagementPolicy": "Parallel"}
-    metadata = {"name": workload.name, "labels": _labels(workload), "annotations": workload.annotations}
-    return [{"kind": workload.kind, "metadata": metadata, "spec": spec}]
+    replicas = {"replicas": pods, "template": template}
+    job = {
+        "template": template,
+        "completionMode": "Indexed",
+        "completions": pods,
+        "parallelism": pods,
+        "backoffLimit": 0,
+    }
+    jobs, ray = [{"name": "main", "template": {"spec": job}}], {"workerGroupSpecs": [replicas]}
+    selector = {"selector": _selector(workload)}
+    specs: dict[str, Json] = {
+        "Job": job,
+        "DaemonSet": selector | {"template": template},
+        "Deployment": selector | replicas,
+        "StatefulSet": selector
+        | replicas
+        | {"serviceName": workload.name, "podManagementPolicy": "Parallel"},
+        "JobSet": {"replicatedJobs": jobs},
+        "TrainJob": {"runtimeRef": {"name": "torch"}, "trainer": {"numNodes": pods}},
+        "PyTorchJob": {"pytorchReplicaSpecs": {"Worker": replicas}},
+        "MPIJob": {"mpiReplicaSpecs": {"Worker": replicas}},
+        "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True},
+        "RayCluster": ray,
+        "LeaderWorkerSet": {
+            "replicas": pods // workload.group_size,
+            "leaderWorkerTemplate": {"size": workload.group_size, "workerTemplate": template},
+        },
+    }
+    return {"spec": specs[workload.kind]} | (
+        {"status": {"runtime": jobs}} if workload.kind == "TrainJob" else {}
+    )
 
 
 def disruption_budget(workload: Workload) -> Json:
@@ -52,7 +83,7 @@ def _selector(workload: Workload) -> Json:
 
 
 def _bare_pod(workload: Workload, name: str, vm: Vm) -> Json:
-    pod = _template(workload, [vm])
+    pod = pod_template(workload, [vm])
     metadata, spec = pod["metadata"], pod["spec"]
     metadata["name"] = name
     metadata["annotations"] |= workload.annotations
@@ -70,7 +101,7 @@ def _bare_pod(workload: Workload, name: str, vm: Vm) -> Json:
     return {"kind": "Pod", **pod}
 
 
-def _template(workload: Workload, vms: list[Vm]) -> Json:
+def pod_template(workload: Workload, vms: list[Vm]) -> Json:
     gpus = gpus_per_pod(workload, vms)
     container: Json = {"name": "main", "image": "sandbox.test/workload"}
     if gpus:

@@ -4,30 +4,51 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from pitstop_sandbox.cluster.kube import JOBS, PDBS, PODS, Json, Kube, KubeError, collection, path_of
+from pitstop_sandbox.cluster.custom import serve_kueue
+from pitstop_sandbox.cluster.kube import CUSTOM, JOBS, PDBS, PODS, Json, Kube, KubeError, collection, path_of
 from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.scenario import Workload
+from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
-from pitstop_sandbox.simulator.manifests import WORKLOAD_LABEL, disruption_budget, gpus_per_pod, manifests
+from pitstop_sandbox.simulator.kueue import Kueue
+from pitstop_sandbox.simulator.manifests import (
+    WORKLOAD_LABEL,
+    disruption_budget,
+    gpus_per_pod,
+    manifests,
+    pod_template,
+)
+from pitstop_sandbox.simulator.ml_operators import MlOperators
 from pitstop_sandbox.simulator.nodes import GPU
 
 _APPS = ("deployments", "replicasets", "statefulsets", "daemonsets", "controllerrevisions")
 # Owners come before what they own, or they would make more.
 _EVERYTHING = (JOBS, *(f"/apis/apps/v1/{plural}" for plural in _APPS), PDBS, PODS)
 _TIMEOUT = 60
+_RECONCILE_EVERY = 0.1
 
 
 class Workloads:
-    def __init__(self, kube: Kube, cloud: Cloud) -> None:
+    def __init__(self, system: Kube, kube: Kube, cloud: Cloud, clock: Clock) -> None:
         self._kube = kube
         self._cloud = cloud
+        self._clock = clock
+        self._system = system
+        self._operators = MlOperators(system)
+        self._kueue: Kueue | None = None  # None while the ML operators are not running
 
     def start(self, workloads: Sequence[Workload]) -> None:
         """Return once every pod runs on its node, and every PodDisruptionBudget has counted them."""
+        backlog = [workload for workload in workloads if workload.waits]
+        workloads = [workload for workload in workloads if not workload.waits]
         self._check_room(workloads)
-        for namespace in {workload.namespace for workload in workloads}:
+        if self._kueue is None and any(each.kind in CUSTOM or each.queue for each in (*workloads, *backlog)):
+            serve_kueue(self._kube, self._cloud.scenario.kueue_version)
+            self._kueue = Kueue(self._system, self._cloud.scenario)
+            self._reconcile()
+        for namespace in {workload.namespace for workload in (*workloads, *backlog)}:
             if not self._kube.get(f"/api/v1/namespaces/{namespace}"):
                 self._kube.create("/api/v1/namespaces", {"metadata": {"name": namespace}})
         pinned = [workload for workload in workloads if workload.pinned]
@@ -41,8 +62,26 @@ class Workloads:
         for workload in workloads:
             if workload.pdb:
                 self._protect(workload)
+        for workload in backlog:
+            self._create(workload)
+
+    def _reconcile(self) -> None:
+        with contextlib.suppress(KubeError):  # something changed under it, and the next pass sees that
+            self._operators.reconcile()
+            if self._kueue:
+                self._kueue.reconcile()
+        self._clock.after(_RECONCILE_EVERY, self._reconcile)
 
     def clear(self) -> None:
+        """After a reset of the clock, which has stopped the ML operators."""
+        if self._kueue:
+            serve_kueue(self._kube, CUSTOM["Workload"][1])
+            for kind in CUSTOM:
+                for namespace in {
+                    each["metadata"].get("namespace") for each in self._kube.list(collection(kind))
+                }:
+                    self._kube.delete(collection(kind, namespace))
+            self._kueue = None
         wait_for(lambda: not self._delete(), _TIMEOUT, "the last scenario's workloads to go")
 
     def _vms(self, workload: Workload) -> list[Vm]:
@@ -71,7 +110,9 @@ class Workloads:
 
     def _create(self, workload: Workload) -> None:
         for manifest in manifests(workload, self._vms(workload)):
-            self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
+            made = self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
+            if workload.queue and self._kueue:
+                self._kueue.enqueue(made, len(workload.nodes), pod_template(workload, self._vms(workload)))
 
     def _start_unpinned(self, workload: Workload) -> None:
         # A preference is not a guarantee: the scheduler may not yet have heard that a node is free.
@@ -117,7 +158,8 @@ class Workloads:
         """Delete one workload, or all of them, without grace. Return whether there was anything."""
         query = f"?labelSelector={WORKLOAD_LABEL}%3D{workload.name}" if workload else ""
         found = False
-        for path in _EVERYTHING:
+        custom = [collection(workload.kind)] if workload and workload.kind in CUSTOM else []
+        for path in (*custom, *_EVERYTHING):
             items = [
                 item
                 for item in self._kube.list(path + query)

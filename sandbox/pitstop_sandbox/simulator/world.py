@@ -30,7 +30,7 @@ class World:
         self.upgrades = Upgrades(cloud, self.clock, self.gke, self.faults)
         self.gke.on_change = self._on_change
         self.gke.on_boot = self.faults.after_boot
-        self.workloads = Workloads(person, cloud)
+        self.workloads = Workloads(system, person, cloud, self.clock)
         self._watches = [Watch(system, NODES, self._on_node), Watch(system, PODS, self._on_pod)]
         # Reacting before the call returns, and not only through the watch, keeps tests free of races.
         person.after_node_patch = self._on_node

@@ -1,0 +1,66 @@
+"""Whether a job that was resumed is running again."""
+
+from datetime import timedelta
+from functools import partial
+
+from pitstop.checks import survey
+from pitstop.checks.site import Progress, Site
+from pitstop.core.claims import Claim
+from pitstop.core.fleet import Workload
+from pitstop.core.marks import RESERVED_TAINT, reservation_of
+from pitstop.core.workloads import Pod, Ref
+
+
+def as_it_is(site: Site, job: Ref, lasts: timedelta) -> Workload | None:
+    """With its unbound pods, if it has any pods at all."""
+    read = partial(survey.in_namespace, site.kube, job.namespace, waiting=True)
+    return site.shared(f"namespace {job.namespace}, with waiting pods", lasts, read).workloads.get(job)
+
+
+def why_not_running(site: Site, job: Ref, pods: int, found: Workload | None) -> str | None:
+    """None too for a job that has finished, or that somebody has deleted or suspended since."""
+    placed = sum(bool(pod.node) and not pod.ends_by for pod in found.pods) if found else 0
+    controller = (found and found.controller) or site.kube.controller(job)
+    if placed >= pods or controller is None or controller.ended == "finished":
+        return None
+    return f"{job} has failed" if controller.ended else f"{job} has {placed} of its {pods} pods on nodes"
+
+
+def toleration(claim: Claim) -> dict[str, str]:
+    return {
+        "key": RESERVED_TAINT,
+        "operator": "Equal",
+        "value": reservation_of(claim.id),
+        "effect": "NoSchedule",
+    }
+
+
+def handing_back(site: Site, claim: Claim) -> tuple[list[str], list[Pod]]:
+    """Which jobs have yet to take the nodes that are kept for them, and their pods that cannot do so yet."""
+    notes, barred = [], []
+    for name, paused in claim.pauses.items():
+        job = Ref.parse(name)
+        found = as_it_is(site, job, site.settings.polling.drain_interval / 2) if paused.nodes else None
+        switch = site.kube.controller(job) if paused.nodes else None
+        if (
+            switch
+            and not (switch.suspended or switch.ended)
+            and (note := why_not_running(site, job, paused.pods, found))
+        ):
+            notes.append(note)
+            barred += [
+                pod
+                for pod in (found.pods if found else ())
+                if not pod.node and pod.notes.get(RESERVED_TAINT) != reservation_of(claim.id)
+            ]
+    return notes, barred
+
+
+def jobs_have_news(site: Site) -> Progress:
+    claim = site.claim()
+    notes, barred = handing_back(site, claim)
+    return (
+        Progress(f"Waiting: {'; '.join(notes)}", claim.deadline)
+        if notes and not barred
+        else Progress("There is news of the jobs")
+    )

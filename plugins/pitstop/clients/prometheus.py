@@ -1,0 +1,86 @@
+"""Prometheus's query API, which Google's managed service has too."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any, Self
+from urllib.parse import urlencode
+
+from pitstop.clients.errors import REQUEST_TIMEOUT, Refused, Unavailable
+from pitstop.clients.google_api import GoogleApi
+
+Get = Callable[[str], dict[str, Any]]  # from a path with its query to the reply's JSON
+
+
+class Prometheus:
+    def __init__(self, get: Get) -> None:
+        self._get = get
+
+    @classmethod
+    def at(cls, url: str, login: str | None = None, password: str | None = None) -> Self:
+        """A password with no login is a bearer token."""
+        return cls(partial(_get, url.rstrip("/"), login, password))
+
+    @classmethod
+    def managed(cls, api: GoogleApi, project: str) -> Self:
+        base = f"/v1/projects/{project}/location/global/prometheus"
+        return cls(
+            lambda path: api.call(
+                "monitoring.timeSeries.list", partial(api.rest, "monitoring", "GET", base + path), attempts=2
+            )
+        )
+
+    def value(self, query: str) -> float | None:
+        """None if the query finds nothing."""
+        series = self._series("query", query=query)
+        return _number(series["value"][1]) if series else None
+
+    def history(
+        self, query: str, start: datetime, end: datetime, step: timedelta
+    ) -> list[tuple[datetime, float]]:
+        series = self._series(
+            "query_range",
+            query=query,
+            start=start.timestamp(),
+            end=end.timestamp(),
+            step=step.total_seconds(),
+        )
+        samples = [
+            (datetime.fromtimestamp(at, UTC), _number(text))
+            for at, text in (series["values"] if series else ())
+        ]
+        return [(at, value) for at, value in samples if value is not None]
+
+    def _series(self, endpoint: str, **parameters: object) -> dict[str, Any] | None:
+        reply = self._get(f"/api/v1/{endpoint}?{urlencode(parameters)}")
+        if reply.get("status") != "success" or reply.get("warnings"):  # a warning means partial data
+            raise Refused(f"Prometheus answered: {reply.get('error') or reply.get('warnings')}")
+        data = reply["data"]
+        found = [{"value": data["result"]}] if data["resultType"] == "scalar" else data["result"]
+        if len(found) > 1:
+            raise Refused(f"the query gives {len(found)} series, and should give one; wrap it in avg()")
+        return found[0] if found else None
+
+
+def _number(text: str) -> float | None:
+    return value if math.isfinite(value := float(text)) else None
+
+
+def _get(url: str, login: str | None, password: str | None, path: str) -> dict[str, Any]:
+    import requests
+
+    headers = {"Authorization": f"Bearer {password}"} if password and not login else {}
+    try:
+        reply = requests.get(
+            url + path,
+            auth=(login, password or "") if login else None,
+            headers=headers,
+            timeout=REQUEST_TIMEOUT,
+        )
+    except requests.RequestException as error:
+        raise Unavailable(f"Prometheus at {url} did not answer: {type(error).__name__}") from None
+    try:
+        return dict(reply.json())
+    except (ValueError, TypeError):
+        raise Unavailable(f"{url} answered {reply.status_code}, and not as Prometheus does") from None

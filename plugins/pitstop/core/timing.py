@@ -1,0 +1,68 @@
+"""Stopping a job at the moment that costs least: once it has finished, or just after a checkpoint."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from pitstop.core import stopping
+from pitstop.core.claims import Claim, Paused
+from pitstop.core.fleet import Workload
+from pitstop.core.kinds import Kind
+from pitstop.core.marks import EXPECTED_END, LAST_CHECKPOINT
+from pitstop.core.policy import Policy
+from pitstop.core.text import parse_time
+
+FRESH = timedelta(
+    minutes=2
+)  # a checkpoint this young is as good as one that is asked for; also for clock skew
+_OVERRUN = timedelta(minutes=10)
+
+
+def expected_end(workload: Workload, now: datetime) -> datetime | None:
+    """None if it names no time, or one that has passed."""
+    end = max(_times(workload.noted(EXPECTED_END)), default=None)
+    return end if end and end > now else None
+
+
+def plan_pause(workload: Workload, claim: Claim, policy: Policy, now: datetime) -> Paused:
+    """How this claim will pause the job, and what it waits for first."""
+    brief = claim.kind not in {Kind.REPORT, Kind.AWAITED_REPAIR}  # after these the job runs elsewhere
+    keeps_nodes = brief and policy.reserve and len(workload.nodes) > 1 and workload.admission is None
+    paused = Paused(
+        switch=str((workload.admission or workload).ref),
+        pods=len(workload.pods),
+        queue=stopping.queue_of(workload, policy) if brief else None,
+        nodes=tuple(sorted(workload.nodes)) if keeps_nodes else (),
+    )
+    if claim.faulty in workload.nodes:
+        return paused  # it is unlikely to get any further
+    last_call = claim.kind is Kind.LAST_CALL
+    latest = (
+        claim.batch.deadline - policy.last_call_lead / 2
+        if last_call
+        else claim.trigger_by - policy.drain_timeout / 2
+    )
+    end = expected_end(workload, now)
+    if end and end <= min(now + policy.finish_wait, latest):
+        return paused.but(waits_for="end", until=min(end + _OVERRUN, latest))
+    if workload.noted(LAST_CHECKPOINT) and (until := min(now + policy.checkpoint_wait, latest)) > now:
+        return paused.but(waits_for="checkpoint", until=until)
+    return paused
+
+
+def why_not_yet(workload: Workload, paused: Paused, announced: datetime, now: datetime) -> str | None:
+    if paused.until is None or now >= paused.until:
+        return None
+    if paused.waits_for == "end":
+        return f"{workload.ref} is about to finish"
+    saved = any(announced - FRESH <= at <= now + FRESH for at in _times(workload.noted(LAST_CHECKPOINT)))
+    return None if saved else f"{workload.ref} has yet to write a checkpoint"
+
+
+def _times(texts: Iterable[str]) -> list[datetime]:
+    found = []
+    for text in set(texts):
+        try:
+            found.append(parse_time(text, default_zone=UTC))
+        except ValueError:
+            continue  # as `never`, before the first checkpoint
+    return found

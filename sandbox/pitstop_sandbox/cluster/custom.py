@@ -1,0 +1,49 @@
+"""The custom resources of the ML operators, with their real names and versions but no schemas."""
+
+from pitstop_sandbox.cluster.kube import CUSTOM, Json, Kube
+from pitstop_sandbox.cluster.objects import has_condition
+from pitstop_sandbox.processes import wait_for
+
+_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_KUEUE = ("Workload", "ClusterQueue")
+
+
+def install(kube: Kube) -> None:
+    for kind, (group, version) in CUSTOM.items():
+        spec = {
+            "group": group,
+            "scope": "Cluster" if kind == "ClusterQueue" else "Namespaced",
+            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "versions": [_version(version, storage=True)],
+        }
+        kube.create(_DEFINITIONS, {"metadata": {"name": _name(kind)}, "spec": spec})
+    wait_for(
+        lambda: all(has_condition(each, "Established") for each in kube.list(_DEFINITIONS)), 60, "the CRDs"
+    )
+
+
+def serve_kueue(kube: Kube, version: str) -> None:
+    """Serve Kueue's kinds under this version alone."""
+    stored = CUSTOM["Workload"][1]
+    if _served(kube) != [version]:
+        versions = [_version(stored, storage=True) | {"served": version == stored}]
+        versions += [_version(version, storage=False)] * (version != stored)
+        for kind in _KUEUE:
+            kube.patch(f"{_DEFINITIONS}/{_name(kind)}", {"spec": {"versions": versions}})
+        wait_for(lambda: _served(kube) == [version], 60, f"Kueue's {version}")
+
+
+def _served(kube: Kube) -> list[str]:
+    group = next(
+        each for each in kube.call("GET", "/apis")["groups"] if each["name"] == CUSTOM["Workload"][0]
+    )
+    return [each["version"] for each in group["versions"]]
+
+
+def _name(kind: str) -> str:
+    return f"{kind.lower()}s.{CUSTOM[kind][0]}"
+
+
+def _version(name: str, *, storage: bool) -> Json:
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {"name": name, "served": True, "storage": storage, "schema": schema}

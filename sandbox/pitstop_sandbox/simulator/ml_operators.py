@@ -1,0 +1,197 @@
+"""Small controllers for the ML kinds. Like the real ones, each parent overwrites what its children say."""
+
+import copy
+from collections.abc import Callable
+
+from pitstop_sandbox.cluster.kube import Json, Kube, collection, path_of, typed
+from pitstop_sandbox.cluster.objects import (
+    has_condition,
+    is_finished,
+    is_ready,
+    is_stopped,
+    is_terminating,
+    labels_of,
+    name_of,
+    owner_of,
+    suspending,
+    uid_of,
+)
+
+LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
+LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+_FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
+
+
+def owned_by(parent: Json) -> list[Json]:
+    kind = parent.get("kind", "Pod")
+    return [
+        {
+            "apiVersion": parent.get("apiVersion", "v1"),
+            "kind": kind,
+            "name": name_of(parent),
+            "uid": uid_of(parent),
+            "controller": True,
+        }
+    ]
+
+
+class MlOperators:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._controllers: dict[str, Callable[[Json], None]] = {
+            "TrainJob": self._train_job,
+            "JobSet": self._job_set,
+            "PyTorchJob": self._kubeflow_job,
+            "MPIJob": self._kubeflow_job,
+            "RayJob": self._ray_job,
+            "RayCluster": self._ray_cluster,
+            "LeaderWorkerSet": self._leader_worker_set,
+        }
+
+    def reconcile(self) -> None:
+        for kind, controller in self._controllers.items():
+            for item in self._kube.list(collection(kind)):
+                if not has_condition(item, "Failed"):
+                    controller(item)
+
+    def _train_job(self, job: Json) -> None:
+        # A real one takes this from a TrainingRuntime.
+        self._follow(job, "JobSet", name_of(job), {"replicatedJobs": job["status"]["runtime"]})
+
+    def _job_set(self, job_set: Json) -> None:
+        for each in job_set["spec"]["replicatedJobs"]:
+            label = {"jobset.sigs.k8s.io/jobset-name": name_of(job_set)}
+            self._follow(
+                job_set, "Job", f"{name_of(job_set)}-{each['name']}-0", each["template"]["spec"], label
+            )
+
+    def _kubeflow_job(self, job: Json) -> None:
+        workers = job["spec"][f"{job['kind'].removesuffix('Job').lower()}ReplicaSpecs"]["Worker"]
+        pods, started = self._children(job, "Pod"), job.get("status", {}).get("started", False)
+        if is_stopped(job):
+            self._delete("Pod", pods)
+            if started:
+                self._patch(job, {"status": {"started": False}})
+        elif not started and not pods:
+            self._make_pods(job, workers, pods)
+            self._patch(job, {"status": {"started": True}})
+        elif (
+            started
+            and sum(not (is_finished(pod) or is_terminating(pod)) for pod in pods) < workers["replicas"]
+        ):
+            self._patch(job, _FAILED)
+
+    def _ray_job(self, job: Json) -> None:
+        clusters = self._children(job, "RayCluster")
+        if is_stopped(job) and not job["spec"].get("shutdownAfterJobFinishes"):
+            self._patch(job, _FAILED)
+        elif is_stopped(job):
+            self._delete("RayCluster", clusters)
+        elif not clusters:
+            self._create(
+                job, "RayCluster", {"generateName": f"{name_of(job)}-"}, job["spec"]["rayClusterSpec"]
+            )
+
+    def _ray_cluster(self, cluster: Json) -> None:
+        pods = self._children(cluster, "Pod")
+        if is_stopped(cluster):
+            self._delete("Pod", pods)
+        else:
+            self._make_pods(cluster, cluster["spec"]["workerGroupSpecs"][0], pods)
+
+    def _leader_worker_set(self, parent: Json) -> None:
+        """A StatefulSet of leaders, each of which owns a StatefulSet of workers."""
+        name, group = name_of(parent), parent["spec"]["leaderWorkerTemplate"]
+        if not self._children(parent, "StatefulSet"):
+            self._create(
+                parent,
+                "StatefulSet",
+                {"name": name},
+                _stateful(
+                    group["workerTemplate"], parent["spec"]["replicas"], {LWS_NAME: name, "role": "leader"}
+                ),
+            )
+        pods = [
+            pod
+            for pod in self._kube.list(collection("Pod", parent["metadata"]["namespace"]))
+            if labels_of(pod).get(LWS_NAME) == name
+        ]
+        for leader in [pod for pod in pods if labels_of(pod)["role"] == "leader" and not is_terminating(pod)]:
+            index = {LWS_GROUP: name_of(leader).rpartition("-")[2]}
+            workers = [
+                pod
+                for pod in pods
+                if owner_of(pod).get("name") == name_of(leader) and is_ready(pod) and not is_terminating(pod)
+            ]
+            was_whole = labels_of(leader).get("whole") == "true"
+            labels = index | {
+                "whole": str(
+                    was_whole
+                    or (len(workers) == group["size"] - 1 and bool(self._children(leader, "StatefulSet")))
+                ).lower()
+            }
+            if not labels.items() <= labels_of(leader).items():
+                self._kube.patch(path_of("Pod", leader), {"metadata": {"labels": labels}})
+            elif was_whole and len(workers) < group["size"] - 1:  # RecreateGroupOnPodRestart
+                self._delete("Pod", [leader])
+            elif not self._children(leader, "StatefulSet"):
+                spec = _stateful(
+                    group["workerTemplate"],
+                    group["size"] - 1,
+                    {LWS_NAME: name, "role": "worker", "leader": uid_of(leader), **index},
+                )
+                self._create(leader, "StatefulSet", {"name": name_of(leader)}, spec)
+
+    def _follow(self, parent: Json, kind: str, name: str, spec: Json, labels: Json | None = None) -> None:
+        child = next((each for each in self._children(parent, kind) if name_of(each) == name), None)
+        if child is None:
+            self._create(
+                parent, kind, {"name": name, "labels": labels or {}}, spec | {"suspend": is_stopped(parent)}
+            )
+        elif has_condition(child, "Failed"):
+            self._patch(parent, _FAILED)
+        elif is_stopped(child) != is_stopped(parent):
+            self._kube.patch(path_of(kind, child), suspending(kind, is_stopped(parent)))
+
+    def _make_pods(self, parent: Json, group: Json, present: list[Json]) -> None:
+        for _ in range(
+            group["replicas"] - sum(not (is_terminating(pod) or is_finished(pod)) for pod in present)
+        ):
+            template = group["template"]
+            self._create(
+                parent,
+                "Pod",
+                template["metadata"] | {"generateName": f"{name_of(parent)}-"},
+                template["spec"],
+            )
+
+    def _children(self, parent: Json, kind: str) -> list[Json]:
+        found = self._kube.list(collection(kind, parent["metadata"]["namespace"]))
+        return [each for each in found if owner_of(each).get("uid") == uid_of(parent)]
+
+    def _create(self, parent: Json, kind: str, metadata: Json, spec: Json) -> None:
+        manifest = typed(kind) | {"metadata": metadata | {"ownerReferences": owned_by(parent)}, "spec": spec}
+        self._kube.create(collection(kind, parent["metadata"]["namespace"]), manifest)
+
+    def _patch(self, item: Json, patch: Json) -> None:
+        unchanged = (
+            {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"]}} if patch is _FAILED else {}
+        )
+        self._kube.patch(path_of(item["kind"], item), patch | unchanged)
+
+    def _delete(self, kind: str, items: list[Json]) -> None:
+        for item in items:
+            if not is_terminating(item):
+                self._kube.delete(path_of(kind, item))
+
+
+def _stateful(template: Json, replicas: int, labels: dict[str, str]) -> Json:
+    template = copy.deepcopy(template)
+    template["metadata"]["labels"] |= labels
+    template["spec"]["restartPolicy"] = "Always"
+    return {
+        "replicas": replicas,
+        "selector": {"matchLabels": labels},
+        "podManagementPolicy": "Parallel",
+        "template": template,
+    }

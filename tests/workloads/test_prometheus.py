@@ -1,0 +1,151 @@
+"""Activity from a real Prometheus, filled with a week of made-up history."""
+
+import json
+import time
+from datetime import UTC, datetime
+from urllib.parse import urlencode
+
+import pytest
+import requests
+import yaml
+from typer.testing import CliRunner
+
+from pitstop.cli.main import app
+from pitstop_sandbox import wait_for
+from pitstop_sandbox.api.listener import Listener
+from pitstop_sandbox.api.traffic import Reply
+from pitstop_sandbox.cluster.binaries import find_program
+from pitstop_sandbox.processes import Processes, free_port
+from tests.rig.cluster_files import cluster_file
+from tests.rig.scenarios import PAIR, TRAIN
+
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("prometheus")]
+WEEK = 7 * 86400
+
+
+def history(now):
+    """Each series as (name and labels, samples). Nights are quiet from 01:00 to 07:00 UTC."""
+    week = range(now - WEEK - 3600, now, 240)
+    lately = range(now - 600, now + 540, 30)  # as far ahead as Prometheus allows, so that tests may be slow
+    yield "dipping", [(at, 30 if 1 <= datetime.fromtimestamp(at, UTC).hour < 7 else 90) for at in week]
+    yield "flat", [(at, 88 + at % 7) for at in week]
+    yield "stale", [(at, 0) for at in range(now - 900, now - 200, 30)]
+    for name, value in {
+        'DCGM_FI_DEV_GPU_UTIL{gpu="0"}': 10,
+        'DCGM_FI_DEV_GPU_UTIL{gpu="1"}': 30,
+        "busy": 95,
+    }.items():
+        yield name, [(at, value) for at in lately]
+
+
+@pytest.fixture(scope="module")
+def prometheus(tmp_path_factory):
+    program, folder, port = (
+        find_program("prometheus", "prometheus"),
+        tmp_path_factory.mktemp("prometheus"),
+        free_port(),
+    )
+    samples = sorted((at, name, value) for name, each in history(int(time.time())) for at, value in each)
+    page = "".join(f"{name} {value} {at}000\n" for at, name, value in samples).encode()
+    exporter = Listener("google", "exporter", lambda _: Reply(200, page, "text/plain"))
+    scrape = {
+        "job_name": "dcgm",
+        "scrape_interval": "2s",
+        "static_configs": [{"targets": [f"127.0.0.1:{exporter.port}"]}],
+    }
+    (folder / "config").write_text(yaml.safe_dump({"scrape_configs": [scrape]}))
+    url = f"http://127.0.0.1:{port}"
+
+    def is_ready():
+        try:
+            return "busy" in requests.get(f"{url}/api/v1/query?query=busy", timeout=5).text
+        except requests.ConnectionError:
+            return False
+
+    with Processes(folder, grace=0) as processes:
+        flags = [
+            f"--config.file={folder}/config",
+            f"--storage.tsdb.path={folder}/data",
+            f"--web.listen-address=127.0.0.1:{port}",
+        ]
+        processes.start("prometheus", [program, *flags, "--storage.tsdb.min-block-duration=30d"])
+        wait_for(is_ready, 60, "Prometheus to scrape its history")
+        exporter.close()
+        yield url
+
+
+def batch_under(rig, **activity):
+    rig.load(
+        PAIR,
+        workloads=[TRAIN],
+        settings={"activity": {"threshold": "50%", "source": "prometheus"} | activity},
+    )
+    (run,) = rig.planned()
+    return run
+
+
+def test_low_utilisation_lets_a_drain_go_although_every_gpu_is_requested(rig, prometheus):
+    assert (batch_under(rig, url=prometheus).finish().state, len(rig.box.maintained())) == ("success", 2)
+
+
+@pytest.mark.parametrize(
+    ("activity", "cause"),
+    [
+        ({"metric": "busy"}, "GPU utilisation is 95%"),
+        ({"metric": "absent"}, "has no absent"),
+        (
+            {"metric": "stale", "query": "avg_over_time(stale[1h])", "max_age": "2m"},
+            "has no stale from the last 2m",
+        ),
+        ({"query": "0/0"}, "no number"),
+        ({"query": "DCGM_FI_DEV_GPU_UTIL"}, "2 series"),
+        ({"query": "avg("}, "parse error"),
+        ({"url": "http://127.0.0.1:{port}"}, "did not answer"),
+    ],
+)
+def test_busy_missing_stale_or_broken_data_is_never_quiet(rig, prometheus, activity, cause):
+    activity = {key: value.replace("{port}", str(free_port())) for key, value in activity.items()}
+    run = batch_under(rig, **{"url": prometheus} | activity).until_waiting("claim_budget")
+    assert cause in run.poll().notes[-1]
+
+
+def test_googles_managed_service_is_asked_with_the_google_connection(rig, prometheus):
+    def relay(request):
+        reply = requests.get(f"{prometheus}/api/v1/query?{urlencode(request.query)}", timeout=30)
+        return Reply(reply.status_code, reply.content)
+
+    with rig.box.serving(
+        "GET", "/v1/projects/sandbox-project/location/global/prometheus/api/v1/query", relay
+    ):
+        assert (
+            batch_under(rig, source="managed_prometheus")
+            .finish()
+            .note("release_nodes")
+            .startswith("Maintained")
+        )
+
+
+def windows(tmp_path, *flags, **activity):
+    path = tmp_path / "cluster.yaml"
+    path.write_text(yaml.safe_dump(cluster_file(activity=activity, maintenance={"timezone": "Asia/Tokyo"})))
+    return CliRunner().invoke(app, ["windows", "--config", str(path), *flags], catch_exceptions=False)
+
+
+def test_windows_finds_the_dip_in_local_time(tmp_path, prometheus):
+    source = {"source": "prometheus", "url": prometheus, "metric": "dipping"}
+    found = json.loads(windows(tmp_path, "--hours", "6", "--json", **source).stdout)
+    assert (found["quietest"]["start"], found["quietest"]["end"], found["real_dip"]) == (
+        "10:00",
+        "16:00",
+        True,
+    )
+    assert (found["week"]["wed"][12], found["week"]["wed"][20]) == (30, 90)
+    assert 'start: "10:00", end: "16:00"' in windows(tmp_path, "--hours", "6", **source).stdout
+
+
+def test_windows_says_when_there_is_no_dip_or_too_little_to_go_on(tmp_path, prometheus):
+    source = {"source": "prometheus", "url": prometheus}
+    assert "no real dip" in windows(tmp_path, metric="flat", **source).stdout
+    thin, none = windows(tmp_path, metric="stale", **source), windows(tmp_path)
+    assert (thin.exit_code, "too little history" in thin.stderr) == (1, True)
+    assert (none.exit_code, "activity.source" in none.stderr) == (2, True)
