@@ -119,6 +119,21 @@ def test_a_job_set_with_room_elsewhere_resumes_at_once(rig):
     rig.await_pods("train", 2)
 
 
+def test_a_job_resumes_as_soon_as_room_comes_free(rig):
+    other = {"name": "other", "nodes": ["spare"]}
+    rig.load(
+        {"name": "gpu-0"},
+        {"name": "gpu-1"} | CLEAR,
+        {"name": "spare"} | CLEAR,
+        workloads=[other, TRAIN | {"pinned": False}],
+        timing={"down": NEVER},
+    )
+    run = rig.batch("gpu-0").until_waiting("await_restart").poll()
+    assert rig.suspended("train")
+    rig.box.kube.delete("/apis/batch/v1/namespaces/ml/jobs/other")
+    rig.scheduler.drive(lambda: [run], lambda: len(rig.pods("train")) == 2, "the job to run")
+
+
 def test_a_leader_worker_set_goes_a_group_at_a_time(rig):
     rig.load({"name": "gpu", "count": 4}, workloads=[BIG | {"kind": "LeaderWorkerSet", "name": "serve"}])
     wait_for(

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pitstop.checks import activity, health, survey
+from pitstop.checks import activity, health, resumed, survey
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
 from pitstop.core import admission, draining, stopping
@@ -146,6 +146,8 @@ def restart_can_move(site: Site) -> Progress:
     )
     if not away or (held_back and site.now() >= stragglers_from(site, claim)) or failed_calls(site, claim):
         return Progress("There is news of the restart")
+    if resumed.with_room_elsewhere(site, claim):
+        return Progress("A paused job has room elsewhere")
     return waiting_for(away, claim)
 
 

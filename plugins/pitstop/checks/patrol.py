@@ -144,11 +144,6 @@ class Round:
             each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._paused
         ):
             return []
-        waiting = [
-            claim
-            for claim in self.ledger.claims.values()
-            if claim.phase is Phase.QUEUED and not claim.awaits_quiet
-        ]
         held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
         held |= self.ledger.holds(self.now)
         held |= {name: "last call" for batch in self.last_calls for name in batch.nodes}
@@ -162,9 +157,7 @@ class Round:
         if not startable or self._site.halt():
             return []
         out, limit = policy.out(self.nodes), policy.limit(self.nodes)
-        hopeful = [claim for claim in waiting if not admission.is_hopeless(claim, self.ledger, out, limit)]
-        reserved = [claim.nodes for claim in hopeful if not (claim.batch.oversized and claim.awaits_approval)]
-        down = admission.taken(self.ledger, out).union(*reserved)
+        down = admission.spoken_for(self.ledger, out, limit)
         if len(down) >= limit and not any(node.out for node in startable):
             return []
         held |= self.history.back_offs(Kind.MAINTENANCE, self.now)

@@ -1,4 +1,4 @@
-"""Whether a job that was resumed is running again."""
+"""Whether a paused job could run elsewhere, and whether one that was resumed is running again."""
 
 from datetime import timedelta
 from functools import partial
@@ -6,9 +6,33 @@ from functools import partial
 from pitstop.checks import survey
 from pitstop.checks.site import Progress, Site
 from pitstop.core.claims import Claim
+from pitstop.core.draining import fits_elsewhere
 from pitstop.core.fleet import Workload
 from pitstop.core.marks import RESERVED_TAINT, reservation_of
-from pitstop.core.workloads import Pod, Ref
+from pitstop.core.workloads import Controller, Pod, Ref
+
+
+def still_paused(site: Site, claim: Claim) -> list[Controller]:
+    found = []
+    for name, paused in claim.pauses.items():
+        switch = site.kube.controller(Ref.parse(paused.switch))
+        if switch and switch.pause and claim.id in switch.pause.holders:
+            found.append(switch if paused.switch == name else site.kube.controller(Ref.parse(name)))
+    return list(filter(None, found))
+
+
+def with_room_elsewhere(site: Site, claim: Claim) -> list[str]:
+    jobs = [job for job in still_paused(site, claim) if job.placement]
+    if not jobs:
+        return []
+    fleet = site.shared(
+        "survey", site.settings.polling.pod_interval, partial(survey.survey, site.links, site.policy)
+    )
+    stopped = [job for job in jobs if job.ref not in fleet.workloads]
+    return [
+        str(job.ref)
+        for job in fits_elsewhere(fleet, stopped, claim, site.ledger.read(), site.policy, site.now())
+    ]
 
 
 def as_it_is(site: Site, job: Ref, lasts: timedelta) -> Workload | None:

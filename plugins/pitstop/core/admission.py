@@ -54,6 +54,21 @@ def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
     return out.union(*(claim.nodes for claim in ledger.live))
 
 
+def spoken_for(ledger: Ledger, out: frozenset[str], limit: int) -> frozenset[str]:
+    """As `taken`, with the nodes of the queued batches for which room is kept."""
+    hopeful = [
+        claim.nodes
+        for claim in ledger.claims.values()
+        if claim.phase is Phase.QUEUED
+        and not (
+            claim.awaits_quiet
+            or (claim.batch.oversized and claim.awaits_approval)
+            or is_hopeless(claim, ledger, out, limit)
+        )
+    ]
+    return taken(ledger, out).union(*hopeful)
+
+
 def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
     """Nodes that are out already cost nothing, however many others are."""
     cost = len(nodes - out)

@@ -5,11 +5,11 @@ from datetime import datetime
 from functools import partial
 
 from pitstop.checks import survey
+from pitstop.checks.resumed import still_paused, with_room_elsewhere
 from pitstop.checks.site import Site
 from pitstop.clients.kube import Kube
 from pitstop.clients.objects import Json
 from pitstop.core.claims import Claim, Paused, Phase
-from pitstop.core.draining import fits_elsewhere
 from pitstop.core.fleet import Workload
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import PAUSED_LABEL, STOP_BY, Pause, Resumed
@@ -89,22 +89,21 @@ def resume_jobs_that_fit(site: Site) -> str:
     with holding(site, Phase.TRIGGERED) as claim:
         if claim.kind is Kind.AWAITED_REPAIR:
             return resume_jobs(site)
-        jobs = list(filter(None, (site.kube.controller(Ref.parse(name)) for name in claim.pauses)))
-        jobs = [job for job in jobs if not job.ended]
+        jobs = still_paused(site, claim)
         if not jobs:
             return "No job is paused"
-        fleet = survey.survey(site.links, site.policy)
-        stopped = [job for job in jobs if job.ref not in fleet.workloads]
-        fitting = [
-            str(job.ref)
-            for job in fits_elsewhere(fleet, stopped, claim, site.ledger.read(), site.policy, site.now())
-        ]
+        fitting = resume_those_with_room(site, claim)
+        said = {True: "has room elsewhere, and is resumed", False: "waits for its nodes"}
+        return "; ".join(f"{job.ref} {said[str(job.ref) in fitting]}" for job in jobs)
+
+
+def resume_those_with_room(site: Site, claim: Claim) -> list[str]:
+    if fitting := with_room_elsewhere(site, claim):
         resume(site, claim, fitting)
         stop_keeping(site, claim, fitting)
         freed = {name: claim.pauses[name].but(nodes=(), queue=None) for name in fitting}
         amend(site, lambda each: each.but(pauses=each.pauses | freed))
-        said = {True: "has room elsewhere, and is resumed", False: "waits for its nodes"}
-        return "; ".join(f"{job.ref} {said[str(job.ref) in fitting]}" for job in jobs)
+    return fitting
 
 
 def _queue(name: str) -> Ref:

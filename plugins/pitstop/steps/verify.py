@@ -11,6 +11,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
 from pitstop.core.text import grouped, show_list
 from pitstop.steps.holding import amend, enter, holding
+from pitstop.steps.pause import resume_those_with_room
 from pitstop.steps.release import release_back
 from pitstop.steps.trigger import withdraw_call
 
@@ -33,6 +34,7 @@ def await_restart(site: Site) -> Progress:
                 if over
                 else "No node is left to wait for"
             )
+        resume_those_with_room(site, claim)
         if site.now() >= batch.stragglers_from(site, claim):
             _start_checks(site, claim, nodes, found)
             release_back(site, claim, found)

@@ -31,13 +31,15 @@ def find_binaries() -> Path:
     )
 
 
-def find_program(name: str, package: str) -> Path:
+def find_program(name: str, package: str, cache: Path | None = None) -> Path:
     """A program that a test or a benchmark needs, such as `kubectl` from `kubernetes-client 1.34.*`."""
-    return _from_conda_forge(package.split()[0], [package], (name,), "") / name
+    return _from_conda_forge(package.split()[0], [package], (name,), "", cache) / name
 
 
-def _from_conda_forge(folder: str, specs: list[str], programs: tuple[str, ...], advice: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pitstop-sandbox"
+def _from_conda_forge(
+    folder: str, specs: list[str], programs: tuple[str, ...], advice: str, cache: Path | None = None
+) -> Path:
+    cache = cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pitstop-sandbox"
     try:
         return _cached(cache / folder, specs, programs)
     except Exception as error:  # py-rattler's errors share no narrower base class.

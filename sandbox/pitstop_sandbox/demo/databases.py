@@ -17,16 +17,13 @@ from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 @contextmanager
 def postgres(logs: Path) -> Iterator[str]:
     """Yields the URL of an empty database."""
-    prefix, port, password = (
-        find_program("postgres", "postgresql 17.*").parents[1],
-        free_port(),
-        secrets.token_hex(),
-    )
+    port, password = free_port(), secrets.token_hex()
     with tempfile.TemporaryDirectory() as name, Processes(logs, grace=0) as processes:
         folder, user = Path(name), None
         if os.geteuid() == 0:  # Postgres refuses root, and nobody else can read root's cache
-            prefix, user = shutil.copytree(prefix, folder / "programs", symlinks=True), "nobody"
+            user = "nobody"
             shutil.chown(folder, user)
+        prefix = find_program("postgres", "postgresql 17.*", folder if user else None).parents[1]
         (folder / "password").write_text(password)
         (folder / "password").chmod(0o644)
         options = [

@@ -1,0 +1,1 @@
+"""Job traces replayed under several policies for host maintenance."""
