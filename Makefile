@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo demo-faults demo-upgrade up fault soak test quick lint lock
+.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak test quick lint lock
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -40,6 +40,12 @@ test: lint ## Run every check and test
 
 quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
 	timeout --signal=KILL 300 $(BIN)/pytest -m "not cluster and not airflow and not soak"
+
+bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchmarks.md
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.drain
+	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
+	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg
 
 soak: setup ## Run the tests that take too long for CI
 	timeout --signal=KILL 3600 $(BIN)/pytest -m soak

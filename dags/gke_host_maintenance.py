@@ -5,9 +5,10 @@ Takes a few GPU nodes through their pending host maintenance, and gives them bac
 run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
 to reboot a faulty node, or to bring forward a repair that Google has booked.
 
-**What it changes.** It cordons the nodes, evicts their pods and suspends their Jobs whole. It then sets
+**What it changes.** It cordons the nodes, evicts their pods and pauses their jobs whole, after a
+checkpoint if they ask for that. It then sets
 `cloud.google.com/perform-maintenance`, or on A4X and A4X Max asks Compute Engine to maintain the
-sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it undoes its own cordons and suspensions, and nobody else's.
+sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its nodes back, and undoes its own cordons and pauses, and nobody else's.
 
 #### Starting one by hand
 

@@ -5,10 +5,11 @@ Plans one maintenance window, starts a `gke_host_maintenance` run for each batch
 reports. It changes no node itself.
 
 - Idle nodes go as soon as the budget allows.
-- Busy nodes wait until their deadline is near, since their job may end first.
+- Busy nodes wait until their deadline is near, since their job may end first, and then for low activity.
 - Nodes that share a job or an NVLink domain go together, so that a job stops once.
 
-The log of `plan_night` has the plan, with a reason for every node that is taken or left.
+The log of `plan_night` has the plan, with a reason for every node that is taken or left, and a
+forecast of the later nights.
 
 | Mode | What a run does |
 |---|---|

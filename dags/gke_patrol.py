@@ -11,7 +11,8 @@ ends; the next starts at once. It waits for no other run and for no approval.
 | A batch whose run was marked failed or deleted | Undoes its cordons and pauses. If the maintenance had been started, it starts a run that sees it through. This happens in every mode. |
 | A node that Compute Engine is about to take down anyway | Starts a **last call**, which fences the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
 | An idle node with maintenance pending | Starts a batch if the budget has room: inside the window, or at any hour with `idle_nodes: any_time`. |
-| A batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: a warning in the log and an Event on the node. |
+| A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
+| A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: a warning in the log and an Event on the node. |
 
 In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for itself.
 

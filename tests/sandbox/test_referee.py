@@ -319,3 +319,17 @@ def test_a_pool_upgraded_in_a_freeze_undrained_and_with_new_settings(box):
 def test_gke_refuses_a_policy_past_its_limits(box, exclusions, scenario):
     actor = load(box, A, **scenario)
     assert gke(actor, "POST", ":setMaintenancePolicy", {"maintenancePolicy": policy(**exclusions)}) == 400
+
+
+@pytest.mark.parametrize(("job", "name"), [({"kind": "JobSet"}, "train-main-0"), ({"queue": "q"}, "train")])
+def test_a_direct_suspension_is_undone_by_the_parent_or_by_kueue(box, job, name):
+    load(box, A, workloads=[TRAIN | job], queues={"q": 8}).suspend(name)
+    wait_for(lambda: not box.kube.job(name)["spec"]["suspend"], 30, "the suspension to be undone")
+    assert (3, "pause-undone") in broken(box)
+
+
+def test_a_node_left_reserved(box):
+    actor = load(box, A)
+    taints = [*box.kube.node("a")["spec"]["taints"], {"key": "pitstop/reserved", "effect": "NoSchedule"}]
+    actor.patch_node("a", {"spec": {"taints": taints}})
+    assert broken(box, settled=True) == {(7, "left-reserved")}

@@ -93,8 +93,11 @@ class ControlPlane:
             "--enable-priority-and-fairness=false",
         )
 
-    def start_controllers(self, admin: Kube) -> None:
+    def await_api_server(self, admin: Kube) -> None:
         wait_for(lambda: self._is_ready(admin), 120, f"the API server (logs are in {self._directory})")
+
+    def start_controllers(self, admin: Kube) -> None:
+        self.await_api_server(admin)
         custom.install(admin)  # first, or the garbage collector would not hear of them for half a minute
         self._run(
             "kube-controller-manager",
