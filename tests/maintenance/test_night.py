@@ -17,6 +17,7 @@ HAPPY = [
     "resume_jobs_that_fit",
     "await_restart",
     "verify_health",
+    "hand_back",
     "release_nodes",
     "record_outcome",
 ]

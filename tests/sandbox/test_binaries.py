@@ -36,7 +36,7 @@ def test_an_unsupported_platform_is_told_the_way_out(monkeypatch):
 def test_a_failed_download_is_explained_then_repeated_then_cached(monkeypatch):
     downloads = []
 
-    async def download(prefix):
+    async def download(prefix, specs):
         downloads.append(prefix)
         install(prefix / "bin", binaries.BINARIES)
         if len(downloads) == 1:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google_api import ONE_TRY, GoogleApi
+from pitstop.core.bulk import without_collections
 from pitstop.core.nodes import Event, Vm, VmName
 from pitstop.core.text import parse_time
 
@@ -33,6 +34,7 @@ class Compute:
     def __init__(self, api: GoogleApi) -> None:
         self._api = api
 
+    @without_collections()
     def vms(self, project: str, zone: str) -> dict[VmName, Vm]:
         """Every VM in the zone, a page at a time."""
         found: dict[VmName, Vm] = {}

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pitstop.clients.errors import REQUEST_TIMEOUT, Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.objects import Json
+from pitstop.core.bulk import without_collections
 from pitstop.core.marks import FIELD_MANAGER
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class KubeApi:
     def close(self) -> None:
         self._client.rest_client.close()
 
+    @without_collections()
     def _collect(self, path: str, convert: Callable[[Json], T | None], query: dict[str, str]) -> list[T]:
         found: list[T] = []
         token: dict[str, str] = {}

@@ -1,6 +1,7 @@
 """What GKE calls things: labels, taints, machine types and versions."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from pitstop.core.errors import InputError
@@ -49,6 +50,7 @@ NVLINK_MACHINE_PREFIX = "a4x-"
 NVLINK_ACCELERATORS = frozenset({"nvidia-gb200", "nvidia-gb300"})
 
 
+@lru_cache
 def gpus_of(machine_type: str) -> int:
     """The GPU count that a name such as `a4-highgpu-8g` promises, or 0 if it names none."""
     found = re.search(r"gpu-(\d+)g\b", machine_type)

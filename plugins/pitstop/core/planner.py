@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from pitstop.core import eligibility, stopping
+from pitstop.core.bulk import without_collections
 from pitstop.core.fleet import Fleet
 from pitstop.core.groups import Group, find_groups
 from pitstop.core.plans import Batch, Forecast, Plan
@@ -21,6 +22,7 @@ from pitstop.core.urgency import Backlog, Urgency, Why
 from pitstop.core.windows import Window
 
 
+@without_collections()
 def plan_window(
     fleet: Fleet,
     policy: Policy,
