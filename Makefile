@@ -4,10 +4,10 @@ BIN := .venv/bin
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak test quick lint lock
+.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak test quick lint docs lock
 
 help: ## List the targets
-	@grep -hE '^[a-z-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
+	@grep -hE '^[a-z.-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
 
 setup: .venv/installed ## Build .venv with Airflow, Pitstop and the sandbox
 
@@ -55,6 +55,13 @@ lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup ## Rewrite the generated parts of docs/ and the cluster file's JSON Schema
+	$(BIN)/python docs/generate.py
+
+.env: ## Generate the secrets for docker-compose.yaml
+	@umask 077; $(PYTHON) -c 'import base64, os; print(*(name + "=" + base64.urlsafe_b64encode(os.urandom(size)).decode() \
+		for name, size in dict(POSTGRES_PASSWORD=24, REDIS_PASSWORD=24, FERNET_KEY=32, JWT_SECRET=66, API_SECRET=33).items()), sep="\n")' > $@
 
 lock: ## Rewrite requirements.txt from pyproject.toml (needs uv)
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

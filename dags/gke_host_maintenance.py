@@ -40,7 +40,7 @@ Mark the run failed to stop it. The patrol undoes a batch that has triggered not
 that has. Clearing a task is safe, and never triggers twice. To try again, start a new run.
 
 **Do not pause this DAG:** its runs would freeze, with nodes cordoned and jobs suspended. To stop new work,
-set `mode: dry_run` in the cluster file.
+run `pitstop pause`.
 """
 
 from airflow.sdk import DAG, TriggerRule

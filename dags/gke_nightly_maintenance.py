@@ -85,6 +85,7 @@ for name, file in catalogue(__file__).clusters.items():
         record_night = Record(
             task_id="record_night",
             findings=findings.of_night,
+            reports=True,
             inputs={"first_plan": FIRST_PLAN, "plan": ("queue_batches", "plan"), "run_ids": RUN_IDS},
         )
 

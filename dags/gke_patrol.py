@@ -74,7 +74,7 @@ for name, file in catalogue(__file__).clusters.items():
         record_round = Record(
             task_id="record_round",
             findings=findings.of_patrol,
-            inputs={"settled": ("settle_abandoned", "settled")},
+            inputs={"settled": ("settle_abandoned", "settled"), "unasked": ("queue_batches", "unasked")},
         )
 
         await_work >> fence_faulty_nodes >> settle_abandoned >> queue_batches

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=../cluster.schema.json
 # Copy this for each of your clusters. docs/cluster-files.md lists every key.
 name: example
 project: my-project

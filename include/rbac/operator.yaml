@@ -35,6 +35,10 @@ rules:
   - apiGroups: [leaderworkerset.x-k8s.io]
     resources: [leaderworkersets]
     verbs: [list]
+  - apiGroups: [""] # for `pitstop doctor`
+    resources: [configmaps]
+    resourceNames: [gke-disruption-handling]
+    verbs: [get]
   # Add a rule here for each kind under workloads.kinds in the cluster file.
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -168,6 +168,7 @@ class Scenario(_Strict):
     support_days: int = 300
     policy: dict[str, Any] = {}  # a maintenancePolicy, as in the REST API
     pools: dict[Name, PoolSpec] = {}
+    denied: list[str] = []  # IAM permissions that a test of them finds missing
     budget: Count = 2
     allowed_oversize: Count = 0
     last_call: Seconds = 120

@@ -256,6 +256,7 @@ class TaskInstance:
     def __init__(self, run, task):
         self._run = run
         self.task = task
+        self.try_number = run._tries[task.task_id] + 1
         self.task_id = task.task_id
 
     def xcom_push(self, key, value):

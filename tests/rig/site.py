@@ -50,6 +50,7 @@ class Rig:
             def now(cls, tz=None):
                 return datetime.now(tz) + rig._ahead
 
+        monkeypatch.setenv("AIRFLOW__PITSTOP__AUDIT_PATH", str(folder / "audit"))
         monkeypatch.setenv("PITSTOP_CLUSTERS", str(folder))
         monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(connection(box)))
         monkeypatch.setattr(site, "datetime", Clock)
@@ -167,12 +168,12 @@ class Rig:
     def await_pods(self, workload, number):
         wait_for(lambda: len(self.pods(workload)) == number, 30, f"{number} pods of {workload}")
 
-    def alerts(self):
+    def alerts(self, kind="Warning"):
         events = self.box.kube.list("/api/v1/namespaces/default/events")
         return [
             (each["reason"], each["message"])
             for each in events
-            if each["source"].get("component") == "pitstop"
+            if each["source"].get("component") == "pitstop" and each["type"] == kind
         ]
 
     def writes(self):

@@ -10,7 +10,9 @@ from airflow.sdk import Context
 from pitstop.airflow.operators import pull, tell, verdicts
 from pitstop.airflow.sites import site_of
 from pitstop.checks.site import Site, utc_now
+from pitstop.clients.errors import Unavailable
 from pitstop.core.claims import Decision
+from pitstop.reporting.describe import plain
 from pitstop.steps.request import Question
 
 
@@ -32,9 +34,19 @@ class Approval(ApprovalOperator):
 
     def execute(self, context: Context) -> Any:
         with verdicts(context):
-            question = self.question(site_of(context), **pull(context, self.inputs))
+            site = site_of(context)
+            question = self.question(site, **pull(context, self.inputs))
+        rules = (site.current or site.file).settings.approvals
+        who = f"Only these may approve: {', '.join(rules.approvers)}. " * bool(rules.approvers)
+        who += "Whoever asked for it may not approve." * (not rules.self_approval)
+        if context["ti"].try_number <= 1:
+            message = (
+                f"{question.subject}. Answer under Required Actions by "
+                f"{site.policy.local(question.expires)}, or it is a no. {who}"
+            )
+            site.notify("ApprovalNeeded", message.strip(), site.run.ref)
         # Set after templates have been rendered, so that a person's text is never run as Jinja.
-        self.subject, self.body = question.subject, question.body
+        self.subject, self.body = question.subject, f"{question.body}\n\n{plain(who)}".strip()
         self.response_timeout = max(question.expires - utc_now(), timedelta(seconds=1))
         self.log.info("Asking for approval: %s", question.subject)
         return super().execute(context)
@@ -46,9 +58,18 @@ class Approval(ApprovalOperator):
             by=user["name"] if user else None,
             at=event.get("responded_at") or utc_now(),
         )
-        if self.record:
-            with verdicts(context):
-                self.record(site_of(context), decision)
+        with verdicts(context):
+            site = site_of(context)
+            rules = (site.current or site.file).settings.approvals
+            if (
+                user
+                and decision.approved
+                and (refusal := rules.why_not(user["name"], user["id"], site.run.user))
+            ):
+                # A retry asks again. Anybody may say no.
+                raise Unavailable(f"The approval does not count, and is asked for again: {refusal}")
+            if self.record:
+                self.record(site, decision)
         context["ti"].xcom_push("decision", decision.model_dump(mode="json"))
         tell(context, str(decision)[:1].upper() + str(decision)[1:])
         return super().execute_complete(context, event)

@@ -8,6 +8,7 @@ from airflow.providers.standard.operators.branch import BranchMixIn
 from airflow.sdk import BaseOperator, Context, Param
 from airflow.sdk.definitions.param import ParamsDict
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.observability import stats
 
 from pitstop.airflow.sites import site_of
 from pitstop.checks.site import Site
@@ -54,8 +55,8 @@ def accept_any_cluster(task: BaseOperator) -> None:
 class Step(BaseOperator):
     """Runs `step(site, **inputs)`.
 
-    A step returns its note, or a dict with a `note`. Each other key becomes an XCom, and `launches`
-    the task's output.
+    A step returns its note, or a dict with a `note`. Each other key becomes an XCom, `launches` the
+    task's output, and `gauges` metrics.
     """
 
     ui_color = "#e8f0fe"
@@ -78,6 +79,8 @@ class Step(BaseOperator):
 
     def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:
         launches = values.pop("launches", None)
+        for name, value in values.pop("gauges", {}).items():
+            stats.gauge(f"pitstop.{name}.{site.settings.name}", value)
         for key, value in values.items():
             context["ti"].xcom_push(key, value)
         return launches

@@ -1,12 +1,13 @@
 """The last task of every run: it writes the audit record, and gives the run its colour."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.observability import stats
 
+from pitstop.airflow import archive
 from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
 from pitstop.airflow.runs import this_run
 from pitstop.airflow.sites import cluster_name, site_of
@@ -26,11 +27,13 @@ class Record(BaseOperator):
         *,
         findings: Callable[..., Findings],
         inputs: Mapping[str, tuple[str, str]] | None = None,
+        reports: bool = False,
         **kwargs: Any,
     ) -> None:
         kwargs.setdefault("trigger_rule", TriggerRule.ALL_DONE)
         super().__init__(**kwargs)
         self.findings = findings
+        self.reports = reports
         self.inputs = inputs or {}
         accept_any_cluster(self)
 
@@ -62,12 +65,32 @@ class Record(BaseOperator):
             mode=site.settings.mode if site else None,
             ended_at=utc_now(),
             tasks=tasks,
-        ).model_dump(mode="json")
-        context["ti"].xcom_push("audit_record", record)
-        self.log.info("%s", record["summary"])
+            unasked=findings.unasked,
+            approvals=list(
+                filter(
+                    None,
+                    (
+                        context["ti"].xcom_pull(task_ids=each.task, key="decision")
+                        for each in tasks
+                        if "approv" in each.task
+                    ),
+                )
+            ),
+        )
+        context["ti"].xcom_push("audit_record", record.model_dump(mode="json"))
+        self.log.info("%s", record.summary)
         self.log.info("::group::Audit record")
-        self.log.info("%s", json.dumps(record))
+        self.log.info("%s", record.model_dump_json())
         self.log.info("::endgroup::")
+        self.log.info("Stored as %s", archive.store(record))  # if this fails, the task is tried again
+        _count(record)
+        if site and self.reports and site.run.scheduled:
+            advice = (
+                f" {' '.join(problems)} Open each failed batch's run."
+                if problems
+                else " Nothing needs doing."
+            )
+            site.notify("MorningReport", f"{record.summary.rstrip('.')}.{advice}", site.run.ref)
         if problems:
             raise AirflowFailException("\n".join(problems))
 
@@ -88,3 +111,11 @@ class Record(BaseOperator):
                     )
                 )
         return found
+
+
+def _count(record: AuditRecord) -> None:
+    dag, tags = record.run.ref.dag_id, {"cluster": record.cluster}
+    stats.incr(f"pitstop.runs.{dag.partition('__')[0]}.{record.result}", tags=tags)
+    for outcome in record.batches:
+        for each in outcome.nodes.values() if outcome.claim.holder.dag_id == dag else ():
+            stats.incr(f"pitstop.nodes.{each.result}", tags=tags)

@@ -1,16 +1,18 @@
 """Building a task's Site from its context, and rebuilding it in the triggerer."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import Context
 
 from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.notify import notify
 from pitstop.airflow.runs import run_state, this_run
-from pitstop.checks.site import Site
+from pitstop.checks.site import Site, utc_now
 from pitstop.config.files import Catalogue, ClusterFile, load_folder
-from pitstop.core.runs import Run
+from pitstop.core.runs import Run, RunRef, RunState
 
 _FROZEN = "cluster_file"
 
@@ -36,6 +38,12 @@ def site_of(context: Context) -> Site:
     return _site(file, files.clusters.get(file.settings.name), this_run(context))
 
 
+def site_outside_runs(file: ClusterFile, name: str, user: str | None = None) -> Site:
+    """For a command or a page."""
+    run = Run(ref=RunRef(dag_id="pitstop", run_id=name), due_at=utc_now(), user=user)
+    return Site(file, file, run, AirflowLinks(file.settings), lambda _: RunState.UNKNOWN)
+
+
 def pack(site: Site) -> dict[str, Any]:
     """Names and settings only: the triggerer looks the connections up for itself."""
     return {
@@ -52,4 +60,11 @@ def unpack(packed: dict[str, Any]) -> Site:
 
 
 def _site(file: ClusterFile, current: ClusterFile | None, run: Run) -> Site:
-    return Site(file, current, run, AirflowLinks(file.settings), run_state)
+    return Site(
+        file,
+        current,
+        run,
+        AirflowLinks(file.settings),
+        run_state,
+        notify=partial(notify, (current or file).settings),
+    )

@@ -38,7 +38,11 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
         return Ending(status=Status.NOT_APPROVED, note=str(claim.decision or "it has not been approved"))
     refusal = None
     if site.mode(claim.kind) is Mode.DRY_RUN:
-        refusal = "the cluster's mode has become dry_run"
+        refusal = site.why_stopped()
+    elif claim.kind is not Kind.RETURN and (
+        standstill := ledger.paused(now)
+    ):  # in the very write that claims
+        refusal = str(standstill)
     elif site.current is None:
         refusal = "the cluster file has become unusable, so nothing new starts"
     elif now > claim.start_by:

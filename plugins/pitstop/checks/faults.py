@@ -159,7 +159,7 @@ class FaultWatch:
             found.append(Notice(f"breaker:{trip.at.isoformat()}", None, "BreakerTripped", message))
         elif self.incidents and self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
             lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
-            message = f"{show_list(lines)}. Quarantine is in dry_run, so work can still land there."
+            message = f"{show_list(lines)}. Quarantine is paused or in dry_run, so work can still land there."
             key = f"faults:{self._site.now():%F}:{len(lines)}"
             found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
         return found

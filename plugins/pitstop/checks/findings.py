@@ -7,7 +7,7 @@ from pitstop.checks.site import Site
 from pitstop.core.outcomes import Result
 from pitstop.core.runs import RunState
 from pitstop.core.text import count
-from pitstop.reporting.audit import Findings
+from pitstop.reporting.audit import Findings, Unasked
 
 Summary = dict[str, Any]
 
@@ -45,9 +45,9 @@ def of_night(
     return Findings(summary=summary, problems=problems, plan=plan, batches=outcomes)
 
 
-def of_patrol(site: Site, settled: list[str] | None) -> Findings:
+def of_patrol(site: Site, settled: list[str] | None, unasked: list[Summary] | None) -> Findings:
     outcomes = [each for each in site.history.read().outcomes if each.claim.id in settled] if settled else []
-    return Findings(batches=outcomes)
+    return Findings(batches=outcomes, unasked=[Unasked(**each) for each in unasked or ()])
 
 
 def of_gate(site: Site, status: Summary | None, changes: list[str] | None) -> Findings:

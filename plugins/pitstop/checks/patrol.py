@@ -179,7 +179,7 @@ class Round:
                     f"last-call:{batch.nodes[0]}:{batch.deadline.timestamp():.0f}",
                     batch.nodes[0],
                     "LastCallBlocked",
-                    f"{show_list(batch.nodes)}: {batch.reason}, and last calls are in dry_run. "
+                    f"{show_list(batch.nodes)}: {batch.reason}, and last calls are paused or in dry_run. "
                     f"Stop by hand: {show_list(batch.workloads) or 'nothing runs there'}.",
                 )
                 for batch in self.last_calls
@@ -196,12 +196,12 @@ class Round:
                 f"operation: {claim.report.operation or 'none'}). Run {claim.holder} goes on waiting. "
                 "Ask Cloud Customer Care how the repair stands."
             )
-            return Notice(key, claim.nodes[0], "RepairOverdue", message)
+            return Notice(key, claim.nodes[0], "RepairOverdue", message, claim.holder)
         message = (
             f"Run {claim.holder} is still {claim.phase} past its deadline. It holds {nodes}. "
             "Check that its DAG is not paused, and that the triggerer runs."
         )
-        return Notice(key, next(iter(claim.members), None), "BatchOverdue", message)
+        return Notice(key, next(iter(claim.members), None), "BatchOverdue", message, claim.holder)
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""

@@ -1,7 +1,9 @@
 """One run's handle on one cluster, which every check and step receives."""
 
+import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Protocol, TypeVar
@@ -16,7 +18,7 @@ from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Mode, Settings
 from pitstop.config.upgrades import Upgrades
 from pitstop.core.casebook import Casebook
-from pitstop.core.claims import Claim, Ledger
+from pitstop.core.claims import Claim, Ledger, Standstill
 from pitstop.core.errors import GaveUp
 from pitstop.core.kinds import Kind
 from pitstop.core.outcomes import History
@@ -26,6 +28,7 @@ from pitstop.core.runs import Run, RunRef, RunState
 from pitstop.ledger.store import Store
 
 T = TypeVar("T")
+_SWITCH_LASTS = 1  # second: one look asks for the mode many times
 
 
 class Links(Protocol):
@@ -78,6 +81,8 @@ class Site:
     links: Links
     run_state: Callable[[RunRef], RunState]
     now: Callable[[], datetime] = utc_now
+    notify: Callable[[str, str, RunRef], None] = lambda reason, message, run: None
+    _switch: tuple[float, Ledger] | None = field(default=None, init=False)
     polling: bool = False  # in the triggerer, where nothing is decided
 
     def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:
@@ -119,9 +124,26 @@ class Site:
     def planning_policy(self) -> Policy:
         return with_form_blackouts(self.policy, self.kube)
 
-    def mode(self, kind: Kind) -> Mode:
-        """A run follows this as it changes, since `dry_run` is how a person says stop."""
+    def set_mode(self, kind: Kind) -> Mode:
+        """As the cluster file has it now, since `dry_run` is one way in which a person says stop."""
         return Mode.DRY_RUN if self.run.dry_run else (self.current or self.file).settings.mode_for(kind)
+
+    def mode(self, kind: Kind) -> Mode:
+        """The stop switch counts as `dry_run`, for all but giving a node back."""
+        mode = self.set_mode(kind)
+        return (
+            Mode.DRY_RUN if mode is not Mode.DRY_RUN and kind is not Kind.RETURN and self.paused() else mode
+        )
+
+    def paused(self) -> Standstill | None:
+        read_at, ledger = self._switch or (-math.inf, Ledger())
+        if time.monotonic() - read_at > _SWITCH_LASTS:
+            self._switch = time.monotonic(), (ledger := self.ledger.read())
+        return ledger.paused(self.now())
+
+    def why_stopped(self) -> str:
+        """For work that finds its mode to be `dry_run`."""
+        return str(self.paused() or "the cluster's mode has become dry_run")
 
     def claim(self) -> Claim:
         claim = self.ledger.read().held_by(self.run.ref)

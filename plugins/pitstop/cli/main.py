@@ -1,23 +1,20 @@
 """The `pitstop` command."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 import yaml
 
-from pitstop.cli import planning, quiet_hours
+from pitstop.cli import on_call, planning, project, quiet_hours
+from pitstop.cli.common import MAX_LOG_BYTES, TIME_HELP, AsJson, plain_errors, read_time
 from pitstop.config import files
 from pitstop.config.textfile import read_text
 from pitstop.core.affinity import avoid_maintenance
-from pitstop.core.errors import InputError, PitstopError
-from pitstop.core.text import parse_time
+from pitstop.core.errors import InputError
 from pitstop.core.xid import judge_log
 
 app = typer.Typer(
@@ -27,31 +24,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
-MAX_LOG_BYTES = 256 * 1024**2
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except PitstopError as error:
-        print(error, file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
-
-
-def _time(flag: str, text: str, default_zone: tzinfo | None) -> datetime:
-    try:
-        return parse_time(text, default_zone=default_zone)
-    except ValueError as error:
-        raise InputError(f"{flag}: {error}") from None
-
 
 @app.command()
 def check(paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Cluster files.")]) -> None:
     """Validate cluster files."""
-    with _plain_errors():
+    with plain_errors():
         unique = {path.resolve(): path for path in paths}.values()
         found = files.load_all(unique)
         for file in found.files:
@@ -87,9 +64,9 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show what would be done in the window that is open at TIME, else in the next one. Changes nothing."""
-    with _plain_errors():
+    with plain_errors():
         settings = files.load(config).settings
-        now = datetime.now(UTC) if at is None else _time("--at", at, settings.maintenance.timezone)
+        now = datetime.now(UTC) if at is None else read_time("--at", at, settings.maintenance.timezone)
         result = planning.make_plan(settings, config, snapshot, now)
     if as_json:
         print(json.dumps(result.to_json(), indent=2))
@@ -105,7 +82,7 @@ def windows(
     as_json: AsJson = False,
 ) -> None:
     """Show a usual week's GPU utilisation, and suggest the quietest maintenance window."""
-    with _plain_errors():
+    with plain_errors():
         found = quiet_hours.study(files.load(config).settings, config, datetime.now(UTC), weeks, hours)
     if as_json:
         print(json.dumps(found, indent=2))
@@ -119,7 +96,7 @@ def xid(
     as_json: AsJson = False,
 ) -> None:
     """Say what the Xid errors in a kernel log call for: none, reboot, maintenance, report or review."""
-    with _plain_errors():
+    with plain_errors():
         # A serial console leaves stray bytes in a log, and they are no reason to refuse it.
         verdict = judge_log(read_text(path, MAX_LOG_BYTES, errors="replace").splitlines())
     if as_json:
@@ -140,6 +117,18 @@ def affinity(
     ] = None,
 ) -> None:
     """Print the pod spec.affinity that keeps work away from pending maintenance."""
-    with _plain_errors():
-        rule = avoid_maintenance(None if after is None else _time("--after", after, UTC))
+    with plain_errors():
+        rule = avoid_maintenance(None if after is None else read_time("--after", after, UTC))
     print(yaml.safe_dump({"spec": {"affinity": rule}}, sort_keys=False), end="")
+
+
+for command in (
+    on_call.status,
+    on_call.pause,
+    on_call.resume,
+    on_call.audit,
+    on_call.doctor,
+    project.init,
+    project.demo,
+):
+    app.command()(command)

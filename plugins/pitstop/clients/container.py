@@ -61,6 +61,12 @@ class Container:
         read = partial(self._api.rest, "container", "GET", f"/v1/{self._name}")
         return gke_objects.cluster(self._api.call("container.clusters.get", read))
 
+    def granted(self, permissions: list[str]) -> set[str]:
+        """Which of these the connection has in the cluster's project."""
+        path = f"/v1/{self._location.partition('/locations/')[0]}:testIamPermissions"
+        ask = partial(self._api.rest, "cloudresourcemanager", "POST", path, {"permissions": permissions})
+        return set(self._api.call("the Cloud Resource Manager API", ask, attempts=2).get("permissions", ()))
+
     def set_exclusions(self, before: Cluster, ours: Mapping[str, Exclusion]) -> str:
         """Only if the policy is still as in `before`. Returns the operation's name."""
         body = {"maintenancePolicy": gke_objects.policy_with(before, ours)}

@@ -12,6 +12,7 @@ from pitstop.clients.kube_api import KubeApi
 from pitstop.clients.objects import Json
 from pitstop.core.marks import PAUSED_LABEL
 from pitstop.core.nodes import Node
+from pitstop.core.permissions import Right
 from pitstop.core.workload_kinds import KNOWN, Kinds, Switch
 from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
 
@@ -113,6 +114,16 @@ class Kube:
             return True
 
         return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def allows(self, right: Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        asked = right._asdict() | {"resource": resource, "subresource": subresource}
+        review = self.api.call(
+            "POST",
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            {"spec": {"resourceAttributes": asked}},
+        )
+        return bool(review["status"]["allowed"])
 
     def annotate_pod(self, pod: Pod, annotations: dict[str, str | None]) -> None:
         with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name

@@ -13,7 +13,9 @@ Labels = dict[str, Annotated[tuple[str, ...], fields.OneOrMore, Field(min_length
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", str_strip_whitespace=True, use_attribute_docstrings=True
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -1,4 +1,4 @@
-"""Every key of a cluster file, with its default. docs/cluster-files.md explains them."""
+"""Every key of a cluster file, with its default. `make docs` copies them into the manual."""
 
 from datetime import timedelta
 from enum import StrEnum
@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from pitstop.config import fields
 from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
+from pitstop.config.people import Approvals, Channel
 from pitstop.config.section import Dates, Labels, Section, selector
 from pitstop.config.upgrades import Upgrades
 from pitstop.config.workloads import Activity, Workloads
@@ -53,41 +54,78 @@ class WindowSettings(Section):
 
 class Maintenance(Section):
     timezone: fields.Zone
+    """An IANA name, for windows and blackouts."""
     windows: Annotated[tuple[WindowSettings, ...], Field(min_length=1, max_length=50)]
+    """Wall-clock times, so a clock change makes a night longer or shorter. A window belongs to the day on
+    which it starts."""
     blackouts: Annotated[tuple[Dates, ...], OneOrMore, Field(max_length=500)] = ()
+    """Local dates with no maintenance. A window that runs into one ends at midnight, and deadlines inside
+    one are pulled ahead of it."""
     horizon: Duration = timedelta(days=3)
+    """A busy node is drained once its deadline is this near."""
     idle_nodes: Literal["in_window", "any_time"] = "in_window"
+    """Or `any_time`, to take idle nodes at any hour outside blackouts."""
     fence_lead: PositiveDuration | None = None
+    """In `auto`, taint a node this long before its deadline, so that it takes no new work and can fall
+    idle. Nothing is evicted. Fenced nodes count as out, and take at most half of the budget."""
     cordoned_nodes: Literal["maintain", "skip"] = "maintain"
+    """A node that somebody cordoned is maintained, and keeps its cordon. Or `skip`."""
     bare_pods: Literal["block", "evict"] = "block"
+    """A pod with no controller keeps its node. Or `evict`, which loses it for good."""
     sub_block_machine_types: Annotated[tuple[str, ...], OneOrMore] = ()
+    """Machine types to maintain a sub-block at a time, as A4X and A4X Max always are."""
     expected_duration: PositiveDuration = timedelta(hours=4)
+    """A batch starts only if this fits in the window, unless its deadline forbids waiting."""
     approval_lead: Annotated[Duration, Field(le=timedelta(days=3))] = timedelta(hours=6)
+    """In `approve`, how long before the window its plan goes up for approval. At most `3d`."""
     last_call_lead: PositiveDuration = timedelta(minutes=30)
+    """How long before Compute Engine's own start the work is stopped. Make it longer than your longest
+    grace period."""
     drain_timeout: PositiveDuration = timedelta(hours=1)
+    """Then a blocked drain is undone. A pod that is using its grace period gets all of it."""
     straggler_timeout: PositiveDuration = timedelta(hours=5)
+    """Then the nodes that are back are released without the rest."""
     restart_timeout: PositiveDuration = timedelta(hours=8)
+    """Then a node that is not back is quarantined."""
     verify_timeout: PositiveDuration = timedelta(minutes=30)
+    """How long a restarted node has to show that it is healthy."""
     wait_for_ongoing: bool = True
+    """Hold a node while Compute Engine says `ONGOING`, as it may shut down again. `false` can release it
+    hours sooner."""
     retry_after: PositiveDuration = timedelta(hours=1)
+    """How long the patrol leaves the nodes of a batch that did not succeed."""
     max_failures: Annotated[int, Field(ge=1)] = 2
+    """This many failed batches stop further ones."""
     failure_memory: PositiveDuration = timedelta(hours=12)
+    """How long a failure counts towards that, and how long a refused approval is not asked again."""
 
 
 class Modes(Section):
     maintenance: Mode | None = None
+    """The mode for maintenance, reboots and booked repairs. By default, `mode`."""
     last_calls: Mode | None = None
+    """The mode for last calls, which often cannot wait for a person. By default, `mode`."""
     quarantine: Mode | None = None
+    """The mode for cordoning a faulty node, and for returning one to service. By default, `mode`."""
     reports: Mode | None = None
+    """The mode for reporting a host. By default, `mode`."""
     upgrades: Mode | None = None
+    """The mode for exclusions and upgrades. By default, `mode`."""
 
 
 class Connections(Section):
     google: str | None = None
+    """The Airflow connection for GKE, Compute Engine and Cloud Logging. Without it the DAGs are created
+    paused, and refuse to run."""
     impersonation_chain: Annotated[tuple[str, ...], OneOrMore] = ()
+    """Service accounts to impersonate, ending with the one that acts. By default, the connection's."""
     endpoint: Literal["public", "private", "dns"] = "public"
+    """The control plane's `public`, `private` or `dns` endpoint."""
     kubernetes: str | None = None
+    """A Kubernetes connection for the cluster itself. Compute Engine is still reached through `google`."""
     prometheus: str | None = None
+    """An HTTP connection whose login and password, or password alone as a bearer token, go to
+    `activity.url`."""
 
     @model_validator(mode="after")
     def _one_route(self) -> Self:
@@ -100,26 +138,43 @@ class Connections(Section):
 
 class Nodes(Section):
     include: Labels = {}
+    """Labels that a GPU node must all have to be managed, each with a value or a list of them. By default,
+    all are."""
     exclude: Labels = {}
+    """Labels of which any one leaves a node out."""
 
 
 class Polling(Section):
     interval: PositiveDuration = timedelta(seconds=60)
+    """Between the looks of a waiting task."""
     drain_interval: PositiveDuration = timedelta(seconds=5)
+    """The same while pods stop or start, when GPUs stand idle."""
     patrol_interval: PositiveDuration = timedelta(seconds=15)
+    """Between the patrol's looks, each of which lists every node and VM and makes one Cloud Logging
+    query."""
     pod_interval: PositiveDuration = timedelta(minutes=2)
+    """The least time between two lists of every pod by one waiting task."""
     patrol_round: PositiveDuration = timedelta(minutes=30)
+    """How long a patrol run with nothing to do lasts."""
 
 
 class Settings(Section):
     name: fields.ClusterName
+    """Names the cluster's DAGs. Up to 40 lower-case letters, digits and hyphens."""
     project: fields.Project
+    """Its Google Cloud project."""
     location: fields.Location
+    """Its region or zone."""
     gke_name: fields.ClusterName | None = None
+    """Its name in GKE, for two clusters that share one. By default, `name`."""
     mode: Mode = Mode.DRY_RUN
+    """`dry_run` plans and reports; `approve` asks in the Airflow UI; `auto` acts."""
     modes: Modes = Modes()
     max_unavailable: fields.NodeBudget = Budget(10, percent=True)
+    """How many managed nodes may be out at once, for any reason: a count, or a share rounded down to at
+    least 1."""
     max_oversized_batch: Annotated[int, Field(ge=0)] = 0
+    """A job or sub-block that exceeds the budget needs approval, unless it has at most this many nodes."""
     connections: Connections = Connections()
     nodes: Nodes = Nodes()
     maintenance: Maintenance
@@ -129,6 +184,10 @@ class Settings(Section):
     reports: Reports = Reports()
     health_check: HealthCheck = HealthCheck()
     upgrades: Upgrades = Upgrades()
+    approvals: Approvals = Approvals()
+    alerts: Annotated[tuple[Channel, ...], Field(max_length=10)] = ()
+    """Channels, each with a `type` (`slack`, `email` or `webhook`) and an Airflow `connection`; for e-mail
+    `to`; and `only`, to choose [alerts](alerts.md) by reason."""
     polling: Polling = Polling()
 
     def mode_for(self, kind: Kind) -> Mode:

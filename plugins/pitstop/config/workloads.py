@@ -13,11 +13,18 @@ from pitstop.core.workload_kinds import KNOWN, Kinds, Stop, Switch
 
 class Workloads(Section):
     kinds: Annotated[dict[str, str], Field(max_length=50)] = {}
+    """More kinds, each with `evict` or the field that suspends it: `{MPIJob.kubeflow.org:
+    spec.runPolicy.suspend}`. Add them to the RBAC role too."""
     reserve: bool = True
+    """Keep a paused multi-node job's nodes, or its Kueue quota, for it."""
     checkpoint_wait: Duration = timedelta(minutes=30)
+    """The longest wait for a checkpoint."""
     finish_wait: Duration = timedelta(hours=2)
+    """The longest wait, behind the cordon, for a job's expected end."""
     resume_timeout: PositiveDuration = timedelta(minutes=15)
+    """Then a resumed job that does not run raises an alert, and its nodes are kept no longer."""
     restart_cost: Duration = timedelta(minutes=45)
+    """The work that one stop costs a job, for the plan's estimate."""
 
     @field_validator("kinds")
     @classmethod
@@ -44,11 +51,17 @@ class Workloads(Section):
 
 class Activity(Section):
     threshold: Threshold = 90
+    """A drain that can wait does so until activity is below this. Or `none`."""
     source: Literal["requests", "prometheus", "managed_prometheus"] = "requests"
+    """Or `prometheus`, or `managed_prometheus` for Google's, in the cluster's project."""
     url: HttpUrl | None = None
+    """The address of a plain Prometheus."""
     metric: Annotated[str, Field(min_length=1)] = "DCGM_FI_DEV_GPU_UTIL"
+    """A selector for utilisation in percent. Add `{cluster="NAME"}` if the Prometheus has several."""
     query: str | None = None
+    """PromQL that gives one number, in percent. By default, the `avg` of `metric`."""
     max_age: PositiveDuration = timedelta(minutes=5)
+    """If the metric's newest sample is older, the cluster does not count as quiet."""
 
     @model_validator(mode="after")
     def _suits_its_source(self) -> Self:

@@ -11,6 +11,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.plans import Batch
 from pitstop.core.records import Call, Record
 from pitstop.core.runs import RunRef
+from pitstop.core.text import show_time
 
 STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
 
@@ -235,10 +236,33 @@ class Claim(Record, frozen=True):
         return node if node and node.uid == self.members[name].uid else None
 
 
+class Standstill(Record, frozen=True):
+    """The stop switch, as `pitstop pause` sets it."""
+
+    by: str
+    reason: str
+    at: datetime
+    until: datetime | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{self.by} has paused Pitstop{f' until {show_time(self.until)}' if self.until else ''}: "
+            f"{self.reason}"
+        )
+
+
 class Ledger(Record, frozen=True):
     version: Literal[1] = 1
     claims: dict[str, Claim] = {}
     planned_window: datetime | None = None  # start of the last window whose batches were queued
+    standstill: Standstill | None = None
+
+    def paused(self, now: datetime) -> Standstill | None:
+        return (
+            self.standstill
+            if self.standstill and (self.standstill.until is None or now < self.standstill.until)
+            else None
+        )
 
     def held_by(self, run: RunRef) -> Claim | None:
         return next((claim for claim in self.claims.values() if claim.holder == run), None)

@@ -270,6 +270,7 @@ _GATES: dict[str, tuple[Callable[[Situation], str | None], bool]] = {
     "bad versions": (_bad_version, False),
     "surge settings": (_surge, False),
     "freezes and holds": (closed_by_freeze, True),
+    "stop switch": (lambda case: str(case.ledger.paused(case.now) or "") or None, True),
     WINDOW: (_window, True),
     "other operations": (_operations, True),
     "host maintenance and repairs": (_host_work, True),

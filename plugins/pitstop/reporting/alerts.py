@@ -1,4 +1,4 @@
-"""Telling a person: a warning in the task log, and a Kubernetes Event on the node."""
+"""Kubernetes Events: one for each action, and one for each alert."""
 
 import logging
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from pitstop.clients.kube_api import KubeApi
 from pitstop.core.errors import PitstopError
 from pitstop.core.marks import NAMESPACE
 from pitstop.core.plans import json_time
+from pitstop.core.runs import RunRef
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +20,18 @@ class Notice:
     node: str | None  # None if it concerns the whole cluster
     reason: str
     message: str
+    run: RunRef | None = None  # that it is about, if not the one that raises it
 
 
 def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
     """An alert that cannot be delivered never fails the work."""
     log.warning("%s: %s", reason, message)
+    event(api, node, reason, message, "Warning")
+
+
+def event(api: KubeApi, node: str | None, reason: str, message: str, kind: str = "Normal") -> None:
     now = json_time(datetime.now(UTC).replace(microsecond=0))
-    event = {
+    body = {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": "pitstop-"},
@@ -33,7 +39,7 @@ def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
         "involvedObject": {"kind": "Node", "name": node, "uid": node}
         if node
         else {"kind": "Namespace", "name": NAMESPACE},
-        "type": "Warning",
+        "type": kind,
         "reason": reason,
         "message": message[:1000],
         "source": {"component": "pitstop"},
@@ -41,6 +47,6 @@ def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
         "lastTimestamp": now,
     }
     try:
-        api.call("POST", "/api/v1/namespaces/default/events", event)
+        api.call("POST", "/api/v1/namespaces/default/events", body)
     except (PitstopError, Unavailable, Conflict) as error:
-        log.warning("The Kubernetes Event for this alert could not be written: %s", error)
+        log.warning("The Kubernetes Event %s could not be written: %s", reason, error)

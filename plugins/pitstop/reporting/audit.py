@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from pitstop.core.claims import Decision
 from pitstop.core.outcomes import Outcome
 from pitstop.core.rollouts import Rollout
 from pitstop.core.runs import Run
@@ -16,6 +17,14 @@ class TaskNote(BaseModel):
     note: str = ""
 
 
+class Unasked(BaseModel):
+    """Host maintenance that Compute Engine began, and Pitstop did not."""
+
+    node: str
+    host: str | None
+    start: datetime
+
+
 class Findings(BaseModel):
     """What a workflow has to say about its run, read back from the cluster."""
 
@@ -25,6 +34,7 @@ class Findings(BaseModel):
     batches: list[Outcome] = []
     gate: dict[str, Any] | None = None
     rollout: Rollout | None = None
+    unasked: list[Unasked] = []
 
 
 class AuditRecord(Findings):
@@ -36,3 +46,13 @@ class AuditRecord(Findings):
     mode: str | None
     ended_at: datetime
     tasks: list[TaskNote]
+    approvals: list[Decision] = []
+
+    @property
+    def quiet(self) -> bool:
+        """A round of the patrol or the gate that found nothing to do."""
+        routine = self.run.scheduled and self.run.ref.dag_id.startswith(
+            ("gke_patrol__", "gke_upgrade_gate__")
+        )
+        changes = self.gate and self.gate.get("planned_changes")
+        return routine and not (self.problems or self.batches or self.unasked or changes)

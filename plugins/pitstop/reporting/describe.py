@@ -67,11 +67,11 @@ def approval_request(
             f"**{count(len(batch.nodes), 'node')}:** {', '.join(f'`{node}`' for node in batch.nodes)}",
             "",
             f"- Stops: {stops}",
-            f"- Why: {_plain(batch.reason)}",
+            f"- Why: {plain(batch.reason)}",
             "",
         ]
     for remark in remarks:
-        lines += [_plain(remark), ""]
+        lines += [plain(remark), ""]
     lines.append(
         f"No answer by {policy.local(expires)} means no. "
         "Your approval is void for any batch that has gained a workload by the time it runs."
@@ -82,16 +82,16 @@ def approval_request(
 def list_request(
     items: Iterable[str], policy: Policy, expires: datetime, *, user: str | None, reason: str
 ) -> str:
-    listed = [f"- {_plain(item)}" for item in items]
+    listed = [f"- {plain(item)}" for item in items]
     return "\n".join(
         [*_started_by(user, reason), *listed, "", f"No answer by {policy.local(expires)} means no."]
     )
 
 
 def _started_by(user: str | None, reason: str) -> list[str]:
-    return [f"Started by {_plain(user or 'somebody')}: {_plain(reason)}", ""] if reason else []
+    return [f"Started by {plain(user or 'somebody')}: {plain(reason)}", ""] if reason else []
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Escape every ASCII punctuation mark, so that Markdown shows the text as it was typed."""
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))

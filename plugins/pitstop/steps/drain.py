@@ -16,7 +16,7 @@ from pitstop.core.workload_kinds import Stop
 from pitstop.core.workloads import Pod, Ref
 from pitstop.steps import pause
 from pitstop.steps.fence import drop, rescreen
-from pitstop.steps.holding import alert_once, amend, end, enter, holding, why_too_late
+from pitstop.steps.holding import alert_once, amend, announce_action, end, enter, holding, why_too_late
 
 log = logging.getLogger(__name__)
 
@@ -118,6 +118,7 @@ def _evict(site: Site, fleet: Fleet, pod: Pod) -> str | None:
     except EvictionDenied as denial:
         return f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
     log.info("Evicted pod %s from %s", pod, pod.node)
+    announce_action(site, [pod.node], "PodEvicted", f"Evicted {pod}")
     return None
 
 

@@ -13,7 +13,7 @@ from pitstop.core.fleet import Fleet
 from pitstop.core.screening import screen
 from pitstop.core.text import count, grouped, show_list
 from pitstop.steps.cordons import fencing, unfence
-from pitstop.steps.holding import amend, end, enter, holding, why_too_late
+from pitstop.steps.holding import amend, announce_action, end, enter, holding, why_too_late
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def fence_nodes(site: Site) -> str:
         for name in claim.nodes:
             site.kube.change_node(name, partial(fencing, claim, site.now()))
         enter(site, Phase.FENCED)
+        announce_action(site, claim.nodes, "Cordoned", f"Cordoned: {claim.batch.reason}")
         return f"Cordoned {show_list(claim.nodes, 20)}"
 
 

@@ -16,7 +16,7 @@ from pitstop.core.kinds import Kind
 from pitstop.core.text import count
 from pitstop.reporting import describe, gate_status
 from pitstop.steps import freeze_form, rollout
-from pitstop.steps.holding import alert_once
+from pitstop.steps.holding import alert_once, announce_action
 from pitstop.steps.request import Question
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def plan_exclusions(site: Site) -> dict[str, Any]:
     for line in (*changes, *plan.covered.values(), *deadlines):
         log.info("%s", line)
 
-    mode, writer = site.mode(Kind.UPGRADE), found.book.writer
+    mode, writer = site.set_mode(Kind.UPGRADE), found.book.writer
     note, task = "; ".join(changes), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
     if not changes:
         note, task = "The exclusions are as they should be", "report_status"
@@ -69,7 +69,7 @@ def question(site: Site, changes: list[str], deadlines: list[str]) -> Question:
 
 
 def apply_exclusions(site: Site, changes: list[str], decision: dict[str, Any] | None) -> Progress:
-    mode = site.mode(Kind.UPGRADE)
+    mode = site.set_mode(Kind.UPGRADE)
     if mode is Mode.DRY_RUN or (
         mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
     ):
@@ -115,7 +115,7 @@ def report_status(site: Site) -> dict[str, Any]:
     ]
     for key, reason, message in notices:
         log.warning("%s", message)
-        if site.mode(Kind.UPGRADE) is not Mode.DRY_RUN:
+        if site.set_mode(Kind.UPGRADE) is not Mode.DRY_RUN:
             alert_once(site, key, None, reason, message)
 
     blocked = [kind for kind, block in status["upgrades"].items() if block["by"]]
@@ -140,6 +140,7 @@ def _write(site: Site, found: gate.Look) -> bool:
         log.info("Somebody else changed the policy meanwhile; starting again from theirs")
         return True
     log.info("Asked GKE to %s (operation %s)", "; ".join(found.plan.changes.values()), operation)
+    announce_action(site, [None], "ExclusionsChanged", "; ".join(found.plan.changes.values()))
     site.upgrades.update(
         lambda book: book.but(writer=site.run.ref, operation=operation, writes=book.writes + 1)
     )

@@ -1,6 +1,6 @@
 """What every step of a batch does with its claim."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import NoReturn
@@ -11,7 +11,10 @@ from pitstop.config.settings import Mode
 from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
 from pitstop.core.errors import GaveUp, PitstopError, StandDown
 from pitstop.core.kinds import Kind
+from pitstop.core.runs import RunRef
 from pitstop.reporting import alerts
+
+_MAX_EVENTS = 100  # for one action on a large pool
 
 
 def amend(site: Site, change: Callable[[Claim], Claim]) -> Claim:
@@ -63,7 +66,7 @@ def holding(site: Site, needs: Phase) -> Iterator[Claim]:
 def why_too_late(site: Site, claim: Claim) -> str | None:
     """Why no further disruption may begin."""
     if site.mode(claim.kind) is Mode.DRY_RUN:
-        return "the cluster's mode has become dry_run"
+        return site.why_stopped()
     if claim.kind not in {Kind.MAINTENANCE, Kind.UPGRADE}:
         return None
     if site.now() >= claim.trigger_by:
@@ -73,10 +76,19 @@ def why_too_late(site: Site, claim: Claim) -> str | None:
     return None
 
 
-def alert_once(site: Site, key: str, node: str | None, reason: str, message: str) -> None:
+def alert_once(
+    site: Site, key: str, node: str | None, reason: str, message: str, run: RunRef | None = None
+) -> None:
     if key not in site.history.read().notices:
         alerts.alert(site.kube.api, node, reason, message)
+        site.notify(reason, message, run or site.run.ref)
         site.history.update(lambda history: history.noting(key))
+
+
+def announce_action(site: Site, nodes: Sequence[str | None], reason: str, what: str) -> None:
+    """An Event on each node, or with None on Pitstop's namespace."""
+    for node in nodes[:_MAX_EVENTS]:
+        alerts.event(site.kube.api, node, reason, f"{what}. Run: {site.run.ref}")
 
 
 def _signal(ending: Ending) -> Exception:

@@ -15,6 +15,7 @@ from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.text import count, show_list
 from pitstop.steps import casework, cordons, queue
+from pitstop.steps.holding import announce_action
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,10 @@ def fence_faulty_nodes(site: Site) -> dict[str, Any]:
 
 def quarantine(site: Site, claim: Claim) -> None:
     assert claim.faulty is not None
-    site.kube.change_node(claim.faulty, partial(_quarantining, site, claim))
+    before = site.kube.node(claim.faulty)
+    after = site.kube.change_node(claim.faulty, partial(_quarantining, site, claim))
+    if before and after and after.quarantine != before.quarantine:
+        announce_action(site, [claim.faulty], "Quarantined", f"Quarantined: {claim.batch.reason}")
 
 
 def _quarantining(site: Site, claim: Claim, node: Node) -> Json | None:

@@ -13,7 +13,7 @@ from pitstop.core.errors import GaveUp, StandDown
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
 from pitstop.core.plans import Batch, Plan
-from pitstop.core.text import count
+from pitstop.core.text import count, grouped, show_list
 from pitstop.reporting import describe
 from pitstop.steps import queue
 from pitstop.steps.request import Question, check_names, log_plan
@@ -25,9 +25,10 @@ MAX_SKIPPED = 200  # in a summary, which travels through XCom; the task log has 
 def plan_night(site: Site) -> Summary:
     """Reads only."""
     plan, _ = _plan(site)
+    _warn_of_deadlines(site, plan)
     note = describe.headline(plan)
     if site.mode(Kind.MAINTENANCE) is Mode.DRY_RUN:
-        note = f"Dry run, so nothing is started: {note}"
+        note = f"{site.paused() or 'Dry run'}, so nothing is started: {note}"
     return {"note": note, "plan": _summary(plan)}
 
 
@@ -57,7 +58,9 @@ def queue_batches(site: Site, plan: Summary, decision: Summary | None) -> Summar
     mode = site.mode(Kind.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
     if mode is Mode.DRY_RUN or site.current is None:
-        raise StandDown("Nothing is started: the mode has become dry_run, or the cluster file is unusable")
+        raise StandDown(
+            f"Nothing is started: {site.why_stopped() if site.current else 'the cluster file is unusable'}"
+        )
     if answer and not answer.approved:
         raise StandDown(f"Nothing is started: {answer}")
     fresh, fleet = _plan(site, _batches(plan) if answer else None)
@@ -108,6 +111,20 @@ def _plan(site: Site, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]
         plan = _within(plan, approved)
     log_plan(site, plan)
     return plan, fleet
+
+
+def _warn_of_deadlines(site: Site, plan: Plan) -> None:
+    """Once a night. It writes nothing to the cluster, so it works in `dry_run` too."""
+    near = plan.window.end + site.policy.horizon
+    at_risk = plan.forecast.at_risk if plan.forecast and site.run.scheduled else {}
+    if risks := {name: why for name, (deadline, why) in at_risk.items() if deadline <= near}:
+        message = (
+            f"By {site.policy.local(near)} Compute Engine will start maintenance that Pitstop cannot "
+            "bring forward. "
+            f"{show_list(grouped(risks), 10)}. Remove the cause or raise max_unavailable; otherwise "
+            "each gets a last call."
+        )
+        site.notify("DeadlineAtRisk", message, site.run.ref)
 
 
 def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:

@@ -15,6 +15,7 @@ from pitstop.core.errors import PitstopError
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import DUE_TAINT, PAUSED_LABEL, RESERVED_TAINT, Resumed
 from pitstop.core.nodes import Node
+from pitstop.core.plans import json_time
 from pitstop.core.runs import RunRef
 from pitstop.core.text import count, show_list
 from pitstop.core.workloads import Controller
@@ -60,7 +61,7 @@ def queue_batches(site: Site) -> dict[str, Any]:
     """Last calls, and idle nodes for which the budget has room."""
     found = Round(site)
     for notice in found.notices:
-        alert_once(site, notice.key, notice.node, notice.reason, notice.message)
+        alert_once(site, notice.key, notice.node, notice.reason, notice.message, notice.run)
     for name, up in found.due_fences.items():
         site.kube.change_node(name, _fencing_due if up else partial(untainting, DUE_TAINT))
         log.info("%s %s", name, "takes no new work until its maintenance" if up else "takes new work again")
@@ -80,7 +81,30 @@ def queue_batches(site: Site) -> dict[str, Any]:
             claims.append(queue.draft(site, kind, batch, found.fleet, window))
     queued = [claim for claim in queue.enqueue(site, claims) if not claim.fault]
     note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
-    return {"note": note, "launches": queue.launches(site, queued)}
+    gauges = {
+        "nodes_out": len(site.policy.out(found.nodes)),
+        "nodes_pending": sum(node.event is not None for node in found.nodes.nodes.values()),
+        "nodes_faulty": len(found.faults.faulty),
+        "budget": site.policy.limit(found.nodes),
+        "breaker_tripped": int(found.faults.book.trip is not None),
+    }
+    return {
+        "note": note,
+        "launches": queue.launches(site, queued),
+        "unasked": _unasked(site, found),
+        "gauges": gauges,
+    }
+
+
+def _unasked(site: Site, found: Round) -> list[dict[str, Any]]:
+    """It shows as ONGOING for hours, so some round is sure to see it."""
+    ours = {name for claim in found.ledger.live if claim.kind is not Kind.LAST_CALL for name in claim.nodes}
+    return [
+        {"node": node.name, "host": node.vm.host, "start": json_time(node.event.start)}
+        for node in found.nodes.nodes.values()
+        if node.vm and node.event and node.event.ongoing and site.policy.manages(node)
+        if node.name not in ours and not (node.receipt and node.receipt.event_start == node.event.start)
+    ][:1000]
 
 
 def _fencing_due(node: Node) -> Json | None:

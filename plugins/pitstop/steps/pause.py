@@ -18,7 +18,7 @@ from pitstop.core.text import show_list
 from pitstop.core.workload_kinds import CLUSTER_QUEUE, Switch
 from pitstop.core.workloads import Controller, Ref
 from pitstop.steps import cordons
-from pitstop.steps.holding import amend, holding
+from pitstop.steps.holding import amend, announce_action, holding
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +48,13 @@ def pause(site: Site, claim: Claim, job: Ref) -> None:
         log.info("ClusterQueue %s admits nothing new until %s has its quota back", paused.queue, job)
     if _hold(kube, Ref.parse(paused.switch), claim.id, Pause(holders=(), job=str(job), pods=paused.pods)):
         log.info("Paused %s", job)
+        announce_action(site, claim.nodes[:1], "JobPaused", f"Paused {job}")
 
 
 def let_go(site: Site, ref: Ref, holder: str) -> None:
     if site.kube.change_controller(ref, partial(_letting_go, site, holder)):
         log.info("Let go of %s, which resumes unless somebody else holds it", ref)
+        announce_action(site, [None], "JobResumed", f"Let go of {ref}")
 
 
 def resume(site: Site, claim: Claim, jobs: list[str] | None = None) -> None:

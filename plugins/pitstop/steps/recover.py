@@ -12,7 +12,7 @@ from pitstop.core.kinds import Kind
 from pitstop.core.reports import Stage
 from pitstop.core.text import count, show_list
 from pitstop.steps import fault_forms, queue, report, request
-from pitstop.steps.holding import holding
+from pitstop.steps.holding import announce_action, holding
 from pitstop.steps.verify import begin_verifying
 
 RETRY, RETURN, RESET = ACTIONS = ("retry_report", "return_to_service", "reset_breaker")
@@ -88,6 +88,7 @@ def reset_breaker(site: Site) -> str:
         return book.but(trip=None, incidents={}, blind=(trip.at, now)).seeing(aside)
 
     site.casebook.update(reset)
+    announce_action(site, [None], "BreakerReset", f"{site.run.user} reset the breaker: {site.run.reason}")
     return f"Reset the breaker, which tripped on {site.policy.local(trip.at)} as {trip.reason}{after}"
 
 

@@ -18,7 +18,7 @@ from pitstop.core.outcomes import NodeResult, Outcome, Result
 from pitstop.core.recovery import Standing, State
 from pitstop.core.text import grouped, show_list
 from pitstop.steps import casework, cordons, pause, queue
-from pitstop.steps.holding import alert_once
+from pitstop.steps.holding import alert_once, announce_action
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +70,8 @@ def settle(site: Site, claim: Claim) -> Outcome:
             alert_once(site, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
         # History comes first, so that a waiting batch learns of a failure before the budget is free.
         site.history.update(lambda history: history.adding(outcome))
+        freed = [name for name, each in nodes.items() if each.result not in {Result.QUARANTINED, Result.GONE}]
+        announce_action(site, freed if claim.reached(Phase.FENCED) else [], "Released", outcome.note)
 
     def remove(ledger: Ledger) -> Ledger:
         return ledger.removing(claim.id) if ledger.held_by(site.run.ref) else ledger

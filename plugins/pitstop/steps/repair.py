@@ -15,7 +15,7 @@ from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node, VmName
 from pitstop.core.records import Call
 from pitstop.core.reports import ReservationMode
-from pitstop.steps.holding import alert_once, end, holding
+from pitstop.steps.holding import alert_once, announce_action, end, holding
 from pitstop.steps.report import note_in_report, present
 from pitstop.steps.request import Question
 from pitstop.steps.verify import begin_verifying
@@ -84,7 +84,7 @@ def start_vm(site: Site) -> Progress:
             if error is None and checks.is_started(present(site, claim)):
                 return Progress("The VM has started")
             return _try_later(site, claim, error or "it started, and stopped again")
-        if site.mode(Kind.REPORT) is Mode.DRY_RUN or not _may_start(site, claim):
+        if site.set_mode(Kind.REPORT) is Mode.DRY_RUN or not _may_start(site, claim):
             raise StandDown(
                 "The VM is not started: that has not been approved, or the mode has become dry_run"
             )
@@ -120,6 +120,7 @@ def _start(site: Site, claim: Claim, vm: VmName, call: Call) -> Progress:
     except (Refused, NotFound) as error:
         return _try_later(site, claim, str(error))
     note_in_report(site, start=call.but(operation=operation.name))
+    announce_action(site, claim.nodes, "VmStarted", f"Asked for the VM to start: operation {operation.name}")
     return checks.waiting(site, f"Asked Compute Engine to start the VM: operation {operation.name}")
 
 

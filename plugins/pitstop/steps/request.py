@@ -99,7 +99,7 @@ def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
 
 
 def end_dry_run(site: Site, verdict: str) -> NoReturn:
-    cause = "as asked" if site.run.dry_run else "as the cluster's mode is dry_run"
+    cause = "as asked" if site.run.dry_run else f"""as {site.paused() or "the cluster's mode is dry_run"}"""
     raise StandDown(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
 
 

@@ -90,7 +90,7 @@ def await_gates(site: Site) -> Progress:
     if _outcome(site):
         raise StandDown("This step has ended, and is never run twice. Start a new run.")
     case = checks.situation(site, checks.own_rollout(site))
-    if site.mode(Kind.UPGRADE) is Mode.DRY_RUN or site.current is None:
+    if site.set_mode(Kind.UPGRADE) is Mode.DRY_RUN or site.current is None:
         _amend(site, ended="the mode became dry_run, or the cluster file unusable")
         raise StandDown("The rollout ends here: the mode has become dry_run, or the cluster file is unusable")
     if not checks.has_step(case):
@@ -232,7 +232,7 @@ def _needs_approval(site: Site, case: Situation) -> bool:
     if step.pool is None or not step.drained:
         return False
     named, now = rollout.extents.get(step.pool.name), rollout_form.extent(case, step)
-    strict = site.mode(Kind.UPGRADE) is Mode.APPROVE
+    strict = site.set_mode(Kind.UPGRADE) is Mode.APPROVE
     return (
         named is None or now.size > named.size or (strict and not set(now.workloads) <= set(named.workloads))
     )

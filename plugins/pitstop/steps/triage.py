@@ -59,7 +59,7 @@ def choose_remedy(site: Site) -> dict[str, Any]:
         fault, choice = _judge(site, claim)
         if choice.remedy and site.mode(choice.remedy) is Mode.DRY_RUN:
             key = choice.remedy.mode_key
-            choice = Choice(None, f"{choice.why}; but the mode for {key} is dry_run")
+            choice = Choice(None, f"{choice.why}; but {site.paused() or f'the mode for {key} is dry_run'}")
         amend(site, lambda each: each.but(fault=fault.but(remedy=choice.remedy, why=choice.why)))
         chosen = (
             f"The remedy is the {choice.remedy.phrase} {fault.node}"

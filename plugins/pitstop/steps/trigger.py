@@ -18,7 +18,7 @@ from pitstop.core.recovery import was_started
 from pitstop.core.text import grouped, show_list
 from pitstop.steps.cordons import Annotations, receipt
 from pitstop.steps.fence import drop
-from pitstop.steps.holding import amend, end, enter, holding, why_too_late
+from pitstop.steps.holding import amend, announce_action, end, enter, holding, why_too_late
 
 log = logging.getLogger(__name__)
 
@@ -119,6 +119,7 @@ def label(
     node = site.kube.change_node(name, labelling)
     if was_started(claim, name, node):
         log.info("%s has been labelled %s", name, f"{key}={value}")
+        announce_action(site, [name], "Triggered", f"Labelled {key}={value}")
         return claim
     if refusal and refusal != screening.GONE:
         claim = amend(site, lambda each: each.but(trouble=f"{name}: {refusal}"))
@@ -141,6 +142,9 @@ def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
             refusal = str(error)
         else:
             log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
+            announce_action(
+                site, claim.in_sub_block(sub_block), "Triggered", f"Started operation {operation.name}"
+            )
             return _with_call(site, sub_block, call.but(operation=operation.name))
     if first_try:
         return withdraw_call(site, sub_block, refusal)

@@ -22,7 +22,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.rollouts import SUSPECT
 from pitstop.core.text import show_list
 from pitstop.steps import cordons, trigger
-from pitstop.steps.holding import amend, enter, holding, why_too_late
+from pitstop.steps.holding import amend, announce_action, enter, holding, why_too_late
 from pitstop.steps.verify import begin_verifying
 
 log = logging.getLogger(__name__)
@@ -133,7 +133,7 @@ def _due(site: Site, claim: Claim) -> dict[str, Member]:
 def _why_not_now(site: Site, claim: Claim) -> str | None:
     """The last look before the call."""
     if site.mode(Kind.UPGRADE) is Mode.DRY_RUN:
-        return "the mode has become dry_run"
+        return site.why_stopped()
     try:
         case = checks.situation(site, checks.own_rollout(site))
     except StandDown:
@@ -195,6 +195,7 @@ def _send(site: Site, claim: Claim, cluster: Cluster, own: list[Operation]) -> P
 
 def _started(site: Site, claim: Claim, operation: str) -> Progress:
     claim = _note(site, sent=True, operation=operation)
+    announce_action(site, [None], "UpgradeStarted", f"GKE is taking {claim.upgrade}: operation {operation}")
     enter(site, Phase.UPGRADING, site.now() + site.settings.maintenance.restart_timeout)
     return Progress(f"GKE is taking {claim.upgrade}: operation {operation}")
 

@@ -31,6 +31,7 @@ class Container:
         location = f"/v1/projects/{cloud.project}/locations/{cloud.location}"
         cluster = f"{location}/clusters/{cloud.name}"
         self.routes: list[Route] = [
+            ("POST", f"/v1/projects/{cloud.project}:testIamPermissions", self._test_permissions),
             ("GET", cluster, self._get_cluster),
             ("GET", f"{cluster}:fetchClusterUpgradeInfo", self._upgrade_info),
             ("GET", f"{location}/serverConfig", self._server_config),
@@ -41,6 +42,15 @@ class Container:
             ("PUT", f"{cluster}/nodePools/(?P<pool>[^/:]+)", self._update_pool),
             ("POST", f"{cluster}/nodePools/(?P<pool>[^/:]+):rollback", self._roll_back),
         ]
+
+    def _test_permissions(self, request: Request) -> Reply:
+        return Reply.of(
+            {
+                "permissions": [
+                    each for each in request.body["permissions"] if each not in self._cloud.scenario.denied
+                ]
+            }
+        )
 
     def _get_cluster(self, request: Request) -> Reply:
         cloud, endpoints = self._cloud, self._endpoints

@@ -27,7 +27,7 @@ class Request:
     def is_write(self) -> bool:
         only_asks = (
             self.path == "/token"
-            or self.path.endswith((":generateAccessToken", "/entries:list"))
+            or self.path.endswith((":generateAccessToken", "/entries:list", ":testIamPermissions"))
             or self.path.startswith("/apis/authorization.k8s.io/")
         )
         return self.method not in ("GET", "HEAD") and not only_asks

@@ -34,7 +34,7 @@ def connection(box: Sandbox) -> Json:
     """A Google Cloud connection that leads to the sandbox, by the same route as in production."""
     found = box.google_connection()
     found["extra"]["api_endpoints"] = dict.fromkeys(
-        ("container", "compute", "logging", "monitoring"), box.google_url
+        ("container", "compute", "logging", "monitoring", "cloudresourcemanager"), box.google_url
     )
     return found
 

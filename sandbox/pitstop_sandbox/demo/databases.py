@@ -15,9 +15,9 @@ from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 
 
 @contextmanager
-def postgres(logs: Path) -> Iterator[str]:
+def postgres(logs: Path, password: str | None = None) -> Iterator[str]:
     """Yields the URL of an empty database."""
-    port, password = free_port(), secrets.token_hex()
+    port, password = free_port(), password or secrets.token_hex()
     with tempfile.TemporaryDirectory() as name, Processes(logs, grace=0) as processes:
         folder, user = Path(name), None
         if os.geteuid() == 0:  # Postgres refuses root, and nobody else can read root's cache

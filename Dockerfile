@@ -1,0 +1,6 @@
+FROM apache/airflow:3.3.2-python3.11
+
+COPY --chown=airflow:0 requirements.txt /opt/pitstop/
+RUN pip install --no-cache-dir --no-deps --requirement /opt/pitstop/requirements.txt
+COPY --chown=airflow:0 . /opt/pitstop
+RUN pip install --no-cache-dir --no-deps /opt/pitstop && pitstop init /opt/airflow && mkdir /opt/airflow/state

@@ -1,0 +1,152 @@
+"""Writes what is generated from the code: the rows of cluster-files.md, reference.md and the JSON Schema."""
+
+import json
+import os
+import re
+import tempfile
+import types
+import typing
+from collections.abc import Iterator
+from datetime import timedelta
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from pitstop.cli.main import app
+from pitstop.config.section import Section
+from pitstop.config.settings import Settings
+from pitstop.core.text import show_duration
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def is_section(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Section)
+
+
+def keys(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, field in model.model_fields.items():
+        if is_section(field.annotation):
+            yield from keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name, field
+
+
+def meaning(field: Any) -> str:
+    return " ".join((field.description or "").split())
+
+
+def default(key: str, field: Any) -> str:
+    value = field.default
+    if field.is_required() or value in (None, (), {}):
+        return "required" if field.is_required() else ""
+    if isinstance(value, timedelta):
+        value = show_duration(value)
+    return (
+        "Google's six"
+        if isinstance(value, tuple)
+        else f"`{json.dumps(value) if isinstance(value, bool) else value}{'%' * key.endswith('threshold')}`"
+    )
+
+
+def cluster_files() -> str:
+    """The page's prose and the order of its rows are kept. A test fails if a key has no row."""
+    rows = {
+        key: f"| `{key}` | {default(key, field)} | {meaning(field).removesuffix('.')} |"
+        for key, field in keys(Settings)
+    }
+    return re.sub(
+        r"^\| `([a-z_.]+)` \|.*$",
+        lambda row: rows[row[1]],
+        (ROOT / "docs/cluster-files.md").read_text(),
+        flags=re.MULTILINE,
+    )
+
+
+def schema(kind: Any) -> dict[str, Any]:
+    """For an editor's hints. `pitstop check` is stricter."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if is_section(kind):
+        fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+        return {
+            "type": ["object", "string"] if "from" in fields else "object",
+            "additionalProperties": False,
+            "required": [name for name, field in fields.items() if field.is_required()],
+            "properties": {
+                name: schema(field.annotation)
+                | ({"description": meaning(field)} if field.description else {})
+                for name, field in fields.items()
+            },
+        }
+    if origin in (typing.Annotated, typing.Union, types.UnionType):
+        return schema(arguments[0])
+    if origin is tuple:
+        return {"anyOf": [{"type": "array", "items": schema(arguments[0])}, schema(arguments[0])]}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": schema(arguments[1])}
+    if origin is typing.Literal or (isinstance(kind, type) and issubclass(kind, Enum)):
+        return {"enum": list(arguments or kind)}
+    return {"type": "boolean" if kind is bool else ["string", "number", "boolean"]}
+
+
+def reference(dags: dict[str, Any], cluster: str) -> str:
+    lines = [
+        "# DAGs and commands",
+        "",
+        "`make docs` writes this page from the code. Each DAG's page in the Airflow UI is its runbook.",
+    ]
+    for dag_id, dag in sorted(dags.items()):
+        lines += [
+            "",
+            f"## `{dag_id.replace(cluster, '<cluster>')}`",
+            "",
+            f"{dag.description.replace(cluster, 'the cluster')}.",
+        ]
+        lines += ["", "| Param | Default | Meaning |", "|---|---|---|"] * bool(dag.params)
+        for name in dag.params:
+            param = dag.params.get_param(name)
+            choices = (
+                "" if name == "cluster" else ", ".join(f"`{each}`" for each in param.schema.get("enum", ()))
+            )
+            given = name != "cluster" and isinstance(param.value, bool | str)
+            value = (
+                f"`{str(param.value).lower() if isinstance(param.value, bool) else param.value}`"
+                if given
+                else ""
+                if param.value is None
+                else "required"
+            )
+            lines.append(
+                f"| `{name}` | {value} | {param.description}{f' One of {choices}.' if choices else ''} |"
+            )
+    group: Any = typer.main.get_command(app)
+    for name, command in group.commands.items():
+        lines += ["", f"## `pitstop {name}`", "", command.help, "", "| Argument | Meaning |", "|---|---|"]
+        for each in command.params:
+            word = each.opts[0] if each.opts[0].startswith("-") else each.metavar
+            lines.append(f"| `{word}`{' (required)' * each.required} | {each.help} |")
+    return "\n".join([*lines, ""])
+
+
+def generated(dags: dict[str, Any], cluster: str) -> dict[str, str]:
+    whole = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A Pitstop cluster file",
+    } | schema(Settings)
+    return {
+        "docs/cluster-files.md": cluster_files(),
+        "docs/reference.md": reference(dags, cluster),
+        "include/cluster.schema.json": json.dumps(whole, indent=1) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        os.environ.update(AIRFLOW_HOME=home, PITSTOP_CLUSTERS=home)
+        Path(home, "example.yaml").write_text((ROOT / "include/clusters/example.yaml").read_text())
+        from airflow.dag_processing.dagbag import DagBag
+
+        for name, text in generated(DagBag(ROOT / "dags").dags, "example").items():
+            (ROOT / name).write_text(text)

@@ -1,0 +1,20 @@
+# gcloud iam roles create pitstop --project=PROJECT_ID --file=operator.yaml
+title: Pitstop
+description: All that Pitstop needs of Google Cloud
+stage: GA
+includedPermissions:
+  - container.clusters.get # the control plane's address, versions and the maintenance policy
+  - container.clusters.connect # the DNS endpoint
+  - container.clusters.list # the versions on offer
+  - container.operations.get # following a change to the cluster
+  - container.operations.list # what GKE is busy with
+  - compute.instances.get # proof of a restart
+  - compute.instances.list # pending maintenance
+  - compute.reservations.get # a reservation's mode, which is otherwise inferred
+  - compute.reservationSubBlocks.get # checking that an A4X sub-block holds only this cluster's VMs
+  - logging.logEntries.list # Xid lines
+  - monitoring.timeSeries.list # activity from Google's managed Prometheus
+  - container.clusters.update # exclusions and upgrades
+  - compute.instances.start # starting a VM after its repair
+  - compute.reservationSubBlocks.performMaintenance # maintenance of A4X
+  - compute.zoneOperations.get # why a call or a report failed

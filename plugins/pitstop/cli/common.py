@@ -1,0 +1,48 @@
+"""What the commands share."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from datetime import datetime, tzinfo
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pitstop.checks.site import Site
+from pitstop.clients.errors import NoConnection, Unavailable
+from pitstop.config import files
+from pitstop.core.errors import InputError, PitstopError
+from pitstop.core.text import parse_time
+
+Config = Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")]
+TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
+MAX_LOG_BYTES = 256 * 1024**2
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except (PitstopError, Unavailable) as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError | NoConnection) else 1) from None
+
+
+def read_time(flag: str, text: str, default_zone: tzinfo | None) -> datetime:
+    try:
+        return parse_time(text, default_zone=default_zone)
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+
+
+@contextmanager
+def live(config: Path, command: str, user: str | None = None) -> Iterator[Site]:
+    """The cluster, through Airflow's connections. Print only afterwards."""
+    with plain_errors():
+        file = files.load(config)
+        with redirect_stdout(sys.stderr):  # Airflow logs to standard output
+            from pitstop.airflow.sites import site_outside_runs
+
+            yield site_outside_runs(file, command, user)

@@ -1,0 +1,203 @@
+"""The commands of the person on call."""
+
+import getpass
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from datetime import UTC, date, timedelta
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from pitstop.checks import doctor as examination
+from pitstop.checks import overview
+from pitstop.checks.site import Site, utc_now
+from pitstop.cli.common import TIME_HELP, AsJson, Config, live, plain_errors, read_time
+from pitstop.core.claims import Phase, Standstill
+from pitstop.core.errors import InputError
+from pitstop.core.text import grouped, parse_duration, show_duration, show_list
+from pitstop.reporting import trail
+from pitstop.reporting.audit import AuditRecord
+from pitstop.steps.holding import announce_action
+
+Reason = Annotated[str, typer.Option(help="Why, for the record.")]
+Name = Annotated[str | None, typer.Option(help="Who you are, for the record. Default: your login.")]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def _console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def status(config: Config) -> None:
+    """Show the Fleet page in a terminal. Changes nothing."""
+    with live(config, "status") as site:
+        found = overview.read(site)
+    console = _console()
+    console.print(f"{site.settings.name}, in {site.settings.mode}: {overview.headline(found)}", style="bold")
+    for alarm in filter(
+        None, [found.standstill, found.trip and f"The breaker has tripped: {found.trip.reason}"]
+    ):
+        console.print(str(alarm), style="red")
+    for pool in found.racks:
+        console.print(
+            f"Pool {pool}: " + ", ".join(f"{number} {state}" for state, number in found.tally(pool).items())
+        )
+    for claim in found.claims:
+        phase = (
+            "waiting for approval" if claim.phase is Phase.QUEUED and claim.awaits_approval else claim.phase
+        )
+        age = show_duration(found.read_at - claim.times[Phase.QUEUED])
+        console.print(
+            f"Under way for {age}: {claim.kind.phrase} {claim.upgrade or show_list(claim.nodes)} "
+            f"({phase}), in {claim.holder}"
+        )
+    for tile in found.quarantined:
+        console.print(f"Quarantined: {tile.name}: {tile.note}", style="red")
+    table = Table("Day", "Window", "Batches", "Nodes", "Deadlines", "Exclusions")
+    for day in found.days:
+        if day.batches or day.deadlines or day is found.days[0]:
+            table.add_row(
+                f"{day.start:%a %d %b}",
+                day.window,
+                str(day.batches),
+                str(day.nodes),
+                str(day.deadlines),
+                "\n".join(day.exclusions),
+            )
+    console.print(table)
+    for line in grouped(found.at_risk):
+        console.print(f"At risk: {line}", style="yellow")
+
+
+def pause(
+    config: Config,
+    reason: Reason,
+    until: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help=f"When it ends by itself: a duration such as 4h, or {TIME_HELP}"),
+    ] = None,
+    by: Name = None,
+) -> None:
+    """Disrupt nothing new, last calls included. Work under way is undone, or finished once triggered."""
+    with live(config, "pause", by or getpass.getuser()) as site:
+        if not 0 < len(reason.strip()) <= 1000:
+            raise InputError("--reason: should be from 1 to 1,000 characters")
+        now = site.now()
+        try:
+            end = now + parse_duration(until) if until else None
+        except ValueError:
+            end = read_time("--until", str(until), site.policy.calendar.zone)
+        if end and end <= now:
+            raise InputError(f"--until: {site.policy.local(end)} is not in the future")
+        switch = Standstill(by=str(site.run.user), reason=reason.strip(), at=now, until=end)
+        site.ledger.update(lambda ledger: ledger.but(standstill=switch))
+        _put_on_record(site, "Paused", reason, str(switch))
+    print(f"{site.settings.name}: {switch}")
+
+
+def resume(config: Config, reason: Reason = "", by: Name = None) -> None:
+    """End a pause."""
+    with live(config, "resume", by or getpass.getuser()) as site:
+        if was_paused := site.paused():
+            site.ledger.update(lambda ledger: ledger.but(standstill=None))
+            _put_on_record(site, "Resumed", reason[:1000], f"{site.run.user} has resumed Pitstop")
+    print(f"{site.settings.name}: {'resumed' if was_paused else 'it was not paused'}")
+
+
+def doctor(config: Config, as_json: AsJson = False) -> None:
+    """Check connections, permissions and features, and say how to mend each failure. Changes nothing."""
+    with live(config, "doctor") as site:
+        found = examination.examine(site)
+    if as_json:
+        print(json.dumps([each._asdict() for each in found], indent=2))
+    for each in () if as_json else found:
+        style = {"ok": "green", "note": "yellow", "failed": "red"}[each.level]
+        _console().print(
+            f"{each.level:<7}{each.check}: {each.detail}" + f"\n       Fix: {each.fix}" * bool(each.fix),
+            style=style,
+            soft_wrap=True,
+        )
+    raise typer.Exit(any(each.level == "failed" for each in found))
+
+
+def audit(
+    node: Annotated[str, typer.Option(help="A node's name.")] = "",
+    host: Annotated[str, typer.Option(help="A physical host's ID.")] = "",
+    job: Annotated[
+        str, typer.Option(help="A workload, as NAME, NAMESPACE/NAME or KIND/NAMESPACE/NAME.")
+    ] = "",
+    user: Annotated[str, typer.Option(help="Who started, approved or rejected it.")] = "",
+    cluster: Annotated[str, typer.Option(help="A cluster's name.")] = "",
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="The first day, in UTC. Default: 90 days ago.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="The last day.")] = None,
+    path: Annotated[
+        str | None, typer.Option(help="Where the records are. Default: Airflow's pitstop.audit_path.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--format", help="How to print the rows.")] = Format.TABLE,
+) -> None:
+    """Say what happened to a node, host or job, and who allowed it."""
+    unreadable: list[str] = []
+    with plain_errors(), redirect_stdout(sys.stderr):
+        first = read_time("--since", since, UTC) if since else utc_now() - timedelta(days=90)
+        last = read_time("--until", until, UTC).date() if until else date.max
+        from pitstop.airflow import archive
+
+        if not (base := archive.root(path)).exists():
+            raise InputError(
+                f"{base}: holds no audit records; pass --path, or set AIRFLOW__PITSTOP__AUDIT_PATH"
+            )
+        records = archive.read(base, [cluster] if cluster else None, first.date(), last, unreadable)
+        rows = trail.rows(records, trail.Query(node, host, job, user))
+    if unreadable:
+        print(f"These records could not be read: {show_list(unreadable)}", file=sys.stderr)
+    if output is not Format.TABLE:
+        print(
+            trail.as_csv(rows)
+            if output is Format.CSV
+            else json.dumps(list(map(asdict, rows)), indent=2) + "\n",
+            end="",
+        )
+        return
+    table = Table("Time", "Action", "Node", "Result", "Who", "Why", show_lines=True)
+    for row in rows:
+        table.add_row(
+            row.time,
+            row.action,
+            row.node,
+            row.result,
+            f"{row.started_by}\n{row.approval}".strip(),
+            row.reason or row.summary,
+        )
+    _console().print(table if rows else "Nothing matches.")
+
+
+def _put_on_record(site: Site, event: str, reason: str, summary: str) -> None:
+    from pitstop.airflow import archive
+
+    announce_action(site, [None], event, summary)
+    record = AuditRecord(
+        summary=summary,
+        result="succeeded",
+        run=site.run.model_copy(update={"action": site.run.ref.run_id, "reason": reason}),
+        cluster=site.settings.name,
+        cluster_file_sha256=site.file.sha256,
+        mode=None,
+        ended_at=site.now(),
+        tasks=[],
+    )
+    try:
+        archive.store(record)
+    except Exception as error:  # the switch has been thrown, which matters more
+        print(f"The audit record could not be stored: {error}", file=sys.stderr)

@@ -1,0 +1,55 @@
+"""The keys of a cluster file that say who may approve, and who is told."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from pitstop.config.fields import OneOrMore
+from pitstop.config.section import Section
+
+Reason = Literal[
+    "ApprovalNeeded",
+    "BatchOverdue",
+    "BreakerTripped",
+    "DeadlineAtRisk",
+    "FaultLeftAlone",
+    "GateFallsShort",
+    "JobNotRunning",
+    "LastCallBlocked",
+    "LogsUnreadable",
+    "MorningReport",
+    "NodeQuarantined",
+    "RepairOverdue",
+    "RolloutStopped",
+    "SupportEnding",
+    "VmNeedsStart",
+    "VmStartFailed",
+]
+
+
+class Approvals(Section):
+    approvers: Annotated[tuple[str, ...], OneOrMore] = ()
+    """The Airflow users who may approve. Anybody may reject; a yes from somebody else is asked for again.
+    By default, anybody may."""
+    self_approval: bool = True
+    """Whether the person who started a run may approve it."""
+
+    def why_not(self, user: str, user_id: str, started_by: str | None) -> str | None:
+        if self.approvers and {user, user_id}.isdisjoint(self.approvers):
+            return f"{user} is not among the approvers ({', '.join(self.approvers)})"
+        if not self.self_approval and started_by in {user, user_id}:
+            return f"{user} asked for this, and approvals.self_approval is off"
+        return None
+
+
+class Channel(Section):
+    type: Literal["slack", "email", "webhook"]
+    connection: Annotated[str, Field(min_length=1)]
+    to: Annotated[tuple[str, ...], OneOrMore] = ()
+    only: Annotated[tuple[Reason, ...], OneOrMore] = ()
+
+    @model_validator(mode="after")
+    def _has_recipients(self) -> Self:
+        if (self.type == "email") != bool(self.to):
+            raise ValueError("`to` is for e-mail, which needs it")
+        return self

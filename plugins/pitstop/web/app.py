@@ -1,0 +1,119 @@
+"""The Fleet and Audit pages. A user sees a cluster if Airflow lets them see its patrol's runs."""
+
+import json
+from dataclasses import asdict
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
+from airflow.api_fastapi.core_api.security import GetUserDep, get_user
+from airflow.configuration import conf
+from airflow.models.taskinstance import TaskInstance
+from airflow.utils.session import create_session
+from fastapi import Depends, FastAPI, Query, Response
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from sqlalchemy import select
+
+from pitstop.airflow import archive
+from pitstop.airflow.notify import run_path
+from pitstop.checks import overview
+from pitstop.checks.site import utc_now
+from pitstop.config.files import ClusterFile, load_folder
+from pitstop.core.runs import RunRef
+from pitstop.core.text import grouped, show_duration, show_list
+from pitstop.reporting import trail
+from pitstop.web import readings
+
+MAX_ROWS = 500  # on the page; an export has them all
+_PATIENCE = 3  # seconds
+
+app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
+templates = Environment(
+    loader=PackageLoader("pitstop.web"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+# The pages are one level below Airflow's root, wherever a proxy puts that.
+templates.globals.update(
+    STATES=overview.STATES,
+    headline=overview.headline,
+    run_url=lambda run: f"../{run_path(run)}",
+    form_url=lambda dag_id, **fields: f"../dags/{dag_id}/trigger/single?{urlencode(fields)}",
+    RunRef=RunRef,
+)
+templates.filters.update(duration=show_duration, listed=show_list, grouped=grouped)
+
+
+@app.get("/")
+def fleet(user: GetUserDep) -> HTMLResponse:
+    files, waiting = _clusters(user), _approvals(user)
+    clusters = [
+        {"settings": file.settings, "reading": reading, "approvals": waiting.get(file.settings.name, [])}
+        for file, reading in zip(files, readings.latest(files, _PATIENCE), strict=True)
+    ]
+    return HTMLResponse(templates.get_template("fleet.html").render(clusters=clusters, now=utc_now()))
+
+
+@app.get("/audit")
+def audit(
+    viewer: GetUserDep,
+    query: Annotated[trail.Query, Depends()],
+    cluster: str = "",
+    days: Annotated[int, Query(ge=1, le=3660)] = 30,
+    export: Literal["", "json", "csv"] = "",
+) -> Response:
+    names, today = [file.settings.name for file in _clusters(viewer)], utc_now().date()
+    unreadable: list[str] = []
+    records = archive.read(
+        archive.root(),
+        [name for name in names if cluster in {"", name}],
+        today - timedelta(days),
+        date.max,
+        unreadable,
+    )
+    rows = trail.rows(records, query)
+    if export:
+        text = trail.as_csv(rows) if export == "csv" else json.dumps(list(map(asdict, rows)), indent=2)
+        headers = {"Content-Disposition": f"attachment; filename=pitstop-audit.{export}"}
+        return Response(
+            text, headers=headers, media_type="text/csv" if export == "csv" else "application/json"
+        )
+    values = {"names": names, "cluster": cluster, "days": days, "query": query}
+    return HTMLResponse(
+        templates.get_template("audit.html").render(
+            rows=rows[:MAX_ROWS], total=len(rows), unreadable=unreadable, **values
+        )
+    )
+
+
+def _may_see(user: Any, dag_id: str) -> bool:
+    return get_auth_manager().is_authorized_dag(
+        method="GET", access_entity=DagAccessEntity.RUN, details=DagDetails(id=dag_id), user=user
+    )
+
+
+def _clusters(user: Any) -> list[ClusterFile]:
+    files = load_folder(Path(conf.get("core", "dags_folder")).resolve().parent / "include" / "clusters")
+    return [file for name, file in files.clusters.items() if _may_see(user, f"gke_patrol__{name}")]
+
+
+def _approvals(user: Any) -> dict[str, list[tuple[str, RunRef]]]:
+    """By cluster: each open request's subject, and its run."""
+    found: dict[str, list[tuple[str, RunRef]]] = {}
+    with create_session() as session:
+        asking = select(TaskInstance).where(
+            TaskInstance.state == "awaiting_input", TaskInstance.dag_id.startswith("gke_")
+        )
+        for task in session.scalars(asking):
+            if task.hitl_detail and _may_see(user, task.dag_id):
+                cluster, _, subject = task.hitl_detail.subject.partition(": ")
+                found.setdefault(cluster, []).append(
+                    (subject, RunRef(dag_id=task.dag_id, run_id=task.run_id))
+                )
+    return found
