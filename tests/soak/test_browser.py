@@ -88,12 +88,13 @@ def test_a_person_goes_from_the_fleet_page_to_a_form_an_approval_and_the_audit_t
         expect(fleet.locator("#sandbox")).to_contain_text("rack-2: in repair")
 
         fleet.get_by_role("link", name="idle: maintenance booked").click()
-        expect(page.locator("#element_nodes")).to_have_value("idle")
+        page.get_by_test_id("trigger-dag-button").click()
+        page.fill("#element_nodes", "idle")
         page.fill("#element_reason", "<b>Before the launch</b>")
         for switch in ("dry_run", "override_window"):
             page.locator(f"label:has(input[name=element_{switch}])").click()
         picture(page, "form")
-        page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+        page.get_by_test_id("trigger-dag-submit").click()
         (run,) = real.until("the run", lambda: real.rest.runs(BATCH))
         real.reach(run, "request_approval", "awaiting_input")
 

@@ -58,7 +58,7 @@ class Overview:
     racks: dict[str, dict[str, list[Tile]]]  # by pool, then by sub-block
     days: list[Day]
     claims: list[Claim]
-    at_risk: dict[str, str]
+    at_risk: list[str]  # soonest first
     standstill: Standstill | None
     trip: Trip | None
 
@@ -106,7 +106,7 @@ def read(site: Site) -> Overview:
         racks={pool: dict(each) for pool, each in racks.items()},
         days=_days(site, fleet, policy, forecast),
         claims=list(ledger.claims.values()),
-        at_risk={name: why for name, (_, why) in forecast.at_risk.items()},
+        at_risk=_at_risk(forecast),
         standstill=ledger.paused(now),
         trip=site.casebook.read().trip,
     )
@@ -136,6 +136,13 @@ def _forecast(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Fo
         fleet, policy, window, now, held=ledger.holds(now), down=down, look_ahead=True
     )
     return (plan and plan.forecast) or Forecast((), {})
+
+
+def _at_risk(forecast: Forecast) -> list[str]:
+    nodes = defaultdict(list)
+    for name, (_, why) in sorted(forecast.at_risk.items(), key=lambda each: each[1]):
+        nodes[why].append(name)
+    return [f"{show_list(names)}: {why}" for why, names in nodes.items()]
 
 
 def _days(site: Site, fleet: Fleet, policy: Policy, forecast: Forecast) -> list[Day]:

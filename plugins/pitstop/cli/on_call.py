@@ -19,7 +19,7 @@ from pitstop.checks.site import Site, utc_now
 from pitstop.cli.common import TIME_HELP, AsJson, Config, live, plain_errors, read_time
 from pitstop.core.claims import Phase, Standstill
 from pitstop.core.errors import InputError
-from pitstop.core.text import grouped, parse_duration, show_duration, show_list
+from pitstop.core.text import parse_duration, show_duration, show_list
 from pitstop.reporting import trail
 from pitstop.reporting.audit import AuditRecord
 from pitstop.steps.holding import announce_action
@@ -75,7 +75,7 @@ def status(config: Config) -> None:
                 "\n".join(day.exclusions),
             )
     console.print(table)
-    for line in grouped(found.at_risk):
+    for line in found.at_risk:
         console.print(f"At risk: {line}", style="yellow")
 
 

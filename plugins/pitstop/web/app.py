@@ -5,7 +5,6 @@ from dataclasses import asdict
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlencode
 
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
@@ -24,7 +23,7 @@ from pitstop.checks import overview
 from pitstop.checks.site import utc_now
 from pitstop.config.files import ClusterFile, load_folder
 from pitstop.core.runs import RunRef
-from pitstop.core.text import grouped, show_duration, show_list
+from pitstop.core.text import show_duration, show_list
 from pitstop.reporting import trail
 from pitstop.web import readings
 
@@ -44,10 +43,9 @@ templates.globals.update(
     STATES=overview.STATES,
     headline=overview.headline,
     run_url=lambda run: f"../{run_path(run)}",
-    form_url=lambda dag_id, **fields: f"../dags/{dag_id}/trigger/single?{urlencode(fields)}",
     RunRef=RunRef,
 )
-templates.filters.update(duration=show_duration, listed=show_list, grouped=grouped)
+templates.filters.update(duration=show_duration, listed=show_list)
 
 
 @app.get("/")
