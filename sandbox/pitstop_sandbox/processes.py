@@ -47,10 +47,17 @@ class _Child:
     name: str
     process: subprocess.Popen[bytes]
     guard: subprocess.Popen[bytes]
+    start_again: Callable[[], subprocess.Popen[bytes]]
 
     def signal_group(self, number: signal.Signals) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.guard.pid, number)
+
+    def kill(self) -> None:
+        self.signal_group(signal.SIGKILL)
+        self.process.kill()  # It may have left the group.
+        self.process.wait()
+        self.guard.wait()
 
 
 class Processes:
@@ -94,8 +101,17 @@ class Processes:
                 guard.kill()
                 guard.wait()
                 raise SandboxError(f"Cannot start {name}: {error}") from error
-        self._children.append(_Child(name, process, guard))
+        self._children.append(_Child(name, process, guard, lambda: self.start(name, argv, env, cwd, user)))
         return process
+
+    def pid(self, name: str) -> int:
+        return self._named(name).process.pid
+
+    def restart(self, name: str) -> None:
+        """SIGKILL one program with its children, and start it again."""
+        self._children.remove(child := self._named(name))
+        child.kill()
+        child.start_again()
 
     def check(self) -> None:
         """Raise, quoting the end of its log, if a program has exited."""
@@ -117,10 +133,10 @@ class Processes:
                     child.process.wait(max(0, deadline - time.monotonic()))
         finally:
             for child in children:
-                child.signal_group(signal.SIGKILL)
-                child.process.kill()  # It may have left the group.
-                child.process.wait()
-                child.guard.wait()
+                child.kill()
+
+    def _named(self, name: str) -> _Child:
+        return next(child for child in self._children if child.name == name)
 
     def _log(self, name: str) -> Path:
         return self.directory / f"{name}.log"

@@ -48,7 +48,9 @@ class Sandbox:
 
     def _start(self, stack: ExitStack) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
-        control_plane = ControlPlane(self.directory, stack.enter_context(self._processes))
+        self._control_plane = control_plane = ControlPlane(
+            self.directory, stack.enter_context(self._processes)
+        )
         control_plane.start_api_server()
         # Google's message types take seconds to import, which the API server needs to boot anyway.
         from pitstop_sandbox.api.gateway import Gateway
@@ -92,6 +94,12 @@ class Sandbox:
         """Raise if a part of the control plane has died."""
         self._processes.check()
 
+    def restart_api_server(self) -> None:
+        """SIGKILL it, and return once it is ready again. The simulated world stands still meanwhile."""
+        with self._lock:
+            self._processes.restart("kube-apiserver")
+            self._control_plane.await_api_server(self.kube)
+
     def google_connection(self) -> Json:
         key = json.dumps(self._gateway.tokens.key_file(f"{self.google_url}/token"))
         return {"conn_type": "google_cloud_platform", "extra": {"keyfile_dict": key, "project": self.project}}
@@ -122,12 +130,16 @@ class Sandbox:
         status: int | None = None,
         times: int | None = 1,
         forward: bool = False,
+        rewrite: Callable[[Request, Reply], Reply] | None = None,
     ) -> None:
         """Run hooks around matching requests, or answer them with the error `status`.
 
-        With `forward` the request takes effect in spite of the error, as when a reply is lost.
+        With `forward` the request takes effect in spite of the error, as when a reply is lost. Status 0
+        resets the connection, and `rewrite` changes the reply.
         """
-        self._gateway.traffic.intercepts.append(Intercept(match, before, after, status, times, forward))
+        self._gateway.traffic.intercepts.append(
+            Intercept(match, before, after, status, times, forward, rewrite)
+        )
 
     @contextmanager
     def serving(self, method: str, pattern: str, handler: Callable[..., Reply]) -> Iterator[None]:

@@ -81,7 +81,7 @@ def test_plan_takes_the_next_window_and_reads_a_bare_time_in_the_clusters_zone(t
         ('{"items": [', [], "s.json:1:12: is not valid JSON"),
         ("[]", [], "no `items` list"),
         ('{"items": []}', [], "holds no nodes"),
-        ('{"items": [{"kind": "Node"}]}', [], "items[0]: lacks the field 'metadata'"),
+        ('{"items": [{"kind": "Node"}]}', [], "items[0].metadata: Field required"),
         ('{"items": [7]}', [], "items[0]: is not a Kubernetes object"),
         ("[" * 100_000, [], "nested too deeply"),
         (json.dumps({"items": [NODE]}), ["--at", "tonight"], "--at: 'tonight' is not a time"),

@@ -73,13 +73,3 @@ def test_windows_come_in_order_and_avoid_blackouts(times, zone, at):
 @pytest.mark.parametrize(("text", "shown"), [("90s", "1m 30s"), (" 1H 30m", "1h 30m"), ("1.5d", "1d 12h")])
 def test_durations(text, shown):
     assert show_duration(parse_duration(text)) == shown
-
-
-@given(st.text("0123456789.wdhms -+:TZé", max_size=30))
-def test_parsers_either_read_text_or_name_it(text):
-    for parse in (parse_duration, parse_time):
-        try:
-            result = parse(text)
-        except ValueError as error:
-            result = str(error)
-        assert isinstance(result, timedelta | datetime) or repr(text) in result

@@ -25,7 +25,6 @@ from pitstop.clients.errors import Conflict, Unavailable
 
 FAILED = {"failed", "upstream_failed"}
 ENDED = {"success", "skipped", *FAILED}
-TIMEOUT = 30
 
 
 class Killed(BaseException):
@@ -37,6 +36,7 @@ class Scheduler:
         self.dags = dags
         self.runs = {}
         self._numbers = itertools.count(1)
+        self.patience = 30  # seconds
         self.answers = True  # whether Airflow's API does
 
     def start(self, dag_id, run_id=None, *, scheduled=False, due_at=None, user="ada", **conf):
@@ -47,13 +47,13 @@ class Scheduler:
         )
         return self.runs.setdefault((dag_id, run_id), run)
 
-    def drive(self, runs, until, what):
+    def drive(self, runs, until, what, move=lambda run: run.move()):
         """Give each of `runs()` a move in turn."""
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + self.patience
         while not until():
             if time.monotonic() > deadline:
                 raise TimeoutError("\n".join([f"Waiting for {what}", *map(repr, self.runs.values())]))
-            if not any([run.move() for run in runs()]):  # noqa: C419 - every run gets its move
+            if not any([move(run) for run in runs()]):  # noqa: C419 - every run gets its move
                 time.sleep(0.05)
 
 
@@ -67,6 +67,7 @@ class DagRun:
         self.run_after = run_after
         self.triggering_user_name = user
         self.conf = conf
+        self.clear_number = 0
         self.states = dict.fromkeys(task.task_id for task in dag.topological_sort())
         self.xcoms = {}
         self.children = []
@@ -143,6 +144,7 @@ class DagRun:
             self.states[each], self._tries[each] = None, 0
             self.waits.pop(each, None)
         self.marked = None
+        self.clear_number += 1
         return self
 
     def forget(self):

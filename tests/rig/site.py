@@ -66,6 +66,12 @@ class Rig:
         self.configure(**merged({"max_unavailable": scenario["budget"]}, settings or {}))
         return self
 
+    def afresh(self):
+        """Forget runs and settings, before loading a second scenario in one test."""
+        self.scheduler.runs.clear()
+        self.settings = cluster_file()
+        sharing.forget()
+
     def configure(self, **settings):
         self.settings = merged(self.settings, settings)
         self.file.write_text(yaml.safe_dump(self.settings))

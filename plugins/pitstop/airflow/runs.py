@@ -45,6 +45,7 @@ def this_run(context: Context) -> Run:
         due_at=dag_run.run_after,
         scheduled=scheduled,
         planned_by=form.get("planned_by"),
+        cleared=bool(dag_run.clear_number),
         user=dag_run.triggering_user_name,
         nodes=tuple(dict.fromkeys(name.removeprefix("node/") for name in names if name)),
         reason=form.get("reason") or "",

@@ -15,6 +15,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from pitstop.airflow import sites
 from pitstop.airflow.operators import accept_any_cluster, pull, tell, verdicts
 from pitstop.checks.site import LostClaim, Progress, Site, utc_now
+from pitstop.clients.errors import Refused
 from pitstop.config.settings import Settings
 
 Check = Callable[..., Progress]
@@ -128,7 +129,7 @@ class CheckTrigger(BaseTrigger):
         try:
             self._site = self._site or sites.unpack(self.site)
             progress: Progress = resolve_name(self.check)(self._site, **self.inputs)
-        except LostClaim as error:
+        except (LostClaim, Refused) as error:  # waiting mends neither, so the worker decides
             return Progress(str(error))
         except Exception as error:
             self._site = None  # start again from the connection, which a person may have mended

@@ -72,7 +72,7 @@ class Compute:
         """Start maintenance on every host in it. Compute Engine ignores a repeated `request_id`."""
         request = {**_address(sub_block), "request_id": request_id}
         return _operation(
-            self._api.call(
+            self._api.write(
                 "compute.reservationSubBlocks.performMaintenance",
                 lambda: self._sub_blocks.perform_maintenance_unary(request=request, **ONE_TRY),
             )
@@ -81,7 +81,7 @@ class Compute:
     def start(self, vm: VmName, request_id: str) -> Operation:
         request = {"project": vm.project, "zone": vm.zone, "instance": vm.name, "request_id": request_id}
         return _operation(
-            self._api.call(
+            self._api.write(
                 "compute.instances.start", lambda: self._instances.start_unary(request=request, **ONE_TRY)
             )
         )

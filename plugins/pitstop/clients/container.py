@@ -133,7 +133,7 @@ class Container:
 
     def _write(self, request: Callable[[], Any], attempts: int) -> Any:
         try:
-            return self._api.call("container.clusters.update", request, attempts)
+            return self._api.write("container.clusters.update", request, attempts)
         except Refused as error:
             if _BUSY.search(str(error)):
                 raise Busy(str(error)) from error

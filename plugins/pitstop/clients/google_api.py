@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pitstop.clients import permit
 from pitstop.clients.errors import REQUEST_TIMEOUT, NotFound, Refused, Unavailable, retrying
 
 if TYPE_CHECKING:
@@ -33,8 +34,16 @@ class GoogleApi:
             source.token = None
 
     def call(self, permission: str, request: Callable[[], T], attempts: int = 6) -> T:
-        """Passing failures are tried again, so a write must carry a request ID."""
         return retrying(Unavailable, attempts)(lambda: self._once(permission, request))
+
+    def write(self, permission: str, request: Callable[[], T], attempts: int = 6) -> T:
+        """Passing failures are tried again, so it must be conditional or carry a request ID."""
+
+        def permitted() -> T:
+            permit.ask()
+            return request()
+
+        return self.call(permission, permitted, attempts)
 
     def rest(
         self, service: str, method: str, path: str, body: Any = None, timeout: float = REQUEST_TIMEOUT
@@ -68,6 +77,10 @@ class GoogleApi:
                 raise Unavailable(text) from error
             raise (NotFound if status == 404 else Refused)(text) from error
         except (GoogleAuthError, OSError) as error:
+            if "PERMISSION_DENIED" in str(error):
+                raise Refused(
+                    f"Impersonation was refused; it needs iam.serviceAccounts.getAccessToken: {error}"
+                ) from error
             raise Unavailable(
                 f"Google Cloud did not answer a call that needs {permission}: {error}"
             ) from error

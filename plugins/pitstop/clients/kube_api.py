@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pitstop.clients import permit
 from pitstop.clients.errors import REQUEST_TIMEOUT, Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.objects import Json
 from pitstop.core.bulk import without_collections
@@ -75,6 +76,8 @@ class KubeApi:
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
+        if method != "GET":
+            permit.ask()
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             request = self._client.param_serialize(

@@ -21,9 +21,9 @@ def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     labels, notes = meta.get("labels") or {}, meta.get("annotations") or {}
     info = status.get("nodeInfo") or {}
-    capacity = int((status.get("capacity") or {}).get(gke.GPU, 0))
+    capacity = gpu_count(status.get("capacity") or {})
     allocatable = status.get("allocatable")
-    gpus = capacity if allocatable is None else int(allocatable.get(gke.GPU, 0))
+    gpus = capacity if allocatable is None else gpu_count(allocatable)
     conditions = {
         each["type"]: each for each in status.get("conditions") or () if each.get("status") == "True"
     }
@@ -56,6 +56,16 @@ def node(raw: Json) -> Node:
         quarantine=mark(marks.Quarantine, notes, defects),
         defect="; ".join(defects) or None,
     )
+
+
+def gpu_count(resources: Json) -> int:
+    """Kubernetes stores 1000 as `1k`, and accepts a pod that asks for that many."""
+    text = str(resources.get(gke.GPU, 0))
+    if text.isdecimal():
+        return int(text)
+    from kubernetes.utils import parse_quantity
+
+    return int(parse_quantity(text))
 
 
 def name_of(meta: Json) -> str:

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from pitstop.clients import objects, workload_objects
 from pitstop.config.textfile import read_text
 from pitstop.core.errors import InputError
@@ -13,6 +15,42 @@ from pitstop.core.workloads import Controller, DisruptionBudget, Pod
 
 MAX_BYTES = 2 * 1024**3
 HOW = "save one with `kubectl get nodes,pods,pdb,jobs -A -o json`"
+
+
+# The API server vouches for the types in its own replies. Nobody does for a file.
+class _Owner(BaseModel):
+    kind: str
+    name: str
+
+
+class _Metadata(BaseModel):
+    name: str
+    namespace: str = ""
+    labels: dict[str, str] | None = None
+    ownerReferences: list[_Owner] | None = None
+
+
+class _Taint(BaseModel):
+    key: str
+
+
+class _Spec(BaseModel):
+    nodeName: str | None = None
+    taints: list[_Taint] | None = None
+
+
+class _NodeInfo(BaseModel):
+    kubeletVersion: str = ""
+
+
+class _Status(BaseModel):
+    nodeInfo: _NodeInfo | None = None
+
+
+class _Item(BaseModel):
+    metadata: _Metadata
+    spec: _Spec | None = None
+    status: _Status | None = None
 
 
 def load(path: Path, kinds: Kinds) -> Fleet:
@@ -51,7 +89,9 @@ def _parse(
     path: Path, index: int, item: objects.Json, kinds: Kinds
 ) -> Node | Pod | Controller | DisruptionBudget | None:
     try:
-        match item["kind"]:
+        kind = item["kind"]
+        _Item.model_validate(item)
+        match kind:
             case "Node":
                 return objects.node(item)
             case "Pod":
@@ -59,6 +99,10 @@ def _parse(
             case "PodDisruptionBudget":
                 return workload_objects.disruption_budget(item)
         return workload_objects.controller(item, workload_objects.kind_of(item), kinds)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = "should be an object" if problem["type"] == "model_type" else problem["msg"]
+        raise InputError(f"{path}: items[{index}].{'.'.join(map(str, problem['loc']))}: {cause}") from None
     except KeyError as error:
         raise InputError(f"{path}: items[{index}]: lacks the field {error}") from None
     except (TypeError, ValueError, AttributeError, OverflowError) as error:

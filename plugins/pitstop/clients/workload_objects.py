@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from pitstop.clients.objects import Json, mark, name_of, set_by_other
-from pitstop.core import gke, marks
+from pitstop.clients.objects import Json, gpu_count, mark, name_of, set_by_other
+from pitstop.core import marks
 from pitstop.core.selectors import Requirement, Selector
 from pitstop.core.text import parse_time
 from pitstop.core.workload_kinds import (
@@ -142,7 +142,7 @@ def _notes(meta: Json) -> dict[str, str]:
 
 def _gpus(spec: Json) -> int:
     resources = (each.get("resources") or {} for each in spec.get("containers") or ())
-    return sum(int((each.get("limits") or each.get("requests") or {}).get(gke.GPU, 0)) for each in resources)
+    return sum(gpu_count(each.get("limits") or each.get("requests") or {}) for each in resources)
 
 
 def _ended(status: Json) -> Literal["finished", "failed"] | None:

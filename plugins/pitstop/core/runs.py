@@ -40,6 +40,7 @@ class Run(BaseModel, frozen=True):
     due_at: datetime  # when it was scheduled or started, however late its tasks run
     scheduled: bool = False
     planned_by: str | None = None  # the run that started this one
+    cleared: bool = False  # somebody has cleared one of its tasks
     user: str | None = None
     nodes: tuple[str, ...] = ()
     reason: str = ""

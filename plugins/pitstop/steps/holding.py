@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NoReturn
 
 from pitstop.checks.site import LostClaim, Site
+from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
@@ -55,7 +56,8 @@ def holding(site: Site, needs: Phase) -> Iterator[Claim]:
     if not claim.reached(needs):
         end(site, Status.FAILED, f"a step was passed over: the claim is {claim.phase}, not {needs}")
     try:
-        yield claim
+        with permit.required(site.claim):  # a task that stalls may lose its claim before any write
+            yield claim
     except PitstopError as error:
         if not isinstance(error, GaveUp):
             with suppress(PitstopError, Unavailable):

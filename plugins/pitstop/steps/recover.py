@@ -33,7 +33,9 @@ def after_opening(site: Site) -> str:
 
 def retry_report(site: Site) -> str:
     if not queue.queued_by(site):
-        if any(each.claim.origin.run == site.run.ref for each in site.history.read().outcomes):
+        if site.run.cleared or any(
+            each.claim.origin.run == site.run.ref for each in site.history.read().outcomes
+        ):
             raise StandDown("This run has made its retry, and never makes a second. Start a new run.")
         fleet, node = fault_forms.named_node(site)
         earlier = [each.claim for each in site.history.read().outcomes if each.claim.faulty == node.name]

@@ -7,7 +7,8 @@ from typing import Any
 
 from pitstop.checks import health, survey
 from pitstop.checks.batch import unsettled
-from pitstop.checks.site import Site
+from pitstop.checks.site import LostClaim, Site
+from pitstop.clients import permit
 from pitstop.clients.objects import Json
 from pitstop.core import endings, recovery
 from pitstop.core.claims import Claim, Ledger, Phase, Status
@@ -45,36 +46,17 @@ def release_and_hand_on(site: Site) -> dict[str, Any]:
 
 
 def settle(site: Site, claim: Claim) -> Outcome:
-    outcome = site.history.read().outcome_of(claim.id)
-    if outcome is None:
-        nodes = _free_everything(site, claim)
-        successor = site.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
-        ending = endings.ending_of(claim, nodes, successor)
-        outcome = Outcome(
-            claim=claim,
-            status=ending.status,
-            note=ending.note,
-            ended_at=site.now(),
-            not_before=_not_before(site, claim, ending.status, nodes),
-            nodes=nodes,
-        )
-        quarantined = outcome.named(Result.QUARANTINED)
-        if quarantined and not successor and outcome.status is not Status.DONE:
-            message = f"{outcome.note}. {WAY_BACK}. Run: {claim.holder}"
-            alert_once(site, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
-        if claim.faulty and not quarantined and claim.decision and claim.decision.by is None:
-            message = (
-                f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: "
-                f"{claim.holder}"
-            )
-            alert_once(site, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
-        # History comes first, so that a waiting batch learns of a failure before the budget is free.
-        site.history.update(lambda history: history.adding(outcome))
-        freed = [name for name, each in nodes.items() if each.result not in {Result.QUARANTINED, Result.GONE}]
-        announce_action(site, freed if claim.reached(Phase.FENCED) else [], "Released", outcome.note)
+    def still_ours() -> None:
+        now = site.ledger.read().claims.get(claim.id)
+        if now is None or now.holder != site.run.ref:
+            raise LostClaim
+
+    with permit.required(still_ours):
+        outcome = site.history.read().outcome_of(claim.id) or _conclude(site, claim)
 
     def remove(ledger: Ledger) -> Ledger:
-        return ledger.removing(claim.id) if ledger.held_by(site.run.ref) else ledger
+        now = ledger.claims.get(claim.id)
+        return ledger.removing(claim.id) if now and now.holder == site.run.ref else ledger
 
     site.ledger.update(remove)
     return outcome
@@ -94,6 +76,34 @@ def free_for_jobs(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
     for name, standing in found.items():
         if standing.state is State.BACK:
             site.kube.change_node(name, partial(_freeing, site, claim, standing))
+
+
+def _conclude(site: Site, claim: Claim) -> Outcome:
+    nodes = _free_everything(site, claim)
+    successor = site.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
+    ending = endings.ending_of(claim, nodes, successor)
+    outcome = Outcome(
+        claim=claim,
+        status=ending.status,
+        note=ending.note,
+        ended_at=site.now(),
+        not_before=_not_before(site, claim, ending.status, nodes),
+        nodes=nodes,
+    )
+    quarantined = outcome.named(Result.QUARANTINED)
+    if quarantined and not successor and outcome.status is not Status.DONE:
+        message = f"{outcome.note}. {WAY_BACK}. Run: {claim.holder}"
+        alert_once(site, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
+    if claim.faulty and not quarantined and claim.decision and claim.decision.by is None:
+        message = (
+            f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: {claim.holder}"
+        )
+        alert_once(site, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
+    # History comes first, so that a waiting batch learns of a failure before the budget is free.
+    site.history.update(lambda history: history.adding(outcome))
+    freed = [name for name, each in nodes.items() if each.result not in {Result.QUARANTINED, Result.GONE}]
+    announce_action(site, freed if claim.reached(Phase.FENCED) else [], "Released", outcome.note)
+    return outcome
 
 
 def _free_everything(site: Site, claim: Claim) -> dict[str, NodeResult]:

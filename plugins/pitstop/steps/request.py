@@ -44,7 +44,8 @@ def own_claim(site: Site) -> Claim | None:
     """None for a run that a person has just started."""
     run = site.run
     claim = site.ledger.read().held_by(run.ref)
-    if claim is None and (run.planned_by or site.history.read().outcome_of(run.ref.run_id)):
+    # The history forgets, so a cleared run is not trusted to be in it.
+    if claim is None and (run.planned_by or run.cleared or site.history.read().outcome_of(run.ref.run_id)):
         raise StandDown("This work has ended or was withdrawn, and is never run twice. Start a new run.")
     return claim
 

@@ -33,6 +33,7 @@ def open_upgrade(site: Site) -> dict[str, Any]:
     latest = site.upgrades.read().rollout
     has_run = (
         site.run.planned_by
+        or site.run.cleared
         or _outcome(site)
         or (
             latest

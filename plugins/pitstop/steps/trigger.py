@@ -109,7 +109,6 @@ def label(
         nonlocal refusal
         if was_started(claim, name, node) or (refusal := why_unsafe(site, claim, node)):
             return None
-        site.claim()  # a run that lost its claim while it was stalled must stop here
         if key in node.labels:
             refusal = f"somebody else has just labelled it {key}"
             return None

@@ -3,6 +3,8 @@
 import secrets
 from http import HTTPStatus
 
+from urllib3.exceptions import HTTPError
+
 from pitstop_sandbox.api.tokens import Tokens
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.control_plane import OPERATOR, READER, ControlPlane
@@ -30,9 +32,12 @@ class FrontDoor:
     def answer(self, request: Request) -> Reply:
         if request.query.get("watch", "").lower() in ("true", "1"):
             return self.error(405, "The sandbox does not proxy watches.")
-        if request.is_write:
-            return self._referee.judge(request, lambda: self._forward(request))
-        return self._forward(request)
+        try:
+            if request.is_write:
+                return self._referee.judge(request, lambda: self._forward(request))
+            return self._forward(request)
+        except HTTPError:
+            return self.error(503, "The API server does not answer.")
 
     def error(self, status: int, message: str) -> Reply:
         reason = _REASONS.get(status) or HTTPStatus(status).phrase.replace(" ", "")

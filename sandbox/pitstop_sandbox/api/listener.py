@@ -4,13 +4,14 @@ import contextlib
 import json
 import socket
 import ssl
+import struct
 import threading
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pitstop_sandbox.api.traffic import Api, Reply, Request
+from pitstop_sandbox.api.traffic import RESET, Api, Reply, Request
 from pitstop_sandbox.processes import LOOPBACK
 
 
@@ -79,6 +80,10 @@ class _Handler(BaseHTTPRequestHandler):
             data=data,
         )
         reply = self.server.handle(request)
+        if reply.status == RESET:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.close_connection = True
+            return
         self.send_response(reply.status)
         self.send_header("Content-Type", reply.content_type)
         self.send_header("Content-Length", str(len(reply.data)))

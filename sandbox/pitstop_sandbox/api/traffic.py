@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 Api = Literal["kubernetes", "google"]
+RESET = 0  # as a status: the connection is reset, with no reply
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Intercept:
     status: int | None
     times: int | None
     forward: bool
+    rewrite: Callable[[Request, Reply], Reply] | None
 
 
 class Traffic:
@@ -83,6 +85,9 @@ class Traffic:
             if intercept.before:
                 intercept.before(request)
         reply = self._reply(request, backend, intercepts)
+        for intercept in intercepts:
+            if intercept.rewrite:
+                reply = intercept.rewrite(request, reply)
         request.status = reply.status
         for intercept in intercepts:
             if intercept.after:
@@ -102,6 +107,8 @@ class Traffic:
             if intercept.status is not None:
                 if intercept.forward:
                     self._reply(request, backend, [])
+                if intercept.status == RESET:
+                    return Reply(RESET, b"")
                 return backend.error(intercept.status, "This fault was injected by the sandbox.")
         if backend.identify(request) is None:  # Asked again, as an intercept may have expired the token.
             return backend.error(401, "The request has no valid credentials.")

@@ -65,7 +65,7 @@ class Airflow:
         self.password = secrets.token_urlsafe(9)
         port = port or free_port()
         self.url = f"http://{LOOPBACK}:{port}"
-        self._processes = Processes(self.home / "logs", grace=0)  # its database is thrown away
+        self.processes = Processes(self.home / "logs", grace=0)  # its database is thrown away
         inherited = {
             key: value
             for key, value in os.environ.items()
@@ -97,7 +97,7 @@ class Airflow:
 
     def __exit__(self, *_: object) -> None:
         self._setup.stop()
-        self._processes.stop()
+        self.processes.stop()
 
     def start(self, connections: Mapping[str, Json]) -> Rest:
         wait_for(lambda: self._migration.poll() is not None, _START_TIMEOUT, "Airflow's database")
@@ -108,14 +108,14 @@ class Airflow:
 
     def restart(self) -> Rest:
         """Kill whichever components run, and start all four."""
-        self._processes.stop()
+        self.processes.stop()
         for name, flags in _COMPONENTS.items():
-            self._processes.start(name, [*_LAUNCH, name, *flags], self._env)
+            self.processes.start(name, [*_LAUNCH, name, *flags], self._env)
         return wait_for(self._log_in, _START_TIMEOUT, "Airflow's API server")
 
     def check(self) -> None:
         """Raise if a component has died."""
-        self._processes.check()
+        self.processes.check()
 
     def _log_in(self) -> Rest | None:
         self.check()

@@ -1,0 +1,179 @@
+"""Many runs at once, on the same nodes and jobs."""
+
+import itertools
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pitstop.core.claims import Ledger
+from pitstop.core.kinds import Kind
+from pitstop.core.runs import RunRef
+from tests.rig.faults import REBOOTS_SAFELY
+from tests.rig.flows import advance, assert_safe, prepared, run_to_rest, story
+from tests.rig.scenarios import NEVER, PAIR, TRAIN
+
+BUDGET, RUNS = 4, 30
+NEWER = "1.37.1-gke.1000000"
+POOLS = {"a": 4, "b": 4, "c": 2}
+NODES = [f"{pool}-{number}" for pool, size in POOLS.items() for number in range(size)]
+JOBS = {"first": ["a-0", "a-1"], "second": ["a-3", "b-0"], "third": ["b-1", "b-2", "b-3"]}
+
+
+def soak(*values):
+    return [pytest.param(*each, marks=pytest.mark.soak) for each in values]
+
+
+def start_crowd(rig, chance, threads):
+    faulty = chance.sample(NODES, 2)
+    rig.load(
+        *(
+            {"name": pool, "count": size, "pool": pool, "version": REBOOTS_SAFELY}
+            for pool, size in POOLS.items()
+        ),
+        version=NEWER,
+        offered=[NEWER],
+        workloads=[{"name": name, "nodes": nodes} for name, nodes in JOBS.items()],
+        # A faulty node never waits, so in threads its cordon can come between our count and our cordon.
+        budget=BUDGET + len(faulty) * threads,
+        settings={
+            "max_unavailable": BUDGET,
+            "upgrades": {"soak": "0s"},
+            "maintenance": {"retry_after": "5s"},
+        },
+    )
+    for name in faulty:
+        rig.box.inject_fault(name, xid=48)
+    starts = [
+        lambda: rig.batch(*chance.sample(NODES, chance.randint(1, 2))),
+        lambda: rig.batch(chance.choice(NODES)),
+        rig.night,
+        lambda: rig.triage(chance.choice(faulty)),
+        lambda: rig.report(chance.choice(faulty)),
+        lambda: rig.upgrade(target=NEWER, pools=[chance.choice(list(POOLS))]),
+    ]
+    for start in itertools.islice(itertools.cycle(starts), RUNS):
+        start()
+
+
+def race(rig, chance, threads):
+    """Until no run is left, so a deadlock is a timeout. Runs that are started on the way join in."""
+    deadline = time.monotonic() + 300
+    with ThreadPoolExecutor(RUNS) as pool:
+        while runs := [run for run in list(rig.scheduler.runs.values()) if run.state == "running"]:
+            assert time.monotonic() < deadline, story(rig)
+            chance.shuffle(runs)
+            if not any(list((pool.map if threads else map)(advance, runs))):
+                time.sleep(0.05)
+                if not any(run.dag_id.startswith("gke_patrol") for run in runs):
+                    rig.scheduler.start("gke_patrol__sandbox")
+
+
+def ledgers(rig):
+    """Every version that was stored, in order."""
+    writes = [
+        each for each in rig.writes() if each.path.endswith("/configmaps/ledger") and each.status == 200
+    ]
+    writes.sort(key=lambda each: int(each.body["metadata"]["resourceVersion"]))
+    return [Ledger.model_validate_json(each.body["data"]["state.json"]) for each in writes]
+
+
+def switches(rig, job):
+    patches = [
+        each.body for each in rig.writes() if each.path.endswith(f"/jobs/{job}") and each.status == 200
+    ]
+    return [patch["spec"]["suspend"] for patch in patches if "spec" in patch]
+
+
+@pytest.mark.parametrize(
+    ("seed", "threads"), [(0, False), *soak(*itertools.product(range(1, 5), (False, True)))]
+)
+def test_thirty_runs_at_once(rig, seed, threads):
+    chance = random.Random(seed)
+    start_crowd(rig, chance, threads)
+    race(rig, chance, threads)
+    run_to_rest(rig)
+
+    versions = ledgers(rig)
+    for before, after in itertools.pairwise(versions):
+        held = [name for claim in after.live for name in claim.nodes]
+        assert len(held) == len(set(held)), "a node has two owners"
+        begun = {each.id for each in before.live}
+        if any(each.voluntary and not each.batch.oversized and each.id not in begun for each in after.live):
+            assert len(held) <= BUDGET
+    for job in JOBS:
+        assert sum(1 if stop else -1 for stop in switches(rig, job)) == 0
+    # Separate requests may each pause a job, one after another.
+    assert [each for each in rig.box.referee.verdict() if each.rule != "suspended-twice"] == [], story(rig)
+    assert all(rig.mark(name, "quarantine") for name in rig.cordoned())
+    kinds = {claim.kind for ledger in versions for claim in ledger.live}
+    assert Kind.MAINTENANCE in kinds
+    assert kinds & {Kind.TRIAGE, Kind.REPORT}
+
+
+def test_a_job_that_is_paused_for_two_reasons_resumes_once_when_both_are_over(rig):
+    rig.load(
+        PAIR | {"maintenance": None},
+        workloads=[TRAIN | {"grace": NEVER, "stops_in": NEVER}],
+    )
+    rig.box.schedule_maintenance("gpu-0", 86400)
+    batch, report = rig.batch("gpu-0").through("cordon_nodes"), rig.report("gpu-1").through("cordon_node")
+    batch.until_waiting("drain_nodes")
+    report.until_waiting("drain_node")
+    mark = rig.box.kube.job("train")["metadata"]["annotations"]["pitstop/paused-by"]
+    assert json.loads(mark)["holders"] == [batch.run_id, report.run_id]
+    rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
+    batch.through("drain_nodes")
+    report.finish()
+    assert rig.suspended("train")
+    batch.finish()
+    assert switches(rig, "train") == [True, False]
+    rig.assert_clean()
+
+
+def stall(rig, name, number, hook):
+    """At one write the run stalls, is marked failed and is settled by the patrol. Then it wakes.
+
+    Returns what it changed from then on, or None if it holds no claim by then.
+    """
+    flow, count, woke = prepared(rig, name), itertools.count(), []
+    moving = None
+
+    def oust(_):
+        if rig.ledger().held_by(ref := RunRef(dag_id=moving.dag_id, run_id=moving.run_id)):
+            moving.marked = "failed"
+            rig.patrol()
+            assert not rig.ledger().held_by(ref)
+            woke.append(len(rig.box.requests))
+
+    def move(run):
+        nonlocal moving
+        moving, before = run, len(woke)
+        moved = advance(run)
+        if len(woke) > before:
+            woke.append([each for each in rig.box.requests[woke[0] :] if each.is_write])
+        return moved
+
+    rig.box.intercept(lambda request: request.is_write and next(count) == number, **{hook: oust})
+    flow.start(rig)
+    run_to_rest(rig, move)
+    assert_safe(rig)
+    return woke[1] if woke else None
+
+
+@pytest.mark.parametrize(
+    ("name", "numbers"),
+    [("maintenance", [3]), *soak(*((name, range(40)) for name in ("maintenance", "sub_block", "report")))],
+)
+def test_a_holder_that_wakes_after_losing_its_claim_changes_nothing(rig, name, numbers):
+    found = {number: stall(rig, name, number, "after") for number in numbers}
+    assert {number: writes for number, writes in found.items() if writes} == {}
+    assert [] in found.values()
+
+
+@pytest.mark.soak
+def test_a_write_that_was_already_on_its_way_is_refused_or_undone(rig):
+    found = [stall(rig, "maintenance", number, "before") for number in range(40)]
+    assert sum(each is not None for each in found) > 10

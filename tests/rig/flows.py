@@ -1,0 +1,123 @@
+"""Each kind of work from start to end, for tests that disturb it and then ask whether it was done."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pitstop.core.outcomes import Result
+from tests.rig.faults import FAILED_TAINT, GPU, HEALTH_CHECK, REBOOTS_SAFELY, install_health_check
+from tests.rig.scenarios import PAIR, RACK, TRAIN, serve
+from tests.rig.upgrades import MINOR, OLD, day, scopes
+
+
+@dataclass(frozen=True)
+class Flow:
+    prepare: Callable
+    start: Callable
+    is_done: Callable
+
+
+def prepare_reboot(rig):
+    rig.load(GPU | {"count": 2}, version=REBOOTS_SAFELY, workloads=[TRAIN])
+    rig.box.inject_fault("gpu-0", xid=48)
+
+
+def prepare_report(rig):
+    settings = {"reports": {"start_after": "0s"}}
+    rig.load(GPU | {"count": 2, "repair": "terminated"}, workloads=[TRAIN], settings=settings)
+    rig.box.inject_fault("gpu-0", condition="NamedByNobody", cured_by="report")
+
+
+def prepare_recovery(rig):
+    rig.load(GPU | {"report_errors": ["RATE_LIMIT_EXCEEDED"]}, settings=HEALTH_CHECK)
+    install_health_check(rig)
+    rig.report("gpu").finish()
+    assert FAILED_TAINT in rig.taints("gpu")
+
+
+def prepare_upgrade(rig):
+    """The control plane, and then a pool with a job and pending maintenance."""
+    rig.load(PAIR, version=OLD, offered=[MINOR], workloads=[TRAIN], settings={"upgrades": {"soak": "0s"}})
+
+
+def is_cured(rig):
+    return not rig.box.cloud.vm("gpu-0").fault and not rig.cordoned()
+
+
+FLOWS = {
+    "maintenance": Flow(
+        lambda rig: rig.load(PAIR, workloads=[TRAIN | {"gpus": 4}, serve("gpu-0")]),
+        lambda rig: rig.night(),
+        lambda rig: rig.box.maintained() == {"gpu-0", "gpu-1"} and not rig.cordoned(),
+    ),
+    "sub_block": Flow(
+        lambda rig: rig.load(RACK | {"count": 2}),
+        lambda rig: rig.batch("rack-0", "rack-1"),
+        lambda rig: rig.box.maintained() == {"rack-0", "rack-1"} and not rig.cordoned(),
+    ),
+    "reboot": Flow(prepare_reboot, lambda rig: rig.scheduler.start("gke_patrol__sandbox"), is_cured),
+    "report": Flow(prepare_report, lambda rig: rig.report("gpu-0"), is_cured),
+    "recovery": Flow(
+        prepare_recovery,
+        lambda rig: rig.recover("return_to_service", "gpu"),
+        lambda rig: not rig.cordoned() and FAILED_TAINT not in rig.taints("gpu"),
+    ),
+    "gate": Flow(
+        lambda rig: rig.load(GPU),
+        lambda rig: rig.gate(action="add_freeze", name="launch", first_day=day(3)),
+        lambda rig: set(scopes(rig)) == {"pitstop-standing", "pitstop-freeze-launch"},
+    ),
+    "upgrade": Flow(
+        prepare_upgrade,
+        lambda rig: rig.upgrade(),
+        lambda rig: {vm.spec.version for vm in rig.box.cloud.vms.values()} == {MINOR} and not rig.cordoned(),
+    ),
+}
+
+
+def prepared(rig, name):
+    rig.afresh()
+    FLOWS[name].prepare(rig)
+    rig.scheduler.runs.clear()
+    rig.box.requests.clear()
+    return FLOWS[name]
+
+
+def advance(run):
+    """One move, by a person who approves everything or else by Airflow."""
+    if run.state == "running" and run.tasks("awaiting_input"):
+        return bool(run.answer("Approve"))
+    return run.move()
+
+
+def run_to_rest(rig, move=advance):
+    """Until every run has ended, and the patrol finds nothing held and nothing to start."""
+    scheduler = rig.scheduler
+
+    def running():
+        return [run for run in list(scheduler.runs.values()) if run.state == "running"]
+
+    for _ in range(10):
+        scheduler.drive(running, lambda: not running(), "every run to end", move)
+        patrol = scheduler.start("gke_patrol__sandbox")
+        scheduler.drive(
+            lambda run=patrol: [run], lambda run=patrol: run.state != "running", "the patrol", move
+        )
+        if patrol.state == "success" and not (running() or rig.ledger().claims):
+            return
+    raise AssertionError(f"It never comes to rest: {rig.ledger()}")
+
+
+def assert_safe(rig):
+    """No broken promise, no disruptive call twice, no job paused, no cordon but a recorded quarantine."""
+    box = rig.box
+    assert box.referee.verdict() == []
+    assert max([0, *(vm.starts for vm in box.cloud.vms.values()), *box.referee.triggers.values()]) <= 1
+    assert rig.ledger().claims == {}
+    recorded = {name for each in rig.history().outcomes for name in each.named(Result.QUARANTINED)}
+    assert rig.cordoned() <= recorded
+    for name in box.cloud.vms:
+        assert (rig.mark(name, "fence"), bool(rig.mark(name, "quarantine"))) == (None, name in rig.cordoned())
+
+
+def story(rig):
+    return "\n".join(map(repr, rig.scheduler.runs.values()))
