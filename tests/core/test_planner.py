@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pitstop.core.marks import Receipt
 from pitstop.core.planner import plan_window
 from pitstop.core.policy import Budget
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings, taken
@@ -174,3 +175,9 @@ def test_a_job_that_expects_to_end_in_time_is_left_to(ends_in, tonight, lost):
     end = (MONDAY_NIGHT + timedelta(days=ends_in)).isoformat()
     cluster = fleet(node("a", 2.5), jobs={"train": ["a"]}, notes={"pitstop/expected-end": end})
     assert (taken(plan(cluster)), ahead(cluster).gpu_hours_lost) == (tonight, lost)
+
+
+def test_an_event_is_never_started_twice():
+    due = node("a", 1)
+    receipt = Receipt(claim="earlier", at=MONDAY_NIGHT, event_start=due.event.start)
+    assert "already started by earlier" in plan(fleet(node("a", 1, receipt=receipt))).skipped["a"]

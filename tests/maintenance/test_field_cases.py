@@ -201,6 +201,16 @@ def test_08_so_does_one_between_the_last_read_and_the_label(rig):
     rig.assert_clean()
 
 
+def test_08_a_pod_that_slips_in_after_the_drain_ends_the_run(rig):
+    rig.load({"name": "gpu"})
+    run = rig.batch("gpu").through("drain_nodes")
+    spec = {"nodeName": "gpu", "containers": [{"name": "main", "image": "none"}]}
+    rig.box.kube.create("/api/v1/namespaces/default/pods", {"metadata": {"name": "late"}, "spec": spec})
+    assert "not drained: default/late" in run.finish().record["summary"]
+    rig.box.kube.delete("/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
+    rig.assert_clean()
+
+
 def test_09_a_taint_added_between_our_read_and_our_write_survives(rig):
     rig.load({"name": "gpu"})
     added = []

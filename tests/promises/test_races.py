@@ -133,6 +133,20 @@ def test_a_job_that_is_paused_for_two_reasons_resumes_once_when_both_are_over(ri
     rig.assert_clean()
 
 
+def test_a_batch_waits_for_a_node_that_another_run_holds(rig):
+    rig.load({"name": "gpu"})
+    batch, report = rig.batch("gpu").through("open_batch"), rig.report("gpu").through("open_report")
+    report.through("claim_node")
+    assert "in the hands of run" in batch.until_waiting("claim_budget").poll().notes[-1]
+
+
+def test_two_reports_cannot_both_take_the_last_of_the_allowance(rig):
+    rig.load(PAIR, settings={"reports": {"monthly_allowance": 1}})
+    runs = [rig.report(name).through("resume_jobs") for name in ("gpu-0", "gpu-1")]
+    assert [run.finish().state for run in runs] == ["success", "failed"]
+    assert ("allowance" in runs[1].note("report_host"), len(rig.box.cloud.reported)) == (True, 1)
+
+
 def stall(rig, name, number, hook):
     """At one write the run stalls, is marked failed and is settled by the patrol. Then it wakes.
 

@@ -102,10 +102,6 @@ def test_a_person_goes_from_the_fleet_page_to_a_form_an_approval_and_the_audit_t
         expect(fleet.get_by_role("link", name="maintenance of 1 node").first).to_be_visible()
         picture(page, "fleet")
         fleet.locator(f'a[href*="{BATCH}"][href$="required_actions"]').click()
-        picture(page, "required-actions")
-        page.goto(
-            f"{airflow.url}/dags/{BATCH}/runs/{run['dag_run_id']}/tasks/request_approval/required_actions"
-        )
         expect(page.get_by_text("<b>Before the launch</b>").first).to_be_visible()
         picture(page, "approval")
         page.get_by_role("button", name="Approve").click()

@@ -10,6 +10,7 @@ from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
 from airflow.api_fastapi.core_api.security import GetUserDep, get_user
 from airflow.configuration import conf
+from airflow.models.hitl import HITLDetail
 from airflow.models.taskinstance import TaskInstance
 from airflow.utils.session import create_session
 from fastapi import Depends, FastAPI, Query, Response
@@ -105,13 +106,13 @@ def _approvals(user: Any) -> dict[str, list[tuple[str, RunRef]]]:
     """By cluster: each open request's subject, and its run."""
     found: dict[str, list[tuple[str, RunRef]]] = {}
     with create_session() as session:
-        asking = select(TaskInstance).where(
-            TaskInstance.state == "awaiting_input", TaskInstance.dag_id.startswith("gke_")
+        asking = (
+            select(TaskInstance.dag_id, TaskInstance.run_id, HITLDetail.subject)
+            .join(HITLDetail, HITLDetail.ti_id == TaskInstance.id)
+            .where(TaskInstance.state == "awaiting_input", TaskInstance.dag_id.startswith("gke_"))
         )
-        for task in session.scalars(asking):
-            if task.hitl_detail and _may_see(user, task.dag_id):
-                cluster, _, subject = task.hitl_detail.subject.partition(": ")
-                found.setdefault(cluster, []).append(
-                    (subject, RunRef(dag_id=task.dag_id, run_id=task.run_id))
-                )
+        for dag_id, run_id, title in session.execute(asking).all():
+            if _may_see(user, dag_id):
+                cluster, _, subject = title.partition(": ")
+                found.setdefault(cluster, []).append((subject, RunRef(dag_id=dag_id, run_id=run_id)))
     return found

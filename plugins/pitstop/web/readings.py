@@ -9,7 +9,7 @@ from pitstop.checks import overview
 from pitstop.checks.overview import Overview
 from pitstop.config.files import ClusterFile
 
-_LASTS = 20  # seconds, or ten times what the read took
+_LASTS = 20  # seconds, or four times what the read took
 
 
 @dataclass
@@ -45,6 +45,5 @@ def _read(file: ClusterFile, reading: Reading) -> None:
         reading.found, reading.error = overview.read(site_outside_runs(file, "the Fleet page")), None
     except Exception as error:
         reading.error = str(error)
-    reading.expires = time.monotonic() + min(
-        300, max(_LASTS, 10 * (time.monotonic() - began)) if reading.error is None else _LASTS
-    )
+    now = time.monotonic()
+    reading.expires = now + (_LASTS if reading.error else max(_LASTS, 4 * (now - began)))
