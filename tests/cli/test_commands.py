@@ -124,8 +124,9 @@ def test_the_real_scheduler_follows_the_affinity(rig, after_days, admitted):
         str.encode,
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: b"\xff\x00" + text.encode(),
+        lambda text: text.replace(" ", "\N{NO-BREAK SPACE}").encode(),
     ],
-    ids=["plain", "powershell", "stray bytes"],
+    ids=["plain", "powershell", "stray bytes", "pasted"],
 )
 def test_xid_reads_a_log_however_it_was_saved(tmp_path, encode):
     log = tmp_path / "dmesg.txt"

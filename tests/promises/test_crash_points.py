@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from pitstop_sandbox.api.traffic import Reply
 from tests.rig.flows import FLOWS, advance, assert_safe, prepared, run_to_rest, story
 
 MISHAPS = ("dies before", "dies after", "loses the reply")
@@ -67,3 +68,16 @@ def test_every_crash_point(rig, record_property, name, mishap, sequel):
     struck = sum(crash(rig, name, number, mishap, sequel) for number in range(size))
     record_property("crash points", struck)
     assert struck >= size * 3 // 4
+
+
+def test_a_change_of_state_whose_reply_is_lost_is_not_made_again(rig):
+    flow = prepared(rig, "upgrade")
+    rig.box.intercept(
+        lambda request: request.method == "PUT" and "/configmaps/" in request.path,
+        rewrite=lambda request, reply: Reply(504, b"") if reply.status == 200 else reply,
+        times=None,
+    )
+    flow.start(rig)
+    run_to_rest(rig)
+    assert flow.is_done(rig), story(rig)
+    assert_safe(rig)

@@ -17,7 +17,6 @@ from pitstop.core.text import parse_time
 
 Config = Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")]
 TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
-MAX_LOG_BYTES = 256 * 1024**2
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 
 

@@ -1,6 +1,7 @@
 """The `pitstop` command."""
 
 import json
+import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,12 +11,14 @@ import typer
 import yaml
 
 from pitstop.cli import on_call, planning, project, quiet_hours
-from pitstop.cli.common import MAX_LOG_BYTES, TIME_HELP, AsJson, plain_errors, read_time
+from pitstop.cli.common import TIME_HELP, AsJson, Config, plain_errors, read_time
 from pitstop.config import files
 from pitstop.config.textfile import read_text
 from pitstop.core.affinity import avoid_maintenance
 from pitstop.core.errors import InputError
 from pitstop.core.xid import judge_log
+
+MAX_LOG_BYTES = 256 * 1024**2
 
 app = typer.Typer(
     help="Service the GPU nodes of GKE clusters without wrecking the training jobs on them.",
@@ -46,7 +49,7 @@ def check(paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="C
 
 @app.command()
 def plan(
-    config: Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")],
+    config: Config,
     snapshot: Annotated[
         Path | None,
         typer.Option(
@@ -98,7 +101,10 @@ def xid(
     """Say what the Xid errors in a kernel log call for: none, reboot, maintenance, report or review."""
     with plain_errors():
         # A serial console leaves stray bytes in a log, and they are no reason to refuse it.
-        verdict = judge_log(read_text(path, MAX_LOG_BYTES, errors="replace").splitlines())
+        text = read_text(path, MAX_LOG_BYTES, errors="replace")
+    if not text.strip():  # as after `dmesg | grep Xid` on a good node, but also after a failed export
+        print(f"{path}: is empty, which says nothing about the node", file=sys.stderr)
+    verdict = judge_log(text.splitlines())
     if as_json:
         print(json.dumps(asdict(verdict), indent=2))
     else:

@@ -84,7 +84,7 @@ class Catalogue:
 
 def load(path: Path) -> ClusterFile:
     text = read_text(path, MAX_BYTES)
-    parsed = document.parse(text.replace("\N{NO-BREAK SPACE}", " "), path)  # as pasted from a web page
+    parsed = document.parse(text, path)
     try:
         settings = Settings.model_validate(parsed.data)
     except ValidationError as error:

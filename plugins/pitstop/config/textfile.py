@@ -22,7 +22,8 @@ def read_text(path: Path, max_bytes: int, *, errors: str = "strict") -> str:
         raise InputError(f"{path}: is compressed; unpack it first")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig", errors)
+        text = data.decode("utf-16" if wide else "utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None
+    return text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page

@@ -1,5 +1,6 @@
 """One record in one ConfigMap, changed only by compare-and-swap."""
 
+import secrets
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -16,6 +17,8 @@ from pitstop.core.records import Record
 _COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 _KEY = "state.json"
 _MAX_BYTES = 1_000_000
+_WRITES = "pitstop/writes"  # an annotation with the ids of the latest writes
+_WRITES_KEPT = 100
 
 R = TypeVar("R", bound=Record)
 
@@ -30,8 +33,12 @@ class Store(Generic[R]):
         return self._read()[0]
 
     def update(self, change: Callable[[R], R]) -> R:
-        """Store what `change` makes of a fresh read. It may be called again, and no change means no write."""
-        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._attempt, change)
+        """Store what `change` makes of a fresh read. It may be called again, and no change means no write.
+
+        It takes effect once: a write whose reply was lost finds its own id in the next read.
+        """
+        sent: dict[str, R] = {}
+        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._attempt, change, sent)
 
     def _read(self) -> tuple[R, Json | None]:
         raw = self._api.get(f"{_COLLECTION}/{self._name}")
@@ -47,8 +54,13 @@ class Store(Generic[R]):
                 "and nothing is disrupted until it can be read; see docs/operating.md"
             ) from None
 
-    def _attempt(self, change: Callable[[R], R]) -> R:
+    def _attempt(self, change: Callable[[R], R], sent: dict[str, R]) -> R:
         before, raw = self._read()
+        metadata: Json = raw["metadata"] if raw else {"name": self._name}
+        notes = metadata.get("annotations") or {}
+        writes = notes.get(_WRITES, "").split()
+        if landed := sent.keys() & writes:
+            return sent[landed.pop()]
         after = change(before)
         if after == before:
             return after
@@ -57,16 +69,17 @@ class Store(Generic[R]):
             raise PitstopError(
                 f"ConfigMap {NAMESPACE}/{self._name} would outgrow its 1 MiB; nothing was stored"
             )
-        if raw:
-            body = {**raw, "data": {**raw["data"], _KEY: text}}
-            self._api.call("PUT", f"{_COLLECTION}/{self._name}", body)
-            return after
+        sent[write := secrets.token_hex(6)] = after
         body = {
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {"name": self._name},
-            "data": {_KEY: text},
+            "metadata": metadata
+            | {"annotations": notes | {_WRITES: " ".join([*writes, write][-_WRITES_KEPT:])}},
+            "data": (raw["data"] if raw else {}) | {_KEY: text},
         }
+        if raw:
+            self._api.call("PUT", f"{_COLLECTION}/{self._name}", body)
+            return after
         try:
             self._api.call("POST", _COLLECTION, body)
         except NotFound:

@@ -21,7 +21,7 @@ from pitstop.core.text import count, show_list
 from pitstop.core.workloads import Controller
 from pitstop.steps import pause, queue
 from pitstop.steps.cordons import quarantining, unfence, untainting
-from pitstop.steps.holding import alert_once, amend
+from pitstop.steps.holding import alert_once
 from pitstop.steps.release import WAY_BACK, settle
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,9 @@ def settle_abandoned(site: Site) -> dict[str, Any]:
             settled.append(claim.id)
         except (PitstopError, Unavailable) as error:
             log.info("%s needs a run of its own: %s", claim.id, error)
-            adopted.append(amend(site, partial(_adopted, site)))
+            successor = _adopted(site, claim)
+            if site.ledger.update(partial(_replacing, claim, successor)).claims.get(claim.id) == successor:
+                adopted.append(successor)
     for node in found.orphan_nodes:
         _clear_orphan(site, node)
     for job, holder in found.orphan_jobs:
@@ -142,6 +144,10 @@ def _take_over(site: Site, stale: Claim) -> Claim | None:
 
     claim = site.ledger.update(take).claims.get(stale.id)
     return claim if claim and claim.holder == site.run.ref else None
+
+
+def _replacing(old: Claim, new: Claim, ledger: Ledger) -> Ledger:
+    return ledger.putting([new]) if ledger.claims.get(old.id) == old else ledger
 
 
 def _adopted(site: Site, claim: Claim) -> Claim:
