@@ -1,4 +1,4 @@
-FROM apache/airflow:3.3.2-python3.11
+FROM apache/airflow:slim-3.3.2-python3.11
 
 COPY --chown=airflow:0 requirements.txt /opt/pitstop/
 RUN pip install --no-cache-dir --no-deps --requirement /opt/pitstop/requirements.txt

@@ -12,14 +12,14 @@ x-airflow: &airflow
     AIRFLOW__CORE__FERNET_KEY: ${FERNET_KEY:?run make .env}
     AIRFLOW__API_AUTH__JWT_SECRET: ${JWT_SECRET:?run make .env}
     AIRFLOW__API__SECRET_KEY: ${API_SECRET:?run make .env}
-    AIRFLOW__API__BASE_URL: http://localhost:8080
+    AIRFLOW__API__BASE_URL: ${AIRFLOW__API__BASE_URL:-http://localhost:8080}
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
     AIRFLOW__CORE__LOAD_EXAMPLES: "False"
     AIRFLOW__CORE__PARALLELISM: "8"
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS: admin:admin
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /opt/airflow/state/passwords.json
     AIRFLOW__LOGGING__BASE_LOG_FOLDER: /opt/airflow/state/logs
-    AIRFLOW__PITSTOP__AUDIT_PATH: ${AUDIT_PATH:-/opt/airflow/state/audit}
+    AIRFLOW__PITSTOP__AUDIT_PATH: ${AIRFLOW__PITSTOP__AUDIT_PATH:-/opt/airflow/state/audit}
     PITSTOP_CLUSTERS: /opt/airflow/clusters
   volumes:
     - ./include/clusters:/opt/airflow/clusters:ro

@@ -31,8 +31,8 @@ A quiet night is green. A red night means that a batch failed or was deleted, or
 After `max_failures` failed batches no more start for `failure_memory`. To end that sooner, mend the cause
 and take one node through `gke_host_maintenance` by hand.
 
-Marking this run failed does not stop batches that it has started. To stop them all, set `mode: dry_run` in
-the cluster file: those that have triggered nothing are undone, and the rest finish.
+Marking this run failed does not stop batches that it has started. To stop them all, run `pitstop pause`:
+those that have triggered nothing are undone, and the rest finish.
 """
 
 from airflow.sdk import DAG, TriggerRule
@@ -73,7 +73,7 @@ for name, file in catalogue(__file__).clusters.items():
         queue_batches = Step(
             task_id="queue_batches",
             step=night.queue_batches,
-            inputs={"plan": FIRST_PLAN, "decision": ("request_approval", "decision")},
+            inputs={"plan": ("request_approval", "plan"), "decision": ("request_approval", "decision")},
         )
         await_batches = Wait(
             task_id="await_batches",

@@ -12,7 +12,7 @@ ends; the next starts at once. It waits for no other run and for no approval.
 | A node that Compute Engine is about to take down anyway | Starts a **last call**, which fences the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
 | An idle node with maintenance pending | Starts a batch if the budget has room: inside the window, or at any hour with `idle_nodes: any_time`. |
 | A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
-| A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: a warning in the log and an Event on the node. |
+| A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
 
 In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for itself.
 
@@ -74,7 +74,12 @@ for name, file in catalogue(__file__).clusters.items():
         record_round = Record(
             task_id="record_round",
             findings=findings.of_patrol,
-            inputs={"settled": ("settle_abandoned", "settled"), "unasked": ("queue_batches", "unasked")},
+            inputs={
+                "fenced": ("fence_faulty_nodes", "actions"),
+                "settled": ("settle_abandoned", "actions"),
+                "queued": ("queue_batches", "actions"),
+                "unasked": ("queue_batches", "unasked"),
+            },
         )
 
         await_work >> fence_faulty_nodes >> settle_abandoned >> queue_batches

@@ -46,7 +46,7 @@ from pitstop.airflow.waiting import Wait
 from pitstop.checks import batch, findings
 from pitstop.checks import upgrade as checks
 from pitstop.core.runs import UPGRADE_DAG
-from pitstop.steps import claim, fence, release, rollout, rollout_form, upgrade, verify
+from pitstop.steps import claim, fence, release, rollout, rollout_form, rollout_opening, upgrade, verify
 
 JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
@@ -89,9 +89,9 @@ with DAG(
     },
     **parts.ON_DEMAND,
 ):
-    open_upgrade = BranchingStep(task_id="open_upgrade", step=rollout.open_upgrade)
+    open_upgrade = BranchingStep(task_id="open_upgrade", step=rollout_opening.open_upgrade)
     request_approval = Approval(
-        task_id="request_approval", question=rollout.question, record=rollout.record_decision
+        task_id="request_approval", question=rollout_opening.question, record=rollout_opening.record_decision
     )
     await_gates = Wait(
         task_id="await_gates",

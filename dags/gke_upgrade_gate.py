@@ -99,7 +99,7 @@ for name, file in catalogue(__file__).clusters.items():
             task_id="apply_exclusions",
             step=gate.apply_exclusions,
             wake_on=cluster_is_free,
-            inputs={"changes": CHANGES, "decision": ("request_approval", "decision")},
+            inputs={"changes": ("request_approval", "changes"), "decision": ("request_approval", "decision")},
             trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
         )
         report_status = Step(

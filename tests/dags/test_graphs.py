@@ -1,9 +1,16 @@
 """Each graph under `dag.test()`, which must end every task as the miniature scheduler does."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from typer.testing import CliRunner
 
+from pitstop.cli.main import app
 from tests.conftest import ROOT
 from tests.rig.faults import GPU
 from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
@@ -90,3 +97,12 @@ def test_without_a_triggerer_the_waits_reschedule(rig, monkeypatch):
         == "success"
     )
     assert rig.box.maintained() == {"gpu-0", "gpu-1"}
+
+
+def test_a_command_finds_a_connection_in_airflows_database(rig, database):
+    rig.load({"name": "gpu"}, settings={"connections": {"google": "stored"}})
+    tools, stored = Path(sys.executable).parent, os.environ["AIRFLOW_CONN_SANDBOX"]
+    add = [tools / "airflow", "connections", "add", "stored", "--conn-json", stored]
+    subprocess.run(add, check=True, capture_output=True, timeout=120)
+    assert CliRunner().invoke(app, ["pause", "--config", str(rig.file), "--reason", "x"]).exit_code == 0
+    assert rig.ledger().standstill.reason == "x"

@@ -14,7 +14,7 @@ from pitstop.clients.errors import Unavailable
 from pitstop.config import files
 from pitstop.core.gke import SCHEDULED_TIME
 from pitstop_sandbox.demo.airflow import connection
-from tests.rig.scenarios import CLEAR, PAIR, TRAIN
+from tests.rig.scenarios import CLEAR, LINGERING, PAIR, TRAIN
 
 
 def doors(rig):
@@ -47,10 +47,12 @@ def test_impersonation_acts_as_the_last_account_of_the_chain(rig, monkeypatch, n
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(rig.box.ca_file))
     rig.load(
         {"name": "gpu"},
+        timing=LINGERING,
         settings={"connections": {"impersonation_chain": chain * (named_in != "the connection")}},
     )
     run = rig.batch("gpu").until_waiting("await_restart")
     rig.box.expire_tokens()
+    rig.end_maintenance("gpu")
 
     assert run.finish().state == "success"
     minted = [request for request in rig.box.requests if request.path.endswith(":generateAccessToken")]

@@ -7,7 +7,7 @@ import pytest
 from pitstop.clients import kube_api
 from pitstop.core.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
 from pitstop_sandbox import wait_for
-from tests.rig.scenarios import A4X, FAR, HOUR, NEVER, PAIR, PROTECTED, TRAIN, serve
+from tests.rig.scenarios import A4X, FAR, HOUR, LINGERING, NEVER, PAIR, PROTECTED, TRAIN, serve
 from tests.rig.site import is_eviction, is_node_patch, sets_label
 
 PDB = "/apis/policy/v1/namespaces/ml/poddisruptionbudgets/serve"
@@ -391,7 +391,7 @@ def test_15_the_patrol_undoes_a_run_that_ended_in_mid_drain(rig, fate):
 @pytest.mark.parametrize("status", [401, 403])
 @pytest.mark.parametrize("api", ["kubernetes", "google"])
 def test_16_a_refusal_during_a_wait_is_never_read_as_gone(rig, api, status):
-    rig.load({"name": "gpu"}, timing={"down": 1})
+    rig.load({"name": "gpu"}, timing=LINGERING)
     run = rig.batch("gpu").until_waiting("await_restart")
     rig.box.intercept(lambda r: r.api == api and r.path != "/token", status=status, times=None)
     run.poll(1)
@@ -399,14 +399,16 @@ def test_16_a_refusal_during_a_wait_is_never_read_as_gone(rig, api, status):
     assert run.notes[-1].startswith("Cannot tell, so the wait goes on")
 
     rig.box.clear_intercepts()
+    rig.end_maintenance("gpu")
     assert run.finish().record["summary"] == "Maintained gpu"
     rig.assert_clean()
 
 
 def test_16_a_token_that_expires_during_a_wait_is_renewed(rig):
-    rig.load({"name": "gpu"}, timing={"down": 1.5})
+    rig.load({"name": "gpu"}, timing=LINGERING)
     run = rig.batch("gpu").until_waiting("await_restart")
     rig.box.expire_tokens()
+    rig.end_maintenance("gpu")
     assert run.finish().state == "success"
     assert any(request.status == 401 for request in rig.box.requests)
     assert not any("Cannot tell" in note for note in run.notes)

@@ -52,7 +52,7 @@ def test_one_approval_ahead_of_the_window_covers_the_night(rig):
     assert 17 * HOUR < night.question.timeout <= 18 * HOUR  # until the window closes
 
     night.answer("Approve").until_waiting("await_window")
-    assert rig.writes() == []
+    assert (rig.cordoned(), rig.ledger().claims) == (set(), {})
     rig.advance(6 * HOUR)
     night.finish()
 
@@ -174,3 +174,27 @@ def test_names_may_be_pasted_and_a_wrong_one_gets_a_suggestion(rig):
     assert (
         rig.batch("node/gpu-0, gpu-1 ", "", "gpu-0").finish().record["summary"] == "Maintained gpu-0, gpu-1"
     )
+
+
+def test_a_question_is_never_asked_again_about_other_work(rig):
+    """Airflow would go on showing the first."""
+    rig.load({"name": "gpu"}, {"name": "late", "maintenance": None}, settings={"mode": "approve"})
+    run = rig.night().until_waiting("request_approval")
+    rig.box.schedule_maintenance("late", 86400)
+    run.clear("plan_night").finish()
+    assert (run.state, "has changed" in run.note("request_approval")) == ("failed", True)
+
+
+def test_an_approval_covers_the_plan_that_was_shown_although_the_night_is_planned_again(rig):
+    rig.load({"name": "gpu"}, {"name": "late", "maintenance": None}, settings={"mode": "approve"})
+    run = rig.night().until_waiting("request_approval").answer("Approve")
+    rig.box.schedule_maintenance("late", 86400)
+    run.clear("plan_night", downstream=False).finish()
+    assert rig.box.maintained() == {"gpu"}
+
+
+def test_clearing_the_approval_of_a_batch_under_way_leaves_its_record_alone(rig):
+    rig.load({"name": "gpu"}, settings={"mode": "approve"})
+    run = rig.batch("gpu").until_waiting("request_approval").answer("Approve").through("trigger_maintenance")
+    run.clear("request_approval", downstream=False).until_waiting("request_approval").answer("Reject", None)
+    assert [(claim.approved, claim.ending) for claim in rig.ledger().live] == [(True, None)]

@@ -4,23 +4,9 @@ import pytest
 
 from pitstop.core.gke import PERFORM_MAINTENANCE
 from pitstop_sandbox import wait_for
+from tests.rig.faults import BATCH
 from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, NEVER, PAIR, TRAIN
 from tests.rig.site import is_eviction, sets_label
-
-HAPPY = [
-    "open_batch",
-    "claim_budget",
-    "check_drainable",
-    "cordon_nodes",
-    "drain_nodes",
-    "trigger_maintenance",
-    "resume_jobs_that_fit",
-    "await_restart",
-    "verify_health",
-    "hand_back",
-    "release_nodes",
-    "record_outcome",
-]
 
 
 def one_each(number, kind="Job"):
@@ -33,7 +19,7 @@ def test_a_job_is_paused_once_for_all_its_due_nodes_and_the_record_says_so(rig):
     night = rig.night().finish()
     (run,) = night.children
 
-    assert run.tasks("success") == HAPPY
+    assert run.tasks("success") == BATCH
     assert run.run_id.startswith("sandbox__maintenance__train__")
     assert rig.box.referee.interruptions == {"train": 1}
     rig.await_pods("train", 3)
@@ -131,7 +117,7 @@ def test_clearing_finished_runs_disrupts_nothing_again(rig):
         rig.box.schedule_maintenance(name, 30 * DAY)
     rig.await_pods("train", 2)
     before = len(rig.writes())
-    for task in HAPPY:
+    for task in BATCH:
         night.children[0].clear(task).finish()
     by_hand.clear("open_batch").finish()
     assert len(rig.writes()) == before

@@ -11,11 +11,14 @@ from typer.testing import CliRunner
 
 from pitstop.cli.main import app
 from pitstop.core import permissions
+from pitstop.core.gke import PERFORM_MAINTENANCE
 from pitstop_sandbox import wait_for
 from tests.conftest import ROOT
+from tests.rig.cluster_files import window
 from tests.rig.faults import GPU, incident, reasons
 from tests.rig.scenarios import CLEAR, FAR, HOUR, NEVER, PAIR, TRAIN
-from tests.rig.upgrades import MINOR, scopes
+from tests.rig.site import sets_label
+from tests.rig.upgrades import MINOR, OLD, scopes
 
 NASTY = '=1+1 "a",\n<b>{{ 7*7 }}'
 
@@ -213,3 +216,60 @@ def test_a_team_can_use_the_operators_in_its_own_dag(rig):
     rig.scheduler.dags = {"own": example["dag"]}
     run = rig.scheduler.start("own").finish()
     assert (run.state, run.xcoms["choose_nodes", "nodes"]) == ("success", ["gpu-0", "gpu-1"])
+
+
+def pause(rig, *more):
+    assert pitstop("pause", "--config", rig.file, "--reason", "x", *more).exit_code == 0
+
+
+def test_a_pause_ends_a_drain_that_waits(rig):
+    rig.load(PAIR, workloads=[TRAIN | {"grace": NEVER, "stops_in": NEVER}])
+    run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
+    pause(rig)
+    assert "has paused" in run.finish().record["summary"]
+    rig.assert_clean()
+
+
+def test_a_pause_stops_the_labels_that_a_killed_task_had_yet_to_set(rig):
+    rig.load(PAIR | {"version": OLD}, version=MINOR, offered=[MINOR])
+    run = rig.upgrade().until_waiting("request_approval").answer("Approve").through("drain_pool")
+    rig.kill(sets_label(PERFORM_MAINTENANCE), when="after")
+    run.move()
+    pause(rig)
+    run.through("record_outcome")
+    assert rig.box.referee.triggers == {"gpu-0": 1}
+    rig.assert_clean()
+
+
+def test_a_pause_that_ends_before_the_window_does_not_cost_the_night(rig):
+    rig.load(PAIR, settings={"maintenance": {"windows": window(opens_in=2)}})
+    pause(rig, "--until", "1h")
+    run = rig.night().until_waiting("await_window")
+    rig.advance(2 * HOUR)
+    assert run.through("start_batches").children
+
+
+def test_what_the_patrol_does_by_itself_is_on_record(rig):
+    rig.load({"name": "gpu"}, settings={"mode": "dry_run", "modes": {"maintenance": "auto"}})
+    rig.batch("gpu").through("cordon_nodes").delete()
+    rig.box.kube.delete("/api/v1/namespaces/pitstop/configmaps/ledger")
+    rig.scheduler.start("gke_patrol__sandbox", scheduled=True).through("record_round")
+    (row,) = audit("--node", "gpu")
+    assert (row["action"], row["summary"].endswith("so it was freed")) == ("gke_patrol", True)
+
+
+@pytest.mark.parametrize(
+    "extra", [{"keyfile_dict": "{"}, {"key_path": "/absent.json"}, {"keyfile_dict": '{"private_key": "x"}'}]
+)
+def test_doctor_explains_credentials_that_cannot_be_loaded(rig, monkeypatch, extra):
+    rig.load(PAIR)
+    monkeypatch.setenv(
+        "AIRFLOW_CONN_SANDBOX", json.dumps({"conn_type": "google_cloud_platform", "extra": extra})
+    )
+    assert doctor(rig)["failed"] == ["Google Cloud connection"]
+
+
+@pytest.mark.parametrize("path", ["nowhere://bucket", __file__, "/absent"])
+def test_audit_explains_a_wrong_path(path):
+    result = pitstop("audit", "--path", path)
+    assert (result.exit_code, "holds no audit records" in result.stderr) == (2, True)

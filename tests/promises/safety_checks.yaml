@@ -52,7 +52,7 @@
   replace: 'return site.settings.reports.start_vm =='
   with: 'return True or site.settings.reports.start_vm =='
   noticed_by: 'terminated_vm_is_started_after'
-- file: steps/rollout.py
+- file: steps/rollout_opening.py
   replace: 'if closed or not _store'
   with: 'if not _store'
   noticed_by: 'a_closed_gate_says_why'

@@ -12,6 +12,7 @@ CLEAR = {"maintenance": None}
 PAIR = {"name": "gpu", "count": 2}
 RACK = {"name": "rack", "count": 3, "machine": A4X, "sub_block": "rack-a"}
 TRAIN = {"name": "train", "nodes": ["gpu-0", "gpu-1"]}
+LINGERING = {"ongoing_lingers": NEVER}
 PROTECTED = {"pitstop/do-not-disturb": "true"}
 
 

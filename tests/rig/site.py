@@ -83,6 +83,12 @@ class Rig:
     def now(self):
         return datetime.now(UTC) + self._ahead
 
+    def end_maintenance(self, *names):
+        """For a scenario whose ONGOING lingers for ever, so that a wait lasts as long as the test needs."""
+        wait_for(lambda: self.box.maintained() >= set(names), 60, "the restart")
+        for name in names:
+            self.box.cloud.vm(name).event = None
+
     # Runs
 
     def start(self, dag_id, **form):

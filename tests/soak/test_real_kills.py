@@ -11,7 +11,7 @@ from pitstop_sandbox.demo.databases import postgres
 from pitstop_sandbox.demo.rest import run_path
 from tests.conftest import ROOT
 from tests.rig.real import BATCH, Real
-from tests.rig.scenarios import DAY, NEVER, PAIR, TRAIN
+from tests.rig.scenarios import DAY, LINGERING, NEVER, PAIR, TRAIN
 
 pytestmark = [pytest.mark.soak, pytest.mark.airflow, pytest.mark.xdist_group("kills")]
 # Airflow takes five minutes to notice a death by default.
@@ -43,12 +43,6 @@ def let_pods_end(rig):
     rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
 
 
-def end_maintenance(real, rig, *names):
-    real.until("the restart", lambda: rig.box.maintained() >= set(names))
-    for name in names:
-        rig.box.cloud.vm(name).event = None  # which ends the ONGOING that the scenario lets linger
-
-
 def clear(real, run, *tasks):
     body = {"dag_run_id": run["dag_run_id"], "task_ids": tasks, "include_downstream": True}
     real.rest.call(
@@ -58,7 +52,7 @@ def clear(real, run, *tasks):
 
 @pytest.mark.parametrize("victim", ["worker", "scheduler", "triggerer", "kube-apiserver"])
 def test_a_kill_in_mid_drain_and_another_in_mid_wait(real, rig, victim):
-    rig.load(PAIR, workloads=[TRAIN | SLOW], timing={"ongoing_lingers": NEVER})
+    rig.load(PAIR, workloads=[TRAIN | SLOW], timing=LINGERING)
     processes, kills, lock = real.airflow.processes, [], threading.Lock()
 
     def kill(task):
@@ -95,7 +89,7 @@ def test_a_kill_in_mid_drain_and_another_in_mid_wait(real, rig, victim):
     run = real.start("gpu-0", "gpu-1")
     for task, go_on in (
         ("drain_nodes", lambda: let_pods_end(rig)),
-        ("await_restart", lambda: end_maintenance(real, rig, "gpu-0", "gpu-1")),
+        ("await_restart", lambda: rig.end_maintenance("gpu-0", "gpu-1")),
     ):
         until(task, lambda task=task: real.state(run, task) == "deferred")
         if not runs_tasks:
@@ -114,7 +108,7 @@ def test_a_kill_in_mid_drain_and_another_in_mid_wait(real, rig, victim):
 
 
 def test_clearing_a_run_in_mid_drain_in_mid_wait_and_long_after_it_has_ended(real, rig):
-    rig.load(PAIR, workloads=[TRAIN | SLOW], timing={"ongoing_lingers": NEVER})
+    rig.load(PAIR, workloads=[TRAIN | SLOW], timing=LINGERING)
     run = real.start("gpu-0", "gpu-1")
     for task in ("drain_nodes", "await_restart"):
         real.reach(run, task, "deferred")
@@ -122,7 +116,7 @@ def test_clearing_a_run_in_mid_drain_in_mid_wait_and_long_after_it_has_ended(rea
         real.reach(run, task, "deferred")
         if task == "drain_nodes":
             let_pods_end(rig)
-    end_maintenance(real, rig, "gpu-0", "gpu-1")
+    rig.end_maintenance("gpu-0", "gpu-1")
     assert real.record(run)["summary"] == "Maintained gpu-0, gpu-1"
 
     rig.box.kube.delete("/api/v1/namespaces/pitstop/configmaps/history")
@@ -138,7 +132,7 @@ def test_clearing_a_run_in_mid_drain_in_mid_wait_and_long_after_it_has_ended(rea
 
 
 def test_runs_that_are_marked_or_deleted_in_mid_wait_are_seen_through(real, rig):
-    rig.load({"name": "gpu", "count": 3}, timing={"ongoing_lingers": NEVER})
+    rig.load({"name": "gpu", "count": 3}, timing=LINGERING)
     names = [f"gpu-{number}" for number in range(3)]
     runs = [real.start(name) for name in names]
     for run, state in zip(runs, ("failed", "success", "success"), strict=True):
@@ -147,7 +141,7 @@ def test_runs_that_are_marked_or_deleted_in_mid_wait_are_seen_through(real, rig)
     real.rest.call("DELETE", run_path(runs[-1]))
     real.until("the patrol", lambda: [each.adoptions for each in rig.ledger().live] == [1] * 3, patience=300)
     assert rig.cordoned() == set(names)
-    end_maintenance(real, rig, *names)
+    rig.end_maintenance(*names)
     real.until("the new runs", lambda: not rig.ledger().claims, patience=400)
     assert [each.status for each in rig.history().outcomes] == ["done"] * 3
     assert rig.box.referee.triggers == dict.fromkeys(names, 1)

@@ -13,7 +13,7 @@ from pitstop.checks.site import Site, utc_now
 from pitstop.clients.errors import Unavailable
 from pitstop.core.claims import Decision
 from pitstop.reporting.describe import plain
-from pitstop.steps.request import Question
+from pitstop.steps.request import Question, pin
 
 
 class Approval(ApprovalOperator):
@@ -35,16 +35,16 @@ class Approval(ApprovalOperator):
     def execute(self, context: Context) -> Any:
         with verdicts(context):
             site = site_of(context)
-            question = self.question(site, **pull(context, self.inputs))
+            inputs = pull(context, self.inputs)
+            question = self.question(site, **inputs)
+            pin(site, self.task_id, question)
+        for name, value in inputs.items():  # the task that they came from can be cleared, and make others
+            context["ti"].xcom_push(name, value)
         rules = (site.current or site.file).settings.approvals
         who = f"Only these may approve: {', '.join(rules.approvers)}. " * bool(rules.approvers)
         who += "Whoever asked for it may not approve." * (not rules.self_approval)
-        if context["ti"].try_number <= 1:
-            message = (
-                f"{question.subject}. Answer under Required Actions by "
-                f"{site.policy.local(question.expires)}, or it is a no. {who}"
-            )
-            site.notify("ApprovalNeeded", message.strip(), site.run.ref)
+        how = f"Answer under Required Actions by {site.policy.local(question.expires)}, or it is a no."
+        site.notify("ApprovalNeeded", f"{question.subject}. {how} {who}".strip(), site.run.ref)
         # Set after templates have been rendered, so that a person's text is never run as Jinja.
         self.subject, self.body = question.subject, f"{question.body}\n\n{plain(who)}".strip()
         self.response_timeout = max(question.expires - utc_now(), timedelta(seconds=1))

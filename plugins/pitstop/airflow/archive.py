@@ -42,18 +42,19 @@ def read(
     base: Any, clusters: list[str] | None, since: date, until: date, unreadable: list[str]
 ) -> Iterator[AuditRecord]:
     """A damaged file, or one from a newer Pitstop, is named in `unreadable` and hides no other."""
+    base.fs.invalidate_cache()  # a bucket's listings would be kept for as long as the process lives
     for cluster in _folders(base):
         days = _folders(cluster) if clusters is None or cluster.name in clusters else ()
         for day in (each for each in days if f"{since}" <= each.name <= f"{until}"):
             for path in (each for each in day.iterdir() if each.name.endswith(".json")):
                 try:
                     yield AuditRecord.model_validate_json(path.read_bytes())
-                except ValidationError:
+                except (ValidationError, OSError):
                     unreadable.append(str(path))
 
 
 def _folders(path: Any) -> list[Any]:
-    return [each for each in path.iterdir() if each.is_dir()] if path.exists() else []
+    return [each for each in path.iterdir() if each.is_dir()] if path.is_dir() else []
 
 
 def _safe(name: str) -> str:

@@ -1,15 +1,18 @@
 """From Airflow connections to clients. Importing this loads both providers, so only running tasks do."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
 from airflow.providers.google.cloud.hooks.kubernetes_engine import GKEClusterConnection
 from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
 from airflow.sdk import BaseHook
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException
 from google.auth import impersonated_credentials
 from google.auth.exceptions import GoogleAuthError
 from kubernetes import client, config
+from yaml import YAMLError
 
 from pitstop.clients.container import Container
 from pitstop.clients.errors import NoConnection, Unavailable
@@ -31,7 +34,8 @@ def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
     hook.extras = {
         key: value for key, value in hook.extras.items() if not key.endswith("impersonation_chain")
     }
-    source = hook.get_credentials()
+    with _loading(conn_id):
+        source = hook.get_credentials()
     if not chain:
         return GoogleApi(source, endpoints)
     path = f"/v1/projects/-/serviceAccounts/{chain[-1]}:generateAccessToken"
@@ -67,19 +71,31 @@ def kube_through_connection(conn_id: str) -> KubeApi:
     # Left to itself the hook loads through a process-wide default, which other clusters' threads share.
     configuration = client.Configuration()
     if str(_extra(extras, "in_cluster", "kubernetes")).lower() == "true":
-        config.load_incluster_config(client_configuration=configuration)
+        with _loading(conn_id):
+            config.load_incluster_config(client_configuration=configuration)
         return KubeApi(client.ApiClient(configuration))
     if not (_extra(extras, "kube_config", "kubernetes") or _extra(extras, "kube_config_path", "kubernetes")):
         raise InputError(
             f"Connection {conn_id!r} names no cluster. Give it kube_config, kube_config_path or in_cluster: "
             "Pitstop never falls back to whatever kubeconfig is on the machine."
         )
-    return KubeApi(KubernetesHook(conn_id=conn_id, client_configuration=configuration).get_conn())
+    with _loading(conn_id):
+        return KubeApi(KubernetesHook(conn_id=conn_id, client_configuration=configuration).get_conn())
 
 
 def http_login(conn_id: str) -> tuple[str | None, str | None]:
     connection = _require_type(conn_id, "http")
     return connection.login, connection.password
+
+
+@contextmanager
+def _loading(conn_id: str) -> Iterator[None]:
+    try:
+        yield
+    except (AirflowException, GoogleAuthError, config.ConfigException, OSError, ValueError) as error:
+        raise NoConnection(f"Connection {conn_id!r} gives no usable credentials: {error}") from None
+    except YAMLError:  # its message would quote the kubeconfig, token and all
+        raise NoConnection(f"The kubeconfig of connection {conn_id!r} is not valid YAML") from None
 
 
 def _require_type(conn_id: str, conn_type: str) -> Any:

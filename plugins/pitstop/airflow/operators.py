@@ -75,6 +75,8 @@ class Step(BaseOperator):
             result = self.step(site, **pull(context, self.inputs))
             values = {NOTE: result} if isinstance(result, str) else dict(result)
             tell(context, values.pop(NOTE))
+            if site.actions:
+                context["ti"].xcom_push("actions", [list(each) for each in site.actions[:1000]])
             return self.finish(context, site, values)
 
     def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:

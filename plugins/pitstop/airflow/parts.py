@@ -165,12 +165,11 @@ def start_runs(task_id: str, planner: BaseOperator) -> Any:
 def runbook(text: str | None, file: ClusterFile) -> str:
     """A DAG's page, followed by the settings of its cluster."""
     settings = file.settings
-    modes = ", ".join(f"{key.replace('_', ' ')} `{mode or settings.mode}`" for key, mode in settings.modes)
     windows = "; ".join(map(str, settings.maintenance.windows))
     return (
         f"{text}\n#### This cluster\n\n"
         f"- GKE: `{settings.resource_name}`\n"
-        f"- Mode: {modes}\n"
+        f"- Mode: {settings.modes_in_words}\n"
         f"- Budget: {settings.max_unavailable} of its GPU nodes\n"
         f"- Windows ({settings.maintenance.timezone.key}): {windows}\n"
         f"- File: `{Path(file.path).name}`\n"

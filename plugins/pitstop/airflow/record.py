@@ -11,9 +11,13 @@ from pitstop.airflow import archive
 from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
 from pitstop.airflow.runs import this_run
 from pitstop.airflow.sites import cluster_name, site_of
-from pitstop.checks.site import utc_now
+from pitstop.checks.site import Site, utc_now
 from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Mode
+from pitstop.core.claims import Status
 from pitstop.core.errors import PitstopError
+from pitstop.core.kinds import Kind
+from pitstop.core.runs import UPGRADE_DAG
 from pitstop.reporting.audit import AuditRecord, Findings, TaskNote
 
 
@@ -62,10 +66,11 @@ class Record(BaseOperator):
             run=this_run(context),
             cluster=site.settings.name if site else cluster_name(context),
             cluster_file_sha256=site.file.sha256 if site else None,
-            mode=site.settings.mode if site else None,
+            mode=_mode(site) if site else None,
             ended_at=utc_now(),
             tasks=tasks,
             unasked=findings.unasked,
+            actions=findings.actions,
             approvals=list(
                 filter(
                     None,
@@ -85,12 +90,7 @@ class Record(BaseOperator):
         self.log.info("Stored as %s", archive.store(record))  # if this fails, the task is tried again
         _count(record)
         if site and self.reports and site.run.scheduled:
-            advice = (
-                f" {' '.join(problems)} Open each failed batch's run."
-                if problems
-                else " Nothing needs doing."
-            )
-            site.notify("MorningReport", f"{record.summary.rstrip('.')}.{advice}", site.run.ref)
+            site.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", site.run.ref)
         if problems:
             raise AirflowFailException("\n".join(problems))
 
@@ -111,6 +111,25 @@ class Record(BaseOperator):
                     )
                 )
         return found
+
+
+def _mode(site: Site) -> str:
+    """That of the work which this DAG does. The patrol does every kind."""
+    dag_id, settings = site.run.ref.dag_id, (site.current or site.file).settings
+    if dag_id.startswith("gke_patrol__"):
+        return Mode.DRY_RUN if settings.read_only else settings.modes_in_words
+    dag_id = UPGRADE_DAG if dag_id.startswith("gke_upgrade_gate__") else dag_id
+    return settings.mode_for(next((kind for kind in Kind if kind.dag_id == dag_id), Kind.MAINTENANCE))
+
+
+def _advice(record: AuditRecord) -> str:
+    if record.problems:
+        return f"{' '.join(record.problems)} Open each failed batch's run."
+    if all(each.approved for each in record.approvals) and all(
+        each.status is Status.DONE for each in record.batches
+    ):
+        return "Nothing needs doing."
+    return "Some work was left for a later window; the run says why."
 
 
 def _count(record: AuditRecord) -> None:

@@ -84,6 +84,8 @@ def may_claim(site: Site) -> Progress:
 
 def drain_can_move(site: Site) -> Progress:
     claim = site.claim()
+    if site.mode(claim.kind) is Mode.DRY_RUN and not claim.external:
+        return Progress(site.why_stopped())
     fleet = survey.around(site, claim)
     drain = draining.assess(fleet, claim, site.policy, site.now())
     refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]

@@ -1,5 +1,6 @@
 """Looking for faults: on every node for the patrol, and on one for triage."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
@@ -160,7 +161,10 @@ class FaultWatch:
         elif self.incidents and self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
             lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
             message = f"{show_list(lines)}. Quarantine is paused or in dry_run, so work can still land there."
-            key = f"faults:{self._site.now():%F}:{len(lines)}"
+            boots = sorted(
+                f"{node.name} {node.boot_id}" for node in self._nodes if node.name in self.incidents
+            )
+            key = f"faults:{hashlib.sha256(' '.join(boots).encode()).hexdigest()[:16]}"
             found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
         return found
 

@@ -7,7 +7,7 @@ from pitstop.checks.site import Site
 from pitstop.core.outcomes import Result
 from pitstop.core.runs import RunState
 from pitstop.core.text import count
-from pitstop.reporting.audit import Findings, Unasked
+from pitstop.reporting.audit import Action, Findings, Unasked
 
 Summary = dict[str, Any]
 
@@ -28,11 +28,13 @@ def of_night(
     if plan is None:
         return Findings(plan=first_plan)
     history = site.history.read()
-    outcomes, problems = [], []
+    outcomes, problems, forgotten = [], [], 0
     for run_id, state in batch_states(site, run_ids or []).items():
         outcome = history.outcome_of(run_id)
         outcomes += [outcome] if outcome else []
-        if outcome is None or outcome.status.bad or state is RunState.FAILED:
+        if outcome is None and state is RunState.SUCCEEDED and history.is_full:
+            forgotten += 1
+        elif outcome is None or outcome.status.bad or state is RunState.FAILED:
             problems.append(f"Batch {run_id}: {outcome.note if outcome else f'its run is {state}'}")
     maintained = sum(len(outcome.named(Result.MAINTAINED)) for outcome in outcomes)
     planned = sum(len(batch["nodes"]) for batch in plan["batches"])
@@ -41,13 +43,17 @@ def of_night(
         if planned
         else "A quiet night: nothing needed starting"
     )
+    summary += f", not counting {forgotten} that succeeded and have left the history" * bool(forgotten)
     summary += f"; {plan['skipped_count']} left alone"
     return Findings(summary=summary, problems=problems, plan=plan, batches=outcomes)
 
 
-def of_patrol(site: Site, settled: list[str] | None, unasked: list[Summary] | None) -> Findings:
-    outcomes = [each for each in site.history.read().outcomes if each.claim.id in settled] if settled else []
-    return Findings(batches=outcomes, unasked=[Unasked(**each) for each in unasked or ()])
+def of_patrol(site: Site, unasked: list[Summary] | None, **actions: list[list[str]] | None) -> Findings:
+    return Findings(
+        batches=[each for each in site.history.read().outcomes if each.claim.holder == site.run.ref],
+        unasked=[Unasked(**each) for each in unasked or ()],
+        actions=[Action(node=node, what=what) for some in actions.values() for node, what in some or ()],
+    )
 
 
 def of_gate(site: Site, status: Summary | None, changes: list[str] | None) -> Findings:

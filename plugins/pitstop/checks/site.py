@@ -83,6 +83,7 @@ class Site:
     now: Callable[[], datetime] = utc_now
     notify: Callable[[str, str, RunRef], None] = lambda reason, message, run: None
     _switch: tuple[float, Ledger] | None = field(default=None, init=False)
+    actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
     polling: bool = False  # in the triggerer, where nothing is decided
 
     def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:

@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -16,6 +17,7 @@ from pitstop.core.errors import InputError, PitstopError
 from pitstop.core.text import parse_time
 
 Config = Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")]
+_CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
 
@@ -37,11 +39,22 @@ def read_time(flag: str, text: str, default_zone: tzinfo | None) -> datetime:
 
 
 @contextmanager
+def using_airflow() -> Iterator[None]:
+    """Airflow logs to standard output, and looks for connections in its database only on a server."""
+    os.environ[_CONTEXT] = "server"
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.environ.pop(_CONTEXT, None)
+
+
+@contextmanager
 def live(config: Path, command: str, user: str | None = None) -> Iterator[Site]:
     """The cluster, through Airflow's connections. Print only afterwards."""
     with plain_errors():
         file = files.load(config)
-        with redirect_stdout(sys.stderr):  # Airflow logs to standard output
+        with using_airflow():
             from pitstop.airflow.sites import site_outside_runs
 
             yield site_outside_runs(file, command, user)

@@ -3,7 +3,6 @@
 import getpass
 import json
 import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
 from datetime import UTC, date, timedelta
 from enum import StrEnum
@@ -16,7 +15,7 @@ from rich.table import Table
 from pitstop.checks import doctor as examination
 from pitstop.checks import overview
 from pitstop.checks.site import Site, utc_now
-from pitstop.cli.common import TIME_HELP, AsJson, Config, live, plain_errors, read_time
+from pitstop.cli.common import TIME_HELP, AsJson, Config, live, plain_errors, read_time, using_airflow
 from pitstop.core.claims import Phase, Standstill
 from pitstop.core.errors import InputError
 from pitstop.core.text import parse_duration, show_duration, show_list
@@ -43,7 +42,9 @@ def status(config: Config) -> None:
     with live(config, "status") as site:
         found = overview.read(site)
     console = _console()
-    console.print(f"{site.settings.name}, in {site.settings.mode}: {overview.headline(found)}", style="bold")
+    console.print(
+        f"{site.settings.name}, in {site.settings.modes_in_words}: {overview.headline(found)}", style="bold"
+    )
     for alarm in filter(
         None, [found.standstill, found.trip and f"The breaker has tripped: {found.trip.reason}"]
     ):
@@ -149,16 +150,20 @@ def audit(
 ) -> None:
     """Say what happened to a node, host or job, and who allowed it."""
     unreadable: list[str] = []
-    with plain_errors(), redirect_stdout(sys.stderr):
+    with plain_errors(), using_airflow():
         first = read_time("--since", since, UTC) if since else utc_now() - timedelta(days=90)
         last = read_time("--until", until, UTC).date() if until else date.max
         from pitstop.airflow import archive
 
-        if not (base := archive.root(path)).exists():
+        try:
+            if not (base := archive.root(path)).is_dir():
+                raise FileNotFoundError("there is no such folder")
+            records = list(archive.read(base, [cluster] if cluster else None, first.date(), last, unreadable))
+        except Exception as error:  # each kind of storage has errors of its own
             raise InputError(
-                f"{base}: holds no audit records; pass --path, or set AIRFLOW__PITSTOP__AUDIT_PATH"
-            )
-        records = archive.read(base, [cluster] if cluster else None, first.date(), last, unreadable)
+                f"{path or 'The audit path'} holds no audit records that can be read: {error}. "
+                "Pass --path, or set AIRFLOW__PITSTOP__AUDIT_PATH."
+            ) from None
         rows = trail.rows(records, trail.Query(node, host, job, user))
     if unreadable:
         print(f"These records could not be read: {show_list(unreadable)}", file=sys.stderr)
@@ -198,6 +203,6 @@ def _put_on_record(site: Site, event: str, reason: str, summary: str) -> None:
         tasks=[],
     )
     try:
-        archive.store(record)
+        print(f"The audit record is {archive.store(record)}", file=sys.stderr)
     except Exception as error:  # the switch has been thrown, which matters more
         print(f"The audit record could not be stored: {error}", file=sys.stderr)

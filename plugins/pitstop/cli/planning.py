@@ -1,7 +1,5 @@
 """`pitstop plan`: from a snapshot or the live cluster to a table."""
 
-import sys
-from contextlib import redirect_stdout
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +8,7 @@ from rich.table import Table
 
 from pitstop.checks import survey
 from pitstop.checks.site import ledger_of, with_form_blackouts
+from pitstop.cli.common import using_airflow
 from pitstop.clients import snapshot
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config.settings import Settings
@@ -41,7 +40,7 @@ def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
         raise InputError(
             f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
         )
-    with redirect_stdout(sys.stderr):  # Airflow logs to standard output
+    with using_airflow():
         from pitstop.airflow.links import AirflowLinks
 
         links = AirflowLinks(settings)

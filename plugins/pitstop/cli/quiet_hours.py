@@ -1,7 +1,5 @@
 """`pitstop windows`: a usual week as a heat map, and the quietest window in it."""
 
-import sys
-from contextlib import redirect_stdout
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from pitstop.airflow.links import AirflowLinks
+from pitstop.cli.common import using_airflow
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config.fields import DAYS
 from pitstop.config.settings import Settings
@@ -26,7 +25,7 @@ def study(settings: Settings, config: Path, now: datetime, weeks: int, hours: in
             f"{config}: activity.source: should be a Prometheus, as Kubernetes keeps no history of requests"
         )
     try:
-        with redirect_stdout(sys.stderr):  # Airflow logs to standard output
+        with using_airflow():
             samples = AirflowLinks(settings).prometheus.history(
                 settings.activity.promql, now - timedelta(weeks=weeks), now, _STEP
             )

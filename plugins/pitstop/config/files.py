@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -83,7 +83,11 @@ class Catalogue:
 
 
 def load(path: Path) -> ClusterFile:
-    text = read_text(path, MAX_BYTES)
+    return _from_text(read_text(path, MAX_BYTES), path)
+
+
+@lru_cache(maxsize=256)  # each view of the Fleet page loads every file
+def _from_text(text: str, path: Path) -> ClusterFile:
     parsed = document.parse(text, path)
     try:
         settings = Settings.model_validate(parsed.data)

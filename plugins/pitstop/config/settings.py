@@ -194,6 +194,13 @@ class Settings(Section):
         return getattr(self.modes, kind.mode_key) or self.mode
 
     @property
+    def modes_in_words(self) -> str:
+        others = [
+            f"{key.replace('_', ' ')} in {mode}" for key, mode in self.modes if mode not in {None, self.mode}
+        ]
+        return f"{self.mode}, with {' and '.join(others)}" if others else self.mode
+
+    @property
     def time_to_verify(self) -> timedelta:
         check = self.health_check
         return self.maintenance.verify_timeout + (check.timeout if check.cron_job else timedelta())

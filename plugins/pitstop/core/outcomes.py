@@ -52,6 +52,11 @@ class History(Record, frozen=True):
     outcomes: tuple[Outcome, ...] = ()  # oldest first
     notices: tuple[str, ...] = ()  # the keys of alerts that were raised, so that none repeats
 
+    @property
+    def is_full(self) -> bool:
+        """Whether older outcomes may have been dropped."""
+        return len(self.outcomes) >= MAX_OUTCOMES or len(self.model_dump_json()) > MAX_HISTORY_BYTES / 2
+
     def outcome_of(self, claim_id: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.claim.id == claim_id), None)
 

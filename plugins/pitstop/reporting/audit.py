@@ -25,6 +25,13 @@ class Unasked(BaseModel):
     start: datetime
 
 
+class Action(BaseModel):
+    """A change that the patrol made itself."""
+
+    node: str | None
+    what: str
+
+
 class Findings(BaseModel):
     """What a workflow has to say about its run, read back from the cluster."""
 
@@ -35,6 +42,7 @@ class Findings(BaseModel):
     gate: dict[str, Any] | None = None
     rollout: Rollout | None = None
     unasked: list[Unasked] = []
+    actions: list[Action] = []
 
 
 class AuditRecord(Findings):
@@ -55,4 +63,4 @@ class AuditRecord(Findings):
             ("gke_patrol__", "gke_upgrade_gate__")
         )
         changes = self.gate and self.gate.get("planned_changes")
-        return routine and not (self.problems or self.batches or self.unasked or changes)
+        return routine and not (self.problems or self.batches or self.unasked or self.actions or changes)

@@ -49,7 +49,7 @@ class Query:
             "node": {row.node},
             "host": {row.host, row.host_after},
             "job": jobs,
-            "user": {row.started_by, row.approval.partition(" by ")[2]},
+            "user": {row.started_by, *(each.partition(" by ")[2] for each in row.approval.split("; "))},
         }
         return all(
             not (wanted := getattr(self, key).strip()) or wanted in values for key, values in known.items()
@@ -116,7 +116,10 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
             (each.node, row.time),
             replace(row, started_by="Compute Engine", summary="Pitstop did not start it"),
         )
-    if not (record.batches or record.unasked) or record.plan:
+    for number, action in enumerate(record.actions):
+        if not any(action.node in outcome.nodes for outcome in record.batches):
+            yield (run.ref.run_id, str(number)), replace(base, node=action.node or "", summary=action.what)
+    if not (record.batches or record.unasked or record.actions) or record.plan:
         yield from (
             ((run.ref.run_id, str(record.ended_at), node), replace(base, node=node))
             for node in run.nodes or [""]
@@ -125,7 +128,10 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
 
 def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
     claim = outcome.claim
-    operations = [each.operation for each in (*claim.calls.values(), claim.report, claim.upgrade) if each]
+    report = claim.report
+    calls = (*claim.calls.values(), report, report.start if report else None, claim.upgrade)
+    start = f"; its VM's start: {report.start_decision}" if report and report.start_decision else ""
+    operations = [each.operation for each in calls if each]
     description = claim.report.description if claim.report else ""
     whole = replace(
         base,
@@ -134,7 +140,7 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
         result=outcome.status,
         workloads=" ".join(claim.stopped or claim.batch.workloads),
         started_by="somebody, with kubectl" if claim.external else claim.origin.user or "the schedule",
-        approval=str(claim.decision or ""),
+        approval=f"{claim.decision or ''}{start}".removeprefix("; "),
         reason="; ".join(filter(None, [claim.origin.reason, claim.batch.reason, description])),
         operation=" ".join(filter(None, operations)),
         summary=outcome.note,

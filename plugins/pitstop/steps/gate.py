@@ -15,7 +15,7 @@ from pitstop.core.freezes import freeze_name
 from pitstop.core.kinds import Kind
 from pitstop.core.text import count
 from pitstop.reporting import describe, gate_status
-from pitstop.steps import freeze_form, rollout
+from pitstop.steps import freeze_form, rollout_opening
 from pitstop.steps.holding import alert_once, announce_action
 from pitstop.steps.request import Question
 
@@ -68,7 +68,7 @@ def question(site: Site, changes: list[str], deadlines: list[str]) -> Question:
     )
 
 
-def apply_exclusions(site: Site, changes: list[str], decision: dict[str, Any] | None) -> Progress:
+def apply_exclusions(site: Site, changes: list[str] | None, decision: dict[str, Any] | None) -> Progress:
     mode = site.set_mode(Kind.UPGRADE)
     if mode is Mode.DRY_RUN or (
         mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
@@ -85,7 +85,7 @@ def apply_exclusions(site: Site, changes: list[str], decision: dict[str, Any] | 
         found = gate.look(site)
         if not found.plan.changes:
             return Progress("Read back: the exclusions are as they should be")
-        if decision and (extra := _beyond(found.plan.changes, changes)):
+        if decision and (extra := _beyond(found.plan.changes, changes or [])):
             raise StandDown(f"The approval is void, as it does not cover: {extra}. The next run asks again.")
         if found.book.writes >= _WRITES:
             break
@@ -123,7 +123,7 @@ def report_status(site: Site) -> dict[str, Any]:
         f"Blocked: {', '.join(blocked) or 'nothing'}. {gate_status.support(status)}. Exclusions do not "
         "stop host maintenance"
     )
-    return {"note": note, "status": status, "launches": rollout.propose(site)}
+    return {"note": note, "status": status, "launches": rollout_opening.propose(site)}
 
 
 def _write(site: Site, found: gate.Look) -> bool:

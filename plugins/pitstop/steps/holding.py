@@ -90,6 +90,7 @@ def alert_once(
 def announce_action(site: Site, nodes: Sequence[str | None], reason: str, what: str) -> None:
     """An Event on each node, or with None on Pitstop's namespace."""
     for node in nodes[:_MAX_EVENTS]:
+        site.actions.append((node, what))
         alerts.event(site.kube.api, node, reason, f"{what}. Run: {site.run.ref}")
 
 

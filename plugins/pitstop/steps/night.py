@@ -27,14 +27,14 @@ def plan_night(site: Site) -> Summary:
     plan, _ = _plan(site)
     _warn_of_deadlines(site, plan)
     note = describe.headline(plan)
-    if site.mode(Kind.MAINTENANCE) is Mode.DRY_RUN:
-        note = f"{site.paused() or 'Dry run'}, so nothing is started: {note}"
+    if site.set_mode(Kind.MAINTENANCE) is Mode.DRY_RUN:
+        note = f"Dry run, so nothing is started: {note}"
     return {"note": note, "plan": _summary(plan)}
 
 
 def after_plan(site: Site, plan: Summary) -> str | None:
-    """The task to go on with, if any."""
-    mode = site.mode(Kind.MAINTENANCE)
+    """The task to go on with, if any. A pause may be over by the time that the window opens."""
+    mode = site.set_mode(Kind.MAINTENANCE)
     if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not plan["batches"]):
         return None
     return "request_approval" if mode is Mode.APPROVE else "await_window"
@@ -53,7 +53,7 @@ def question(site: Site, plan: Summary) -> Question:
     )
 
 
-def queue_batches(site: Site, plan: Summary, decision: Summary | None) -> Summary:
+def queue_batches(site: Site, plan: Summary | None, decision: Summary | None) -> Summary:
     """Plan afresh, since hours may have passed, and queue what is allowed."""
     mode = site.mode(Kind.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
@@ -63,7 +63,7 @@ def queue_batches(site: Site, plan: Summary, decision: Summary | None) -> Summar
         )
     if answer and not answer.approved:
         raise StandDown(f"Nothing is started: {answer}")
-    fresh, fleet = _plan(site, _batches(plan) if answer else None)
+    fresh, fleet = _plan(site, _batches(plan or {"batches": []}) if answer else None)
     if site.now() < fresh.window.start:
         raise GaveUp("The window has not opened yet, so nothing is started")
     if fresh.batches and (halt := site.halt()):

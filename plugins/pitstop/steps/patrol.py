@@ -21,7 +21,7 @@ from pitstop.core.text import count, show_list
 from pitstop.core.workloads import Controller
 from pitstop.steps import pause, queue
 from pitstop.steps.cordons import quarantining, unfence, untainting
-from pitstop.steps.holding import alert_once
+from pitstop.steps.holding import alert_once, announce_action
 from pitstop.steps.release import WAY_BACK, settle
 
 log = logging.getLogger(__name__)
@@ -48,13 +48,13 @@ def settle_abandoned(site: Site) -> dict[str, Any]:
         pause.let_go(site, job.ref, holder)
     for node in found.stray_reservations:
         site.kube.change_node(node.name, partial(_clearing_reservation, node))
+        announce_action(site, [node.name], "Untainted", f"{node.name} is no longer kept for a job")
     for switch, trouble in found.resumed:
         _stop_watching(site, switch, trouble)
     strays = len(found.orphan_nodes) + len(found.orphan_jobs) + len(found.stray_reservations)
     return {
         "note": f"Settled {count(len(settled), 'claim')}, handed on {len(adopted)}, "
         f"cleared {count(strays, 'stray mark')}",
-        "settled": settled,
         "launches": queue.launches(site, adopted),
     }
 
@@ -66,7 +66,9 @@ def queue_batches(site: Site) -> dict[str, Any]:
         alert_once(site, notice.key, notice.node, notice.reason, notice.message, notice.run)
     for name, up in found.due_fences.items():
         site.kube.change_node(name, _fencing_due if up else partial(untainting, DUE_TAINT))
-        log.info("%s %s", name, "takes no new work until its maintenance" if up else "takes new work again")
+        what = "takes no new work until its maintenance" if up else "takes new work again"
+        log.info("%s %s", name, what)
+        announce_action(site, [name], "Tainted" if up else "Untainted", f"{name} {what}")
     if found.due_fences:
         found = Round(site)
     wanted = [
@@ -176,6 +178,8 @@ def _clear_orphan(site: Site, seen: Node) -> None:
         return quarantining(node, claim_id, "the ledger lost its claim, so nothing verified it", site.now())
 
     node = site.kube.change_node(seen.name, clear)
+    fate = "quarantined" if node and node.quarantined else "freed"
+    announce_action(site, [seen.name], "FenceCleared", f"The ledger had lost {claim_id}, so it was {fate}")
     if node and node.quarantine and node.quarantine.claim == claim_id:
         message = f"{node.name}: {node.quarantine.reason}. {WAY_BACK}."
         alert_once(site, f"quarantine:{claim_id}:{node.name}", node.name, "NodeQuarantined", message)

@@ -15,7 +15,8 @@ from pitstop.steps import fault_forms, queue, report, request
 from pitstop.steps.holding import announce_action, holding
 from pitstop.steps.verify import begin_verifying
 
-RETRY, RETURN, RESET = ACTIONS = ("retry_report", "return_to_service", "reset_breaker")
+RETURN, RESET = "return_to_service", "reset_breaker"
+ACTIONS = ("retry_report", RETURN, RESET)
 
 
 def open_recovery(site: Site) -> str:

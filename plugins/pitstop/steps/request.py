@@ -1,5 +1,6 @@
 """The start of a batch run: finding its claim, or planning one from the form, and getting it approved."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,7 +14,7 @@ from pitstop.config.fields import suggestion
 from pitstop.config.settings import Mode
 from pitstop.core import planner
 from pitstop.core.claims import Claim, Decision, Ending, Phase, Status
-from pitstop.core.errors import InputError, StandDown
+from pitstop.core.errors import GaveUp, InputError, StandDown
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
 from pitstop.core.plans import Plan
@@ -87,9 +88,23 @@ def question(site: Site) -> Question:
     )
 
 
+def pin(site: Site, task_id: str, question: Question) -> None:
+    """Airflow goes on showing a task's first question through retries and clears, so it may not change."""
+    text = question.body.replace(site.policy.local(question.expires), "")
+    stem, digest = f"asked:{site.run.ref}:{task_id}:", hashlib.sha256(text.encode()).hexdigest()[:16]
+    if any(key.startswith(stem) and key != stem + digest for key in site.history.read().notices):
+        raise GaveUp("The work has changed since this run first asked for approval. Start a new run.")
+    site.history.update(lambda history: history.noting(stem + digest))
+
+
 def record_decision(site: Site, decision: Decision) -> None:
     ending = None if decision.approved else Ending(status=Status.NOT_APPROVED, note=str(decision))
-    amend(site, lambda claim: claim.but(decision=decision, ending=ending))
+
+    def decide(claim: Claim) -> Claim:
+        is_open = claim.phase is Phase.QUEUED and not claim.ending  # not so if the task was cleared later
+        return claim.but(decision=decision, ending=ending) if is_open else claim
+
+    amend(site, decide)
 
 
 def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:

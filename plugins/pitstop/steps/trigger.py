@@ -8,6 +8,7 @@ from pitstop.checks.batch import sub_block_began
 from pitstop.checks.site import Site
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.objects import Json
+from pitstop.config.settings import Mode
 from pitstop.core import gke, screening
 from pitstop.core.claims import Claim, Member, Phase, Status
 from pitstop.core.fleet import Fleet
@@ -104,10 +105,14 @@ def label(
     site: Site, claim: Claim, name: str, key: str, value: str, notes: Annotations | None = None
 ) -> Claim:
     refusal: str | None = None
+    stopped: str | None = None
 
     def labelling(node: Node) -> Json | None:
-        nonlocal refusal
+        nonlocal refusal, stopped
         if was_started(claim, name, node) or (refusal := why_unsafe(site, claim, node)):
+            return None
+        if site.mode(claim.kind) is Mode.DRY_RUN:
+            stopped = site.why_stopped()
             return None
         if key in node.labels:
             refusal = f"somebody else has just labelled it {key}"
@@ -122,7 +127,7 @@ def label(
         return claim
     if refusal and refusal != screening.GONE:
         claim = amend(site, lambda each: each.but(trouble=f"{name}: {refusal}"))
-    return drop(site, claim, {name: refusal or screening.GONE})
+    return drop(site, claim, {name: refusal or stopped or screening.GONE})
 
 
 def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
