@@ -22,9 +22,9 @@ Check = Callable[..., Progress]
 
 # `sync_to_async` has one thread for the whole triggerer, which one slow cluster would hold up.
 _CHECKS = ThreadPoolExecutor(max_workers=8, thread_name_prefix="pitstop-check")
-_PATROLS = ThreadPoolExecutor(
-    max_workers=8, thread_name_prefix="pitstop-patrol"
-)  # never behind waiting batches
+# These never queue behind waiting batches.
+_PATROLS = ThreadPoolExecutor(max_workers=8, thread_name_prefix="pitstop-patrol")
+_REFUSALS = 3  # in a row wake the worker, which fails. One alone can come from a token that has just expired.
 
 
 class Wait(BaseSensorOperator):
@@ -102,6 +102,7 @@ class CheckTrigger(BaseTrigger):
         self.until = until
         self.latest = latest
         self._site: Site | None = None
+        self._refusals = 0
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {
@@ -129,9 +130,13 @@ class CheckTrigger(BaseTrigger):
         try:
             self._site = self._site or sites.unpack(self.site)
             progress: Progress = resolve_name(self.check)(self._site, **self.inputs)
-        except (LostClaim, Refused) as error:  # waiting mends neither, so the worker decides
+        except LostClaim as error:
             return Progress(str(error))
         except Exception as error:
             self._site = None  # start again from the connection, which a person may have mended
+            self._refusals = self._refusals + 1 if isinstance(error, Refused) else 0
+            if self._refusals >= _REFUSALS:
+                return Progress(str(error))
             return Progress(f"Cannot tell, so the wait goes on: {error}", until)
+        self._refusals = 0
         return progress
