@@ -47,8 +47,8 @@ bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchma
 	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg
 
-soak: setup ## Run the tests that take too long for CI
-	timeout --signal=KILL 3600 $(BIN)/pytest -m soak
+soak: setup ## Run the tests that take too long for CI: about two hours, and one needs chromium
+	timeout --signal=KILL 14400 $(BIN)/pytest -m soak --numprocesses 2 --dist loadgroup
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

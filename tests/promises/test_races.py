@@ -44,6 +44,8 @@ def start_crowd(rig, chance, threads):
             "maintenance": {"retry_after": "5s"},
         },
     )
+    # The others are refused, as there is one rollout at a time.
+    rig.upgrade(target=NEWER, pools=["c"], waive_repairs=True).until_waiting("request_approval")
     for name in faulty:
         rig.box.inject_fault(name, xid=48)
     starts = [
@@ -54,7 +56,7 @@ def start_crowd(rig, chance, threads):
         lambda: rig.report(chance.choice(faulty)),
         lambda: rig.upgrade(target=NEWER, pools=[chance.choice(list(POOLS))]),
     ]
-    for start in itertools.islice(itertools.cycle(starts), RUNS):
+    for start in itertools.islice(itertools.cycle(starts), RUNS - 1):
         start()
 
 
@@ -109,7 +111,7 @@ def test_thirty_runs_at_once(rig, seed, threads):
     assert [each for each in rig.box.referee.verdict() if each.rule != "suspended-twice"] == [], story(rig)
     assert all(rig.mark(name, "quarantine") for name in rig.cordoned())
     kinds = {claim.kind for ledger in versions for claim in ledger.live}
-    assert Kind.MAINTENANCE in kinds
+    assert {Kind.MAINTENANCE, Kind.UPGRADE} <= kinds
     assert kinds & {Kind.TRIAGE, Kind.REPORT}
 
 

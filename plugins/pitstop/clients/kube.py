@@ -65,9 +65,8 @@ class Kube:
         path = self._collection(ref.kind, ref.namespace)
         raw = self.api.get(f"{path}/{ref.name}") if path else None
         if raw is None and path and ref.kind not in _BUILT_IN:
-            self.controllers(
-                ref.kind, ref.namespace, labelSelector=PAUSED_LABEL
-            )  # or is it the API that has gone?
+            # This raises if it is the API that has gone, and not the object.
+            self.controllers(ref.kind, ref.namespace, labelSelector=PAUSED_LABEL)
         return workload_objects.controller(raw, ref.kind, self.kinds) if raw else None
 
     def marked(self) -> list[Controller]:

@@ -44,9 +44,7 @@ class _Rounds:
 @dataclass
 class Filling:
     taken: list[list[Urgency]] = field(default_factory=list)  # each a batch
-    overflow: list[Urgency] = field(
-        default_factory=list
-    )  # taken, as it is their last window, but with no room
+    overflow: list[Urgency] = field(default_factory=list)  # taken with no room, as it is their last window
     over_budget: list[Urgency] = field(default_factory=list)
     no_room: list[Urgency] = field(default_factory=list)
 

@@ -11,9 +11,8 @@ from pitstop.core.marks import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.core.policy import Policy
 from pitstop.core.text import parse_time
 
-FRESH = timedelta(
-    minutes=2
-)  # a checkpoint this young is as good as one that is asked for; also for clock skew
+# A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
+FRESH = timedelta(minutes=2)
 _OVERRUN = timedelta(minutes=10)
 
 
