@@ -12,7 +12,13 @@ from pitstop.core.outcomes import History
 from pitstop.core.rollouts import UpgradeBook
 from pitstop.reporting.audit import AuditRecord
 
-MODELS = {"ledger": Ledger, "history": History, "faults": Casebook, "upgrades": UpgradeBook, "audit": AuditRecord}
+MODELS = {
+    "ledger": Ledger,
+    "history": History,
+    "faults": Casebook,
+    "upgrades": UpgradeBook,
+    "audit": AuditRecord,
+}
 MODELS |= {each.KEY: each for each in marks.Mark.__subclasses__()}
 SAMPLES = [json.loads(line) for line in Path(__file__).with_name("formats-v1.jsonl").read_text().splitlines()]
 

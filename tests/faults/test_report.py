@@ -87,6 +87,12 @@ def test_every_unmet_requirement_is_listed_at_once_and_nothing_changes(rig):
     assert rig.writes() == []
 
 
+def test_a_vm_without_a_reservation_is_not_reported(rig):
+    rig.load(GPU | {"provisioning": "STANDARD"})
+    assert "not reservation-bound, but STANDARD" in rig.report("gpu").finish().note("open_report")
+    assert rig.writes() == []
+
+
 @pytest.mark.parametrize(("form", "mode"), [({"dry_run": True}, "auto"), ({}, "dry_run")])
 def test_a_dry_run_warns_about_local_ssd_and_writes_nothing(rig, form, mode):
     rig.load(GPU, settings={"modes": {"reports": mode}})

@@ -328,6 +328,17 @@ def test_12_only_a_new_boot_with_every_gpu_is_complete(rig, comes_back, complain
         assert [reason for reason, _ in rig.alerts()] == ["NodeQuarantined"]
 
 
+def test_12_a_restarted_vm_whose_node_shows_the_old_boot_id_is_not_back(rig):
+    rig.load({"name": "gpu", "comes_back": "old_boot_id"})
+    run = rig.batch("gpu").through("resume_jobs_that_fit")
+    wait_for(rig.box.maintained)
+    rig.box.cloud.vm("gpu").started_at = rig.now().timestamp()
+    run.through("await_restart").until_waiting("verify_health")
+    rig.advance(9 * HOUR)
+    assert run.finish().state == "failed"
+    assert "old boot ID" in rig.mark("gpu", "quarantine")["reason"]
+
+
 def test_12_a_node_that_is_still_ready_after_the_trigger_is_not_taken_for_done(rig):
     rig.load({"name": "gpu"}, timing={"shutdown": NEVER})
     run = rig.batch("gpu").until_waiting("await_restart")

@@ -18,7 +18,7 @@
   noticed_by: 'an_approval_is_void'
 - file: steps/holding.py
   replace: 'if site.mode(claim.kind) is Mode.DRY_RUN'
-  noticed_by: 'switching_to_dry_run'
+  noticed_by: 'a_pause_ends_a_drain'
 - file: steps/holding.py
   replace: 'if site.now() >= claim.trigger_by'
   noticed_by: '18_a_batch_task'
@@ -62,7 +62,7 @@
 - file: core/reports.py
   replace: 'elif node.vm.provisioning != "RESERVATION_BOUND"'
   with: 'elif False'
-  noticed_by: 'every_unmet_requirement'
+  noticed_by: 'a_vm_without_a_reservation'
 - file: steps/report.py
   replace: '    if refusal:'
   with: '    if False:'
@@ -71,6 +71,13 @@
   replace: 'if version is not None and not'
   with: 'if False and not'
   noticed_by: 'an_unsafe_reboot'
+- file: airflow/approval.py
+  replace: 'pin(site, self.task_id, question)'
+  with: 'pass'
+  noticed_by: 'never_asked_again_about_other_work'
+- file: steps/trigger.py
+  replace: 'if site.mode(claim.kind) is Mode.DRY_RUN'
+  noticed_by: 'a_pause_stops_the_labels'
 
 # 2. Drained means drained
 - file: steps/trigger.py
@@ -209,11 +216,14 @@
   replace: 'and not _is_out_of_time(claim, site.now())'
   with: 'and False'
   noticed_by: 'carried_on_to_verification or marked_failed_in_mid_repair'
+- file: ledger/store.py
+  replace: 'if landed := sent.keys() & writes'
+  noticed_by: 'whose_reply_is_lost_is_not_made_again'
 
 # 7. Back means healthy
 - file: core/recovery.py
   replace: 'if must_restart and node.boot_id in {member.boot_id, ""}'
-  noticed_by: '12_only_a_new_boot'
+  noticed_by: '12_a_restarted_vm'
 - file: core/recovery.py
   replace: 'if event and event.ongoing and policy.wait_for_ongoing'
   noticed_by: '12_a_lingering_ongoing'

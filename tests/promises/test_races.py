@@ -181,7 +181,7 @@ def stall(rig, name, number, hook):
 
 @pytest.mark.parametrize(
     ("name", "numbers"),
-    [("maintenance", [3]), *soak(*((name, range(40)) for name in ("maintenance", "sub_block", "report")))],
+    [("maintenance", [2]), *soak(*((name, range(40)) for name in ("maintenance", "sub_block", "report")))],
 )
 def test_a_holder_that_wakes_after_losing_its_claim_changes_nothing(rig, name, numbers):
     found = {number: stall(rig, name, number, "after") for number in numbers}

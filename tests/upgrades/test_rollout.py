@@ -310,6 +310,7 @@ def test_the_call_is_made_once_whatever_happens_to_it(rig, mishap):
     else:
         rig.kill(is_pool_update, when=mishap)
     run = approved(rig).finish()
+    assert "GKE is taking" in run.note("start_upgrade")
     run.clear("open_upgrade").finish()
     assert (run.state, rig.box.referee.triggers, set(versions(rig).values())) == (
         "success",
