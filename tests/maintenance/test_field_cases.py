@@ -7,6 +7,7 @@ import pytest
 from pitstop.clients import kube_api
 from pitstop.core.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
 from pitstop_sandbox import wait_for
+from tests.rig.sampling import soak
 from tests.rig.scenarios import A4X, FAR, HOUR, LINGERING, NEVER, PAIR, PROTECTED, TRAIN, serve
 from tests.rig.site import is_eviction, is_node_patch, sets_label
 
@@ -268,8 +269,10 @@ def test_10_a_paused_job_resumes_although_all_its_nodes_are_gone(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("machine", ["a4-highgpu-8g", A4X])
-@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize(
+    ("machine", "when"),
+    [("a4-highgpu-8g", "after"), (A4X, "before"), *soak(("a4-highgpu-8g", "before"), (A4X, "after"))],
+)
 def test_11_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, when):
     rig.load(
         PAIR | {"machine": machine, "sub_block": "rack"}, workloads=[TRAIN | {"gpus": 1}, serve("gpu-0")]
@@ -277,9 +280,13 @@ def test_11_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, w
     run = rig.batch("gpu-0", "gpu-1")
     struck = []
 
+    def is_change(request):
+        return request.is_write and not request.path.endswith("/events")
+
     def new_write(request):
         """Having died before a write, the task is let past it on its next try."""
-        if not request.is_write or (when == "before" and struck and rig.writes()[-2] is struck[-1]):
+        changes = list(filter(is_change, rig.writes()))
+        if not is_change(request) or (when == "before" and struck and changes[-2] is struck[-1]):
             return False
         struck.append(request)
         return True
@@ -296,6 +303,7 @@ def test_11_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, w
     rig.scheduler.drive(lambda: [run], over, "the run")
     assert run.state == "success"
     assert len(struck) >= 15
+    assert [reason for reason, _ in rig.alerts("Normal")].count("Triggered") == 2
     assert rig.box.referee.triggers == {"gpu-0": 1, "gpu-1": 1}
     assert rig.box.referee.interruptions == {"train": 1, "serve": 1}
     rig.assert_clean()

@@ -1,6 +1,8 @@
 """Kubernetes Events: one for each action, and one for each alert."""
 
+import hashlib
 import logging
+import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -29,12 +31,20 @@ def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
     event(api, node, reason, message, "Warning")
 
 
-def event(api: KubeApi, node: str | None, reason: str, message: str, kind: str = "Normal") -> None:
+def event(
+    api: KubeApi, node: str | None, reason: str, message: str, kind: str = "Normal", *, once: bool = False
+) -> None:
+    """With `once`, a task that runs again does not make it look as if the action was taken twice."""
+    name = (
+        hashlib.sha256(f"{node} {reason} {message}".encode()).hexdigest()[:16]
+        if once
+        else secrets.token_hex(8)
+    )
     now = json_time(datetime.now(UTC).replace(microsecond=0))
     body = {
         "apiVersion": "v1",
         "kind": "Event",
-        "metadata": {"generateName": "pitstop-"},
+        "metadata": {"name": f"pitstop-{name}"},
         # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
         "involvedObject": {"kind": "Node", "name": node, "uid": node}
         if node
@@ -48,5 +58,7 @@ def event(api: KubeApi, node: str | None, reason: str, message: str, kind: str =
     }
     try:
         api.call("POST", "/api/v1/namespaces/default/events", body)
-    except (PitstopError, Unavailable, Conflict) as error:
+    except Conflict:
+        pass  # an earlier try wrote it
+    except (PitstopError, Unavailable) as error:
         log.warning("The Kubernetes Event %s could not be written: %s", reason, error)

@@ -87,11 +87,13 @@ def alert_once(
         site.history.update(lambda history: history.noting(key))
 
 
-def announce_action(site: Site, nodes: Sequence[str | None], reason: str, what: str) -> None:
+def announce_action(
+    site: Site, nodes: Sequence[str | None], reason: str, what: str, *, once: bool = False
+) -> None:
     """An Event on each node, or with None on Pitstop's namespace."""
     for node in nodes[:_MAX_EVENTS]:
         site.actions.append((node, what))
-        alerts.event(site.kube.api, node, reason, f"{what}. Run: {site.run.ref}")
+        alerts.event(site.kube.api, node, reason, f"{what}. Run: {site.run.ref}", once=once)
 
 
 def _signal(ending: Ending) -> Exception:

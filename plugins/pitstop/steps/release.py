@@ -102,7 +102,7 @@ def _conclude(site: Site, claim: Claim) -> Outcome:
     # History comes first, so that a waiting batch learns of a failure before the budget is free.
     site.history.update(lambda history: history.adding(outcome))
     freed = [name for name, each in nodes.items() if each.result not in {Result.QUARANTINED, Result.GONE}]
-    announce_action(site, freed if claim.reached(Phase.FENCED) else [], "Released", outcome.note)
+    announce_action(site, freed if claim.reached(Phase.FENCED) else [], "Released", outcome.note, once=True)
     return outcome
 
 

@@ -123,7 +123,7 @@ def label(
     node = site.kube.change_node(name, labelling)
     if was_started(claim, name, node):
         log.info("%s has been labelled %s", name, f"{key}={value}")
-        announce_action(site, [name], "Triggered", f"Labelled {key}={value}")
+        announce_action(site, [name], "Triggered", f"Labelled {key}={value}", once=True)
         return claim
     if refusal and refusal != screening.GONE:
         claim = amend(site, lambda each: each.but(trouble=f"{name}: {refusal}"))
@@ -147,7 +147,11 @@ def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
         else:
             log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
             announce_action(
-                site, claim.in_sub_block(sub_block), "Triggered", f"Started operation {operation.name}"
+                site,
+                claim.in_sub_block(sub_block),
+                "Triggered",
+                f"Started operation {operation.name}",
+                once=True,
             )
             return _with_call(site, sub_block, call.but(operation=operation.name))
     if first_try:

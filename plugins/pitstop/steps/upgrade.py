@@ -195,7 +195,9 @@ def _send(site: Site, claim: Claim, cluster: Cluster, own: list[Operation]) -> P
 
 def _started(site: Site, claim: Claim, operation: str) -> Progress:
     claim = _note(site, sent=True, operation=operation)
-    announce_action(site, [None], "UpgradeStarted", f"GKE is taking {claim.upgrade}: operation {operation}")
+    announce_action(
+        site, [None], "UpgradeStarted", f"GKE is taking {claim.upgrade}: operation {operation}", once=True
+    )
     enter(site, Phase.UPGRADING, site.now() + site.settings.maintenance.restart_timeout)
     return Progress(f"GKE is taking {claim.upgrade}: operation {operation}")
 
