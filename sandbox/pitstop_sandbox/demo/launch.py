@@ -1,10 +1,12 @@
 """Runs one `airflow` command, kept on loopback, with no child that can outlive it."""
 
+import ast
 import ctypes
 import importlib
 import os
 import signal
 import sys
+from pathlib import Path
 
 from pitstop_sandbox import loopback
 
@@ -22,14 +24,21 @@ _TASK_LIBRARIES = (
 )
 
 
+def _imported_by_dags() -> set[str]:
+    """Without these loaded before the fork, each task and each parse of a file spends a second on them."""
+    files = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"]).glob("*.py")
+    lines = [line for path in files for line in ast.parse(path.read_text()).body]
+    return {line.module for line in lines if isinstance(line, ast.ImportFrom) and line.module}
+
+
 def main() -> None:
     loopback.guard()
     if sys.platform == "linux":  # Airflow moves each task out of the process group that would end it
         prctl = ctypes.CDLL(None).prctl
         os.register_at_fork(after_in_child=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)))
     airflow = importlib.import_module("airflow.__main__")
-    if sys.argv[1] == "scheduler":
-        for name in _TASK_LIBRARIES:
+    if sys.argv[1] in {"scheduler", "dag-processor"}:
+        for name in (*_TASK_LIBRARIES * (sys.argv[1] == "scheduler"), *sorted(_imported_by_dags())):
             importlib.import_module(name)
     airflow.main()
 
