@@ -15,7 +15,7 @@ setup: .venv/installed ## Build .venv with Airflow, Pitstop and the sandbox
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Pitstop needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	@echo "Installing into .venv (a few minutes, once)"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --no-deps --requirement requirements.txt
+	@$(BIN)/pip install --quiet --no-deps --no-compile --requirement requirements.txt
 	@$(BIN)/pip install --quiet --no-deps --editable .
 	@touch $@
 
@@ -35,8 +35,9 @@ fault: setup ## Break a node of `make up`: make fault NODE=idle-0 XID=48 CURED_B
 up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
-test: lint ## Run every check and test
-	timeout --signal=KILL 1080 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+test: lint ## Run what CI runs: every check, and all tests but those of `make soak`
+	timeout --signal=KILL 900 $(BIN)/pytest -m "not soak and not airflow" --numprocesses 2 --dist loadgroup
+	timeout --signal=KILL 420 $(BIN)/pytest -m "not soak and airflow"
 
 quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
 	timeout --signal=KILL 300 $(BIN)/pytest -m "not cluster and not airflow and not soak"
@@ -47,8 +48,9 @@ bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchma
 	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg
 
-soak: setup ## Run the tests that take too long for CI: about two hours, and one needs chromium
-	timeout --signal=KILL 14400 $(BIN)/pytest -m soak --numprocesses 2 --dist loadgroup
+soak: setup ## Run the tests that take too long for CI: two to three hours, and two need chromium
+	timeout --signal=KILL 14400 $(BIN)/pytest -m "soak and not airflow" --numprocesses 2 --dist loadgroup
+	timeout --signal=KILL 7200 $(BIN)/pytest -m "soak and airflow"
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -13,13 +13,15 @@ from typer.testing import CliRunner
 from pitstop.cli.main import app
 from tests.conftest import ROOT
 from tests.rig.faults import GPU
+from tests.rig.sampling import soak
 from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
 from tests.rig.site import is_eviction
 
-pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
+pytestmark = [pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
 REAL_RUN_STATE = RuntimeTaskInstance.get_dagrun_state
 BATCH = {"cluster": "sandbox", "nodes": ["gpu-0", "gpu-1"], "reason": "a test", "dry_run": False}
 FAULT = {"cluster": "sandbox", "node": "gpu", "reason": "XID", "dry_run": False}
+NO_SUCH_VERSION = {"cluster": "sandbox", "reason": "a test", "target": "1.99.0-gke.1", "dry_run": False}
 
 
 def works(rig):
@@ -56,24 +58,21 @@ def was_refused_a_report(rig):
 @pytest.mark.parametrize(
     ("dag_id", "conf", "arrange", "state"),
     [
-        ("gke_host_maintenance", BATCH, works, "success"),
         ("gke_host_maintenance", BATCH, drain_fails, "failed"),
-        ("gke_host_maintenance", BATCH | {"dry_run": True}, works, "success"),
-        ("gke_host_maintenance", BATCH, quiet, "failed"),
         ("gke_nightly_maintenance__sandbox", {"dry_run": True}, works, "success"),
-        ("gke_nightly_maintenance__sandbox", {"dry_run": False}, quiet, "success"),
-        ("gke_patrol__sandbox", {}, quiet, "success"),
         ("gke_upgrade_gate__sandbox", {"dry_run": False}, quiet, "success"),
-        (
-            "gke_upgrade_cluster",
-            {"cluster": "sandbox", "reason": "a test", "target": "1.99.0-gke.1", "dry_run": False},
-            quiet,
-            "failed",
-        ),
+        ("gke_upgrade_cluster", NO_SUCH_VERSION, quiet, "failed"),
         ("gke_report_faulty_host", FAULT, stays_terminated, "success"),
-        ("gke_report_faulty_host", FAULT, is_rate_limited, "failed"),
         ("gke_triage_gpu_fault", FAULT, shows_an_unknown_xid, "failed"),
-        ("gke_recover_node", FAULT | {"action": "return_to_service"}, was_refused_a_report, "success"),
+        *soak(
+            ("gke_host_maintenance", BATCH, works, "success"),
+            ("gke_host_maintenance", BATCH | {"dry_run": True}, works, "success"),
+            ("gke_host_maintenance", BATCH, quiet, "failed"),
+            ("gke_nightly_maintenance__sandbox", {"dry_run": False}, quiet, "success"),
+            ("gke_patrol__sandbox", {}, quiet, "success"),
+            ("gke_report_faulty_host", FAULT, is_rate_limited, "failed"),
+            ("gke_recover_node", FAULT | {"action": "return_to_service"}, was_refused_a_report, "success"),
+        ),
     ],
 )
 def test_airflow_agrees_on_the_state_of_every_task(rig, monkeypatch, dag_id, conf, arrange, state):

@@ -13,7 +13,7 @@ from tests.rig.cluster_files import cluster_file
 from tests.rig.real import BATCH, Real
 from tests.rig.scenarios import NEVER, PAIR, TRAIN
 
-pytestmark = [pytest.mark.airflow, pytest.mark.xdist_group("scheduler")]
+pytestmark = [pytest.mark.soak, pytest.mark.airflow]
 
 
 @pytest.fixture(scope="module")

@@ -9,11 +9,8 @@ from pitstop_sandbox.api.traffic import Reply
 from pitstop_sandbox.demo.airflow import connection
 from tests.rig import weather
 from tests.rig.flows import FLOWS, advance, assert_safe, prepared, run_to_rest, story
+from tests.rig.sampling import sample, soak
 from tests.rig.scenarios import NEVER, PAIR
-
-
-def in_ci(*names):
-    return [pytest.param(name, marks=() if name in names else pytest.mark.soak) for name in FLOWS]
 
 
 def complete(rig, flow, move=advance):
@@ -23,8 +20,8 @@ def complete(rig, flow, move=advance):
     assert_safe(rig)
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.soak)])
-@pytest.mark.parametrize("name", in_ci("sub_block"))
+@pytest.mark.parametrize("seed", [0, *soak(1)])
+@pytest.mark.parametrize("name", sample(FLOWS, "sub_block"))
 def test_one_call_in_five_fails_and_tokens_expire(rig, monkeypatch, name, seed):
     flow, moves = prepared(rig, name), itertools.count(1)
     tally = weather.storm(rig, monkeypatch, seed)
@@ -40,7 +37,7 @@ def test_one_call_in_five_fails_and_tokens_expire(rig, monkeypatch, name, seed):
     assert any(request.status == 401 for request in rig.box.requests)
 
 
-@pytest.mark.parametrize("name", in_ci("maintenance", "upgrade"))
+@pytest.mark.parametrize("name", sample(FLOWS, "maintenance"))
 def test_pages_are_empty_and_replies_hold_novelties(rig, name):
     flow = prepared(rig, name)
     weather.novelties(rig)

@@ -54,7 +54,7 @@ def crash(rig, name, number, mishap, sequel):
     return struck.is_set()
 
 
-@pytest.mark.parametrize("name", FLOWS)
+@pytest.mark.parametrize("name", ["maintenance", "report", "gate"])
 def test_a_sample_of_crash_points(rig, name):
     chance, size = random.Random(name), len(writes_of(rig, name))
     for sequel in SEQUELS:

@@ -13,6 +13,7 @@ from pitstop.core.kinds import Kind
 from pitstop.core.runs import RunRef
 from tests.rig.faults import REBOOTS_SAFELY
 from tests.rig.flows import advance, assert_safe, prepared, run_to_rest, story
+from tests.rig.sampling import soak
 from tests.rig.scenarios import NEVER, PAIR, TRAIN
 
 BUDGET, RUNS = 4, 30
@@ -20,10 +21,6 @@ NEWER = "1.37.1-gke.1000000"
 POOLS = {"a": 4, "b": 4, "c": 2}
 NODES = [f"{pool}-{number}" for pool, size in POOLS.items() for number in range(size)]
 JOBS = {"first": ["a-0", "a-1"], "second": ["a-3", "b-0"], "third": ["b-1", "b-2", "b-3"]}
-
-
-def soak(*values):
-    return [pytest.param(*each, marks=pytest.mark.soak) for each in values]
 
 
 def start_crowd(rig, chance, threads):

@@ -30,7 +30,6 @@ GOOD = summary.Summary(
 
 
 @pytest.mark.airflow
-@pytest.mark.xdist_group("demo")
 @pytest.mark.parametrize(
     ("demo", "line"),
     [
@@ -83,7 +82,7 @@ def test_the_fault_demo_notices_each_thing_that_can_be_wrong():
 
 
 @pytest.mark.airflow
-@pytest.mark.xdist_group("demo")
+@pytest.mark.soak
 def test_up_prints_a_login_that_works_and_ctrl_c_leaves_no_process(tmp_path):
     log = tmp_path / "output"
     with log.open("w") as output:

@@ -27,7 +27,6 @@ from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PROTECTED, RACK
 
 pytestmark = [pytest.mark.soak, pytest.mark.airflow]
 OFFLINE = [
-    "--no-sandbox",
     "--disable-background-networking",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]

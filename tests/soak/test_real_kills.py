@@ -13,7 +13,7 @@ from tests.conftest import ROOT
 from tests.rig.real import BATCH, Real
 from tests.rig.scenarios import DAY, LINGERING, NEVER, PAIR, TRAIN
 
-pytestmark = [pytest.mark.soak, pytest.mark.airflow, pytest.mark.xdist_group("kills")]
+pytestmark = [pytest.mark.soak, pytest.mark.airflow]
 # Airflow takes five minutes to notice a death by default.
 WATCHFUL = {
     "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "40",

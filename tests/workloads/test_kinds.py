@@ -7,6 +7,7 @@ import pytest
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
 from tests.rig.faults import BATCH, reasons
+from tests.rig.sampling import sample
 from tests.rig.scenarios import CLEAR, HOUR, NEVER, PAIR, PROTECTED, TRAIN
 
 KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "RayJob", "RayCluster"]
@@ -24,7 +25,7 @@ def get(rig, kind, name, version=None):
     return rig.box.kube.get(f"{collection(kind, None if kind == 'ClusterQueue' else 'ml', version)}/{name}")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", sample(KINDS, "Job", "JobSet", "TrainJob", "RayJob"))
 def test_the_top_owner_is_paused_once_and_gets_its_nodes_back_ahead_of_a_backlog(rig, kind):
     rig.load(*HALF_DUE, workloads=[BIG | {"kind": kind}, *backlog()])
     (run,) = rig.planned()
