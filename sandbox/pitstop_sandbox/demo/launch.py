@@ -26,7 +26,7 @@ _TASK_LIBRARIES = (
 
 def _imported_by_dags() -> set[str]:
     """Without these loaded before the fork, each task and each parse of a file spends a second on them."""
-    files = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"]).glob("*.py")
+    files = Path(importlib.import_module("airflow.settings").DAGS_FOLDER).glob("*.py")
     lines = [line for path in files for line in ast.parse(path.read_text()).body]
     return {line.module for line in lines if isinstance(line, ast.ImportFrom) and line.module}
 
