@@ -136,7 +136,7 @@ def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
         claim = _with_call(site, sub_block, Call(request_id=str(uuid.uuid4())))
     call = claim.calls[sub_block]
     if call.operation or (not first_try and sub_block_began(site, claim, sub_block)):
-        return claim
+        return _announce_call(site, claim, sub_block)
 
     refusal = why_too_late(site, claim) or _why_not_call(site, claim, sub_block)
     if not refusal:
@@ -146,17 +146,19 @@ def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
             refusal = str(error)
         else:
             log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
-            announce_action(
-                site,
-                claim.in_sub_block(sub_block),
-                "Triggered",
-                f"Started operation {operation.name}",
-                once=True,
-            )
-            return _with_call(site, sub_block, call.but(operation=operation.name))
+            claim = _with_call(site, sub_block, call.but(operation=operation.name))
+            return _announce_call(site, claim, sub_block)
     if first_try:
         return withdraw_call(site, sub_block, refusal)
     log.warning("Not calling again (%s). An earlier try may have got through, so the fence stays.", refusal)
+    return claim
+
+
+def _announce_call(site: Site, claim: Claim, sub_block: str) -> Claim:
+    """A try that died before it had noted the operation leaves none to name."""
+    operation = claim.calls[sub_block].operation
+    what = f"Started operation {operation}" if operation else "The sub-block's maintenance has begun"
+    announce_action(site, claim.in_sub_block(sub_block), "Triggered", what, once=True)
     return claim
 
 
