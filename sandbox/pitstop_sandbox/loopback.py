@@ -2,11 +2,15 @@
 
 import contextlib
 import ipaddress
+import os
 import socket
 from collections.abc import Callable
 from typing import Any
 
 import google.auth
+from google.oauth2.credentials import Credentials
+
+LOGIN_VARIABLE = "SANDBOX_LOGIN"  # names the file that stands in for application default credentials
 
 
 def guard(replace: Callable[[Any, str, Any], None] = setattr) -> None:
@@ -15,7 +19,7 @@ def guard(replace: Callable[[Any, str, Any], None] = setattr) -> None:
         replace(socket, name, _guard_lookup(getattr(socket, name)))
     for name in ("connect", "connect_ex"):
         replace(socket.socket, name, _guard_connect(getattr(socket.socket, name)))
-    replace(google.auth, "default", _no_default_credentials)
+    replace(google.auth, "default", _sandbox_login_only)
 
 
 def _require_loopback(host: str | bytes | None) -> None:
@@ -48,5 +52,7 @@ def _guard_connect(real: Callable[..., Any]) -> Callable[..., Any]:
     return connect
 
 
-def _no_default_credentials(*args: Any, **kwargs: Any) -> None:
+def _sandbox_login_only(scopes: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if path := os.environ.get(LOGIN_VARIABLE):
+        return Credentials.from_authorized_user_file(path, scopes), None
     raise RuntimeError("The sandbox may not look for Google's default credentials")

@@ -9,8 +9,9 @@ from typing import Self
 
 from pitstop_sandbox.api.tokens import DEFAULT_LIFETIME
 from pitstop_sandbox.api.traffic import Intercept, Reply, Request
-from pitstop_sandbox.cluster.control_plane import OPERATOR, READER, ControlPlane, apply_rbac, kubeconfig
+from pitstop_sandbox.cluster.control_plane import ControlPlane, apply_rbac, kubeconfig
 from pitstop_sandbox.cluster.kube import JOBS, NODES, PDBS, PODS, Json
+from pitstop_sandbox.cluster.pki import write_secret
 from pitstop_sandbox.processes import Processes
 from pitstop_sandbox.referee.referee import Referee
 from pitstop_sandbox.scenario import Fault, Scenario, Workload
@@ -19,7 +20,10 @@ from pitstop_sandbox.simulator.world import World
 
 
 class Sandbox:
-    """A GKE GPU cluster on loopback. Enter it to start it; `directory` gets its keys and logs."""
+    """A GKE GPU cluster on loopback. Enter it to start it; `directory` gets its keys and logs.
+
+    The IAM roles are read from the folder `iam` beside that of `rbac`.
+    """
 
     def __init__(
         self,
@@ -58,17 +62,21 @@ class Sandbox:
         self.kube = stack.enter_context(closing(control_plane.client()))
         system = stack.enter_context(closing(control_plane.client(manager="gke")))
         control_plane.start_controllers(self.kube)
-        apply_rbac(self.kube, self._rbac)
+        apply_rbac(self.kube, self._rbac, self.project)
         if (read_only := self._rbac.with_name("read-only.yaml")).exists():
-            apply_rbac(self.kube, read_only)
+            apply_rbac(self.kube, read_only, self.project)
 
         self._world = World(system, self.kube, self.cloud)
         stack.callback(self._world.stop)
         self._lock = self._world.clock.lock
-        self.referee = Referee(system, self.cloud, self._world.clock, self._world.gke)
+        self.referee = Referee(system, self.cloud, self._world)
         stack.callback(self.referee.stop)
         self._gateway = stack.enter_context(
-            closing(Gateway(control_plane, self.cloud, self._world, self.referee))
+            closing(
+                Gateway(
+                    control_plane, self.cloud, self._world, self.referee, self._rbac.parent.with_name("iam")
+                )
+            )
         )
 
         self.ca_file = control_plane.pki.ca
@@ -87,6 +95,7 @@ class Sandbox:
         self._world.clear()
         with self._lock:
             self.referee.reset()
+            self._gateway.quotas.reset()
         self.requests.clear()
         self._world.build(scenario)
 
@@ -104,8 +113,12 @@ class Sandbox:
         key = json.dumps(self._gateway.tokens.key_file(f"{self.google_url}/token"))
         return {"conn_type": "google_cloud_platform", "extra": {"keyfile_dict": key, "project": self.project}}
 
+    def log_in(self) -> Path:
+        """A person's application default credentials, with a quota project."""
+        return write_secret(self.directory / "login.json", json.dumps(self._gateway.tokens.login_file()))
+
     def kubernetes_connection(self, read_only: bool = False) -> Json:
-        token = self._gateway.front_door.static_tokens[READER if read_only else OPERATOR]
+        token = self._gateway.front_door.static_tokens["pitstop-reader" if read_only else "pitstop"]
         config = kubeconfig(self.name, f"https://{self.endpoints['public']}", self.ca_file, token)
         return {"conn_type": "kubernetes", "extra": {"kube_config": config}}
 
@@ -164,6 +177,11 @@ class Sandbox:
         with self._lock:
             self._world.gke.replace(self.cloud.vm(name))
 
+    def auto_repair(self, name: str) -> None:
+        """Recreate the node now, however long its pool would wait."""
+        with self._lock:
+            self._world.management.recreate(self.cloud.vm(name))
+
     def set_ready(self, name: str, ready: bool) -> None:
         with self._lock:
             self._world.gke.set_ready(self.cloud.vm(name), ready)
@@ -195,10 +213,10 @@ class Sandbox:
         with self._lock:
             return set(self.cloud.maintained)
 
-    def snapshot(self) -> Json:
-        """What `kubectl get nodes,pods,pdb,jobs -A -o json` prints."""
+    def snapshot(self, *more: str) -> Json:
+        """What `kubectl get nodes,pods,pdb,jobs -A -o json` prints, with the collections at these paths."""
         items = []
-        for path in (NODES, PODS, PDBS, JOBS):
+        for path in (NODES, PODS, PDBS, JOBS, *more):
             listing = self.kube.call("GET", path)
             kind = {"apiVersion": listing["apiVersion"], "kind": listing["kind"].removesuffix("List")}
             for item in listing["items"]:

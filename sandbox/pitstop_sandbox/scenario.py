@@ -40,6 +40,15 @@ class Timing(_Strict):
     repair: Seconds = 0.6
     health_check: Seconds = 0.1
     operation: Seconds = 0.2
+    forced_drain: Seconds = 60  # how long an upgrade honours a PodDisruptionBudget
+    minute: Annotated[float, Field(gt=0)] = 60  # of the quotas
+
+
+class Quotas(_Strict):
+    """Calls a minute."""
+
+    logging: Count = 60
+    compute: Count = 1500
 
 
 class Maintenance(_Strict):
@@ -58,13 +67,17 @@ class Fault(_Strict):
     condition: str | None = None
     booked_after: Seconds | None = None
     can_reschedule: bool = True
+    before_ready: Seconds = 0  # after a reboot that does not cure it, it is logged this long before Ready
     cured_by: Literal["reboot", "maintenance", "report", "nothing"] = "reboot"
 
 
 class Reservation(_Strict):
     mode: Literal["ALL_CAPACITY", "HIGHLY_AVAILABLE_CAPACITY", "unset"] | None = None
     project: Name | None = None
-    readable: bool = True
+    readable: bool = True  # for one in another project: whether the IAM role is granted there
+    scheduling: Literal["GROUPED", "INDEPENDENT"] | None = None
+    names_sub_blocks: bool = True  # whether its VMs have consumedReservationSubBlock
+    emergent_maintenance: bool = False
 
 
 class Taint(_Strict):
@@ -88,12 +101,19 @@ class NodeSpec(_Strict):
     comes_back: Literal[
         "healthy", "ready_throughout", "old_boot_id", "missing_gpu", "not_ready", "never", "replaced"
     ] = "healthy"
-    reservation: Name = "gpu-reservation"
+    reservation: Name | None = None  # by default, one for each machine type
+    reserved: bool = False  # it consumes its reservation although it is not reservation-bound
+    dra: bool = False
+    serial_log: Literal["on", "off", "excluded", "unstated"] = "on"
     provisioning: Literal["RESERVATION_BOUND", "FLEX_START", "STANDARD"] = "RESERVATION_BOUND"
     report_errors: list[str] = []
     repair: Literal["restart", "live_migration", "terminated"] = "restart"
     failed_starts: Count = 0
     timing: Timing = Timing()
+
+    @property
+    def consumes_reservation(self) -> bool:
+        return self.reserved or self.provisioning == "RESERVATION_BOUND"
 
     @field_validator("machine")
     @classmethod
@@ -107,6 +127,10 @@ class PoolSpec(_Strict):
     max_unavailable: Count = 1
     strategy: Literal["SURGE", "BLUE_GREEN"] = "SURGE"
     excluded: bool = False
+    autopilot: bool = False
+    scale_down_after: Seconds | None = None  # the autoscaler removes a node that is empty for this long,
+    min_nodes: Count = 0  # down to this many
+    repair_after: Seconds | None = None  # auto-repair recreates a node that is not Ready for this long
     renames: bool = False  # an upgrade gives its nodes new names
     fails_after: Count | None = None  # so many nodes, in its first upgrade
     bad_node: Fault | None = None  # the first node of its first upgrade comes up with this
@@ -168,7 +192,13 @@ class Scenario(_Strict):
     support_days: int = 300
     policy: dict[str, Any] = {}  # a maintenancePolicy, as in the REST API
     pools: dict[Name, PoolSpec] = {}
-    denied: list[str] = []  # IAM permissions that a test of them finds missing
+    denied: list[str] = []  # IAM permissions that are taken out of every role
+    quotas: Quotas = Quotas()
+    autopilot: bool = False
+    ip_endpoints: bool = True
+    authorized_networks: list[str] | None = None  # CIDR blocks
+    empty_log_pages: Count = 0  # before each search of the logs finds anything
+    report_wording: Literal["april", "october"] = "october"  # Google's guide has had both, in 2026
     budget: Count = 2
     allowed_oversize: Count = 0
     last_call: Seconds = 120
@@ -187,6 +217,7 @@ class Scenario(_Strict):
                 update={
                     "name": name,
                     "count": None,
+                    "reservation": group.reservation or _usual_reservation(group.machine),
                     "version": group.version or self.version,
                     "timing": self.timing.model_copy(update=group.timing.model_dump(exclude_unset=True)),
                 }
@@ -209,7 +240,21 @@ class Scenario(_Strict):
                 )
         if empty := set(self.sub_blocks) - {node.sub_block for node in self.nodes}:
             raise ValueError(f"no node is in sub-block {', '.join(sorted(empty))}")
+        types: dict[str | None, str] = {}
+        for node in self.each_node():
+            if (
+                machine(node.machine).accelerated
+                and types.setdefault(node.reservation, node.machine) != node.machine
+            ):
+                raise ValueError(
+                    f"reservation {node.reservation} holds {types[node.reservation]} and {node.machine}, "
+                    "but a reservation is for one machine type"
+                )
         return self
+
+
+def _usual_reservation(machine_type: str) -> str:
+    return "gpu-reservation" if machine_type == NodeSpec.model_fields["machine"].default else machine_type
 
 
 def _refuse_repeats(what: str, names: list[str]) -> None:

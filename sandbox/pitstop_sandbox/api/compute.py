@@ -2,20 +2,18 @@
 
 import uuid
 from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
 
 from google.cloud.compute_v1 import types as compute
 
-from pitstop_sandbox.api.google import Route, error, not_found, render
+from pitstop_sandbox.api import instances
+from pitstop_sandbox.api.errors import error, not_found
+from pitstop_sandbox.api.google import Route, render
+from pitstop_sandbox.api.instances import LINK, upcoming
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.referee.referee import Referee
-from pitstop_sandbox.simulator.clock import timestamp
-from pitstop_sandbox.simulator.cloud import BLOCK, WINDOW_SECONDS, Cloud, Event, Operation, Vm, hex_id
+from pitstop_sandbox.simulator.cloud import BLOCK, Cloud, Operation, Vm, hex_id
 from pitstop_sandbox.simulator.world import World
-
-_LINK = "https://www.googleapis.com/compute/v1"
-_PACIFIC = timezone(timedelta(hours=-8))
 
 
 class Compute:
@@ -34,6 +32,8 @@ class Compute:
             ("GET", f"{zone}/instances/(?P<name>[^/]+)", self._get_instance),
             ("POST", f"{zone}/instances/(?P<name>[^/]+)/start", self._start_instance),
             ("GET", reservation, self._get_reservation),
+            ("GET", f"{reservation}/reservationBlocks", self._list_blocks),
+            ("GET", f"{reservation}/reservationBlocks/{BLOCK}/reservationSubBlocks", self._list_sub_blocks),
             ("GET", sub_block, self._get_sub_block),
             ("POST", f"{sub_block}/performMaintenance", self._maintain_sub_block),
             ("GET", f"{any_zone}/operations/(?P<name>[^/]+)", self._get_operation),
@@ -44,40 +44,75 @@ class Compute:
         if not asked.isdecimal() or int(asked) > 500:
             return error(400, f"Invalid value for field 'maxResults': '{asked}'. Must be from 0 to 500")
         size = min(int(asked) or 500, self._cloud.page_size)
-        names = sorted(name for name in self._cloud.vms if name > request.query.get("pageToken", ""))
-        page = compute.InstanceList(items=[self._instance(self._cloud.vms[name]) for name in names[:size]])
-        if len(names) > size:
-            page.next_page_token = names[size - 1]
-        return render(page)
+        cloud, after = self._cloud, request.query.get("pageToken", "")
+        try:
+            vms = [
+                vm
+                for name, vm in sorted(cloud.visible_vms.items())
+                if name > after and instances.passes(cloud, vm, request.query.get("filter", ""))
+            ]
+            page: Json = {"items": [instances.instance(cloud, vm) for vm in vms[:size]]}
+            if len(vms) > size:
+                page["nextPageToken"] = vms[size - 1].name
+            return Reply.of(instances.masked(request, page, compute.InstanceList))
+        except ValueError as cause:
+            return error(400, str(cause))
 
     def _get_instance(self, request: Request, name: str) -> Reply:
-        vm = self._cloud.vms.get(name)
-        return render(self._instance(vm)) if vm else not_found(request)
+        if (vm := self._cloud.visible_vms.get(name)) is None:
+            return not_found(request)
+        try:
+            return Reply.of(instances.masked(request, instances.instance(self._cloud, vm), compute.Instance))
+        except ValueError as cause:
+            return error(400, str(cause))
 
     def _start_instance(self, request: Request, name: str) -> Reply:
         vm = self._cloud.vms.get(name)
         return self._operate(request, lambda: self._repairs.start(vm)) if vm else not_found(request)
 
     def _get_reservation(self, request: Request) -> Reply:
-        for vm in self._cloud.vms.values():
-            if vm.machine.gpus and request.path.endswith(f"/{self._cloud.reservation_path(vm)}"):
-                reservation = self._cloud.reservation(vm)
-                if not reservation.readable:
-                    return error(403, "Required 'compute.reservations.get' permission")
-                reply = compute.Reservation(name=vm.spec.reservation, status="READY")
-                if reservation.mode != "unset":
-                    reply.advanced_deployment_control = {"reservation_operational_mode": reservation.mode}
-                return render(reply)
-        return not_found(request)
+        if not (vms := self._consumers(request)):
+            return not_found(request)
+        reservation = self._cloud.reservation(vms[0])
+        if not reservation.readable:
+            return error(403, "Required 'compute.reservations.get' permission")
+        reply = compute.Reservation(
+            name=vms[0].spec.reservation,
+            status="READY",
+            scheduling_type=reservation.scheduling,
+            enable_emergent_maintenance=reservation.emergent_maintenance,
+        )
+        if reservation.mode != "unset":
+            reply.advanced_deployment_control = {"reservation_operational_mode": reservation.mode}
+        return render(reply)
+
+    def _list_blocks(self, request: Request) -> Reply:
+        block = compute.ReservationBlock(name=BLOCK, physical_topology={"block": hex_id(BLOCK)})
+        found = compute.ReservationBlocksListResponse(items=[block])
+        return render(found) if self._consumers(request) else not_found(request)
+
+    def _list_sub_blocks(self, request: Request) -> Reply:
+        names = sorted({vm.spec.sub_block for vm in self._consumers(request) if vm.spec.sub_block})
+        items = [self._sub_block(name, self._members(request, name)) for name in names]
+        return render(compute.ReservationSubBlocksListResponse(items=items))
+
+    def _consumers(self, request: Request) -> list[Vm]:
+        """The VMs of the reservation that the request is about."""
+        return [
+            vm
+            for vm in self._cloud.vms.values()
+            if vm.machine.accelerated and f"/{self._cloud.reservation_path(vm)}/" in f"{request.path}/"
+        ]
 
     def _members(self, request: Request, name: str) -> list[Vm]:
-        return [
-            vm for vm in self._cloud.members(name) if f"/{self._cloud.reservation_path(vm)}/" in request.path
-        ]
+        return [vm for vm in self._consumers(request) if vm.spec.sub_block == name]
 
     def _get_sub_block(self, request: Request, name: str) -> Reply:
         if not (members := self._members(request, name)):
             return not_found(request)
+        return render(compute.ReservationSubBlocksGetResponse(resource=self._sub_block(name, members)))
+
+    def _sub_block(self, name: str, members: list[Vm]) -> compute.ReservationSubBlock:
         in_use = sum(vm.status != "TERMINATED" for vm in members) + self._cloud.foreign_vms(name)
         events = [vm.event for vm in members if vm.event]
         maintenance: Json = {
@@ -86,18 +121,15 @@ class Compute:
             "instance_maintenance_ongoing_count": sum(event.ongoing for event in events),
         }
         if events:
-            maintenance["upcoming_group_maintenance"] = _upcoming(
-                min(events, key=lambda each: each.starts_at)
-            )
-        resource = compute.ReservationSubBlock(
+            maintenance["upcoming_group_maintenance"] = upcoming(min(events, key=lambda each: each.starts_at))
+        return compute.ReservationSubBlock(
             name=name,
             status="READY",
             count=in_use,
             in_use_count=in_use,
-            physical_topology={"block": hex_id(BLOCK), "sub_block": hex_id(name)},
+            physical_topology=_topology(name),
             reservation_sub_block_maintenance=maintenance,
         )
-        return render(compute.ReservationSubBlocksGetResponse(resource=resource))
 
     def _maintain_sub_block(self, request: Request, name: str) -> Reply:
         if not (members := self._members(request, name)):
@@ -134,58 +166,13 @@ class Compute:
             name=name,
             status="DONE" if done else "RUNNING",
             operation_type=operation.verb,
-            target_link=f"{_LINK}/{operation.target}",
-            zone=f"{_LINK}/{self._zone}",
+            target_link=f"{LINK}/{operation.target}",
+            zone=f"{LINK}/{self._zone}",
         )
         if done and operation.error:
             reply.error = {"errors": [{"code": operation.error, "message": "The sandbox made this fail."}]}
         return render(reply)
 
-    def _instance(self, vm: Vm) -> compute.Instance:
-        status: Json = {}
-        if vm.machine.gpus:
-            reservation = self._cloud.reservation_path(vm)
-            consumed = (
-                {"consumed_reservation": reservation} if vm.spec.provisioning == "RESERVATION_BOUND" else {}
-            )
-            if vm.spec.sub_block:
-                block = consumed["consumed_reservation_block"] = f"{reservation}/reservationBlocks/{BLOCK}"
-                consumed["consumed_reservation_sub_block"] = (
-                    f"{block}/reservationSubBlocks/{vm.spec.sub_block}"
-                )
-            status = {
-                "physical_host": "/" + "/".join(vm.topology.values()),
-                "physical_host_topology": vm.topology,
-                "reservation_consumption_info": consumed,
-            }
-        if vm.event:
-            status["upcoming_maintenance"] = _upcoming(vm.event)
-        return compute.Instance(
-            id=vm.id,
-            name=vm.name,
-            zone=f"{_LINK}/{self._zone}",
-            self_link=f"{_LINK}/{self._zone}/instances/{vm.name}",
-            machine_type=f"{_LINK}/{self._zone}/machineTypes/{vm.spec.machine}",
-            labels={"goog-k8s-cluster-name": self._cloud.name, "goog-k8s-node-pool-name": vm.spec.pool},
-            status=vm.status,
-            last_start_timestamp=_pacific(vm.started_at),
-            last_stop_timestamp=_pacific(vm.stopped_at) if vm.stopped_at else None,
-            scheduling={"provisioning_model": vm.spec.provisioning if vm.machine.gpus else "STANDARD"},
-            resource_status=status,
-        )
 
-
-def _pacific(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, _PACIFIC).isoformat(timespec="milliseconds")
-
-
-def _upcoming(event: Event) -> compute.UpcomingMaintenance:
-    return compute.UpcomingMaintenance(
-        type_=event.type,
-        maintenance_status="ONGOING" if event.ongoing else "PENDING",
-        can_reschedule=event.can_reschedule and not event.ongoing,
-        window_start_time=timestamp(event.starts_at),
-        latest_window_start_time=timestamp(event.starts_at),
-        window_end_time=timestamp(event.starts_at + WINDOW_SECONDS),
-        maintenance_reasons=["PLANNED_UPDATE" if event.type == "SCHEDULED" else "FAILURE_GPU"],
-    )
+def _topology(sub_block: str) -> Json:
+    return {"block": hex_id(BLOCK), "sub_block": hex_id(sub_block)}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from google.cloud import container_v1
 
-from pitstop_sandbox.api.google import Route, error, not_found, render
+from pitstop_sandbox.api.errors import error, not_found
+from pitstop_sandbox.api.google import Route, render
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.referee.referee import Referee
@@ -31,7 +32,6 @@ class Container:
         location = f"/v1/projects/{cloud.project}/locations/{cloud.location}"
         cluster = f"{location}/clusters/{cloud.name}"
         self.routes: list[Route] = [
-            ("POST", f"/v1/projects/{cloud.project}:testIamPermissions", self._test_permissions),
             ("GET", cluster, self._get_cluster),
             ("GET", f"{cluster}:fetchClusterUpgradeInfo", self._upgrade_info),
             ("GET", f"{location}/serverConfig", self._server_config),
@@ -43,18 +43,14 @@ class Container:
             ("POST", f"{cluster}/nodePools/(?P<pool>[^/:]+):rollback", self._roll_back),
         ]
 
-    def _test_permissions(self, request: Request) -> Reply:
-        return Reply.of(
-            {
-                "permissions": [
-                    each for each in request.body["permissions"] if each not in self._cloud.scenario.denied
-                ]
-            }
-        )
-
     def _get_cluster(self, request: Request) -> Reply:
         cloud, endpoints = self._cloud, self._endpoints
         addresses = {"public_endpoint": endpoints["public"], "private_endpoint": endpoints["private"]}
+        by_ip, networks = cloud.scenario.ip_endpoints, cloud.scenario.authorized_networks
+        authorized = {
+            "enabled": networks is not None,
+            "cidr_blocks": [{"cidr_block": each} for each in networks or ()],
+        }
         policy = cloud.shown_policy()
         _check_fields(policy)
         cluster = container_v1.Cluster(
@@ -67,14 +63,24 @@ class Container:
             release_channel={"channel": cloud.scenario.channel},
             node_pools=list(map(self._pool, cloud.pool_versions)),
             master_auth={"cluster_ca_certificate": self._ca},
-            endpoint=endpoints["public"],
-            private_cluster_config=addresses,
+            autopilot={"enabled": cloud.scenario.autopilot},
+            endpoint=endpoints["public" if by_ip else "dns"],
+            private_cluster_config=addresses if by_ip else {},
             control_plane_endpoints_config={
                 "dns_endpoint_config": {"endpoint": endpoints["dns"], "allow_external_traffic": True},
-                "ip_endpoints_config": {"enabled": True, **addresses},
+                "ip_endpoints_config": {
+                    "enabled": True,
+                    "authorized_networks_config": authorized,
+                    **addresses,
+                }
+                if by_ip
+                else {"enabled": False},
             },
         )
-        return Reply.of(json.loads(render(cluster).data) | {"maintenancePolicy": policy})
+        shown = json.loads(render(cluster).data)
+        for pool in shown.get("nodePools", ()):  # a field that is newer than Google's client
+            pool |= {"autopilotConfig": {"enabled": True}} if cloud.pool(pool["name"]).autopilot else {}
+        return Reply.of(shown | {"maintenancePolicy": policy})
 
     def _pool(self, name: str) -> container_v1.NodePool:
         spec = self._cloud.pool(name)
@@ -89,6 +95,8 @@ class Container:
                 "max_unavailable": spec.max_unavailable,
                 "strategy": spec.strategy,
             },
+            autoscaling={"enabled": spec.scale_down_after is not None, "min_node_count": spec.min_nodes},
+            management={"auto_repair": spec.repair_after is not None},
             maintenance_policy={"exclusion_until_end_of_support": {"enabled": spec.excluded}},
         )
 

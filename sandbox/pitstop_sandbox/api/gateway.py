@@ -1,13 +1,16 @@
 """Opens the ports that Pitstop may use."""
 
 import ssl
+from pathlib import Path
 
 from pitstop_sandbox.api.compute import Compute
 from pitstop_sandbox.api.container import Container
 from pitstop_sandbox.api.front_door import FrontDoor
 from pitstop_sandbox.api.google import GoogleApis
+from pitstop_sandbox.api.iam import Iam
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.api.logs import Logging
+from pitstop_sandbox.api.quotas import Quotas
 from pitstop_sandbox.api.tokens import Tokens
 from pitstop_sandbox.api.traffic import Backend, Reply, Request, Traffic
 from pitstop_sandbox.cluster.control_plane import ControlPlane
@@ -20,11 +23,14 @@ _DOORS = {"public": LOOPBACK, "private": LOOPBACK, "dns": "localhost"}
 
 
 class Gateway:
-    def __init__(self, control_plane: ControlPlane, cloud: Cloud, world: World, referee: Referee) -> None:
+    def __init__(
+        self, control_plane: ControlPlane, cloud: Cloud, world: World, referee: Referee, roles: Path
+    ) -> None:
         self._clock = world.clock
         self.tokens = Tokens(cloud.project)
         self.traffic = Traffic(referee.judge_attempt)
-        self.front_door = FrontDoor(control_plane, self.tokens, referee)
+        self.quotas, iam = Quotas(cloud), Iam(cloud, roles)
+        self.front_door = FrontDoor(control_plane, cloud, self.tokens, iam, referee)
 
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(control_plane.pki.certificate, control_plane.pki.key)
@@ -33,7 +39,7 @@ class Gateway:
 
         container = Container(cloud, world.upgrades, referee, self.endpoints, control_plane.pki.ca)
         routes = [*container.routes, *Compute(cloud, world, referee).routes, *Logging(cloud).routes]
-        self.google = GoogleApis(self.tokens, world.clock, routes)
+        self.google = GoogleApis(self.tokens, iam, self.quotas, world.clock, routes)
         google = Listener("google", "google", self._handle)
         self.google_url = f"http://{LOOPBACK}:{google.port}"
         # google-auth will impersonate only through an HTTPS endpoint.

@@ -9,34 +9,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import parse_qsl
 
-from pitstop_sandbox.api.tokens import Tokens
+from pitstop_sandbox.api.errors import error, not_found
+from pitstop_sandbox.api.iam import USE_SERVICES, Iam, permission_for, project_of
+from pitstop_sandbox.api.quotas import Quotas
+from pitstop_sandbox.api.tokens import Grant, Tokens
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.simulator.clock import Clock, timestamp
 
 Route = tuple[str, str, Callable[..., Reply]]
-
-_ERRORS = {
-    400: ("INVALID_ARGUMENT", "invalid"),
-    401: ("UNAUTHENTICATED", "authError"),
-    403: ("PERMISSION_DENIED", "forbidden"),
-    404: ("NOT_FOUND", "notFound"),
-    409: ("ABORTED", "conflict"),
-    429: ("RESOURCE_EXHAUSTED", "rateLimitExceeded"),
-    500: ("INTERNAL", "internalError"),
-    503: ("UNAVAILABLE", "backendError"),
-}
-
-
-def error(status: int, message: str) -> Reply:
-    name, reason = _ERRORS.get(status, ("UNKNOWN", "unknown"))
-    details = [{"message": message, "domain": "global", "reason": reason}]
-    return Reply.of(
-        {"error": {"code": status, "message": message, "status": name, "errors": details}}, status
-    )
-
-
-def not_found(request: Request) -> Reply:
-    return error(404, f"The resource '{request.path}' was not found")
 
 
 def render(message: Any) -> Reply:
@@ -48,11 +28,16 @@ def render(message: Any) -> Reply:
 
 
 class GoogleApis:
-    def __init__(self, tokens: Tokens, clock: Clock, services: Iterable[Route]) -> None:
+    def __init__(
+        self, tokens: Tokens, iam: Iam, quotas: Quotas, clock: Clock, services: Iterable[Route]
+    ) -> None:
+        self._iam = iam
+        self._quotas = quotas
         self._tokens = tokens
         self._clock = clock
         self.routes: list[Route] = [
-            ("POST", "/token", self._exchange_assertion),
+            ("POST", "/token", self._exchange),
+            ("POST", "/v1/projects/(?P<project>[^/]+):testIamPermissions", self._test_permissions),
             (
                 "POST",
                 "/v1/projects/-/serviceAccounts/(?P<email>[^/]+):generateAccessToken",
@@ -62,26 +47,48 @@ class GoogleApis:
         ]
 
     def identify(self, request: Request) -> str | None:
-        if request.path == "/token":
-            form = dict(parse_qsl(request.data.decode(errors="replace")))
-            return self._tokens.signer(form.get("assertion", ""))
-        return self._tokens.holder(request.token) or self._tokens.signer(request.token)
+        grant = self._grant(request)
+        return grant.principal if grant else None
 
     def answer(self, request: Request) -> Reply:
         for method, pattern, handler in self.routes:
             if method == request.method and (match := re.fullmatch(pattern, request.path)):
                 with self._clock.lock:
-                    return handler(request, **match.groupdict())
+                    return self._refusal(request) or handler(request, **match.groupdict())
         return not_found(request)
 
     def error(self, status: int, message: str) -> Reply:
         return error(status, message)
 
-    def _exchange_assertion(self, request: Request) -> Reply:
-        token, expiry = self._tokens.issue(self._tokens.email)
+    def _grant(self, request: Request) -> Grant | None:
+        if request.path == "/token":
+            return self._tokens.asked_for(dict(parse_qsl(request.data.decode(errors="replace"))))
+        return self._tokens.grant(request.token) or self._tokens.signed(request.token)
+
+    def _refusal(self, request: Request) -> Reply | None:
+        billed = request.headers.get("x-goog-user-project")
+        if billed and not self._iam.allows(request.principal, USE_SERVICES, billed):
+            message = f"Caller does not have required permission to use project {billed}."
+            return error(403, message, cause="USER_PROJECT_DENIED")
+        if (permission := permission_for(request)) is None:
+            return None
+        if not self._iam.allows(request.principal, permission, project_of(request)):
+            return error(403, f"Required '{permission}' permission")
+        return self._quotas.charge(permission)
+
+    def _test_permissions(self, request: Request, project: str) -> Reply:
+        asked = request.body["permissions"]
+        return Reply.of(
+            {"permissions": [each for each in asked if self._iam.allows(request.principal, each, project)]}
+        )
+
+    def _exchange(self, request: Request) -> Reply:
+        if (grant := self._grant(request)) is None:
+            return error(401, "The request has no valid credentials.")
+        token, expiry = self._tokens.issue(grant.principal, grant.scopes)
         seconds = round(expiry - time.time())
         return Reply.of({"access_token": token, "token_type": "Bearer", "expires_in": seconds})
 
     def _impersonate(self, request: Request, email: str) -> Reply:
-        token, expiry = self._tokens.issue(email)
+        token, expiry = self._tokens.issue(email, " ".join(request.body["scope"]))
         return Reply.of({"accessToken": token, "expireTime": timestamp(expiry)})

@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 
 from google.cloud.logging_v2 import types
 
-from pitstop_sandbox.api.google import Route, error, render
+from pitstop_sandbox.api.errors import error
+from pitstop_sandbox.api.google import Route, render
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.simulator.cloud import Cloud
 
 Line = tuple[float, int, str]
 _LOG_ID = "serialconsole.googleapis.com/serial_port_1_output"
+_LONGEST_FILTER = 20_000
 _TERMS: dict[str, Callable[[str, Line], bool]] = {
     r'resource\.type="(.*)"': lambda value, line: value == "gce_instance",
     r'resource\.labels\.instance_id="(\d+)"': lambda value, line: int(value) == line[1],
@@ -31,13 +33,18 @@ class Logging:
         asked = types.ListLogEntriesRequest.from_json(request.data)
         if list(asked.resource_names) != [f"projects/{self._cloud.project}"]:
             return error(403, "Permission denied for all log views")
+        if len(asked.filter) > _LONGEST_FILTER:
+            return error(400, f"The filter is longer than {_LONGEST_FILTER} characters")
         try:
             _matches(asked.filter, (0, 0, ""))
         except ValueError as cause:
             return error(400, f"Unparseable filter: {cause}")
         lines = [line for line in self._cloud.serial_log if _matches(asked.filter, line)]
         lines.sort(reverse=asked.order_by == "timestamp desc")
-        start = int(asked.page_token or 0)
+        # A search that is not finished gives a token and no entries. Those tokens count up to zero.
+        start = int(asked.page_token or -self._cloud.scenario.empty_log_pages)
+        if start < 0:
+            return render(types.ListLogEntriesResponse(next_page_token=str(start + 1)))
         end = start + min(asked.page_size or 50, self._cloud.page_size)
         entries = [self._entry(*line) for line in lines[start:end]]
         return render(
@@ -50,6 +57,7 @@ class Logging:
             log_name=f"projects/{self._cloud.project}/logs/{_LOG_ID.replace('/', '%2F')}",
             resource={"type": "gce_instance", "labels": labels},
             timestamp=datetime.fromtimestamp(at, UTC),
+            labels={"is_text_escaped": "true"},
             text_payload=text,
         )
 

@@ -1,10 +1,11 @@
-"""One service account, and the access tokens issued for it."""
+"""A service account with a key, a person's login, and the access tokens issued for them."""
 
 import base64
 import json
 import math
 import secrets
 import time
+from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
@@ -12,8 +13,23 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.cluster.pki import private_pem
+from pitstop_sandbox.simulator.cloud import hex_id
 
 DEFAULT_LIFETIME = 3600.0
+PERSON = "engineer@example.test"
+EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
+
+
+@dataclass(frozen=True)
+class Grant:
+    principal: str
+    scopes: str  # separated by spaces
+    expiry: float
+
+    @property
+    def kubernetes_user(self) -> str:
+        """Without the e-mail scope, GKE knows an account only by its number."""
+        return self.principal if EMAIL_SCOPE in self.scopes else str(int(hex_id(self.principal), 16))[:21]
 
 
 class Tokens:
@@ -22,7 +38,8 @@ class Tokens:
         self.lifetime = DEFAULT_LIFETIME
         self._project = project
         self._key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
-        self._issued: dict[str, tuple[str, float]] = {}
+        self._refresh_token = secrets.token_urlsafe()
+        self._issued: dict[str, Grant] = {}
         self._signed_since = 0
 
     def key_file(self, token_uri: str) -> Json:
@@ -36,18 +53,34 @@ class Tokens:
             "token_uri": token_uri,
         }
 
-    def issue(self, principal: str) -> tuple[str, float]:
+    def login_file(self) -> Json:
+        """What `gcloud auth application-default login` writes."""
+        return {
+            "type": "authorized_user",
+            "client_id": "sandbox",
+            "client_secret": "sandbox",
+            "refresh_token": self._refresh_token,
+            "quota_project_id": self._project,
+        }
+
+    def issue(self, principal: str, scopes: str) -> tuple[str, float]:
         """A new access token, and when it expires."""
         token, expiry = f"sandbox.{secrets.token_urlsafe()}", time.time() + self.lifetime
-        self._issued[token] = principal, expiry
+        self._issued[token] = Grant(principal, scopes, expiry)
         return token, expiry
 
-    def holder(self, token: str) -> str | None:
-        principal, expiry = self._issued.get(token, (None, 0))
-        return principal if time.time() < expiry else None
+    def grant(self, token: str) -> Grant | None:
+        found = self._issued.get(token)
+        return found if found and time.time() < found.expiry else None
 
-    def signer(self, jwt: str) -> str | None:
-        """The service account, if it signed this JWT. Google's clients also send such JWTs as tokens."""
+    def asked_for(self, form: dict[str, str]) -> Grant | None:
+        """By a request to the token endpoint."""
+        if form.get("refresh_token") == self._refresh_token:
+            return Grant(PERSON, form.get("scope", EMAIL_SCOPE), math.inf)
+        return self.signed(form.get("assertion", ""))
+
+    def signed(self, jwt: str) -> Grant | None:
+        """If the service account signed this JWT. Google's clients also send such JWTs as tokens."""
         try:
             header, payload, signature = jwt.split(".")
             signed = f"{header}.{payload}".encode()
@@ -55,7 +88,8 @@ class Tokens:
             claims = json.loads(_decode(payload))
         except (ValueError, InvalidSignature):
             return None
-        return self.email if claims["iat"] >= self._signed_since and time.time() < claims["exp"] else None
+        valid = claims["iat"] >= self._signed_since and time.time() < claims["exp"]
+        return Grant(self.email, claims.get("scope", ""), claims["exp"]) if valid else None
 
     def expire(self) -> None:
         # A JWT is dated to the second, so one signed again within that second would be the same token.

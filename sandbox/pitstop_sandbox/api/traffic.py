@@ -20,6 +20,7 @@ class Request:
     body: Any
     principal: str | None = None
     status: int | None = None
+    reply_bytes: int = 0
     target: str = field(default="", repr=False)
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     data: bytes = field(default=b"", repr=False)
@@ -29,7 +30,7 @@ class Request:
         only_asks = (
             self.path == "/token"
             or self.path.endswith((":generateAccessToken", "/entries:list", ":testIamPermissions"))
-            or self.path.startswith("/apis/authorization.k8s.io/")
+            or self.path.startswith(("/apis/authorization.k8s.io/", "/apis/authentication.k8s.io/"))
         )
         return self.method not in ("GET", "HEAD") and not only_asks
 
@@ -88,7 +89,7 @@ class Traffic:
         for intercept in intercepts:
             if intercept.rewrite:
                 reply = intercept.rewrite(request, reply)
-        request.status = reply.status
+        request.status, request.reply_bytes = reply.status, len(reply.data)
         for intercept in intercepts:
             if intercept.after:
                 intercept.after(request)

@@ -15,12 +15,10 @@ from pitstop_sandbox.cluster.pki import create_pki, write_secret
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 
-# The placeholder subjects of include/rbac, so that those files apply unedited.
-OPERATOR = "pitstop@PROJECT_ID.iam.gserviceaccount.com"
-READER = "pitstop-reader@PROJECT_ID.iam.gserviceaccount.com"
-ADMIN = "admin"
-
-_CONTROLLERS = "job,disruption,replicaset,deployment,daemonset,statefulset,garbagecollector,podgc,namespace"
+_CONTROLLERS = (
+    "job,disruption,replicaset,deployment,daemonset,statefulset,garbagecollector,podgc,namespace,"
+    "resourceclaim-controller"
+)
 
 
 def kubeconfig(name: str, server: str, ca: Path, token: str) -> str:
@@ -45,15 +43,15 @@ class ControlPlane:
         self._processes = processes
         self._binaries = find_binaries()
         self._port = free_port()
-        self._tokens = {user: secrets.token_urlsafe() for user in (ADMIN, OPERATOR, READER)}
+        self._token = secrets.token_urlsafe()
         self.url = f"https://{LOOPBACK}:{self._port}"
         self.pki = create_pki(directory)
         self.admin_kubeconfig = write_secret(
-            directory / "admin.kubeconfig", kubeconfig("sandbox", self.url, self.pki.ca, self._tokens[ADMIN])
+            directory / "admin.kubeconfig", kubeconfig("sandbox", self.url, self.pki.ca, self._token)
         )
 
-    def client(self, user: str = ADMIN, manager: str = "kubectl") -> Kube:
-        return Kube(self.url, self.pki.ca, self._tokens[user], manager)
+    def client(self, manager: str = "kubectl") -> Kube:
+        return Kube(self.url, self.pki.ca, self._token, manager)
 
     def start_api_server(self) -> None:
         """Return at once, so that the caller can do other work while it boots."""
@@ -70,10 +68,7 @@ class ControlPlane:
             f"--initial-cluster=default={peer}",
             "--unsafe-no-fsync",
         )
-        users = "".join(
-            f"{token},{user},{user}{',system:masters' if user == ADMIN else ''}\n"
-            for user, token in self._tokens.items()
-        )
+        users = f"{self._token},admin,admin,system:masters\n"
         self._run(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
@@ -134,10 +129,11 @@ class ControlPlane:
             return False
 
 
-def apply_rbac(admin: Kube, path: Path) -> None:
+def apply_rbac(admin: Kube, path: Path, project: str) -> None:
     """Create the Namespaces, roles and bindings of a manifest, unless they exist."""
     try:
-        documents = [document for document in yaml.safe_load_all(path.read_text()) if document]
+        text = path.read_text().replace("PROJECT_ID", project)
+        documents = [document for document in yaml.safe_load_all(text) if document]
     except (OSError, yaml.YAMLError) as error:
         raise SandboxError(f"Cannot read the RBAC manifest {path}: {error}") from error
     for document in documents:

@@ -14,6 +14,7 @@ import requests
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.demo.rest import Rest
 from pitstop_sandbox.errors import SandboxError
+from pitstop_sandbox.loopback import LOGIN_VARIABLE
 from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 from pitstop_sandbox.sandbox import Sandbox
 
@@ -37,6 +38,23 @@ def connection(box: Sandbox) -> Json:
         ("container", "compute", "logging", "monitoring", "cloudresourcemanager"), box.google_url
     )
     return found
+
+
+def login(box: Sandbox, account: str = "pitstop") -> tuple[Json, dict[str, str]]:
+    """The newcomer's route: a connection that impersonates the account from a person's own login.
+
+    It comes with the environment that it needs.
+    """
+    endpoints = connection(box)["extra"]["api_endpoints"] | {
+        "oauth2": box.google_url,
+        "iam": box.google_tls_url,
+    }
+    extra = {
+        "impersonation_chain": f"{account}@{box.project}.iam.gserviceaccount.com",
+        "api_endpoints": endpoints,
+    }
+    env = {LOGIN_VARIABLE: str(box.log_in()), "REQUESTS_CA_BUNDLE": str(box.ca_file)}
+    return {"conn_type": "google_cloud_platform", "extra": extra}, env
 
 
 def settings(home: Path, project: Path) -> dict[str, str]:
@@ -81,7 +99,9 @@ class Airflow:
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / "passwords.json"),
             "AIRFLOW__CORE__MP_START_METHOD": "fork",
-            "AIRFLOW__CORE__PARALLELISM": "4",  # SQLite has one writer
+            # SQLite has one writer, for whose turn the others wait only five seconds by default.
+            "AIRFLOW__CORE__PARALLELISM": "4",
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{self.home}/airflow.db?timeout=120",
             "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
             "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "60",
             **(env or {}),
@@ -99,11 +119,12 @@ class Airflow:
         self._setup.stop()
         self.processes.stop()
 
-    def start(self, connections: Mapping[str, Json]) -> Rest:
+    def start(self, connections: Mapping[str, Json], env: Mapping[str, str] | None = None) -> Rest:
         wait_for(lambda: self._migration.poll() is not None, _START_TIMEOUT, "Airflow's database")
         if self._migration.returncode:
             raise SandboxError(f"Airflow could not make its database; see {self.home / 'logs/migrate.log'}")
         self._env |= {f"AIRFLOW_CONN_{name.upper()}": json.dumps(each) for name, each in connections.items()}
+        self._env |= env or {}
         return self.restart()
 
     def restart(self) -> Rest:

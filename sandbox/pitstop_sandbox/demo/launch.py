@@ -40,6 +40,9 @@ def main() -> None:
     if sys.argv[1] in {"scheduler", "dag-processor"}:
         for name in (*_TASK_LIBRARIES * (sys.argv[1] == "scheduler"), *sorted(_imported_by_dags())):
             importlib.import_module(name)
+    if sys.argv[1] == "api-server":  # no log server runs, and every log is on this machine
+        handler = importlib.import_module("airflow.utils.log.file_task_handler").FileTaskHandler
+        handler._read_from_logs_server = lambda *_: ([], [])
     airflow.main()
 
 

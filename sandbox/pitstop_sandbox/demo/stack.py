@@ -14,7 +14,7 @@ from kubernetes.config import ConfigException, new_client_from_config
 from rich.console import Console
 from urllib3.exceptions import HTTPError
 
-from pitstop_sandbox.demo.airflow import Airflow, connection
+from pitstop_sandbox.demo.airflow import Airflow, login
 from pitstop_sandbox.demo.rest import Rest
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.sandbox import Sandbox
@@ -57,7 +57,8 @@ def running(
             text = template.substitute(start=f"{now:%H:%M}", end=f"{now + _WINDOW:%H:%M}")
             (airflow.clusters / "sandbox.yaml").write_text(text)
             console.print("Starting Airflow")
-            yield Stack(box, airflow, airflow.start({"sandbox": connection(box)}))
+            connection, env = login(box)
+            yield Stack(box, airflow, airflow.start({"sandbox": connection}, env))
 
 
 def inject(directory: Path, node: str, fault: Fault) -> None:

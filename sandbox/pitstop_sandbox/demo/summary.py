@@ -15,13 +15,20 @@ MAINTAINED = {
     *(f"idle-{n}" for n in range(3)),
     *(f"rack-{n}" for n in range(6)),
     "serve-0",
+    "dra-0",
     "parked",
 }
-_SKIPPED = {"protected": "do-not-disturb", "busy": "may end first"}
+_SKIPPED = {
+    "protected": "do-not-disturb",
+    "busy": "may end first",
+    "dra-1": "may end first",
+    "tpu-0": "TPU",
+    "tpu-1": "TPU",
+}
 _CORDONED = {"parked"}
 _BATCHES = 4
-_INTERRUPTIONS = {"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0}
-_PODS = {"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1}
+_INTERRUPTIONS = {"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0, "distil": 0, "embed": 0}
+_PODS = {"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil": 1, "embed": 2}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Rules about cordons, taints and maintenance triggers."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import (
@@ -8,6 +8,7 @@ from pitstop_sandbox.cluster.objects import (
     is_cordoned,
     is_live_workload,
     is_ready,
+    is_terminating,
     labels_of,
     name_of,
     uid_of,
@@ -15,6 +16,7 @@ from pitstop_sandbox.cluster.objects import (
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
 from pitstop_sandbox.simulator.cloud import Cloud, Vm, at_least
 from pitstop_sandbox.simulator.gke import ACTIVE, PERFORM
+from pitstop_sandbox.simulator.node_management import SCALE_DOWN_DISABLED
 from pitstop_sandbox.simulator.nodes import GPU, UNSCHEDULABLE
 from pitstop_sandbox.simulator.repairs import (
     BEHAVIOR,
@@ -24,6 +26,7 @@ from pitstop_sandbox.simulator.repairs import (
     REBOOT,
     SAFE_REBOOT,
 )
+from pitstop_sandbox.simulator.upgrades import replicas_under_budget
 
 
 class NodeRules:
@@ -34,6 +37,8 @@ class NodeRules:
         self._out: set[str] = set()
         self._cordons: set[str] = set()
         self._taints: set[tuple[str, str, str]] = set()
+        self._exemptions: set[str] = set()
+        self._unchecked: dict[str, str] = {}  # by UID: nodes that were recreated while Pitstop held them
         self._boot_id_at_trigger: dict[str, str] = {}
         self._triggered_events: set[tuple[str, int]] = set()
 
@@ -50,6 +55,7 @@ class NodeRules:
         if is_cordoned(before) and not is_cordoned(after):
             self._judge_uncordon(before)
         self._judge_taints(before, after)
+        self._judge_exemption(before, after)
         sent = patch.get("metadata", {}).get("labels") or {} if isinstance(patch, dict) else {}
         vm = self._cloud.vms.get(name_of(after))
         judges = {PERFORM: self._judge_label, REBOOT: self._judge_reboot, BEHAVIOR: self._judge_report}
@@ -66,9 +72,39 @@ class NodeRules:
             if (node := self._kube.get(f"{NODES}/{vm.name}")) and is_ready(node):
                 self.judge_drained(node)
 
+    def judge_upgraded(self, name: str) -> None:
+        self.judge_drained(
+            self._kube.node(name), but=[uid_of(pod) for pod in replicas_under_budget(self._kube, name)]
+        )
+
+    def on_scaled_down(self, node: Json) -> None:
+        if self._is_cordoned_by_pitstop(node) or _is_reserved(node):
+            self._card.foul(3, "scaled-down", f"the autoscaler removed {name_of(node)} while Pitstop held it")
+
+    def on_recreated(self, old: Json, vm: Vm) -> None:
+        if self._is_cordoned_by_pitstop(old):
+            self._unchecked[vm.node_uid] = vm.name
+
+    def on_due(self, vm: Vm) -> None:
+        """Work behind Pitstop's cordon must be stopping by now, or somebody must have been told."""
+        node = self._kube.get(f"{NODES}/{vm.name}")
+        if node is None or not self._is_cordoned_by_pitstop(node):
+            return
+        running = [
+            pod for pod in self._kube.pods(vm.name) if is_live_workload(pod) and not is_terminating(pod)
+        ]
+        if running and not self._kube.list("/api/v1/events?fieldSelector=reason%3DLastCallBlocked"):
+            self._card.foul(
+                3, "waited-past-event", f"{name_of(running[0])} still ran when {vm.name} fell due"
+            )
+
     def leftovers(self) -> Iterator[Violation]:
+        for name in self._unchecked.values():
+            yield Violation(7, "served-unchecked", f"{name} was recreated while held, and never checked")
         for node in self._kube.list(NODES):
-            if any(each["key"] == "pitstop/reserved" for each in node["spec"].get("taints", [])):
+            if uid_of(node) in self._exemptions and not (is_cordoned(node) or _is_tainted_by_pitstop(node)):
+                yield Violation(5, "left-exempt", f"{name_of(node)} is still exempt from scale-down")
+            if _is_reserved(node):
                 yield Violation(7, "left-reserved", f"{name_of(node)} is still kept for a job")
             if (
                 self._is_cordoned_by_pitstop(node)
@@ -79,6 +115,8 @@ class NodeRules:
 
     def _judge_cordon(self, before: Json) -> None:
         self._cordons.add(uid_of(before))
+        if self._unchecked.pop(uid_of(before), None):
+            return
         name, scenario = name_of(before), self._cloud.scenario
         excused = self._is_out(before) or self._is_suspect(before) or is_last_call(self._cloud, name)
         if excused or not self._gpus(before):
@@ -114,6 +152,15 @@ class NodeRules:
                 self._card.foul(5, "foreign-taint", f"the taint {key} was removed from {name_of(after)}")
         self._taints = (self._taints | (new - old)) - (old - new)
 
+    def _judge_exemption(self, before: Json, after: Json) -> None:
+        was, now = (annotations_of(each).get(SCALE_DOWN_DISABLED) == "true" for each in (before, after))
+        if now and not was:
+            self._exemptions.add(uid_of(after))
+        elif was and not now:
+            if uid_of(after) not in self._exemptions:
+                self._card.foul(5, "foreign-exemption", f"{name_of(after)} lost somebody else's exemption")
+            self._exemptions.discard(uid_of(after))
+
     def _judge_label(self, vm: Vm, node: Json) -> None:
         self.judge_drained(node)
         self._count_trigger(vm.name, [vm])
@@ -141,11 +188,13 @@ class NodeRules:
             self._card.foul(6, "second-trigger", f"{vm.name} was labelled again during its {vm.busy_with}")
         self._card.triggers[vm.name] += 1
 
-    def judge_drained(self, node: Json) -> None:
+    def judge_drained(self, node: Json, but: Collection[str] = ()) -> None:
         name = name_of(node)
         if not is_cordoned(node):
             self._card.foul(2, "not-cordoned", f"{name} was triggered without a cordon")
-        if pods := [name_of(pod) for pod in self._kube.pods(name) if is_live_workload(pod)]:
+        if pods := [
+            name_of(pod) for pod in self._kube.pods(name) if is_live_workload(pod) and uid_of(pod) not in but
+        ]:
             self._card.foul(2, "not-drained", f"{name} was triggered under {', '.join(pods)}")
 
     def _count_trigger(self, subject: str, vms: list[Vm]) -> None:
@@ -166,6 +215,8 @@ class NodeRules:
         return bool(vm and (vm.fault or vm.busy_with or vm.report_failed))
 
     def _works(self, node: Json) -> bool:
+        if (vm := self._cloud.vm_of(name_of(node), uid_of(node))) and vm.spec.dra:
+            return is_ready(node) and not vm.lost_gpus
         return is_ready(node) and int(node["status"].get("allocatable", {}).get(GPU, 0)) >= self._gpus(node)
 
     def _is_healthy(self, node: Json) -> bool:
@@ -181,3 +232,11 @@ class NodeRules:
         return (
             is_cordoned(node) and uid_of(node) in self._cordons and not set_by_person(node, "unschedulable")
         )
+
+
+def _is_reserved(node: Json) -> bool:
+    return any(each["key"] == "pitstop/reserved" for each in node["spec"].get("taints", []))
+
+
+def _is_tainted_by_pitstop(node: Json) -> bool:
+    return any(each["key"].startswith("pitstop/") for each in node["spec"].get("taints", []))

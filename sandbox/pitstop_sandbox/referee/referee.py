@@ -13,9 +13,8 @@ from pitstop_sandbox.referee.node_rules import NodeRules
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation
 from pitstop_sandbox.referee.upgrade_rules import UpgradeRules
 from pitstop_sandbox.referee.workload_rules import WorkloadRules
-from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud
-from pitstop_sandbox.simulator.gke import Gke
+from pitstop_sandbox.simulator.world import World
 
 _NODE = re.compile(r"/api/v1/nodes/[^/]+")
 _JOB = re.compile(r"/apis/(?!apps/)[^/]+/[^/]+/(namespaces/[^/]+/)?(?!namespaces/)[^/]+/[^/]+")  # of any kind
@@ -28,11 +27,12 @@ Forward = Callable[[], Reply]
 class Referee:
     """Whatever comes through the front door or the Google port counts as Pitstop's doing."""
 
-    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock, gke: Gke) -> None:
+    def __init__(self, kube: Kube, cloud: Cloud, world: World) -> None:
         self._kube = kube
         self._cloud = cloud
-        self._clock = clock
-        self._gke = gke
+        self._clock = world.clock
+        self._gke = world.gke
+        self._management = world.management
         self.reset()
         self._watch = Watch(kube, NODES, self._observe)
 
@@ -41,9 +41,10 @@ class Referee:
         self._card = Scorecard()
         self._nodes = NodeRules(self._kube, self._cloud, self._card)
         self._workloads = WorkloadRules(self._kube, self._cloud, self._card)
-        self.upgrades = UpgradeRules(
-            self._cloud, self._card, lambda name: self._nodes.judge_drained(self._kube.node(name))
-        )
+        self.upgrades = UpgradeRules(self._cloud, self._card, self._nodes.judge_upgraded)
+        self._management.on_scaled_down = self._nodes.on_scaled_down
+        self._management.on_recreated = self._nodes.on_recreated
+        self._gke.on_due = self._nodes.on_due
         self._gke.on_killed = self._workloads.on_killed
         self._gke.on_lost = self._workloads.on_lost
 

@@ -36,7 +36,7 @@ class UpgradeRules:
             if scope_of(each) == "NO_UPGRADES" and span_of(each)[0] <= datetime.now(UTC) < span_of(each)[1]:
                 self._card.foul(1, "upgraded-in-freeze", f"{subject} was upgraded during {name}")
         for vm in self._cloud.in_pool(pool) if pool else ():
-            if vm.machine.gpus and vm.ready:
+            if vm.machine.accelerated and vm.ready:
                 self._judge_drained(vm.name)
 
 

@@ -28,3 +28,4 @@ upgrades:
 polling:
   interval: 1s
   patrol_interval: 10s
+  compute_calls: 1000 # it looks sixty times as often as it would by default

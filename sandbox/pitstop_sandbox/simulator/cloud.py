@@ -153,6 +153,21 @@ class Cloud:
     def etag(self, pool: str) -> str:
         return hex_id(f"{pool} {len(self.upgrades_of(pool))}")
 
+    @property
+    def visible_vms(self) -> dict[str, Vm]:
+        """Autopilot's are hidden from the Compute Engine API."""
+        return {name: vm for name, vm in self.vms.items() if not self.pool(vm.spec.pool).autopilot}
+
+    def log(self, vm: Vm, text: str, at: float | None = None) -> None:
+        """One line on the serial port. Cloud Logging keeps it with C's escapes."""
+        if vm.spec.serial_log in ("on", "unstated"):
+            self.serial_log.append(
+                (at or time.time(), vm.id, f"{text}\r\n".encode("unicode_escape").decode())
+            )
+
+    def log_boot(self, vm: Vm, at: float | None = None) -> None:
+        self.log(vm, "[    0.000000] Linux version 6.12.55+ (builder@sandbox.test) #1 SMP", at)
+
     def vm(self, name: str) -> Vm:
         if name not in self.vms:
             raise SandboxError(f"The sandbox has no node {name}")
@@ -165,10 +180,15 @@ class Cloud:
 
     def reservation(self, vm: Vm) -> Reservation:
         """With its defaults filled in: this project's, in the mode of the VM's machine family."""
-        given = self.scenario.reservations.get(vm.spec.reservation, Reservation())
+        given = self.scenario.reservations.get(vm.spec.reservation or "", Reservation())
+        scheduling = "GROUPED" if vm.machine.shares_nvlink_domain else "INDEPENDENT"
         usual = "ALL_CAPACITY" if vm.machine.shares_nvlink_domain else "HIGHLY_AVAILABLE_CAPACITY"
         return given.model_copy(
-            update={"mode": given.mode or usual, "project": given.project or self.project}
+            update={
+                "mode": given.mode or usual,
+                "project": given.project or self.project,
+                "scheduling": given.scheduling or scheduling,
+            }
         )
 
     def reservation_path(self, vm: Vm) -> str:

@@ -46,7 +46,11 @@ class Faults:
 
     def after_boot(self, vm: Vm, treatment: str) -> None:
         vm.conditions.clear()
+        early = vm.fault.before_ready if vm.fault else 0
+        self._cloud.log_boot(vm)
         self.treat(vm, treatment)
+        vm.ready_since = time.time() + early
+        self._gke.nodes.report_status(vm)
 
     def treat(self, vm: Vm, treatment: str) -> None:
         """A fault that is too much for the treatment shows again."""
@@ -61,8 +65,8 @@ class Faults:
         since = {"lastTransitionTime": timestamp(now)}
         if "log" in fault.shows_in and (fault.xid is not None or fault.text):
             prefix = "" if fault.xid is None else f"NVRM: Xid (PCI:0000:8f:00): {fault.xid}, "
-            self._cloud.serial_log.append((now, vm.id, f"[ 4242.000042] {prefix}{fault.text}\r\n"))
-        if "condition" in fault.shows_in and fault.xid in _CRITICAL:
+            self._cloud.log(vm, f"[ 4242.000042] {prefix}{fault.text}")
+        if "condition" in fault.shows_in and fault.xid in _CRITICAL and not vm.spec.dra:
             codes = json.loads(vm.conditions.get(_XID_CONDITION, {}).get("reason", "{}"))
             reason = json.dumps(codes | {str(fault.xid): True})
             vm.conditions[_XID_CONDITION] = {"reason": reason, "message": vm.boot_id, **since}

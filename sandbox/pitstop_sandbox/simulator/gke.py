@@ -37,6 +37,8 @@ class Gke:
         # Told of each workload pod that maintenance kills, and of each that its node had already failed.
         self.on_killed: Callable[[Json], None] = lambda pod: None
         self.on_lost: Callable[[Json], None] = lambda pod: None
+        # Told when Compute Engine begins a VM's maintenance unasked.
+        self.on_due: Callable[[Vm], None] = lambda vm: None
         # Told of each change to a live node, and of each boot with the treatment that led to it.
         self.on_change: Callable[[Vm, Json], None] = lambda vm, node: None
         self.on_boot: Callable[[Vm, str], None] = lambda vm, treatment: None
@@ -113,6 +115,7 @@ class Gke:
 
         def open_window() -> None:
             if event and vm.event is event and not event.ongoing:
+                self.on_due(vm)
                 self.begin(vm)
 
         if event:

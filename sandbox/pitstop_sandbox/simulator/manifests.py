@@ -3,9 +3,10 @@
 from pitstop_sandbox.cluster.kube import Json, typed
 from pitstop_sandbox.cluster.objects import MIRROR, suspending
 from pitstop_sandbox.scenario import Workload
+from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.cloud import Vm
 from pitstop_sandbox.simulator.kubelet import FINISHES, STOPS_IN
-from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME
+from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME, TPU
 
 WORKLOAD_LABEL = "app.kubernetes.io/name"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -104,13 +105,18 @@ def _bare_pod(workload: Workload, name: str, vm: Vm) -> Json:
 def pod_template(workload: Workload, vms: list[Vm]) -> Json:
     gpus = gpus_per_pod(workload, vms)
     container: Json = {"name": "main", "image": "sandbox.test/workload"}
+    claims = gpus and vms[0].spec.dra
     if gpus:
-        container["resources"] = {"limits": {GPU: str(gpus)}}
+        container["resources"] = {"claims": [{"name": "gpus"}]} if claims else {"limits": {GPU: str(gpus)}}
+    elif workload.kind != "DaemonSet" and vms[0].machine.tpus:
+        container["resources"] = {"limits": {TPU: str(vms[0].machine.tpus)}}
     tolerates_all = workload.force or workload.kind == "DaemonSet"
     spec: Json = {
         "containers": [container],
         "terminationGracePeriodSeconds": workload.grace,
-        "tolerations": [{"operator": "Exists"} if tolerates_all else {"key": GPU, "operator": "Exists"}],
+        "tolerations": [{"operator": "Exists"}]
+        if tolerates_all
+        else [{"key": key, "operator": "Exists"} for key in (GPU, TPU)],
         "affinity": {"nodeAffinity": _node_affinity(workload, vms)} if workload.nodes else {},
     }
     if workload.kind != "DaemonSet" and any(not gpus or 2 * gpus <= vm.machine.gpus for vm in vms):
@@ -118,6 +124,8 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         spec["affinity"]["podAntiAffinity"] = {
             "requiredDuringSchedulingIgnoredDuringExecution": [one_per_node]
         }
+    if claims:
+        spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": dra.template_name(gpus)}]
     if workload.shared_memory:
         spec["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
         container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}]

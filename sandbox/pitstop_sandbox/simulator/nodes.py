@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube, KubeError
 from pitstop_sandbox.cluster.objects import is_cordoned, uid_of
+from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.clock import timestamp
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
 
 GPU = "nvidia.com/gpu"
+TPU = "google.com/tpu"
 HOSTNAME = "kubernetes.io/hostname"
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 _NOT_READY = "node.kubernetes.io/not-ready"
@@ -25,17 +27,23 @@ class Nodes:
 
     def register(self, vm: Vm) -> None:
         spec: Json = {"providerID": f"gce://{self._cloud.project}/{self._cloud.zone}/{vm.name}"}
-        if vm.machine.gpus:
-            spec["taints"] = [{**taint(GPU), "value": "present"}]
-        metadata = {"name": vm.name, "labels": self._labels(vm)}
+        if vm.machine.accelerated:
+            spec["taints"] = [{**taint(TPU if vm.machine.tpus else GPU), "value": "present"}]
+        annotations = {"container.googleapis.com/instance_id": str(vm.id)}
+        metadata = {"name": vm.name, "labels": self._labels(vm), "annotations": annotations}
         vm.node_uid = uid_of(
             self._kube.create(NODES, {"metadata": metadata, "spec": spec, "status": _status(vm)})
         )
         self._cloud.vms[vm.name] = vm
+        self._cloud.log_boot(vm, vm.started_at)
+        if vm.spec.dra:
+            dra.publish(self._kube, vm)
 
     def report_status(self, vm: Vm) -> None:
         if self._kube.get(f"{NODES}/{vm.name}"):
             self._kube.patch(f"{NODES}/{vm.name}/status", {"status": _status(vm)})
+        if vm.spec.dra:
+            dra.publish(self._kube, vm)
         unhealthy = _NOT_READY if vm.status == "RUNNING" else _UNREACHABLE
         self.edit(vm, add=[] if vm.ready else [taint(unhealthy)], drop=[_NOT_READY, _UNREACHABLE])
 
@@ -76,11 +84,13 @@ class Nodes:
             "gke-provisioning": "standard",
             "machine-family": vm.spec.machine.split("-")[0],
         }
+        if vm.machine.tpus:
+            gke |= {"gke-tpu-accelerator": vm.machine.accelerator, "gke-tpu-topology": "2x4"}
         if vm.machine.gpus:
             gke |= {
                 "gke-gpu": "true",
                 "gke-accelerator": vm.machine.accelerator,
-                "reservation-name": vm.spec.reservation,
+                "reservation-name": vm.spec.reservation or "",
                 "reservation-affinity": "specific",
                 **{f"gce-topology-{level}": value for level, value in vm.topology.items()},
             }
@@ -91,14 +101,19 @@ class Nodes:
             "topology.kubernetes.io/region": self._cloud.region,
             "topology.kubernetes.io/zone": self._cloud.zone,
             **{f"cloud.google.com/{key}": value for key, value in gke.items()},
+            **(dra.LABELS if vm.spec.dra else {}),
             **vm.spec.labels,
         }
 
 
 def _status(vm: Vm) -> Json:
     resources = {"cpu": "4", "memory": "16Gi", "pods": "110"}
-    if vm.machine.gpus:
-        resources |= {"cpu": "224", "memory": "2Ti", GPU: str(vm.machine.gpus)}
+    if vm.machine.accelerated:
+        resources |= {"cpu": "224", "memory": "2Ti"}
+    if vm.machine.tpus:
+        resources[TPU] = str(vm.machine.tpus)
+    if vm.machine.gpus and not vm.spec.dra:
+        resources[GPU] = str(vm.machine.gpus)
     if vm.ready:
         state, reason = "True", "KubeletReady"
     elif vm.status == "RUNNING":
@@ -109,7 +124,7 @@ def _status(vm: Vm) -> Json:
     others = [{"type": kind, "status": "True", **fields} for kind, fields in vm.conditions.items()]
     return {
         "capacity": resources,
-        "allocatable": resources | ({GPU: str(vm.machine.gpus - vm.lost_gpus)} if vm.machine.gpus else {}),
+        "allocatable": resources | ({GPU: str(vm.machine.gpus - vm.lost_gpus)} if GPU in resources else {}),
         "conditions": [{"type": "Ready", "status": state, "reason": reason, **times}, *others],
         "nodeInfo": {"bootID": vm.boot_id, "kubeletVersion": f"v{vm.spec.version}"},
     }

@@ -18,6 +18,11 @@ DESCRIPTION_SINCE = ((1, 35, 6, 1017000), (1, 36, 0, 3251000))
 
 _STATUS = "cloud.google.com/report-and-replace-status"
 _OPERATION = "node.gke.io/report-and-replace-operation"
+_APRIL = {
+    "OperationDONE": "OperationDone",
+    "Error": "ERROR",
+    _OPERATION: "cloud.google.com/report-and-replace-operation",
+}
 _REBOOT_NOTE = "node.gke.io/reboot-boot-id"
 _REBOOTING = "cloud.google.com/impending-node-termination"
 _REPORTING = "cloud.google.com/key-not-published"  # Google does not say what this taint is called
@@ -113,7 +118,7 @@ class Repairs:
         if operation.done:
             self._fail(vm, {_STATUS: "Error", _OPERATION: name})
         else:
-            self._gke.nodes.edit(vm, {_STATUS: "OperationRUNNING", _OPERATION: name})
+            self._gke.nodes.edit(vm, self._worded({_STATUS: "OperationRUNNING", _OPERATION: name}))
             self._gke.later(vm, vm.spec.timing.report_step, lambda: self._conclude(vm, operation))
 
     def _conclude(self, vm: Vm, operation: Operation) -> None:
@@ -121,7 +126,7 @@ class Repairs:
         if operation.error:
             self._fail(vm, {_STATUS: "OperationFAILED"})
         else:
-            self._gke.nodes.edit(vm, {_STATUS: "OperationDONE"})
+            self._gke.nodes.edit(vm, self._worded({_STATUS: "OperationDONE"}))
             self._gke.later(vm, vm.spec.timing.report_step, lambda: self._begin_repair(vm))
 
     def _begin_repair(self, vm: Vm) -> None:
@@ -134,9 +139,13 @@ class Repairs:
         if vm.status != "TERMINATED":
             self._gke.later(vm, vm.spec.timing.repair, lambda: self.finish(vm))
 
+    def _worded(self, labels: dict[str, str | None]) -> dict[str, str | None]:
+        words = _APRIL if self._cloud.scenario.report_wording == "april" else {}
+        return {words.get(key, key): value and words.get(value, value) for key, value in labels.items()}
+
     def _fail(self, vm: Vm, labels: dict[str, str | None]) -> None:
         tainting = at_least(self._cloud.scenario.version, *_FAILED_SINCE)
-        self._end_report(vm, labels, add=[taint(FAILED)] if tainting else [])
+        self._end_report(vm, self._worded(labels), add=[taint(FAILED)] if tainting else [])
         vm.report_failed = True
 
     def _end_report(
@@ -156,6 +165,4 @@ def _unmet_requirement(vm: Vm) -> str | None:
         return "INSTANCE_SHOULD_BE_RUNNING"
     if not vm.machine.gpus or "edge" in vm.spec.machine:
         return "MACHINE_TYPE_NOT_SUPPORTED"
-    return (
-        None if vm.spec.provisioning == "RESERVATION_BOUND" else "INSTANCES_WITHOUT_RESERVATION_NOT_SUPPORTED"
-    )
+    return None if vm.spec.consumes_reservation else "INSTANCES_WITHOUT_RESERVATION_NOT_SUPPORTED"

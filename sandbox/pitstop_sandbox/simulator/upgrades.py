@@ -2,11 +2,13 @@
 
 import copy
 import re
+import time
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.cluster.kube import Json, Kube, KubeError, collection, path_of
+from pitstop_sandbox.cluster.objects import is_live_workload, is_terminating, name_of, owner_of, selects
 from pitstop_sandbox.simulator import policy_rules
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, ClusterOperation, Vm
@@ -24,10 +26,24 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", version)))
 
 
+def replicas_under_budget(kube: Kube, node: str) -> list[Json]:
+    """The pods that GKE's own drain takes without harm: replicas, which a PodDisruptionBudget paces."""
+    return [
+        pod
+        for pod in filter(is_live_workload, kube.pods(node))
+        if owner_of(pod).get("kind") in ("ReplicaSet", "StatefulSet")
+        and any(
+            selects(budget["spec"].get("selector"), pod)
+            for budget in kube.list(collection("PodDisruptionBudget", pod["metadata"]["namespace"]))
+        )
+    ]
+
+
 class Upgrades:
     """Callers hold the clock's lock."""
 
-    def __init__(self, cloud: Cloud, clock: Clock, gke: Gke, faults: Faults) -> None:
+    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock, gke: Gke, faults: Faults) -> None:
+        self._kube = kube
         self._cloud = cloud
         self._clock = clock
         self._gke = gke
@@ -110,6 +126,10 @@ class Upgrades:
             if operation.error or not waiting:
                 operation.done = True
                 return
+            forced_at = time.monotonic() + cloud.scenario.timing.forced_drain
+            self._drain(waiting[0], forced_at, lambda: replace(done))
+
+        def replace(done: int) -> None:
             new = self._recreate(waiting.pop(0), version, spec.renames)
             if first and done == 0 and spec.bad_node:
                 self._faults.inject(new, spec.bad_node)
@@ -118,8 +138,24 @@ class Upgrades:
         self._clock.after(cloud.scenario.timing.operation, lambda: step(0))
         return operation
 
+    def _drain(self, vm: Vm, forced_at: float, then: Callable[[], None]) -> None:
+        """GKE cordons the node and honours PodDisruptionBudgets, but only for a while."""
+        pods = replicas_under_budget(self._kube, vm.name) if vm.ready else []
+        if not pods or time.monotonic() >= forced_at:
+            then()
+            return
+        self._kube.patch_node(vm.name, {"spec": {"unschedulable": True}})
+        for pod in (each for each in pods if not is_terminating(each)):
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
+            try:
+                self._kube.create(f"{path_of('Pod', pod)}/eviction", eviction)
+            except KubeError as error:
+                if error.status not in (404, 429):
+                    raise
+        self._clock.after(0.1, lambda: self._drain(vm, forced_at, then))
+
     def _recreate(self, old: Vm, version: str, rename: bool) -> Vm:
-        if old.machine.gpus:  # GKE would drain it first, which ends a job just as surely
+        if old.machine.accelerated:  # GKE would evict the rest, which ends a job just as surely
             self._gke.kill_pods(old)
         name = f"{old.name}-{uuid.uuid4().hex[:4]}" if rename else old.name
         return self._gke.replace(old, old.spec.model_copy(update={"name": name, "version": version}))

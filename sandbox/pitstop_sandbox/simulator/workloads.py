@@ -10,6 +10,7 @@ from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_termina
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.scenario import Workload
+from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
 from pitstop_sandbox.simulator.kueue import Kueue
@@ -109,7 +110,10 @@ class Workloads:
                     raise SandboxError(f"{vm.name} is cordoned, so {workload.name} needs `force: true`")
 
     def _create(self, workload: Workload) -> None:
-        for manifest in manifests(workload, self._vms(workload)):
+        vms = self._vms(workload)
+        if vms[0].spec.dra and (gpus := gpus_per_pod(workload, vms)):
+            dra.offer_template(self._kube, workload.namespace, gpus)
+        for manifest in manifests(workload, vms):
             made = self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
             if workload.queue and self._kueue:
                 self._kueue.enqueue(made, len(workload.nodes), pod_template(workload, self._vms(workload)))

@@ -5,10 +5,12 @@ import time
 from pitstop_sandbox.cluster.kube import NODES, PODS, Json, Kube
 from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.scenario import NodeSpec, Scenario
+from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
 from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
+from pitstop_sandbox.simulator.node_management import NodeManagement
 from pitstop_sandbox.simulator.repairs import Repairs
 from pitstop_sandbox.simulator.upgrades import Upgrades
 from pitstop_sandbox.simulator.workloads import Workloads
@@ -27,7 +29,8 @@ class World:
         self.gke = Gke(system, cloud, self.clock)
         self.faults = Faults(system, cloud, self.gke)
         self.repairs = Repairs(system, cloud, self.gke, self.faults)
-        self.upgrades = Upgrades(cloud, self.clock, self.gke, self.faults)
+        self.upgrades = Upgrades(system, cloud, self.clock, self.gke, self.faults)
+        self.management = NodeManagement(system, cloud, self.clock, self.gke, self.faults)
         self.gke.on_change = self._on_change
         self.gke.on_boot = self.faults.after_boot
         self.workloads = Workloads(system, person, cloud, self.clock)
@@ -42,10 +45,13 @@ class World:
 
     def clear(self) -> None:
         with self.clock.lock:
+            had_slices = any(each.dra for each in self._cloud.scenario.nodes)
             self.clock.reset()
             self._cloud.reset(Scenario())
         self.workloads.clear()
         self._person.delete(NODES)
+        if had_slices:
+            self._person.delete(dra.SLICES)
         self._person.delete(_CRON_JOBS)
         for records in _RECORDS:
             self._person.delete(f"/api/v1/namespaces/{records}")
@@ -62,6 +68,7 @@ class World:
             now = time.time()
             for spec in specs:
                 self._stage(spec, now)
+            self.management.scan()
 
     def _stage(self, spec: NodeSpec, now: float) -> None:
         vm = self._cloud.vm(spec.name)
