@@ -7,6 +7,7 @@ ends; the next starts at once. It waits for no other run and for no approval.
 | It finds | It does |
 |---|---|
 | A node that shows a GPU fault | Quarantines it, and starts `gke_triage_gpu_fault`. In a storm of faults it trips the **breaker** instead, and quarantines nothing until `gke_recover_node` resets it. |
+| A node that was recreated while out of service, as by GKE's auto-repair | Quarantines it, and starts a `gke_recover_node` run that checks it. |
 | A host that somebody reported with `kubectl` | Starts a `gke_report_faulty_host` run that sees it through, and records it as external. |
 | A batch whose run was marked failed or deleted | Undoes its cordons and pauses. If the maintenance had been started, it starts a run that sees it through. This happens in every mode. |
 | A node that Compute Engine is about to take down anyway | Starts a **last call**, which fences the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
@@ -22,8 +23,9 @@ There is no need, and only one runs at a time.
 
 #### Reading a run
 
-Green is normal, however many there are. Red means that the cluster could not be read or written; the log
-names the connection or permission. The next run tries again, so there is nothing to clear.
+Green is normal, however many there are. Red means that something could not be read or written; the log
+names it, and `PatrolFailing` is raised. The other duties go on: without Compute Engine, last calls go by GKE's
+labels. The next run tries again, so there is nothing to clear.
 
 **Keep it unpaused.** Without it, nobody cleans up after a run that died, no faulty node is fenced, and there
 are no last calls.
@@ -40,8 +42,8 @@ from pitstop.checks import findings
 from pitstop.checks.patrol import has_work
 from pitstop.steps import incidents, patrol
 
-# A broken file is left out here, and reported by cluster_file_errors.py.
-for name, file in catalogue(__file__).clusters.items():
+# A cluster whose file is broken keeps its patrol, in dry_run, as long as the file still says where it is.
+for name, file in catalogue(__file__).patrolled.items():
     with DAG(
         f"gke_patrol__{name}",
         description=f"Fence faulty nodes, settle abandoned runs, catch idle nodes and make last calls on {name}",
@@ -79,6 +81,7 @@ for name, file in catalogue(__file__).clusters.items():
                 "settled": ("settle_abandoned", "actions"),
                 "queued": ("queue_batches", "actions"),
                 "unasked": ("queue_batches", "unasked"),
+                "failures": ("queue_batches", "failures"),
             },
         )
 

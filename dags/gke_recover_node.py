@@ -7,7 +7,7 @@ For what Pitstop leaves to a person. Your name and your reason go on record.
 |---|---|
 | `return_to_service` | Verifies a quarantined node: Ready, every GPU, and the health check if there is one. It then lifts Pitstop's cordon and GKE's `report-and-replace-failed` taint. Xid errors that it shows already are taken as judged by you. |
 | `retry_report` | Reports the host again, with the same reason and description, in a new run of `gke_report_faulty_host`. |
-| `reset_breaker` | Lets the patrol quarantine nodes again. If the signals that still stand would trip it at once, they are set aside, and those nodes stay in service. |
+| `reset_breaker` | Lets nodes be quarantined and reported again, and starts the count of faults afresh. If the signals that still stand would trip it at once, they are set aside, and those nodes stay in service. In `approve`, `request_approval` makes the reset when it is approved. |
 
 #### Starting one by hand
 

@@ -18,7 +18,8 @@ Where another exclusion gives the cover already, it adds none. Freezes and holds
 
 Press **Trigger**. **Dry run** is on until you turn it off; the log of `plan_exclusions` then has the diff.
 
-- `add_freeze` needs a first day, a last day and a reason. Tick **Black out host maintenance** to stop Pitstop's
+- `add_freeze` needs a first day, a last day and a reason. A name in use can only extend that freeze.
+  Tick **Black out host maintenance** to stop Pitstop's
   own too. The log lists each deadline in those dates that cannot be moved.
 - `lift_freeze` needs the freeze's name and a reason. It can lift one that the cluster file declares.
 
@@ -93,6 +94,7 @@ for name, file in catalogue(__file__).clusters.items():
         request_approval = Approval(
             task_id="request_approval",
             question=gate.question,
+            record=gate.record_decision,
             inputs={"changes": CHANGES, "deadlines": ("plan_exclusions", "deadlines")},
         )
         apply_exclusions = Wait(

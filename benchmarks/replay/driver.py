@@ -98,7 +98,7 @@ class Pitstop:
         cluster, fleet = self._cluster, self._fleet()
         claim = claim.without(screening.screen(fleet, claim, self._policy, now))
         pauses = {
-            str(each.ref): timing.plan_pause(each, claim, self._policy, now)
+            str(each.ref): timing.plan_pause(fleet, each, claim, self._policy, now)
             for each in fleet.workloads_on(claim.nodes)
         }
         nodes = [self._nodes[name] for name in claim.nodes]

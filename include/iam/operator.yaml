@@ -10,7 +10,9 @@ includedPermissions:
   - container.operations.list # what GKE is busy with
   - compute.instances.get # proof of a restart
   - compute.instances.list # pending maintenance
-  - compute.reservations.get # a reservation's mode, which is otherwise inferred
+  - compute.reservations.get # a reservation's mode and scheduling, which are otherwise inferred
+  - compute.reservationBlocks.list # finding a sub-block that its VMs do not name
+  - compute.reservationSubBlocks.list # finding a sub-block that its VMs do not name
   - compute.reservationSubBlocks.get # checking that an A4X sub-block holds only this cluster's VMs
   - logging.logEntries.list # Xid lines
   - monitoring.timeSeries.list # activity from Google's managed Prometheus

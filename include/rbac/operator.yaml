@@ -35,6 +35,9 @@ rules:
   - apiGroups: [leaderworkerset.x-k8s.io]
     resources: [leaderworkersets]
     verbs: [list]
+  - apiGroups: [resource.k8s.io] # to count the GPUs of DRA nodes
+    resources: [resourceslices, resourceclaims]
+    verbs: [list]
   - apiGroups: [""] # for `pitstop doctor`
     resources: [configmaps]
     resourceNames: [gke-disruption-handling]

@@ -9,21 +9,23 @@ from airflow.sdk import Context
 
 from pitstop.airflow.operators import pull, tell, verdicts
 from pitstop.airflow.sites import site_of
-from pitstop.checks.site import Site, utc_now
-from pitstop.clients.errors import Unavailable
+from pitstop.checks.site import utc_now
 from pitstop.core.claims import Decision
 from pitstop.reporting.describe import plain
 from pitstop.steps.request import Question, pin
 
 
 class Approval(ApprovalOperator):
-    """Asks `question(site)` until it expires. No answer means no, and a no skips the next task."""
+    """Asks `question(site)` until it expires. No answer means no, and a no skips the next task.
+
+    `record(site, decision, **inputs)` keeps the answer, and may return a note.
+    """
 
     def __init__(
         self,
         *,
         question: Callable[..., Question],
-        record: Callable[[Site, Decision], None] | None = None,
+        record: Callable[..., str | None] | None = None,
         inputs: Mapping[str, tuple[str, str]] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -32,7 +34,7 @@ class Approval(ApprovalOperator):
         self.record = record
         self.inputs = inputs or {}
 
-    def execute(self, context: Context) -> Any:
+    def execute(self, context: Context, refusal: str | None = None) -> Any:
         with verdicts(context):
             site = site_of(context)
             inputs = pull(context, self.inputs)
@@ -40,11 +42,12 @@ class Approval(ApprovalOperator):
             pin(site, self.task_id, question)
         for name, value in inputs.items():  # the task that they came from can be cleared, and make others
             context["ti"].xcom_push(name, value)
-        rules = (site.current or site.file).settings.approvals
+        rules = site.live.approvals
         who = f"Only these may approve: {', '.join(rules.approvers)}. " * bool(rules.approvers)
         who += "Whoever asked for it may not approve." * (not rules.self_approval)
         how = f"Answer under Required Actions by {site.policy.local(question.expires)}, or it is a no."
-        site.notify("ApprovalNeeded", f"{question.subject}. {how} {who}".strip(), site.run.ref)
+        again = f"An approval did not count, as {refusal}. " * bool(refusal)
+        site.notify("ApprovalNeeded", f"{again}{question.subject}. {how} {who}".strip(), site.run.ref)
         # Set after templates have been rendered, so that a person's text is never run as Jinja.
         self.subject, self.body = question.subject, f"{question.body}\n\n{plain(who)}".strip()
         self.response_timeout = max(question.expires - utc_now(), timedelta(seconds=1))
@@ -60,16 +63,17 @@ class Approval(ApprovalOperator):
         )
         with verdicts(context):
             site = site_of(context)
-            rules = (site.current or site.file).settings.approvals
-            if (
-                user
-                and decision.approved
-                and (refusal := rules.why_not(user["name"], user["id"], site.run.user))
-            ):
-                # A retry asks again. Anybody may say no.
-                raise Unavailable(f"The approval does not count, and is asked for again: {refusal}")
-            if self.record:
-                self.record(site, decision)
+            rules, done = site.live.approvals, None
+            refusal = (
+                rules.why_not(user["name"], user["id"], site.run.user) if user and decision.approved else None
+            )
+            if self.record and not refusal:  # anybody may say no
+                done = self.record(
+                    site, decision, **pull(context, {name: (self.task_id, name) for name in self.inputs})
+                )
+        if refusal:  # asking again within this try spends no retry
+            tell(context, f"The approval does not count, and is asked for again: {refusal}")
+            return self.execute(context, refusal)
         context["ti"].xcom_push("decision", decision.model_dump(mode="json"))
-        tell(context, str(decision)[:1].upper() + str(decision)[1:])
+        tell(context, ". ".join(filter(None, [str(decision)[:1].upper() + str(decision)[1:], done])))
         return super().execute_complete(context, event)

@@ -14,15 +14,18 @@ from google.auth.exceptions import GoogleAuthError
 from kubernetes import client, config
 from yaml import YAMLError
 
-from pitstop.clients.container import Container
+from pitstop.clients.container import ControlPlane
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube_api import KubeApi
-from pitstop.config.settings import Settings
+from pitstop.clients.quota import Share
 from pitstop.core.errors import InputError
 
+# Without it GKE knows a service account only by its number, which no role binding names.
+_EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
 
-def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
+
+def google_api(conn_id: str, impersonation_chain: tuple[str, ...], share: Share | None = None) -> GoogleApi:
     """The connection's `api_endpoints` extra redirects any of Google's services, as for a VPC."""
     _require_type(conn_id, "google_cloud_platform")
     hook = GoogleBaseHook(gcp_conn_id=conn_id)
@@ -34,31 +37,35 @@ def google_api(conn_id: str, impersonation_chain: tuple[str, ...]) -> GoogleApi:
     hook.extras = {
         key: value for key, value in hook.extras.items() if not key.endswith("impersonation_chain")
     }
+    scopes = list(dict.fromkeys([*hook.scopes, _EMAIL_SCOPE]))
+    if not chain:
+        hook.extras["scope"] = ",".join(scopes)
     with _loading(conn_id):
         source = hook.get_credentials()
+    if "oauth2" in endpoints and hasattr(source, "with_token_uri"):
+        source = source.with_token_uri(f"{endpoints['oauth2'].rstrip('/')}/token")
     if not chain:
-        return GoogleApi(source, endpoints)
+        return GoogleApi(source, endpoints, share)
     path = f"/v1/projects/-/serviceAccounts/{chain[-1]}:generateAccessToken"
     credentials = impersonated_credentials.Credentials(
         source_credentials=source,
         target_principal=chain[-1],
         delegates=chain[:-1],
-        target_scopes=hook.scopes,
-        quota_project_id=source.quota_project_id,
+        target_scopes=scopes,
+        # Only if the connection names one. That of a person's login is theirs, and not the account's, to use.
+        quota_project_id=_extra(hook.extras, "quota_project_id", "google_cloud_platform"),
         iam_endpoint_override=endpoints["iam"].rstrip("/") + path if "iam" in endpoints else None,
     )
-    return GoogleApi(credentials, endpoints)
+    return GoogleApi(credentials, endpoints, share)
 
 
-def kube_through_gke(api: GoogleApi, settings: Settings) -> KubeApi:
-    endpoint = settings.connections.endpoint
-    plane = Container(api, settings.resource_name).control_plane(endpoint)
+def kube_through_gke(api: GoogleApi, plane: ControlPlane) -> KubeApi:
     connection = GKEClusterConnection(
         cluster_url=plane.url,
         ssl_ca_cert=plane.ca_certificate,
         credentials=api.credentials,
         enable_tcp_keepalive=True,
-        use_dns_endpoint=endpoint == "dns",
+        use_dns_endpoint=plane.by_dns,
     )
     try:
         return KubeApi(connection.get_conn(), renew_token=api.forget_token)

@@ -1,13 +1,21 @@
 """A cluster's clients, each made on first use from the connections that its file names."""
 
-from functools import cached_property
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from propcache.api import cached_property
 
 from pitstop.clients.compute import Compute
-from pitstop.clients.container import Container
+from pitstop.clients.container import Container, ControlPlane
+from pitstop.clients.errors import Unavailable
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube import Kube
 from pitstop.clients.logs import Logs
 from pitstop.clients.prometheus import Prometheus
+from pitstop.clients.quota import Share
+from pitstop.clients.scratch import Scratch
 from pitstop.config.settings import Settings
 from pitstop.core.errors import InputError
 
@@ -15,6 +23,7 @@ from pitstop.core.errors import InputError
 class AirflowLinks:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._scratch = Scratch(Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), "pitstop.db").expanduser())
 
     @cached_property
     def kube(self) -> Kube:
@@ -22,7 +31,7 @@ class AirflowLinks:
 
         if conn_id := self._settings.connections.kubernetes:
             return Kube(hooks.kube_through_connection(conn_id), self._settings.policy.kinds)
-        return Kube(hooks.kube_through_gke(self._google, self._settings), self._settings.policy.kinds)
+        return Kube(hooks.kube_through_gke(self._google, self._control_plane()), self._settings.policy.kinds)
 
     @cached_property
     def compute(self) -> Compute:
@@ -47,6 +56,19 @@ class AirflowLinks:
 
         return Prometheus.at(url, *hooks.http_login(conn_id))
 
+    def _control_plane(self) -> ControlPlane:
+        """While the GKE API is down, the cluster is still where this machine last saw it."""
+        endpoint, container = self._settings.connections.endpoint, self.container
+        key = f"{self._settings.resource_name} {endpoint}"
+        try:
+            found = container.control_plane(endpoint)
+        except Unavailable:
+            if (last := self._scratch.copy(key, None)) is None:
+                raise
+            return ControlPlane(**json.loads(last))
+        self._scratch.copy(key, json.dumps(asdict(found)))
+        return found
+
     @cached_property
     def _google(self) -> GoogleApi:
         from pitstop.airflow import hooks
@@ -57,4 +79,7 @@ class AirflowLinks:
                 f"Cluster {self._settings.name} names no Google Cloud connection, and Pitstop never "
                 "guesses one. Set connections.google in its file."
             )
-        return hooks.google_api(connections.google, connections.impersonation_chain)
+        polling = self._settings.polling
+        calls = {"logging": polling.logging_calls, "compute": polling.compute_calls}
+        share = Share(self._scratch, self._settings.project, calls)
+        return hooks.google_api(connections.google, connections.impersonation_chain, share)

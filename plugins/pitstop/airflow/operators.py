@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from airflow.providers.standard.operators.branch import BranchMixIn
-from airflow.sdk import BaseOperator, Context, Param
+from airflow.sdk import BaseOperator, Context, Param, TriggerRule
 from airflow.sdk.definitions.param import ParamsDict
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.observability import stats
 
+from pitstop.airflow import priority
 from pitstop.airflow.sites import site_of
 from pitstop.checks.site import Site
 from pitstop.clients.errors import Unavailable
@@ -67,6 +68,8 @@ class Step(BaseOperator):
         super().__init__(**kwargs)
         self.step = step
         self.inputs = inputs or {}
+        if self.trigger_rule == TriggerRule.ALL_DONE and self.priority_weight == priority.UNDER_WAY:
+            self.priority_weight = priority.CLEAN_UP
         accept_any_cluster(self)
 
     def execute(self, context: Context) -> Any:

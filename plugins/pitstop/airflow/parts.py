@@ -9,13 +9,15 @@ import pendulum
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param, TriggerRule
 
+from pitstop.airflow import priority
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.waiting import Wait
 from pitstop.checks.batch import drain_can_move, may_claim
 from pitstop.checks.resumed import jobs_have_news
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
-from pitstop.steps import request
+from pitstop.core.runs import RECOVER_DAG
+from pitstop.steps import recover, request
 from pitstop.steps.claim import claim_budget
 from pitstop.steps.drain import drain_nodes
 from pitstop.steps.hand_back import hand_back
@@ -26,6 +28,8 @@ DAG_DEFAULTS: dict[str, Any] = {
     "catchup": False,
     "default_args": {
         "owner": "pitstop",
+        "weight_rule": priority.RULE,
+        "priority_weight": priority.UNDER_WAY,
         "retries": 5,
         "retry_delay": timedelta(seconds=10),
         "retry_exponential_backoff": 2,
@@ -126,13 +130,17 @@ def nightly_schedule(settings: Settings) -> MultipleCronTriggerTimetable:
 
 def approve_and_claim(opening: BaseOperator, task_id: str) -> BaseOperator:
     """What follows the first task of a run. Approval comes before the claim, and holds nothing."""
-    approval = Approval(task_id="request_approval", question=request.question, record=request.record_decision)
+    recovers = opening.dag_id == RECOVER_DAG  # whose approval may also be for a reset of the breaker
+    asker = recover if recovers else request
+    approval = Approval(task_id="request_approval", question=asker.question, record=asker.record_decision)
     claim = Wait(
         task_id=task_id,
-        step=claim_budget,
+        step=recover.claim_node if recovers else claim_budget,
         wake_on=may_claim,
         trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
     )
+    for task in (opening, approval, claim):
+        task.priority_weight = priority.NEW_WORK
     opening >> [approval, claim]
     approval >> claim
     return claim
@@ -143,7 +151,13 @@ def drain(task_id: str) -> Wait:
 
 
 def hand_back_nodes() -> Wait:
-    return Wait(task_id="hand_back", step=hand_back, wake_on=jobs_have_news, interval=_briskly)
+    return Wait(
+        task_id="hand_back",
+        step=hand_back,
+        wake_on=jobs_have_news,
+        interval=_briskly,
+        priority_weight=priority.CLEAN_UP,
+    )
 
 
 def _briskly(settings: Settings) -> timedelta:

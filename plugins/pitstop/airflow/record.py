@@ -1,6 +1,7 @@
 """The last task of every run: it writes the audit record, and gives the run its colour."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context, TriggerRule
@@ -11,13 +12,14 @@ from pitstop.airflow import archive
 from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
 from pitstop.airflow.runs import this_run
 from pitstop.airflow.sites import cluster_name, site_of
+from pitstop.checks.patrol import FAILED
 from pitstop.checks.site import Site, utc_now
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core.claims import Status
 from pitstop.core.errors import PitstopError
 from pitstop.core.kinds import Kind
-from pitstop.core.runs import UPGRADE_DAG
+from pitstop.core.runs import PATROL_PREFIX, UPGRADE_DAG
 from pitstop.reporting.audit import AuditRecord, Findings, TaskNote
 
 
@@ -87,7 +89,15 @@ class Record(BaseOperator):
         self.log.info("::group::Audit record")
         self.log.info("%s", record.model_dump_json())
         self.log.info("::endgroup::")
-        self.log.info("Stored as %s", archive.store(record))  # if this fails, the task is tried again
+        if site:
+            _alert(site, record, tasks_failed=bool(failed))
+        try:
+            self.log.info("Stored as %s", archive.store(record))
+        except Exception as error:
+            if site:
+                message = f"A run's audit record could not be stored; see [pitstop] audit_path. {error}"
+                site.on_call.remind("audit", "RunFailed", message, site.run.ref)
+            raise  # the task is tried again
         _count(record)
         if site and self.reports and site.run.scheduled:
             site.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", site.run.ref)
@@ -113,10 +123,29 @@ class Record(BaseOperator):
         return found
 
 
+def _alert(site: Site, record: AuditRecord, *, tasks_failed: bool) -> None:
+    """For a red run, unless another alert has said so already."""
+    run, causes = site.run, " ".join(dict.fromkeys(record.problems))
+    if run.ref.dag_id.startswith(PATROL_PREFIX):
+        if tasks_failed:
+            message = f"The patrol fails, so faults may go unseen and last calls unmade. {causes}"
+            site.on_call.remind(FAILED, "PatrolFailing", message, run.ref)
+        return
+    if not record.problems:
+        return
+    own = [each.claim.id for each in record.batches if each.claim.holder == run.ref]
+    with suppress(PitstopError, Unavailable):
+        if not {f"rollout:{run.key}", *(f"quarantine:{each}" for each in own)}.isdisjoint(
+            site.history.read().notices
+        ):
+            return
+    site.on_call.remind(f"run:{run.key}", "RunFailed", f"Run {run.ref} has failed. {causes}", run.ref)
+
+
 def _mode(site: Site) -> str:
     """That of the work which this DAG does. The patrol does every kind."""
-    dag_id, settings = site.run.ref.dag_id, (site.current or site.file).settings
-    if dag_id.startswith("gke_patrol__"):
+    dag_id, settings = site.run.ref.dag_id, site.live
+    if dag_id.startswith(PATROL_PREFIX):
         return Mode.DRY_RUN if settings.read_only else settings.modes_in_words
     dag_id = UPGRADE_DAG if dag_id.startswith("gke_upgrade_gate__") else dag_id
     return settings.mode_for(next((kind for kind in Kind if kind.dag_id == dag_id), Kind.MAINTENANCE))

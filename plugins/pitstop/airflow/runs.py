@@ -14,6 +14,9 @@ log = logging.getLogger(__name__)
 _ENDED = {"success": RunState.SUCCEEDED, "failed": RunState.FAILED}
 
 
+_TASK_ENDED = {"success", "failed", "skipped", "upstream_failed", "removed"}
+
+
 def run_state(run: RunRef) -> RunState:
     """A deleted run and an outage raise the same error; only the status code tells them apart."""
     try:
@@ -24,6 +27,18 @@ def run_state(run: RunRef) -> RunState:
         log.warning("Airflow did not say what became of %s: %s", run, error)
         return RunState.UNKNOWN
     return _ENDED.get(getattr(state, "value", state), RunState.ALIVE)
+
+
+def is_starting_runs(run: RunRef) -> bool:
+    """Whether one of its `start_` tasks has yet to end. If Airflow does not say, it may."""
+    try:
+        states = RuntimeTaskInstance.get_task_states(dag_id=run.dag_id, run_ids=[run.run_id]).get(
+            run.run_id, {}
+        )
+    except Exception as error:
+        log.warning("Airflow did not say how the tasks of %s stand: %s", run, error)
+        return True
+    return any(task.startswith("start_") and str(state) not in _TASK_ENDED for task, state in states.items())
 
 
 def _is_not_found(error: AirflowRuntimeError) -> bool:

@@ -1,18 +1,17 @@
 """Building a task's Site from its context, and rebuilding it in the triggerer."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import Context
 
 from pitstop.airflow.links import AirflowLinks
-from pitstop.airflow.notify import notify
-from pitstop.airflow.runs import run_state, this_run
+from pitstop.airflow.on_call import AirflowOnCall
+from pitstop.airflow.runs import is_starting_runs, run_state, this_run
 from pitstop.checks.site import Site, utc_now
 from pitstop.config.files import Catalogue, ClusterFile, load_folder
-from pitstop.core.runs import Run, RunRef, RunState
+from pitstop.core.runs import PATROL_PREFIX, Run, RunRef, RunState
 
 _FROZEN = "cluster_file"
 
@@ -32,7 +31,10 @@ def site_of(context: Context) -> Site:
     first_task = dag.roots[0].task_id
     frozen = ti.xcom_pull(task_ids=first_task, key=_FROZEN)
     files = catalogue(dag.fileloc)
-    file = ClusterFile.thaw(frozen) if frozen else files.get(cluster_name(context))
+    name = cluster_name(context)
+    file = ClusterFile.thaw(frozen) if frozen else None
+    if file is None or (file.salvaged and name in files.clusters):
+        file = (dag.dag_id.startswith(PATROL_PREFIX) and files.patrolled.get(name)) or files.get(name)
     if not frozen and ti.task_id == first_task:
         ti.xcom_push(_FROZEN, file.freeze())
     return _site(file, files.clusters.get(file.settings.name), this_run(context))
@@ -66,5 +68,6 @@ def _site(file: ClusterFile, current: ClusterFile | None, run: Run) -> Site:
         run,
         AirflowLinks(file.settings),
         run_state,
-        notify=partial(notify, (current or file).settings),
+        on_call=AirflowOnCall(current or file),
+        is_starting_runs=is_starting_runs,
     )

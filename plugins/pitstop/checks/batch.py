@@ -1,19 +1,26 @@
 """The questions that a batch waits on: may it claim, is it drained, are its nodes back?"""
 
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from pitstop.checks import activity, health, resumed, survey
 from pitstop.checks.site import Progress, Site
+from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.config.settings import Mode
-from pitstop.core import admission, draining, stopping
+from pitstop.core import admission, draining, recovery, stopping
 from pitstop.core.activity import NOT_QUIET
 from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
+from pitstop.core.draining import Drain
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.planner import no_budget
 from pitstop.core.recovery import Standing, State
 from pitstop.core.text import grouped
+
+_BLIND_FOR = timedelta(minutes=5)
+_ONWARD = timedelta(days=1)
 
 
 def budget_now(site: Site) -> tuple[frozenset[str], int]:
@@ -59,7 +66,21 @@ def judge_claim(site: Site, claim: Claim, ledger: Ledger) -> Ending | str | None
     if claim.batch.may_wait and (reason := activity.why_not_quiet(site)):
         return reason
 
+    return _judge_budget(site, claim, ledger, now)
+
+
+def _judge_budget(site: Site, claim: Claim, ledger: Ledger, now: datetime) -> Ending | str | None:
     out, limit = budget_now(site)
+    size = len(claim.nodes)
+    if (
+        claim.voluntary
+        and claim.batch.oversized
+        and not claim.approved
+        and size > max(limit, site.policy.max_oversized_batch)
+    ):
+        return Ending(
+            status=Status.STOOD_DOWN, note=f"max_oversized_batch has been lowered to below its {size} nodes"
+        )
     divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
     if divisible and admission.is_hopeless(claim, ledger, out, limit):
         # Waiting would keep these nodes from being planned again in smaller batches.
@@ -86,18 +107,44 @@ def drain_can_move(site: Site) -> Progress:
     claim = site.claim()
     if site.mode(claim.kind) is Mode.DRY_RUN and not claim.external:
         return Progress(site.why_stopped())
+    fleet, drain = look_at_drain(site, claim)
+    refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
+    drain.blocked += filter(None, refusals)
+    returned = drain.returned and claim.kind is not Kind.LAST_CALL
+    news = drain.lost or drain.pause or drain.sooner or returned or drain.must_give_way(site.now())
+    if drain.done or news or not all(refusals):
+        return Progress("The drain can go on")
+    return Progress(f"Waiting: {drain.note}", drain.deadline(claim.deadline))
+
+
+def look_at_drain(site: Site, claim: Claim) -> tuple[Fleet, Drain]:
+    """Compute Engine is asked only about a wait that its events could cut short, and need not answer."""
     fleet = survey.around(site, claim)
     drain = draining.assess(fleet, claim, site.policy, site.now())
-    refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
-    if drain.done or drain.lost or drain.pause or not all(refusals):
-        return Progress("The drain can go on")
-    drain.blocked += filter(None, refusals)
-    return Progress(f"Waiting: {drain.note}", drain.deadline(claim.deadline))
+    if (
+        drain.blocked
+        or drain.biding
+        or drain.may_return
+        or drain.sooner
+        or any(stopping.eviction_refusal(fleet, pod) for pod in drain.evict)
+    ):
+        with suppress(Refused, NotFound, Unavailable):
+            fleet = replace(fleet, nodes=survey.joined(site, fleet.nodes.values()))
+            drain = draining.assess(fleet, claim, site.policy, site.now())
+    return fleet, drain
+
+
+def look_for_restart(site: Site, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
+    """As `look`, but no log is read until there may be nodes to release without the rest."""
+    if site.now() >= stragglers_from(site, claim):
+        return look(site, claim)
+    nodes = survey.members(site, claim.members)
+    return nodes, recovery.standings(nodes, claim, site.policy, site.now())
 
 
 def look(site: Site, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
     """A fresh read of the members, and how each stands."""
-    nodes = survey.members(site.links, site.policy, claim.members)
+    nodes = survey.members(site, claim.members)
     return nodes, health.standings(site, claim, nodes)
 
 
@@ -126,7 +173,7 @@ def failed_calls(site: Site, claim: Claim) -> dict[str, str]:
 
 
 def sub_block_began(site: Site, claim: Claim, sub_block: str) -> bool:
-    nodes = survey.members(site.links, site.policy, claim.in_sub_block(sub_block))
+    nodes = survey.members(site, claim.in_sub_block(sub_block))
     return any(
         (node.event and node.event.ongoing) or claim.members[name].restarted(node)
         for name, node in nodes.items()
@@ -144,13 +191,13 @@ def stragglers_from(site: Site, claim: Claim) -> datetime:
 
 def restart_can_move(site: Site) -> Progress:
     claim = site.claim()
-    nodes, found = look(site, claim)
+    nodes, found = look_for_restart(site, claim)
     away = awaited(claim, found, State.AWAY)
-    held_back = any(
+    held_back = site.now() >= stragglers_from(site, claim) and any(
         (each.state is State.BACK or each.check_due) and nodes[name].marked_by(claim.id)
         for name, each in found.items()
     )
-    if not away or (held_back and site.now() >= stragglers_from(site, claim)) or failed_calls(site, claim):
+    if not away or held_back or failed_calls(site, claim):
         return Progress("There is news of the restart")
     if resumed.with_room_elsewhere(site, claim):
         return Progress("A paused job has room elsewhere")
@@ -159,11 +206,36 @@ def restart_can_move(site: Site) -> Progress:
 
 def verdict_can_move(site: Site) -> Progress:
     claim = site.claim()
-    _, found = look(site, claim)
-    unproven = unsettled(claim, found)
-    if not unproven or any(each.check_due for each in found.values()):
+    nodes, found = look(site, claim)
+    unproven, unknown = unsettled(claim, found), awaited(claim, found, State.UNKNOWN)
+    late = unknown and site.now() >= claim.deadline
+    held_back = late and any(
+        each.state is State.BACK and nodes[name].marked_by(claim.id) for name, each in found.items()
+    )
+    if held_back or not (unproven or unknown) or any(each.check_due for each in found.values()):
         return Progress("There is news of the nodes' health")
-    return waiting_for(unproven, claim)
+    if (
+        unknown
+        and unverified_key(claim) not in site.history.read().notices
+        and site.now() >= blind_from(claim)
+    ):
+        return Progress("It is time to say that evidence is missing")
+    return waiting_for_evidence(site, claim, unproven | unknown) if unknown else waiting_for(unproven, claim)
+
+
+def unverified_key(claim: Claim) -> str:
+    return f"unverified:{claim.id}"
+
+
+def blind_from(claim: Claim) -> datetime:
+    """From when missing evidence is worth an alert."""
+    return min(claim.deadline, claim.times[Phase.VERIFYING] + _BLIND_FOR)
+
+
+def waiting_for_evidence(site: Site, claim: Claim, notes: dict[str, str]) -> Progress:
+    """It never runs out: a node that cannot be judged is neither released nor quarantined."""
+    stops = [each for each in (blind_from(claim), claim.deadline) if each > site.now()]
+    return replace(waiting_for(notes, claim), until=min(stops, default=site.now() + _ONWARD))
 
 
 def waiting_for(notes: dict[str, str], claim: Claim) -> Progress:

@@ -1,17 +1,19 @@
 """`pitstop doctor`: is this cluster ready for Pitstop? It only reads."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Literal, NamedTuple
 
 import yaml
 
-from pitstop.checks import report, survey
+from pitstop.checks import logs, report, survey
 from pitstop.checks.site import Site
 from pitstop.clients import health_checks
-from pitstop.clients.errors import Unavailable
-from pitstop.core import gke, permissions
+from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.core import eligibility, gke, permissions
 from pitstop.core.errors import PitstopError
-from pitstop.core.text import show_list
+from pitstop.core.nodes import Node
+from pitstop.core.text import grouped, show_list
 
 
 class Finding(NamedTuple):
@@ -35,7 +37,12 @@ def examine(site: Site) -> list[Finding]:
     )
     if found[0].level == "ok":
         found += _attempt(site, "IAM", _iam, "Enable the Cloud Resource Manager API in the project.")
-        found += _attempt(site, "RBAC", _rbac, "Mend connections.kubernetes or connections.endpoint.")
+        found += _attempt(site, "Identity", _identity, "Mend connections.kubernetes or connections.endpoint.")
+        reached = found[-1].level == "ok"
+        found += _attempt(
+            site, "Authorised networks", partial(_networks, reached=reached), "Change connections.endpoint."
+        )
+        found += _attempt(site, "RBAC", _rbac, "Mend the failures above first.")
         for name, check in (
             ("Cluster", _cluster),
             ("Graceful termination", _termination),
@@ -57,6 +64,10 @@ def _attempt(site: Site, name: str, check: Callable[[Site], Iterator[Finding]], 
 def _google(site: Site) -> Iterator[Finding]:
     cluster = site.links.container.cluster()
     yield Finding("ok", "Google Cloud connection", f"{site.settings.resource_name} runs {cluster.version}")
+    if cluster.autopilot:
+        yield Finding(
+            "failed", "Autopilot", "only GKE may service this cluster's nodes", "Use a Standard cluster."
+        )
     if cluster.channel:
         yield Finding("ok", "Release channel", cluster.channel)
     else:
@@ -73,12 +84,13 @@ def _iam(site: Site) -> Iterator[Finding]:
     settings = site.settings
     needed = permissions.IAM_TO_READ | ({} if settings.read_only else permissions.IAM_TO_ACT)
     unused = {
-        "container.clusters.connect": settings.connections.endpoint != "dns",
+        "container.clusters.connect": bool(settings.connections.kubernetes)
+        or not site.links.container.control_plane(settings.connections.endpoint).by_dns,
         "logging.logEntries.list": not settings.faults.logs,
         "monitoring.timeSeries.list": settings.activity.source != "managed_prometheus",
     }
     needed = {name: use for name, use in needed.items() if not unused.get(name)}
-    missing = sorted(needed.keys() - site.links.container.granted(list(needed)))
+    missing = sorted(needed.keys() - site.links.container.granted(list(needed), settings.project))
     for name in missing:
         yield Finding(
             "failed",
@@ -88,6 +100,27 @@ def _iam(site: Site) -> Iterator[Finding]:
         )
     if not missing:
         yield Finding("ok", "IAM", f"all {len(needed)} permissions are granted")
+
+
+def _identity(site: Site) -> Iterator[Finding]:
+    yield Finding("ok", "Identity", f"the cluster knows Pitstop as {site.kube.user()}, which RBAC must name")
+
+
+def _networks(site: Site, *, reached: bool) -> Iterator[Finding]:
+    connections = site.settings.connections
+    if connections.kubernetes:
+        return
+    networks = site.links.container.control_plane(connections.endpoint).authorized_networks
+    if networks is None:
+        yield Finding("ok", "Authorised networks", "they do not limit this endpoint")
+    else:
+        yield Finding(
+            "note" if reached else "failed",
+            "Authorised networks",
+            f"only these may reach the control plane: {show_list(networks, 20) or 'none'}. "
+            f"This machine {'can' if reached else 'cannot'}",
+            "Add the addresses of Airflow's workers and triggerer, or set connections.endpoint: dns.",
+        )
 
 
 def _rbac(site: Site) -> Iterator[Finding]:
@@ -106,7 +139,18 @@ def _rbac(site: Site) -> Iterator[Finding]:
 
 
 def _cluster(site: Site) -> Iterator[Finding]:
-    nodes = list(filter(site.policy.manages, survey.survey(site.links, site.policy).nodes.values()))
+    fleet = survey.survey(site.links, site.policy)
+    nodes = list(filter(site.policy.manages, fleet.nodes.values()))
+    for line in grouped(
+        {
+            name: node.unsupported
+            for name, node in fleet.nodes.items()
+            if node.unsupported and node.has_accelerators
+        }
+    ):
+        yield Finding("note", "Nodes", line, "Service them by hand.")
+    if warning := eligibility.count_warning(fleet, site.policy):
+        yield Finding("failed", "Nodes", warning, f"Apply include/rbac/{_role(site)}.")
     if not nodes:
         yield Finding("failed", "Nodes", "Pitstop manages none", "Check nodes.include and nodes.exclude.")
     for node in [each for each in nodes if each.defect][:5]:
@@ -122,10 +166,68 @@ def _cluster(site: Site) -> Iterator[Finding]:
             )
         else:
             yield Finding("ok", feature, "available")
-    for node in {node.vm.reservation: node for node in nodes if node.vm}.values():
-        said = report.reservation_mode(site, node)[1]
-        fix = "Grant compute.reservations.get in the project that owns it." * ("could not be read" in said)
-        yield Finding("note" if "inferred" in said else "ok", "Reservation", said, fix)
+    for name, node in {node.vm.reservation: node for node in nodes if node.vm}.items():
+        yield from _reservation(site, name, node)
+    yield from _logs(site, nodes)
+
+
+def _reservation(site: Site, name: str | None, node: Node) -> Iterator[Finding]:
+    said = report.reservation_mode(site, node)[1]
+    if name is None:
+        yield Finding("note", "Reservation", said)
+        return
+    owner, short = name.partition("projects/")[2].partition("/")[0], name.rpartition("/")[2]
+    grant = f"Grant the role in include/iam/{_role(site)} in project {owner}, which owns it."
+    try:
+        reservation = site.links.compute.reservation(name)
+    except (Refused, NotFound):
+        yield Finding("note", "Reservation", f"{said}. Its scheduling is inferred too", grant)
+    else:
+        how = "a sub-block at a time" if site.policy.by_sub_block(node) else "by label"
+        yield Finding("ok" if reservation.mode else "note", "Reservation", f"{said}. It is maintained {how}")
+        yield (
+            Finding("ok", "Emergent maintenance", f"on for {short}")
+            if reservation.emergent_maintenance
+            else Finding(
+                "note",
+                "Emergent maintenance",
+                f"off for {short}, so a host's repair comes with hours of notice instead of a week",
+                "Set enableEmergentMaintenance on the reservation.",
+            )
+        )
+    if owner != site.settings.project and site.policy.by_sub_block(node):
+        needed = [
+            each
+            for each in permissions.IAM_TO_READ | ({} if site.settings.read_only else permissions.IAM_TO_ACT)
+            if each.startswith(permissions.OF_RESERVATIONS)
+        ]
+        missing = sorted(set(needed) - site.links.container.granted(needed, owner))
+        detail = f"{short} belongs to project {owner}"
+        yield (
+            Finding(
+                "failed",
+                "Shared reservation",
+                f"{detail}, where these are missing: {', '.join(missing)}",
+                grant,
+            )
+            if missing
+            else Finding("ok", "Shared reservation", f"{detail}, where its sub-blocks can be used")
+        )
+
+
+def _logs(site: Site, nodes: list[Node]) -> Iterator[Finding]:
+    if not (site.settings.faults.logs and nodes):
+        return
+    unknown = logs.read(site, nodes, site.now()).unknown
+    if not unknown and not logs.heard_from(site, nodes):
+        unknown = {node.name: logs.SILENT for node in nodes}
+    for line in grouped(unknown):
+        fix = (
+            "Mend that, or turn faults.logs off: until then these nodes cannot be released after maintenance."
+        )
+        yield Finding("failed", "Serial-port logs", line, fix)
+    if not unknown:
+        yield Finding("ok", "Serial-port logs", "they reach Cloud Logging")
 
 
 def _termination(site: Site) -> Iterator[Finding]:

@@ -1,13 +1,14 @@
 """Looking for faults: on every node for the patrol, and on one for triage."""
 
-import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
-from functools import cached_property
+from datetime import datetime, timedelta
+from functools import partial
 
-from pitstop.checks import survey
+from propcache.api import cached_property
+
+from pitstop.checks import logs, survey
 from pitstop.checks.site import Progress, Site
+from pitstop.clients import quota
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core import gke, last_call, signals, triage
@@ -20,46 +21,24 @@ from pitstop.core.nodes import Node
 from pitstop.core.outcomes import History, Result
 from pitstop.core.recovery import was_released
 from pitstop.core.signals import LogLine
-from pitstop.core.text import show_list
+from pitstop.core.text import digest, grouped, show_list
 from pitstop.reporting.alerts import Notice
 
-
-def log_lines(
-    site: Site, nodes: Iterable[Node], since: datetime
-) -> tuple[dict[str, list[LogLine]], Exception | None]:
-    """Each node's Xid lines, or why they could not be read. The other signals count either way."""
-    projects: dict[str, dict[str, str]] = defaultdict(dict)
-    for node in nodes if site.settings.faults.logs else ():
-        if node.vm and node.vm_name:
-            projects[node.vm_name.project][node.vm.id] = node.name
-    found: dict[str, list[LogLine]] = {}
-    for project, names in projects.items():
-        try:
-            lines = site.links.logs.xid_lines(project, names, since)
-        except (Refused, NotFound, Unavailable) as error:
-            return {}, error
-        found |= {name: lines.get(vm_id, []) for vm_id, name in names.items()}
-    return found, None
+_HEARD_LASTS = timedelta(minutes=5)
 
 
 def signals_on(site: Site, node: Node, book: Casebook, lines: list[LogLine]) -> list[Signal]:
-    seen = book.seen.get(node.name)
-    flapped = seen and seen.boot_id == node.boot_id and node.ready_since and node.ready_since > seen.until
     return [
         *signals.of_conditions(node, site.policy),
-        *(
-            signals.of_log(node, lines, seen.until, same_boot=True)
-            if seen and flapped
-            else signals.of_log(node, lines)
-        ),
+        *signals.of_log(node, lines),
         *signals.of_gpus(node, site.policy, site.now(), book.without_gpus.get(node.name)),
     ]
 
 
 def evidence(site: Site, node: Node, known: Iterable[Signal] = ()) -> list[Signal]:
     """All that speaks of a fault in this node's present boot, whether or not it is news."""
-    lines, _ = log_lines(site, [node], site.now() - site.settings.faults.log_lookback)
-    found = signals_on(site, node, site.casebook.read(), lines.get(node.name, []))
+    logged = logs.read(site, [node], site.now() - site.settings.faults.log_lookback)
+    found = signals_on(site, node, site.casebook.read(), logged.of(node))
     return signals.serious([*known, *found, *signals.of_booking(node)])
 
 
@@ -71,9 +50,7 @@ def choice_for(site: Site, node: Node, found: list[Signal]) -> triage.Choice:
 def faulty_node(site: Site, claim: Claim) -> Node | None:
     """A fresh read of the node that the claim is a remedy for; None if it has gone or been replaced."""
     assert claim.faulty is not None
-    return claim.same_node(
-        claim.faulty, survey.members(site.links, site.policy, [claim.faulty]).get(claim.faulty)
-    )
+    return claim.same_node(claim.faulty, survey.members(site, [claim.faulty]).get(claim.faulty))
 
 
 def out_for_faults(fleet: Fleet, ledger: Ledger) -> set[str]:
@@ -129,7 +106,7 @@ class FaultWatch:
         found = {}
         for node in self._nodes:
             if node.name not in waiting and not _has_external_report(node):
-                present = signals_on(self._site, node, self.book, self._logs[0].get(node.name, []))
+                present = signals_on(self._site, node, self.book, self._logs.of(node))
                 found[node.name] = signals.news(node, present, self.book.seen.get(node.name))
         return {name: news for name, news in found.items() if news}
 
@@ -149,8 +126,9 @@ class FaultWatch:
     @cached_property
     def notices(self) -> list[Notice]:
         found = []
-        if error := self._logs[1]:
-            message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {error}"
+        if unknown := self._unknown_logs():
+            causes = show_list(grouped(unknown), 3)
+            message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {causes}"
             found.append(Notice(f"logs:{self._site.now():%F}", None, "LogsUnreadable", message))
         if trip := self.book.trip:
             message = (
@@ -164,12 +142,30 @@ class FaultWatch:
             boots = sorted(
                 f"{node.name} {node.boot_id}" for node in self._nodes if node.name in self.incidents
             )
-            key = f"faults:{hashlib.sha256(' '.join(boots).encode()).hexdigest()[:16]}"
+            key = f"faults:{digest(' '.join(boots))}"
             found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
         return found
 
+    def _unknown_logs(self) -> dict[str, str]:
+        """Where there is not one line from any node, their silence is no evidence."""
+        unknown = {
+            node.name: self._logs.unknown[node.name]
+            for node in self._nodes
+            if node.vm_id and node.name in self._logs.unknown
+        }
+        if unknown or not self._logs.lines or any(self._logs.lines.values()):
+            return unknown
+        try:
+            with quota.whole_share():
+                heard = self._site.shared(
+                    "heard", _HEARD_LASTS, partial(logs.heard_from, self._site, self._nodes)
+                )
+        except (Refused, NotFound, Unavailable):
+            return {}  # the search for Xids has just worked, so this is a passing failure
+        return {} if heard else dict.fromkeys(self._logs.lines, logs.SILENT)
+
     @cached_property
-    def _logs(self) -> tuple[dict[str, list[LogLine]], Exception | None]:
+    def _logs(self) -> logs.Logged:
         """Further back than usual for a while after any time in which faults went unheeded."""
         now, lookback = self._site.now(), self._site.settings.faults.log_lookback
         gaps = [(self.book.trip.at, now) if self.book.trip else self.book.blind]
@@ -179,7 +175,8 @@ class FaultWatch:
             if each.named(Result.LEFT) and (each.claim.fault or each.claim.reached(Phase.CLAIMED))
         ]
         since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
-        return log_lines(self._site, self._nodes, since - lookback)
+        with quota.whole_share():
+            return logs.read(self._site, self._nodes, since - lookback)
 
 
 def _has_external_report(node: Node) -> bool:

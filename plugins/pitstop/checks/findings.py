@@ -14,7 +14,7 @@ Summary = dict[str, Any]
 
 def of_batch(site: Site) -> Findings:
     ref = site.run.ref
-    if outcome := site.history.read().of_run(ref):
+    if outcome := site.history.read().of_run(site.run):
         return Findings(summary=outcome.note, problems=[outcome.note] * outcome.status.bad, batches=[outcome])
     claim = site.ledger.read().held_by(ref)
     return Findings(
@@ -31,8 +31,8 @@ def of_night(
     outcomes, problems, forgotten = [], [], 0
     for run_id, state in batch_states(site, run_ids or []).items():
         outcome = history.outcome_of(run_id)
-        outcomes += [outcome] if outcome else []
-        if outcome is None and state is RunState.SUCCEEDED and history.is_full:
+        outcomes += [outcome] if outcome and outcome.nodes else []
+        if not (outcome and outcome.nodes) and state is RunState.SUCCEEDED and history.is_full:
             forgotten += 1
         elif outcome is None or outcome.status.bad or state is RunState.FAILED:
             problems.append(f"Batch {run_id}: {outcome.note if outcome else f'its run is {state}'}")
@@ -48,8 +48,14 @@ def of_night(
     return Findings(summary=summary, problems=problems, plan=plan, batches=outcomes)
 
 
-def of_patrol(site: Site, unasked: list[Summary] | None, **actions: list[list[str]] | None) -> Findings:
+def of_patrol(
+    site: Site,
+    unasked: list[Summary] | None,
+    failures: list[str] | None = None,
+    **actions: list[list[str]] | None,
+) -> Findings:
     return Findings(
+        problems=failures or [],
         batches=[each for each in site.history.read().outcomes if each.claim.holder == site.run.ref],
         unasked=[Unasked(**each) for each in unasked or ()],
         actions=[Action(node=node, what=what) for some in actions.values() for node, what in some or ()],

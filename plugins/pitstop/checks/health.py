@@ -1,20 +1,17 @@
 """The last evidence that a node is well: no new Xid, and a health check that passed."""
 
 import hashlib
-import logging
 from collections.abc import Mapping
+from dataclasses import replace
 
-from pitstop.checks.faults import log_lines
+from pitstop.checks import logs
 from pitstop.checks.site import Site
 from pitstop.clients import health_checks
-from pitstop.clients.errors import Unavailable
 from pitstop.core import recovery
 from pitstop.core.claims import Claim, Phase
 from pitstop.core.marks import NAMESPACE
 from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
-
-log = logging.getLogger(__name__)
 
 
 def standings(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
@@ -26,17 +23,20 @@ def standings(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, 
     }
     back = [nodes[name] for name, each in found.items() if each.state is State.BACK]
     back = [node for node in back if not recovery.was_released(node, claim)]
-    lines, error = log_lines(site, back, claim.times[Phase.QUEUED])
-    silent = (
-        Standing(State.UNPROVEN, f"its log cannot be read: {error}")
-        if isinstance(error, Unavailable)
-        else None
-    )
-    if error and not silent:
-        log.warning("Judging without Cloud Logging: %s", error)
+    vouched = {node.name for node in back if claim.vouched.get(node.name) == node.boot_id}
+    starts = [
+        node.vm.started_at for node in back if node.vm and node.vm.started_at and claim.checks_a_newcomer
+    ]
+    # A log that has been read is read again before the release, but may then be out of reach.
+    read = logs.read if vouched >= {node.name for node in back} else logs.read_with_proof
+    unread = [node for node in back if not (site.polling and node.name in vouched)]
+    logged = read(site, unread, min([claim.times[Phase.QUEUED], *starts]))
     for node in back:
-        doubt = recovery.relapse(node, claim, lines.get(node.name, []), site.policy)
-        found[node.name] = doubt or silent or _health_check(site, claim, node) or found[node.name]
+        gap = None if node.name in vouched or not node.cordoned else logged.unknown.get(node.name)
+        doubt = recovery.relapse(node, claim, logged.of(node), site.policy)
+        silent = Standing(State.UNKNOWN, gap) if gap else None
+        standing = doubt or _health_check(site, claim, node) or silent or found[node.name]
+        found[node.name] = replace(standing, log_read=node.name in logged.lines and not (gap or doubt))
     return found
 
 
@@ -55,7 +55,7 @@ def _health_check(site: Site, claim: Claim, node: Node) -> Standing | None:
             return None
         case "Failed":
             return Standing(State.UNFIT, f"its health check failed: `kubectl -n {NAMESPACE} logs job/{name}`")
-        case None if claim.upgrade and site.kube.pods(node=node.name):
+        case None if claim.upgrade and not all(pod.system for pod in site.kube.pods(node=node.name)):
             return None  # work reached the new node before our cordon did, and holds its GPUs
         case None:
             return Standing(State.UNPROVEN, "its health check has not started", check_due=True)

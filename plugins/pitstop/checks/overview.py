@@ -152,7 +152,7 @@ def _days(site: Site, fleet: Fleet, policy: Policy, forecast: Forecast) -> list[
     deadlines = Counter(
         node.event.start.astimezone(zone).date()
         for node in fleet.nodes.values()
-        if node.event and policy.manages(node)
+        if node.event and (node.has_accelerators or node.name in forecast.at_risk)
     )
     at_risk = Counter(at.astimezone(zone).date() for at, _ in forecast.at_risk.values())
     days = []

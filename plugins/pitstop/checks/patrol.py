@@ -1,16 +1,22 @@
 """What the patrol looks for."""
 
-from collections.abc import Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property, partial
+from functools import partial
 
-from pitstop.checks import resumed, survey
+from propcache.api import cached_property
+
+from pitstop.checks import patrol_alerts, resumed, survey
 from pitstop.checks.faults import FaultWatch
 from pitstop.checks.site import Progress, Site
+from pitstop.clients import quota
+from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.config.settings import Mode
-from pitstop.core import admission, due_fence, eligibility, last_call, orders, planner
+from pitstop.core import admission, due_fence, eligibility, last_call, orders, planner, recreated
 from pitstop.core.claims import Claim, Ledger, Phase
+from pitstop.core.errors import PitstopError
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import reservation_of
@@ -18,7 +24,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.outcomes import History
 from pitstop.core.plans import Batch
 from pitstop.core.runs import RunState
-from pitstop.core.text import count, show_duration, show_list
+from pitstop.core.text import count
 from pitstop.core.windows import Window
 from pitstop.core.workloads import Controller, Ref
 from pitstop.reporting.alerts import Notice
@@ -26,22 +32,59 @@ from pitstop.reporting.alerts import Notice
 _TIME_TO_APPEAR = timedelta(minutes=10)  # between queueing a batch and Airflow knowing its run
 _NIGHTLY_HEAD_START = timedelta(minutes=15)  # so that idle nodes do not take the budget of due ones
 _TIME_TO_LAND = timedelta(minutes=2)
-_OVERDUE_AFTER = timedelta(minutes=10)
+_RETRY_AFTER = timedelta(minutes=2)  # into a round, for what has failed before and been alerted
 _LONGEST_ADOPTION_DELAY = timedelta(hours=1)
 
 
+# Its duties, as they read after "it cannot".
+FAULTS = "see to faults"
+RECREATED = "check recreated nodes"
+CLEAN_UP = "clean up"
+LAST_CALLS = "make last calls"
+IDLE = "catch idle nodes"
+# With those, the keys of its hourly reminders.
+BROKEN_FILE, FAILED = "file", "failed"
+
+
+def broken_file_message(cause: str) -> str:
+    return f"The cluster file is unusable, so nothing new starts, not even a last call. Mend it. {cause}"
+
+
+def resume_key(switch: Ref | str, holder: str) -> str:
+    return f"resume:{switch}:{holder}"
+
+
 class Round:
-    """One look at the cluster. Pods are listed only if a decision turns on them, and not at every poll."""
+    """One look at the cluster. Pods are listed only if a decision turns on them, and not at every poll.
+
+    It needs the nodes and the ledger. Anything else that fails costs only the duties that need it.
+    """
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._policy = site.planning_policy()
+        self.failures: dict[str, str] = {}  # by what could not be done
         self.now = site.now()
+        self._policy = site.policy
+        with self.attempt("read the freezes"):
+            self._policy = site.planning_policy()
         # Marks are read before the ledger. A claim is stored before its marks and removed after them,
         # so a mark whose claim is missing is either an orphan or has just been cleared.
-        self.nodes = survey.survey_nodes(site.links, site.policy)
-        self._paused = site.kube.marked()
+        nodes = site.kube.nodes()
+        self.nodes = Fleet({node.name: node for node in nodes})
+        with self.attempt("read Compute Engine, so it goes by GKE's labels"), quota.whole_share():
+            self.nodes = Fleet(survey.with_vms(site.links, site.policy, nodes))
+        self._paused: list[Controller] = []
+        with self.attempt("find the jobs that it has paused"):
+            self._paused = site.kube.marked()
+        self._sees_all = not self.failures  # work that is not urgent waits for that
         self.ledger: Ledger = site.ledger.read()
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (PitstopError, Unavailable, Conflict) as error:
+            self.failures.setdefault(what, str(error))
 
     @cached_property
     def fleet(self) -> Fleet:
@@ -52,6 +95,37 @@ class Round:
         )
 
     @cached_property
+    def _plannable(self) -> Fleet:
+        read = partial(survey.sub_block_use, self._site.links, self._policy, self.nodes.nodes.values())
+        return replace(
+            self.fleet,
+            sub_block_use=self._site.shared("sub-blocks", self._site.settings.polling.pod_interval, read),
+        )
+
+    @cached_property
+    def stale_annotations(self) -> list[Node]:
+        """Nodes whose quarantine somebody has lifted, or whose exemption from scale-down is out of step."""
+        return [
+            node
+            for node in self.nodes.nodes.values()
+            if not (node.defect or node.fence or node.name in self.ledger.faulty)
+            if (node.quarantine and not node.quarantined)
+            or (node.exemption and not (node.held and self._site.settings.read_only))
+        ]
+
+    @cached_property
+    def recreated(self) -> dict[str, str]:
+        since = self.now - self._site.settings.faults.memory
+        found = recreated.unchecked(self.nodes.nodes, self.ledger, self.history, since)
+        return {name: claim for name, claim in found.items() if self._policy.manages(self.nodes.nodes[name])}
+
+    @cached_property
+    def to_check(self) -> list[str]:
+        """The recreated nodes that no run has. One that shows a fault goes to triage instead."""
+        held = {name for claim in self.ledger.live for name in claim.nodes}.union(self.ledger.faulty)
+        return [name for name in self.recreated if name not in held and name not in self.faults.incidents]
+
+    @cached_property
     def stray_reservations(self) -> list[Node]:
         known = set(map(reservation_of, self.ledger.claims))
         return [node for node in self.nodes.nodes.values() if node.reserved_for not in {None, *known}]
@@ -60,11 +134,13 @@ class Round:
     def due_fences(self) -> dict[str, bool]:
         """The nodes whose fence should go up, or come down. Nobody is asked, so it needs `auto`."""
         present, wanted = due_fence.fenced(self.nodes), set()
+        if not self._sees_all:
+            return {}
         if self._site.mode(Kind.MAINTENANCE) is Mode.AUTO and due_fence.any_near(
             self.nodes, self._policy, self.now
         ):
             held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
-            wanted = due_fence.wanted(self.fleet, self._policy, self.now, held)
+            wanted = due_fence.wanted(self._plannable, self._policy, self.now, held)
         return {name: name in wanted for name in present ^ wanted}
 
     @cached_property
@@ -108,15 +184,20 @@ class Round:
 
     @cached_property
     def last_calls(self) -> list[Batch]:
-        asked = [claim for claim in self.ledger.claims.values() if claim.kind is Kind.LAST_CALL]
-        held = {name for claim in (*self.ledger.live, *asked) for name in claim.nodes}
+        held = {
+            name
+            for claim in self.ledger.claims.values()
+            if claim.holds_off_last_calls
+            for name in claim.nodes
+        }
         imminent = {
             name
             for name, node in self.nodes.nodes.items()
             if last_call.is_imminent(node, self._policy, self.now)
         }
         if imminent - held:
-            held |= self.history.back_offs(Kind.LAST_CALL, self.now).keys()
+            with self.attempt("read its history"):
+                held |= self.history.back_offs(Kind.LAST_CALL, self.now).keys()
         return last_call.plan_last_calls(self.fleet, self._policy, self.now, held) if imminent - held else []
 
     @cached_property
@@ -140,8 +221,10 @@ class Round:
     def idle_batches(self) -> list[Batch]:
         policy, window = self._policy, self.idle_window
         # The nodes of a job that has just been resumed only look idle.
-        if window is None or any(
-            each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._paused
+        if (
+            window is None
+            or not self._sees_all
+            or any(each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._paused)
         ):
             return []
         held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
@@ -161,47 +244,48 @@ class Round:
         if len(down) >= limit and not any(node.out for node in startable):
             return []
         held |= self.history.back_offs(Kind.MAINTENANCE, self.now)
-        plan = planner.plan_window(self.fleet, policy, window, self.now, held=held, down=down, idle_now=True)
+        plan = planner.plan_window(
+            self._plannable, policy, window, self.now, held=held, down=down, idle_now=True
+        )
         return [batch for batch in plan.batches if not batch.needs_approval]  # the nightly run asks for those
 
     @cached_property
     def notices(self) -> list[Notice]:
-        """The alerts that are due. Remembering one takes a write, so a read-only cluster has none."""
-        if self._site.settings.read_only:
+        """The alerts that are due. A cluster that is meant to be in `dry_run` has none."""
+        site = self._site
+        if site.settings.read_only and not site.file.salvaged:
             return []
-        found = [
-            self._overdue(claim) for claim in self.ledger.live if self.now > claim.deadline + _OVERDUE_AFTER
-        ]
-        found += self.faults.notices
-        if self._site.mode(Kind.LAST_CALL) is Mode.DRY_RUN:
-            found += [
-                Notice(
-                    f"last-call:{batch.nodes[0]}:{batch.deadline.timestamp():.0f}",
-                    batch.nodes[0],
-                    "LastCallBlocked",
-                    f"{show_list(batch.nodes)}: {batch.reason}, and last calls are paused or in dry_run. "
-                    f"Stop by hand: {show_list(batch.workloads) or 'nothing runs there'}.",
-                )
-                for batch in self.last_calls
-            ]
-        return [notice for notice in found if notice.key not in self.history.notices]
+        sources: dict[str, Callable[[], Iterable[Notice]]] = {
+            "look for runs that are late": lambda: patrol_alerts.overdue(self.ledger, self.history, self.now),
+            FAULTS: lambda: self.faults.notices,
+            LAST_CALLS: self._without_last_calls,
+            "look at the kinds of node": lambda: patrol_alerts.not_managed(self.nodes, self._policy),
+        }
+        found: list[Notice] = []
+        for what, source in sources.items():
+            with self.attempt(what):
+                found += source()
+        with self.attempt("read its history"):
+            return [notice for notice in found if notice.key not in self.history.notices]
+        return [notice for notice in found if not site.on_call.was_told(notice.key)]
 
-    def _overdue(self, claim: Claim) -> Notice:
-        key, nodes = f"overdue:{claim.id}:{claim.phase}", show_list(claim.nodes)
-        if claim.report and claim.phase in {Phase.TRIGGERED, Phase.REPAIRING}:
-            age = show_duration(self.now - claim.times[Phase.TRIGGERED])
-            message = (
-                f"{nodes} was reported {age} ago, and is not back "
-                f"(GKE's status: {claim.report.status or 'none'}; "
-                f"operation: {claim.report.operation or 'none'}). Run {claim.holder} goes on waiting. "
-                "Ask Cloud Customer Care how the repair stands."
+    def _without_last_calls(self) -> Iterator[Notice]:
+        """Work that Compute Engine is about to kill, and that no last call is stopping."""
+        if self._site.mode(Kind.LAST_CALL) is Mode.DRY_RUN:
+            yield from map(patrol_alerts.left_alone, self.last_calls)
+        for claim, nodes in patrol_alerts.held_too_long(self.ledger, self.nodes, self._policy, self.now):
+            cause = f"run {claim.holder} has not stopped its work"
+            yield from patrol_alerts.about_to_be_killed(
+                self.fleet, nodes, f"blocked:{claim.id}", cause, claim
             )
-            return Notice(key, claim.nodes[0], "RepairOverdue", message, claim.holder)
-        message = (
-            f"Run {claim.holder} is still {claim.phase} past its deadline. It holds {nodes}. "
-            "Check that its DAG is not paused, and that the triggerer runs."
-        )
-        return Notice(key, next(iter(claim.members), None), "BatchOverdue", message, claim.holder)
+        for (pool, reason), nodes in patrol_alerts.unsupported(self.nodes, self._policy).items():
+            if due := [
+                node for node in nodes if node.falls_due_within(self._policy.last_call_lead, self.now)
+            ]:
+                key = (
+                    f"last-call:{pool}:{min(node.event.start for node in due if node.event).timestamp():.0f}"
+                )
+                yield from patrol_alerts.about_to_be_killed(self.fleet, due, key, reason)
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
@@ -210,25 +294,64 @@ class Round:
         state = self._site.run_state(claim.holder)
         age = self.now - claim.held_since
         if state is RunState.GONE and claim.phase is Phase.QUEUED:
-            return age >= _TIME_TO_APPEAR or self._site.run_state(claim.origin.run).over
+            if self._site.run_state(claim.origin.run).over:
+                return True
+            # The task that starts its run may still be waiting for a worker.
+            return age >= _TIME_TO_APPEAR and not self._site.is_starting_runs(claim.origin.run)
         delay = self._site.settings.polling.patrol_interval * (2 ** min(claim.adoptions, 10) - 1)
         return state.over and age >= min(delay, _LONGEST_ADOPTION_DELAY)
 
     def work(self) -> list[str]:
-        acts = {kind: self._site.mode(kind) is not Mode.DRY_RUN for kind in Kind}
-        found: dict[str, Sized] = {
-            "faulty node": self.faults.incidents if acts[Kind.TRIAGE] and not self.faults.book.trip else [],
-            "external report": self.faults.external if acts[Kind.REPORT] else [],
-            "GPU count change": self.faults.gpu_changes if acts[Kind.TRIAGE] else [],
-            "abandoned claim": self.abandoned,
-            "stray mark": [*self.orphan_nodes, *self.orphan_jobs, *self.stray_reservations],
-            "resumed job": self.resumed,
-            "fence": self.due_fences,
-            "last call": self.last_calls if acts[Kind.LAST_CALL] else [],
-            "idle batch": self.idle_batches if acts[Kind.MAINTENANCE] else [],
-            "alert": self.notices,
-        }
-        return [count(len(items), what) for what, items in found.items() if items]
+        site = self._site
+        acts = {kind: site.mode(kind) is not Mode.DRY_RUN for kind in Kind}
+        retries = not site.run.scheduled or self.now >= site.run.due_at + _RETRY_AFTER
+        duties: list[tuple[str, str, bool, Callable[[], Sized]]] = [
+            (
+                "faulty node",
+                FAULTS,
+                acts[Kind.TRIAGE],
+                lambda: [] if self.faults.book.trip else self.faults.incidents,
+            ),
+            ("external report", FAULTS, acts[Kind.REPORT], lambda: self.faults.external),
+            ("GPU count change", FAULTS, acts[Kind.TRIAGE], lambda: self.faults.gpu_changes),
+            (
+                "recreated node",
+                RECREATED,
+                acts[Kind.TRIAGE],
+                lambda: {
+                    *self.to_check,
+                    *(name for name in self.recreated if not self.nodes.nodes[name].quarantined),
+                },
+            ),
+            ("abandoned claim", CLEAN_UP, True, lambda: self.abandoned),
+            (
+                "stray mark",
+                CLEAN_UP,
+                True,
+                lambda: [*self.orphan_nodes, *self.stray_reservations, *self.stale_annotations],
+            ),
+            (
+                "paused job",
+                CLEAN_UP,
+                True,
+                lambda: [
+                    job
+                    for job, holder in self.orphan_jobs
+                    if retries or resume_key(job.ref, holder) not in self.history.notices
+                ],
+            ),
+            ("resumed job", CLEAN_UP, True, lambda: self.resumed),
+            ("fence", IDLE, True, lambda: self.due_fences),
+            ("last call", LAST_CALLS, acts[Kind.LAST_CALL], lambda: self.last_calls),
+            ("idle batch", IDLE, acts[Kind.MAINTENANCE], lambda: self.idle_batches),
+            ("alert", "raise alerts", True, lambda: self.notices),
+        ]
+        found = []
+        for noun, what, applies, find in duties:
+            with self.attempt(what):
+                found += [count(len(items), noun)] if applies and (items := find()) else []
+        found += ["an alert to send again"] * (retries and site.on_call.has_unsent())
+        return found + [f"that it cannot {what}" for what in self.failures if not site.on_call.was_told(what)]
 
 
 def has_work(site: Site) -> Progress:
@@ -238,8 +361,23 @@ def has_work(site: Site) -> Progress:
     # from spinning. It comes before anything that could fail.
     if site.run.scheduled and site.now() < site.run.due_at + polling.patrol_interval:
         return Progress("Resting between rounds", ends)
-    if work := Round(site).work():
+    if site.current is None and not site.on_call.was_told(BROKEN_FILE):
+        return Progress("The cluster file is unusable")
+    if site.current and site.current.sha256 != site.file.sha256:
+        return Progress("The cluster file has changed")
+    try:
+        found = Round(site)
+        work, failures = found.work(), found.failures
+    except (PitstopError, Unavailable) as error:
+        # The tasks that follow fail too, and that raises the alert.
+        work, failures = (
+            [f"that it cannot look: {error}"] * (not site.on_call.was_told(FAILED)),
+            {"look": str(error)},
+        )
+    site.on_call.looked(saw_all=not failures and site.current is not None)
+    if work:
         return Progress(f"Found {', '.join(work)}")
+    note = f"It cannot {'; or '.join(failures)}" if failures else "All quiet"
     if site.now() >= ends or not site.run.scheduled:
-        return Progress("All quiet")
-    return Progress("All quiet so far", ends)
+        return Progress(note)
+    return Progress(f"{note} so far", ends)

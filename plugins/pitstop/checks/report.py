@@ -37,7 +37,7 @@ def reservation_mode(site: Site, node: Node) -> tuple[ReservationMode, str]:
     """The mode, and a sentence on how it is known."""
     reservation = node.vm.reservation if node.vm else None
     try:
-        mode = site.links.compute.reservation_mode(reservation) if reservation else ""
+        mode = site.links.compute.reservation(reservation).mode if reservation else ""
         doubt = "the reservation does not state one"
     except (Refused, NotFound) as error:
         mode, doubt = "", f"the reservation could not be read: {error}"

@@ -16,7 +16,8 @@ def still_paused(site: Site, claim: Claim) -> list[Controller]:
     found = []
     for name, paused in claim.pauses.items():
         switch = site.kube.controller(Ref.parse(paused.switch))
-        if switch and switch.pause and claim.id in switch.pause.holders:
+        unmarked = switch and switch.suspended and switch.uid == claim.suspended.get(paused.switch)
+        if switch and (unmarked or (switch.pause and claim.id in switch.pause.holders)):
             found.append(switch if paused.switch == name else site.kube.controller(Ref.parse(name)))
     return list(filter(None, found))
 
@@ -26,7 +27,9 @@ def with_room_elsewhere(site: Site, claim: Claim) -> list[str]:
     if not jobs:
         return []
     fleet = site.shared(
-        "survey", site.settings.polling.pod_interval, partial(survey.survey, site.links, site.policy)
+        "survey",
+        site.settings.polling.pod_interval,
+        lambda: survey.with_workloads(site.links, site.policy, survey.survey_nodes(site.links, site.policy)),
     )
     stopped = [job for job in jobs if job.ref not in fleet.workloads]
     return [

@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from typing import Protocol, TypeVar
+
+from propcache.api import cached_property
 
 from pitstop.checks import sharing
 from pitstop.clients.compute import Compute
@@ -50,6 +51,28 @@ class Links(Protocol):
     def prometheus(self) -> Prometheus: ...
 
 
+class OnCall:
+    """The line to the people on call, which works without the cluster. Outside a run it leads nowhere."""
+
+    def notify(self, reason: str, message: str, run: RunRef) -> None:
+        """Send an alert. One that no channel takes is kept, to be sent again."""
+
+    def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
+        """As `notify`, but at most once an hour for each key."""
+
+    def was_told(self, key: str) -> bool:
+        return False
+
+    def has_unsent(self) -> bool:
+        return False
+
+    def resend(self) -> None:
+        """Try the alerts that were kept."""
+
+    def looked(self, *, saw_all: bool) -> None:
+        """The patrol's heartbeat."""
+
+
 class LostClaim(GaveUp):
     def __init__(self) -> None:
         super().__init__(
@@ -81,26 +104,38 @@ class Site:
     links: Links
     run_state: Callable[[RunRef], RunState]
     now: Callable[[], datetime] = utc_now
-    notify: Callable[[str, str, RunRef], None] = lambda reason, message, run: None
+    on_call: OnCall = field(default_factory=OnCall)
+    is_starting_runs: Callable[[RunRef], bool] = lambda run: False
     _switch: tuple[float, Ledger] | None = field(default=None, init=False)
     actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
     polling: bool = False  # in the triggerer, where nothing is decided
 
     def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:
-        return sharing.shared((self.file.sha256, what), lasts, read) if self.polling else read()
+        key = self.file.sha256, self.current and self.current.sha256, what
+        return sharing.shared(key, lasts, read) if self.polling else read()
+
+    def notify(self, reason: str, message: str, run: RunRef) -> None:
+        self.on_call.notify(reason, message, run)
 
     @property
     def settings(self) -> Settings:
         return self.file.settings
 
     @property
+    def live(self) -> Settings:
+        """The settings as they are now, unless the file has become unusable."""
+        return (self.current or self.file).settings
+
+    @cached_property
     def policy(self) -> Policy:
-        return self.settings.policy
+        """The stricter of what the run began with, and what the file says now."""
+        changed = self.current and self.current.sha256 != self.file.sha256
+        return self.settings.policy.stricter(self.live.policy) if changed else self.settings.policy
 
     @property
     def upgrade_rules(self) -> Upgrades:
         """As they are now, since a freeze must stop a rollout that began before it was declared."""
-        return (self.current or self.file).settings.upgrades
+        return self.live.upgrades
 
     @property
     def kube(self) -> Kube:
@@ -127,7 +162,7 @@ class Site:
 
     def set_mode(self, kind: Kind) -> Mode:
         """As the cluster file has it now, since `dry_run` is one way in which a person says stop."""
-        return Mode.DRY_RUN if self.run.dry_run else (self.current or self.file).settings.mode_for(kind)
+        return Mode.DRY_RUN if self.run.dry_run else self.live.mode_for(kind)
 
     def mode(self, kind: Kind) -> Mode:
         """The stop switch counts as `dry_run`, for all but giving a node back."""
@@ -154,7 +189,8 @@ class Site:
 
     def halt(self) -> str | None:
         rules = self.settings.maintenance
-        return self.history.read().halt(self.now(), rules.max_failures, rules.failure_memory)
+        most = min(rules.max_failures, self.live.maintenance.max_failures)
+        return self.history.read().halt(self.now(), most, rules.failure_memory)
 
 
 def ledger_of(kube: Kube) -> Store[Ledger]:

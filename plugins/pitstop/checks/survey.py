@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from pitstop.checks.site import Links, Site
-from pitstop.clients.errors import NotFound, Refused
+from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.kube import Kube
+from pitstop.core import gke
 from pitstop.core.claims import Claim
 from pitstop.core.fleet import Fleet
+from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node, Vm
 from pitstop.core.policy import Policy
 from pitstop.core.workload_kinds import KUEUE_WORKLOAD
@@ -18,15 +21,25 @@ from pitstop.core.workloads import Controller, Pod, Ref
 
 def survey(links: Links, policy: Policy) -> Fleet:
     """The whole cluster, joined with Compute Engine's view of it. No call is made for a single node."""
-    return with_workloads(links, policy, survey_nodes(links, policy))
+    return with_sub_blocks(links, policy, with_workloads(links, policy, survey_nodes(links, policy)))
 
 
 def survey_nodes(links: Links, policy: Policy) -> Fleet:
-    nodes = links.kube.nodes()
-    zones = {(node.vm_name.project, node.vm_name.zone) for node in nodes if node.vm_name and node.has_gpus}
-    vms = {name: vm for zone in sorted(zones) for name, vm in links.compute.vms(*zone).items()}
-    joined = [_join(node, vms.get(node.vm_name) if node.vm_name else None, policy) for node in nodes]
-    return Fleet({node.name: node for node in joined})
+    return Fleet(with_vms(links, policy, links.kube.nodes()))
+
+
+def with_vms(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
+    """By name. Only the VMs of nodes with accelerators are read."""
+    vms = links.compute.vms({node.vm_name for node in nodes if node.vm_name and node.has_accelerators})
+    joined = (_join(node, vms.get(node.vm_name) if node.vm_name else None, policy) for node in nodes)
+    return {node.name: _with_reservation(links, policy, node) for node in joined}
+
+
+def with_vms_if_known(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
+    """For work that must go on without Compute Engine. GKE's labels then stand in for its events."""
+    with suppress(Refused, NotFound, Unavailable):
+        return with_vms(links, policy, nodes)
+    return {node.name: node for node in nodes}
 
 
 def with_workloads(links: Links, policy: Policy, fleet: Fleet) -> Fleet:
@@ -36,25 +49,62 @@ def with_workloads(links: Links, policy: Policy, fleet: Fleet) -> Fleet:
         pods=tuple(pods),
         controllers=_controllers(links.kube, pods, None),
         budgets=tuple(links.kube.disruption_budgets()),
-        sub_block_use=sub_block_use(links, policy, fleet.nodes.values()),
     )
 
 
-def members(links: Links, policy: Policy, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
+def with_sub_blocks(links: Links, policy: Policy, fleet: Fleet) -> Fleet:
+    return replace(fleet, sub_block_use=sub_block_use(links, policy, fleet.nodes.values()))
+
+
+def for_claim(site: Site, claim: Claim) -> Fleet:
+    """The whole cluster, but with only the VMs that bear on this batch."""
+    links, policy = site.links, site.policy
+    fleet = with_workloads(links, policy, Fleet({node.name: node for node in site.kube.nodes()}))
+    names = set(claim.nodes).union(*(each.nodes for each in fleet.workloads_on(claim.nodes)))
+    racks = {
+        fleet.nodes[name].labels.get(gke.SUB_BLOCK_ID)
+        for name in claim.nodes
+        if name in fleet.nodes and claim.members[name].sub_block
+    }
+    near = [
+        node
+        for node in fleet.nodes.values()
+        if node.name in names or node.labels.get(gke.SUB_BLOCK_ID, "") in racks
+    ]
+    if claim.kind is Kind.LAST_CALL:
+        return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(links, policy, near)})
+    return with_sub_blocks(
+        links, policy, replace(fleet, nodes={**fleet.nodes, **with_vms(links, policy, near)})
+    )
+
+
+def members(site: Site, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
     """A fresh read of each named node that still exists."""
-    nodes = [node for node in map(links.kube.node, names) if node]
-    if vms:
-        nodes = [
-            _join(node, links.compute.vm(node.vm_name) if node.vm_name else None, policy) for node in nodes
-        ]
-    return {node.name: node for node in nodes}
+    nodes = [node for node in map(site.kube.node, names) if node]
+    return joined(site, nodes) if vms else {node.name: node for node in nodes}
+
+
+def joined(site: Site, nodes: Collection[Node]) -> dict[str, Node]:
+    """With their VMs. Waits share one list of those, however many they are."""
+    if not site.polling:
+        return with_vms(site.links, site.policy, nodes)
+    listed = all_nodes(site).nodes
+    return {
+        node.name: replace(node, vm=listed[node.name].vm) if node.name in listed else node for node in nodes
+    }
+
+
+def all_nodes(site: Site) -> Fleet:
+    polling = site.settings.polling
+    lasts = min(polling.interval / 2, polling.patrol_interval)
+    return site.shared("nodes", lasts, partial(survey_nodes, site.links, site.policy))
 
 
 def around(site: Site, claim: Claim) -> Fleet:
     """A batch's nodes, and the namespaces of whatever runs or ran on them."""
     kube = site.kube
     namespaces = {pod.namespace for name in claim.nodes for pod in kube.pods(node=name)}
-    namespaces |= {Ref.parse(workload).namespace for workload in claim.stopped}
+    namespaces |= {Ref.parse(workload).namespace for workload in (*claim.stopped, *claim.replicas)}
     lasts = site.settings.polling.drain_interval / 2
     parts = [
         site.shared(f"namespace {each}", lasts, partial(in_namespace, kube, each))
@@ -82,18 +132,33 @@ def in_namespace(kube: Kube, namespace: str, *, waiting: bool = False) -> Fleet:
 
 def sub_block_use(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
     """The VMs in each sub-block that has maintenance pending, less our own that are away for repair."""
-    use: dict[str, int | str] = {}
+
     away = Counter(
         node.vm.sub_block for node in nodes if node.vm and node.in_repair and node.vm.uses_reservation
     )
-    for node in nodes:
-        name = node.vm.sub_block if node.vm and node.event and policy.by_sub_block(node) else None
-        if name and name not in use:
-            try:
-                use[name] = links.compute.vms_in_use(name) - away[name]
-            except (Refused, NotFound) as error:  # as for a reservation that another project shares
-                use[name] = str(error)
-    return use
+    names = {node.vm.sub_block for node in nodes if node.vm and node.event and policy.by_sub_block(node)}
+    found = links.compute.vms_in_use(sorted(filter(None, names)))
+    return {name: use if isinstance(use, str) else use - away[name] for name, use in found.items()}
+
+
+def _with_reservation(links: Links, policy: Policy, node: Node) -> Node:
+    """A reservation that cannot be read, as may be when it is shared, leaves the machine family to go by."""
+    if node.vm is None or node.vm.reservation is None or not policy.manages(node):
+        return node
+    reservation = node.vm.reservation
+    with suppress(Refused, NotFound):
+        if not policy.by_sub_block(node) and links.compute.reservation(reservation).grouped:
+            node = replace(node, vm=replace(node.vm, grouped=True))
+    assert node.vm is not None
+    with suppress(Refused, NotFound):
+        if policy.by_sub_block(node) and node.vm.sub_block is None:
+            block, sub_block = node.vm.topology
+            ids = (
+                block or node.labels.get(gke.BLOCK_ID, ""),
+                sub_block or node.labels.get(gke.SUB_BLOCK_ID, ""),
+            )
+            node = replace(node, vm=replace(node.vm, sub_block=links.compute.sub_block_at(reservation, *ids)))
+    return node
 
 
 def _join(node: Node, vm: Vm | None, policy: Policy) -> Node:

@@ -2,14 +2,14 @@
 
 from datetime import timedelta
 
-from pitstop.checks import gate, survey
+from pitstop.checks import gate, survey, turns
 from pitstop.checks.batch import awaited, waiting_for
 from pitstop.checks.site import Progress, Site
 from pitstop.core import orders, recovery, rollouts, upgrade_gates
 from pitstop.core.claims import Claim
 from pitstop.core.errors import StandDown
 from pitstop.core.nodes import Node
-from pitstop.core.recovery import State
+from pitstop.core.recovery import State, was_released
 from pitstop.core.rollouts import Rollout
 from pitstop.core.text import grouped
 from pitstop.core.upgrade_gates import Situation
@@ -26,7 +26,7 @@ def situation(site: Site, rollout: Rollout) -> Situation:
     """Its `steps` may be empty, which the caller must look at first."""
     container, policy, now = site.links.container, site.planning_policy(), site.now()
     cluster, book = container.cluster(), site.upgrades.read()
-    fleet = survey.survey(site.links, policy)
+    fleet = survey.survey(site.links, site.policy)
     overridden = rollout.origin.window_overridden
     return Situation(
         rollout=rollout,
@@ -74,9 +74,7 @@ def gates_can_move(site: Site) -> Progress:
 
 def maintenance_is_over(site: Site) -> Progress:
     claim = site.claim()
-    found = recovery.standings(
-        survey.members(site.links, site.policy, claim.members), claim, site.policy, site.now()
-    )
+    found = recovery.standings(survey.members(site, claim.members), claim, site.policy, site.now())
     away = {} if claim.awaits_gke else awaited(claim, found, State.AWAY)
     return waiting_for(away, claim) if away else Progress("No host maintenance is under way")
 
@@ -101,7 +99,11 @@ def newcomers(site: Site, claim: Claim, nodes: list[Node]) -> list[Node]:
         for other in site.ledger.read().removing(claim.id).live
         for name in other.nodes
     }
-    return [node for node in nodes if node.fence is None and node.uid not in others]
+    return [
+        node
+        for node in nodes
+        if node.fence is None and node.uid not in others and not was_released(node, claim)
+    ]
 
 
 def operation_wait(site: Site, claim: Claim, nodes: list[Node]) -> Progress:
@@ -124,11 +126,12 @@ def operation_has_news(site: Site) -> Progress:
     ended = (
         upgrade.operation and not upgrade.ended_at and site.links.container.operation(upgrade.operation).done
     )
-    return (
-        Progress("There is news of the upgrade")
-        if ended or newcomers(site, claim, nodes)
-        else operation_wait(site, claim, nodes)
-    )
+    if ended or newcomers(site, claim, nodes):
+        return Progress("There is news of the upgrade")
+    found = turns.look(site, claim, nodes)
+    if found.can_move or (found.stuck and turns.alert_key(claim) not in site.history.read().notices):
+        return Progress("There is news of the nodes that go in turns")
+    return operation_wait(site, claim, nodes)
 
 
 def unwell_in_canary(site: Site, rollout: Rollout) -> dict[str, str]:

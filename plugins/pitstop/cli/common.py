@@ -13,6 +13,7 @@ import typer
 from pitstop.checks.site import Site
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config import files
+from pitstop.config.salvage import ADDRESS
 from pitstop.core.errors import InputError, PitstopError
 from pitstop.core.text import parse_time
 
@@ -50,11 +51,23 @@ def using_airflow() -> Iterator[None]:
 
 
 @contextmanager
-def live(config: Path, command: str, user: str | None = None) -> Iterator[Site]:
+def live(config: Path, command: str, user: str | None = None, *, salvage: bool = False) -> Iterator[Site]:
     """The cluster, through Airflow's connections. Print only afterwards."""
     with plain_errors():
-        file = files.load(config)
+        file = _load_or_salvage(config) if salvage else files.load(config)
         with using_airflow():
             from pitstop.airflow.sites import site_outside_runs
 
             yield site_outside_runs(file, command, user)
+
+
+def _load_or_salvage(config: Path) -> files.ClusterFile:
+    try:
+        return files.load(config)
+    except InputError as error:
+        if (file := files.load_salvaged(config)) is None:
+            raise InputError(
+                f"{error}\nThis needs only these keys to be valid: {', '.join(ADDRESS)}."
+            ) from None
+        print(f"The file is broken, but still says where the cluster is.\n{error}", file=sys.stderr)
+        return file

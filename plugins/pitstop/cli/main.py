@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import asdict
 from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +13,12 @@ import yaml
 
 from pitstop.cli import on_call, planning, project, quiet_hours
 from pitstop.cli.common import TIME_HELP, AsJson, Config, plain_errors, read_time
+from pitstop.clients import kernel_logs
 from pitstop.config import files
-from pitstop.config.textfile import read_text
 from pitstop.core.affinity import avoid_maintenance
 from pitstop.core.errors import InputError
+from pitstop.core.faults import Action
 from pitstop.core.xid import judge_log
-
-MAX_LOG_BYTES = 256 * 1024**2
 
 app = typer.Typer(
     help="Service the GPU nodes of GKE clusters without wrecking the training jobs on them.",
@@ -26,6 +26,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pitstop {metadata.version('pitstop')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -95,16 +110,25 @@ def windows(
 
 @app.command()
 def xid(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="One node's kernel log, oldest line first.")],
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE", help="One node's kernel log, or an export of it. `-` is standard input."
+        ),
+    ],
     as_json: AsJson = False,
 ) -> None:
     """Say what the Xid errors in a kernel log call for: none, reboot, maintenance, report or review."""
     with plain_errors():
-        # A serial console leaves stray bytes in a log, and they are no reason to refuse it.
-        text = read_text(path, MAX_LOG_BYTES, errors="replace")
-    if not text.strip():  # as after `dmesg | grep Xid` on a good node, but also after a failed export
-        print(f"{path}: is empty, which says nothing about the node", file=sys.stderr)
-    verdict = judge_log(text.splitlines())
+        lines = kernel_logs.load(path)
+        verdict = judge_log(lines)
+        all_clear = verdict.action is Action.NONE and not verdict.xids
+        if all_clear and kernel_logs.is_binary(lines):
+            raise InputError(f"{path}: is not text, so it says nothing about the node")
+    # An empty one comes of `dmesg | grep Xid` on a good node, but also of a failed export.
+    if all_clear and not kernel_logs.is_kernels(lines):
+        what = "does not look like a kernel log" if any(map(str.strip, lines)) else "is empty"
+        print(f"{path}: {what}, which says nothing about the node", file=sys.stderr)
     if as_json:
         print(json.dumps(asdict(verdict), indent=2))
     else:

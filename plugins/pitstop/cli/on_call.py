@@ -90,7 +90,7 @@ def pause(
     by: Name = None,
 ) -> None:
     """Disrupt nothing new, last calls included. Work under way is undone, or finished once triggered."""
-    with live(config, "pause", by or getpass.getuser()) as site:
+    with live(config, "pause", by or getpass.getuser(), salvage=True) as site:
         if not 0 < len(reason.strip()) <= 1000:
             raise InputError("--reason: should be from 1 to 1,000 characters")
         now = site.now()
@@ -108,7 +108,7 @@ def pause(
 
 def resume(config: Config, reason: Reason = "", by: Name = None) -> None:
     """End a pause."""
-    with live(config, "resume", by or getpass.getuser()) as site:
+    with live(config, "resume", by or getpass.getuser(), salvage=True) as site:
         if was_paused := site.paused():
             site.ledger.update(lambda ledger: ledger.but(standstill=None))
             _put_on_record(site, "Resumed", reason[:1000], f"{site.run.user} has resumed Pitstop")

@@ -1,18 +1,27 @@
 """Compute Engine: VMs, their maintenance, and their reservations."""
 
 import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
+from propcache.api import cached_property
+
+from pitstop.clients import vm_objects
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google_api import ONE_TRY, GoogleApi
 from pitstop.core.bulk import without_collections
-from pitstop.core.nodes import Event, Vm, VmName
-from pitstop.core.text import parse_time
+from pitstop.core.nodes import Vm, VmName
 
 PAGE_SIZE = 500
+_MAX_GETS = 3  # VMs that are read one by one. A list is one call, but has to pass over the rest of the zone.
+_MAX_PATTERNS = 50  # in one filter
+_RESERVATIONS_LAST = 600  # seconds
+_VM_NAME = re.compile(r"[a-z0-9-]+")
+T = TypeVar("T")
 _RESERVATION = re.compile(
     r"projects/(?P<project>[^/]+)/zones/(?P<zone>[^/]+)/reservations/(?P<reservation>[^/]+)$"
 )
@@ -30,43 +39,81 @@ class Operation:
     error: str | None
 
 
+@dataclass(frozen=True)
+class Reservation:
+    mode: str  # empty if it states none
+    grouped: bool
+    emergent_maintenance: bool
+
+
 class Compute:
     def __init__(self, api: GoogleApi) -> None:
         self._api = api
+        self._kept: dict[tuple[str, ...], tuple[float, Any]] = {}
 
     @without_collections()
-    def vms(self, project: str, zone: str) -> dict[VmName, Vm]:
-        """Every VM in the zone, a page at a time."""
-        found: dict[VmName, Vm] = {}
-        request = {"project": project, "zone": zone, "max_results": PAGE_SIZE}
-        while True:
-            page = self._api.call(
-                "compute.instances.list",
-                lambda: next(iter(self._instances.list(request=request, **ONE_TRY).pages)),
-            )
-            found |= {VmName(project, zone, instance.name): _vm(instance) for instance in page.items}
-            if not page.next_page_token:
-                return found
-            request["page_token"] = page.next_page_token
+    def vms(self, names: Collection[VmName]) -> dict[VmName, Vm]:
+        """Those of these that exist, with only the fields that Pitstop reads."""
+        if len(names) <= _MAX_GETS:
+            return {name: vm for name in names if (vm := self._vm(name))}
+        zones: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for name in names:
+            zones[name.project, name.zone].append(name.name)
+        found = {}
+        for (project, zone), wanted in sorted(zones.items()):
+            for query in _filters(wanted):
+                request = {"project": project, "zone": zone, "filter": query}
+                mask = _mask("nextPageToken", *(f"items.{each}" for each in vm_objects.FIELDS))
+                for instance in self._list("compute.instances.list", self._instances, request, mask):
+                    name = VmName(project, zone, instance.name)
+                    found[name] = vm_objects.vm(instance, name)
+        return {name: found[name] for name in names if name in found}
 
-    def vm(self, name: VmName) -> Vm | None:
-        where = {"project": name.project, "zone": name.zone, "instance": name.name}
-        try:
-            return _vm(
-                self._api.call("compute.instances.get", lambda: self._instances.get(**where, **ONE_TRY))
-            )
-        except NotFound:
-            return None
+    def reservation(self, name: str) -> Reservation:
+        """The project in its name is its owner, which need not be the cluster's."""
 
-    def vms_in_use(self, sub_block: str) -> int:
-        """How many VMs run in the sub-block, in any cluster or project."""
-        reply = self._api.call(
-            "compute.reservationSubBlocks.get",
-            lambda: self._sub_blocks.get(request=_address(sub_block), **ONE_TRY),
-        )
-        if "in_use_count" not in reply.resource:
-            raise Refused("Compute Engine did not say how many VMs it holds")
-        return int(reply.resource.in_use_count)
+        def read() -> Reservation:
+            where = _reservation_address(name)
+            reply = self._api.call(
+                "compute.reservations.get", lambda: self._reservations.get(**where, **ONE_TRY)
+            )
+            return Reservation(
+                mode=str(reply.advanced_deployment_control.reservation_operational_mode),
+                grouped=reply.scheduling_type == "GROUPED",
+                emergent_maintenance=reply.enable_emergent_maintenance,
+            )
+
+        return self._keep((name,), read)
+
+    def sub_block_at(self, reservation: str, block_id: str, sub_block_id: str) -> str | None:
+        """The resource name behind two topology IDs, found as Google's manual says: by two listings."""
+        where = _reservation_address(reservation)
+
+        def blocks() -> dict[str, str]:
+            listed = self._list("compute.reservationBlocks.list", self._blocks, where)
+            return {each.physical_topology.block: each.name for each in listed}
+
+        def sub_blocks() -> dict[str, str]:
+            parent = f"reservations/{where['reservation']}/reservationBlocks/{block}"
+            request = {"project": where["project"], "zone": where["zone"], "parent_name": parent}
+            listed = self._list("compute.reservationSubBlocks.list", self._sub_blocks, request)
+            return {each.physical_topology.sub_block: each.name for each in listed}
+
+        block = self._keep((reservation, "blocks"), blocks).get(block_id)
+        name = block and self._keep((reservation, "blocks", block), sub_blocks).get(sub_block_id)
+        return f"{reservation}/reservationBlocks/{block}/reservationSubBlocks/{name}" if name else None
+
+    def vms_in_use(self, sub_blocks: Collection[str]) -> dict[str, int | str]:
+        """How many VMs run in each, in any cluster or project; or why that cannot be read."""
+        found: dict[str, int | str] = {}
+        blocks = {name.rpartition("/reservationSubBlocks/")[0] for name in sub_blocks}
+        for block in sorted(blocks) if len(sub_blocks) > _MAX_GETS else ():
+            with suppress(Refused, NotFound):  # each is then asked for alone, which takes another permission
+                where = _address(f"{block}/reservationSubBlocks/any")
+                del where["reservation_sub_block"]
+                for each in self._list("compute.reservationSubBlocks.list", self._sub_blocks, where):
+                    found[f"{block}/reservationSubBlocks/{each.name}"] = _in_use(each)
+        return {name: found[name] if name in found else self._sub_block_use(name) for name in sub_blocks}
 
     def maintain_sub_block(self, sub_block: str, request_id: str) -> Operation:
         """Start maintenance on every host in it. Compute Engine ignores a repeated `request_id`."""
@@ -86,15 +133,6 @@ class Compute:
             )
         )
 
-    def reservation_mode(self, reservation: str) -> str:
-        """Empty if it has none. The project in its name is its owner, which need not be the cluster's."""
-        if not (found := _RESERVATION.search(reservation)):
-            raise Refused(f"{reservation!r} is not the resource name of a reservation")
-        reply = self._api.call(
-            "compute.reservations.get", lambda: self._reservations.get(**found.groupdict(), **ONE_TRY)
-        )
-        return str(reply.advanced_deployment_control.reservation_operational_mode)
-
     def sub_block_operation(self, sub_block: str, name: str) -> Operation:
         address = _address(sub_block)
         return self.operation(address["project"], address["zone"], name)
@@ -104,6 +142,62 @@ class Compute:
         return _operation(
             self._api.call("compute.zoneOperations.get", lambda: self._operations.get(**where, **ONE_TRY))
         )
+
+    def _sub_block_use(self, name: str) -> int | str:
+        try:
+            reply = self._api.call(
+                "compute.reservationSubBlocks.get",
+                lambda: self._sub_blocks.get(request=_address(name), **ONE_TRY),
+            )
+        except (Refused, NotFound) as error:  # as for a reservation that another project shares
+            return str(error)
+        return _in_use(reply.resource)
+
+    def _vm(self, name: VmName) -> Vm | None:
+        where = {"project": name.project, "zone": name.zone, "instance": name.name}
+        try:
+            instance = self._api.call(
+                "compute.instances.get",
+                lambda: self._instances.get(**where, metadata=_mask(*vm_objects.FIELDS), **ONE_TRY),
+            )
+        except NotFound:
+            return None
+        return vm_objects.vm(instance, name)
+
+    def _list(
+        self,
+        permission: str,
+        client: Any,
+        request: dict[str, Any],
+        metadata: tuple[tuple[str, str], ...] = (),
+    ) -> Iterator[Any]:
+        request = request | {"max_results": PAGE_SIZE}
+        while True:
+            page = self._api.call(
+                permission,
+                lambda: next(iter(client.list(request=request, metadata=metadata, **ONE_TRY).pages)),
+            )
+            yield from page.items
+            if not page.next_page_token:
+                return
+            request["page_token"] = page.next_page_token
+
+    def _keep(self, key: tuple[str, ...], read: Callable[[], T]) -> T:
+        """A reservation hardly changes, and nor does a refusal to show it."""
+        expires, value = self._kept.get(key, (0, None))
+        if time.monotonic() >= expires:
+            try:
+                value = read()
+            except (Refused, NotFound) as error:
+                value = error
+            self._kept[key] = time.monotonic() + _RESERVATIONS_LAST, value
+        if isinstance(value, Exception):
+            raise value.with_traceback(None)
+        return cast(T, value)
+
+    @cached_property
+    def _blocks(self) -> Any:
+        return self._client("ReservationBlocksClient")
 
     @cached_property
     def _reservations(self) -> Any:
@@ -127,6 +221,30 @@ class Compute:
         return getattr(compute_v1, name)(**self._api.client_arguments("compute"))
 
 
+def _in_use(sub_block: Any) -> int | str:
+    stated = "in_use_count" in sub_block
+    return int(sub_block.in_use_count) if stated else "Compute Engine did not say how many VMs it holds"
+
+
+def _mask(*fields: str) -> tuple[tuple[str, str], ...]:
+    return (("x-goog-fieldmask", ",".join(fields)),)
+
+
+def _filters(names: list[str]) -> list[str]:
+    """By name, as older VMs lack the cluster's label. Those of one instance group differ at the end."""
+    patterns = sorted(filter(_VM_NAME.fullmatch, names))
+    if len(patterns) > _MAX_PATTERNS:
+        patterns = sorted({re.sub(r"-[a-z0-9]+$", "-[a-z0-9]+", each) for each in patterns})
+    chunks = (patterns[at : at + _MAX_PATTERNS] for at in range(0, len(patterns), _MAX_PATTERNS))
+    return [f'name eq "({"|".join(chunk)})"' for chunk in chunks]
+
+
+def _reservation_address(name: str) -> dict[str, str]:
+    if not (found := _RESERVATION.search(name)):
+        raise Refused(f"{name!r} is not the resource name of a reservation")
+    return found.groupdict()
+
+
 def _address(sub_block: str) -> dict[str, str]:
     """The project in it is the reservation's owner, which need not be the cluster's."""
     if not (found := _SUB_BLOCK.search(sub_block)):
@@ -138,35 +256,3 @@ def _operation(operation: Any) -> Operation:
     errors = [f"{each.code}: {each.message}" for each in operation.error.errors]
     done = getattr(operation.status, "name", operation.status) == "DONE"
     return Operation(operation.name, done, "; ".join(errors) or None)
-
-
-def _vm(instance: Any) -> Vm:
-    status = instance.resource_status
-    return Vm(
-        status=instance.status,
-        started_at=_time(instance.last_start_timestamp),
-        event=_event(status.upcoming_maintenance) if "upcoming_maintenance" in status else None,
-        sub_block=status.reservation_consumption_info.consumed_reservation_sub_block or None,
-        host=status.physical_host_topology.host or None,
-        id=str(instance.id),
-        stopped_at=_time(instance.last_stop_timestamp),
-        provisioning=instance.scheduling.provisioning_model,
-        reservation=status.reservation_consumption_info.consumed_reservation or None,
-    )
-
-
-def _event(upcoming: Any) -> Event | None:
-    latest = _time(upcoming.latest_window_start_time)
-    start = _time(upcoming.window_start_time) or latest
-    if start is None:
-        return None
-    repair = any(
-        each.startswith("FAILURE_") and not each.endswith("CUSTOMER_REPORTED")
-        for each in upcoming.maintenance_reasons
-    )
-    return Event(start, latest, upcoming.maintenance_status == "ONGOING", upcoming.can_reschedule, repair)
-
-
-def _time(text: str) -> datetime | None:
-    """To the second, as in the node's label, so that the two name an event alike."""
-    return parse_time(text).replace(microsecond=0) if text else None

@@ -1,11 +1,13 @@
 """The GKE API, for one cluster."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
+
+from propcache.api import cached_property
 
 from pitstop.clients import gke_objects
 from pitstop.clients.errors import Refused
@@ -31,6 +33,8 @@ class Busy(Refused):
 class ControlPlane:
     url: str
     ca_certificate: str  # base64
+    by_dns: bool  # its certificate is then from a public authority, and IAM guards it
+    authorized_networks: Sequence[str] | None  # the CIDR blocks that may reach it, if it is limited
 
 
 class Container:
@@ -50,7 +54,21 @@ class Container:
         }[endpoint]
         if not address:
             raise PitstopError(f"{self._name} has no {endpoint} endpoint; change connections.endpoint")
-        return ControlPlane(f"https://{address}", cluster.master_auth.cluster_ca_certificate)
+        # With its IP endpoints turned off, a cluster's usual address is its DNS name.
+        by_dns = address == config.dns_endpoint_config.endpoint
+        limits = (
+            config.ip_endpoints_config.authorized_networks_config,
+            cluster.master_authorized_networks_config,
+        )
+        networks = next(
+            ([block.cidr_block for block in each.cidr_blocks] for each in limits if each.enabled), None
+        )
+        return ControlPlane(
+            f"https://{address}",
+            cluster.master_auth.cluster_ca_certificate,
+            by_dns,
+            None if by_dns else networks,
+        )
 
     def version(self) -> str:
         """The control plane's."""
@@ -61,9 +79,9 @@ class Container:
         read = partial(self._api.rest, "container", "GET", f"/v1/{self._name}")
         return gke_objects.cluster(self._api.call("container.clusters.get", read))
 
-    def granted(self, permissions: list[str]) -> set[str]:
-        """Which of these the connection has in the cluster's project."""
-        path = f"/v1/{self._location.partition('/locations/')[0]}:testIamPermissions"
+    def granted(self, permissions: list[str], project: str) -> set[str]:
+        """Which of these the connection has there."""
+        path = f"/v1/projects/{project}:testIamPermissions"
         ask = partial(self._api.rest, "cloudresourcemanager", "POST", path, {"permissions": permissions})
         return set(self._api.call("the Cloud Resource Manager API", ask, attempts=2).get("permissions", ()))
 

@@ -15,6 +15,10 @@ class NoConnection(Unavailable):
     """Airflow says the same of a connection that does not exist and of a secrets backend that is down."""
 
 
+class RateLimited(Unavailable):
+    """This minute's calls are used up: the project's, or Pitstop's share. Trying at once is no use."""
+
+
 class NotFound(PitstopError):
     pass
 
@@ -29,7 +33,7 @@ class Conflict(Exception):
 
 def retrying(error: type[Exception], attempts: int) -> tenacity.Retrying:
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(error),
+        retry=tenacity.retry_if_exception_type(error) & tenacity.retry_if_not_exception_type(RateLimited),
         stop=tenacity.stop_after_attempt(attempts) | tenacity.stop_after_delay(2 * REQUEST_TIMEOUT),
         wait=tenacity.wait_random_exponential(multiplier=0.05, max=3),
         reraise=True,

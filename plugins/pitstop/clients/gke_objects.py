@@ -29,6 +29,7 @@ def cluster(raw: Json) -> Cluster:
         window=_recurrence(window),
         exclusions={name: _exclusion(each) for name, each in window.get("maintenanceExclusions", {}).items()},
         policy=policy,
+        autopilot=raw.get("autopilot", {}).get("enabled", False),
     )
 
 
@@ -57,6 +58,7 @@ def _pool(raw: Json) -> Pool:
         max_unavailable=settings.get("maxUnavailable", 0),
         excluded=raw.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {}).get("enabled", False),
         etag=raw.get("etag", ""),
+        autopilot=raw.get("autopilotConfig", {}).get("enabled", False),
     )
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pitstop.clients import permit
-from pitstop.clients.errors import REQUEST_TIMEOUT, NotFound, Refused, Unavailable, retrying
+from pitstop.clients.errors import REQUEST_TIMEOUT, NotFound, RateLimited, Refused, Unavailable, retrying
+from pitstop.clients.quota import Share
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
@@ -21,6 +22,7 @@ ONE_TRY: dict[str, Any] = {"retry": None, "timeout": REQUEST_TIMEOUT}
 class GoogleApi:
     credentials: Credentials
     endpoints: Mapping[str, str] = field(default_factory=dict)  # by service, where not Google's usual one
+    share: Share | None = None
 
     def client_arguments(self, service: str) -> dict[str, Any]:
         options = {"api_endpoint": self.endpoints[service]} if service in self.endpoints else None
@@ -34,7 +36,12 @@ class GoogleApi:
             source.token = None
 
     def call(self, permission: str, request: Callable[[], T], attempts: int = 6) -> T:
-        return retrying(Unavailable, attempts)(lambda: self._once(permission, request))
+        def counted() -> T:
+            if self.share:
+                self.share.spend(permission.partition(".")[0])
+            return request()
+
+        return retrying(Unavailable, attempts)(lambda: self._once(permission, counted))
 
     def write(self, permission: str, request: Callable[[], T], attempts: int = 6) -> T:
         """Passing failures are tried again, so it must be conditional or carry a request ID."""
@@ -43,7 +50,7 @@ class GoogleApi:
             permit.ask()
             return request()
 
-        return self.call(permission, permitted, attempts)
+        return retrying(Unavailable, attempts)(lambda: self._once(permission, permitted))
 
     def rest(
         self, service: str, method: str, path: str, body: Any = None, timeout: float = REQUEST_TIMEOUT
@@ -72,8 +79,14 @@ class GoogleApi:
             text = f"Google Cloud answered {status} to a call that needs {permission}: {error.message}"
             if status == 401:
                 self.forget_token()
-            # Compute Engine reports its rate limits as 403.
-            if status in {401, 408, 429} or status >= 500 or "rate limit" in error.message.lower():
+            if _is_rate_limit(error):
+                raise RateLimited(text) from error
+            if error.reason == "USER_PROJECT_DENIED":
+                raise Refused(
+                    f"The quota project was refused: {error.message} Grant serviceusage.services.use there, "
+                    "or take quota_project_id out of the connection."
+                ) from error
+            if status in {401, 408, 429} or status >= 500:
                 raise Unavailable(text) from error
             raise (NotFound if status == 404 else Refused)(text) from error
         except (GoogleAuthError, OSError) as error:
@@ -84,3 +97,10 @@ class GoogleApi:
             raise Unavailable(
                 f"Google Cloud did not answer a call that needs {permission}: {error}"
             ) from error
+
+
+def _is_rate_limit(error: Any) -> bool:
+    """Compute Engine's is a 403, whose message does not say "rate limit"."""
+    reasons = {each.get("reason") for each in error.errors if isinstance(each, dict)}
+    by_403 = error.code == 403 and not reasons.isdisjoint({"rateLimitExceeded", "userRateLimitExceeded"})
+    return by_403 or (error.code == 429 and error.reason == "RATE_LIMIT_EXCEEDED")

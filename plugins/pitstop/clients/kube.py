@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from pitstop.clients import objects, workload_objects
-from pitstop.clients.errors import Conflict, NotFound, Unavailable, retrying
+from pitstop.clients import dra_objects, objects, workload_objects
+from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.kube_api import KubeApi
 from pitstop.clients.objects import Json
 from pitstop.core.marks import PAUSED_LABEL
@@ -17,6 +17,7 @@ from pitstop.core.workload_kinds import KNOWN, Kinds, Switch
 from pitstop.core.workloads import Controller, DisruptionBudget, Pod, Ref
 
 _NODES = "/api/v1/nodes"
+_DRA = "/apis/resource.k8s.io/v1"
 _BUILT_IN = {
     "Job": ("/apis/batch/v1", "jobs"),
     "ReplicaSet": ("/apis/apps/v1", "replicasets"),
@@ -36,11 +37,11 @@ class Kube:
         self._discovered_at = -math.inf
 
     def nodes(self) -> list[Node]:
-        return self.api.collect(_NODES, objects.node)
+        return self._counted(self.api.collect(_NODES, objects.node))
 
     def node(self, name: str) -> Node | None:
         raw = self.api.get(f"{_NODES}/{name}")
-        return objects.node(raw) if raw else None
+        return self._counted([objects.node(raw)])[0] if raw else None
 
     def pods(self, namespace: str | None = None, *, node: str | None = None) -> list[Pod]:
         """Those that are bound: to `node`, or to any."""
@@ -89,9 +90,10 @@ class Kube:
             if node is None or (patch := change(node)) is None:
                 return node
             try:
-                return objects.node(self.api.patch(f"{_NODES}/{name}", node.resource_version, patch))
+                patched = objects.node(self.api.patch(f"{_NODES}/{name}", node.resource_version, patch))
             except NotFound:
                 return None
+            return self._counted([patched])[0]
 
         return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
 
@@ -124,6 +126,11 @@ class Kube:
         )
         return bool(review["status"]["allowed"])
 
+    def user(self) -> str:
+        """Who the cluster takes the caller for."""
+        review = self.api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return str(review["status"]["userInfo"]["username"])
+
     def annotate_pod(self, pod: Pod, annotations: dict[str, str | None]) -> None:
         with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
             self.api.call("PATCH", _pod_path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
@@ -154,7 +161,27 @@ class Kube:
 
     def _pods(self, namespace: str | None, fields: str) -> list[Pod]:
         path = _path("/api/v1", namespace, "pods")
-        return self.api.collect(path, workload_objects.pod, fieldSelector=f"{_UNFINISHED},{fields}")
+        pods = self.api.collect(path, workload_objects.pod, fieldSelector=f"{_UNFINISHED},{fields}")
+        if namespaces := {pod.namespace for pod in pods if pod.claims}:
+            path = _path(_DRA, namespaces.pop() if len(namespaces) == 1 else None, "resourceclaims")
+            with suppress(Refused, NotFound):  # the pods are there all the same; only their GPUs go uncounted
+                return dra_objects.with_claims(pods, self.api.collect(path, dra_objects.resource_claim))
+        return pods
+
+    def _counted(self, nodes: list[Node]) -> list[Node]:
+        """With the GPUs that ResourceSlices offer."""
+        if not any(node.uses_dra for node in nodes):
+            return nodes
+        fields = f"spec.driver={dra_objects.DRIVER}" + f",spec.nodeName={nodes[0].name}" * (len(nodes) == 1)
+        try:
+            slices = self.api.collect(
+                f"{_DRA}/resourceslices", dra_objects.resource_slice, fieldSelector=fields
+            )
+        except NotFound:  # the cluster has no DRA, so they are waiting for a device plugin
+            return nodes
+        except Refused:
+            return dra_objects.with_slices(nodes, None)
+        return dra_objects.with_slices(nodes, slices)
 
     def _collection(self, kind: str, namespace: str | None) -> str | None:
         if (

@@ -30,6 +30,10 @@ class EvictionDenied(Exception):
     """A PodDisruptionBudget, or the server's load, does not allow it now."""
 
 
+class NamespaceTerminating(Refused):
+    """Nothing can be created in it, not even an eviction, and its pods are being deleted."""
+
+
 class KubeApi:
     def __init__(self, client: ApiClient, renew_token: Callable[[], None] | None = None) -> None:
         self._client = client
@@ -107,6 +111,8 @@ class KubeApi:
             return EvictionDenied(detail)
         if status in {401, 408, 429} or status >= 500:
             return Unavailable(text)
-        if status == 403:
+        if status == 403 and b'"NamespaceTerminating"' in data:
+            return NamespaceTerminating(text)
+        if status == 403 and " is forbidden: User " in str(detail):  # admission answers 403 too
             return Refused(f"{text}. include/rbac/ holds the roles that Pitstop needs")
         return {404: NotFound, 409: Conflict, 410: _ListExpired}.get(status, Refused)(text)

@@ -8,13 +8,21 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from pitstop.core import gke, marks
+from pitstop.core.gpu_sharing import units_per_gpu
 from pitstop.core.nodes import Condition, Event, Node, VmName
 from pitstop.core.text import parse_time
 
 Json = dict[str, Any]
 M = TypeVar("M", bound=marks.Mark)
 
-_GKE_NOTES = (gke.REBOOT_BOOT_ID, gke.REPORT_OPERATION, gke.FAULT_DESCRIPTION)
+_NOTES = (
+    gke.REBOOT_BOOT_ID,
+    *gke.REPORT_OPERATIONS,
+    gke.FAULT_DESCRIPTION,
+    gke.INSTANCE_ID,
+    gke.SCALE_DOWN_DISABLED,
+    marks.EXEMPTION,
+)
 
 
 def node(raw: Json) -> Node:
@@ -24,6 +32,12 @@ def node(raw: Json) -> Node:
     capacity = gpu_count(status.get("capacity") or {})
     allocatable = status.get("allocatable")
     gpus = capacity if allocatable is None else gpu_count(allocatable)
+    capacity = max(capacity, gpus)
+    units = units_per_gpu(labels, capacity)
+    # The first label alone proves nothing: a GPU reset sets it too, as does NVIDIA's own device plugin.
+    dra = labels.get(gke.NO_DEVICE_PLUGIN) == "true" and any(
+        labels.get(key) == "true" for key in gke.DRA_LABELS
+    )
     conditions = {
         each["type"]: each for each in status.get("conditions") or () if each.get("status") == "True"
     }
@@ -36,7 +50,7 @@ def node(raw: Json) -> Node:
         boot_id=info.get("bootID", ""),
         version=info.get("kubeletVersion", ""),
         labels=labels,
-        notes={key: notes[key] for key in _GKE_NOTES if key in notes},
+        notes={key: str(notes[key]) for key in _NOTES if key in notes},
         taint_specs=tuple({**taint, "key": taint["key"]} for taint in spec.get("taints") or ()),
         ready=ready is not None,
         ready_since=_time_or_none(ready.get("lastTransitionTime")) if ready else None,
@@ -47,8 +61,12 @@ def node(raw: Json) -> Node:
         xids=_xids(conditions.get(gke.XID_CONDITION), info.get("bootID", "")),
         cordoned=bool(spec.get("unschedulable")),
         cordoned_by_other=set_by_other(meta, "spec", "unschedulable"),
-        gpu_capacity=max(capacity, gpus),
-        gpus=gpus,
+        exempted_by_other=marks.EXEMPTION in notes
+        and set_by_other(meta, "metadata", "annotations", gke.SCALE_DOWN_DISABLED),
+        gpu_capacity=-(-capacity // units),
+        gpus=gpus // units,
+        units_per_gpu=units,
+        uses_dra=dra and not capacity,
         vm_name=_vm_name(spec.get("providerID", "")),
         labelled_event=_labelled_event(labels, notes, defects),
         fence=mark(marks.Fence, notes, defects),

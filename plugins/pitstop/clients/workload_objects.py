@@ -41,7 +41,10 @@ def pod(raw: Json) -> Pod | None:
         owner=owner,
         labels=labels,
         ready=status.get("phase") == "Running" and _condition(status, "Ready") != "False",
+        pending=status.get("phase") == "Pending",
         gpus=_gpus(spec),
+        claims=_claims(spec, status),
+        tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
         notes=_notes(meta),
         ends_by=parse_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
     )
@@ -67,6 +70,7 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
     waits = kind == KUEUE_WORKLOAD and not queue and spec.get("active", True) and not _ended(status)
     return Controller(
         ref=Ref(kind, meta.get("namespace", "" if kind == CLUSTER_QUEUE else "default"), name_of(meta)),
+        uid=meta.get("uid", ""),
         resource_version=meta.get("resourceVersion", ""),
         owner=_owner(meta),
         labels=meta.get("labels") or {},
@@ -112,7 +116,8 @@ def implied_replica_sets(pods: Iterable[Pod]) -> dict[Ref, Controller]:
 
 def disruption_budget(raw: Json) -> DisruptionBudget:
     meta, status = raw["metadata"], raw.get("status") or {}
-    selector = (raw.get("spec") or {}).get("selector")
+    spec = raw.get("spec") or {}
+    selector = spec.get("selector")
     # Kubernetes allows nothing under a budget that its controller has not caught up with.
     stale = status.get("observedGeneration", meta.get("generation", 0)) < meta.get("generation", 0)
     return DisruptionBudget(
@@ -122,6 +127,8 @@ def disruption_budget(raw: Json) -> DisruptionBudget:
         allowed=0 if stale else int(status.get("disruptionsAllowed", 0)),
         desired_healthy=int(status.get("desiredHealthy", 0)),
         at_full_health=not stale and status.get("currentHealthy", 0) >= status.get("expectedPods", 0),
+        lets_unhealthy_go=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0,
     )
 
 
@@ -141,8 +148,29 @@ def _notes(meta: Json) -> dict[str, str]:
 
 
 def _gpus(spec: Json) -> int:
-    resources = (each.get("resources") or {} for each in spec.get("containers") or ())
-    return sum(gpu_count(each.get("limits") or each.get("requests") or {}) for each in resources)
+    """As the scheduler counts: sidecars run beside the containers, and beside each later init container."""
+    sidecars = peak = 0
+    for each in spec.get("initContainers") or ():
+        peak = max(peak, sidecars + _requested(each))
+        sidecars += _requested(each) * (each.get("restartPolicy") == "Always")
+    return max(peak, sidecars + sum(map(_requested, spec.get("containers") or ())))
+
+
+def _requested(container: Json) -> int:
+    resources = container.get("resources") or {}
+    return gpu_count(resources.get("limits") or {}) or gpu_count(resources.get("requests") or {})
+
+
+def _claims(spec: Json, status: Json) -> tuple[str, ...]:
+    """Those that it names, and those that were made for it from templates."""
+    named = (*(spec.get("resourceClaims") or ()), *(status.get("resourceClaimStatuses") or ()))
+    return tuple(str(each["resourceClaimName"]) for each in named if each.get("resourceClaimName"))
+
+
+def _tolerates_cordon(toleration: Json) -> bool:
+    key = toleration.get("key")
+    matches = key == "node.kubernetes.io/unschedulable" if key else toleration.get("operator") == "Exists"
+    return bool(matches and toleration.get("effect") in (None, "", "NoSchedule"))
 
 
 def _ended(status: Json) -> Literal["finished", "failed"] | None:
@@ -162,7 +190,9 @@ def _templates(value: Any, depth: int = 8) -> Iterator[Json]:
 
 def _common_placement(templates: list[Json]) -> tuple[Selector, ...]:
     placements = {
-        _placement(each["spec"]) for each in templates if _gpus(each["spec"]) or len(templates) == 1
+        _placement(each["spec"])
+        for each in templates
+        if _gpus(each["spec"]) or each["spec"].get("resourceClaims") or len(templates) == 1
     }
     return placements.pop() if len(placements) == 1 else ()
 

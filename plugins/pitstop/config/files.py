@@ -4,15 +4,17 @@ import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
+from propcache.api import cached_property
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pitstop.config import document
+from pitstop.config.salvage import salvage
 from pitstop.config.settings import Settings
 from pitstop.config.textfile import read_text
 from pitstop.core.errors import InputError
@@ -37,14 +39,16 @@ class ClusterFile:
     sha256: str
     data: dict[str, Any]
     settings: Settings
+    salvaged: bool = False  # the file is broken, and this is what is left of it, in `dry_run`
 
     def freeze(self) -> dict[str, Any]:
         """A JSON copy, with which a run can go on whatever becomes of the file."""
-        return {"path": self.path, "sha256": self.sha256, "data": self.data}
+        return {"path": self.path, "sha256": self.sha256, "data": self.data, "salvaged": self.salvaged}
 
     @classmethod
     def thaw(cls, frozen: dict[str, Any]) -> Self:
-        return cls(frozen["path"], frozen["sha256"], frozen["data"], Settings.model_validate(frozen["data"]))
+        settings = Settings.model_validate(frozen["data"])
+        return cls(frozen["path"], frozen["sha256"], frozen["data"], settings, frozen.get("salvaged", False))
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,22 @@ class Catalogue:
 
     files: list[ClusterFile]
     broken: list[str]
+    broken_paths: list[Path] = field(default_factory=list)  # of each of those; none if it is the folder
+
+    @cached_property
+    def patrolled(self) -> dict[str, ClusterFile]:
+        """With the clusters whose files are broken but can be salvaged. Their patrols clean up, and alert."""
+        salvaged = Catalogue([*self.files, *filter(None, map(load_salvaged, self.broken_paths))], [])
+        return salvaged.clusters | self.clusters
+
+    def why_unusable(self, path: str) -> str | None:
+        """None for a file that is valid, or that has been taken out of the folder."""
+        name = Path(path).name
+        own = [
+            error for each, error in zip(self.broken_paths, self.broken, strict=False) if each.name == name
+        ]
+        clashes = [error for paths, error in zip(self._shared, self.clashes, strict=True) if path in paths]
+        return "\n".join((own if self.broken_paths else self.broken) + clashes) or None
 
     @cached_property
     def clusters(self) -> dict[str, ClusterFile]:
@@ -86,6 +106,25 @@ def load(path: Path) -> ClusterFile:
     return _from_text(read_text(path, MAX_BYTES), path)
 
 
+def load_salvaged(path: Path) -> ClusterFile | None:
+    try:
+        text = read_text(path, MAX_BYTES, errors="replace")
+    except InputError:
+        return None
+    if (data := salvage(text, path)) is None:
+        return None
+    digest = hashlib.sha256(text.encode()).hexdigest()
+    return ClusterFile(str(path), digest, data, Settings.model_validate(data), salvaged=True)
+
+
+def fingerprint(path: str) -> str | None:
+    """It changes with the file. None where there is no such file, as in some triggerers."""
+    try:
+        return hashlib.sha256(read_text(Path(path), MAX_BYTES, errors="replace").encode()).hexdigest()
+    except InputError:
+        return None
+
+
 @lru_cache(maxsize=256)  # each view of the Fleet page loads every file
 def _from_text(text: str, path: Path) -> ClusterFile:
     parsed = document.parse(text, path)
@@ -115,13 +154,13 @@ def _explain(parsed: document.Document, problem: ErrorDetails) -> str:
 
 
 def load_all(paths: Iterable[Path]) -> Catalogue:
-    files, errors = [], []
+    files, errors = [], {}
     for path in paths:
         try:
             files.append(load(path))
         except InputError as error:
-            errors.append(str(error))
-    return Catalogue(files, errors)
+            errors[path] = str(error)
+    return Catalogue(files, list(errors.values()), list(errors))
 
 
 def load_folder(default: Path) -> Catalogue:

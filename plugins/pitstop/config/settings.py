@@ -74,6 +74,9 @@ class Maintenance(Section):
     """A pod with no controller keeps its node. Or `evict`, which loses it for good."""
     sub_block_machine_types: Annotated[tuple[str, ...], OneOrMore] = ()
     """Machine types to maintain a sub-block at a time, as A4X and A4X Max always are."""
+    grouped: Literal["sub_block", "label"] = "sub_block"
+    """How the nodes of a reservation with grouped scheduling are maintained: a sub-block at a time, as Google
+    says, or by `label`, if you share sub-blocks with other clusters. A4X never goes by label."""
     expected_duration: PositiveDuration = timedelta(hours=4)
     """A batch starts only if this fits in the window, unless its deadline forbids waiting."""
     approval_lead: Annotated[Duration, Field(le=timedelta(days=3))] = timedelta(hours=6)
@@ -150,12 +153,17 @@ class Polling(Section):
     drain_interval: PositiveDuration = timedelta(seconds=5)
     """The same while pods stop or start, when GPUs stand idle."""
     patrol_interval: PositiveDuration = timedelta(seconds=15)
-    """Between the patrol's looks, each of which lists every node and VM and makes one Cloud Logging
+    """Between the patrol's looks, each of which lists the nodes and their VMs and makes one Cloud Logging
     query."""
     pod_interval: PositiveDuration = timedelta(minutes=2)
     """The least time between two lists of every pod by one waiting task."""
     patrol_round: PositiveDuration = timedelta(minutes=30)
     """How long a patrol run with nothing to do lasts."""
+    logging_calls: Annotated[int, Field(ge=3)] = 30
+    """The most calls to Cloud Logging in any minute, of the 60 that a project has. See
+    [rate limits](operating.md#rate-limits)."""
+    compute_calls: Annotated[int, Field(ge=3)] = 300
+    """Likewise, reads of Compute Engine."""
 
 
 class Settings(Section):
@@ -184,6 +192,9 @@ class Settings(Section):
     reports: Reports = Reports()
     health_check: HealthCheck = HealthCheck()
     upgrades: Upgrades = Upgrades()
+    operators: Annotated[tuple[str, ...], OneOrMore] = ()
+    """The Airflow users who may start a run that changes this cluster. Anybody may start a dry run. By
+    default, all who may trigger the DAG."""
     approvals: Approvals = Approvals()
     alerts: Annotated[tuple[Channel, ...], Field(max_length=10)] = ()
     """Channels, each with a `type` (`slack`, `email` or `webhook`) and an Airflow `connection`; for e-mail
@@ -254,6 +265,7 @@ class Settings(Section):
             finish_wait=self.workloads.finish_wait,
             restart_cost=self.workloads.restart_cost,
             fence_lead=rules.fence_lead,
+            label_grouped=rules.grouped == "label",
         )
 
     def advice(self) -> list[str]:

@@ -1,6 +1,8 @@
 """Reading a text file however it was saved."""
 
 import codecs
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from pitstop.core.errors import InputError
@@ -9,10 +11,11 @@ _COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"B
 
 
 def read_text(path: Path, max_bytes: int, *, errors: str = "strict") -> str:
-    """UTF-8 with or without a mark, or the UTF-16 that PowerShell's `>` writes."""
+    """UTF-8 with or without a mark, or the UTF-16 that PowerShell's `>` writes. `-` is standard input."""
     try:
-        too_big = path.stat().st_size > max_bytes
-        with path.open("rb") as file:
+        piped = str(path) == "-"
+        too_big = not piped and path.stat().st_size > max_bytes
+        with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
             data = b"" if too_big else file.read(max_bytes + 1)  # a pipe has no size
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None

@@ -32,7 +32,7 @@ def from_requests(fleet: Fleet, waiting_gpus: int, policy: Policy) -> Reading:
     nodes = {name: node.expected_gpus for name, node in fleet.nodes.items() if policy.manages(node)}
     if not (total := sum(nodes.values())):
         return Reading(None, "it has no managed GPUs")
-    used = sum(pod.gpus for pod in fleet.pods if pod.node in nodes)
+    used = fleet.gpus_of(pod for pod in fleet.pods if pod.node in nodes)
     return Reading(100 * (used + waiting_gpus) / total, "the demand for GPUs")
 
 

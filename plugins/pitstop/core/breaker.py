@@ -27,8 +27,7 @@ class Breaker:
         new = nodes - faulty
         if book.trip or not new:
             return book
-        recent = {name: at for name, at in book.incidents.items() if now - at < self.window}
-        incidents = dict.fromkeys(sorted(new), now) | recent
+        incidents = dict.fromkeys(sorted(new), now) | self.recent(book, now)
         if len(incidents) > (limit := _limit(self.max_new, size)):
             reason = f"{count(len(incidents), 'node')} had faults within {show_duration(self.window)}"
         elif len(faulty | new) > (limit := _limit(self.max_out, size)):
@@ -38,6 +37,17 @@ class Breaker:
         return book.but(
             trip=Trip(at=now, reason=f"{reason} (latest: {show_list(sorted(new))}), and the limit is {limit}")
         )
+
+    def recent(self, book: Casebook, now: datetime) -> dict[str, datetime]:
+        return {name: at for name, at in book.incidents.items() if now - at < self.window}
+
+    def way_on(self, book: Casebook, name: str, faulty: Set[str], size: int, now: datetime) -> str:
+        """All that a person must do before this node is let through."""
+        reset = bool(book.trip) or len({name, *self.recent(book, now)}) > _limit(self.max_new, size)
+        full = len({name, *faulty}) > _limit(self.max_out, size)
+        steps = ["run gke_recover_node with reset_breaker"] * reset
+        steps += ["return a faulty node to service, or raise faults.breaker.max_out"] * full
+        return ", and also ".join(steps)
 
 
 def _limit(budget: Budget, size: int) -> int:

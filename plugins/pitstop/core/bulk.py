@@ -9,7 +9,8 @@ from contextlib import contextmanager
 def without_collections() -> Iterator[None]:
     """Each full garbage collection walks the whole fleet, and on a large one there would be dozens."""
     was_on = gc.isenabled()
-    gc.disable()
+    if was_on:  # otherwise another thread could turn it on just before this turns it off for good
+        gc.disable()
     try:
         yield
     finally:

@@ -9,8 +9,8 @@ from pitstop.core.faults import Fault, Report
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
 from pitstop.core.plans import Batch
-from pitstop.core.records import Call, Record
-from pitstop.core.runs import RunRef
+from pitstop.core.records import Call, Record, unless_empty
+from pitstop.core.runs import Run, RunRef
 from pitstop.core.text import show_time
 
 STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
@@ -74,9 +74,8 @@ class Member(Record, frozen=True):
         )
 
     def restarted(self, node: Node) -> bool:
-        return node.boot_id != self.boot_id or (
-            node.vm is not None and node.vm.started_at != self.vm_started_at
-        )
+        started = node.vm.started_at if node.vm and self.vm_started_at else self.vm_started_at
+        return node.boot_id != self.boot_id or started != self.vm_started_at
 
     def moved(self, node: Node) -> bool:
         return bool(self.host and node.vm and node.vm.host and node.vm.host != self.host)
@@ -138,7 +137,7 @@ class Upgrade(Record, frozen=True):
 
 
 class Claim(Record, frozen=True):
-    id: str  # the id of its first run
+    id: str  # the id of its first run; for one that a person started, that run's key
     holder: RunRef
     held_since: datetime
     adoptions: int = 0
@@ -164,6 +163,22 @@ class Claim(Record, frozen=True):
     unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
     trouble: str | None = None  # the batch goes on, but will end red
     ending: Ending | None = None  # the batch goes no further
+    # These matter only while it is under way, and do not go into the history.
+    suspended: dict[str, str] = unless_empty({})  # the UID of each object that it has paused and not let go
+    pods_before: tuple[str, ...] = unless_empty(())  # the UIDs of the pods to evict, as the drain began
+    replicas: dict[str, int] = unless_empty({})  # the size of each evicted workload that tolerates the cordon
+    staying: tuple[str, ...] = unless_empty(())  # the UIDs of the pods that GKE evicts, in an upgrade
+    vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
+
+    def ended(self) -> Self:
+        return self.but(suspended={}, pods_before=(), replicas={}, staying=(), vouched={})
+
+    def began_in(self, run: Run) -> bool:
+        return self.kind.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
+
+    @property
+    def holds_off_last_calls(self) -> bool:
+        return self.phase is not Phase.QUEUED or self.kind is Kind.LAST_CALL
 
     @property
     def nodes(self) -> list[str]:
@@ -186,6 +201,11 @@ class Claim(Record, frozen=True):
     def external(self) -> bool:
         """Whether it only follows a report that somebody made without Pitstop."""
         return self.report is not None and self.report.external
+
+    @property
+    def checks_a_newcomer(self) -> bool:
+        """Whether it returns a recreated node, whose faults nobody has judged."""
+        return self.kind is Kind.RETURN and not self.origin.by_person
 
     @property
     def approved(self) -> bool:
@@ -289,7 +309,9 @@ class Ledger(Record, frozen=True):
 
     def holds(self, now: datetime) -> dict[str, str]:
         """The reason for each node that is spoken for."""
-        queued = {name: f"queued in run {claim.id}" for claim in self.queued(now) for name in claim.nodes}
+        queued = {
+            name: f"queued in run {claim.holder.run_id}" for claim in self.queued(now) for name in claim.nodes
+        }
         kept = {
             name: f"kept for {job}"
             for claim in self.live
@@ -299,7 +321,11 @@ class Ledger(Record, frozen=True):
         return (
             queued
             | kept
-            | {name: f"in the hands of run {claim.id}" for claim in self.live for name in claim.nodes}
+            | {
+                name: f"in the hands of run {claim.holder.run_id}"
+                for claim in self.live
+                for name in claim.nodes
+            }
         )
 
     def lasting(self, out: frozenset[str]) -> frozenset[str]:

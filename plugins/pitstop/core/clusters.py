@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
+from pitstop.core import gke
 from pitstop.core.gke import Version
 
 
@@ -65,6 +66,14 @@ class Pool:
     max_unavailable: int = 0
     excluded: bool = False  # it has a node-pool exclusion, which lasts until the end of support
     etag: str = ""
+    autopilot: bool = False
+
+    @property
+    def unsupported(self) -> str | None:
+        """Why Pitstop does not upgrade it."""
+        if gke.is_tpu(self.machine_type):
+            return "it is a TPU pool, which Pitstop cannot drain, and GKE would recreate it under its jobs"
+        return "it is an Autopilot pool, which only GKE upgrades" if self.autopilot else None
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class Cluster:
     window: Recurrence | None = None
     exclusions: Mapping[str, Exclusion] = field(default_factory=dict)
     policy: Mapping[str, Any] = field(default_factory=dict)  # as GKE sent it, so that a write loses nothing
+    autopilot: bool = False
 
     @property
     def policy_version(self) -> str:

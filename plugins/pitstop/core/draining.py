@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pitstop.core import stopping, timing
-from pitstop.core.claims import Claim, Ledger, Phase
+from pitstop.core.claims import Claim, Ledger, Paused, Phase
 from pitstop.core.fleet import Fleet, Workload
 from pitstop.core.kinds import Kind
 from pitstop.core.policy import Policy
 from pitstop.core.screening import GONE
 from pitstop.core.text import count, show_list
 from pitstop.core.workload_kinds import Stop
-from pitstop.core.workloads import Controller, Pod
+from pitstop.core.workloads import Controller, Pod, Ref
 
 _KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
 
@@ -24,16 +24,23 @@ class Drain:
     blocked: list[str] = field(default_factory=list)
     biding: list[str] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
     remaining: list[Pod] = field(default_factory=list)
+    returned: list[str] = field(default_factory=list)  # evicted pods that are back, in spite of the cordon
+    may_return: list[str] = field(default_factory=list)  # and those that have yet to land anywhere
+    sooner: dict[str, Paused] = field(default_factory=dict)  # waits that an event has moved into
+    last_call_at: datetime | None = None  # from when a drain that is held up must make way for a last call
 
     @property
     def done(self) -> bool:
-        return not (self.remaining or self.lost or self.pause)
+        return not (self.remaining or self.lost or self.pause or self.may_return)
 
     @property
     def note(self) -> str:
-        if self.blocked or self.biding:
-            return "; ".join((self.blocked + self.biding)[:3])
+        if waits := self.blocked + self.may_return + self.biding:
+            return "; ".join(waits[:3])
         return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
+
+    def must_give_way(self, now: datetime) -> bool:
+        return bool((self.blocked or self.may_return) and self.last_call_at and now >= self.last_call_at)
 
     def deadline(self, limit: datetime) -> datetime:
         """`limit`, or later if all that is left to do is to let pods use their grace periods."""
@@ -51,12 +58,14 @@ def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
 def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
     nodes = set(claim.without(drain.lost).nodes)
+    if claim.kind is not Kind.LAST_CALL and (due := timing.falls_due(fleet, nodes, now)):
+        drain.last_call_at = due - policy.last_call_lead
     # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
     patient = claim.kind is Kind.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
     awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
     jobs, groups = [], []
     for workload in fleet.workloads.values():
-        here = [pod for pod in workload.pods if pod.node in nodes]
+        here = [pod for pod in workload.pods if pod.node in nodes and pod.uid not in claim.staying]
         switch, ours = workload.switch, _holds(claim, workload.switch)
         # A paused job may need all of its pods to write a checkpoint. Those on dead nodes never leave.
         drain.remaining += [pod for pod in (workload.pods if ours else here) if pod.node in awake]
@@ -73,19 +82,50 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
             drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
         elif stop is Stop.PAUSE:
             jobs.append(workload)
+        elif back := [pod for pod in staying if _has_returned(claim, pod)]:
+            drain.returned.append(
+                f"pod {back[0]} of {workload.ref} came to {back[0].node} in spite of the cordon"
+                + ", which it tolerates" * back[0].tolerates_cordon
+            )
         elif stop is Stop.GROUP:
             groups += [workload] if any(pod.node in awake for pod in staying) else []
         else:
             drain.evict += [pod for pod in staying if pod.node in awake]
+    drain.blocked += drain.returned
+    drain.may_return = _unplaced(fleet, claim, nodes)
     _choose_groups(drain, fleet, claim, groups)
     _choose_pauses(drain, fleet, claim, jobs)
-    notes = {
-        job.ref: timing.why_not_yet(job, claim.pauses[str(job.ref)], claim.times[Phase.DRAINING], now)
-        for job in drain.pause
-    }
-    drain.biding += filter(None, notes.values())
-    drain.pause = [job for job in drain.pause if not notes[job.ref]]
+    _time_pauses(drain, fleet, claim, policy, now)
     return drain
+
+
+def _has_returned(claim: Claim, pod: Pod) -> bool:
+    """Evicting it again would only go round in a circle."""
+    replaces_one = bool(claim.pods_before) and not pod.system
+    return pod.uid not in claim.pods_before and (pod.tolerates_cordon or replaces_one)
+
+
+def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str]) -> list[str]:
+    """A pod that tolerates the cordon is gone for good only once its successor is on another node."""
+    found = []
+    for name, size in claim.replicas.items():
+        workload = fleet.workloads.get(Ref.parse(name))
+        placed = sum(pod.node not in nodes and not pod.ends_by for pod in workload.pods) if workload else 0
+        if placed < size:
+            found.append(f"{name} tolerates the cordon, and has {placed} of its {size} pods elsewhere")
+    return found
+
+
+def _time_pauses(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> None:
+    for job in list(drain.pause):
+        paused = claim.pauses[str(job.ref)]
+        if paused.until and paused.until > max(
+            now, timing.latest_stop(fleet, job, paused.waits_for, claim, policy, now)
+        ):
+            paused = drain.sooner[str(job.ref)] = timing.plan_pause(fleet, job, claim, policy, now)
+        if note := timing.why_not_yet(job, paused, claim.times[Phase.DRAINING], now):
+            drain.biding.append(note)
+            drain.pause.remove(job)
 
 
 def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload]) -> None:
@@ -110,7 +150,7 @@ def _choose_pauses(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload
                 drain.pause.append(job)
     elif reason := stopping.pause_refusal(fleet, jobs):
         drain.blocked.append(reason)
-    elif not (drain.blocked or drain.evict):
+    elif not (drain.blocked or drain.evict or drain.may_return):
         # Jobs go last, so that none is paused for a drain that an eviction then holds up for good.
         drain.pause += jobs
 
@@ -120,7 +160,7 @@ def _refusal(
 ) -> str | None:
     if isinstance(stop, str):
         return stop
-    if str(workload.ref) not in claim.stopped:
+    if str(workload.ref) not in claim.stopped and not workload.system:
         return f"{workload.ref} arrived in spite of the cordon"
     if workload.switch and workload.switch.pause and claim.id in workload.switch.pause.holders:
         return f"somebody resumed {workload.ref}"
@@ -143,7 +183,7 @@ def fits_elsewhere(
     free = [
         node
         for node in fleet.nodes.values()
-        if node.pool in pools and node.has_gpus and not node.out and not fleet.pods_on(node.name)
+        if node.pool in pools and node.has_gpus and not node.out and not fleet.workloads_on([node.name])
     ]
     held = ledger.removing(claim.id).holds(now)
     fitting = []

@@ -1,13 +1,13 @@
 """Whether Pitstop may start a node's maintenance, and which nodes go down with it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from datetime import datetime
 
 from pitstop.core import gke
 from pitstop.core.fleet import Fleet
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
+from pitstop.core.text import show_list
 
 
 def has_notice(node: Node) -> bool:
@@ -18,10 +18,12 @@ def has_notice(node: Node) -> bool:
 def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
     """Why this node's maintenance event cannot be started early at `at`."""
     event = node.event
-    if not policy.manages(node):
-        return "not managed: " + ("the node selectors leave it out" if node.has_gpus else "it has no GPUs")
+    if reason := policy.why_not_managed(node):
+        return f"not managed: {reason}"
     if node.defect:
         return node.defect
+    if gke.SCALING_DOWN in node.taints:
+        return "the autoscaler is removing it"
     if node.reported:
         return "its host has been reported as faulty"
     if event is None:
@@ -51,8 +53,8 @@ def why_left_alone(node: Node, policy: Policy) -> str | None:
 
 def why_not_member(node: Node, policy: Policy) -> str | None:
     """Why a node may not go down even as a member of its sub-block."""
-    if not policy.manages(node):
-        return "the node selectors leave it out"
+    if reason := policy.why_not_managed(node):
+        return reason
     if node.cordoned and not (node.fence or node.quarantined or policy.maintain_cordoned):
         return "somebody cordoned it, and maintenance.cordoned_nodes is skip"
     return node.defect
@@ -74,7 +76,7 @@ def domains(fleet: Fleet, policy: Policy) -> dict[str, list[Node]]:
     return found
 
 
-def sub_block_refusal(fleet: Fleet, members: Iterable[Node]) -> str | None:
+def sub_block_refusal(fleet: Fleet, members: list[Node], policy: Policy) -> str | None:
     """Why the sub-block call might take down more than `members`. Silent without Compute Engine's data."""
     vms = [node.vm for node in members if node.vm]
     names = {vm.sub_block for vm in vms}
@@ -89,7 +91,9 @@ def sub_block_refusal(fleet: Fleet, members: Iterable[Node]) -> str | None:
         return f"cannot tell who else uses sub-block {short}: {in_use}"
     ours = sum(vm.uses_reservation for vm in vms)
     if in_use > ours:
-        return f"sub-block {short} holds {in_use} VMs, only {ours} of them ours; the call would stop all"
+        way_out = "" if any(map(policy.goes_down_together, members)) else " (see maintenance.grouped)"
+        shared = f"sub-block {short} holds {in_use} VMs, only {ours} of them ours"
+        return f"{shared}; the call would stop all{way_out}"
     return None
 
 
@@ -107,4 +111,14 @@ def version_warning(fleet: Fleet, policy: Policy) -> str | None:
     return (
         f"GKE labels pending maintenance only from {gke.SCHEDULED_TIME_SINCE} on, and {len(old)} of the "
         f"nodes are older ({old[0].name} runs {old[0].version}). For those, {source}."
+    )
+
+
+def count_warning(fleet: Fleet, policy: Policy) -> str | None:
+    names = [node.name for node in fleet.nodes.values() if not node.gpus_counted and policy.manages(node)]
+    if not names:
+        return None
+    return (
+        f"The GPU count of {show_list(names)} is unknown, and taken to be whole. Those nodes use DRA, and "
+        "their resourceslices were not read."
     )

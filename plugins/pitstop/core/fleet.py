@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from pitstop.core.nodes import Node
 from pitstop.core.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET
@@ -25,8 +26,8 @@ class Workload:
         return self.admission or self.controller
 
     @property
-    def gpus(self) -> int:
-        return sum(pod.gpus for pod in self.pods)
+    def system(self) -> bool:
+        return bool(self.pods) and all(pod.system for pod in self.pods)
 
     def noted(self, key: str) -> list[str]:
         """The values of one of the teams' annotations, on it or on its pods."""
@@ -54,12 +55,18 @@ class Fleet:
     # VMs in use in each reservation sub-block, anybody's; or why that could not be read.
     sub_block_use: Mapping[str, int | str] = field(default_factory=dict)
 
-    def pods_on(self, node: str) -> list[Pod]:
-        return self._pods_by_node.get(node, [])
+    gaps: tuple[str, ...] = ()  # what this reading could not show
 
-    def workloads_on(self, nodes: Iterable[str]) -> list[Workload]:
+    def workloads_on(self, nodes: Iterable[str], *, system: bool = False) -> list[Workload]:
+        """GKE's own are among them only with `system`."""
         refs = {ref for node in nodes for ref in self._refs_by_node.get(node, ())}
-        return [self.workloads[ref] for ref in sorted(refs)]
+        return [each for ref in sorted(refs) if not (each := self.workloads[ref]).system or system]
+
+    def gpus_of(self, pods: Iterable[Pod]) -> float:
+        """In whole GPUs."""
+        return sum(
+            pod.gpus / (self.nodes[pod.node].units_per_gpu if pod.node in self.nodes else 1) for pod in pods
+        )
 
     def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         return [budget for budget in self._budgets_by_namespace.get(pod.namespace, ()) if budget.covers(pod)]
@@ -100,13 +107,6 @@ class Fleet:
                 break
             ref = controller.owner or ref
         return ref, chain
-
-    @cached_property
-    def _pods_by_node(self) -> dict[str, list[Pod]]:
-        found = defaultdict(list)
-        for pod in self.pods:
-            found[pod.node].append(pod)
-        return found
 
     @cached_property
     def _refs_by_node(self) -> dict[str, set[Ref]]:

@@ -15,12 +15,26 @@ NODE_POOL = "cloud.google.com/gke-nodepool"
 SUB_BLOCK_ID = "cloud.google.com/gce-topology-subblock"
 MACHINE_TYPE = "node.kubernetes.io/instance-type"
 GPU = "nvidia.com/gpu"
+BLOCK_ID = "cloud.google.com/gce-topology-block"
+INSTANCE_ID = "container.googleapis.com/instance_id"
+TPU_ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"
+PARTITION_SIZE = "cloud.google.com/gke-gpu-partition-size"
+SHARED_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+NO_DEVICE_PLUGIN = "gke-no-default-nvidia-gpu-device-plugin"
+DRA_LABELS = ("nvidia.com/gpu.present", "cloud.google.com/gke-nvidia-gpu-dra-driver")
+SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"
+AUTOPILOT_NODE_PREFIX = "gk3-"
 PERFORM_REBOOT = "cloud.google.com/perform-reboot"
 REBOOT_BOOT_ID = "node.gke.io/reboot-boot-id"
 FAULT_BEHAVIOR = "cloud.google.com/fault-behavior"
 FAULT_DESCRIPTION = "cloud.google.com/fault-description"
 REPORT_STATUS = "cloud.google.com/report-and-replace-status"
-REPORT_OPERATION = "node.gke.io/report-and-replace-operation"
+# Google's guide has named both.
+REPORT_OPERATIONS = (
+    "node.gke.io/report-and-replace-operation",
+    "cloud.google.com/report-and-replace-operation",
+)
 REPORT_FAILED = "cloud.google.com/report-and-replace-failed"
 XID_CONDITION = "XidCriticalError"
 
@@ -45,9 +59,17 @@ DISRUPTION_TAINTS = frozenset(
     }
 )
 
-# A4X and A4X Max, whose NVLink domain goes down as one.
-NVLINK_MACHINE_PREFIX = "a4x-"
-NVLINK_ACCELERATORS = frozenset({"nvidia-gb200", "nvidia-gb300"})
+# A4X, A4X Max and A5X, whose NVLink domain goes down as one.
+NVLINK_MACHINE_PREFIXES = ("a4x-", "a5x-")
+NVLINK_ACCELERATORS = frozenset({"nvidia-gb200", "nvidia-gb300", "nvidia-vr200"})
+
+
+def is_system_namespace(name: str) -> bool:
+    return name in {"kube-system", "gmp-system", "gke-gmp-system"} or name.startswith("gke-managed-")
+
+
+def is_tpu(machine_type: str) -> bool:
+    return re.match(r"ct\d|tpu\d", machine_type) is not None
 
 
 @lru_cache

@@ -76,7 +76,7 @@ def _domain_refusal(
     for member, obstacle in zip(members, obstacles, strict=True):
         if reason := eligibility.why_not_member(member, policy) or obstacle:
             return f"its sub-block goes down as one, and {member.name} cannot: {reason}"
-    return eligibility.sub_block_refusal(fleet, members)
+    return eligibility.sub_block_refusal(fleet, members, policy)
 
 
 def tie(fleet: Fleet, policy: Policy, units: Iterable[list[Node]], at: datetime) -> list[Group]:
@@ -116,14 +116,14 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
         deadline=min(node.event.start for node in nodes if node.event),
         ends=max(filter(None, ends)) if ends and all(ends) else None,
         queues=tuple(filter(None, (stopping.queue_of(each, policy) for each in workloads))),
-        gpu_hours_lost=sum(_loss(each, set(names), policy) for each in workloads),
+        gpu_hours_lost=sum(_loss(fleet, each, set(names), policy) for each in workloads),
     )
 
 
-def _loss(workload: Workload, nodes: set[str], policy: Policy) -> float:
+def _loss(fleet: Fleet, workload: Workload, nodes: set[str], policy: Policy) -> float:
     """Its lost work and restart, and its GPUs that stand idle beside those under maintenance."""
-    here = sum(pod.gpus for pod in workload.pods if pod.node in nodes)
-    stopped = workload.gpus if stopping.stops_whole(workload, policy) else here
+    here = fleet.gpus_of(pod for pod in workload.pods if pod.node in nodes)
+    stopped = fleet.gpus_of(workload.pods) if stopping.stops_whole(workload, policy) else here
     return (
         stopped * policy.restart_cost + (stopped - here) * policy.expected_duration
     ).total_seconds() / 3600

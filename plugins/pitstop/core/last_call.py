@@ -14,15 +14,7 @@ from pitstop.core.policy import Policy
 
 def is_imminent(node: Node, policy: Policy, now: datetime) -> bool:
     """Whether the node is about to be shut down for maintenance, and has not been yet."""
-    event = node.event
-    if event is None or node.vm is None or node.defect or not policy.manages(node):
-        return False
-    if not node.ready or node.reported or node.vm.status != "RUNNING":
-        return False
-    if event.ongoing:
-        # ONGOING begins well before the shutdown and lingers for hours after it.
-        return node.vm.started_at is not None and node.vm.started_at < event.start
-    return event.start - now <= policy.last_call_lead
+    return node.falls_due_within(policy.last_call_lead, now) and policy.manages(node) and not node.defect
 
 
 def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collection[str]) -> list[Batch]:
@@ -30,9 +22,9 @@ def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collectio
     domains = eligibility.domains(fleet, policy)
     units = {}
     for node in fleet.nodes.values():
-        emptied = node.quarantined and not fleet.pods_on(node.name)
+        emptied = node.quarantined and not fleet.workloads_on([node.name])
         if node.name not in held and not emptied and is_imminent(node, policy, now):
-            domain = eligibility.domain_of(node, policy)
+            domain = eligibility.domain_of(node, policy) if policy.goes_down_together(node) else None
             members = domains[domain] if domain else [node]
             units[domain or node.name] = [
                 each for each in members if each.name not in held and policy.manages(each) and not each.defect

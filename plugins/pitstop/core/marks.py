@@ -13,11 +13,12 @@ STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the wo
 PAUSED_LABEL = "pitstop/paused"  # beside a Pause or Resumed annotation, so that those objects can be listed
 RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a paused job; its value stands for the claim
 DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
+EXEMPTION = "pitstop/scale-down-disabled"  # Pitstop exempted the node; its value is what was there before
 FIELD_MANAGER = "pitstop"
 NAMESPACE = "pitstop"
 
 
-class Mark(BaseModel, frozen=True):
+class Mark(BaseModel, frozen=True, extra="allow"):
     """The JSON value of one annotation."""
 
     KEY: ClassVar[str]

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pitstop.core import gke
-from pitstop.core.marks import DUE_TAINT, RESERVED_TAINT, Fence, Quarantine, Receipt
+from pitstop.core.marks import DUE_TAINT, EXEMPTION, RESERVED_TAINT, Fence, Quarantine, Receipt
+
+TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,9 @@ class Vm:
     stopped_at: datetime | None = None
     provisioning: str = ""
     reservation: str | None = None  # its resource name, under the project that owns it
+    grouped: bool = False  # the reservation schedules its hosts' maintenance together
+    topology: tuple[str, str] = ("", "")  # the IDs of its block and sub-block, which are not their names
+    serial_logging: bool | None = None  # None if Compute Engine does not say
 
     @property
     def uses_reservation(self) -> bool:
@@ -59,7 +64,7 @@ class Node:
     boot_id: str = ""
     version: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    notes: Mapping[str, str] = field(default_factory=dict)  # GKE's annotations about reboots and reports
+    notes: Mapping[str, str] = field(default_factory=dict)  # the few annotations that matter
     taint_specs: tuple[Mapping[str, str], ...] = ()
     ready: bool = True
     ready_since: datetime | None = None
@@ -67,8 +72,12 @@ class Node:
     xids: tuple[int, ...] = ()  # that the device plugin has seen in this boot
     cordoned: bool = False
     cordoned_by_other: bool = False  # another field manager owns the cordon
+    exempted_by_other: bool = False  # likewise an exemption from scale-down that was Pitstop's
     gpu_capacity: int = 0
-    gpus: int = 0  # allocatable
+    gpus: int = 0  # allocatable. Both count whole GPUs, however those are shared.
+    units_per_gpu: int = 1  # of `nvidia.com/gpu`
+    gpus_counted: bool = True  # false if its ResourceSlices were not read, so that `gpus` is taken on trust
+    uses_dra: bool = False
     vm_name: VmName | None = None
     vm: Vm | None = None  # None where Compute Engine was not asked, or does not know the VM
     labelled_event: Event | None = None
@@ -81,6 +90,39 @@ class Node:
     def event(self) -> Event | None:
         """Compute Engine's word beats the label, which can linger for hours after the reboot."""
         return self.vm.event if self.vm else self.labelled_event
+
+    def falls_due(self, now: datetime) -> datetime | None:
+        """When Compute Engine may shut it down for maintenance; None if it will not, or has already."""
+        event, vm = self.event, self.vm
+        if event is None or not self.ready or self.reported or (vm and vm.status != "RUNNING"):
+            return None
+        receipt = self.receipt if self.receipt and self.receipt.event_start == event.start else None
+        if vm is None:  # there is only the label, which lingers
+            restarted = self.ready_since is not None and self.ready_since > event.start
+            return None if receipt or restarted or now > event.start + TERMINATION_NOTICE else event.start
+        if event.ongoing:  # which begins well before the shutdown, and lingers for hours after it
+            restarted = vm.started_at is None or vm.started_at >= event.start
+            return None if restarted or (receipt and receipt.verified) else min(now, event.start)
+        return event.start
+
+    def falls_due_within(self, span: timedelta, now: datetime) -> bool:
+        return (due := self.falls_due(now)) is not None and due - now <= span
+
+    @property
+    def held(self) -> bool:
+        """Whether Pitstop keeps work off it, which would make the autoscaler take it for unneeded."""
+        return bool(self.fence or self.quarantined or self.taints & {RESERVED_TAINT, DUE_TAINT})
+
+    @property
+    def exemption(self) -> dict[str, str | None]:
+        """The annotations that exempt it from scale-down while it is held, or that undo our own exemption."""
+        present = self.notes.get(gke.SCALE_DOWN_DISABLED)
+        if self.held and present != "true" and EXEMPTION not in self.notes:
+            return {gke.SCALE_DOWN_DISABLED: "true", EXEMPTION: present or ""}
+        if self.held or EXEMPTION not in self.notes:
+            return {}
+        ours = present == "true" and not self.exempted_by_other
+        return {EXEMPTION: None} | ({gke.SCALE_DOWN_DISABLED: self.notes[EXEMPTION] or None} if ours else {})
 
     @property
     def taints(self) -> set[str]:
@@ -115,8 +157,29 @@ class Node:
         return self.expected_gpus > 0 or gke.ACCELERATOR in self.labels
 
     @property
+    def unsupported(self) -> str | None:
+        """Why Pitstop cannot manage this kind of node."""
+        if self.name.startswith(gke.AUTOPILOT_NODE_PREFIX):
+            return "it is an Autopilot node, which only GKE may service"
+        if gke.TPU_ACCELERATOR in self.labels or gke.is_tpu(self.machine_type):
+            return "it is a TPU node, and TPUs are not supported"
+        return None
+
+    @property
+    def has_accelerators(self) -> bool:
+        return self.has_gpus or gke.TPU_ACCELERATOR in self.labels or gke.is_tpu(self.machine_type)
+
+    @property
+    def vm_id(self) -> str | None:
+        """By which Cloud Logging knows it."""
+        annotated = self.notes.get(gke.INSTANCE_ID, "")
+        return self.vm.id if self.vm else annotated if annotated.isdecimal() else None
+
+    @property
     def quarantined(self) -> bool:
-        return self.quarantine is not None and self.cordoned
+        """If our cordon has become somebody else's, the quarantine was lifted in between."""
+        mark = self.quarantine
+        return mark is not None and self.cordoned and not (mark.our_cordon and self.cordoned_by_other)
 
     @property
     def disruption(self) -> str | None:

@@ -9,6 +9,7 @@ from pitstop.core.claims import Claim, Decision, Member, Origin, Phase
 from pitstop.core.faults import Fault
 from pitstop.core.fleet import Fleet
 from pitstop.core.kinds import Kind
+from pitstop.core.nodes import TERMINATION_NOTICE
 from pitstop.core.plans import Batch
 from pitstop.core.policy import Policy
 from pitstop.core.runs import RunRef
@@ -16,7 +17,6 @@ from pitstop.core.windows import Window
 from pitstop.core.workloads import Ref
 
 _TIME_TO_START = timedelta(hours=2)  # outside any window: for an approval and for room in the budget
-_TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
 
 
 def window_from(start: datetime, policy: Policy) -> Window:
@@ -25,7 +25,7 @@ def window_from(start: datetime, policy: Policy) -> Window:
 
 
 def last_call_window(batch: Batch, now: datetime) -> Window:
-    return Window(now, max(now, batch.deadline) + _TERMINATION_NOTICE)
+    return Window(now, max(now, batch.deadline) + TERMINATION_NOTICE)
 
 
 def fault_batch(kind: Kind, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:

@@ -7,11 +7,12 @@ from typing import Literal, Self
 from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.kinds import Kind
 from pitstop.core.records import Record
-from pitstop.core.runs import RunRef
+from pitstop.core.runs import Run
 from pitstop.core.text import count, show_list, show_time
 
 MAX_OUTCOMES = 200
-MAX_HISTORY_BYTES = 600_000  # a ConfigMap holds 1 MiB
+MAX_HISTORY_BYTES = 600_000
+_MOST_BYTES = 850_000  # with a huge batch among them. A ConfigMap holds 1 MiB, and the notices need room too.
 MAX_NOTICES = 500
 
 
@@ -46,6 +47,34 @@ class Outcome(Record, frozen=True):
     def named(self, result: Result) -> list[str]:
         return [name for name, each in self.nodes.items() if each.result is result]
 
+    def matters_by_node(self, now: datetime) -> bool:
+        """Whether later decisions still look at its nodes."""
+        backs_off = self.not_before is not None and now < self.not_before
+        return backs_off or any(
+            each.result in {Result.QUARANTINED, Result.GONE} for each in self.nodes.values()
+        )
+
+    def abridge(self) -> Self:
+        """Without anything that grows with the batch. Its audit record has the rest."""
+        claim = self.claim
+        short = claim.but(
+            batch=claim.batch.model_copy(
+                update={"nodes": (), "workloads": (), "reason": claim.batch.reason[:200]}
+            ),
+            origin=claim.origin.but(refused={}, reason=claim.origin.reason[:200]),
+            fault=claim.fault and claim.fault.but(signals=()),
+            upgrade=claim.upgrade and claim.upgrade.but(hosts_before={}, earlier=None),
+            members={},
+            dropped={},
+            stopped={},
+            pauses={},
+            calls={},
+            unfit={},
+            trouble=None,
+            ending=None,
+        )
+        return self.but(claim=short, nodes={}, note=self.note[:200])
+
 
 class History(Record, frozen=True):
     version: Literal[1] = 1
@@ -60,23 +89,36 @@ class History(Record, frozen=True):
     def outcome_of(self, claim_id: str) -> Outcome | None:
         return next((outcome for outcome in self.outcomes if outcome.claim.id == claim_id), None)
 
-    def of_run(self, run: RunRef) -> Outcome | None:
-        """Of the claim that this run began, or carried on."""
+    def of_run(self, run: Run) -> Outcome | None:
+        """Of the claim that this run began, or carried on. An earlier run of the same name does not count."""
         return next(
-            (each for each in self.outcomes if each.claim.holder == run or each.claim.id == run.run_id), None
+            (
+                each
+                for each in self.outcomes
+                if each.claim.id == run.key
+                or (
+                    each.ended_at >= run.due_at and (each.claim.holder == run.ref or each.claim.began_in(run))
+                )
+            ),
+            None,
         )
 
     def adding(self, outcome: Outcome) -> Self:
+        """If they do not all fit whole, the oldest are abridged. `halt` needs every one of them."""
         if self.outcome_of(outcome.claim.id):
             return self
-        kept: list[Outcome] = []
-        size = 0
-        for each in reversed([*self.outcomes, outcome][-MAX_OUTCOMES:]):
-            size += len(each.model_dump_json())
-            if kept and size > MAX_HISTORY_BYTES:
+        kept = [*self.outcomes, outcome][-MAX_OUTCOMES:]
+        sizes = [len(each.model_dump_json()) for each in kept]
+        for index in sorted(
+            range(len(kept) - 1), key=lambda each: kept[each].matters_by_node(outcome.ended_at)
+        ):
+            if sum(sizes) <= MAX_HISTORY_BYTES:
                 break
-            kept.append(each)
-        return self.but(outcomes=tuple(reversed(kept)))
+            kept[index] = kept[index].abridge()
+            sizes[index] = len(kept[index].model_dump_json())
+        while len(kept) > 1 and sum(sizes) > _MOST_BYTES:
+            del kept[0], sizes[0]
+        return self.but(outcomes=tuple(kept))
 
     def noting(self, key: str) -> Self:
         return self if key in self.notices else self.but(notices=(*self.notices, key)[-MAX_NOTICES:])
@@ -84,7 +126,8 @@ class History(Record, frozen=True):
     def back_offs(self, kind: Kind, now: datetime) -> dict[str, str]:
         """The reason for each node that the patrol must not try again yet."""
         return {
-            name: f"run {outcome.claim.id} {outcome.status}; not before {show_time(outcome.not_before)}"
+            name: f"run {outcome.claim.holder.run_id} {outcome.status}; "
+            f"not before {show_time(outcome.not_before)}"
             for outcome in self.outcomes
             if outcome.claim.kind is kind and outcome.not_before and now < outcome.not_before
             for name in outcome.nodes
@@ -103,8 +146,9 @@ class History(Record, frozen=True):
                 failed.clear()
         if len(failed) < max_failures:
             return None
+        runs = show_list(each.claim.holder.run_id for each in failed)
         return (
-            f"{count(len(failed), 'batch')} failed ({show_list(each.claim.id for each in failed)}), "
+            f"{count(len(failed), 'batch')} failed ({runs}), "
             f"so no more start before {show_time(failed[-max_failures].ended_at + memory)}, "
             "or until a batch that a person starts succeeds"
         )

@@ -35,6 +35,7 @@ RBAC_TO_READ = [
     *(Right("list", "apps", each) for each in ("deployments", "statefulsets", "replicasets")),
     Right("list", "leaderworkerset.x-k8s.io", "leaderworkersets"),
     Right("list", "policy", "poddisruptionbudgets"),
+    *(Right("list", "resource.k8s.io", each) for each in ("resourceslices", "resourceclaims")),
     Right("get", "", "configmaps", NAMESPACE),
     GRACEFUL_TERMINATION,
 ]
@@ -49,6 +50,7 @@ RBAC_FOR_HEALTH_CHECKS = [
     Right("create", "batch", "jobs", NAMESPACE),
 ]
 
+OF_RESERVATIONS = ("compute.reservation", "compute.zoneOperations")  # these belong in the owner's project
 # Each with what it is for.
 IAM_TO_READ = {
     "container.clusters.get": "the control plane's address, versions and the maintenance policy",
@@ -58,7 +60,9 @@ IAM_TO_READ = {
     "container.operations.list": "what GKE is busy with",
     "compute.instances.get": "proof of a restart",
     "compute.instances.list": "pending maintenance",
-    "compute.reservations.get": "a reservation's mode, which is otherwise inferred",
+    "compute.reservations.get": "a reservation's mode and scheduling, which are otherwise inferred",
+    "compute.reservationBlocks.list": "finding a sub-block that its VMs do not name",
+    "compute.reservationSubBlocks.list": "finding a sub-block that its VMs do not name",
     "compute.reservationSubBlocks.get": "checking that an A4X sub-block holds only this cluster's VMs",
     "logging.logEntries.list": "Xid lines",
     "monitoring.timeSeries.list": "activity from Google's managed Prometheus",

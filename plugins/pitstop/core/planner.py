@@ -21,6 +21,8 @@ from pitstop.core.text import count, show_duration, show_list
 from pitstop.core.urgency import Backlog, Urgency, Why
 from pitstop.core.windows import Window
 
+_FULL = f"the limit of {MAX_BATCHES} batches in one plan is reached"
+
 
 @without_collections()
 def plan_window(
@@ -76,7 +78,7 @@ def plan_window(
     forecast = None
     if look_ahead:
         blocked = {name: why for name, why in skipped.items() if name not in (held or {})}
-        forecast = _forecast(backlog, filling, policy, limit, down, _unplannable(fleet, policy, blocked))
+        forecast = _forecast(backlog, filling, policy, limit, down, _unplannable(fleet, blocked))
     skipped |= {
         name: why for group, why in left for name in group.nodes if eligibility.has_notice(fleet.nodes[name])
     }
@@ -97,13 +99,15 @@ def _forecast(
     for night, window in enumerate(backlog.windows):
         ranked = backlog.rank(night, window.start, takeable=True)
         filling = fill(ranked, policy, window, window.start, limit, down) if night else tonight
+        capped = set(filling.no_room)
         unplaced = [each for each in (*filling.no_room, *filling.over_budget) if each.why is Why.LAST_WINDOW]
-        cause = (
-            f"its last window, on {policy.local(window.start)}, has no room for it within the budget of "
-            f"{limit}"
-        )
+        last = f"its last window, on {policy.local(window.start)}, has no room for it"
+        full = len(filling.taken) >= MAX_BATCHES
         at_risk |= {
-            name: (each.group.deadline, cause)
+            name: (
+                each.group.deadline,
+                f"{last}: {_FULL}" if full and each in capped else f"{last} within the budget of {limit}",
+            )
             for each in (*filling.overflow, *unplaced)
             for name in each.group.nodes
         }
@@ -115,8 +119,8 @@ def _forecast(
     return Forecast(tuple(nights), at_risk)
 
 
-def _unplannable(fleet: Fleet, policy: Policy, blocked: Mapping[str, str]) -> dict[str, tuple[datetime, str]]:
-    nodes = [fleet.nodes[name] for name in blocked if policy.manages(fleet.nodes[name])]
+def _unplannable(fleet: Fleet, blocked: Mapping[str, str]) -> dict[str, tuple[datetime, str]]:
+    nodes = [fleet.nodes[name] for name in blocked]
     return {
         node.name: (node.event.start, blocked[node.name])
         for node in nodes
@@ -131,9 +135,12 @@ def _unplannable(fleet: Fleet, policy: Policy, blocked: Mapping[str, str]) -> di
 
 def _warnings(fleet: Fleet, policy: Policy, batches: tuple[Batch, ...]) -> tuple[str, ...]:
     stopped = fleet.workloads_on(name for batch in batches for name in batch.nodes)
-    return tuple(
-        filter(None, [eligibility.version_warning(fleet, policy), *map(stopping.loss_warning, stopped)])
-    )
+    found = [
+        *fleet.gaps,
+        eligibility.version_warning(fleet, policy),
+        eligibility.count_warning(fleet, policy),
+    ]
+    return tuple(filter(None, [*found, *map(stopping.loss_warning, stopped)]))
 
 
 def plan_request(
@@ -215,7 +222,7 @@ def no_budget(cost: int, limit: int, out: Collection[str]) -> str:
 
 def _no_room(policy: Policy, limit: int, *, fits: bool, batches: int) -> str:
     if batches >= MAX_BATCHES:
-        return f"the limit of {MAX_BATCHES} batches in one plan is reached"
+        return _FULL
     duration = show_duration(policy.expected_duration)
     if not fits:
         return f"a batch takes about {duration}, which does not fit in what is left of the window"

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pitstop.core.windows import Window
 
 
-class Batch(BaseModel, frozen=True):
+class Batch(BaseModel, frozen=True, extra="allow"):
     """Nodes that are claimed, drained and released together."""
 
     nodes: tuple[str, ...]

@@ -2,14 +2,19 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
-class Record(BaseModel, frozen=True, extra="forbid"):
-    """An unknown key is an error, as writing the record back would lose it."""
+class Record(BaseModel, frozen=True, extra="allow"):
+    """A key that a newer Pitstop added is kept and written back. A new meaning needs a new `version`."""
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
+
+
+def unless_empty(default: Any) -> Any:
+    """For a field that release 0.1.0 lacks. That refuses unknown keys, so it is stored only when in use."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Call(Record, frozen=True):

@@ -20,6 +20,7 @@ class State(Enum):
     UNTOUCHED = auto()  # no maintenance was started, or it was called off
     AWAY = auto()  # maintenance has not finished
     UNPROVEN = auto()  # it has finished, but the node has not shown that it is well
+    UNKNOWN = auto()  # it looks well, but evidence is missing that is no fault of the node's
     UNFIT = auto()  # it has shown that it is not, or its report failed
     BACK = auto()
 
@@ -29,6 +30,7 @@ class Standing:
     state: State
     note: str = ""
     check_due: bool = False  # all that it lacks is the start of its health check
+    log_read: bool = False  # its log has been read for this boot, and shows no fault
 
 
 def was_started(claim: Claim, name: str, node: Node | None) -> bool:
@@ -100,16 +102,16 @@ def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> S
     """The signs of a fault on a node that is otherwise back."""
     member = claim.members[node.name]
     # With no restart, as after a live migration, the device plugin goes on listing the old codes.
-    same_boot = node.boot_id == member.boot_id
+    same_boot = node.boot_id == member.boot_id and not claim.checks_a_newcomer
     old = member.xids if same_boot else ()
     standing_now = [each for each in signals.of_conditions(node, policy) if each.xid not in old]
     after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
     after = claim.times.get(Phase.UPGRADING, after)
-    logged = signals.of_log(node, lines, after, same_boot=same_boot and not claim.upgrade) if after else []
+    logged = signals.of_log(node, lines, after) if after or claim.checks_a_newcomer else []
     if not (found := signals.serious([*standing_now, *logged])):
         return None
-    # A detector may need a while to withdraw its condition. An Xid is final.
-    state = State.UNFIT if any(each.xid is not None for each in found) else State.UNPROVEN
+    # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
+    state = State.UNFIT if any(each.xid is not None or each.at for each in found) else State.UNPROVEN
     return Standing(state, f"it shows {show_list(each.meaning for each in found)}")
 
 

@@ -27,7 +27,7 @@ class ReservationMode(StrEnum):
 
     @classmethod
     def usual_for(cls, node: Node) -> "ReservationMode":
-        return cls.ALL_CAPACITY if node.machine_type.startswith(gke.NVLINK_MACHINE_PREFIX) else cls.MANAGED
+        return cls.ALL_CAPACITY if node.machine_type.startswith(gke.NVLINK_MACHINE_PREFIXES) else cls.MANAGED
 
 
 class Stage(StrEnum):
@@ -62,8 +62,9 @@ def unmet(node: Node, control_plane: str, machine_types: tuple[str, ...]) -> lis
         found.append("Compute Engine has no VM for it")
     elif node.vm.provisioning == "FLEX_START":
         found.append("it is a flex-start VM, which only your account team can report: contact them")
-    elif node.vm.provisioning != "RESERVATION_BOUND":
-        found.append(f"its VM is not reservation-bound, but {node.vm.provisioning or 'of an unknown model'}")
+    elif node.vm.provisioning != "RESERVATION_BOUND" and not node.vm.reservation:
+        model = node.vm.provisioning or "of an unknown model"
+        found.append(f"its VM is not reservation-bound, but {model}, and consumes no reservation")
     if node.vm and node.vm.status != "RUNNING":
         found.append(f"its VM is {node.vm.status}, and must be RUNNING")
     if node.reported:
@@ -72,9 +73,15 @@ def unmet(node: Node, control_plane: str, machine_types: tuple[str, ...]) -> lis
 
 
 def status_of(node: Node) -> tuple[str | None, str | None]:
-    """GKE's status and operation ID. Google calls the ID a label; it has been seen as an annotation."""
-    operation = node.labels.get(gke.REPORT_OPERATION) or node.notes.get(gke.REPORT_OPERATION)
-    return node.labels.get(gke.REPORT_STATUS), operation
+    """GKE's status and operation ID.
+
+    Google's guide has spelt the statuses in several ways. It calls the ID a label, which has been seen as an
+    annotation.
+    """
+    places = (where.get(key) for key in gke.REPORT_OPERATIONS for where in (node.labels, node.notes))
+    status = node.labels.get(gke.REPORT_STATUS)
+    known = (each.value for each in Stage if status and each.lower() == status.lower())
+    return next(known, status), next(filter(None, places), None)
 
 
 def stage(node: Node, claim: Claim, policy: Policy, now: datetime) -> Stage:

@@ -6,11 +6,14 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from pitstop.core.text import digest
+
 BATCH_DAG = "gke_host_maintenance"
 TRIAGE_DAG = "gke_triage_gpu_fault"
 REPORT_DAG = "gke_report_faulty_host"
 RECOVER_DAG = "gke_recover_node"
 UPGRADE_DAG = "gke_upgrade_cluster"
+PATROL_PREFIX = "gke_patrol__"
 
 
 class RunState(StrEnum):
@@ -49,3 +52,8 @@ class Run(BaseModel, frozen=True):
     dry_run: bool = False
     override_window: bool = False
     options: dict[str, Any] = {}  # the fields that only one form has
+
+    @property
+    def key(self) -> str:
+        """A run id may be in use in another DAG, and again in this one once its run has been deleted."""
+        return f"{self.ref.run_id}~{digest(f'{self.ref.dag_id} {self.due_at.timestamp()}')[:8]}"

@@ -68,7 +68,7 @@ def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: da
         if node.event and node.event.ongoing and node.ready:
             return f"maintenance is already under way on {node.name}"
     reasons = [eligibility.why_not_startable(node, policy, now) for node in members]
-    return reasons[0] if all(reasons) else eligibility.sub_block_refusal(fleet, members)
+    return reasons[0] if all(reasons) else eligibility.sub_block_refusal(fleet, members, policy)
 
 
 def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:

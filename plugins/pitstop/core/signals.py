@@ -1,6 +1,6 @@
 """The signs of a fault on a node, and which of them are news."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -32,14 +32,13 @@ def of_conditions(node: Node, policy: Policy) -> list[Signal]:
     return [*map(xid.signal_of, node.xids), *named]
 
 
-def of_log(
-    node: Node, lines: Iterable[LogLine], after: datetime | None = None, *, same_boot: bool = False
-) -> list[Signal]:
-    """A line from before the node last came up belongs to a fault that has been dealt with.
+def of_log(node: Node, lines: Sequence[LogLine], after: datetime | None = None) -> list[Signal]:
+    """The signals of the node's present boot, which began with its VM's start or with the kernel's banner.
 
-    Kubernetes does not say when a node booted. Unless its boot is known, turning Ready stands in for that.
+    Turning Ready is no measure of that: the driver loads first, and a node can flap without a reboot.
     """
-    bounds = [after, node.vm.started_at if node.vm else None, None if same_boot else node.ready_since]
+    banner = max((line.at for line in lines if xid.begins_boot(line.text)), default=None)
+    bounds = [after, node.vm.started_at if node.vm else None, banner]
     return [
         signal.but(at=line.at)
         for line in lines

@@ -1,7 +1,7 @@
 """How each workload is stopped, and what forbids stopping it."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from pitstop.core.fleet import Fleet, Workload
@@ -17,6 +17,8 @@ _JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
     """The way to stop a workload, or why there is none."""
     ref = workload.ref
+    if workload.system:
+        return Stop.EVICT
     if ref.kind == "Pod":
         if policy.evict_bare_pods:
             return Stop.EVICT
@@ -135,11 +137,13 @@ def _staying(workload: Workload) -> list[Pod]:
 
 def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str | None:
     """The PodDisruptionBudget that forbids evicting `pod` now; with `for_good`, even at full health."""
-    budgets = fleet.budgets_of(pod)
+    budgets = [] if pod.pending else fleet.budgets_of(pod)
     if len(budgets) > 1:
         return f"pod {pod} is under both {budgets[0]} and {budgets[1]}, so Kubernetes refuses to evict it"
     for budget in budgets:
-        if budget.allowed < 1 and (budget.at_full_health or not for_good):
+        if budget.allowed < 1 and not (pod.ready or budget.lets_unhealthy_go):
+            return f"{budget} is not met, so pod {pod} cannot be evicted although it is not Ready"
+        if budget.allowed < 1 and pod.ready and (budget.at_full_health or not for_good):
             return f"{budget} does not allow pod {pod} to be evicted"
     return None
 
@@ -165,14 +169,24 @@ def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None
 
 def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | None:
     """What would hold up an eviction from this node, and is not known to pass."""
-    for workload in fleet.workloads_on([node]):
+    for workload in fleet.workloads_on([node], system=True):
         stop = how_to_stop(workload, policy)
         if stop is Stop.GROUP and (reason := sibling_down(fleet, workload)):
             return reason
         if stop is Stop.EVICT:
             for pod in workload.pods:
-                if pod.node != node or pod.ends_by or not pod.ready:
+                if pod.node != node or pod.ends_by:
                     continue
                 if reason := eviction_refusal(fleet, pod, for_good=True):
                     return reason
     return None
+
+
+def in_turns(fleet: Fleet, nodes: Collection[str], policy: Policy) -> list[Pod]:
+    """The replicas on these nodes whose PodDisruptionBudget does not let them all go at once."""
+    under: dict[DisruptionBudget, list[Pod]] = defaultdict(list)
+    for workload in fleet.workloads_on(nodes, system=True):
+        for pod in workload.pods if how_to_stop(workload, policy) is Stop.EVICT else ():
+            for budget in fleet.budgets_of(pod) if pod.node in nodes and not pod.ends_by else ():
+                under[budget].append(pod)
+    return [pod for budget, pods in under.items() if len(pods) > max(1, budget.allowed) for pod in pods]

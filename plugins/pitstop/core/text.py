@@ -1,5 +1,6 @@
 """Reading and writing times, durations and short lists."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -74,3 +75,12 @@ def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
 
 def grouped(reasons: Mapping[str, str], most: int = 5) -> list[str]:
     return [f"{show_list(nodes, most)}: {reason}" for reason, nodes in by_reason(reasons).items()]
+
+
+def unescaped(text: str) -> str:
+    """Cloud Logging keeps serial-port output with C's escapes, such as `\\r\\n`."""
+    return text.encode("latin-1", "backslashreplace").decode("unicode_escape", "replace")
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

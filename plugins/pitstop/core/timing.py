@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from pitstop.core import stopping
 from pitstop.core.claims import Claim, Paused
-from pitstop.core.fleet import Workload
+from pitstop.core.fleet import Fleet, Workload
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.core.policy import Policy
@@ -22,7 +22,24 @@ def expected_end(workload: Workload, now: datetime) -> datetime | None:
     return end if end and end > now else None
 
 
-def plan_pause(workload: Workload, claim: Claim, policy: Policy, now: datetime) -> Paused:
+def falls_due(fleet: Fleet, names: Iterable[str], now: datetime) -> datetime | None:
+    """When Compute Engine may take the first of these nodes down."""
+    nodes = filter(None, map(fleet.nodes.get, names))
+    return min(filter(None, (node.falls_due(now) for node in nodes)), default=None)
+
+
+def latest_stop(
+    fleet: Fleet, workload: Workload, waits_for: str | None, claim: Claim, policy: Policy, now: datetime
+) -> datetime:
+    """No wait runs past this. A checkpoint is worth half of the lead that a last call has."""
+    last_call = claim.kind is Kind.LAST_CALL
+    lead = policy.last_call_lead / (1 if waits_for == "end" and not last_call else 2)
+    own = claim.batch.deadline - lead if last_call else claim.trigger_by - policy.drain_timeout / 2
+    due = falls_due(fleet, workload.nodes.union(claim.nodes), now)
+    return min(own, due - lead) if due else own
+
+
+def plan_pause(fleet: Fleet, workload: Workload, claim: Claim, policy: Policy, now: datetime) -> Paused:
     """How this claim will pause the job, and what it waits for first."""
     brief = claim.kind not in {Kind.REPORT, Kind.AWAITED_REPAIR}  # after these the job runs elsewhere
     keeps_nodes = brief and policy.reserve and len(workload.nodes) > 1 and workload.admission is None
@@ -34,15 +51,10 @@ def plan_pause(workload: Workload, claim: Claim, policy: Policy, now: datetime) 
     )
     if claim.faulty in workload.nodes:
         return paused  # it is unlikely to get any further
-    last_call = claim.kind is Kind.LAST_CALL
-    latest = (
-        claim.batch.deadline - policy.last_call_lead / 2
-        if last_call
-        else claim.trigger_by - policy.drain_timeout / 2
-    )
-    end = expected_end(workload, now)
+    end, latest = expected_end(workload, now), latest_stop(fleet, workload, "end", claim, policy, now)
     if end and end <= min(now + policy.finish_wait, latest):
         return paused.but(waits_for="end", until=min(end + _OVERRUN, latest))
+    latest = latest_stop(fleet, workload, "checkpoint", claim, policy, now)
     if workload.noted(LAST_CHECKPOINT) and (until := min(now + policy.checkpoint_wait, latest)) > now:
         return paused.but(waits_for="checkpoint", until=until)
     return paused

@@ -1,7 +1,8 @@
 """The gates of a manual upgrade. GKE checks few of these, and lets one pass every exclusion."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pitstop.core import admission, eligibility, gke, stopping
@@ -80,6 +81,12 @@ class Situation:
     def target(self) -> Version:
         return self.rollout.version
 
+    @property
+    def later(self) -> list["Situation"]:
+        """Until a rollout has begun, each later step as if it were next: a control plane has no way back."""
+        first = self.rollout.runs == 1 or self.step.pool is None
+        return [replace(self, steps=self.steps[index:]) for index in range(1, len(self.steps)) if first]
+
     def in_care(self, node: Node) -> bool:
         return node.reported or node.quarantined or node.name in self.ledger.faulty
 
@@ -141,6 +148,17 @@ def _target(case: Situation) -> str | None:
                 f"{show_list(sorted(offered, reverse=True))}"
             )
     return None
+
+
+def _supported(case: Situation) -> str | None:
+    if case.cluster.autopilot:
+        return "this is an Autopilot cluster, which only GKE upgrades"
+    return (
+        "; ".join(
+            f"{step}: {step.pool.unsupported}" for step in case.steps if step.pool and step.pool.unsupported
+        )
+        or None
+    )
 
 
 def _one_minor(case: Situation) -> str | None:
@@ -224,28 +242,50 @@ def _operations(case: Situation) -> str | None:
 
 
 def _host_work(case: Situation) -> str | None:
+    for node in (node for each in (case, *case.later) for node in each.step.nodes if case.in_care(node)):
+        long_repair = node.name not in case.ledger.faulty or node.reported
+        if not (case.rollout.waive_repairs and (long_repair or node not in case.step.nodes)):
+            return f"{node.name} is quarantined or in repair, which `waive_repairs` can waive"
     held = case.ledger.holds(case.now)
-    for node in case.step.nodes:
-        if case.in_care(node):
-            long_repair = node.name not in case.ledger.faulty or node.reported
-            if not (case.rollout.waive_repairs and long_repair):
-                return f"{node.name} is quarantined or in repair, which `waive_repairs` can waive"
-        elif node.name in held:
+    for node in (each for each in case.step.nodes if not case.in_care(each)):
+        if node.name in held:
             return f"{node.name} is {held[node.name]}"
-        elif (node.event and node.event.ongoing) or node.disruption in gke.DISRUPTION_LABELS:
+        if (node.event and node.event.ongoing) or node.disruption in gke.DISRUPTION_LABELS:
             return f"host maintenance or a reboot is under way on {node.name}"
     return None
 
 
 def _budget(case: Situation) -> str | None:
-    names, limit = {node.name for node in case.members}, case.policy.limit(case.fleet)
-    if len(names) > limit:
-        return None  # it is indivisible, and the approval says that it exceeds the budget
-    return admission.over_budget(names, admission.taken(case.ledger, case.policy.out(case.fleet)), limit)
+    limit, out = case.policy.limit(case.fleet), case.policy.out(case.fleet)
+    upgraded = {node.name for node in case.members}
+    checks = [(case, admission.taken(case.ledger, out))]
+    for each in case.later:  # only what will still be out by then counts
+        checks.append((each, case.ledger.lasting(out) - upgraded))
+        upgraded |= {node.name for node in each.members}
+    for each, taken in checks:
+        names = {node.name for node in each.members}
+        # A larger pool is indivisible, and the approval says that it exceeds the budget.
+        if len(names) <= limit and (reason := admission.over_budget(names, taken, limit)):
+            return f"for {each.step}, {reason}"
+    return None
 
 
 def _workloads(case: Situation) -> str | None:
+    return next(filter(None, map(_workloads_of_step, (case, *case.later))), None)
+
+
+def _workloads_of_step(case: Situation) -> str | None:
     fleet, policy = case.fleet, case.policy
+    groups = Counter(
+        str(each.ref).rpartition("/")[0]
+        for each in fleet.workloads_on(node.name for node in case.members)
+        if stopping.how_to_stop(each, policy) is Stop.GROUP
+    )
+    for parent, number in groups.items():
+        if number > 1:
+            return (
+                f"{parent} has {number} groups in {case.step}, which go one at a time; scale it down to one"
+            )
     for node in case.members:
         reason = eligibility.why_not_member(node, policy)
         reason = f"{node.name}: {reason}" if reason else stopping.blocker(fleet, node.name, policy, case.now)
@@ -264,6 +304,7 @@ def _workloads(case: Situation) -> str | None:
 
 _GATES: dict[str, tuple[Callable[[Situation], str | None], bool]] = {
     "valid target": (_target, False),
+    "supported pools": (_supported, False),
     "one minor at a time": (_one_minor, False),
     "version skew": (_skew, False),
     "emulated version": (_emulation, True),

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
-from pitstop.core.marks import Pause, Resumed
+from pitstop.core import gke
+from pitstop.core.marks import DO_NOT_DISTURB, Pause, Resumed
 from pitstop.core.selectors import Selector
 
 
@@ -35,9 +36,18 @@ class Pod:
     owner: Ref | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     ready: bool = True
-    gpus: int = 0
+    pending: bool = False
+    gpus: int = 0  # in the units of its node, where GPUs are shared
+    claims: tuple[str, ...] = ()  # the names of its ResourceClaims
+    tolerates_cordon: bool = False
     notes: Mapping[str, str] = field(default_factory=dict)  # the annotations that begin with pitstop/
     ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
+
+    @property
+    def system(self) -> bool:
+        """One of GKE's own, such as kube-dns. It is evicted like any other, but is nobody's work."""
+        plain = self.owner is not None and not (self.gpus or self.claims or DO_NOT_DISTURB in self.notes)
+        return plain and gke.is_system_namespace(self.namespace)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -48,6 +58,7 @@ class Controller:
     """A Job, ReplicaSet or any other object that owns pods."""
 
     ref: Ref
+    uid: str = ""
     resource_version: str = ""
     owner: Ref | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -73,6 +84,7 @@ class DisruptionBudget:
     allowed: int
     desired_healthy: int = 0
     at_full_health: bool = False
+    lets_unhealthy_go: bool = True  # by its unhealthyPodEvictionPolicy, or because it is met without them
 
     def covers(self, pod: Pod) -> bool:
         return (

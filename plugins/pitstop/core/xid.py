@@ -12,6 +12,17 @@ from pitstop.core.faults import Action, Signal, gravest, merged
 from pitstop.core.text import show_list
 
 FELL_OFF_THE_BUS = "fallen off the bus"
+BOOT_BANNER = "Linux version"
+# Failures that the drivers report with no Xid. Each has a marker, by which Cloud Logging finds its lines.
+_WITHOUT_XID = (
+    ("SXid", r"\bSXid\s+\([^)]{1,80}\):\s+\d{1,6},\s*Fatal\b", Action.REBOOT, "a fatal NVSwitch error"),
+    ("RmInitAdapter", r"\bNVRM\b.{0,80}RmInitAdapter failed", Action.REVIEW, "a GPU that does not start"),
+    ("rm_init_adapter", r"\bNVRM\b.{0,80}rm_init_adapter failed", Action.REVIEW, "a GPU that does not start"),
+    ("GPU_IS_LOST", r"\bNV_ERR_GPU_IS_LOST\b", Action.REBOOT, "a GPU that the driver has lost"),
+    ("global fatal error", r"\buvm\b.{0,80}global fatal error", Action.REBOOT, "a fatal UVM error"),
+)
+MARKERS = ("NVRM: Xid", FELL_OFF_THE_BUS, *(each[0] for each in _WITHOUT_XID))
+_SUSPECT = re.compile("|".join(["Xid", *MARKERS]))
 # The word boundary keeps out NVSwitch's SXid, whose numbers mean other things.
 _XID = re.compile(r"\bXid\s+\((?:PCI:)?[0-9A-Fa-f:.]{1,40}[^)]{0,80}\):\s+(\d{1,6})\b", re.ASCII)
 _BOOT = re.compile(r"\bLinux version \d|^-- (Boot [0-9a-f]+|Reboot) --")
@@ -69,7 +80,15 @@ def read_line(line: str) -> list[Signal]:
     ]
     if not found and "NVRM" in line and FELL_OFF_THE_BUS in line:
         signals.append(signal_of(79, line[line.index("NVRM") :]))
-    return signals
+    return signals + [
+        Signal(key=f"driver:{meaning}", action=action, meaning=meaning, text=" ".join(line.split())[:300])
+        for marker, pattern, action, meaning in _WITHOUT_XID
+        if marker in line and re.search(pattern, line)
+    ]
+
+
+def begins_boot(line: str) -> bool:
+    return (BOOT_BANNER in line or line.startswith("-- ")) and _BOOT.search(line) is not None
 
 
 def judge_log(lines: Iterable[str]) -> Verdict:
@@ -77,10 +96,10 @@ def judge_log(lines: Iterable[str]) -> Verdict:
     earlier: dict[tuple[str, Action], Signal] = {}
     latest: dict[tuple[str, Action], Signal] = {}
     for line in lines:
-        if "Xid" in line or FELL_OFF_THE_BUS in line:
+        if _SUSPECT.search(line):
             for signal in read_line(line):
                 latest.setdefault((signal.key, signal.action), signal)
-        elif ("Linux version" in line or line.startswith("-- ")) and _BOOT.search(line):
+        elif begins_boot(line):
             earlier, latest = earlier | latest, {}
     xids = sorted({each.xid for each in (earlier | latest).values() if each.xid is not None})
     signals = merged(latest.values())

@@ -1,7 +1,11 @@
 """The patches that cordon, taint and free a node. Each keeps track of whose cordon it is."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
+from typing import Any
 
+from pitstop.clients.kube import Kube
 from pitstop.clients.objects import Json
 from pitstop.core import gke
 from pitstop.core.claims import Claim, Phase
@@ -9,6 +13,18 @@ from pitstop.core.marks import DUE_TAINT, RESERVED_TAINT, Fence, Quarantine, Rec
 from pitstop.core.nodes import Node
 
 Annotations = dict[str, str | None]
+
+
+def change(kube: Kube, name: str, patching: Callable[[Node], Json | None]) -> Node | None:
+    """Patch a node. The same patch exempts it from the autoscaler, or ends that, as it is taken or let go."""
+    return kube.change_node(name, lambda node: _with_exemption(node, patching(node)))
+
+
+def tidying(node: Node) -> Json | None:
+    """Forget a quarantine that somebody has lifted, so that no later cordon revives it."""
+    if node.fence is None and node.quarantine and not node.quarantined:
+        return {"metadata": {"annotations": {Quarantine.KEY: None}}}
+    return {} if node.exemption else None
 
 
 def fencing(claim: Claim, now: datetime, node: Node) -> Json | None:
@@ -69,6 +85,25 @@ def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) 
     event_start = claim.members[node.name].event_start or (node.receipt.event_start if node.receipt else None)
     at = claim.times.get(Phase.TRIGGERED, now)
     return Receipt(claim=claim.id, at=at, event_start=event_start, verified=verified).annotation()
+
+
+def _with_exemption(node: Node, patch: Json | None) -> Json | None:
+    if patch is None:
+        return None
+    metadata, spec = patch.get("metadata", {}), patch.get("spec", {})
+    notes = metadata.get("annotations", {})
+    marks: dict[str, Any] = {
+        field: notes[mark.KEY] and mark.model_validate_json(notes[mark.KEY])
+        for field, mark in (("fence", Fence), ("quarantine", Quarantine))
+        if mark.KEY in notes
+    }
+    after = replace(
+        node,
+        **marks,
+        cordoned=bool(spec.get("unschedulable", node.cordoned)),
+        taint_specs=tuple(spec.get("taints", node.taint_specs)),
+    )
+    return patch | {"metadata": metadata | {"annotations": notes | after.exemption}}
 
 
 def _fence_owns_cordon(node: Node) -> bool:

@@ -29,15 +29,20 @@ def submit(site: Site, claim: Claim, fleet: Fleet, obstacles: list[str], intent:
     name, ledger, size = claim.faulty, site.ledger.read(), site.policy.size(fleet)
     faulty = out_for_faults(fleet, ledger)
     obstacles = list(obstacles)
-    if not site.policy.manages(fleet.nodes[name]):
-        obstacles.append("Pitstop does not manage it: it has no GPUs, or the node selectors leave it out")
+    if reason := site.policy.why_not_managed(fleet.nodes[name]):
+        obstacles.append(f"Pitstop does not manage it: {reason}")
     if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
         obstacles.append(f"it is in the hands of run {holder.holder}")
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
     capped = claim.kind is not Kind.RETURN and name not in faulty
     rule = site.settings.faults.breaker.rule
+
+    def breaker_refusal(trip: Trip) -> str:
+        way_on = rule.way_on(site.casebook.read(), name, faulty, size, site.now())
+        return f"the breaker lets no further node out, as {trip.reason}; to go on, {way_on}"
+
     if capped and (trip := rule.admitting(site.casebook.read(), {name}, faulty, size, site.now()).trip):
-        obstacles.append(_breaker_refusal(trip))
+        obstacles.append(breaker_refusal(trip))
     if site.current is None:
         obstacles.append("the cluster file has become unusable")
 
@@ -48,11 +53,7 @@ def submit(site: Site, claim: Claim, fleet: Fleet, obstacles: list[str], intent:
     if obstacles:
         raise InputError(f"Nothing was changed. {refusal}")
     if capped and (trip := casework.admit(site, {name}, faulty, size).trip):
-        raise InputError(f"Nothing was changed. {name}: {_breaker_refusal(trip)}.")
+        raise InputError(f"Nothing was changed. {name}: {breaker_refusal(trip)}.")
     if not queue.enqueue(site, [claim]):
         raise InputError(f"Nothing was changed: another run has just taken {name}.")
     return claim
-
-
-def _breaker_refusal(trip: Trip) -> str:
-    return f"the breaker lets no further node out, as {trip.reason}; gke_recover_node resets it"

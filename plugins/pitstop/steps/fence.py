@@ -12,6 +12,7 @@ from pitstop.core.claims import Claim, Phase, Status
 from pitstop.core.fleet import Fleet
 from pitstop.core.screening import screen
 from pitstop.core.text import count, grouped, show_list
+from pitstop.steps import cordons
 from pitstop.steps.cordons import fencing, unfence
 from pitstop.steps.holding import amend, announce_action, end, enter, holding, why_too_late
 
@@ -36,14 +37,14 @@ def fence_nodes(site: Site) -> str:
         if reason := why_too_late(site, claim) or _over_budget(site, claim):
             end(site, Status.STOOD_DOWN, reason)
         for name in claim.nodes:
-            site.kube.change_node(name, partial(fencing, claim, site.now()))
+            cordons.change(site.kube, name, partial(fencing, claim, site.now()))
         enter(site, Phase.FENCED)
         announce_action(site, claim.nodes, "Cordoned", f"Cordoned: {claim.batch.reason}")
         return f"Cordoned {show_list(claim.nodes, 20)}"
 
 
 def rescreen(site: Site, claim: Claim) -> tuple[Claim, Fleet]:
-    fleet = survey.survey(site.links, site.policy)
+    fleet = survey.for_claim(site, claim)
     return drop(site, claim, screen(fleet, claim, site.policy, site.now())), fleet
 
 
@@ -54,7 +55,7 @@ def drop(site: Site, claim: Claim, reasons: dict[str, str]) -> Claim:
         for line in grouped(reasons):
             log.info("Leaving out %s", line)
         for name in claim.dropped:
-            site.kube.change_node(name, lambda node: unfence(node) if node.marked_by(claim.id) else None)
+            cordons.change(site.kube, name, lambda node: unfence(node) if node.marked_by(claim.id) else None)
     if not claim.nodes:
         status = Status.FAILED if claim.trouble else Status.STOOD_DOWN
         end(site, status, "; ".join(grouped(claim.dropped)))

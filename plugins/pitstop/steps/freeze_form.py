@@ -62,11 +62,12 @@ def check(site: Site, book: UpgradeBook) -> str | None:
             raise InputError(
                 f"The cluster file has a freeze called {name}. Choose another name, or change it there."
             )
+        _require_free_name(site, book, name, freeze)
         if len(known) >= MAX_FREEZES:
             raise InputError(f"There are {MAX_FREEZES} freezes already; lift one first.")
         also = ", blacking out host maintenance" * freeze.blacks_out
         return (
-            f"{'replace' if name in known else 'add'} freeze {name}: {freeze.scope} from {freeze.first} to "
+            f"{'extend' if name in known else 'add'} freeze {name}: {freeze.scope} from {freeze.first} to "
             f"{freeze.last}{also}"
         )
     if (name := _name(site)) not in known:
@@ -77,17 +78,22 @@ def check(site: Site, book: UpgradeBook) -> str | None:
 
 def applying(site: Site, book: UpgradeBook) -> UpgradeBook:
     """The book as the form leaves it. Freezes that have ended are dropped on the way."""
-    if site.run.action not in {ADD, LIFT} or site.run.ref.run_id in book.applied:
+    if site.run.action not in {ADD, LIFT} or site.run.key in book.applied:
         return book
     zone, declared = site.policy.calendar.zone, site.upgrade_rules.declared_freezes
     freezes = {name: each for name, each in book.freezes.items() if each.span(zone).end > site.now()}
     lifted = {name: each for name, each in book.lifted.items() if name in declared}
+    rollout = book.rollout
     if added := asked_for(site):
+        _require_free_name(site, book, *added)  # another run may have taken it while this one waited
         freezes[added[0]] = added[1]
     else:
+        rollout = rollout and rollout.but(not_before=None)
         freezes.pop(name := _name(site), None)
         lifted |= {name: declared[name]} if name in declared else {}
-    return book.but(freezes=freezes, lifted=lifted, applied=(*book.applied, site.run.ref.run_id)[-50:])
+    return book.but(
+        freezes=freezes, lifted=lifted, rollout=rollout, applied=(*book.applied, site.run.key)[-50:]
+    )
 
 
 def deadlines_inside(site: Site, freeze: Freeze) -> list[str]:
@@ -112,6 +118,19 @@ def deadlines_inside(site: Site, freeze: Freeze) -> list[str]:
         else "Due during the freeze, which does not black them out"
     )
     return fixed + ([f"{fate}: {show_list(movable, 50)}"] if movable else [])
+
+
+def _require_free_name(site: Site, book: UpgradeBook, name: str, new: Freeze) -> None:
+    """A freeze may take the place of another only if it gives up none of that one's cover."""
+    zone, old = site.policy.calendar.zone, book.freezes.get(name)
+    if old is None or old.span(zone).end <= site.now() or site.run.key in book.applied:
+        return
+    covers = new.span(zone).start <= max(old.span(zone).start, site.now()) and new.last >= old.last
+    if not (covers and new.scope.blocks >= old.scope.blocks and new.blacks_out >= old.blacks_out):
+        raise InputError(
+            f"Nothing was changed: there is a freeze called {name} already ({old.scope} from {old.first} to "
+            f"{old.last}). Choose another name, or lift that one first."
+        )
 
 
 def _name(site: Site) -> str:

@@ -1,6 +1,7 @@
 """A run of the upgrade gate: plan the exclusions, write them, read them back, and report."""
 
 import logging
+from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,10 @@ from pitstop.core.claims import Decision
 from pitstop.core.errors import GaveUp, InputError, StandDown
 from pitstop.core.freezes import freeze_name
 from pitstop.core.kinds import Kind
-from pitstop.core.text import count
+from pitstop.core.outcomes import History
+from pitstop.core.text import count, digest
 from pitstop.reporting import describe, gate_status
-from pitstop.steps import freeze_form, rollout_opening
+from pitstop.steps import forms, freeze_form, rollout_opening
 from pitstop.steps.holding import alert_once, announce_action
 from pitstop.steps.request import Question
 
@@ -24,7 +26,11 @@ log = logging.getLogger(__name__)
 _WRITES = 5  # in one run, against other writers of the policy
 
 
+_ASK_AGAIN_AFTER = timedelta(days=7)
+
+
 def plan_exclusions(site: Site) -> dict[str, Any]:
+    forms.require_operator(site)
     request = freeze_form.check(site, site.upgrades.read())
     found = gate.look(site, partial(freeze_form.applying, site))
     plan, deadlines = found.plan, []
@@ -46,6 +52,9 @@ def plan_exclusions(site: Site) -> dict[str, Any]:
         note, task = "The exclusions are as they should be", "report_status"
     elif mode is Mode.DRY_RUN or site.current is None:
         note, task = f"Dry run, so nothing is changed. A real run would {note}", "report_status"
+    elif site.run.scheduled and mode is Mode.APPROVE and (until := _rejected_until(site, changes)):
+        note = f"It was rejected, and is not asked again before {site.policy.local(until)}: {note}"
+        task = "report_status"
     elif site.run.scheduled and writer and writer != site.run.ref and not site.run_state(writer).over:
         note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
     else:
@@ -68,7 +77,15 @@ def question(site: Site, changes: list[str], deadlines: list[str]) -> Question:
     )
 
 
+def record_decision(site: Site, decision: Decision, changes: list[str], **_: object) -> None:
+    """Silence is no rejection: a request that nobody answered is made again."""
+    for line in changes if decision.by and not decision.approved else ():
+        key = f"{_rejection(line)}{site.now().isoformat()}"
+        site.history.update(partial(History.noting, key=key))
+
+
 def apply_exclusions(site: Site, changes: list[str] | None, decision: dict[str, Any] | None) -> Progress:
+    forms.require_operator(site)
     mode = site.set_mode(Kind.UPGRADE)
     if mode is Mode.DRY_RUN or (
         mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
@@ -159,6 +176,19 @@ def _own_write(site: Site) -> Progress | None:
 
 def _wait(site: Site, note: str) -> Progress:
     return Progress(note, site.run.due_at + site.upgrade_rules.approval_timeout)
+
+
+def _rejection(change: str) -> str:
+    return f"rejected:{digest(change.partition(' from ')[0])}:"
+
+
+def _rejected_until(site: Site, changes: list[str]) -> datetime | None:
+    """None unless every one of them has been rejected of late."""
+    notices, ends = site.history.read().notices, []
+    for stem in map(_rejection, changes):
+        times = [datetime.fromisoformat(key.removeprefix(stem)) for key in notices if key.startswith(stem)]
+        ends.append(max(times) + _ASK_AGAIN_AFTER if times else site.run.due_at)
+    return min(ends) if min(ends) > site.now() else None
 
 
 def _beyond(changes: dict[str, str], approved: list[str]) -> str | None:

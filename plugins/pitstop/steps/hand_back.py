@@ -26,7 +26,7 @@ def hand_back(site: Site) -> Progress:
             if not all(each.state is State.BACK for name, each in found.items() if name in claim.nodes):
                 return Progress("Not every node is back, so none is kept for a job")
             for name in claim.nodes:
-                site.kube.change_node(name, partial(cordons.reserving, claim))
+                cordons.change(site.kube, name, partial(cordons.reserving, claim))
             free_for_jobs(site, claim, found)
             claim = enter(site, Phase.HANDING_BACK, site.now() + site.settings.workloads.resume_timeout)
         notes, barred = resumed.handing_back(site, claim)

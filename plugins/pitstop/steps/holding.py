@@ -81,7 +81,13 @@ def why_too_late(site: Site, claim: Claim) -> str | None:
 def alert_once(
     site: Site, key: str, node: str | None, reason: str, message: str, run: RunRef | None = None
 ) -> None:
-    if key not in site.history.read().notices:
+    """Once for each key; or once an hour, if the history that holds the keys cannot be read."""
+    try:
+        raised = key in site.history.read().notices
+    except (PitstopError, Unavailable):
+        site.on_call.remind(key, reason, message, run or site.run.ref)
+        return
+    if not raised:
         alerts.alert(site.kube.api, node, reason, message)
         site.notify(reason, message, run or site.run.ref)
         site.history.update(lambda history: history.noting(key))

@@ -4,11 +4,11 @@ import logging
 from functools import partial
 from typing import Any
 
-from pitstop.checks.patrol import Round
+from pitstop.checks.patrol import FAULTS, RECREATED, Round
 from pitstop.checks.site import Site
 from pitstop.clients.objects import Json
 from pitstop.config.settings import Mode
-from pitstop.core import gke, reports
+from pitstop.core import gke, recreated, reports
 from pitstop.core.claims import Claim
 from pitstop.core.faults import Fault, Report
 from pitstop.core.kinds import Kind
@@ -16,6 +16,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.text import count, show_list
 from pitstop.steps import casework, cordons, queue
 from pitstop.steps.holding import announce_action
+from pitstop.steps.patrol import own_up
 
 log = logging.getLogger(__name__)
 
@@ -25,27 +26,47 @@ def fence_faulty_nodes(site: Site) -> dict[str, Any]:
     acts = {kind: site.mode(kind) is not Mode.DRY_RUN and site.current is not None for kind in Kind}
     claims: list[Claim] = []
     left = ""
-    if acts[Kind.TRIAGE]:
-        claims, left = _admitted(site, found)
-    elif incidents := found.faults.incidents:
-        said = [f"{name} ({news[0].meaning})" for name, news in incidents.items()]
-        left = f"; dry run, so left: {show_list(said)}"
-    if acts[Kind.REPORT]:
-        claims += [_adoption(site, found, node) for node in found.faults.external]
-
+    with found.attempt(RECREATED):
+        claims += _checks_of_recreated(site, found) if acts[Kind.TRIAGE] else []
+    with found.attempt(FAULTS):
+        if acts[Kind.TRIAGE]:
+            admitted, left = _admitted(site, found)
+            claims += admitted
+        elif incidents := found.faults.incidents:
+            said = [f"{name} ({news[0].meaning})" for name, news in incidents.items()]
+            left = f"; dry run, so left: {show_list(said)}"
+        if acts[Kind.REPORT]:
+            claims += [_adoption(site, found, node) for node in found.faults.external]
     queued = [claim for claim in queue.enqueue(site, claims) if claim.fault]
     for claim in queued:
         if claim.kind is Kind.TRIAGE and not claim.awaits_approval:
-            quarantine(site, claim)
+            with found.attempt(FAULTS):
+                quarantine(site, claim)
     names = [f"{claim.faulty} ({claim.batch.reason})" for claim in queued]
     note = f"Found {count(len(queued), 'fault')}" + (f": {show_list(names)}" if names else "")
-    return {"note": note + left, "launches": queue.launches(site, queued)}
+    return own_up(site, found, {"note": note + left, "launches": queue.launches(site, queued)})
+
+
+def _checks_of_recreated(site: Site, found: Round) -> list[Claim]:
+    """Each gets back the cordon that it lost. That was allowed once, so it asks for no approval."""
+    for name, claim_id in found.recreated.items():
+        if not (seen := found.nodes.nodes[name]).quarantined:
+            cordons.change(site.kube, name, partial(_quarantining_again, site, claim_id, seen))
+            announce_action(site, [name], "Quarantined", f"Quarantined: {recreated.REASON}")
+    faults = [Fault(node=name, why=recreated.REASON) for name in found.to_check]
+    return [queue.draft_for_fault(site, Kind.RETURN, fault, found.nodes) for fault in faults]
+
+
+def _quarantining_again(site: Site, claim_id: str, seen: Node, node: Node) -> Json | None:
+    if node.uid != seen.uid or node.fence or node.quarantined:
+        return None
+    return cordons.quarantining(node, claim_id, recreated.REASON, site.now())
 
 
 def quarantine(site: Site, claim: Claim) -> None:
     assert claim.faulty is not None
     before = site.kube.node(claim.faulty)
-    after = site.kube.change_node(claim.faulty, partial(_quarantining, site, claim))
+    after = cordons.change(site.kube, claim.faulty, partial(_quarantining, site, claim))
     if before and after and after.quarantine != before.quarantine:
         announce_action(site, [claim.faulty], "Quarantined", f"Quarantined: {claim.batch.reason}")
 

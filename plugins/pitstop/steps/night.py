@@ -15,7 +15,7 @@ from pitstop.core.kinds import Kind
 from pitstop.core.plans import Batch, Plan
 from pitstop.core.text import count, grouped, show_list
 from pitstop.reporting import describe
-from pitstop.steps import queue
+from pitstop.steps import forms, queue
 from pitstop.steps.request import Question, check_names, log_plan
 
 Summary = dict[str, Any]
@@ -24,6 +24,7 @@ MAX_SKIPPED = 200  # in a summary, which travels through XCom; the task log has 
 
 def plan_night(site: Site) -> Summary:
     """Reads only."""
+    forms.require_operator(site)
     plan, _ = _plan(site)
     _warn_of_deadlines(site, plan)
     note = describe.headline(plan)
@@ -55,6 +56,7 @@ def question(site: Site, plan: Summary) -> Question:
 
 def queue_batches(site: Site, plan: Summary | None, decision: Summary | None) -> Summary:
     """Plan afresh, since hours may have passed, and queue what is allowed."""
+    forms.require_operator(site)
     mode = site.mode(Kind.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
     if mode is Mode.DRY_RUN or site.current is None:
@@ -66,6 +68,9 @@ def queue_batches(site: Site, plan: Summary | None, decision: Summary | None) ->
     fresh, fleet = _plan(site, _batches(plan or {"batches": []}) if answer else None)
     if site.now() < fresh.window.start:
         raise GaveUp("The window has not opened yet, so nothing is started")
+    window = site.live.policy.calendar.window_at(site.now())
+    if not site.run.override_window and not (window and window.is_open(site.now())):
+        raise StandDown("The cluster file no longer has a window that is open now, so nothing is started")
     if fresh.batches and (halt := site.halt()):
         raise GaveUp(f"Nothing is started: {halt}")
 
@@ -122,7 +127,7 @@ def _warn_of_deadlines(site: Site, plan: Plan) -> None:
             f"By {site.policy.local(near)} Compute Engine will start maintenance that Pitstop cannot "
             "bring forward. "
             f"{show_list(grouped(risks), 10)}. Remove the cause or raise max_unavailable; otherwise "
-            "each gets a last call."
+            "each node that Pitstop manages gets a last call."
         )
         site.notify("DeadlineAtRisk", message, site.run.ref)
 

@@ -1,10 +1,11 @@
 """What the patrol does about the things that it finds."""
 
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pitstop.checks.patrol import Round
+from pitstop.checks.patrol import BROKEN_FILE, CLEAN_UP, FAULTS, IDLE, LAST_CALLS, Round, broken_file_message
 from pitstop.checks.site import Site
 from pitstop.clients.errors import Unavailable
 from pitstop.clients.objects import Json
@@ -15,11 +16,12 @@ from pitstop.core.errors import PitstopError
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import DUE_TAINT, PAUSED_LABEL, RESERVED_TAINT, Resumed
 from pitstop.core.nodes import Node
-from pitstop.core.plans import json_time
+from pitstop.core.plans import Batch, json_time
 from pitstop.core.runs import RunRef
 from pitstop.core.text import count, show_list
+from pitstop.core.windows import Window
 from pitstop.core.workloads import Controller
-from pitstop.steps import pause, queue
+from pitstop.steps import cordons, pause, queue
 from pitstop.steps.cordons import quarantining, unfence, untainting
 from pitstop.steps.holding import alert_once, announce_action
 from pitstop.steps.release import WAY_BACK, settle
@@ -42,62 +44,106 @@ def settle_abandoned(site: Site) -> dict[str, Any]:
             successor = _adopted(site, claim)
             if site.ledger.update(partial(_replacing, claim, successor)).claims.get(claim.id) == successor:
                 adopted.append(successor)
-    for node in found.orphan_nodes:
-        _clear_orphan(site, node)
-    for job, holder in found.orphan_jobs:
-        pause.let_go(site, job.ref, holder)
-    for node in found.stray_reservations:
-        site.kube.change_node(node.name, partial(_clearing_reservation, node))
-        announce_action(site, [node.name], "Untainted", f"{node.name} is no longer kept for a job")
-    for switch, trouble in found.resumed:
-        _stop_watching(site, switch, trouble)
-    strays = len(found.orphan_nodes) + len(found.orphan_jobs) + len(found.stray_reservations)
-    return {
-        "note": f"Settled {count(len(settled), 'claim')}, handed on {len(adopted)}, "
-        f"cleared {count(strays, 'stray mark')}",
-        "launches": queue.launches(site, adopted),
-    }
+    strays: list[Callable[[], object]] = [
+        *(partial(_clear_orphan, site, node) for node in found.orphan_nodes),
+        *(partial(pause.let_go, site, job.ref, holder) for job, holder in found.orphan_jobs),
+        *(partial(_clear_reservation, site, node) for node in found.stray_reservations),
+        *(partial(_tidy, site, node) for node in found.stale_annotations),
+    ]
+    for clear in strays:
+        with found.attempt(CLEAN_UP):
+            clear()
+    with found.attempt(CLEAN_UP):
+        for switch, trouble in found.resumed:
+            _stop_watching(site, switch, trouble)
+    marks = count(len(strays), "stray mark")
+    note = f"Settled {count(len(settled), 'claim')}, handed on {len(adopted)}, saw to {marks}"
+    return own_up(site, found, {"note": note, "launches": queue.launches(site, adopted)})
 
 
 def queue_batches(site: Site) -> dict[str, Any]:
     """Last calls, and idle nodes for which the budget has room."""
+    if site.current is None:
+        message = broken_file_message("Airflow's import errors name the line, as does `pitstop check`.")
+        site.on_call.remind(BROKEN_FILE, "ClusterFileBroken", message, site.run.ref)
+    site.on_call.resend()
     found = Round(site)
-    for notice in found.notices:
-        alert_once(site, notice.key, notice.node, notice.reason, notice.message, notice.run)
-    for name, up in found.due_fences.items():
-        site.kube.change_node(name, _fencing_due if up else partial(untainting, DUE_TAINT))
-        what = "takes no new work until its maintenance" if up else "takes new work again"
-        log.info("%s %s", name, what)
-        announce_action(site, [name], "Tainted" if up else "Untainted", f"{name} {what}")
-    if found.due_fences:
-        found = Round(site)
-    wanted = [
-        (Kind.LAST_CALL, batch, orders.last_call_window(batch, found.now)) for batch in found.last_calls
-    ]
-    if found.idle_window:
-        wanted += [(Kind.MAINTENANCE, batch, found.idle_window) for batch in found.idle_batches]
+    with found.attempt(IDLE):
+        if _move_due_fences(site, found):
+            found = Round(site)
+    claims: list[Claim] = []
+    dry: list[str] = []
 
-    claims, dry = [], []
-    for kind, batch, window in wanted:
+    def want(kind: Kind, batch: Batch, window: Window) -> None:
         if site.mode(kind) is Mode.DRY_RUN or site.current is None:
             dry.append(f"{show_list(batch.nodes)} ({batch.reason})")
         else:
             claims.append(queue.draft(site, kind, batch, found.fleet, window))
+
+    with found.attempt(LAST_CALLS):
+        for batch in found.last_calls:
+            want(Kind.LAST_CALL, batch, orders.last_call_window(batch, found.now))
+    with found.attempt(IDLE):
+        if window := found.idle_window:
+            for batch in found.idle_batches:
+                want(Kind.MAINTENANCE, batch, window)
     queued = [claim for claim in queue.enqueue(site, claims) if not claim.fault]
+    for notice in found.notices:
+        with found.attempt("raise alerts"):
+            alert_once(site, notice.key, notice.node, notice.reason, notice.message, notice.run)
     note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
+    values = {
+        "launches": queue.launches(site, queued),
+        "unasked": _unasked(site, found),
+        "gauges": _gauges(site, found),
+    }
+    return own_up(site, found, {"note": note, **values})
+
+
+def own_up(site: Site, found: Round, result: dict[str, Any]) -> dict[str, Any]:
+    """A task's result, with all that it could not do. Each such duty raises an alert."""
+    failures = {what: f"It cannot {what}: {error}" for what, error in found.failures.items()}
+    for what, text in failures.items():
+        message = f"The patrol is failing, and goes on with its other duties. {text}"
+        site.on_call.remind(what, "PatrolFailing", message, site.run.ref)
+    return result | {
+        "note": ". ".join([result["note"], *failures.values()]),
+        "failures": list(failures.values()),
+    }
+
+
+def _move_due_fences(site: Site, found: Round) -> bool:
+    for name, up in found.due_fences.items():
+        cordons.change(site.kube, name, _fencing_due if up else partial(untainting, DUE_TAINT))
+        what = "takes no new work until its maintenance" if up else "takes new work again"
+        log.info("%s %s", name, what)
+        announce_action(site, [name], "Tainted" if up else "Untainted", f"{name} {what}")
+    return bool(found.due_fences)
+
+
+def _gauges(site: Site, found: Round) -> dict[str, int]:
     gauges = {
         "nodes_out": len(site.policy.out(found.nodes)),
         "nodes_pending": sum(node.event is not None for node in found.nodes.nodes.values()),
-        "nodes_faulty": len(found.faults.faulty),
         "budget": site.policy.limit(found.nodes),
-        "breaker_tripped": int(found.faults.book.trip is not None),
     }
-    return {
-        "note": note,
-        "launches": queue.launches(site, queued),
-        "unasked": _unasked(site, found),
-        "gauges": gauges,
-    }
+    with found.attempt(FAULTS):
+        gauges |= {
+            "nodes_faulty": len(found.faults.faulty),
+            "breaker_tripped": int(found.faults.book.trip is not None),
+        }
+    return gauges
+
+
+def _clear_reservation(site: Site, node: Node) -> None:
+    cordons.change(site.kube, node.name, partial(_clearing_reservation, node))
+    announce_action(site, [node.name], "Untainted", f"{node.name} is no longer kept for a job")
+
+
+def _tidy(site: Site, node: Node) -> None:
+    cordons.change(site.kube, node.name, cordons.tidying)
+    if node.quarantine and not node.quarantined:
+        announce_action(site, [node.name], "QuarantineLifted", f"Somebody has uncordoned {node.name}")
 
 
 def _unasked(site: Site, found: Round) -> list[dict[str, Any]]:
@@ -177,7 +223,7 @@ def _clear_orphan(site: Site, seen: Node) -> None:
             return unfence(node)
         return quarantining(node, claim_id, "the ledger lost its claim, so nothing verified it", site.now())
 
-    node = site.kube.change_node(seen.name, clear)
+    node = cordons.change(site.kube, seen.name, clear)
     fate = "quarantined" if node and node.quarantined else "freed"
     announce_action(site, [seen.name], "FenceCleared", f"The ledger had lost {claim_id}, so it was {fate}")
     if node and node.quarantine and node.quarantine.claim == claim_id:

@@ -30,15 +30,17 @@ def draft(
     window: Window,
     *,
     decision: Decision | None = None,
-    run_id: str | None = None,
+    own: bool = False,
     fault: Fault | None = None,
 ) -> Claim:
-    """A queued claim for a new run; or with `run_id`, for the run that a person started."""
+    """A queued claim for a new run; or with `own`, for this one, which a person started."""
     run = site.run
     if site.mode(kind) is Mode.APPROVE:
         batch = batch.model_copy(update={"needs_approval": True})
-    return orders.queued_claim(
-        run_id or unused_run_id(site, kind, orders.run_id_stem(site.settings.name, kind, batch, fleet)),
+    claim = orders.queued_claim(
+        run.ref.run_id
+        if own
+        else unused_run_id(site, kind, orders.run_id_stem(site.settings.name, kind, batch, fleet)),
         kind,
         batch,
         fleet=fleet,
@@ -48,13 +50,14 @@ def draft(
             run=run.ref,
             user=run.user,
             reason=run.reason,
-            by_person=run_id is not None,
+            by_person=own,
             window_overridden=run.override_window,
         ),
         decision=decision,
         fault=fault,
         now=site.now(),
     )
+    return claim.but(id=run.key) if own else claim
 
 
 def draft_for_fault(
@@ -64,13 +67,13 @@ def draft_for_fault(
     fleet: Fleet,
     *,
     report: Report | None = None,
-    run_id: str | None = None,
+    own: bool = False,
 ) -> Claim:
     """Faults are seen to at any hour, so its only time limit is that for an approval."""
     now = site.now()
     batch = orders.fault_batch(kind, fault, fleet, site.policy, now)
     window = Window(now, now + site.settings.faults.approval_timeout)
-    claim = draft(site, kind, batch, fleet, window, run_id=run_id, fault=fault).but(report=report)
+    claim = draft(site, kind, batch, fleet, window, own=own, fault=fault).but(report=report)
     return claim.but(batch=batch) if claim.external else claim
 
 

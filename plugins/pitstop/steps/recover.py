@@ -1,18 +1,21 @@
 """What a person can ask for: retry a report, return a node to service, or reset the breaker."""
 
 from pitstop.checks.patrol import Round
-from pitstop.checks.site import Site
+from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
 from pitstop.core import gke, recovery, reports
 from pitstop.core.casebook import Casebook, Seen
-from pitstop.core.claims import Claim, Phase
-from pitstop.core.errors import InputError, StandDown
+from pitstop.core.claims import Claim, Decision, Phase
+from pitstop.core.errors import GaveUp, InputError, StandDown
 from pitstop.core.faults import Fault, Report
 from pitstop.core.kinds import Kind
 from pitstop.core.reports import Stage
 from pitstop.core.text import count, show_list
-from pitstop.steps import fault_forms, queue, report, request
+from pitstop.reporting import describe
+from pitstop.steps import fault_forms, forms, queue, report, request
+from pitstop.steps.claim import claim_budget
 from pitstop.steps.holding import announce_action, holding
+from pitstop.steps.request import Question
 from pitstop.steps.verify import begin_verifying
 
 RETURN, RESET = "return_to_service", "reset_breaker"
@@ -23,19 +26,56 @@ def open_recovery(site: Site) -> str:
     run = site.run
     if run.action == RETURN:
         return request.introduce(site, request.own_claim(site) or _claim_for_return(site))
+    forms.require_operator(site)
+    forms.require_reason(site)
     if run.action == RESET and run.nodes:
         raise InputError("The breaker is for the whole cluster: leave Node empty to reset it.")
     return f"{run.user or 'Somebody'} asks for {run.action}: {run.reason}"
 
 
 def after_opening(site: Site) -> str:
+    if (
+        site.run.action == RESET
+        and site.mode(Kind.TRIAGE) is Mode.APPROVE
+        and _why_reset(site, site.casebook.read())
+    ):
+        return "request_approval"
     return request.after_opening(site) if site.run.action == RETURN else str(site.run.action)
+
+
+def question(site: Site) -> Question:
+    if site.run.action != RESET:
+        return request.question(site)
+    expires = site.run.due_at + site.settings.faults.approval_timeout
+    items = [
+        f"Reset the breaker, {_why_reset(site, site.casebook.read())}",
+        "If the signals that still stand would trip it again, they are set aside, and those nodes "
+        "stay in service",
+    ]
+    body = describe.list_request(items, site.policy, expires, user=site.run.user, reason=site.run.reason)
+    return Question(f"{site.settings.name}: reset the breaker", body, expires)
+
+
+def record_decision(site: Site, decision: Decision) -> str | None:
+    """A reset is made here, as it is approved, since it has no claim that could hold the approval."""
+    if site.run.action != RESET:
+        request.record_decision(site, decision)
+        return None
+    return _reset(site) if decision.approved else None
+
+
+def claim_node(site: Site) -> Progress:
+    if site.run.action != RETURN:
+        raise StandDown("There is no node to claim")
+    return claim_budget(site)
 
 
 def retry_report(site: Site) -> str:
     if not queue.queued_by(site):
+        forms.require_operator(site)
         if site.run.cleared or any(
-            each.claim.origin.run == site.run.ref for each in site.history.read().outcomes
+            each.claim.origin.run == site.run.ref and each.ended_at >= site.run.due_at
+            for each in site.history.read().outcomes
         ):
             raise StandDown("This run has made its retry, and never makes a second. Start a new run.")
         fleet, node = fault_forms.named_node(site)
@@ -51,7 +91,7 @@ def retry_report(site: Site) -> str:
             if last
             else Report(behavior="unspecified")
         )
-        report.submit(site, fleet, node, again, "a person asked for its report to be retried", None)
+        report.submit(site, fleet, node, again, "a person asked for its report to be retried", own=False)
     return f"Queued run {show_list(claim.id for claim in queue.queued_by(site))}"
 
 
@@ -62,12 +102,28 @@ def begin_checks(site: Site) -> str:
 
 
 def reset_breaker(site: Site) -> str:
+    if site.mode(Kind.TRIAGE) is Mode.APPROVE and _why_reset(site, site.casebook.read()):
+        raise GaveUp("The breaker is not reset, as that has not been approved. Start a new run.")
+    return _reset(site)
+
+
+def _why_reset(site: Site, book: Casebook) -> str | None:
+    """The breaker also refuses a person's request that would trip it, without tripping."""
+    if book.trip:
+        return f"which tripped on {site.policy.local(book.trip.at)} as {book.trip.reason}"
+    recent = site.settings.faults.breaker.rule.recent(book, site.run.due_at)
+    counted = sorted(name for name, at in recent.items() if at <= site.run.due_at)
+    return f"which had counted the faults of {show_list(counted)}" if counted else None
+
+
+def _reset(site: Site) -> str:
+    forms.require_operator(site)
     found = Round(site)
     watch, now = found.faults, site.now()
-    trip = watch.book.trip
-    if trip is None:
-        raise StandDown("The breaker is not tripped, so there is nothing to reset.")
-    if trip.at > site.run.due_at:
+    trip, why = watch.book.trip, _why_reset(site, watch.book)
+    if why is None:
+        raise StandDown("The breaker is not tripped and has counted no fault, so there is nothing to reset.")
+    if trip and trip.at > site.run.due_at:
         raise StandDown("The breaker tripped after this run was started. Start a new run to reset it.")
     cleared = watch.book.but(trip=None, incidents={})
     rule, size = site.settings.faults.breaker.rule, site.policy.size(found.nodes)
@@ -88,11 +144,11 @@ def reset_breaker(site: Site) -> str:
         request.end_dry_run(site, f"reset the breaker{after}.")
 
     def reset(book: Casebook) -> Casebook:
-        return book.but(trip=None, incidents={}, blind=(trip.at, now)).seeing(aside)
+        return book.but(trip=None, incidents={}, blind=(trip.at, now) if trip else book.blind).seeing(aside)
 
     site.casebook.update(reset)
     announce_action(site, [None], "BreakerReset", f"{site.run.user} reset the breaker: {site.run.reason}")
-    return f"Reset the breaker, which tripped on {site.policy.local(trip.at)} as {trip.reason}{after}"
+    return f"Reset the breaker, {why}{after}"
 
 
 def _claim_for_return(site: Site) -> Claim:
@@ -103,5 +159,5 @@ def _claim_for_return(site: Site) -> Claim:
     if ailment := recovery.ailment(node, Kind.RETURN) or node.defect:
         obstacles.append(f"it is not fit for work, as {ailment}")
     fault = Fault(node=node.name, why="a person asked for its return to service")
-    claim = queue.draft_for_fault(site, Kind.RETURN, fault, fleet, run_id=site.run.ref.run_id)
+    claim = queue.draft_for_fault(site, Kind.RETURN, fault, fleet, own=True)
     return fault_forms.submit(site, claim, fleet, obstacles, f"verify {node.name}, and return it to service.")

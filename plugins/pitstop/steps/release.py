@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from pitstop.checks import health, survey
-from pitstop.checks.batch import unsettled
+from pitstop.checks.batch import awaited, unsettled
 from pitstop.checks.site import LostClaim, Site
 from pitstop.clients import permit
+from pitstop.clients.errors import Refused
 from pitstop.clients.objects import Json
 from pitstop.core import endings, recovery
 from pitstop.core.claims import Claim, Ledger, Phase, Status
@@ -73,13 +74,25 @@ def release_back(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
 def free_for_jobs(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
     """Jobs resume first, so that their pods are waiting when the nodes come back all together."""
     pause.resume(site, claim)
+    free(site, claim, {name: each for name, each in found.items() if each.state is State.BACK})
+
+
+def free(site: Site, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
+    """Release or quarantine each of these. A refusal for one holds up no other."""
+    after, refusals = {}, []
     for name, standing in found.items():
-        if standing.state is State.BACK:
-            site.kube.change_node(name, partial(_freeing, site, claim, standing))
+        try:
+            after[name] = cordons.change(site.kube, name, partial(_freeing, site, claim, standing))
+        except Refused as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    return after
 
 
 def _conclude(site: Site, claim: Claim) -> Outcome:
-    nodes = _free_everything(site, claim)
+    nodes, refusals = _free_everything(site, claim)
+    claim = claim.ended().but(trouble="; ".join(filter(None, [claim.trouble, *refusals])) or None)
     successor = site.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
     ending = endings.ending_of(claim, nodes, successor)
     outcome = Outcome(
@@ -106,25 +119,28 @@ def _conclude(site: Site, claim: Claim) -> Outcome:
     return outcome
 
 
-def _free_everything(site: Site, claim: Claim) -> dict[str, NodeResult]:
+def _free_everything(site: Site, claim: Claim) -> tuple[dict[str, NodeResult], list[str]]:
+    """With the refusal for each job that could not be resumed."""
     if claim.phase is Phase.QUEUED and not claim.fault:
-        return {name: NodeResult(result=Result.LEFT) for name in claim.members}
+        return {name: NodeResult(result=Result.LEFT) for name in claim.members}, []
     # An undo must not depend on Compute Engine, which may be the very thing that failed.
-    nodes = survey.members(site.links, site.policy, claim.members, vms=claim.may_have_begun)
+    nodes = survey.members(site, claim.members, vms=claim.may_have_begun)
     found = health.standings(site, claim, nodes)
-    if (unfinished := unsettled(claim, found)) and not _is_out_of_time(claim, site.now()):
+    unknown = awaited(claim, found, State.UNKNOWN)
+    if (unfinished := unsettled(claim, found) | unknown) and not _is_out_of_time(claim, site.now()):
         raise StillUnderWay(unfinished)
-
-    pause.resume(site, claim)
+    refusals = pause.resume(site, claim)
+    if unknown:
+        raise StillUnderWay(unknown)
     if claim.faulty:
         casework.close(site, claim, nodes.get(claim.faulty), found[claim.faulty])
-    after = {name: site.kube.change_node(name, partial(_freeing, site, claim, found[name])) for name in found}
+    after = free(site, claim, found)
     pause.stop_keeping(site, claim)  # last, as Kueue may admit a job only to nodes that it can use
     hosts = {name: node.vm.host for name, node in nodes.items() if node.vm}
     return {
         name: endings.result_of(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))
         for name in found
-    }
+    }, list(refusals.values())
 
 
 def _is_out_of_time(claim: Claim, now: datetime) -> bool:

@@ -30,9 +30,7 @@ def open_report(site: Site) -> str:
     if claim is None:
         fleet, node = fault_forms.named_node(site)
         report = Report(behavior=site.run.reason, description=site.run.description)
-        claim = submit(
-            site, fleet, node, report, f"reported by hand as {report.behavior}", site.run.ref.run_id
-        )
+        claim = submit(site, fleet, node, report, f"reported by hand as {report.behavior}", own=True)
     elif claim.phase is Phase.QUEUED and not claim.external:
         fleet = survey.survey(site.links, site.policy)
         if (
@@ -45,10 +43,10 @@ def open_report(site: Site) -> str:
     return request.introduce(site, claim)
 
 
-def submit(site: Site, fleet: Fleet, node: Node, report: Report, why: str, run_id: str | None) -> Claim:
-    """Queue a report that a person asks for: for this run, or with no `run_id` for a new one."""
+def submit(site: Site, fleet: Fleet, node: Node, report: Report, why: str, *, own: bool) -> Claim:
+    """Queue a report that a person asks for: for this run if `own`, or else for a new one."""
     claim = queue.draft_for_fault(
-        site, Kind.REPORT, Fault(node=node.name, why=why), fleet, report=report, run_id=run_id
+        site, Kind.REPORT, Fault(node=node.name, why=why), fleet, report=report, own=own
     )
     claim = claim.but(origin=claim.origin.but(by_person=True))
     stops = f", stopping {', '.join(claim.batch.workloads)}" if claim.batch.workloads else ""

@@ -1,6 +1,5 @@
 """The start of a batch run: finding its claim, or planning one from the form, and getting it approved."""
 
-import hashlib
 import logging
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,9 +19,9 @@ from pitstop.core.kinds import Kind
 from pitstop.core.plans import Plan
 from pitstop.core.reports import LOCAL_SSD_WARNING
 from pitstop.core.runs import BATCH_DAG
-from pitstop.core.text import count, grouped, show_duration, show_list
+from pitstop.core.text import count, digest, grouped, show_duration, show_list
 from pitstop.reporting import describe
-from pitstop.steps import queue
+from pitstop.steps import forms, queue
 from pitstop.steps.holding import amend
 
 log = logging.getLogger(__name__)
@@ -46,8 +45,11 @@ def own_claim(site: Site) -> Claim | None:
     run = site.run
     claim = site.ledger.read().held_by(run.ref)
     # The history forgets, so a cleared run is not trusted to be in it.
-    if claim is None and (run.planned_by or run.cleared or site.history.read().outcome_of(run.ref.run_id)):
+    if claim is None and (run.planned_by or run.cleared or site.history.read().of_run(run)):
         raise StandDown("This work has ended or was withdrawn, and is never run twice. Start a new run.")
+    if claim is None:
+        forms.require_operator(site)
+        forms.require_reason(site)
     return claim
 
 
@@ -91,10 +93,10 @@ def question(site: Site) -> Question:
 def pin(site: Site, task_id: str, question: Question) -> None:
     """Airflow goes on showing a task's first question through retries and clears, so it may not change."""
     text = question.body.replace(site.policy.local(question.expires), "")
-    stem, digest = f"asked:{site.run.ref}:{task_id}:", hashlib.sha256(text.encode()).hexdigest()[:16]
-    if any(key.startswith(stem) and key != stem + digest for key in site.history.read().notices):
+    stem = f"asked:{site.run.key}:{task_id}:"
+    if any(key.startswith(stem) and key != stem + digest(text) for key in site.history.read().notices):
         raise GaveUp("The work has changed since this run first asked for approval. Start a new run.")
-    site.history.update(lambda history: history.noting(stem + digest))
+    site.history.update(lambda history: history.noting(stem + digest(text)))
 
 
 def record_decision(site: Site, decision: Decision) -> None:
@@ -142,7 +144,7 @@ def _claim_from_form(site: Site) -> Claim:
         )
     if refusal:
         raise InputError(f"Nothing was changed: {refusal}")
-    claim = queue.draft(site, Kind.MAINTENANCE, plan.batches[0], fleet, window, run_id=run.ref.run_id)
+    claim = queue.draft(site, Kind.MAINTENANCE, plan.batches[0], fleet, window, own=True)
     claim = claim.but(origin=claim.origin.but(refused=dict(plan.skipped)))
     if not queue.enqueue(site, [claim]):
         raise InputError("Nothing was changed: another run has just taken some of these nodes.")

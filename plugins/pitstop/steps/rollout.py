@@ -5,7 +5,7 @@ from typing import Any
 from pitstop.checks import upgrade as checks
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
-from pitstop.core import rollouts
+from pitstop.core import rollouts, upgrade_gates
 from pitstop.core.claims import Claim, Status, Upgrade
 from pitstop.core.errors import StandDown
 from pitstop.core.kinds import Kind
@@ -105,7 +105,9 @@ def queue_next(site: Site) -> dict[str, Any]:
         if done and done.pool == (case.step.pool and case.step.pool.name):
             stop(site, f"GKE calls the upgrade of {case.step} done, but it still runs {case.step.before}")
         soaked = outcome is None and case.rollout.soak_until is not None and case.rollout.runs == 1
-        failed_try = not (done or soaked)
+        # A try that a gate stopped waits for that gate to open, and not for a back-off as well.
+        gated = any(each.closed for each in upgrade_gates.judge(case))
+        failed_try = not (done or soaked or gated)
         rollout = amend(
             site,
             holder=next_run(site, case),
@@ -148,7 +150,7 @@ def _claim_for(site: Site, case: Situation) -> Claim:
         case.fleet,
         case.window,
         decision=rollout.decision,
-        run_id=site.run.ref.run_id,
+        own=True,
     )
     start_by = min(claim.start_by, case.now + site.settings.maintenance.retry_after)
     origin = rollout.origin.but(run=site.run.ref)

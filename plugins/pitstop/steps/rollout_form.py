@@ -6,7 +6,7 @@ from typing import Any
 from pitstop.checks import survey
 from pitstop.checks.site import Site
 from pitstop.config.fields import suggestion
-from pitstop.core import rollouts
+from pitstop.core import rollouts, stopping
 from pitstop.core.claims import Origin
 from pitstop.core.clusters import Cluster
 from pitstop.core.errors import InputError
@@ -49,7 +49,9 @@ def draft(site: Site, *, proposal: bool = False) -> Rollout:
         )
 
     names = list(dict.fromkeys(named)) or [
-        name for name in cluster.pools if not _is_left_out(site, fleet, name)
+        name
+        for name, pool in cluster.pools.items()
+        if not (pool.unsupported or _is_left_out(site, fleet, name))
     ]
     pools, canary = rollouts.in_order(names, fleet, site.policy, site.upgrade_rules.canary_pool)
     return Rollout(
@@ -96,7 +98,16 @@ def described(site: Site, case: Situation) -> list[str]:
                 "others go"
             )
         lines.append(". ".join(parts))
-    return lines
+    return [*lines, *filter(None, [left_out(case).strip(" .")])]
+
+
+def left_out(case: Situation) -> str:
+    """A sentence for each pool that is behind, and that Pitstop refuses to upgrade."""
+    return "".join(
+        f" Pool {pool.name} is not upgraded: {pool.unsupported}."
+        for pool in case.cluster.pools.values()
+        if pool.unsupported and pool.version < case.target
+    )
 
 
 def _of_gpu_pool(case: Situation, step: Step) -> list[str]:
@@ -106,13 +117,16 @@ def _of_gpu_pool(case: Situation, step: Step) -> list[str]:
         f"All {count(size, 'node')} go out together{over}",
         f"It stops {show_list(extent(case, step).workloads, 50) or 'nothing'}",
     ]
-    if step.due:
+    turns = stopping.in_turns(case.fleet, [node.name for node in step.nodes], case.policy)
+    if turns:
+        parts.append(f"GKE evicts {show_list(turns)} in turns, as their PodDisruptionBudget allows")
+    if due := set(step.due) - {pod.node for pod in turns}:
         done = (
             "is done first, in the same pause"
             if case.rollout.maintenance_first
             else "is left, though maintenance_first would do it in the same pause"
         )
-        parts.append(f"Host maintenance of {count(len(step.due), 'node')} {done}")
+        parts.append(f"Host maintenance of {count(len(due), 'node')} {done}")
     if waived := [node.name for node in step.nodes if case.in_care(node)]:
         parts.append(f"In repair or quarantine: {show_list(waived)}")
     if cordoned := [
@@ -131,9 +145,12 @@ def _check_pools(site: Site, named: list[str], cluster: Cluster, fleet: Fleet) -
                 "The cluster has no pool called "
                 f"{name!r}{source}{suggestion(name, list(cluster.pools)) or '.'}"
             )
-    if left_out := [name for name in named if _is_left_out(site, fleet, name)]:
+    for name in named:
+        if reason := cluster.pools[name].unsupported:
+            raise InputError(f"Nothing was changed. Pool {name} is not upgraded: {reason}.")
+    if unmanaged := [name for name in named if _is_left_out(site, fleet, name)]:
         raise InputError(
-            f"The node selectors leave out GPU nodes of {show_list(left_out)}, so Pitstop does not "
+            f"The node selectors leave out GPU nodes of {show_list(unmanaged)}, so Pitstop does not "
             "upgrade it."
         )
 

@@ -15,7 +15,7 @@ from pitstop.core.text import count
 from pitstop.core.upgrade_gates import Situation
 from pitstop.core.windows import DAY
 from pitstop.reporting import describe
-from pitstop.steps import queue, rollout_form
+from pitstop.steps import forms, queue, rollout_form
 from pitstop.steps.request import Question, end_dry_run
 from pitstop.steps.rollout_state import (
     amend,
@@ -52,7 +52,7 @@ def open_upgrade(site: Site) -> dict[str, Any]:
     asks = bool(case.steps) and needs_approval(site, case)
     steps = "; ".join(map(str, case.steps)) or "nothing"
     return {
-        "note": f"Left to take to {case.target}: {steps}",
+        "note": f"Left to take to {case.target}: {steps}.{rollout_form.left_out(case)}".removesuffix("."),
         "task": "request_approval" if asks else "await_gates",
     }
 
@@ -108,10 +108,13 @@ def propose(site: Site) -> list[queue.Launch]:
 
 
 def _begin(site: Site) -> Situation:
+    forms.require_operator(site)
+    forms.require_reason(site)
     latest = site.upgrades.read().rollout
     case = checks.situation(site, rollout_form.draft(site))
+    left_out = rollout_form.left_out(case)
     if not case.steps:
-        raise StandDown(f"There is nothing to do: all that was named runs {case.target} already.")
+        raise StandDown(f"There is nothing to do: all that was named runs {case.target} already.{left_out}")
     for line in rollout_form.described(site, case):
         log.info("%s", line)
     closed = log_gates(case, ignoring=upgrade_gates.WINDOW)
@@ -119,12 +122,8 @@ def _begin(site: Site) -> Situation:
         closed.append(f"run {latest.holder} leads a rollout to {latest.target}; mark it failed to end that")
     refusal = "; ".join(closed)
     if site.mode(Kind.UPGRADE) is Mode.DRY_RUN:
-        end_dry_run(
-            site,
-            f"refuse: {refusal}."
-            if closed
-            else f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.target}.",
-        )
+        intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.target}"
+        end_dry_run(site, f"refuse: {refusal}." if closed else f"{intent}.{left_out}")
     if closed or not _store(site, case.rollout, latest):
         raise InputError(f"Nothing was changed: {refusal or 'another rollout has just begun'}.")
     return case

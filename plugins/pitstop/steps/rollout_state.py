@@ -31,9 +31,7 @@ def amend(site: Site, **changes: object) -> Rollout:
 
 def stop(site: Site, reason: str) -> NoReturn:
     message = f"The rollout has stopped: {reason}. Once that is mended, a new run carries on from here."
-    alert_once(
-        site, f"rollout:{site.run.ref.run_id}", None, "RolloutStopped", f"{message} Run: {site.run.ref}"
-    )
+    alert_once(site, f"rollout:{site.run.key}", None, "RolloutStopped", f"{message} Run: {site.run.ref}")
     site.upgrades.update(
         lambda book: (
             book.but(rollout=book.rollout.but(ended=reason[:1000]))
@@ -57,7 +55,7 @@ def launch(site: Site, rollout: Rollout) -> queue.Launch:
 
 
 def outcome_of_run(site: Site) -> Outcome | None:
-    return site.history.read().of_run(site.run.ref)
+    return site.history.read().of_run(site.run)
 
 
 def log_gates(case: Situation, ignoring: str | None = None) -> list[str]:

@@ -3,12 +3,12 @@
 import logging
 from typing import Any
 
-from pitstop.checks import survey
+from pitstop.checks import logs, survey
 from pitstop.checks.faults import booking_settled, choice_for, evidence, faulty_node
 from pitstop.checks.site import Progress, Site
 from pitstop.config.settings import Mode
 from pitstop.core.claims import STEP_ALLOWANCE, Claim, Phase, Status
-from pitstop.core.errors import StandDown
+from pitstop.core.errors import GaveUp, StandDown
 from pitstop.core.faults import Fault, Report
 from pitstop.core.kinds import Kind
 from pitstop.core.nodes import Node
@@ -126,6 +126,9 @@ def _report(fault: Fault) -> Report:
 def _claim_from_form(site: Site) -> Claim:
     fleet, node = fault_forms.named_node(site)
     if not (found := evidence(site, node)):
+        since = site.now() - site.settings.faults.log_lookback
+        if doubt := logs.read_with_proof(site, [node], since).unknown.get(node.name):
+            raise GaveUp(f"Whether {node.name} has a fault is unknown: its status shows none, but {doubt}")
         raise StandDown(_nothing_found(site, node))
     choice = choice_for(site, node, found)
     remedy = f"start the {choice.remedy.phrase} {node.name}" if choice.remedy else "leave it to a person"
@@ -135,7 +138,7 @@ def _claim_from_form(site: Site) -> Claim:
     else:
         intent = f"{remedy}: {choice.why}."
     fault = Fault(node=node.name, signals=tuple(found), why=show_list(each.meaning for each in found))
-    claim = queue.draft_for_fault(site, Kind.TRIAGE, fault, fleet, run_id=site.run.ref.run_id)
+    claim = queue.draft_for_fault(site, Kind.TRIAGE, fault, fleet, own=True)
     obstacles = ["a report of it is under way already"] if node.reported else []
     return fault_forms.submit(site, claim, fleet, obstacles, f"quarantine it and {intent}")
 
@@ -147,4 +150,5 @@ def _nothing_found(site: Site, node: Node) -> str:
         if node.quarantined
         else "gke_report_faulty_host reports it anyway"
     )
-    return f"{node.name} shows no fault in its status, or in {lookback} of its log. {onward}."
+    logged = f"or in {lookback} of its log" if site.live.faults.logs else "and faults.logs is off"
+    return f"{node.name} shows no fault in its status, {logged}. {onward}."

@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+from collections.abc import Collection
 
 from pitstop.checks import survey
 from pitstop.checks.batch import sub_block_began
@@ -17,6 +18,7 @@ from pitstop.core.nodes import Node
 from pitstop.core.records import Call
 from pitstop.core.recovery import was_started
 from pitstop.core.text import grouped, show_list
+from pitstop.steps import overtaken
 from pitstop.steps.cordons import Annotations, receipt
 from pitstop.steps.fence import drop
 from pitstop.steps.holding import amend, announce_action, end, enter, holding, why_too_late
@@ -28,10 +30,17 @@ def trigger_maintenance(site: Site) -> str:
     with holding(site, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Triggered already"
-        nodes = survey.members(site.links, site.policy, claim.nodes)
+        nodes = survey.members(site, claim.nodes, vms=False)
+        join = survey.with_vms_if_known if claim.kind is Kind.LAST_CALL else survey.with_vms
+        nodes = join(site.links, site.policy, nodes.values())
+        claim = overtaken.instead_of_triggering(site, claim, nodes)
         timeout = site.settings.maintenance.restart_timeout
         if claim.kind in {Kind.LAST_CALL, Kind.AWAITED_REPAIR}:
-            starts = [node.event.latest_start or node.event.start for node in nodes.values() if node.event]
+            starts = [
+                node.event.latest_start or node.event.start
+                for node in nodes.values()
+                if node.event and node.name in claim.nodes
+            ]
             enter(site, Phase.TRIGGERED, max([site.now(), *starts]) + timeout)
             return "Nothing is triggered: Compute Engine starts by itself"
 
@@ -89,7 +98,7 @@ def prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
     return enter(site, Phase.TRIGGERING, members=claim.members | members)
 
 
-def why_unsafe(site: Site, claim: Claim, node: Node) -> str | None:
+def why_unsafe(site: Site, claim: Claim, node: Node, but: Collection[str] = ()) -> str | None:
     """`node` must be a fresh read. Its pods are read after it, so none can have slipped in between."""
     if not claim.same_node(node.name, node):
         return screening.GONE
@@ -97,7 +106,7 @@ def why_unsafe(site: Site, claim: Claim, node: Node) -> str | None:
         return "somebody uncordoned it"
     if not node.ready and (claim.members[node.name].sub_block or claim.kind in {Kind.REPORT, Kind.UPGRADE}):
         return None  # a node that is down counts as drained
-    pods = site.kube.pods(node=node.name)
+    pods = [pod for pod in site.kube.pods(node=node.name) if pod.uid not in but]
     return f"it is not drained: {show_list(pods)} is on it" if pods else None
 
 

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from pitstop.checks import survey
+from pitstop.checks import survey, turns
 from pitstop.checks import upgrade as checks
 from pitstop.checks.site import Progress, Site
 from pitstop.clients.container import Busy
@@ -19,11 +19,12 @@ from pitstop.core.gke import Version
 from pitstop.core.kinds import Kind
 from pitstop.core.marks import Fence
 from pitstop.core.nodes import Node
+from pitstop.core.recovery import State
 from pitstop.core.rollouts import SUSPECT
 from pitstop.core.text import show_list
-from pitstop.steps import cordons, trigger
-from pitstop.steps.holding import amend, announce_action, enter, holding, why_too_late
-from pitstop.steps.verify import begin_verifying
+from pitstop.steps import cordons, release, trigger
+from pitstop.steps.holding import alert_once, amend, announce_action, enter, holding, why_too_late
+from pitstop.steps.verify import begin_verifying, start_checks
 
 log = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ def await_operation(site: Site) -> Progress:
             claim = _note(site, ended_at=site.now(), error=operation.error)
         nodes = checks.pool_nodes(site, claim)
         claim = _fence_newcomers(site, claim, nodes)
+        if claim.staying:
+            _take_turns(site, claim)
         if not (progress := checks.operation_wait(site, claim, nodes)).done:
             return progress
         members = {
@@ -110,14 +113,31 @@ def await_operation(site: Site) -> Progress:
         return Progress(trouble or f"GKE has taken {claim.upgrade}")
 
 
+def _take_turns(site: Site, claim: Claim) -> None:
+    found = turns.look(site, claim, checks.pool_nodes(site, claim))
+    start_checks(site, claim, found.upgraded, found.found)
+    if back := {name: each for name, each in found.found.items() if each.state is State.BACK}:
+        release.free(site, claim, back)
+        log.info("Released %s, so that the next replica can go", show_list(back))
+    elif found.stuck and claim.upgrade:
+        message = (
+            f"The upgrade of {claim.upgrade} has not moved for half an hour, and {show_list(found.waiting)} "
+            "has yet to be evicted. After an hour GKE evicts it in spite of its PodDisruptionBudget. Make "
+            f"room for its replicas, or run `gcloud container operations cancel {claim.upgrade.operation}`. "
+            f"Run: {claim.holder}"
+        )
+        alert_once(site, turns.alert_key(claim), None, "UpgradeBlocked", message)
+
+
 def _due(site: Site, claim: Claim) -> dict[str, Member]:
     fleet, policy, now = survey.survey(site.links, site.policy), site.policy, site.now()
     domains, due = eligibility.domains(fleet, policy), {}
-    for node in filter(None, (claim.same_node(name, fleet.nodes.get(name)) for name in claim.nodes)):
+    drained = set(claim.nodes) - {pod.node for pod in fleet.pods if pod.uid in claim.staying}
+    for node in filter(None, (claim.same_node(name, fleet.nodes.get(name)) for name in sorted(drained))):
         if domain := eligibility.domain_of(node, policy):
             rack = domains.get(domain, [])
             goes = (
-                {each.name for each in rack} <= set(claim.nodes)
+                {each.name for each in rack} <= drained
                 and node in rack
                 and not screening.why_not_sub_block(fleet, rack, policy, now)
             )
@@ -155,7 +175,7 @@ def _why_not_drained(site: Site, claim: Claim) -> str | None:
     for node in checks.pool_nodes(site, claim):
         reason = None
         if node.name in claim.nodes:
-            reason = trigger.why_unsafe(site, claim, node)
+            reason = trigger.why_unsafe(site, claim, node, but=claim.staying)
         elif node.ready and (not node.cordoned or site.kube.pods(node=node.name)):
             reason = "it is in the pool, and has not been drained"
         if reason:
@@ -228,7 +248,7 @@ def _fence_newcomers(site: Site, claim: Claim, nodes: list[Node]) -> Claim:
     }
     claim = amend(site, lambda each: each.but(members=each.members | members, dropped={}))
     for node in new:
-        site.kube.change_node(node.name, partial(_fencing, site, claim, node))
+        cordons.change(site.kube, node.name, partial(_fencing, site, claim, node))
         log.info("Cordoned the new node %s, which runs %s", node.name, node.version)
     return claim
 

@@ -1,9 +1,14 @@
-"""Registers the Fleet page. Every task loads this, so the web app is built on its first request."""
+"""Registers the Fleet page and the tasks' priorities.
 
-from functools import cached_property
+Every task loads this, so the web app is built on its first request.
+"""
+
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
+from propcache.api import cached_property
+
+from pitstop.airflow.priority import Urgency
 
 
 class LazyApp:
@@ -19,5 +24,6 @@ class LazyApp:
 
 class PitstopPlugin(AirflowPlugin):
     name = "pitstop"
+    priority_weight_strategies = [Urgency]
     fastapi_apps = [{"app": LazyApp(), "url_prefix": "/pitstop", "name": "Pitstop"}]
     external_views = [{"name": "Fleet", "href": "pitstop/", "destination": "nav", "url_route": "fleet"}]

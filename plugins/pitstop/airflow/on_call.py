@@ -1,0 +1,67 @@
+"""A cluster's line to the people on call, which works without the cluster."""
+
+from datetime import timedelta
+
+from airflow.sdk.observability import stats
+
+from pitstop.airflow import notify, variables
+from pitstop.airflow.variables import Heartbeat, Told
+from pitstop.checks.site import OnCall, utc_now
+from pitstop.config.files import ClusterFile
+from pitstop.config.settings import Settings
+from pitstop.core.runs import RunRef
+
+REMIND_AFTER = timedelta(hours=1)
+_BEAT_EVERY = timedelta(minutes=1)
+
+
+class AirflowOnCall(OnCall):
+    def __init__(self, file: ClusterFile) -> None:
+        self._file = file
+        self._name = file.settings.name
+        self._beat: Heartbeat | None = None
+
+    def notify(self, reason: str, message: str, run: RunRef) -> None:
+        notify.notify(self._settings(), reason, message, run)
+
+    def was_told(self, key: str) -> bool:
+        return key in self._told().at
+
+    def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
+        if not self.was_told(key):
+            self.notify(reason, message, run)
+            variables.write(self._name, Told(at=self._told().at | {key: utc_now()}))
+
+    def has_unsent(self) -> bool:
+        return bool(notify.unsent(self._name))
+
+    def resend(self) -> None:
+        notify.resend(self._settings())
+
+    def looked(self, *, saw_all: bool) -> None:
+        now = utc_now()
+        if self._beat and now - self._beat.looked_at < _BEAT_EVERY:
+            return
+        last = self._beat or variables.read(Heartbeat, self._name) or Heartbeat(looked_at=now)
+        self._beat = Heartbeat(
+            looked_at=now,
+            scanned_at=now if saw_all else last.scanned_at,
+            file=last.file if self._file.salvaged else self._file.freeze(),
+        )
+        variables.write(self._name, self._beat)
+        export(self._name, self._beat)
+
+    def _told(self) -> Told:
+        found = variables.read(Told, self._name) or Told()
+        return Told(at={key: at for key, at in found.at.items() if utc_now() - at < REMIND_AFTER})
+
+    def _settings(self) -> Settings:
+        """The part of a file that is broken may be its channels."""
+        lost = self._file.salvaged and not self._file.settings.alerts
+        beat = variables.read(Heartbeat, self._name) if lost else None
+        return ClusterFile.thaw(beat.file).settings if beat and beat.file else self._file.settings
+
+
+def export(cluster: str, beat: Heartbeat) -> None:
+    if beat.scanned_at:
+        stats.gauge(f"pitstop.last_scan.{cluster}", int(beat.scanned_at.timestamp()))

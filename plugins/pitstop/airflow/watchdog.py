@@ -1,0 +1,64 @@
+"""The watch on the patrols. It needs neither a cluster nor the triggerer."""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowFailException
+
+from pitstop.airflow import on_call, priority, variables
+from pitstop.airflow.runs import this_run
+from pitstop.airflow.sites import catalogue
+from pitstop.airflow.variables import Heartbeat, Told
+from pitstop.checks.patrol import BROKEN_FILE, broken_file_message
+from pitstop.checks.site import utc_now
+from pitstop.config.files import Catalogue, ClusterFile
+from pitstop.core.runs import PATROL_PREFIX, RunRef
+from pitstop.core.text import show_duration
+
+# Together these keep an alert within ten minutes of a patrol's last look.
+EVERY = timedelta(minutes=4)
+_STALLED_AFTER = timedelta(minutes=5)
+
+
+class CheckPatrols(BaseOperator):
+    """Alerts on each patrol that has stalled and each cluster file that is broken, and then fails."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(priority_weight=priority.URGENT + priority.CLEAN_UP, **kwargs)
+
+    def execute(self, context: Context) -> None:
+        files, run = catalogue(context["dag"].fileloc), this_run(context).ref
+        names = sorted({*files.patrolled, *variables.names(Heartbeat)})
+        stalled = [problem for name in names if (problem := _check(files, name, run))]
+        if problems := [*files.errors, *stalled]:
+            raise AirflowFailException("\n".join(problems))
+        self.log.info("No patrol has stalled, and every cluster file is valid")
+
+
+def _check(files: Catalogue, name: str, run: RunRef) -> str | None:
+    now, beat = utc_now(), variables.read(Heartbeat, name)
+    last_valid = ClusterFile.thaw(beat.file) if beat and beat.file else None
+    file = files.patrolled.get(name) or last_valid
+    cause = None if name in files.clusters else file and files.why_unusable(file.path)
+    if file is None or not (cause or (name in files.clusters and file.settings.connections.google)):
+        variables.delete(Heartbeat, name)  # the cluster has been taken out, or is not connected yet
+        variables.delete(Told, name)
+        return None
+    people = on_call.AirflowOnCall(file)
+    people.resend()
+    if beat is None:
+        variables.write(name, Heartbeat(looked_at=now, file=None if file.salvaged else file.freeze()))
+    else:
+        on_call.export(name, beat)
+    if cause:
+        people.remind(BROKEN_FILE, "ClusterFileBroken", broken_file_message(cause), run)
+    elif beat and now - beat.looked_at > max(_STALLED_AFTER, 3 * file.settings.polling.patrol_interval):
+        message = (
+            f"The patrol of {name} has not looked for {show_duration(now - beat.looked_at)}, so no "
+            f"faulty node is quarantined and no last call is made. Check that {PATROL_PREFIX}{name} is not "
+            "paused, that the triggerer runs, and that workers have free slots."
+        )
+        people.remind("stalled", "PatrolStalled", message, run)
+        return message
+    return None
