@@ -1,6 +1,7 @@
 """Fixtures for every test: the sandbox, and a guard that keeps tests on this machine."""
 
 import contextlib
+import json
 import os
 import shutil
 import tempfile
@@ -12,9 +13,11 @@ import yaml
 from hypothesis import settings
 
 from pitstop_sandbox import Sandbox, SandboxError, loopback
+from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.demo import airflow as demo_airflow
 from tests.rig.cluster_files import cluster_file
+from tests.rig.pager import Pager
 
 pytest.register_assert_rewrite("tests.rig.site", "tests.rig.scheduler")
 
@@ -69,6 +72,16 @@ def rig(box, dags, tmp_path, monkeypatch):
     from tests.rig.site import Rig
 
     return Rig(box, dags, tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def pager(monkeypatch):
+    """For a cluster file with the channels of `PAGED`."""
+    found = Pager()
+    with contextlib.closing(Listener("google", "pager", found.receive)) as http:
+        connection = {"conn_type": "http", "host": f"http://127.0.0.1:{http.port}"}
+        monkeypatch.setenv("AIRFLOW_CONN_PAGER", json.dumps(connection))
+        yield found
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -40,6 +40,7 @@ class Timing(_Strict):
     repair: Seconds = 0.6
     health_check: Seconds = 0.1
     operation: Seconds = 0.2
+    new_node: Seconds = 0  # how long a node that GKE has recreated is not Ready
     forced_drain: Seconds = 60  # how long an upgrade honours a PodDisruptionBudget
     minute: Annotated[float, Field(gt=0)] = 60  # of the quotas
 

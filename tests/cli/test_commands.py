@@ -6,18 +6,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from pitstop.cli.main import app
 from pitstop_sandbox import wait_for
+from tests.rig.commands import pitstop
 from tests.rig.scenarios import CLEAR, DAY, FAR, PAIR, PROTECTED, RACK, TRAIN, serve
 
 EXAMPLE = Path(__file__).parents[2] / "include/clusters/example.yaml"
 NODE = {"kind": "Node", "metadata": {"name": "gpu"}}
-
-
-def pitstop(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_the_installed_command_checks_a_file_without_loading_airflow():

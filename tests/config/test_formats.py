@@ -7,7 +7,7 @@ import pytest
 
 from pitstop.core import marks
 from pitstop.core.casebook import Casebook
-from pitstop.core.claims import Ledger
+from pitstop.core.claims import Claim, Ledger
 from pitstop.core.outcomes import History
 from pitstop.core.rollouts import UpgradeBook
 from pitstop.reporting.audit import AuditRecord
@@ -29,3 +29,42 @@ def test_it_opens_and_loses_nothing(name):
     assert stored
     for sample in stored:
         assert MODELS[name].model_validate(sample).model_dump(mode="json", exclude_unset=True) == sample
+
+
+def with_a_new_field(value, at):
+    """In the record that this path leads to."""
+    if not at:
+        return value | {"from_a_newer_pitstop": {"a": [1]}}
+    key = next(iter(value)) if at[0] == "*" and isinstance(value, dict) else 0 if at[0] == "*" else at[0]
+    value = value.copy()
+    value[key] = with_a_new_field(value[key], at[1:])
+    return value
+
+
+@pytest.mark.parametrize(
+    ("name", "path"),
+    [
+        *((name, "") for name in MODELS if name != "audit"),
+        *(("ledger", f"claims.*{more}") for more in ("", ".batch", ".members.*", ".origin", ".holder")),
+        ("history", "outcomes.*.claim"),
+    ],
+)
+def test_state_that_has_gained_a_field_opens_and_keeps_it(name, path):
+    first = path.partition(".")[0]
+    sample = next(
+        each["stored"] for each in SAMPLES if each["format"] == name and each["stored"].get(first, 1)
+    )
+    newer = with_a_new_field(sample, path.split(".") if path else [])
+    opened = MODELS[name].model_validate(newer)
+    written = opened.model_copy().model_dump(mode="json", exclude_unset=True)
+    assert written == (sample if path.endswith("holder") else newer)  # a run's name has no other meaning
+
+
+def test_a_claim_that_has_ended_has_no_field_that_the_first_release_lacks():
+    outcome = next(each["stored"]["outcomes"][0] for each in SAMPLES if each["format"] == "history")
+    claim = Claim.model_validate(outcome["claim"])
+    busy = claim.but(
+        suspended={"a": "1"}, pods_before=("2",), replicas={"b": 1}, staying=("3",), vouched={"c": "4"}
+    )
+    assert Claim.model_validate_json(busy.model_dump_json()) == busy
+    assert busy.ended().model_dump(mode="json") == outcome["claim"]

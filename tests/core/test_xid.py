@@ -73,7 +73,8 @@ def test_the_gravest_error_decides():
 
 
 def test_what_is_not_an_xid_and_what_is_one_without_saying_so():
-    assert verdict("nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 79, Fatal", "Xid 79 is bad") == ([], "none")
+    switch = "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 79, Non-fatal"
+    assert verdict(switch, "Xid 79 is bad") == ([], "none")
     assert verdict("NVRM: fallen off the bus and is not responding to commands.") == ([79], "maintenance")
 
 

@@ -18,10 +18,15 @@ from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
 from tests.rig.site import is_eviction
 
 pytestmark = [pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
-REAL_RUN_STATE = RuntimeTaskInstance.get_dagrun_state
+REAL = {name: getattr(RuntimeTaskInstance, name) for name in ("get_dagrun_state", "get_task_states")}
 BATCH = {"cluster": "sandbox", "nodes": ["gpu-0", "gpu-1"], "reason": "a test", "dry_run": False}
 FAULT = {"cluster": "sandbox", "node": "gpu", "reason": "XID", "dry_run": False}
 NO_SUCH_VERSION = {"cluster": "sandbox", "reason": "a test", "target": "1.99.0-gke.1", "dry_run": False}
+
+
+def ask_airflow_itself(monkeypatch):
+    for name, method in REAL.items():
+        monkeypatch.setattr(RuntimeTaskInstance, name, staticmethod(method))
 
 
 def works(rig):
@@ -60,11 +65,11 @@ def was_refused_a_report(rig):
     [
         ("gke_host_maintenance", BATCH, drain_fails, "failed"),
         ("gke_nightly_maintenance__sandbox", {"dry_run": True}, works, "success"),
-        ("gke_upgrade_gate__sandbox", {"dry_run": False}, quiet, "success"),
-        ("gke_upgrade_cluster", NO_SUCH_VERSION, quiet, "failed"),
-        ("gke_report_faulty_host", FAULT, stays_terminated, "success"),
-        ("gke_triage_gpu_fault", FAULT, shows_an_unknown_xid, "failed"),
         *soak(
+            ("gke_upgrade_gate__sandbox", {"dry_run": False}, quiet, "success"),
+            ("gke_upgrade_cluster", NO_SUCH_VERSION, quiet, "failed"),
+            ("gke_report_faulty_host", FAULT, stays_terminated, "success"),
+            ("gke_triage_gpu_fault", FAULT, shows_an_unknown_xid, "failed"),
             ("gke_host_maintenance", BATCH, works, "success"),
             ("gke_host_maintenance", BATCH | {"dry_run": True}, works, "success"),
             ("gke_host_maintenance", BATCH, quiet, "failed"),
@@ -79,7 +84,7 @@ def test_airflow_agrees_on_the_state_of_every_task(rig, monkeypatch, dag_id, con
     arrange(rig)
     expected = rig.scheduler.start(dag_id, **conf).finish()
     arrange(rig)
-    monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", REAL_RUN_STATE)
+    ask_airflow_itself(monkeypatch)
     run = DagBag(ROOT / "dags").dags[dag_id].test(run_conf=conf, logical_date=None)
 
     assert {task.task_id: task.state for task in run.get_task_instances()} == expected.states
@@ -87,8 +92,10 @@ def test_airflow_agrees_on_the_state_of_every_task(rig, monkeypatch, dag_id, con
     rig.assert_clean(cordoned=["gpu"] if "node" in conf and state == "failed" else [])
 
 
+@pytest.mark.soak
 def test_without_a_triggerer_the_waits_reschedule(rig, monkeypatch):
     rig.load(PAIR, timing={"down": 3})
+    ask_airflow_itself(monkeypatch)
     monkeypatch.setenv("AIRFLOW__PITSTOP__DEFERRABLE", "false")
     monkeypatch.setattr("pitstop.airflow.waiting.CheckTrigger", None)
     assert (

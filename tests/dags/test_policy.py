@@ -70,7 +70,8 @@ def test_nothing_branches_inside_a_mapped_group(dags):
 def test_every_run_ends_in_one_record_and_nothing_can_skip_the_clean_up(dags):
     for dag in dags.values():
         (last,) = dag.leaves
-        assert (type(last), last.trigger_rule) == (Record, "all_done")
+        if dag.dag_id != "gke_watchdog":  # it reaches no cluster, so it has nothing to record
+            assert (type(last), last.trigger_rule) == (Record, "all_done")
         assert len(dag.roots) == 1
         assert (dag.dagrun_timeout, dag.catchup) == (None, False)
         assert all(task.retries >= 1 for task in dag.tasks)
@@ -82,7 +83,8 @@ def test_a_broken_file_is_an_import_error_of_its_own(bag):
     ((path, message),) = found.import_errors.items()
     assert path.endswith("cluster_file_errors.py")
     assert "bad.yaml" in message
-    assert {dag_id.partition("__")[2] for dag_id in found.dags} == {"", "east", "west"}
+    assert {dag_id.partition("__")[2] for dag_id in found.dags} == {"", "east", "west", "bad"}
+    assert [dag_id for dag_id in found.dags if dag_id.endswith("__bad")] == ["gke_patrol__bad"]
     assert found.dags["gke_host_maintenance"].params.get_param("cluster").schema["enum"] == ["east", "west"]
 
 

@@ -59,7 +59,7 @@ def test_each_family_takes_the_branch_of_its_reservation(rig, machine, repair, b
     ],
 )
 def test_the_mode_is_read_from_the_owner_or_inferred(rig, machine, reservation, branch, said):
-    rig.load(GPU | {"machine": machine}, reservations={"gpu-reservation": reservation})
+    rig.load(GPU | {"machine": machine, "reservation": "held"}, reservations={"held": reservation})
     run = rig.report("gpu").finish()
     run.assert_path([*REPAIRED, branch])
     assert said in run.note("read_reservation_mode")

@@ -275,7 +275,8 @@ def test_a_node_with_no_gpus_at_all_is_given_time(rig):
 def test_without_cloud_logging_the_other_signals_still_count(rig):
     rig.load(GPU, version=REBOOTS_SAFELY)
     rig.box.intercept(is_log_query, status=403, times=None)
-    assert incident(rig, xid=48).finish().children[0].state == "success"
+    incident(rig, xid=48).through("quarantine_node")
+    assert rig.mark("gpu", "quarantine")
     rig.patrol(), rig.patrol()
     ((reason, message),) = rig.alerts()
     assert (reason, "logging.logEntries.list" in message) == ("LogsUnreadable", True)

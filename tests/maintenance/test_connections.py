@@ -13,7 +13,7 @@ from pitstop.clients import kube_api
 from pitstop.clients.errors import Unavailable
 from pitstop.config import files
 from pitstop.core.gke import SCHEDULED_TIME
-from pitstop_sandbox.demo.airflow import connection
+from pitstop_sandbox.demo.airflow import login
 from tests.rig.scenarios import CLEAR, LINGERING, PAIR, TRAIN
 
 
@@ -38,13 +38,11 @@ def test_a_google_connection_reaches_each_endpoint(rig, monkeypatch, endpoint):
 
 @pytest.mark.parametrize("named_in", ["the cluster file", "the connection"])
 def test_impersonation_acts_as_the_last_account_of_the_chain(rig, monkeypatch, named_in):
-    chain = [f"{name}@sandbox-project.iam.gserviceaccount.com" for name in ("relay", "operator")]
-    google = connection(rig.box)
-    google["extra"]["api_endpoints"]["iam"] = rig.box.google_tls_url
-    if named_in == "the connection":
-        google["extra"]["impersonation_chain"] = ", ".join(chain)
-    monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(google))
-    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(rig.box.ca_file))
+    chain = [f"{name}@sandbox-project.iam.gserviceaccount.com" for name in ("relay", "pitstop")]
+    google, env = login(rig.box)
+    google["extra"]["impersonation_chain"] = ", ".join(chain) if named_in == "the connection" else chain[0]
+    for name, value in (env | {"AIRFLOW_CONN_SANDBOX": json.dumps(google)}).items():
+        monkeypatch.setenv(name, value)
     rig.load(
         {"name": "gpu"},
         timing=LINGERING,
@@ -129,11 +127,11 @@ def test_the_survey_is_paged_with_no_call_for_a_single_node(rig, monkeypatch):
     paths = [request.path for request in rig.box.requests]
     assert paths.count("/api/v1/nodes") == math.ceil(25 / 10)
     assert sum(path.endswith("/instances") for path in paths) == math.ceil(25 / 7)
-    assert not [path for path in paths if "gpu-" in path]
+    assert not [path for path in paths if "gpu-" in path and "/reservations/" not in path]
 
 
 def test_a_survey_that_loses_a_page_of_vms_is_not_used(rig, monkeypatch):
-    rig.load(PAIR)
+    rig.load({"name": "gpu", "count": 4})
     monkeypatch.setattr(rig.box.cloud, "page_size", 1)
     rig.box.intercept(lambda request: "pageToken" in request.query, status=503, times=None)
     with pytest.raises(Unavailable, match=r"compute\.instances\.list"):

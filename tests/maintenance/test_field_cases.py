@@ -388,7 +388,7 @@ def test_14_a_failed_drain_is_red_although_the_clean_up_succeeds(rig):
     assert run.tasks("failed") == ["drain_nodes", "record_outcome"]
     assert run.states["release_nodes"] == "success"
     assert (run.state, night.state) == ("failed", "failed")
-    assert "include/rbac/" in night.record["problems"][0]
+    assert "403" in night.record["problems"][0]
     rig.assert_clean()
 
 

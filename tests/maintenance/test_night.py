@@ -172,7 +172,7 @@ def test_an_event_that_is_called_off_in_mid_drain_triggers_nothing(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("text", ["{", '{"version": 2}', '{"version": 1, "novelty": 1}'])
+@pytest.mark.parametrize("text", ["{", '{"version": 2}', '{"version": 1, "claims": 1}'])
 def test_a_ledger_that_cannot_be_read_stops_everything_and_is_kept(rig, text):
     rig.load({"name": "gpu"})
     body = {"metadata": {"name": "ledger"}, "data": {"state.json": text}}

@@ -7,24 +7,19 @@ import runpy
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from pitstop.cli.main import app
 from pitstop.core import permissions
 from pitstop.core.gke import PERFORM_MAINTENANCE
 from pitstop_sandbox import wait_for
 from tests.conftest import ROOT
 from tests.rig.cluster_files import window
+from tests.rig.commands import pitstop
 from tests.rig.faults import GPU, incident, reasons
 from tests.rig.scenarios import CLEAR, FAR, HOUR, NEVER, PAIR, TRAIN
 from tests.rig.site import sets_label
 from tests.rig.upgrades import MINOR, OLD, scopes
 
 NASTY = '=1+1 "a",\n<b>{{ 7*7 }}'
-
-
-def pitstop(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def audit(*filters):
@@ -172,7 +167,8 @@ def doctor(rig):
 
 def test_doctor_passes_the_shipped_roles_and_names_each_thing_that_is_wrong(rig, monkeypatch):
     rig.load(PAIR)
-    assert doctor(rig) == {"note": ["Graceful termination", "Safe reboots"], "failed": []}
+    notes = ["Emergent maintenance", "Graceful termination", "Safe reboots"]
+    assert doctor(rig) == {"note": notes, "failed": []}
     monkeypatch.setenv("AIRFLOW_CONN_READER", json.dumps(rig.box.kubernetes_connection(read_only=True)))
     rig.configure(mode="dry_run", connections={"kubernetes": "reader"})
     assert doctor(rig)["failed"] == []

@@ -231,13 +231,13 @@
   replace: 'if self.gpus < self.expected_gpus'
   noticed_by: '12_only_a_new_boot'
 - file: checks/health.py
-  replace: 'doubt or silent'
-  with: 'silent'
+  replace: 'doubt or _health_check'
+  with: '_health_check'
   noticed_by: 'shows_a_new_xid'
 - file: checks/health.py
-  replace: 'doubt or silent or'
-  with: 'doubt or'
-  noticed_by: 'a_logged_xid_keeps'
+  replace: 'or silent or'
+  with: 'or'
+  noticed_by: 'whose_log_is_unknown'
 - file: checks/health.py
   replace: 'if not site.settings.health_check.cron_job'
   with: 'if True'
@@ -263,3 +263,16 @@
   replace: 'autoescape=True'
   with: 'autoescape=False'
   noticed_by: 'a_description_stays_text'
+
+- file: airflow/hooks.py
+  replace: '[*hook.scopes, _EMAIL_SCOPE]'
+  with: 'hook.scopes'
+  noticed_by: 'a_persons_login_with_a_quota_project'
+- file: airflow/hooks.py
+  replace: '_extra(hook.extras, "quota_project_id", "google_cloud_platform")'
+  with: 'source.quota_project_id'
+  noticed_by: 'a_persons_login_with_a_quota_project'
+- file: airflow/notify.py
+  replace: 'if not _deliver(settings, {"alert": alert})'
+  with: 'if _deliver(settings, {"alert": alert}) is None'
+  noticed_by: 'no_channel_took'

@@ -38,7 +38,8 @@ def test_one_call_in_five_fails_and_tokens_expire(rig, monkeypatch, name, seed):
 
 
 @pytest.mark.parametrize("name", sample(FLOWS, "maintenance"))
-def test_pages_are_empty_and_replies_hold_novelties(rig, name):
+def test_pages_are_empty_and_replies_hold_novelties(rig, monkeypatch, name):
+    monkeypatch.setattr("pitstop.clients.compute._MAX_GETS", 0)  # so that even these few VMs are listed
     flow = prepared(rig, name)
     weather.novelties(rig)
     tally = weather.empty_pages(rig)
@@ -60,9 +61,9 @@ def test_a_missing_rbac_permission_fails_at_once_and_is_named(rig, monkeypatch):
 
 def test_a_missing_iam_permission_fails_at_once_and_is_named(rig):
     rig.load(PAIR)
-    rig.box.intercept(lambda request: request.path.endswith("/instances"), status=403, times=None)
+    rig.box.intercept(lambda request: "/instances" in request.path, status=403, times=None)
     run = rig.batch("gpu-0").finish()
-    assert "compute.instances.list" in run.note("open_batch")
+    assert "compute.instances.get" in run.note("open_batch")
     assert (run.state, len(refused(rig))) == ("failed", 1)
 
 

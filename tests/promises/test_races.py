@@ -122,7 +122,7 @@ def test_a_job_that_is_paused_for_two_reasons_resumes_once_when_both_are_over(ri
     batch.until_waiting("drain_nodes")
     report.until_waiting("drain_node")
     mark = rig.box.kube.job("train")["metadata"]["annotations"]["pitstop/paused-by"]
-    assert json.loads(mark)["holders"] == [batch.run_id, report.run_id]
+    assert json.loads(mark)["holders"] == list(rig.ledger().claims)
     rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
     batch.through("drain_nodes")
     report.finish()

@@ -25,6 +25,9 @@ def cluster_file(**changes):
             "patrol_interval": "0.2s",
             "drain_interval": "0.02s",
             "pod_interval": "0.2s",
+            # Tests live through hours in a second.
+            "logging_calls": 100_000,
+            "compute_calls": 100_000,
         },
         "activity": {"threshold": "none"},
     }

@@ -11,6 +11,7 @@ FAR = {"maintenance": {"starts_in": 30 * DAY}}
 CLEAR = {"maintenance": None}
 PAIR = {"name": "gpu", "count": 2}
 RACK = {"name": "rack", "count": 3, "machine": A4X, "sub_block": "rack-a"}
+TPU = {"name": "tpu", "count": 2, "pool": "tpu", "machine": "ct6e-standard-4t"}
 TRAIN = {"name": "train", "nodes": ["gpu-0", "gpu-1"]}
 LINGERING = {"ongoing_lingers": NEVER}
 PROTECTED = {"pitstop/do-not-disturb": "true"}

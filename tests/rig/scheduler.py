@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from airflow.sdk.definitions.param import process_params
 from airflow.sdk.exceptions import (
     AirflowFailException,
+    AirflowRescheduleException,
     AirflowSkipException,
     DownstreamTasksSkipped,
     TaskAwaitingInput,
@@ -25,6 +26,9 @@ from pitstop.clients.errors import Conflict, Unavailable
 
 FAILED = {"failed", "upstream_failed"}
 ENDED = {"success", "skipped", *FAILED}
+
+
+_FORMS = {}  # checking a form against its schema takes longer than most tasks do
 
 
 class Killed(BaseException):
@@ -95,6 +99,10 @@ class DagRun:
     def family(self):
         return [self, *(run for child in self.children for run in child.family)]
 
+    @property
+    def retries(self):
+        return sum(self._tries.values())
+
     def note(self, task_id):
         return self.xcoms.get((task_id, "note"))
 
@@ -145,6 +153,10 @@ class DagRun:
             self.waits.pop(each, None)
         self.marked = None
         self.clear_number += 1
+        return self
+
+    def mark_success(self, task_id):
+        self.states[task_id] = "success"
         return self
 
     def forget(self):
@@ -216,16 +228,14 @@ class DagRun:
         task_id, task = task.task_id, copy.copy(task)
         task._lock_for_execution = True
         ti = TaskInstance(self, task)
-        # Airflow writes the conf into the Param objects, which no two real tasks share.
-        forms = [SimpleNamespace(params=copy.deepcopy(each.params)) for each in (self.dag, task)]
-        params = process_params(*forms, self.conf, suppress_exception=False)
+
         context = {
             "ti": ti,
             "task_instance": ti,
             "task": task,
             "dag": self.dag,
             "dag_run": self,
-            "params": params,
+            "params": self._params(task),
         }
         state = "success"
         try:
@@ -241,6 +251,8 @@ class DagRun:
         except TaskAwaitingInput as waiting:
             self.question = SimpleNamespace(subject=task.subject, body=task.body, timeout=waiting.timeout)
             state = "awaiting_input"
+        except AirflowRescheduleException:
+            state = None
         except AirflowSkipException:
             state = "skipped"
         except AirflowFailException:
@@ -249,6 +261,14 @@ class DagRun:
             self._tries[task_id] += 1
             state = None if self._tries[task_id] <= task.retries else "failed"
         self.states[task_id] = state
+
+    def _params(self, task):
+        key = self.dag_id, type(task), repr(self.conf)
+        if key not in _FORMS:
+            # Airflow writes the conf into the Param objects, which no two real tasks share.
+            forms = [SimpleNamespace(params=copy.deepcopy(each.params)) for each in (self.dag, task)]
+            _FORMS[key] = process_params(*forms, self.conf, suppress_exception=False)
+        return copy.deepcopy(_FORMS[key])
 
 
 class TaskInstance:

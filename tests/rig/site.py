@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import yaml
 from airflow.providers.standard.operators import hitl
+from airflow.sdk import Variable
 from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
 from airflow.sdk.execution_time.comms import ErrorResponse
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
@@ -31,6 +32,7 @@ FAST = {
     "report_step": 0.1,
     "repair": 0.1,
     "operation": 0.1,
+    "minute": 0.2,
 }
 
 
@@ -42,6 +44,7 @@ class Rig:
         self.settings = cluster_file()
         self._links = {}
         self._ahead = timedelta()
+        self.variables = {}  # Airflow's
         sharing.forget()
         rig = self
 
@@ -51,11 +54,19 @@ class Rig:
                 return datetime.now(tz) + rig._ahead
 
         monkeypatch.setenv("AIRFLOW__PITSTOP__AUDIT_PATH", str(folder / "audit"))
+        monkeypatch.setenv("AIRFLOW_HOME", str(folder))  # for the count of calls
         monkeypatch.setenv("PITSTOP_CLUSTERS", str(folder))
         monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(connection(box)))
         monkeypatch.setattr(site, "datetime", Clock)
         monkeypatch.setattr(sites, "AirflowLinks", self._shared_links)
         monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", self._run_state)
+        monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", self._task_states)
+        monkeypatch.setattr(Variable, "get", lambda key, default: self.variables.get(key, default))
+        monkeypatch.setattr(Variable, "set", lambda key, value, _: self.variables.update({key: value}))
+        monkeypatch.setattr(Variable, "delete", lambda key: self.variables.pop(key, None))
+        monkeypatch.setattr(
+            Variable, "keys", lambda prefix: [key for key in self.variables if key.startswith(prefix)]
+        )
         monkeypatch.setattr(hitl, "upsert_hitl_detail", lambda **_: None)
 
     def load(self, *nodes, settings=None, **scenario):
@@ -70,6 +81,14 @@ class Rig:
         """Forget runs and settings, before loading a second scenario in one test."""
         self.scheduler.runs.clear()
         self.settings = cluster_file()
+        self.variables.clear()
+        sharing.forget()
+
+    def forget_clients(self):
+        """As a new worker process has none."""
+        self._links.clear()
+
+    def forget_shared_reads(self):
         sharing.forget()
 
     def configure(self, **settings):
@@ -213,8 +232,12 @@ class Rig:
     def _shared_links(self, settings):
         """Real tasks each make their own clients, which would double the time of every test."""
         return self._links.setdefault(
-            repr((settings.connections, settings.workloads, settings.activity)), AirflowLinks(settings)
+            repr((settings.connections, settings.workloads, settings.activity, settings.polling)),
+            AirflowLinks(settings),
         )
+
+    def _task_states(self, dag_id, run_ids):
+        return {each: dict(self.scheduler.runs[dag_id, each].states) for each in run_ids}
 
     def _run_state(self, dag_id, run_id):
         if self.scheduler.answers and (run := self.scheduler.runs.get((dag_id, run_id))):

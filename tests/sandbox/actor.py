@@ -14,7 +14,7 @@ PERFORM = "cloud.google.com/perform-maintenance"
 SCHEDULED = "cloud.google.com/scheduled-maintenance-time"
 ACTIVE = "cloud.google.com/active-node-maintenance"
 ZONE = "us-central1-a"
-SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/userinfo.email"]
 A4X = "a4x-highgpu-4g"
 
 NEVER = 3600

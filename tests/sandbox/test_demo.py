@@ -22,9 +22,11 @@ GOOD = summary.Summary(
     batches=["success"] * 4,
     maintained=summary.MAINTAINED,
     cordoned={"parked"},
-    skipped={"protected": "by pitstop/do-not-disturb", "busy": "its job may end first"},
-    interruptions={"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0},
-    running={"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1},
+    skipped={"protected": "by pitstop/do-not-disturb"}
+    | dict.fromkeys(("busy", "dra-1"), "its job may end first")
+    | dict.fromkeys(("tpu-0", "tpu-1"), "it is a TPU node"),
+    interruptions={"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0, "distil": 0, "embed": 0},
+    running={"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil": 1, "embed": 2},
     violations=[],
 )
 

@@ -8,6 +8,7 @@ from google.api_core import exceptions
 from google.auth import impersonated_credentials
 from google.auth.transport.requests import Request
 from google.cloud import compute_v1, container_v1
+from google.oauth2.credentials import Credentials
 
 from tests.sandbox.actor import A4X, SCHEDULED, SCOPES, ZONE, await_maintenance, labels, load
 
@@ -64,9 +65,10 @@ def test_strangers_are_refused(box):
 def test_impersonation_shows_in_the_log(box, monkeypatch):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(box.ca_file))
     actor = load(box)
-    target = "ops@sandbox-project.iam.gserviceaccount.com"
+    target = "pitstop-reader@sandbox-project.iam.gserviceaccount.com"
+    person = Credentials.from_authorized_user_file(box.log_in()).with_token_uri(f"{box.google_url}/token")
     credentials = impersonated_credentials.Credentials(
-        actor.credentials(), target, SCOPES, iam_endpoint_override=box.google_tls_url
+        person, target, SCOPES, iam_endpoint_override=box.google_tls_url
     )
     credentials.refresh(Request())
     actor.token = credentials.token

@@ -12,7 +12,7 @@ from pitstop_sandbox.loopback import _guard_connect, _guard_lookup
 def test_the_guards_are_on():
     assert socket.getaddrinfo.__qualname__.startswith("_guard_lookup")
     assert socket.socket.connect.__qualname__.startswith("_guard_connect")
-    assert google.auth.default.__name__ == "_no_default_credentials"
+    assert google.auth.default.__name__ == "_sandbox_login_only"
     with pytest.raises(RuntimeError, match="default credentials"):
         google.auth.default()
 

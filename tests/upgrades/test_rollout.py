@@ -111,7 +111,10 @@ CLOSED = {
     "surge settings/maxSurge": {"pools": {"small": {"max_surge": 1}}},
     "surge settings/blue-green": {"pools": {"small": {"strategy": "BLUE_GREEN"}}},
     "freezes and holds/a freeze": {"settings": {"upgrades": {"freezes": [freeze(-1, 1, NO_MINOR)]}}},
-    "freezes and holds/a hold": {"workloads": PROTECTED_JOB},
+    "freezes and holds/a hold": {
+        "workloads": [{"name": "train", "nodes": ["small"], "labels": {"tier": "gold"}}],
+        "settings": {"upgrades": {"holds": [{"labels": {"tier": "gold"}}]}},
+    },
     "freezes and holds/somebody's": {"policy": policy(theirs=exclusion(-1, 2))},
     "other operations": {"then": lambda rig: rig.box.occupy_cluster(NEVER)},
     "host maintenance and repairs/maintenance": BEHIND

@@ -103,6 +103,9 @@ class Gke:
         vm = Vm(
             spec or old.spec, started_at=now, ready_since=now, event=pending, events_booked=old.events_booked
         )
+        if boot := self._cloud.scenario.timing.new_node:
+            vm.ready = False
+            self.later(vm, boot, lambda: self.set_ready(vm, True))
         self.nodes.register(vm)
         self._announce(vm)
         return vm

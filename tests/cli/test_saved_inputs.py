@@ -1,0 +1,131 @@
+"""Logs and snapshots as people really save them."""
+
+import csv
+import io
+import json
+import random
+from importlib import metadata
+
+import pytest
+import yaml
+
+from tests.conftest import ROOT
+from tests.rig.commands import pitstop
+
+EXAMPLE = ROOT / "include/clusters/example.yaml"
+BOOT = "[    0.000000] Linux version 6.12.55+ (builder@example.test)"
+XID = "[ 4242.000042] NVRM: Xid (PCI:0000:8f:00): 48, pid=1, An uncorrectable double bit error"
+NODE = {"kind": "Node", "metadata": {"name": "gpu"}}
+AGENT = {
+    "kind": "Pod",
+    "metadata": {
+        "name": "agent",
+        "ownerReferences": [{"kind": "DaemonSet", "name": "agent", "controller": True}],
+    },
+}
+
+
+def entries(lines, vm=lambda n: "1"):
+    """Newest first, as Cloud Logging lists them."""
+    return [
+        {
+            "insertId": str(n),
+            "resource": {"labels": {"instance_id": vm(n)}},
+            "textPayload": f"{line}\\r\\n",
+            "timestamp": f"2027-01-01T00:00:0{n}.123456789Z",
+        }
+        for n, line in enumerate(lines)
+    ][::-1]
+
+
+def as_csv(lines):
+    text = io.StringIO()
+    rows = [
+        ("insertId", "textPayload", "timestamp"),
+        *((each["insertId"], each["textPayload"], each["timestamp"]) for each in entries(lines)),
+    ]
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+SAVED = {
+    "Compute's reply": lambda lines: json.dumps(
+        {"kind": "compute#serialPortOutput", "contents": "\r\n".join(lines)}
+    ),
+    "Compute's reply as YAML": lambda lines: yaml.safe_dump({"contents": "\r\n".join(lines), "next": "1"}),
+    "gcloud's JSON": lambda lines: json.dumps(entries(lines), indent=2),
+    "gcloud's YAML": lambda lines: yaml.safe_dump_all(entries(lines), explicit_start=True),
+    "Logging's reply": lambda lines: json.dumps({"entries": entries(lines)}),
+    "a sink's lines": lambda lines: "\n".join(map(json.dumps, entries(lines)[::-1])),
+    "the console's CSV": as_csv,
+}
+
+
+def xid(data):
+    return pitstop("xid", "-", "--json", stdin=data)
+
+
+def plan(text):
+    return pitstop("plan", "--config", EXAMPLE, "--snapshot", "-", "--json", stdin=text)
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize(("lines", "action"), [([BOOT, XID, BOOT], "none"), ([BOOT, BOOT, XID], "reboot")])
+def test_an_exported_log_reads_as_the_plain_one(saved, lines, action):
+    plain = json.loads(xid("\n".join(lines)).stdout)
+    assert (json.loads(xid(SAVED[saved](lines)).stdout), plain["action"]) == (plain, action)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        random.Random(1).randbytes(5000),
+        json.dumps(entries([XID, BOOT], vm=str)),
+        json.dumps(entries([XID, BOOT]))[:-30],
+    ],
+    ids=["random bytes", "two VMs", "cut short"],
+)
+def test_a_log_that_can_support_no_verdict_is_refused(data):
+    assert (xid(data).exit_code, xid(data).stdout) == (2, "")
+
+
+@pytest.mark.parametrize(("text", "warns"), [("", True), ("Permission denied\n", True), (BOOT, False)])
+def test_an_all_clear_from_something_that_is_no_kernel_log_comes_with_a_warning(text, warns):
+    assert bool(xid(text).stderr) == warns
+
+
+@pytest.mark.parametrize(
+    ("line", "action"),
+    [
+        ("nvidia-nvswitch1: SXid (PCI:0000:07:00.0): 20034, Fatal, Link 4 LTSSM Fault Up", "reboot"),
+        ("nvidia-nvswitch1: SXid (PCI:0000:07:00.0): 12028, Non-fatal, Link 32 egress error", "none"),
+        ("NVRM: GPU 0000:04:00.0: RmInitAdapter failed! (0x62:0x40:2404)", "review"),
+        ("NVRM: Assertion failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST] (0x0000000F)", "reboot"),
+        ("nvidia-uvm: uvm encountered global fatal error 0x60, requiring os reboot to recover.", "reboot"),
+    ],
+)
+def test_a_failure_with_no_xid_is_no_all_clear(line, action):
+    verdict = json.loads(xid(line).stdout)
+    assert (verdict["xids"], verdict["action"]) == ([], action)
+
+
+def test_a_snapshot_without_any_pod_comes_with_a_warning():
+    found = [json.loads(plan(json.dumps({"items": items})).stdout) for items in ([NODE], [NODE, AGENT])]
+    assert [len(each["warnings"]) for each in found] == [1, 0]
+
+
+def test_kubectls_warnings_before_a_snapshot_change_nothing():
+    text = json.dumps({"items": [NODE, AGENT]})
+    warned = (
+        "Warning: v1 Endpoints is deprecated\nW0101 00:00:00.000000 1 gcp.go:119] WARNING: a plugin\n" + text
+    )
+    assert (plan(warned).exit_code, plan(warned).stdout) == (0, plan(text).stdout)
+
+
+def test_a_snapshot_in_yaml_is_refused_as_such():
+    result = plan(yaml.safe_dump({"apiVersion": "v1", "items": [NODE]}))
+    assert (result.exit_code, "YAML" in result.stderr) == (2, True)
+
+
+def test_the_version():
+    assert pitstop("--version").stdout.split() == ["pitstop", metadata.version("pitstop")]

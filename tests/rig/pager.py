@@ -1,0 +1,24 @@
+"""A webhook on loopback that takes Pitstop's alerts."""
+
+from pitstop_sandbox.api.traffic import Reply
+
+PAGED = {"alerts": [{"type": "webhook", "connection": "pager"}]}
+
+
+class Pager:
+    def __init__(self):
+        self.alerts = []
+        self.works = True
+
+    def receive(self, request):
+        if self.works:
+            self.alerts.append(request.body)
+        return Reply(200 if self.works else 500, b"", "text/plain")
+
+    @property
+    def reasons(self):
+        return [each["reason"] for each in self.alerts]
+
+    def message(self, reason):
+        (found,) = [each["message"] for each in self.alerts if each["reason"] == reason]
+        return found
