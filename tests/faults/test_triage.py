@@ -273,7 +273,7 @@ def test_a_node_with_no_gpus_at_all_is_given_time(rig):
 
 
 def test_without_cloud_logging_the_other_signals_still_count(rig):
-    rig.load(GPU, version=REBOOTS_SAFELY)
+    rig.load(GPU, GPU | {"name": "well"}, version=REBOOTS_SAFELY)
     rig.box.intercept(is_log_query, status=403, times=None)
     incident(rig, xid=48).through("quarantine_node")
     assert rig.mark("gpu", "quarantine")

@@ -155,6 +155,7 @@ def test_status_shows_the_fleet_and_writes_nothing(rig):
 
 
 def doctor(rig):
+    rig.forget_clients()
     result = pitstop("doctor", "--config", rig.file, "--json")
     found = json.loads(result.stdout)
     assert all(each["fix"] for each in found if each["level"] == "failed")

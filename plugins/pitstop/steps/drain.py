@@ -43,16 +43,7 @@ def drain_nodes(site: Site) -> Progress:
             _note_blocked(site, claim, drain)
         if drain.done:
             enter(site, Phase.DRAINED)
-            stopped = [_what_became_of(site, claim, workload) for workload in claim.stopped]
-            stuck = [pod for name in claim.nodes for pod in site.kube.pods(node=name)] if claim.report else []
-            left = (
-                f"The node is not Ready, and cannot end {show_list(stuck)}"
-                if stuck
-                else f"GKE will evict {count(len(claim.staying), 'pod')} in turns"
-                if claim.staying
-                else "No workload pod is left"
-            )
-            return Progress(f"{left}; {show_list(stopped) or 'the nodes were idle'}")
+            return Progress(_summary(site, claim))
 
         deadline = drain.deadline(claim.deadline)
         if site.now() < deadline:
@@ -61,6 +52,16 @@ def drain_nodes(site: Site) -> Progress:
             end(site, Status.FAILED, f"the drain did not finish in time: {drain.note}")
         enter(site, Phase.DRAINED, trouble=f"the last call could not finish: {drain.note}")
         return Progress(f"Out of time, and the nodes stay fenced: {drain.note}")
+
+
+def _summary(site: Site, claim: Claim) -> str:
+    if claim.staying:
+        pods = count(len(claim.staying), "pod")
+        return f"Only {pods} left, for GKE to evict in turns; the upgrade stops {show_list(claim.stopped)}"
+    stopped = [_what_became_of(site, claim, workload) for workload in claim.stopped]
+    stuck = [pod for name in claim.nodes for pod in site.kube.pods(node=name)] if claim.report else []
+    left = f"The node is not Ready, and cannot end {show_list(stuck)}" if stuck else "No workload pod is left"
+    return f"{left}; {show_list(stopped) or 'the nodes were idle'}"
 
 
 def _what_became_of(site: Site, claim: Claim, workload: str) -> str:

@@ -62,7 +62,8 @@ def verify_health(site: Site) -> Progress:
             return _within_deadline(site, batch.waiting_for(unproven, claim))
         if unfit:
             raise GaveUp("; ".join(grouped(unfit)))
-        checked = ", and passed its health check" if site.settings.health_check.cron_job else ""
+        passed = ", and passed its health check" + " unless work reached it first" * bool(claim.upgrade)
+        checked = passed if site.settings.health_check.cron_job else ""
         gpus = (
             "all its GPUs"
             if all(node.gpus_counted for node in nodes.values())

@@ -29,6 +29,8 @@ class Nodes:
         spec: Json = {"providerID": f"gce://{self._cloud.project}/{self._cloud.zone}/{vm.name}"}
         if vm.machine.accelerated:
             spec["taints"] = [{**taint(TPU if vm.machine.tpus else GPU), "value": "present"}]
+        if not vm.ready:
+            spec["taints"] = [*spec.get("taints", []), taint(_NOT_READY)]
         annotations = {"container.googleapis.com/instance_id": str(vm.id)}
         metadata = {"name": vm.name, "labels": self._labels(vm), "annotations": annotations}
         vm.node_uid = uid_of(
