@@ -1,6 +1,9 @@
 """What only a real scheduler, triggerer and API server can show."""
 
-from datetime import timedelta
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta
 
 import pytest
 import yaml
@@ -71,6 +74,55 @@ def test_a_person_approves_or_rejects_and_no_answer_means_no(real, rig):
     }
     assert rig.box.maintained() == {"gpu-0"}
     rig.assert_clean()
+
+
+def test_a_yes_from_somebody_who_is_no_approver_is_asked_for_again_in_the_same_try(real, rig):
+    rig.load({"name": "gpu"})
+    real.configure(mode="approve", approvals={"approvers": ["grace"]})
+    run = real.start("gpu")
+    task = f"{run_path(run)}/taskInstances/request_approval"
+
+    def is_open():
+        question = real.rest.call("GET", f"{task}/-1/hitlDetails")
+        return real.state(run, "request_approval") == "awaiting_input" and not question["response_received"]
+
+    for _ in range(2):
+        real.until("the question", is_open)
+        time.sleep(5)  # for the executor's report; see Rest.answer
+        real.rest.answer(run, "Approve")
+    real.until("the question", is_open)
+    assert real.rest.call("GET", task)["try_number"] == 1
+    real.answer(run, "Reject")
+    assert (real.record(run)["result"], rig.box.maintained()) == ("succeeded", set())
+
+
+def test_a_burst_of_runs_is_taken_and_a_waiting_tasks_log_is_whole(real, rig):
+    rig.load({"name": "gpu"}, timing={"down": NEVER})
+    waiting = real.start("gpu")
+    real.reach(waiting, "await_restart", "deferred")
+    log = real.rest.call("GET", f"{run_path(waiting)}/taskInstances/await_restart/logs/1")
+    assert log["content"]
+    assert "served logs" not in str(log)
+
+    with ThreadPoolExecutor(12) as pool:
+        runs = list(pool.map(lambda _: real.start("gpu", dry_run=True), range(12)))
+    assert len({run["dag_run_id"] for run in runs}) == 12
+    for run in (waiting, *runs):
+        real.rest.call("PATCH", run_path(run), {"state": "success"})
+
+
+def test_the_watchdog_hears_from_a_patrol_that_waits_in_the_triggerer(real, rig):
+    rig.load({"name": "gpu", "maintenance": None})
+    path, began = "/variables/pitstop.heartbeat.sandbox", rig.now()
+
+    def scanned():
+        beat = json.loads((real.rest.call("GET", path) or {"value": "{}"})["value"])
+        return beat.get("scanned_at") and datetime.fromisoformat(beat["scanned_at"]) > began
+
+    real.until("a scan", scanned)
+    run = real.rest.trigger("gke_watchdog")
+    real.until("the watchdog", lambda: real.state(run, "check_patrols") in {"success", "failed"})
+    assert real.state(run, "check_patrols") == "success"
 
 
 def test_the_patrol_settles_runs_that_are_marked_failed_or_deleted_in_mid_drain(real, rig):

@@ -19,7 +19,7 @@ from tests.conftest import ROOT
 COMMAND = [sys.executable, "-m", "pitstop_sandbox"]
 GOOD = summary.Summary(
     night="success",
-    batches=["success"] * 4,
+    batches=["success"] * 5,
     maintained=summary.MAINTAINED,
     cordoned={"parked"},
     skipped={"protected": "by pitstop/do-not-disturb"}

@@ -26,7 +26,7 @@ _SKIPPED = {
     "tpu-1": "TPU",
 }
 _CORDONED = {"parked"}
-_BATCHES = 4
+_BATCHES = 5
 _INTERRUPTIONS = {"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0, "distil": 0, "embed": 0}
 _PODS = {"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil": 1, "embed": 2}
 
