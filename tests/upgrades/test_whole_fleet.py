@@ -3,7 +3,9 @@
 import pytest
 import yaml
 
+from pitstop.core.rollouts import UpgradeBook
 from pitstop_sandbox import wait_for
+from pitstop_sandbox.cluster.kube import collection
 from pitstop_sandbox.demo.stack import SCENARIOS
 from tests.rig.faults import HEALTH_CHECK, install_health_check, reasons
 from tests.rig.flows import run_to_rest
@@ -81,6 +83,7 @@ def test_turns_that_are_stuck_raise_an_alert_before_gke_forces_an_eviction(rig):
     "workload",
     [
         REPLICAS | {"pdb": {"minAvailable": 2}},
+        serve("gpu-0", force=True),
         {"kind": "Pod", "name": "bare", "nodes": ["gpu-0"]},
         {"kind": "LeaderWorkerSet", "name": "model", "nodes": [f"gpu-{n}" for n in range(4)]},
     ],
@@ -90,6 +93,51 @@ def test_a_later_step_that_cannot_be_taken_stops_the_first(rig, workload):
     rig.load(SMALL, PAIR | CLEAR | {"count": 4}, workloads=[workload], offered=[MINOR])
     assert "workloads: closed" in rig.upgrade(dry_run=True).finish().note("open_upgrade")
     assert (rig.upgrade().finish().state, rig.box.cloud.cluster_operations) == ("failed", [])
+
+
+def test_so_do_two_replicas_on_one_node_that_may_not_go_together(rig):
+    rig.load(SMALL, workloads=[serve("small", pdb={"maxUnavailable": 1})], offered=[MINOR])
+    path = f"{collection('Deployment', 'ml')}/serve"
+    template = {"spec": {"affinity": None, "topologySpreadConstraints": None}}
+    (replicas,) = rig.box.kube.list(collection("ReplicaSet", "ml"))
+    rig.box.kube.delete(path, propagationPolicy="Orphan")
+    wait_for(lambda: not rig.box.kube.get(path))
+    rig.box.kube.patch(
+        f"{collection('ReplicaSet', 'ml')}/{replicas['metadata']['name']}",
+        {"spec": {"replicas": 2, "template": template}},
+    )
+    rig.await_pods("serve", 2)
+    budget = "/apis/policy/v1/namespaces/ml/poddisruptionbudgets/serve"
+    wait_for(lambda: rig.box.kube.get(budget)["status"]["currentHealthy"] == 2)
+    assert "2 replicas on small" in rig.upgrade().finish().note("open_upgrade")
+    assert rig.box.cloud.cluster_operations == []
+
+
+def test_a_cpu_pool_that_runs_the_head_of_a_tpu_job_is_not_upgraded(rig):
+    cpu = {"name": "cpu", "pool": "cpu", "machine": "e2-standard-4"} | CLEAR
+    behind(rig, cpu, TPU | CLEAR, workloads=[{"name": "embed", "nodes": ["cpu", "tpu-0"], "gpus": 0}])
+    run = rig.upgrade().finish()
+    assert "workloads: closed" in run.note("open_upgrade")
+    assert (run.state, rig.box.cloud.cluster_operations) == ("failed", [])
+
+
+def test_a_pool_whose_new_nodes_could_not_be_verified_is_not_begun(rig):
+    rig.load(SMALL | {"serial_log": "off"}, offered=[MINOR])
+    assert "serial-port logs: closed" in rig.upgrade().finish().note("open_upgrade")
+    rig.configure(faults={"logs": False})
+    assert rig.upgrade().until_waiting("request_approval")
+
+
+@pytest.mark.parametrize(("user", "proposals"), [("nobody", 0), ("grace", 1)])
+def test_a_form_cannot_bend_the_gates_proposal(rig, user, proposals):
+    settings = {"operators": ["grace"], "upgrades": {"propose": True}}
+    rig.load(SMALL, offered=[MINOR], settings=settings)
+    run = rig.scheduler.start("gke_upgrade_gate__sandbox", user=user, dry_run=False, override_window=True)
+    children = run.through("record_gate").children
+    assert len(children) == proposals
+    for child in children:
+        child.through("open_upgrade")
+        assert not UpgradeBook.model_validate_json(rig.stored("upgrades")).rollout.origin.window_overridden
 
 
 @pytest.mark.parametrize("pool", ["tpu", "auto"])

@@ -42,6 +42,7 @@ def situation(site: Site, rollout: Rollout) -> Situation:
         policy=policy,
         window=orders.window_from(now, policy) if overridden else policy.calendar.window_at(now),
         now=now,
+        reads_logs=site.live.faults.logs,
     )
 
 

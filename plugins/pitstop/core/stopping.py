@@ -182,6 +182,28 @@ def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | N
     return None
 
 
+def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> str | None:
+    """With a whole pool cordoned, an evicted pod that needs its GPUs has nowhere to go."""
+    turns = {pod.uid for pod in in_turns(fleet, nodes, policy)}
+    pods = [
+        pod
+        for workload in fleet.workloads_on(nodes)
+        if how_to_stop(workload, policy) is Stop.EVICT
+        for pod in workload.pods
+        if pod.node in nodes and pod.gpus and not pod.ends_by
+    ]
+    for pod in pods:
+        if pod.tolerates_cordon and pod.owner and pod.uid not in turns:
+            return f"pod {pod} tolerates the cordon, and would come straight back; scale its workload down"
+    together = Counter(
+        (pod.node, budget) for pod in pods if pod.uid in turns for budget in fleet.budgets_of(pod)
+    )
+    for (node, budget), number in together.items():
+        if number > max(1, budget.allowed):
+            return f"{budget} does not let the {number} replicas on {node} go together; loosen it"
+    return None
+
+
 def in_turns(fleet: Fleet, nodes: Collection[str], policy: Policy) -> list[Pod]:
     """The replicas on these nodes whose PodDisruptionBudget does not let them all go at once."""
     under: dict[DisruptionBudget, list[Pod]] = defaultdict(list)

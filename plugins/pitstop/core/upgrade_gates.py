@@ -72,6 +72,7 @@ class Situation:
     policy: Policy
     window: Window | None  # that is open, or the next
     now: datetime
+    reads_logs: bool = False  # whether a node's release needs its serial log
 
     @property
     def step(self) -> Step:
@@ -293,13 +294,25 @@ def _workloads_of_step(case: Situation) -> str | None:
             return reason
     if reason := stopping.joint_refusal(fleet, [node.name for node in case.members], policy):
         return reason
+    if reason := stopping.pool_refusal(fleet, [node.name for node in case.members], policy):
+        return reason
     for workload in () if case.step.drained else fleet.workloads_on(node.name for node in case.step.nodes):
-        gpus = [name for name in workload.nodes if name in fleet.nodes and fleet.nodes[name].has_gpus]
-        if gpus and stopping.how_to_stop(workload, policy) is not Stop.EVICT:
-            return (
-                f"GKE would evict a pod of {workload.ref}, which also runs on {count(len(gpus), 'GPU node')}"
-            )
+        more = [name for name in workload.nodes if name in fleet.nodes and fleet.nodes[name].has_accelerators]
+        if more and stopping.how_to_stop(workload, policy) is not Stop.EVICT:
+            others = count(len(more), "accelerator node")
+            return f"GKE would evict a pod of {workload.ref}, which also runs on {others}"
     return None
+
+
+def _serial_logs(case: Situation) -> str | None:
+    members = [node for each in (case, *case.later) for node in each.members]
+    off = [node.name for node in members if node.vm and node.vm.serial_logging is False]
+    if not (off and case.reads_logs):
+        return None
+    return (
+        f"serial-port logging is off for {show_list(off)}, so no new node could be released; "
+        "turn it on, or turn faults.logs off"
+    )
 
 
 _GATES: dict[str, tuple[Callable[[Situation], str | None], bool]] = {
@@ -315,6 +328,7 @@ _GATES: dict[str, tuple[Callable[[Situation], str | None], bool]] = {
     WINDOW: (_window, True),
     "other operations": (_operations, True),
     "host maintenance and repairs": (_host_work, True),
+    "serial-port logs": (_serial_logs, True),
     "budget": (_budget, True),
     "workloads": (_workloads, True),
 }

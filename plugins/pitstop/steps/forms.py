@@ -4,10 +4,15 @@ from pitstop.checks.site import Site
 from pitstop.core.errors import InputError
 
 
-def require_operator(site: Site) -> None:
+def may_act(site: Site) -> bool:
     """Airflow's own access control stops at the DAG, and most DAGs serve every cluster."""
     run, operators = site.run, site.live.operators
-    if operators and not (run.scheduled or run.dry_run) and run.user not in operators:
+    return not operators or run.scheduled or run.dry_run or run.user in operators
+
+
+def require_operator(site: Site) -> None:
+    run, operators = site.run, site.live.operators
+    if not may_act(site):
         raise InputError(
             f"Nothing was changed: {run.user or 'a run with no user'} is not among the operators of "
             f"{site.settings.name} ({', '.join(operators)}). Anybody may start a dry run."

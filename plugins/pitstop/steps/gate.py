@@ -140,7 +140,8 @@ def report_status(site: Site) -> dict[str, Any]:
         f"Blocked: {', '.join(blocked) or 'nothing'}. {gate_status.support(status)}. Exclusions do not "
         "stop host maintenance"
     )
-    return {"note": note, "status": status, "launches": rollout_opening.propose(site)}
+    launches = rollout_opening.propose(site) if forms.may_act(site) else []
+    return {"note": note, "status": status, "launches": launches}
 
 
 def _write(site: Site, found: gate.Look) -> bool:

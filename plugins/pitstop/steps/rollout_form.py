@@ -69,7 +69,7 @@ def draft(site: Site, *, proposal: bool = False) -> Rollout:
             user=run.user,
             reason="proposed by the upgrade gate" if proposal else run.reason,
             by_person=not proposal,
-            window_overridden=run.override_window,
+            window_overridden=run.override_window and not proposal,
         ),
         began=now,
         expires=now + site.upgrade_rules.rollout_timeout,
@@ -120,6 +120,7 @@ def _of_gpu_pool(case: Situation, step: Step) -> list[str]:
     turns = stopping.in_turns(case.fleet, [node.name for node in step.nodes], case.policy)
     if turns:
         parts.append(f"GKE evicts {show_list(turns)} in turns, as their PodDisruptionBudget allows")
+        parts.append("Nodes return one by one, so other work may take them before a paused job does")
     if due := set(step.due) - {pod.node for pod in turns}:
         done = (
             "is done first, in the same pause"
