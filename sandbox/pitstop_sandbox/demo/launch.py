@@ -40,9 +40,8 @@ def main() -> None:
     if sys.argv[1] in {"scheduler", "dag-processor"}:
         for name in (*_TASK_LIBRARIES * (sys.argv[1] == "scheduler"), *sorted(_imported_by_dags())):
             importlib.import_module(name)
-    if sys.argv[1] == "api-server":  # no log server runs, and every log is on this machine
-        handler = importlib.import_module("airflow.utils.log.file_task_handler").FileTaskHandler
-        handler._read_from_logs_server = lambda *_: ([], [])
+    if sys.argv[1] == "api-server":
+        importlib.import_module("pitstop_sandbox.demo.api_server").adapt()
     airflow.main()
 
 
