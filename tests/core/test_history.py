@@ -1,9 +1,10 @@
 """What the history keeps when batches are large."""
 
+from dataclasses import replace
 from datetime import timedelta
 
-from pitstop.core import orders
-from pitstop.core.claims import Origin, Phase, Status
+from pitstop.core import orders, recreated
+from pitstop.core.claims import Ledger, Origin, Phase, Status
 from pitstop.core.kinds import Kind
 from pitstop.core.outcomes import History, NodeResult, Outcome, Result
 from pitstop.core.runs import RunRef
@@ -51,3 +52,18 @@ def test_two_hundred_batches_of_32_are_kept_with_their_failures_and_back_offs():
     assert history.halt(MONDAY_NIGHT, 2, timedelta(hours=12))
     assert (list(history.outcomes[0].nodes), list(history.outcomes[-2].nodes)) == (NAMES, NAMES)
     assert History.model_validate_json(history.model_dump_json()) == history
+
+
+def test_abridging_does_not_forget_that_a_quarantined_node_is_back():
+    name = NAMES[0]
+    nodes = {name: replace(CLUSTER.nodes[name], uid="new")}
+    first = outcome(0, Status.FAILED).but(nodes={name: NodeResult(result=Result.QUARANTINED)})
+    history = History().adding(first)
+    assert list(recreated.unchecked(nodes, Ledger(), history, MONDAY_NIGHT)) == [name]
+
+    history = history.adding(outcome(1, Status.DONE))
+    others = {f"{each}-other": NodeResult(result=Result.MAINTAINED) for each in NAMES}
+    for number in range(2, 60):
+        history = history.adding(outcome(number, Status.DONE).but(nodes=others))
+    assert history.outcomes[1].claim.members == {}
+    assert recreated.unchecked(nodes, Ledger(), history, MONDAY_NIGHT) == {}

@@ -71,7 +71,7 @@ def test_runs_keep_to_their_share_of_logging_and_leave_the_patrol_its_part(rig):
 
 def test_processes_count_their_calls_together(tmp_path):
     with ProcessPoolExecutor(3, get_context("spawn")) as pool:
-        allowed = list(pool.map(Scratch(tmp_path / "db").count_call, ["logging"] * 60, [20] * 60))
+        allowed = list(pool.map(Scratch(tmp_path / "db").count_call, [{"logging": 20}] * 60))
     assert sum(allowed) == 20
 
 
@@ -84,8 +84,9 @@ def test_a_share_is_for_one_project_and_comes_back_after_a_minute(tmp_path, monk
         return number
 
     assert [spent("one"), spent("one"), spent("other")] == [20, 0, 20]
-    with quota.whole_share():
-        assert spent("one") == 10
+    with quota.as_patrol():
+        assert [spent("one"), spent("third")] == [10, 20]
+    assert spent("third") == 10
     later = time.time() + 61
     monkeypatch.setattr(time, "time", lambda: later)
     assert spent("one") == 20

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.rig.faults import GPU, REBOOTS_SAFELY, incident, reasons
-from tests.rig.scenarios import HOUR, NEVER
+from tests.rig.scenarios import HOUR, NEVER, PAIR, TRAIN
 
 
 def is_search(request):
@@ -54,6 +54,29 @@ def test_the_alert_comes_within_ten_minutes_and_other_nodes_go_back_at_the_deadl
     rig.advance(HOUR)
     run.poll(2)
     assert rig.cordoned() == {"silent"}
+
+
+def test_a_job_is_not_kept_paused_for_nodes_whose_logs_stay_unknown(rig):
+    rig.load(PAIR | {"serial_log": "off"}, workloads=[TRAIN])
+    run = rig.batch("gpu-0", "gpu-1").until_waiting("verify_health")
+    rig.advance(timedelta(minutes=6))
+    run.poll(2)
+    assert rig.suspended("train")
+    rig.advance(HOUR)
+    run.poll(3)
+    assert (rig.suspended("train"), rig.cordoned()) == (False, {"gpu-0", "gpu-1"})
+    assert reasons(rig) == ["VerificationBlocked"] * 2
+    rig.configure(faults={"logs": False})
+    assert run.finish().state == "success"
+    rig.assert_clean()
+
+
+def test_a_search_that_fails_is_told_again_each_hour(rig):
+    blinded(rig, "no permission", maintenance=None)
+    rig.patrol()
+    rig.advance(HOUR)
+    rig.patrol()
+    assert reasons(rig) == ["LogsUnreadable"] * 2
 
 
 def test_a_log_that_was_read_need_not_be_there_at_the_release(rig):

@@ -103,6 +103,15 @@ def test_so_is_a_quarantined_node_and_an_xid_of_its_new_boot_counts(rig):
     rig.assert_clean(cordoned=["gpu"])
 
 
+def test_one_that_pitstop_may_not_cordon_again_raises_an_alert(rig):
+    rig.load(GPU)
+    incident(rig, xid=9999, shows_in=["log"], cured_by="reboot").finish()
+    rig.configure(modes={"quarantine": "dry_run"})
+    rig.box.auto_repair("gpu")
+    rig.patrol()
+    assert (rig.cordoned(), reasons(rig).count("FaultLeftAlone")) == (set(), 1)
+
+
 def test_gkes_own_pods_are_evicted_but_leave_a_node_idle_and_its_approval_whole(rig):
     rig.load(PAIR | FAR, SYSTEM, workloads=[DNS | {"nodes": ["gpu-0"]}], settings={"mode": "approve"})
     night = rig.night().until_waiting("request_approval").answer("Approve")

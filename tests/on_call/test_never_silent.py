@@ -9,7 +9,7 @@ from airflow.sdk.observability import stats
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU
 from tests.rig.pager import PAGED
-from tests.rig.scenarios import CLEAR, HOUR, PAIR, TRAIN
+from tests.rig.scenarios import CLEAR, HOUR, PAIR, TPU, TRAIN
 
 MINUTE = timedelta(minutes=1)
 IMMINENT = {"maintenance": {"starts_in": 100, "can_reschedule": False}}
@@ -124,6 +124,22 @@ def test_its_patrol_still_cleans_up_and_warns_but_starts_nothing(rig, pager):
     break_file(rig, "bad YAML")
     assert (rig.patrol().children, rig.cordoned()) == ([], set())
     assert sorted(pager.reasons) == ["ClusterFileBroken", "LastCallBlocked"]
+
+
+def test_nor_does_it_release_a_restarted_node_by_what_is_left_of_the_file(rig, pager):
+    rig.load({"name": "gpu"}, settings=PAGED)
+    rig.batch("gpu").through("await_restart").delete()
+    break_file(rig, "bad YAML")
+    assert (rig.patrol().children, rig.cordoned()) == ([], {"gpu"})
+
+
+def test_an_alert_is_not_repeated_while_the_history_cannot_be_written(rig, pager):
+    rig.load(TPU, settings=PAGED)
+    rig.box.intercept(
+        lambda request: request.is_write and "/configmaps" in request.path, status=403, times=None
+    )
+    rig.patrol(), rig.patrol()
+    assert pager.reasons.count("NodesNotManaged") == 1
 
 
 @pytest.mark.parametrize("how", BREAKS)

@@ -1,5 +1,7 @@
 """Workloads that come back, vanish, or will not be resumed."""
 
+from datetime import timedelta
+
 import pytest
 
 from pitstop_sandbox import wait_for
@@ -26,6 +28,20 @@ def test_a_pod_that_comes_back_through_the_cordon_is_named_before_any_job_is_pau
     assert (run.state, pod["metadata"]["name"] in run.record["summary"]) == ("failed", True)
     assert (sum(map(is_eviction, rig.box.requests)), rig.box.referee.interruptions) == (1, {"serve": 1})
     rig.assert_clean()
+
+
+def test_one_whose_workload_is_deleted_is_not_waited_for(rig):
+    rig.load(PAIR, workloads=[serve("gpu-0", force=True)])
+    deployment = f"{collection('Deployment', 'ml')}/serve"
+
+    def delete(_):
+        rig.box.kube.delete(deployment)
+        wait_for(lambda: not rig.pods("serve"))
+
+    rig.box.intercept(is_eviction, before=delete)
+    run = rig.batch("gpu-0").until_waiting("drain_nodes")
+    rig.advance(timedelta(minutes=6))
+    assert (run.finish().state, rig.box.maintained()) == ("success", {"gpu-0"})
 
 
 def test_one_that_tolerates_the_cordon_but_lands_elsewhere_holds_nothing_up(rig):

@@ -30,7 +30,10 @@ class AirflowOnCall(OnCall):
     def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
         if not self.was_told(key):
             self.notify(reason, message, run)
-            variables.write(self._name, Told(at=self._told().at | {key: utc_now()}))
+            self.note_told(key)
+
+    def note_told(self, key: str) -> None:
+        variables.write(self._name, Told(at=self._told().at | {key: utc_now()}))
 
     def has_unsent(self) -> bool:
         return bool(notify.unsent(self._name))

@@ -220,11 +220,21 @@ def verdict_can_move(site: Site) -> Progress:
         and site.now() >= blind_from(claim)
     ):
         return Progress("It is time to say that evidence is missing")
+    if (
+        late
+        and resumed.still_paused(site, claim)
+        and jobs_resumed_key(claim) not in site.history.read().notices
+    ):
+        return Progress("The jobs have waited long enough for their nodes")
     return waiting_for_evidence(site, claim, unproven | unknown) if unknown else waiting_for(unproven, claim)
 
 
 def unverified_key(claim: Claim) -> str:
     return f"unverified:{claim.id}"
+
+
+def jobs_resumed_key(claim: Claim) -> str:
+    return f"unverified-jobs:{claim.id}"
 
 
 def blind_from(claim: Claim) -> datetime:

@@ -129,7 +129,8 @@ class FaultWatch:
         if unknown := self._unknown_logs():
             causes = show_list(grouped(unknown), 3)
             message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {causes}"
-            found.append(Notice(f"logs:{self._site.now():%F}", None, "LogsUnreadable", message))
+            period = f"{self._site.now():%FT%H}" if self.search_failed else f"{self._site.now():%F}"
+            found.append(Notice(f"logs:{period}", None, "LogsUnreadable", message))
         if trip := self.book.trip:
             message = (
                 f"The breaker has tripped: {trip.reason}. No node is quarantined until a person resets it. "
@@ -146,6 +147,10 @@ class FaultWatch:
             found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
         return found
 
+    @property
+    def search_failed(self) -> bool:
+        return self._logs.search_failed
+
     def _unknown_logs(self) -> dict[str, str]:
         """Where there is not one line from any node, their silence is no evidence."""
         unknown = {
@@ -156,7 +161,7 @@ class FaultWatch:
         if unknown or not self._logs.lines or any(self._logs.lines.values()):
             return unknown
         try:
-            with quota.whole_share():
+            with quota.as_patrol():
                 heard = self._site.shared(
                     "heard", _HEARD_LASTS, partial(logs.heard_from, self._site, self._nodes)
                 )
@@ -175,7 +180,7 @@ class FaultWatch:
             if each.named(Result.LEFT) and (each.claim.fault or each.claim.reached(Phase.CLAIMED))
         ]
         since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
-        with quota.whole_share():
+        with quota.as_patrol():
             return logs.read(self._site, self._nodes, since - lookback)
 
 

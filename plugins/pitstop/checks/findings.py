@@ -31,8 +31,8 @@ def of_night(
     outcomes, problems, forgotten = [], [], 0
     for run_id, state in batch_states(site, run_ids or []).items():
         outcome = history.outcome_of(run_id)
-        outcomes += [outcome] if outcome and outcome.nodes else []
-        if not (outcome and outcome.nodes) and state is RunState.SUCCEEDED and history.is_full:
+        outcomes += [outcome] if outcome and outcome.claim.batch.nodes else []
+        if not (outcome and outcome.claim.batch.nodes) and state is RunState.SUCCEEDED and history.is_full:
             forgotten += 1
         elif outcome is None or outcome.status.bad or state is RunState.FAILED:
             problems.append(f"Batch {run_id}: {outcome.note if outcome else f'its run is {state}'}")

@@ -21,6 +21,8 @@ class Logged:
     lines: dict[str, list[LogLine]] = field(default_factory=dict)  # by node
     unknown: dict[str, str] = field(default_factory=dict)  # the nodes whose lines may be missing, and why
 
+    search_failed: bool = False
+
     def of(self, node: Node) -> list[LogLine]:
         return self.lines.get(node.name, [])
 
@@ -36,6 +38,7 @@ def read(site: Site, nodes: Collection[Node], since: datetime) -> Logged:
         search = site.links.logs.fault_lines(project, names, since)
         found.lines |= {name: search.lines.get(vm_id, []) for vm_id, name in names.items()}
         if search.unfinished:
+            found.search_failed = True
             found.unknown |= dict.fromkeys(names.values(), f"its log cannot be read: {search.unfinished}")
     return found
 

@@ -71,7 +71,7 @@ class Round:
         # so a mark whose claim is missing is either an orphan or has just been cleared.
         nodes = site.kube.nodes()
         self.nodes = Fleet({node.name: node for node in nodes})
-        with self.attempt("read Compute Engine, so it goes by GKE's labels"), quota.whole_share():
+        with self.attempt("read Compute Engine, so it goes by GKE's labels"), quota.as_patrol():
             self.nodes = Fleet(survey.with_vms(site.links, site.policy, nodes))
         self._paused: list[Controller] = []
         with self.attempt("find the jobs that it has paused"):
@@ -258,6 +258,7 @@ class Round:
         sources: dict[str, Callable[[], Iterable[Notice]]] = {
             "look for runs that are late": lambda: patrol_alerts.overdue(self.ledger, self.history, self.now),
             FAULTS: lambda: self.faults.notices,
+            RECREATED: self._recreated_left_alone,
             LAST_CALLS: self._without_last_calls,
             "look at the kinds of node": lambda: patrol_alerts.not_managed(self.nodes, self._policy),
         }
@@ -266,8 +267,13 @@ class Round:
             with self.attempt(what):
                 found += source()
         with self.attempt("read its history"):
-            return [notice for notice in found if notice.key not in self.history.notices]
+            found = [notice for notice in found if notice.key not in self.history.notices]
         return [notice for notice in found if not site.on_call.was_told(notice.key)]
+
+    def _recreated_left_alone(self) -> Iterator[Notice]:
+        if self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
+            nodes = (self.nodes.nodes[name] for name in self.recreated)
+            yield from (patrol_alerts.serves_unchecked(node) for node in nodes if not node.cordoned)
 
     def _without_last_calls(self) -> Iterator[Notice]:
         """Work that Compute Engine is about to kill, and that no last call is stopping."""
@@ -291,6 +297,8 @@ class Round:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
         if claim.holder == self._site.run.ref:
             return True  # an earlier try of this very patrol took it over
+        if self._site.file.salvaged and claim.may_have_begun:
+            return False  # its nodes must not be judged by what is left of the file
         state = self._site.run_state(claim.holder)
         age = self.now - claim.held_since
         if state is RunState.GONE and claim.phase is Phase.QUEUED:
@@ -368,13 +376,12 @@ def has_work(site: Site) -> Progress:
     try:
         found = Round(site)
         work, failures = found.work(), found.failures
+        blind = not (failures or site.settings.read_only) and found.faults.search_failed
     except (PitstopError, Unavailable) as error:
         # The tasks that follow fail too, and that raises the alert.
-        work, failures = (
-            [f"that it cannot look: {error}"] * (not site.on_call.was_told(FAILED)),
-            {"look": str(error)},
-        )
-    site.on_call.looked(saw_all=not failures and site.current is not None)
+        work = [f"that it cannot look: {error}"] * (not site.on_call.was_told(FAILED))
+        failures, blind = {"look": str(error)}, True
+    site.on_call.looked(saw_all=not (failures or blind) and site.current is not None)
     if work:
         return Progress(f"Found {', '.join(work)}")
     note = f"It cannot {'; or '.join(failures)}" if failures else "All quiet"

@@ -34,6 +34,14 @@ def left_alone(batch: Batch) -> Notice:
     )
 
 
+def serves_unchecked(node: Node) -> Notice:
+    message = (
+        f"{node.name} was recreated while out of service, and takes work unchecked, as quarantine is paused "
+        "or in dry_run. Cordon it by hand."
+    )
+    return Notice(f"recreated:{node.uid}", node.name, "FaultLeftAlone", message)
+
+
 def held_too_long(
     ledger: Ledger, nodes: Fleet, policy: Policy, now: datetime
 ) -> list[tuple[Claim, list[Node]]]:

@@ -63,6 +63,9 @@ class OnCall:
     def was_told(self, key: str) -> bool:
         return False
 
+    def note_told(self, key: str) -> None:
+        """For an hour."""
+
     def has_unsent(self) -> bool:
         return False
 

@@ -8,17 +8,17 @@ from dataclasses import dataclass
 from pitstop.clients.errors import RateLimited
 from pitstop.clients.scratch import Scratch
 
-_part: ContextVar[float] = ContextVar("part", default=2 / 3)  # of the share, that this caller may fill
+_caller: ContextVar[str] = ContextVar("caller", default="runs")
+_MOST = 2 / 3  # of the share, for the runs and for the patrols, so that neither can crowd the other out
 
 
 @contextmanager
-def whole_share() -> Iterator[None]:
-    """For the patrol, which no number of waiting runs may crowd out."""
-    token = _part.set(1)
+def as_patrol() -> Iterator[None]:
+    token = _caller.set("patrols")
     try:
         yield
     finally:
-        _part.reset(token)
+        _caller.reset(token)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class Share:
 
     def spend(self, service: str) -> None:
         limit = self.per_minute.get(service)
-        if limit and not self.scratch.count_call(f"{service} {self.project}", limit * _part.get()):
+        key = f"{service} {self.project}"
+        if limit and not self.scratch.count_call({key: limit, f"{key} {_caller.get()}": limit * _MOST}):
             raise RateLimited(
                 f"Pitstop has used its share of {limit} calls a minute (polling.{service}_calls)"
             )

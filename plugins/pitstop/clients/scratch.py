@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,15 +24,16 @@ class Scratch:
 
     path: Path
 
-    def count_call(self, key: str, per_minute: float) -> bool:
-        """Count one call, unless the last sixty seconds have had that many."""
+    def count_call(self, per_minute: Mapping[str, float]) -> bool:
+        """Count one call under each key, unless the last sixty seconds have had that many under any."""
         try:
             with self._transaction() as db:
                 now = time.time()
                 db.execute("DELETE FROM calls WHERE at NOT BETWEEN ? AND ?", (now - 60, now))
-                if db.execute("SELECT count(*) FROM calls WHERE key = ?", (key,)).fetchone()[0] >= per_minute:
+                made = dict(db.execute("SELECT key, count(*) FROM calls GROUP BY key").fetchall())
+                if any(made.get(key, 0) >= limit for key, limit in per_minute.items()):
                     return False
-                db.execute("INSERT INTO calls VALUES (?, ?)", (key, now))
+                db.executemany("INSERT INTO calls VALUES (?, ?)", [(key, now) for key in per_minute])
         except sqlite3.Error as error:
             log.warning("Calls to Google Cloud go uncounted, as %s cannot be used: %s", self.path, error)
         return True

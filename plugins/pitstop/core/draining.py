@@ -14,6 +14,7 @@ from pitstop.core.workload_kinds import Stop
 from pitstop.core.workloads import Controller, Pod, Ref
 
 _KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
+_TIME_TO_RETURN = timedelta(minutes=5)
 
 
 @dataclass
@@ -92,7 +93,7 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
         else:
             drain.evict += [pod for pod in staying if pod.node in awake]
     drain.blocked += drain.returned
-    drain.may_return = _unplaced(fleet, claim, nodes)
+    drain.may_return = _unplaced(fleet, claim, nodes, now)
     _choose_groups(drain, fleet, claim, groups)
     _choose_pauses(drain, fleet, claim, jobs)
     _time_pauses(drain, fleet, claim, policy, now)
@@ -105,13 +106,17 @@ def _has_returned(claim: Claim, pod: Pod) -> bool:
     return pod.uid not in claim.pods_before and (pod.tolerates_cordon or replaces_one)
 
 
-def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str]) -> list[str]:
-    """A pod that tolerates the cordon is gone for good only once its successor is on another node."""
+def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> list[str]:
+    """A pod that tolerates the cordon is gone for good only once its successor is on another node.
+
+    One that has not come within minutes may never come, as when its workload has been scaled down.
+    """
     found = []
     for name, size in claim.replicas.items():
         workload = fleet.workloads.get(Ref.parse(name))
         placed = sum(pod.node not in nodes and not pod.ends_by for pod in workload.pods) if workload else 0
-        if placed < size:
+        leaving = workload is not None and not workload.nodes.isdisjoint(nodes)
+        if placed < size and (leaving or now < claim.times[Phase.DRAINING] + _TIME_TO_RETURN):
             found.append(f"{name} tolerates the cordon, and has {placed} of its {size} pods elsewhere")
     return found
 

@@ -1,5 +1,6 @@
 """How batches ended, and what follows from that for the next ones."""
 
+from collections.abc import Set
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal, Self
@@ -50,12 +51,17 @@ class Outcome(Record, frozen=True):
     def matters_by_node(self, now: datetime) -> bool:
         """Whether later decisions still look at its nodes."""
         backs_off = self.not_before is not None and now < self.not_before
-        return backs_off or any(
-            each.result in {Result.QUARANTINED, Result.GONE} for each in self.nodes.values()
-        )
+        return backs_off or bool(self.left_out)
 
-    def abridge(self) -> Self:
-        """Without anything that grows with the batch. Its audit record has the rest."""
+    @property
+    def left_out(self) -> set[str]:
+        return {*self.named(Result.QUARANTINED), *self.named(Result.GONE)}
+
+    def abridge(self, once_out: Set[str]) -> Self:
+        """Without anything that grows with the batch. Its audit record has the rest.
+
+        A node that another outcome left out of service keeps its result here, which says that it is back.
+        """
         claim = self.claim
         short = claim.but(
             batch=claim.batch.model_copy(
@@ -73,7 +79,8 @@ class Outcome(Record, frozen=True):
             trouble=None,
             ending=None,
         )
-        return self.but(claim=short, nodes={}, note=self.note[:200])
+        back = {name: self.nodes[name] for name in sorted((self.nodes.keys() & once_out) - self.left_out)}
+        return self.but(claim=short, nodes=back, note=self.note[:200])
 
 
 class History(Record, frozen=True):
@@ -109,12 +116,13 @@ class History(Record, frozen=True):
             return self
         kept = [*self.outcomes, outcome][-MAX_OUTCOMES:]
         sizes = [len(each.model_dump_json()) for each in kept]
+        once_out = {name for each in kept for name in each.left_out}
         for index in sorted(
             range(len(kept) - 1), key=lambda each: kept[each].matters_by_node(outcome.ended_at)
         ):
             if sum(sizes) <= MAX_HISTORY_BYTES:
                 break
-            kept[index] = kept[index].abridge()
+            kept[index] = kept[index].abridge(once_out)
             sizes[index] = len(kept[index].model_dump_json())
         while len(kept) > 1 and sum(sizes) > _MOST_BYTES:
             del kept[0], sizes[0]

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from pitstop.checks.site import LostClaim, Site
 from pitstop.clients import permit
-from pitstop.clients.errors import Unavailable
+from pitstop.clients.errors import Conflict, Refused, Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core.claims import Claim, Ending, Ledger, Phase, Status
 from pitstop.core.errors import GaveUp, PitstopError, StandDown
@@ -81,16 +81,19 @@ def why_too_late(site: Site, claim: Claim) -> str | None:
 def alert_once(
     site: Site, key: str, node: str | None, reason: str, message: str, run: RunRef | None = None
 ) -> None:
-    """Once for each key; or once an hour, if the history that holds the keys cannot be read."""
+    """Once for each key; or once an hour, if the history that holds the keys cannot be used."""
     try:
         raised = key in site.history.read().notices
     except (PitstopError, Unavailable):
         site.on_call.remind(key, reason, message, run or site.run.ref)
         return
-    if not raised:
+    if not (raised or site.on_call.was_told(key)):
         alerts.alert(site.kube.api, node, reason, message)
         site.notify(reason, message, run or site.run.ref)
-        site.history.update(lambda history: history.noting(key))
+        try:
+            site.history.update(lambda history: history.noting(key))
+        except (Refused, Unavailable, Conflict):
+            site.on_call.note_told(key)
 
 
 def announce_action(

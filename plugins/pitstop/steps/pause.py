@@ -61,16 +61,16 @@ def pause(site: Site, claim: Claim, job: Ref) -> None:
 
 def let_go(site: Site, ref: Ref, holder: str, claim: Claim | None = None) -> str | None:
     """Returns the refusal, if there is one. It holds nothing else up, and the patrol tries again."""
+    advice = "Resume it by hand."  # without its mark, the patrol may not find it
     try:
         if claim and str(ref) in claim.suspended:
             _restore_mark(site, claim, ref)
+        advice = "The patrol tries again; mend the cause, or resume it by hand."
         if site.kube.change_controller(ref, partial(_letting_go, site, holder)):
             log.info("Let go of %s, which resumes unless somebody else holds it", ref)
             announce_action(site, [None], "JobResumed", f"Let go of {ref}")
     except (Refused, Unavailable) as error:
-        message = (
-            f"{ref} stays paused: {error}. The patrol tries again; mend the cause, or resume it by hand."
-        )
+        message = f"{ref} stays paused: {error}. {advice}"
         alert_once(site, resume_key(ref, holder), None, "ResumeFailed", message)
         return f"{ref} could not be resumed: {error}"
     if claim and str(ref) in claim.suspended:

@@ -2,7 +2,7 @@
 
 import logging
 
-from pitstop.checks import batch, health
+from pitstop.checks import batch, health, resumed
 from pitstop.checks.site import Progress, Site
 from pitstop.clients import health_checks
 from pitstop.core.claims import Claim, Phase
@@ -10,6 +10,7 @@ from pitstop.core.errors import GaveUp
 from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
 from pitstop.core.text import grouped, show_list
+from pitstop.steps import pause
 from pitstop.steps.holding import alert_once, amend, enter, holding
 from pitstop.steps.pause import resume_those_with_room
 from pitstop.steps.release import release_back
@@ -82,8 +83,16 @@ def _go_on_without(site: Site, claim: Claim, unknown: dict[str, str], found: dic
         )
         alert_once(site, batch.unverified_key(claim), min(unknown), "VerificationBlocked", message)
     if site.now() >= claim.deadline:
-        resume_those_with_room(site, claim)
+        jobs = [job.ref for job in resumed.still_paused(site, claim)]
+        pause.resume(site, claim)
         release_back(site, claim, found)
+        pause.stop_keeping(site, claim)
+        if jobs:
+            message = (
+                f"{show_list(jobs)} is kept paused no longer, but may find no room: {show_list(unknown)} "
+                f"stays cordoned until its log can be read. Run: {claim.holder}"
+            )
+            alert_once(site, batch.jobs_resumed_key(claim), min(unknown), "VerificationBlocked", message)
 
 
 def start_checks(site: Site, claim: Claim, nodes: dict[str, Node], found: dict[str, Standing]) -> None:
