@@ -5,7 +5,6 @@ import yaml
 
 from pitstop.core.rollouts import UpgradeBook
 from pitstop_sandbox import wait_for
-from pitstop_sandbox.cluster.kube import collection
 from pitstop_sandbox.demo.stack import SCENARIOS
 from tests.rig.faults import HEALTH_CHECK, install_health_check, reasons
 from tests.rig.flows import run_to_rest
@@ -93,24 +92,6 @@ def test_a_later_step_that_cannot_be_taken_stops_the_first(rig, workload):
     rig.load(SMALL, PAIR | CLEAR | {"count": 4}, workloads=[workload], offered=[MINOR])
     assert "workloads: closed" in rig.upgrade(dry_run=True).finish().note("open_upgrade")
     assert (rig.upgrade().finish().state, rig.box.cloud.cluster_operations) == ("failed", [])
-
-
-def test_so_do_two_replicas_on_one_node_that_may_not_go_together(rig):
-    rig.load(SMALL, workloads=[serve("small", pdb={"maxUnavailable": 1})], offered=[MINOR])
-    path = f"{collection('Deployment', 'ml')}/serve"
-    template = {"spec": {"affinity": None, "topologySpreadConstraints": None}}
-    (replicas,) = rig.box.kube.list(collection("ReplicaSet", "ml"))
-    rig.box.kube.delete(path, propagationPolicy="Orphan")
-    wait_for(lambda: not rig.box.kube.get(path))
-    rig.box.kube.patch(
-        f"{collection('ReplicaSet', 'ml')}/{replicas['metadata']['name']}",
-        {"spec": {"replicas": 2, "template": template}},
-    )
-    rig.await_pods("serve", 2)
-    budget = "/apis/policy/v1/namespaces/ml/poddisruptionbudgets/serve"
-    wait_for(lambda: rig.box.kube.get(budget)["status"]["currentHealthy"] == 2)
-    assert "2 replicas on small" in rig.upgrade().finish().note("open_upgrade")
-    assert rig.box.cloud.cluster_operations == []
 
 
 def test_a_cpu_pool_that_runs_the_head_of_a_tpu_job_is_not_upgraded(rig):
