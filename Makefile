@@ -36,7 +36,7 @@ up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
 test: lint ## Run what CI runs: every check, and all tests but those of `make soak`
-	timeout --signal=KILL 1080 $(BIN)/pytest -m "not soak and not airflow" --numprocesses 2 --dist loadgroup
+	timeout --signal=KILL 840 $(BIN)/pytest -m "not soak and not airflow" --numprocesses 2 --dist loadgroup
 	timeout --signal=KILL 420 $(BIN)/pytest -m "not soak and airflow"
 
 quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
