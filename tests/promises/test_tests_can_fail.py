@@ -47,6 +47,7 @@ def test_a_test_goes_red_without_it(tmp_path, check):
     path.write_text(path.read_text().replace(check["replace"], check.get("with", "if False")))
     compile(path.read_text(), path, "exec")
     options = ["-x", "--tb=line", "--show-capture=no", f"--basetemp={tmp_path}/tmp", "-p", "no:cacheprovider"]
+    options += ["-m", "not airflow"]  # with the cases that CI leaves out
     result = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *files_of(check), "-k", check["noticed_by"]],
         cwd=ROOT,
