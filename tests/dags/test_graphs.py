@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from airflow import settings
 from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from typer.testing import CliRunner
@@ -105,7 +106,9 @@ def test_without_a_triggerer_the_waits_reschedule(rig, monkeypatch):
     assert rig.box.maintained() == {"gpu-0", "gpu-1"}
 
 
-def test_a_command_finds_a_connection_in_airflows_database(rig, database):
+def test_a_command_finds_a_connection_in_airflows_database(rig, monkeypatch):
+    # The rig gives each test an Airflow home of its own, which has no database.
+    monkeypatch.setenv("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", settings.SQL_ALCHEMY_CONN)
     rig.load({"name": "gpu"}, settings={"connections": {"google": "stored"}})
     tools, stored = Path(sys.executable).parent, os.environ["AIRFLOW_CONN_SANDBOX"]
     add = [tools / "airflow", "connections", "add", "stored", "--conn-json", stored]
