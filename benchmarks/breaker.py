@@ -16,7 +16,7 @@ from typing import Any
 
 from pitstop.config.faults import BreakerSettings
 from pitstop.core.breaker import Breaker
-from pitstop.core.casebook import Casebook
+from pitstop.core.fault_history import FaultHistory
 from pitstop.core.policy import Budget
 
 SERVERS = 400  # the trace lists only those that had a fault
@@ -26,7 +26,7 @@ _EPOCH = datetime(2024, 1, 1, tzinfo=UTC)
 
 def replay(events: list[dict[str, Any]], breaker: Breaker) -> tuple[int, int]:
     """The number of trips, and of faults that were not quarantined because of them."""
-    book, trips, left = Casebook(), 0, 0
+    fault_history, trips, left = FaultHistory(), 0, 0
     open_faults: Counter[str] = Counter()
     out: set[str] = set()
     for day, group in groupby(events, key=lambda event: event["event_time"]):
@@ -36,10 +36,13 @@ def replay(events: list[dict[str, Any]], breaker: Breaker) -> tuple[int, int]:
             open_faults[event["node_id"]] += 1 if begins else -1
             starting += [event["node_id"]] * begins
         out = {node for node in out if open_faults[node] > 0}
-        if book.trip and now - book.trip.at >= RESET_AFTER:
-            book = Casebook()
-        before, book = book, breaker.admitting(book, set(starting), out, SERVERS, now)
-        if book.trip:
+        if fault_history.trip and now - fault_history.trip.at >= RESET_AFTER:
+            fault_history = FaultHistory()
+        before, fault_history = (
+            fault_history,
+            breaker.admitting(fault_history, set(starting), out, SERVERS, now),
+        )
+        if fault_history.trip:
             trips += before.trip is None
             left += len(starting)
         else:

@@ -9,7 +9,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.oauth2.credentials import Credentials
 from kubernetes.config import new_client_from_config
 
-from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.links import AirflowClients
 from pitstop.clients.google_api import GoogleApi
 from pitstop.clients.kube import Kube
 from pitstop.clients.kube_api import KubeApi
@@ -30,10 +30,10 @@ def cluster_file(start: str = "22:00", end: str = "06:00", **keys: object) -> Cl
     return ClusterFile.thaw({"path": "benchmark", "sha256": "", "data": data | keys})
 
 
-def links(
+def clients(
     file: ClusterFile, kubeconfig: Path, google_url: str, credentials: Credentials | None = None
-) -> AirflowLinks:
-    found = AirflowLinks(file.settings)
+) -> AirflowClients:
+    found = AirflowClients(file.settings)
     found.kube = Kube(KubeApi(new_client_from_config(str(kubeconfig))))
     found._google = GoogleApi(credentials or AnonymousCredentials(), {"compute": google_url})
     return found

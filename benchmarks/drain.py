@@ -9,7 +9,7 @@ from pathlib import Path
 from google.oauth2 import service_account
 
 from benchmarks import direct
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.core.runs import BATCH_DAG, Run, RunRef, RunState
 from pitstop.steps import claim, drain, fence, request
 from pitstop_sandbox import Sandbox
@@ -29,17 +29,17 @@ def with_pitstop(box: Sandbox) -> float:
     run = Run(
         ref=ref, due_at=datetime.now(UTC), nodes=tuple(NODES), reason="a benchmark", override_window=True
     )
-    site = Site(
+    ctx = ClusterContext(
         file,
         file,
         run,
-        direct.links(file, box.admin_kubeconfig, box.google_url, credentials),
+        direct.clients(file, box.admin_kubeconfig, box.google_url, credentials),
         lambda _: RunState.GONE,
     )
     began = time.monotonic()
-    for step in (request.open_batch, claim.claim_budget, fence.check_drainable, fence.fence_nodes):
-        step(site)
-    while not drain.drain_nodes(site).done:
+    for step in (request.open_batch, claim.claim_budget, fence.check_drainable, fence.cordon_nodes):
+        step(ctx)
+    while not drain.drain_nodes(ctx).done:
         time.sleep(file.settings.polling.drain_interval.total_seconds())
     return time.monotonic() - began
 

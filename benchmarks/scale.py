@@ -38,9 +38,9 @@ def plan(fleet: Fleet) -> Plan:
 
 def survey_and_plan(kubeconfig: Path, google_url: str) -> tuple[float, float, int]:
     """In a process of its own. Returns seconds, peak megabytes, and the nodes that the plan accounts for."""
-    links = direct.links(FILE, kubeconfig, google_url)
+    clients = direct.clients(FILE, kubeconfig, google_url)
     began = time.monotonic()
-    found = plan(survey.survey(links, FILE.settings.policy))
+    found = plan(survey.survey(clients, FILE.settings.policy))
     seconds, peak = (
         time.monotonic() - began,
         re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0],

@@ -66,7 +66,7 @@ with DAG(
     (
         parts.approve_and_claim(open_batch, "claim_budget")
         >> Step(task_id="check_drainable", step=fence.check_drainable)
-        >> Step(task_id="cordon_nodes", step=fence.fence_nodes)
+        >> Step(task_id="cordon_nodes", step=fence.cordon_nodes)
         >> parts.drain("drain_nodes")
         >> Step(task_id="trigger_maintenance", step=trigger.trigger_maintenance)
         >> Step(task_id="resume_jobs_that_fit", step=pause.resume_jobs_that_fit)

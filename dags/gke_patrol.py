@@ -58,9 +58,9 @@ for name, file in catalogue(__file__).patrolled.items():
             task_id="await_work", step=has_work, interval=lambda settings: settings.polling.patrol_interval
         )
         # Each goes on whatever became of the one before: a claim that will not settle must not hold up a last call.
-        fence_faulty_nodes = Step(
+        quarantine_faulty_nodes = Step(
             task_id="fence_faulty_nodes",
-            step=incidents.fence_faulty_nodes,
+            step=incidents.quarantine_faulty_nodes,
             trigger_rule=TriggerRule.ALL_DONE,
             retries=1,
         )
@@ -85,7 +85,7 @@ for name, file in catalogue(__file__).patrolled.items():
             },
         )
 
-        await_work >> fence_faulty_nodes >> settle_abandoned >> queue_batches
-        parts.start_runs("start_fault_runs", fence_faulty_nodes) >> record_round
+        await_work >> quarantine_faulty_nodes >> settle_abandoned >> queue_batches
+        parts.start_runs("start_fault_runs", quarantine_faulty_nodes) >> record_round
         parts.start_runs("start_adoptions", settle_abandoned) >> record_round
         parts.start_runs("start_batches", queue_batches) >> record_round

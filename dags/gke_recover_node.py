@@ -67,7 +67,7 @@ with DAG(
     )
     (
         parts.approve_and_claim(open_recovery, "claim_node")
-        >> Step(task_id="cordon_node", step=fence.fence_nodes)
+        >> Step(task_id="cordon_node", step=fence.cordon_nodes)
         >> Step(task_id="begin_checks", step=recover.begin_checks)
         >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
         >> release_node

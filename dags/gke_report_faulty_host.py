@@ -111,7 +111,7 @@ with DAG(
     (
         parts.approve_and_claim(open_report, "claim_node")
         >> Step(task_id="check_drainable", step=fence.check_drainable)
-        >> Step(task_id="cordon_node", step=fence.fence_nodes)
+        >> Step(task_id="cordon_node", step=fence.cordon_nodes)
         >> parts.drain("drain_node")
         >> Step(task_id="resume_jobs", step=pause.resume_jobs)
         >> Step(task_id="report_host", step=report.report_host)

@@ -117,7 +117,7 @@ with DAG(
         choose_step
         >> Wait(task_id="claim_pool", step=claim.claim_budget, wake_on=batch.may_claim)
         >> Step(task_id="check_drainable", step=fence.check_drainable)
-        >> Step(task_id="cordon_pool", step=fence.fence_nodes)
+        >> Step(task_id="cordon_pool", step=fence.cordon_nodes)
         >> parts.drain("drain_pool")
         >> Step(task_id="trigger_maintenance", step=upgrade.maintain_first)
         >> Wait(

@@ -39,7 +39,7 @@ def just_before(cluster: Cluster, policy: Policy) -> Tick:
             for job in list(node.jobs):
                 cluster.stop(job)
                 cluster.resume(job)
-            cluster.fence(node)
+            cluster.cordon(node)
 
     return tick
 

@@ -50,7 +50,7 @@ class Cluster:
         self.queue: deque[Job] = deque()
         self.tally: dict[str, float] = defaultdict(float)
         self._stopped: set[Job] = set()
-        self._fenced: set[Node] = set()
+        self._cordoned: set[Node] = set()
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
@@ -62,7 +62,7 @@ class Cluster:
             when, _, step = heapq.heappop(self._agenda)
             for job in self._stopped:
                 self._charge("held idle", job, GPUS * len(job.nodes) * (when - self.now))
-            self.tally["held idle"] += GPUS * len(self._fenced) * (when - self.now) / HOUR
+            self.tally["held idle"] += GPUS * len(self._cordoned) * (when - self.now) / HOUR
             self.now = when
             step()
             self._schedule()
@@ -88,10 +88,10 @@ class Cluster:
         if job in self._stopped and job not in self.queue:
             self.queue.appendleft(job)
 
-    def fence(self, node: Node) -> None:
+    def cordon(self, node: Node) -> None:
         """Take an emptied node out, to stand idle until its maintenance begins."""
         node.out = True
-        self._fenced.add(node)
+        self._cordoned.add(node)
         for job in list(node.jobs):
             self.vacate(job, [node])
 
@@ -101,8 +101,8 @@ class Cluster:
             if job.since is not None:
                 self.stop(job, announced=announced)
                 self.resume(job)
-        self.fence(node)
-        self._fenced.discard(node)
+        self.cordon(node)
+        self._cordoned.discard(node)
         node.event = None
         self.at(self.now + MAINTENANCE, lambda: setattr(node, "out", False))
 

@@ -10,9 +10,9 @@ from pitstop.config.settings import Settings
 from pitstop.core import activity, admission, draining, last_call, orders, planner, screening, timing
 from pitstop.core.claims import Claim, Ledger, Origin, Phase
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.marks import LAST_CHECKPOINT
-from pitstop.core.nodes import Event, Node, Vm
+from pitstop.core.nodes import MaintenanceEvent, Node, Vm
 from pitstop.core.plans import Batch
 from pitstop.core.runs import RunRef
 from pitstop.core.windows import Window
@@ -28,9 +28,9 @@ class Pitstop:
         self._policy = settings.policy
         self._threshold = settings.activity.threshold
         self._limit = self._policy.budget.of(len(cluster.nodes))
-        self._notes = {LAST_CHECKPOINT: "never"} if checkpoints else {}
+        self._own_annotations = {LAST_CHECKPOINT: "never"} if checkpoints else {}
         self._ledger = Ledger()
-        self._paused: dict[str, list[Job]] = {}
+        self._suspended: dict[str, list[Job]] = {}
         self._numbers = itertools.count()
 
     def __call__(self) -> None:
@@ -41,9 +41,9 @@ class Pitstop:
         if any(clock(node.event or 0) - now <= policy.last_call_lead for node in pending):
             fleet, live = self._fleet(), {name for claim in self._ledger.live for name in claim.nodes}
             for batch in last_call.plan_last_calls(fleet, policy, now, live):
-                self._queue(Kind.LAST_CALL, batch, fleet, orders.last_call_window(batch, now))
+                self._queue(OperationType.LAST_CALL, batch, fleet, orders.last_call_window(batch, now))
         if pending and window and window.start != self._ledger.planned_window:
-            self._ledger = self._ledger.but(planned_window=window.start)
+            self._ledger = self._ledger.replace(planned_window=window.start)
             self._plan(window, now, self._ledger.lasting(self._out()), idle_now=False)
         self._start_what_may(now)
         window = orders.window_from(now, policy) if policy.idle_any_time else window
@@ -56,7 +56,7 @@ class Pitstop:
         ):
             self._plan(window, now, down, idle_now=True)
             self._start_what_may(now)
-        for claim_id in [key for key, jobs in self._paused.items() if jobs]:
+        for claim_id in [key for key, jobs in self._suspended.items() if jobs]:
             self._resume_those_that_fit(self._ledger.claims[claim_id], now)
 
     def _plan(self, window: Window, now: datetime, down: frozenset[str], *, idle_now: bool) -> None:
@@ -65,9 +65,9 @@ class Pitstop:
             fleet, self._policy, window, now, held=self._ledger.holds(now), down=down, idle_now=idle_now
         )
         for batch in plan.batches:
-            self._queue(Kind.MAINTENANCE, batch, fleet, window)
+            self._queue(OperationType.MAINTENANCE, batch, fleet, window)
 
-    def _queue(self, kind: Kind, batch: Batch, fleet: Fleet, window: Window) -> None:
+    def _queue(self, kind: OperationType, batch: Batch, fleet: Fleet, window: Window) -> None:
         claim = orders.queued_claim(
             f"{next(self._numbers):05}",
             kind,
@@ -87,7 +87,7 @@ class Pitstop:
             if now > claim.start_by:
                 self._ledger = self._ledger.removing(claim.id)
                 continue
-            claim = claim.but(awaits_quiet=claim.batch.may_wait and not self._is_quiet())
+            claim = claim.replace(awaits_quiet=claim.batch.may_wait and not self._is_quiet())
             self._ledger = self._ledger.putting([claim])
             if not claim.awaits_quiet and not admission.why_wait(
                 claim, self._ledger, self._out(), self._limit, now
@@ -96,41 +96,43 @@ class Pitstop:
 
     def _start(self, claim: Claim, now: datetime) -> None:
         cluster, fleet = self._cluster, self._fleet()
-        claim = claim.without(screening.screen(fleet, claim, self._policy, now))
+        claim = claim.without(screening.revalidate(fleet, claim, self._policy, now))
         pauses = {
-            str(each.ref): timing.plan_pause(fleet, each, claim, self._policy, now)
+            str(each.ref): timing.plan_suspension(fleet, each, claim, self._policy, now)
             for each in fleet.workloads_on(claim.nodes)
         }
         nodes = [self._nodes[name] for name in claim.nodes]
-        self._ledger = self._ledger.putting([claim.but(pauses=pauses)])
-        self._paused[claim.id] = list(
+        self._ledger = self._ledger.putting([claim.replace(pauses=pauses)])
+        self._suspended[claim.id] = list(
             dict.fromkeys(job for node in nodes for job in node.jobs if job.since is not None)
         )
-        for job in self._paused[claim.id]:
+        for job in self._suspended[claim.id]:
             paused = pauses[str(_ref(job))]
             cluster.stop(job, on_request=paused.waits_for == "checkpoint")
             cluster.vacate(job, [node for node in job.nodes if node.name not in paused.nodes])
-        begins = max([cluster.now, *(node.event or 0 for node in nodes if claim.kind is Kind.LAST_CALL)])
+        begins = max(
+            [cluster.now, *(node.event or 0 for node in nodes if claim.kind is OperationType.LAST_CALL)]
+        )
         for node in nodes:
-            cluster.fence(node) if claim.kind is Kind.LAST_CALL else cluster.maintain(node)
+            cluster.cordon(node) if claim.kind is OperationType.LAST_CALL else cluster.maintain(node)
         cluster.at(begins + MAINTENANCE * bool(nodes) - 1, partial(self._release, claim.id))
 
     def _resume_those_that_fit(self, claim: Claim, now: datetime) -> None:
         if not any(not node.jobs and not node.out for node in self._cluster.nodes):
             return
-        jobs = {_ref(job): job for job in self._paused[claim.id]}
+        jobs = {_ref(job): job for job in self._suspended[claim.id]}
         controllers = [Controller(ref, parallelism=job.width) for ref, job in jobs.items()]
         for found in draining.fits_elsewhere(
             self._fleet(), controllers, claim, self._ledger, self._policy, now
         ):
-            self._paused[claim.id].remove(jobs[found.ref])
+            self._suspended[claim.id].remove(jobs[found.ref])
             self._cluster.resume(jobs[found.ref])
-            pauses = claim.pauses | {str(found.ref): claim.pauses[str(found.ref)].but(nodes=())}
-            self._ledger = self._ledger.putting([claim := claim.but(pauses=pauses)])
+            pauses = claim.pauses | {str(found.ref): claim.pauses[str(found.ref)].replace(nodes=())}
+            self._ledger = self._ledger.putting([claim := claim.replace(pauses=pauses)])
 
     def _release(self, claim_id: str) -> None:
         self._ledger = self._ledger.removing(claim_id)
-        for job in self._paused.pop(claim_id):
+        for job in self._suspended.pop(claim_id):
             self._cluster.resume(job)
 
     def _is_quiet(self) -> bool:
@@ -148,7 +150,7 @@ class Pitstop:
     def _fleet(self) -> Fleet:
         nodes, pods, controllers = {}, [], {}
         for node in self._cluster.nodes:
-            vm = Vm("RUNNING", event=Event(clock(node.event)) if node.event else None)
+            vm = Vm("RUNNING", event=MaintenanceEvent(clock(node.event)) if node.event else None)
             kept = ({"key": "pitstop/reserved"},) * any(job.since is None for job in node.jobs)
             nodes[node.name] = Node(
                 node.name, gpu_capacity=GPUS, gpus=GPUS, cordoned=node.out, vm=vm, taint_specs=kept
@@ -158,7 +160,7 @@ class Pitstop:
                     pods.append(
                         Pod("ml", f"{job.name}-{node.name}", node.name, owner=_ref(job), gpus=job.share)
                     )
-                    controllers[_ref(job)] = Controller(_ref(job), notes=self._notes)
+                    controllers[_ref(job)] = Controller(_ref(job), annotations=self._own_annotations)
         return Fleet(nodes, tuple(pods), controllers)
 
 

@@ -11,7 +11,7 @@ from airflow.sdk import DAG
 from pitstop.airflow.operators import Step
 from pitstop.airflow.waiting import Wait
 from pitstop.checks import survey
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.core.errors import GaveUp
 
 CLUSTER = "sandbox"
@@ -19,9 +19,9 @@ NODES = 2
 RUNS_FOR = timedelta(days=7)
 
 
-def safe_nodes(site: Site) -> list[str]:
-    nodes = survey.survey_nodes(site.links, site.policy).nodes.values()
-    end = site.now() + RUNS_FOR
+def safe_nodes(ctx: ClusterContext) -> list[str]:
+    nodes = survey.read_nodes(ctx.clients, ctx.policy).nodes.values()
+    end = ctx.now() + RUNS_FOR
     return [
         each.name
         for each in nodes
@@ -29,15 +29,15 @@ def safe_nodes(site: Site) -> list[str]:
     ]
 
 
-def enough_are_safe(site: Site) -> Progress:
-    found, until = len(safe_nodes(site)), site.run.due_at + timedelta(days=1)
-    if found < NODES and site.now() >= until:
+def enough_are_safe(ctx: ClusterContext) -> Progress:
+    found, until = len(safe_nodes(ctx)), ctx.run.due_at + timedelta(days=1)
+    if found < NODES and ctx.now() >= until:
         raise GaveUp(f"Only {found} nodes are free of maintenance for long enough")
     return Progress(f"{found} of {NODES} nodes are safe", until if found < NODES else None)
 
 
-def choose_nodes(site: Site) -> dict[str, object]:
-    return {"note": "Chose the nodes", "nodes": safe_nodes(site)[:NODES]}  # each key becomes an XCom
+def choose_nodes(ctx: ClusterContext) -> dict[str, object]:
+    return {"note": "Chose the nodes", "nodes": safe_nodes(ctx)[:NODES]}  # each key becomes an XCom
 
 
 with DAG("wait_for_safe_nodes", params={"cluster": CLUSTER}) as dag:

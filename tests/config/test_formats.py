@@ -6,20 +6,20 @@ from pathlib import Path
 import pytest
 
 from pitstop.core import marks
-from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Claim, Ledger
+from pitstop.core.fault_history import FaultHistory
 from pitstop.core.outcomes import History
-from pitstop.core.rollouts import UpgradeBook
+from pitstop.core.rollouts import UpgradeState
 from pitstop.reporting.audit import AuditRecord
 
 MODELS = {
     "ledger": Ledger,
     "history": History,
-    "faults": Casebook,
-    "upgrades": UpgradeBook,
+    "faults": FaultHistory,
+    "upgrades": UpgradeState,
     "audit": AuditRecord,
 }
-MODELS |= {each.KEY: each for each in marks.Mark.__subclasses__()}
+MODELS |= {each.KEY: each for each in marks.Annotation.__subclasses__()}
 SAMPLES = [json.loads(line) for line in Path(__file__).with_name("formats-v1.jsonl").read_text().splitlines()]
 
 
@@ -63,7 +63,7 @@ def test_state_that_has_gained_a_field_opens_and_keeps_it(name, path):
 def test_a_claim_that_has_ended_has_no_field_that_the_first_release_lacks():
     outcome = next(each["stored"]["outcomes"][0] for each in SAMPLES if each["format"] == "history")
     claim = Claim.model_validate(outcome["claim"])
-    busy = claim.but(
+    busy = claim.replace(
         suspended={"a": "1"}, pods_before=("2",), replicas={"b": 1}, staying=("3",), vouched={"c": "4"}
     )
     assert Claim.model_validate_json(busy.model_dump_json()) == busy

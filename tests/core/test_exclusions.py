@@ -82,7 +82,7 @@ wanted = st.builds(
 @settings(max_examples=150)
 @given(windows, theirs, st.lists(wanted, min_size=1, max_size=2), st.booleans(), st.integers(-10, 200))
 def test_any_accepted_plan_is_within_gkes_limits_leaves_the_rest_alone_and_settles(
-    window, others, rounds, channel, support
+    window, others, waves, channel, support
 ):
     end_of_support = NOW.replace(hour=0) + support * DAY
     policy = {
@@ -101,7 +101,7 @@ def test_any_accepted_plan_is_within_gkes_limits_leaves_the_rest_alone_and_settl
         )
 
     assume(objection(policy, policy, channel, end_of_support, NOW) is None)
-    for wants in rounds:
+    for wants in waves:
         plan = plan_exclusions(cluster(), wants, end_of_support, NOW, LOOKAHEAD)
         before, policy = policy, gke_objects.policy_with(cluster(), plan.ours)
 

@@ -142,7 +142,7 @@ KEYS = [
         for name, value in vars(gke).items()
         if name.isupper() and isinstance(value, str) and "/" in value
     ),
-    *(each.KEY for each in marks.Mark.__subclasses__()),
+    *(each.KEY for each in marks.Annotation.__subclasses__()),
 ]
 MARKS = st.dictionaries(st.sampled_from(sorted(KEYS)), ODD | JSON.map(json.dumps), max_size=3)
 

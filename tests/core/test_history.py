@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from pitstop.core import orders, recreated
 from pitstop.core.claims import Ledger, Origin, Phase, Status
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.outcomes import History, NodeResult, Outcome, Result
 from pitstop.core.runs import RunRef
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings
@@ -19,7 +19,7 @@ def outcome(number, status):
     planned = plan(CLUSTER, RULES)
     claim = orders.queued_claim(
         f"sandbox__maintenance__32-idle-nodes__{number:08}__1",
-        Kind.MAINTENANCE,
+        OperationType.MAINTENANCE,
         planned.batches[0],
         fleet=CLUSTER,
         policy=RULES.policy,
@@ -57,13 +57,13 @@ def test_two_hundred_batches_of_32_are_kept_with_their_failures_and_back_offs():
 def test_abridging_does_not_forget_that_a_quarantined_node_is_back():
     name = NAMES[0]
     nodes = {name: replace(CLUSTER.nodes[name], uid="new")}
-    first = outcome(0, Status.FAILED).but(nodes={name: NodeResult(result=Result.QUARANTINED)})
+    first = outcome(0, Status.FAILED).replace(nodes={name: NodeResult(result=Result.QUARANTINED)})
     history = History().adding(first)
     assert list(recreated.unchecked(nodes, Ledger(), history, MONDAY_NIGHT)) == [name]
 
     history = history.adding(outcome(1, Status.DONE))
     others = {f"{each}-other": NodeResult(result=Result.MAINTAINED) for each in NAMES}
     for number in range(2, 60):
-        history = history.adding(outcome(number, Status.DONE).but(nodes=others))
+        history = history.adding(outcome(number, Status.DONE).replace(nodes=others))
     assert history.outcomes[1].claim.members == {}
     assert recreated.unchecked(nodes, Ledger(), history, MONDAY_NIGHT) == {}

@@ -89,7 +89,11 @@ def test_a_cordoned_node_costs_nothing_unless_the_file_says_to_skip_it():
 )
 def test_do_not_disturb(value, protected):
     assert (
-        bool(plan(fleet(node("a", 1), jobs={"x": ["a"]}, notes={"pitstop/do-not-disturb": value})).skipped)
+        bool(
+            plan(
+                fleet(node("a", 1), jobs={"x": ["a"]}, annotations={"pitstop/do-not-disturb": value})
+            ).skipped
+        )
         == protected
     )
 
@@ -173,7 +177,7 @@ def test_the_forecast_names_the_deadlines_that_the_budget_cannot_meet():
 @pytest.mark.parametrize(("ends_in", "tonight", "lost"), [(1, [], 0), (5, [["a"]], 6), (-1, [["a"]], 6)])
 def test_a_job_that_expects_to_end_in_time_is_left_to(ends_in, tonight, lost):
     end = (MONDAY_NIGHT + timedelta(days=ends_in)).isoformat()
-    cluster = fleet(node("a", 2.5), jobs={"train": ["a"]}, notes={"pitstop/expected-end": end})
+    cluster = fleet(node("a", 2.5), jobs={"train": ["a"]}, annotations={"pitstop/expected-end": end})
     assert (taken(plan(cluster)), ahead(cluster).gpu_hours_lost) == (tonight, lost)
 
 

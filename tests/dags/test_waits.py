@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow.serialization.serialized_objects import DagSerialization
 
 from pitstop.airflow import hooks
-from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.links import AirflowClients
 from pitstop.airflow.waiting import CheckTrigger, Wait
 from pitstop.checks.site import Progress, utc_now
 from pitstop.core.bulk import without_collections
@@ -22,8 +22,8 @@ from tests.rig.fleets import settings
 
 
 def trigger(check, cluster="sandbox"):
-    site = {"file": {"data": {"name": cluster}}}
-    return CheckTrigger(check, site, {}, 0, (utc_now() + timedelta(days=1)).isoformat())
+    ctx = {"file": {"data": {"name": cluster}}}
+    return CheckTrigger(check, ctx, {}, 0, (utc_now() + timedelta(days=1)).isoformat())
 
 
 async def first_event(waiting):
@@ -32,14 +32,14 @@ async def first_event(waiting):
 
 def test_a_check_that_the_triggerer_cannot_import_fails_its_task():
     event = asyncio.run(first_event(trigger("a_teams_package:check")))
-    wait = Wait(task_id="wait", step=lambda site: None)
+    wait = Wait(task_id="wait", step=lambda ctx: None)
     with pytest.raises(AirflowFailException, match="a_teams_package"):
         wait.execute({"task": wait, "ti": SimpleNamespace(xcom_push=lambda *_: None)}, event)
 
 
 def test_one_that_no_triggerer_could_import_never_defers(rig):
     with DAG("team", params={"cluster": "sandbox"}) as dag:
-        Wait(task_id="wait", step=lambda site: Progress("Not yet", site.now() + timedelta(days=1)))
+        Wait(task_id="wait", step=lambda ctx: Progress("Not yet", ctx.now() + timedelta(days=1)))
     dag.fileloc = str(ROOT / "dags/team.py")
     rig.configure()
     rig.scheduler.dags = {"team": dag}
@@ -69,7 +69,7 @@ def test_nor_does_it_hold_a_lock_that_another_needs(monkeypatch):
     both = threading.Barrier(2, timeout=30)
     monkeypatch.setattr(hooks.BaseHook, "get_connection", lambda _: both.wait() / 0)
     with ThreadPoolExecutor(2) as pool:
-        reads = [pool.submit(lambda: AirflowLinks(settings()).compute) for _ in range(2)]
+        reads = [pool.submit(lambda: AirflowClients(settings()).compute) for _ in range(2)]
     assert [type(each.exception()) for each in reads] == [ZeroDivisionError] * 2
 
 

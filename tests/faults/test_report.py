@@ -277,7 +277,11 @@ def test_a_lasting_failure_leaves_the_node_quarantined_with_no_retry(
     assert error in run.note(branch)
     assert advice in run.note(branch)
     assert (FAILED_TAINT in rig.taints("gpu"), BEHAVIOR in rig.labels("gpu")) == (tainted, False)
-    assert (rig.patrol().children, reasons(rig), rig.casebook().treatments) == ([], ["NodeQuarantined"], {})
+    assert (rig.patrol().children, reasons(rig), rig.fault_history().treatments) == (
+        [],
+        ["NodeQuarantined"],
+        {},
+    )
     rig.assert_clean(cordoned=["gpu"])
 
 
@@ -363,7 +367,7 @@ def test_the_patrol_sees_through_a_report_made_with_kubectl(rig):
     assert (claim_of(run)["report"]["external"], claim_of(run)["report"]["behavior"]) == (True, "SDC")
     assert "external" in run.record["summary"]
     assert rig.box.referee.triggers == {}
-    assert len(rig.casebook().treatments) == 1
+    assert len(rig.fault_history().treatments) == 1
     rig.assert_clean()
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.links import AirflowClients
 from pitstop.checks.survey import survey
 from pitstop.clients import kube_api
 from pitstop.clients.errors import Unavailable
@@ -23,7 +23,7 @@ def doors(rig):
 
 def read(rig):
     settings = files.load(rig.file).settings
-    return survey(AirflowLinks(settings), settings.policy)
+    return survey(AirflowClients(settings), settings.policy)
 
 
 @pytest.mark.parametrize("endpoint", ["public", "private", "dns"])
@@ -87,7 +87,7 @@ def test_threads_never_get_another_clusters_client(rig, monkeypatch):
 
     def ask(door):
         connections = settings.connections.model_copy(update={"kubernetes": door})
-        AirflowLinks(settings.model_copy(update={"connections": connections})).kube.node(door)
+        AirflowClients(settings.model_copy(update={"connections": connections})).kube.node(door)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(ask, ["public", "private"] * 8))

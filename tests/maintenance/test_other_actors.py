@@ -145,7 +145,7 @@ def test_dra_nodes_are_counted_by_their_slices_and_their_jobs_by_their_claims(ri
     assert (rig.night().finish().state, rig.box.maintained()) == ("success", {"gpu-0", "gpu-1"})
     rig.await_pods("train", 2)
     assert [run.conf["node"] for run in rig.patrol().children] == ["lame"]
-    assert (rig.casebook().trip, rig.box.referee.verdict()) == (None, [])
+    assert (rig.fault_history().trip, rig.box.referee.verdict()) == (None, [])
 
 
 def test_nodes_that_are_not_managed_are_left_alone_and_shown_at_risk(rig):

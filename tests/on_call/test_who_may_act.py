@@ -30,7 +30,7 @@ def trip_breaker(rig, **settings):
     for number in range(4):
         rig.box.inject_fault(f"gpu-{number}", xid=79)
     rig.patrol()
-    assert rig.casebook().trip
+    assert rig.fault_history().trip
 
 
 def test_only_an_operator_may_start_a_run_that_changes_the_cluster(rig):
@@ -68,15 +68,18 @@ def test_a_reason_of_only_spaces_is_refused(rig):
 def test_in_approve_a_reset_of_the_breaker_asks_first(rig, answer):
     trip_breaker(rig, mode="approve")
     run = rig.recover("reset_breaker").until_waiting("request_approval")
-    assert rig.casebook().trip
+    assert rig.fault_history().trip
     assert run.answer(answer).finish().state == "success"
-    assert (rig.casebook().trip is None, run.record["approvals"][0]["by"]) == (answer == "Approve", "grace")
+    assert (rig.fault_history().trip is None, run.record["approvals"][0]["by"]) == (
+        answer == "Approve",
+        "grace",
+    )
 
 
 def test_marking_its_first_task_successful_resets_nothing(rig):
     trip_breaker(rig, mode="approve")
     rig.recover("reset_breaker").mark_success("open_recovery").through("reset_breaker")
-    assert rig.casebook().trip
+    assert rig.fault_history().trip
 
 
 def test_answers_that_do_not_count_spend_no_retry(rig):

@@ -11,16 +11,16 @@
   with: 'and False'
   noticed_by: 'while_paused_nothing_new'
 - file: checks/batch.py
-  replace: 'if needs_approval(site, claim) and not claim.approved'
+  replace: 'if needs_approval(ctx, claim) and not claim.approved'
   noticed_by: 'marking_the_approval_successful'
 - file: core/screening.py
   replace: 'if added and claim.approved'
   noticed_by: 'an_approval_is_void'
 - file: steps/holding.py
-  replace: 'if site.mode(claim.kind) is Mode.DRY_RUN'
+  replace: 'if ctx.mode(claim.kind) is Mode.DRY_RUN'
   noticed_by: 'a_pause_ends_a_drain'
 - file: steps/holding.py
-  replace: 'if site.now() >= claim.trigger_by'
+  replace: 'if ctx.now() >= claim.trigger_by'
   noticed_by: '18_a_batch_task'
 - file: steps/request.py
   replace: 'if plan.at < window.start'
@@ -49,15 +49,15 @@
   with: 'if False and (extra'
   noticed_by: 'does_not_cover_a_change_that_came_later'
 - file: steps/repair.py
-  replace: 'return site.settings.reports.start_vm =='
-  with: 'return True or site.settings.reports.start_vm =='
+  replace: 'return ctx.settings.reports.start_vm =='
+  with: 'return True or ctx.settings.reports.start_vm =='
   noticed_by: 'terminated_vm_is_started_after'
 - file: steps/rollout_opening.py
   replace: 'if closed or not _store'
   with: 'if not _store'
   noticed_by: 'a_closed_gate_says_why'
 - file: steps/upgrade.py
-  replace: 'if reason := _why_not_now(site, claim)'
+  replace: 'if reason := _why_not_now(ctx, claim)'
   noticed_by: 'the_last_look'
 - file: core/reports.py
   replace: 'elif node.vm.provisioning != "RESERVATION_BOUND"'
@@ -72,16 +72,16 @@
   with: 'if False and not'
   noticed_by: 'an_unsafe_reboot'
 - file: airflow/approval.py
-  replace: 'pin(site, self.task_id, question)'
+  replace: 'pin(ctx, self.task_id, question)'
   with: 'pass'
   noticed_by: 'never_asked_again_about_other_work'
 - file: steps/trigger.py
-  replace: 'if site.mode(claim.kind) is Mode.DRY_RUN'
+  replace: 'if ctx.mode(claim.kind) is Mode.DRY_RUN'
   noticed_by: 'a_pause_stops_the_labels'
 
 # 2. Drained means drained
 - file: steps/trigger.py
-  replace: 'if not node.fenced_by(claim.id)'
+  replace: 'if not node.cordoned_by(claim.id)'
   noticed_by: '08_an_uncordon or 08_so_does'
 - file: steps/trigger.py
   replace: 'if pods else None'
@@ -123,7 +123,7 @@
   with: 'return limit if True else'
   noticed_by: '04_a_pod_gets'
 - file: steps/pause.py
-  replace: 'if others := tuple(each for each in mark.holders if each != holder)'
+  replace: 'if others := tuple(each for each in annotation.holders if each != holder)'
   noticed_by: 'paused_for_two_reasons'
 
 # 4. One budget
@@ -139,7 +139,7 @@
   with: 'if False and len('
   noticed_by: 'room_is_kept'
 - file: steps/fence.py
-  replace: ' or _over_budget(site, claim)'
+  replace: ' or _over_budget(ctx, claim)'
   with: ''
   noticed_by: 'goes_down_after_the_claim'
 - file: core/planner.py
@@ -161,7 +161,7 @@
 
 # 5. Only ours
 - file: steps/cordons.py
-  replace: '    if _fence_owns_cordon(node):'
+  replace: '    if _claim_owns_cordon(node):'
   with: '    if True:'
   noticed_by: '07_a_persons_cordon'
 - file: steps/cordons.py
@@ -213,7 +213,7 @@
   with: 'if True'
   noticed_by: 'neither_time_nor_silence'
 - file: steps/release.py
-  replace: 'and not _is_out_of_time(claim, site.now())'
+  replace: 'and not _is_out_of_time(claim, ctx.now())'
   with: 'and False'
   noticed_by: 'carried_on_to_verification or marked_failed_in_mid_repair'
 - file: ledger/store.py
@@ -239,11 +239,11 @@
   with: 'or'
   noticed_by: 'whose_log_is_unknown'
 - file: checks/health.py
-  replace: 'if not site.settings.health_check.cron_job'
+  replace: 'if not ctx.settings.health_check.cron_job'
   with: 'if True'
   noticed_by: 'only_looks_well'
 - file: steps/rollout.py
-  replace: 'if unwell := checks.unwell_in_canary(site, rollout)'
+  replace: 'if unwell := checks.unwell_in_canary(ctx, rollout)'
   noticed_by: 'a_fault_during_the_soak'
 
 # 8. Everything is on record

@@ -15,14 +15,14 @@ from hypothesis.stateful import (
 )
 
 from pitstop.airflow import sites
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.config import files
 from pitstop.core.errors import PitstopError, StandDown
 from pitstop.core.runs import BATCH_DAG, Run, RunRef, RunState
 from pitstop.steps import claim, fence, patrol, release, request
 
 NODES, BUDGET = [f"gpu-{number}" for number in range(4)], 2
-STEPS = (claim.claim_budget, fence.fence_nodes, release.release_nodes)
+STEPS = (claim.claim_budget, fence.cordon_nodes, release.release_nodes)
 
 
 class Machine(RuleBasedStateMachine):
@@ -32,32 +32,32 @@ class Machine(RuleBasedStateMachine):
         self.sites, self.ended, self.theirs = [], set(), set()
         self.numbers = itertools.count()
 
-    def site(self, dag_id, nodes=()):
+    def ctx(self, dag_id, nodes=()):
         file = files.load(self.rig.file)
         ref = RunRef(dag_id=dag_id, run_id=f"run-{next(self.numbers)}")
         run = Run(ref=ref, due_at=self.rig.now(), nodes=tuple(nodes), reason="a test")
-        return Site(file, file, run, sites.AirflowLinks(file.settings), self.state)
+        return ClusterContext(file, file, run, sites.AirflowClients(file.settings), self.state)
 
     def state(self, ref):
         return RunState.FAILED if ref in self.ended else RunState.ALIVE
 
     @rule(nodes=st.sets(st.sampled_from(NODES), min_size=1, max_size=2), steps=st.integers(0, 2))
     def start(self, nodes, steps):
-        self.sites.append(site := self.site(BATCH_DAG, sorted(nodes)))
+        self.sites.append(ctx := self.site(BATCH_DAG, sorted(nodes)))
         for step in (request.open_batch, *STEPS[:steps]):
             with contextlib.suppress(PitstopError, StandDown):
-                step(site)
+                step(ctx)
 
     @precondition(lambda self: self.sites)
     @rule(number=st.integers(1, 4), step=st.sampled_from(STEPS))
     def take_any_step(self, number, step):
-        site = self.sites[-number % len(self.sites)]
+        ctx = self.sites[-number % len(self.sites)]
         before = self.rig.ledger(), len(self.rig.writes())
         with contextlib.suppress(PitstopError, StandDown):
-            step(site)
-        others = [each for each in before[0].claims.values() if each.holder != site.run.ref]
-        assert others == [each for each in self.rig.ledger().claims.values() if each.holder != site.run.ref]
-        assert before[0].held_by(site.run.ref) or len(self.rig.writes()) == before[1]
+            step(ctx)
+        others = [each for each in before[0].claims.values() if each.holder != ctx.run.ref]
+        assert others == [each for each in self.rig.ledger().claims.values() if each.holder != ctx.run.ref]
+        assert before[0].held_by(ctx.run.ref) or len(self.rig.writes()) == before[1]
 
     @precondition(lambda self: self.sites)
     @rule(number=st.integers(1, 4))
@@ -84,7 +84,7 @@ class Machine(RuleBasedStateMachine):
         assert self.theirs <= self.rig.cordoned() <= self.theirs.union(held)
 
     def teardown(self):
-        self.ended |= {site.run.ref for site in self.sites}
+        self.ended |= {ctx.run.ref for ctx in self.sites}
         self.settle()
         self.rig.assert_clean(cordoned=self.theirs)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pitstop.core.claims import Ledger
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.runs import RunRef
 from tests.rig.faults import REBOOTS_SAFELY
 from tests.rig.flows import advance, assert_safe, prepared, run_to_rest, story
@@ -108,8 +108,8 @@ def test_thirty_runs_at_once(rig, seed, threads):
     assert [each for each in rig.box.referee.verdict() if each.rule != "suspended-twice"] == [], story(rig)
     assert all(rig.mark(name, "quarantine") for name in rig.cordoned())
     kinds = {claim.kind for ledger in versions for claim in ledger.live}
-    assert {Kind.MAINTENANCE, Kind.UPGRADE} <= kinds
-    assert kinds & {Kind.TRIAGE, Kind.REPORT}
+    assert {OperationType.MAINTENANCE, OperationType.UPGRADE} <= kinds
+    assert kinds & {OperationType.TRIAGE, OperationType.REPORT}
 
 
 def test_a_job_that_is_paused_for_two_reasons_resumes_once_when_both_are_over(rig):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from pitstop.config.settings import Settings
 from pitstop.core import gke
 from pitstop.core.fleet import Fleet
-from pitstop.core.nodes import Event, Node
+from pitstop.core.nodes import MaintenanceEvent, Node
 from pitstop.core.planner import plan_window
 from pitstop.core.workloads import Controller, Pod, Ref
 from tests.rig.cluster_files import EVERY_DAY, cluster_file
@@ -26,7 +26,7 @@ def node(name, due_in=None, rack=None, can_reschedule=True, **fields):
     event = (
         None
         if due_in is None
-        else Event(MONDAY_NIGHT + timedelta(days=due_in), can_reschedule=can_reschedule)
+        else MaintenanceEvent(MONDAY_NIGHT + timedelta(days=due_in), can_reschedule=can_reschedule)
     )
     return Node(
         **{"name": name, "labels": labels, "gpu_capacity": 8, "gpus": 8, "labelled_event": event} | fields

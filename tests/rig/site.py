@@ -13,10 +13,10 @@ from airflow.sdk.execution_time.comms import ErrorResponse
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from pitstop.airflow import sites
-from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.links import AirflowClients
 from pitstop.checks import sharing, site
-from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Ledger
+from pitstop.core.fault_history import FaultHistory
 from pitstop.core.outcomes import History
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.demo.airflow import connection
@@ -42,7 +42,7 @@ class Rig:
         self.scheduler = Scheduler(dags)
         self.file = folder / "sandbox.yaml"
         self.settings = cluster_file()
-        self._links = {}
+        self._clients = {}
         self._ahead = timedelta()
         self.variables = {}  # Airflow's
         sharing.forget()
@@ -58,7 +58,7 @@ class Rig:
         monkeypatch.setenv("PITSTOP_CLUSTERS", str(folder))
         monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(connection(box)))
         monkeypatch.setattr(site, "datetime", Clock)
-        monkeypatch.setattr(sites, "AirflowLinks", self._shared_links)
+        monkeypatch.setattr(sites, "AirflowLinks", self._shared_clients)
         monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", self._run_state)
         monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", self._task_states)
         monkeypatch.setattr(Variable, "get", lambda key, default: self.variables.get(key, default))
@@ -86,7 +86,7 @@ class Rig:
 
     def forget_clients(self):
         """As a new worker process has none."""
-        self._links.clear()
+        self._clients.clear()
 
     def forget_shared_reads(self):
         sharing.forget()
@@ -156,7 +156,7 @@ class Rig:
             raise Killed
 
         def strike(_):
-            self._links.clear()
+            self._clients.clear()
             signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
             died.wait(10)
 
@@ -220,8 +220,8 @@ class Rig:
     def history(self):
         return History.model_validate_json(self.stored("history"))
 
-    def casebook(self):
-        return Casebook.model_validate_json(self.stored("faults"))
+    def fault_history(self):
+        return FaultHistory.model_validate_json(self.stored("faults"))
 
     def assert_clean(self, cordoned=()):
         """No promise was broken, and nothing is left held."""
@@ -229,11 +229,11 @@ class Rig:
         assert self.ledger().claims == {}
         assert self.cordoned() == set(cordoned)
 
-    def _shared_links(self, settings):
+    def _shared_clients(self, settings):
         """Real tasks each make their own clients, which would double the time of every test."""
-        return self._links.setdefault(
+        return self._clients.setdefault(
             repr((settings.connections, settings.workloads, settings.activity, settings.polling)),
-            AirflowLinks(settings),
+            AirflowClients(settings),
         )
 
     def _task_states(self, dag_id, run_ids):

@@ -123,14 +123,14 @@ def test_a_person_goes_from_the_fleet_page_to_a_form_an_approval_and_the_audit_t
 
 
 def test_the_fleet_page_stays_usable_with_5000_nodes(rig, monkeypatch):
-    from pitstop.airflow.sites import site_outside_runs
+    from pitstop.airflow.sites import context_outside_runs
     from pitstop.web.app import templates
 
     rig.load()
     nodes = map(objects.node, map(big_fleet.node, range(5000), big_fleet.deadlines(5000)))
     monkeypatch.setattr(survey, "survey", lambda *_: Fleet({node.name: node for node in nodes}))
     file = files.load(rig.file)
-    reading = Reading(overview.read(site_outside_runs(file, "a test")))
+    reading = Reading(overview.read(context_outside_runs(file, "a test")))
     clusters = [{"settings": file.settings, "reading": reading, "approvals": []}]
     html = templates.get_template("fleet.html").render(clusters=clusters, now=rig.now())
     assert len(html) < 2_000_000

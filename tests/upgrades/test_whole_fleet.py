@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from pitstop.core.rollouts import UpgradeBook
+from pitstop.core.rollouts import UpgradeState
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.demo.stack import SCENARIOS
 from tests.rig.faults import HEALTH_CHECK, install_health_check, reasons
@@ -118,7 +118,7 @@ def test_a_form_cannot_bend_the_gates_proposal(rig, user, proposals):
     assert len(children) == proposals
     for child in children:
         child.through("open_upgrade")
-        assert not UpgradeBook.model_validate_json(rig.stored("upgrades")).rollout.origin.window_overridden
+        assert not UpgradeState.model_validate_json(rig.stored("upgrades")).rollout.origin.window_overridden
 
 
 @pytest.mark.parametrize("pool", ["tpu", "auto"])

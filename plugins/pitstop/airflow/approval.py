@@ -8,7 +8,7 @@ from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context
 
 from pitstop.airflow.operators import pull, tell, verdicts
-from pitstop.airflow.sites import site_of
+from pitstop.airflow.sites import cluster_context
 from pitstop.checks.site import utc_now
 from pitstop.core.claims import Decision
 from pitstop.reporting.describe import plain
@@ -36,18 +36,18 @@ class Approval(ApprovalOperator):
 
     def execute(self, context: Context, refusal: str | None = None) -> Any:
         with verdicts(context):
-            site = site_of(context)
+            ctx = cluster_context(context)
             inputs = pull(context, self.inputs)
-            question = self.question(site, **inputs)
-            pin(site, self.task_id, question)
+            question = self.question(ctx, **inputs)
+            pin(ctx, self.task_id, question)
         for name, value in inputs.items():  # the task that they came from can be cleared, and make others
             context["ti"].xcom_push(name, value)
-        rules = site.live.approvals
+        rules = ctx.live_settings.approvals
         who = f"Only these may approve: {', '.join(rules.approvers)}. " * bool(rules.approvers)
         who += "Whoever asked for it may not approve." * (not rules.self_approval)
-        how = f"Answer under Required Actions by {site.policy.local(question.expires)}, or it is a no."
+        how = f"Answer under Required Actions by {ctx.policy.local(question.expires)}, or it is a no."
         again = f"An approval did not count, as {refusal}. " * bool(refusal)
-        site.notify("ApprovalNeeded", f"{again}{question.subject}. {how} {who}".strip(), site.run.ref)
+        ctx.notify("ApprovalNeeded", f"{again}{question.subject}. {how} {who}".strip(), ctx.run.ref)
         # Set after templates have been rendered, so that a person's text is never run as Jinja.
         self.subject, self.body = question.subject, f"{question.body}\n\n{plain(who)}".strip()
         self.response_timeout = max(question.expires - utc_now(), timedelta(seconds=1))
@@ -62,14 +62,14 @@ class Approval(ApprovalOperator):
             at=event.get("responded_at") or utc_now(),
         )
         with verdicts(context):
-            site = site_of(context)
-            rules, done = site.live.approvals, None
+            ctx = cluster_context(context)
+            rules, done = ctx.live_settings.approvals, None
             refusal = (
-                rules.why_not(user["name"], user["id"], site.run.user) if user and decision.approved else None
+                rules.why_not(user["name"], user["id"], ctx.run.user) if user and decision.approved else None
             )
             if self.record and not refusal:  # anybody may say no
                 done = self.record(
-                    site, decision, **pull(context, {name: (self.task_id, name) for name in self.inputs})
+                    ctx, decision, **pull(context, {name: (self.task_id, name) for name in self.inputs})
                 )
         if refusal:  # asking again within this try spends no retry
             tell(context, f"The approval does not count, and is asked for again: {refusal}")

@@ -20,7 +20,7 @@ from pitstop.config.settings import Settings
 from pitstop.core.errors import InputError
 
 
-class AirflowLinks:
+class AirflowClients:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._scratch = Scratch(Path(os.environ.get("AIRFLOW_HOME", "~/airflow"), "pitstop.db").expanduser())

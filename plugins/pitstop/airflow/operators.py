@@ -11,8 +11,8 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import priority
-from pitstop.airflow.sites import site_of
-from pitstop.checks.site import Site
+from pitstop.airflow.sites import cluster_context
+from pitstop.checks.site import ClusterContext
 from pitstop.clients.errors import Unavailable
 from pitstop.core.errors import PitstopError, StandDown
 
@@ -74,18 +74,18 @@ class Step(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         with verdicts(context):
-            site = site_of(context)
-            result = self.step(site, **pull(context, self.inputs))
+            ctx = cluster_context(context)
+            result = self.step(ctx, **pull(context, self.inputs))
             values = {NOTE: result} if isinstance(result, str) else dict(result)
             tell(context, values.pop(NOTE))
-            if site.actions:
-                context["ti"].xcom_push("actions", [list(each) for each in site.actions[:1000]])
-            return self.finish(context, site, values)
+            if ctx.actions:
+                context["ti"].xcom_push("actions", [list(each) for each in ctx.actions[:1000]])
+            return self.finish(context, ctx, values)
 
-    def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:
+    def finish(self, context: Context, ctx: ClusterContext, values: dict[str, Any]) -> Any:
         launches = values.pop("launches", None)
         for name, value in values.pop("gauges", {}).items():
-            stats.gauge(f"pitstop.{name}.{site.settings.name}", value)
+            stats.gauge(f"pitstop.{name}.{ctx.settings.name}", value)
         for key, value in values.items():
             context["ti"].xcom_push(key, value)
         return launches
@@ -103,6 +103,6 @@ class BranchingStep(Step, BranchMixIn):
         super().__init__(**kwargs)
         self.choose = choose
 
-    def finish(self, context: Context, site: Site, values: dict[str, Any]) -> Any:
-        super().finish(context, site, values)
-        return self.do_branch(context, self.choose(site, **values) if self.choose else values["task"])
+    def finish(self, context: Context, ctx: ClusterContext, values: dict[str, Any]) -> Any:
+        super().finish(context, ctx, values)
+        return self.do_branch(context, self.choose(ctx, **values) if self.choose else values["task"])

@@ -4,7 +4,7 @@ from typing import Any
 
 from airflow.task.priority_strategy import PriorityWeightStrategy
 
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.runs import PATROL_PREFIX, TRIAGE_DAG
 
 # A task's own `priority_weight`. Work that holds nodes goes before work that would take more.
@@ -17,7 +17,7 @@ class Urgency(PriorityWeightStrategy):
 
     def get_weight(self, ti: Any) -> int:
         by_dag = ti.dag_id == TRIAGE_DAG or ti.dag_id.startswith(PATROL_PREFIX)
-        last_call = (ti.run_id or "").split("__")[1:2] == [Kind.LAST_CALL]
+        last_call = (ti.run_id or "").split("__")[1:2] == [OperationType.LAST_CALL]
         return int(ti.task.priority_weight) + URGENT * (by_dag or last_call)
 
 

@@ -11,16 +11,16 @@ from airflow.sdk.observability import stats
 from pitstop.airflow import archive
 from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
 from pitstop.airflow.runs import this_run
-from pitstop.airflow.sites import cluster_name, site_of
+from pitstop.airflow.sites import cluster_context, cluster_name
 from pitstop.checks.patrol import FAILED
-from pitstop.checks.site import Site, utc_now
+from pitstop.checks.site import ClusterContext, utc_now
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core.claims import Status
 from pitstop.core.errors import PitstopError
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.runs import PATROL_PREFIX, UPGRADE_DAG
-from pitstop.reporting.audit import AuditRecord, Findings, TaskNote
+from pitstop.reporting.audit import AuditRecord, RunSummary, TaskNote
 
 
 class Record(BaseOperator):
@@ -31,7 +31,7 @@ class Record(BaseOperator):
     def __init__(
         self,
         *,
-        findings: Callable[..., Findings],
+        findings: Callable[..., RunSummary],
         inputs: Mapping[str, tuple[str, str]] | None = None,
         reports: bool = False,
         **kwargs: Any,
@@ -44,12 +44,12 @@ class Record(BaseOperator):
         accept_any_cluster(self)
 
     def execute(self, context: Context) -> None:
-        site = None
+        ctx = None
         try:
-            site = site_of(context)
-            findings = self.findings(site, **pull(context, self.inputs))
+            ctx = cluster_context(context)
+            findings = self.findings(ctx, **pull(context, self.inputs))
         except (PitstopError, Unavailable) as error:
-            findings = Findings(problems=[f"The outcome could not be read back: {error}"])
+            findings = RunSummary(problems=[f"The outcome could not be read back: {error}"])
 
         tasks = self._tasks(context)
         failed = [
@@ -66,9 +66,9 @@ class Record(BaseOperator):
             rollout=findings.rollout,
             result="failed" if problems else "succeeded",
             run=this_run(context),
-            cluster=site.settings.name if site else cluster_name(context),
-            cluster_file_sha256=site.file.sha256 if site else None,
-            mode=_mode(site) if site else None,
+            cluster=ctx.settings.name if ctx else cluster_name(context),
+            cluster_file_sha256=ctx.pinned_config.sha256 if ctx else None,
+            mode=_mode(ctx) if ctx else None,
             ended_at=utc_now(),
             tasks=tasks,
             unasked=findings.unasked,
@@ -89,18 +89,18 @@ class Record(BaseOperator):
         self.log.info("::group::Audit record")
         self.log.info("%s", record.model_dump_json())
         self.log.info("::endgroup::")
-        if site:
-            _alert(site, record, tasks_failed=bool(failed))
+        if ctx:
+            _alert(ctx, record, tasks_failed=bool(failed))
         try:
             self.log.info("Stored as %s", archive.store(record))
         except Exception as error:
-            if site:
+            if ctx:
                 message = f"A run's audit record could not be stored; see [pitstop] audit_path. {error}"
-                site.on_call.remind("audit", "RunFailed", message, site.run.ref)
+                ctx.on_call.remind("audit", "RunFailed", message, ctx.run.ref)
             raise  # the task is tried again
         _count(record)
-        if site and self.reports and site.run.scheduled:
-            site.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", site.run.ref)
+        if ctx and self.reports and ctx.run.scheduled:
+            ctx.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", ctx.run.ref)
         if problems:
             raise AirflowFailException("\n".join(problems))
 
@@ -123,32 +123,34 @@ class Record(BaseOperator):
         return found
 
 
-def _alert(site: Site, record: AuditRecord, *, tasks_failed: bool) -> None:
+def _alert(ctx: ClusterContext, record: AuditRecord, *, tasks_failed: bool) -> None:
     """For a red run, unless another alert has said so already."""
-    run, causes = site.run, " ".join(dict.fromkeys(record.problems))
+    run, causes = ctx.run, " ".join(dict.fromkeys(record.problems))
     if run.ref.dag_id.startswith(PATROL_PREFIX):
         if tasks_failed:
             message = f"The patrol fails, so faults may go unseen and last calls unmade. {causes}"
-            site.on_call.remind(FAILED, "PatrolFailing", message, run.ref)
+            ctx.on_call.remind(FAILED, "PatrolFailing", message, run.ref)
         return
     if not record.problems:
         return
     own = [each.claim.id for each in record.batches if each.claim.holder == run.ref]
     with suppress(PitstopError, Unavailable):
         if not {f"rollout:{run.key}", *(f"quarantine:{each}" for each in own)}.isdisjoint(
-            site.history.read().notices
+            ctx.history.read().notices
         ):
             return
-    site.on_call.remind(f"run:{run.key}", "RunFailed", f"Run {run.ref} has failed. {causes}", run.ref)
+    ctx.on_call.remind(f"run:{run.key}", "RunFailed", f"Run {run.ref} has failed. {causes}", run.ref)
 
 
-def _mode(site: Site) -> str:
+def _mode(ctx: ClusterContext) -> str:
     """That of the work which this DAG does. The patrol does every kind."""
-    dag_id, settings = site.run.ref.dag_id, site.live
+    dag_id, settings = ctx.run.ref.dag_id, ctx.live_settings
     if dag_id.startswith(PATROL_PREFIX):
         return Mode.DRY_RUN if settings.read_only else settings.modes_in_words
     dag_id = UPGRADE_DAG if dag_id.startswith("gke_upgrade_gate__") else dag_id
-    return settings.mode_for(next((kind for kind in Kind if kind.dag_id == dag_id), Kind.MAINTENANCE))
+    return settings.mode_for(
+        next((kind for kind in OperationType if kind.dag_id == dag_id), OperationType.MAINTENANCE)
+    )
 
 
 def _advice(record: AuditRecord) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.links import AirflowClients
 from pitstop.airflow.on_call import AirflowOnCall
 from pitstop.airflow.runs import is_starting_runs, run_state, this_run
-from pitstop.checks.site import Site, utc_now
+from pitstop.checks.site import ClusterContext, utc_now
 from pitstop.config.files import Catalogue, ClusterFile, load_folder
 from pitstop.core.runs import PATROL_PREFIX, Run, RunRef, RunState
 
@@ -25,7 +25,7 @@ def cluster_name(context: Context) -> str:
     return context["dag_run"].dag_id.partition("__")[2] or str(context["params"].get("cluster"))
 
 
-def site_of(context: Context) -> Site:
+def cluster_context(context: Context) -> ClusterContext:
     """A run keeps the settings that its first task saw, so that a broken file cannot strand a drain."""
     ti, dag = context["ti"], context["dag"]
     first_task = dag.roots[0].task_id
@@ -40,33 +40,33 @@ def site_of(context: Context) -> Site:
     return _site(file, files.clusters.get(file.settings.name), this_run(context))
 
 
-def site_outside_runs(file: ClusterFile, name: str, user: str | None = None) -> Site:
+def context_outside_runs(file: ClusterFile, name: str, user: str | None = None) -> ClusterContext:
     """For a command or a page."""
     run = Run(ref=RunRef(dag_id="pitstop", run_id=name), due_at=utc_now(), user=user)
-    return Site(file, file, run, AirflowLinks(file.settings), lambda _: RunState.UNKNOWN)
+    return ClusterContext(file, file, run, AirflowClients(file.settings), lambda _: RunState.UNKNOWN)
 
 
-def pack(site: Site) -> dict[str, Any]:
+def pack(ctx: ClusterContext) -> dict[str, Any]:
     """Names and settings only: the triggerer looks the connections up for itself."""
     return {
-        "file": site.file.freeze(),
-        "current": site.current.freeze() if site.current else None,
-        "run": site.run.model_dump(mode="json"),
+        "file": ctx.pinned_config.freeze(),
+        "current": ctx.live_config.freeze() if ctx.live_config else None,
+        "run": ctx.run.model_dump(mode="json"),
     }
 
 
-def unpack(packed: dict[str, Any]) -> Site:
+def unpack(packed: dict[str, Any]) -> ClusterContext:
     current = ClusterFile.thaw(packed["current"]) if packed["current"] else None
-    site = _site(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
-    return replace(site, polling=True)
+    ctx = _site(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
+    return replace(ctx, polling=True)
 
 
-def _site(file: ClusterFile, current: ClusterFile | None, run: Run) -> Site:
-    return Site(
+def _site(file: ClusterFile, current: ClusterFile | None, run: Run) -> ClusterContext:
+    return ClusterContext(
         file,
         current,
         run,
-        AirflowLinks(file.settings),
+        AirflowClients(file.settings),
         run_state,
         on_call=AirflowOnCall(current or file),
         is_starting_runs=is_starting_runs,

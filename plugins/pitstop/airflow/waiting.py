@@ -16,7 +16,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from pitstop.airflow import sites
 from pitstop.airflow.operators import accept_any_cluster, pull, tell, verdicts
-from pitstop.checks.site import LostClaim, Progress, Site, utc_now
+from pitstop.checks.site import ClusterContext, LostClaim, Progress, utc_now
 from pitstop.clients.errors import Conflict, RateLimited, Unavailable
 from pitstop.config import files
 from pitstop.config.settings import Settings
@@ -69,40 +69,38 @@ class Wait(BaseSensorOperator):
         if event and event.get("status") == _UNIMPORTABLE:
             self._fail_unimportable(context, event["note"])
         with verdicts(context):
-            site = sites.site_of(context)
+            ctx = sites.cluster_context(context)
             inputs = self.given | pull(context, self.inputs)
             try:
-                progress = self.step(site, **inputs)
+                progress = self.step(ctx, **inputs)
             except (Unavailable, Conflict) as error:
-                progress = self._outlast(site, error)
+                progress = self._outlast(ctx, error)
         if progress.until is None:
             tell(context, progress.note)
             return
         self.log.info("%s", progress.note)
-        interval = self.interval(site.settings)
+        interval = self.interval(ctx.settings)
         if not self.deferrable:
-            raise AirflowRescheduleException(min(site.now() + interval, progress.until))
+            raise AirflowRescheduleException(min(ctx.now() + interval, progress.until))
         trigger = CheckTrigger(
             check=self._check_name(context),
-            site=sites.pack(site),
+            site=sites.pack(ctx),
             inputs=inputs,
             interval=interval.total_seconds(),
             until=progress.until.isoformat(),
-            latest=(site.now() + self.reread_after).isoformat() if self.reread_after else None,
-            fingerprint=files.fingerprint(site.file.path),
+            latest=(ctx.now() + self.reread_after).isoformat() if self.reread_after else None,
+            fingerprint=files.fingerprint(ctx.pinned_config.path),
         )
         self.defer(trigger=trigger, method_name="execute")
 
-    def _outlast(self, site: Site, error: Exception) -> Progress:
+    def _outlast(self, ctx: ClusterContext, error: Exception) -> Progress:
         """A rescheduled wait meets every passing failure on a worker, and would soon have no retry left."""
-        limit = site.run.due_at + timedelta(seconds=self.timeout)
+        limit = ctx.run.due_at + timedelta(seconds=self.timeout)
         with suppress(PitstopError, Unavailable):
-            limit = site.claim().deadline
+            limit = ctx.claim().deadline
         if isinstance(error, RateLimited):
-            return Progress(
-                f"Waiting for the next minute's calls: {error}", site.now() + timedelta(minutes=1)
-            )
-        if self.deferrable or site.now() >= limit:
+            return Progress(f"Waiting for the next minute's calls: {error}", ctx.now() + timedelta(minutes=1))
+        if self.deferrable or ctx.now() >= limit:
             raise error
         return Progress(f"Cannot tell, so the wait goes on: {error}", limit)
 
@@ -140,7 +138,7 @@ class CheckTrigger(BaseTrigger):
         self.until = until
         self.latest = latest
         self.fingerprint = fingerprint
-        self._site: Site | None = None
+        self._ctx: ClusterContext | None = None
         self._refusals = 0
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
@@ -180,13 +178,13 @@ class CheckTrigger(BaseTrigger):
         if changed or (self.latest and utc_now() >= datetime.fromisoformat(self.latest)):
             return Progress("It is time to read the cluster file again")
         try:
-            self._site = self._site or sites.unpack(self.site)
-            progress: Progress = resolve_name(self.check)(self._site, **self.inputs)
+            self._ctx = self._ctx or sites.unpack(self.site)
+            progress: Progress = resolve_name(self.check)(self._ctx, **self.inputs)
         except LostClaim as error:
             return Progress(str(error))
         except Exception as error:
             if not isinstance(error, RateLimited):
-                self._site = None  # start again from the connection, which a person may have mended
+                self._ctx = None  # start again from the connection, which a person may have mended
             self._refusals = 0 if isinstance(error, Unavailable | Conflict) else self._refusals + 1
             if self._refusals >= _REFUSALS:
                 return Progress(str(error))

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import yaml
 
 from pitstop.checks import logs, report, survey
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.clients import health_checks
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.core import eligibility, gke, permissions
@@ -31,39 +31,41 @@ _FEATURES = {
 }
 
 
-def examine(site: Site) -> list[Finding]:
+def examine(ctx: ClusterContext) -> list[Finding]:
     found = _attempt(
-        site, "Google Cloud connection", _google, "Mend the connection that connections.google names."
+        ctx, "Google Cloud connection", _google, "Mend the connection that connections.google names."
     )
     if found[0].level == "ok":
-        found += _attempt(site, "IAM", _iam, "Enable the Cloud Resource Manager API in the project.")
-        found += _attempt(site, "Identity", _identity, "Mend connections.kubernetes or connections.endpoint.")
+        found += _attempt(ctx, "IAM", _iam, "Enable the Cloud Resource Manager API in the project.")
+        found += _attempt(ctx, "Identity", _identity, "Mend connections.kubernetes or connections.endpoint.")
         reached = found[-1].level == "ok"
         found += _attempt(
-            site, "Authorised networks", partial(_networks, reached=reached), "Change connections.endpoint."
+            ctx, "Authorised networks", partial(_networks, reached=reached), "Change connections.endpoint."
         )
-        found += _attempt(site, "RBAC", _rbac, "Mend the failures above first.")
+        found += _attempt(ctx, "RBAC", _rbac, "Mend the failures above first.")
         for name, check in (
             ("Cluster", _cluster),
             ("Graceful termination", _termination),
             ("Pitstop's state", _state),
         ):
-            found += _attempt(site, name, check, "Mend the failures above first.")
+            found += _attempt(ctx, name, check, "Mend the failures above first.")
     return found
 
 
-def _attempt(site: Site, name: str, check: Callable[[Site], Iterator[Finding]], fix: str) -> list[Finding]:
+def _attempt(
+    ctx: ClusterContext, name: str, check: Callable[[ClusterContext], Iterator[Finding]], fix: str
+) -> list[Finding]:
     found: list[Finding] = []
     try:
-        found.extend(check(site))
+        found.extend(check(ctx))
     except (PitstopError, Unavailable) as error:
         found.append(Finding("failed", name, str(error), fix))
     return found
 
 
-def _google(site: Site) -> Iterator[Finding]:
-    cluster = site.links.container.cluster()
-    yield Finding("ok", "Google Cloud connection", f"{site.settings.resource_name} runs {cluster.version}")
+def _google(ctx: ClusterContext) -> Iterator[Finding]:
+    cluster = ctx.clients.container.cluster()
+    yield Finding("ok", "Google Cloud connection", f"{ctx.settings.resource_name} runs {cluster.version}")
     if cluster.autopilot:
         yield Finding(
             "failed", "Autopilot", "only GKE may service this cluster's nodes", "Use a Standard cluster."
@@ -71,7 +73,7 @@ def _google(site: Site) -> Iterator[Finding]:
     if cluster.channel:
         yield Finding("ok", "Release channel", cluster.channel)
     else:
-        level: Literal["note", "failed"] = "note" if site.upgrade_rules.standing == "none" else "failed"
+        level: Literal["note", "failed"] = "note" if ctx.upgrade_rules.standing == "none" else "failed"
         yield Finding(
             level,
             "Release channel",
@@ -80,37 +82,37 @@ def _google(site: Site) -> Iterator[Finding]:
         )
 
 
-def _iam(site: Site) -> Iterator[Finding]:
-    settings = site.settings
+def _iam(ctx: ClusterContext) -> Iterator[Finding]:
+    settings = ctx.settings
     needed = permissions.IAM_TO_READ | ({} if settings.read_only else permissions.IAM_TO_ACT)
     unused = {
         "container.clusters.connect": bool(settings.connections.kubernetes)
-        or not site.links.container.control_plane(settings.connections.endpoint).by_dns,
+        or not ctx.clients.container.control_plane(settings.connections.endpoint).by_dns,
         "logging.logEntries.list": not settings.faults.logs,
         "monitoring.timeSeries.list": settings.activity.source != "managed_prometheus",
     }
     needed = {name: use for name, use in needed.items() if not unused.get(name)}
-    missing = sorted(needed.keys() - site.links.container.granted(list(needed), settings.project))
+    missing = sorted(needed.keys() - ctx.clients.container.granted(list(needed), settings.project))
     for name in missing:
         yield Finding(
             "failed",
             "IAM",
             f"{name} is missing; it is for {needed[name]}",
-            f"Grant the role in include/iam/{_role(site)}.",
+            f"Grant the role in include/iam/{_role(ctx)}.",
         )
     if not missing:
         yield Finding("ok", "IAM", f"all {len(needed)} permissions are granted")
 
 
-def _identity(site: Site) -> Iterator[Finding]:
-    yield Finding("ok", "Identity", f"the cluster knows Pitstop as {site.kube.user()}, which RBAC must name")
+def _identity(ctx: ClusterContext) -> Iterator[Finding]:
+    yield Finding("ok", "Identity", f"the cluster knows Pitstop as {ctx.kube.user()}, which RBAC must name")
 
 
-def _networks(site: Site, *, reached: bool) -> Iterator[Finding]:
-    connections = site.settings.connections
+def _networks(ctx: ClusterContext, *, reached: bool) -> Iterator[Finding]:
+    connections = ctx.settings.connections
     if connections.kubernetes:
         return
-    networks = site.links.container.control_plane(connections.endpoint).authorized_networks
+    networks = ctx.clients.container.control_plane(connections.endpoint).authorized_networks
     if networks is None:
         yield Finding("ok", "Authorised networks", "they do not limit this endpoint")
     else:
@@ -123,24 +125,24 @@ def _networks(site: Site, *, reached: bool) -> Iterator[Finding]:
         )
 
 
-def _rbac(site: Site) -> Iterator[Finding]:
-    acts, checks = not site.settings.read_only, bool(site.settings.health_check.cron_job)
+def _rbac(ctx: ClusterContext) -> Iterator[Finding]:
+    acts, checks = not ctx.settings.read_only, bool(ctx.settings.health_check.cron_job)
     needed = (
         permissions.RBAC_TO_READ
         + permissions.RBAC_TO_ACT * acts
         + permissions.RBAC_FOR_HEALTH_CHECKS * (acts and checks)
     )
-    if missing := [right for right in needed if not site.kube.allows(right)]:
+    if missing := [right for right in needed if not ctx.kube.allows(right)]:
         yield Finding(
-            "failed", "RBAC", f"it may not {show_list(missing, 50)}", f"Apply include/rbac/{_role(site)}."
+            "failed", "RBAC", f"it may not {show_list(missing, 50)}", f"Apply include/rbac/{_role(ctx)}."
         )
     else:
         yield Finding("ok", "RBAC", f"all {len(needed)} permissions are granted")
 
 
-def _cluster(site: Site) -> Iterator[Finding]:
-    fleet = survey.survey(site.links, site.policy)
-    nodes = list(filter(site.policy.manages, fleet.nodes.values()))
+def _cluster(ctx: ClusterContext) -> Iterator[Finding]:
+    fleet = survey.survey(ctx.clients, ctx.policy)
+    nodes = list(filter(ctx.policy.manages, fleet.nodes.values()))
     for line in grouped(
         {
             name: node.unsupported
@@ -149,13 +151,13 @@ def _cluster(site: Site) -> Iterator[Finding]:
         }
     ):
         yield Finding("note", "Nodes", line, "Service them by hand.")
-    if warning := eligibility.count_warning(fleet, site.policy):
-        yield Finding("failed", "Nodes", warning, f"Apply include/rbac/{_role(site)}.")
+    if warning := eligibility.count_warning(fleet, ctx.policy):
+        yield Finding("failed", "Nodes", warning, f"Apply include/rbac/{_role(ctx)}.")
     if not nodes:
         yield Finding("failed", "Nodes", "Pitstop manages none", "Check nodes.include and nodes.exclude.")
     for node in [each for each in nodes if each.defect][:5]:
         yield Finding("note", "Nodes", f"{node.name} is left alone: {node.defect}", "Mend that on the node.")
-    versions = {site.links.container.version(), *(node.version for node in nodes)}
+    versions = {ctx.clients.container.version(), *(node.version for node in nodes)}
     for feature, (since, otherwise) in _FEATURES.items():
         if old := sorted(each for each in versions if not gke.at_least(each, *since)):
             yield Finding(
@@ -167,23 +169,23 @@ def _cluster(site: Site) -> Iterator[Finding]:
         else:
             yield Finding("ok", feature, "available")
     for name, node in {node.vm.reservation: node for node in nodes if node.vm}.items():
-        yield from _reservation(site, name, node)
-    yield from _logs(site, nodes)
+        yield from _reservation(ctx, name, node)
+    yield from _logs(ctx, nodes)
 
 
-def _reservation(site: Site, name: str | None, node: Node) -> Iterator[Finding]:
-    said = report.reservation_mode(site, node)[1]
+def _reservation(ctx: ClusterContext, name: str | None, node: Node) -> Iterator[Finding]:
+    said = report.reservation_mode(ctx, node)[1]
     if name is None:
         yield Finding("note", "Reservation", said)
         return
     owner, short = name.partition("projects/")[2].partition("/")[0], name.rpartition("/")[2]
-    grant = f"Grant the role in include/iam/{_role(site)} in project {owner}, which owns it."
+    grant = f"Grant the role in include/iam/{_role(ctx)} in project {owner}, which owns it."
     try:
-        reservation = site.links.compute.reservation(name)
+        reservation = ctx.clients.compute.reservation(name)
     except (Refused, NotFound):
         yield Finding("note", "Reservation", f"{said}. Its scheduling is inferred too", grant)
     else:
-        how = "a sub-block at a time" if site.policy.by_sub_block(node) else "by label"
+        how = "a sub-block at a time" if ctx.policy.by_sub_block(node) else "by label"
         yield Finding("ok" if reservation.mode else "note", "Reservation", f"{said}. It is maintained {how}")
         yield (
             Finding("ok", "Emergent maintenance", f"on for {short}")
@@ -195,13 +197,13 @@ def _reservation(site: Site, name: str | None, node: Node) -> Iterator[Finding]:
                 "Set enableEmergentMaintenance on the reservation.",
             )
         )
-    if owner != site.settings.project and site.policy.by_sub_block(node):
+    if owner != ctx.settings.project and ctx.policy.by_sub_block(node):
         needed = [
             each
-            for each in permissions.IAM_TO_READ | ({} if site.settings.read_only else permissions.IAM_TO_ACT)
+            for each in permissions.IAM_TO_READ | ({} if ctx.settings.read_only else permissions.IAM_TO_ACT)
             if each.startswith(permissions.OF_RESERVATIONS)
         ]
-        missing = sorted(set(needed) - site.links.container.granted(needed, owner))
+        missing = sorted(set(needed) - ctx.clients.container.granted(needed, owner))
         detail = f"{short} belongs to project {owner}"
         yield (
             Finding(
@@ -215,11 +217,11 @@ def _reservation(site: Site, name: str | None, node: Node) -> Iterator[Finding]:
         )
 
 
-def _logs(site: Site, nodes: list[Node]) -> Iterator[Finding]:
-    if not (site.settings.faults.logs and nodes):
+def _logs(ctx: ClusterContext, nodes: list[Node]) -> Iterator[Finding]:
+    if not (ctx.settings.faults.logs and nodes):
         return
-    unknown = logs.read(site, nodes, site.now()).unknown
-    if not unknown and not logs.heard_from(site, nodes):
+    unknown = logs.read(ctx, nodes, ctx.now()).unknown
+    if not unknown and not logs.heard_from(ctx, nodes):
         unknown = {node.name: logs.SILENT for node in nodes}
     for line in grouped(unknown):
         fix = (
@@ -230,9 +232,9 @@ def _logs(site: Site, nodes: list[Node]) -> Iterator[Finding]:
         yield Finding("ok", "Serial-port logs", "they reach Cloud Logging")
 
 
-def _termination(site: Site) -> Iterator[Finding]:
+def _termination(ctx: ClusterContext) -> Iterator[Finding]:
     where = permissions.GRACEFUL_TERMINATION
-    found = site.kube.api.get(f"/api/v1/namespaces/{where.namespace}/configmaps/{where.name}") or {}
+    found = ctx.kube.api.get(f"/api/v1/namespaces/{where.namespace}/configmaps/{where.name}") or {}
     try:
         rules = yaml.safe_load((found.get("data") or {}).get("maintenance-experience.yaml", ""))
     except yaml.YAMLError:
@@ -255,17 +257,17 @@ def _termination(site: Site) -> Iterator[Finding]:
         )
 
 
-def _state(site: Site) -> Iterator[Finding]:
-    for store in (site.ledger, site.history, site.casebook, site.upgrades):
+def _state(ctx: ClusterContext) -> Iterator[Finding]:
+    for store in (ctx.ledger, ctx.history, ctx.fault_history, ctx.upgrades):
         store.read()
-    if (cron_job := site.settings.health_check.cron_job) and not site.settings.read_only:
-        health_checks.template(site.kube.api, cron_job)
+    if (cron_job := ctx.settings.health_check.cron_job) and not ctx.settings.read_only:
+        health_checks.template(ctx.kube.api, cron_job)
     yield (
         Finding("note", "Pitstop's state", str(paused), "pitstop resume")
-        if (paused := site.paused())
+        if (paused := ctx.paused())
         else Finding("ok", "Pitstop's state", "readable")
     )
 
 
-def _role(site: Site) -> str:
-    return "read-only.yaml" if site.settings.read_only else "operator.yaml"
+def _role(ctx: ClusterContext) -> str:
+    return "read-only.yaml" if ctx.settings.read_only else "operator.yaml"

@@ -7,16 +7,16 @@ from functools import partial
 from propcache.api import cached_property
 
 from pitstop.checks import logs, survey
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.clients import quota
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.config.settings import Mode
 from pitstop.core import gke, last_call, signals, triage
-from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Claim, Ledger, Phase
+from pitstop.core.fault_history import FaultHistory
 from pitstop.core.faults import Signal
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import History, Result
 from pitstop.core.recovery import was_released
@@ -27,48 +27,50 @@ from pitstop.reporting.alerts import Notice
 _HEARD_LASTS = timedelta(minutes=5)
 
 
-def signals_on(site: Site, node: Node, book: Casebook, lines: list[LogLine]) -> list[Signal]:
+def signals_on(
+    ctx: ClusterContext, node: Node, fault_history: FaultHistory, lines: list[LogLine]
+) -> list[Signal]:
     return [
-        *signals.of_conditions(node, site.policy),
+        *signals.of_conditions(node, ctx.policy),
         *signals.of_log(node, lines),
-        *signals.of_gpus(node, site.policy, site.now(), book.without_gpus.get(node.name)),
+        *signals.of_gpus(node, ctx.policy, ctx.now(), fault_history.without_gpus.get(node.name)),
     ]
 
 
-def evidence(site: Site, node: Node, known: Iterable[Signal] = ()) -> list[Signal]:
+def evidence(ctx: ClusterContext, node: Node, known: Iterable[Signal] = ()) -> list[Signal]:
     """All that speaks of a fault in this node's present boot, whether or not it is news."""
-    logged = logs.read(site, [node], site.now() - site.settings.faults.log_lookback)
-    found = signals_on(site, node, site.casebook.read(), logged.of(node))
+    logged = logs.read(ctx, [node], ctx.now() - ctx.settings.faults.log_lookback)
+    found = signals_on(ctx, node, ctx.fault_history.read(), logged.of(node))
     return signals.serious([*known, *found, *signals.of_booking(node)])
 
 
-def choice_for(site: Site, node: Node, found: list[Signal]) -> triage.Choice:
-    past = site.casebook.read().past(node, site.now() - site.settings.faults.memory)
-    return triage.choose(node, found, past, site.links.container.version(), site.policy, site.now())
+def choice_for(ctx: ClusterContext, node: Node, found: list[Signal]) -> triage.Choice:
+    past = ctx.fault_history.read().past(node, ctx.now() - ctx.settings.faults.memory)
+    return triage.choose(node, found, past, ctx.clients.container.version(), ctx.policy, ctx.now())
 
 
-def faulty_node(site: Site, claim: Claim) -> Node | None:
+def faulty_node(ctx: ClusterContext, claim: Claim) -> Node | None:
     """A fresh read of the node that the claim is a remedy for; None if it has gone or been replaced."""
     assert claim.faulty is not None
-    return claim.same_node(claim.faulty, survey.members(site, [claim.faulty]).get(claim.faulty))
+    return claim.same_node(claim.faulty, survey.members(ctx, [claim.faulty]).get(claim.faulty))
 
 
 def out_for_faults(fleet: Fleet, ledger: Ledger) -> set[str]:
     return {name for name, node in fleet.nodes.items() if node.quarantined}.union(ledger.faulty)
 
 
-def booking_settled(site: Site) -> Progress:
+def booking_settled(ctx: ClusterContext) -> Progress:
     """Whether triage still has a reason to wait for Google to book a repair."""
-    claim = site.claim()
-    node = faulty_node(site, claim)
+    claim = ctx.claim()
+    node = faulty_node(ctx, claim)
     if node is None or node.reported or not node.quarantined:
         return Progress("There is nothing to wait for")
     if signals.of_booking(node):
         return Progress("Google has booked a repair")
-    if last_call.is_imminent(node, site.policy, site.now()):
+    if last_call.is_imminent(node, ctx.policy, ctx.now()):
         return Progress("Compute Engine is about to take the node down, so its work cannot wait")
-    until = claim.times[Phase.FENCED] + site.settings.faults.booking_wait
-    if site.now() >= until:
+    until = claim.times[Phase.CORDONED] + ctx.settings.faults.booking_wait
+    if ctx.now() >= until:
         return Progress("Google has booked no repair in time")
     return Progress("Waiting for Google to book a repair, which saves a report", until)
 
@@ -76,10 +78,10 @@ def booking_settled(site: Site) -> Progress:
 class FaultWatch:
     """One look at every managed node's signals."""
 
-    def __init__(self, site: Site, fleet: Fleet, ledger: Ledger, history: History) -> None:
-        self._site = site
+    def __init__(self, ctx: ClusterContext, fleet: Fleet, ledger: Ledger, history: History) -> None:
+        self._ctx = ctx
         self._history = history
-        self.book = site.casebook.read()
+        self.fault_history = ctx.fault_history.read()
         self.faulty = out_for_faults(fleet, ledger)
         # A node that a run holds is out of service already, and is looked at when that run has ended.
         held = set(ledger.faulty) | {
@@ -91,37 +93,37 @@ class FaultWatch:
         self._nodes = [
             node
             for node in fleet.nodes.values()
-            if site.policy.manages(node) and not node.defect and node.name not in held
+            if ctx.policy.manages(node) and not node.defect and node.name not in held
         ]
 
     @cached_property
     def external(self) -> list[Node]:
         """Nodes that somebody has reported without Pitstop."""
-        waiting = self._history.back_offs(Kind.REPORT, self._site.now())
+        waiting = self._history.back_offs(OperationType.REPORT, self._ctx.now())
         return [node for node in self._nodes if _has_external_report(node) and node.name not in waiting]
 
     @cached_property
     def incidents(self) -> dict[str, list[Signal]]:
-        waiting = self._history.back_offs(Kind.TRIAGE, self._site.now())
+        waiting = self._history.back_offs(OperationType.TRIAGE, self._ctx.now())
         found = {}
         for node in self._nodes:
             if node.name not in waiting and not _has_external_report(node):
-                present = signals_on(self._site, node, self.book, self._logs.of(node))
-                found[node.name] = signals.news(node, present, self.book.seen.get(node.name))
+                present = signals_on(self._ctx, node, self.fault_history, self._logs.of(node))
+                found[node.name] = signals.news(node, present, self.fault_history.seen.get(node.name))
         return {name: news for name, news in found.items() if news}
 
     @cached_property
     def without_gpus(self) -> dict[str, datetime]:
-        since = self.book.without_gpus
+        since = self.fault_history.without_gpus
         return {
-            node.name: since.get(node.name, self._site.now())
+            node.name: since.get(node.name, self._ctx.now())
             for node in self._nodes
             if signals.has_no_gpus(node)
         }
 
     @property
     def gpu_changes(self) -> set[str]:
-        return self.without_gpus.keys() ^ self.book.without_gpus.keys()
+        return self.without_gpus.keys() ^ self.fault_history.without_gpus.keys()
 
     @cached_property
     def notices(self) -> list[Notice]:
@@ -129,15 +131,15 @@ class FaultWatch:
         if unknown := self._unknown_logs():
             causes = show_list(grouped(unknown), 3)
             message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {causes}"
-            period = f"{self._site.now():%FT%H}" if self.search_failed else f"{self._site.now():%F}"
+            period = f"{self._ctx.now():%FT%H}" if self.search_failed else f"{self._ctx.now():%F}"
             found.append(Notice(f"logs:{period}", None, "LogsUnreadable", message))
-        if trip := self.book.trip:
+        if trip := self.fault_history.trip:
             message = (
                 f"The breaker has tripped: {trip.reason}. No node is quarantined until a person resets it. "
                 "Look for a common cause, then run gke_recover_node with reset_breaker."
             )
             found.append(Notice(f"breaker:{trip.at.isoformat()}", None, "BreakerTripped", message))
-        elif self.incidents and self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
+        elif self.incidents and self._ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
             lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
             message = f"{show_list(lines)}. Quarantine is paused or in dry_run, so work can still land there."
             boots = sorted(
@@ -162,8 +164,8 @@ class FaultWatch:
             return unknown
         try:
             with quota.as_patrol():
-                heard = self._site.shared(
-                    "heard", _HEARD_LASTS, partial(logs.heard_from, self._site, self._nodes)
+                heard = self._ctx.shared(
+                    "heard", _HEARD_LASTS, partial(logs.heard_from, self._ctx, self._nodes)
                 )
         except (Refused, NotFound, Unavailable):
             return {}  # the search for Xids has just worked, so this is a passing failure
@@ -172,8 +174,8 @@ class FaultWatch:
     @cached_property
     def _logs(self) -> logs.Logged:
         """Further back than usual for a while after any time in which faults went unheeded."""
-        now, lookback = self._site.now(), self._site.settings.faults.log_lookback
-        gaps = [(self.book.trip.at, now) if self.book.trip else self.book.blind]
+        now, lookback = self._ctx.now(), self._ctx.settings.faults.log_lookback
+        gaps = [(self.fault_history.trip.at, now) if self.fault_history.trip else self.fault_history.blind]
         gaps += [
             (each.claim.times[Phase.QUEUED], each.not_before or each.ended_at)
             for each in self._history.outcomes
@@ -181,7 +183,7 @@ class FaultWatch:
         ]
         since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
         with quota.as_patrol():
-            return logs.read(self._site, self._nodes, since - lookback)
+            return logs.read(self._ctx, self._nodes, since - lookback)
 
 
 def _has_external_report(node: Node) -> bool:

@@ -3,33 +3,35 @@
 from typing import Any
 
 from pitstop.checks.night import batch_states
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.core.outcomes import Result
 from pitstop.core.runs import RunState
 from pitstop.core.text import count
-from pitstop.reporting.audit import Action, Findings, Unasked
+from pitstop.reporting.audit import Action, RunSummary, Unasked
 
 Summary = dict[str, Any]
 
 
-def of_batch(site: Site) -> Findings:
-    ref = site.run.ref
-    if outcome := site.history.read().of_run(site.run):
-        return Findings(summary=outcome.note, problems=[outcome.note] * outcome.status.bad, batches=[outcome])
-    claim = site.ledger.read().held_by(ref)
-    return Findings(
+def of_batch(ctx: ClusterContext) -> RunSummary:
+    ref = ctx.run.ref
+    if outcome := ctx.history.read().of_run(ctx.run):
+        return RunSummary(
+            summary=outcome.note, problems=[outcome.note] * outcome.status.bad, batches=[outcome]
+        )
+    claim = ctx.ledger.read().held_by(ref)
+    return RunSummary(
         problems=[f"The claim is still {claim.phase}; the patrol will settle it"] if claim else []
     )
 
 
 def of_night(
-    site: Site, first_plan: Summary | None, plan: Summary | None, run_ids: list[str] | None
-) -> Findings:
+    ctx: ClusterContext, first_plan: Summary | None, plan: Summary | None, run_ids: list[str] | None
+) -> RunSummary:
     if plan is None:
-        return Findings(plan=first_plan)
-    history = site.history.read()
+        return RunSummary(plan=first_plan)
+    history = ctx.history.read()
     outcomes, problems, forgotten = [], [], 0
-    for run_id, state in batch_states(site, run_ids or []).items():
+    for run_id, state in batch_states(ctx, run_ids or []).items():
         outcome = history.outcome_of(run_id)
         outcomes += [outcome] if outcome and outcome.claim.batch.nodes else []
         if not (outcome and outcome.claim.batch.nodes) and state is RunState.SUCCEEDED and history.is_full:
@@ -45,30 +47,30 @@ def of_night(
     )
     summary += f", not counting {forgotten} that succeeded and have left the history" * bool(forgotten)
     summary += f"; {plan['skipped_count']} left alone"
-    return Findings(summary=summary, problems=problems, plan=plan, batches=outcomes)
+    return RunSummary(summary=summary, problems=problems, plan=plan, batches=outcomes)
 
 
 def of_patrol(
-    site: Site,
+    ctx: ClusterContext,
     unasked: list[Summary] | None,
     failures: list[str] | None = None,
     **actions: list[list[str]] | None,
-) -> Findings:
-    return Findings(
+) -> RunSummary:
+    return RunSummary(
         problems=failures or [],
-        batches=[each for each in site.history.read().outcomes if each.claim.holder == site.run.ref],
+        batches=[each for each in ctx.history.read().outcomes if each.claim.holder == ctx.run.ref],
         unasked=[Unasked(**each) for each in unasked or ()],
         actions=[Action(node=node, what=what) for some in actions.values() for node, what in some or ()],
     )
 
 
-def of_gate(site: Site, status: Summary | None, changes: list[str] | None) -> Findings:
-    return Findings(
+def of_gate(ctx: ClusterContext, status: Summary | None, changes: list[str] | None) -> RunSummary:
+    return RunSummary(
         gate=status and status | {"planned_changes": changes}, problems=status["refused"] if status else []
     )
 
 
-def of_upgrade(site: Site) -> Findings:
-    rollout = site.upgrades.read().rollout
-    ours = rollout and site.run.ref in {rollout.holder, rollout.last_holder}
-    return of_batch(site).model_copy(update={"rollout": rollout if ours else None})
+def of_upgrade(ctx: ClusterContext) -> RunSummary:
+    rollout = ctx.upgrades.read().rollout
+    ours = rollout and ctx.run.ref in {rollout.holder, rollout.last_holder}
+    return of_batch(ctx).model_copy(update={"rollout": rollout if ours else None})

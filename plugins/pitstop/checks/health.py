@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from pitstop.checks import logs
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.clients import health_checks
 from pitstop.core import recovery
 from pitstop.core.claims import Claim, Phase
@@ -14,8 +14,8 @@ from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
 
 
-def standings(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
-    found = recovery.standings(nodes, claim, site.policy, site.now())
+def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
+    found = recovery.standings(nodes, claim, ctx.policy, ctx.now())
     found |= {
         name: Standing(State.UNFIT, note)
         for name, note in claim.unfit.items()
@@ -29,13 +29,13 @@ def standings(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, 
     ]
     # A log that has been read is read again before the release, but may then be out of reach.
     read = logs.read if vouched >= {node.name for node in back} else logs.read_with_proof
-    unread = [node for node in back if not (site.polling and node.name in vouched)]
-    logged = read(site, unread, min([claim.times[Phase.QUEUED], *starts]))
+    unread = [node for node in back if not (ctx.polling and node.name in vouched)]
+    logged = read(ctx, unread, min([claim.times[Phase.QUEUED], *starts]))
     for node in back:
         gap = None if node.name in vouched or not node.cordoned else logged.unknown.get(node.name)
-        doubt = recovery.relapse(node, claim, logged.of(node), site.policy)
+        doubt = recovery.relapse(node, claim, logged.of(node), ctx.policy)
         silent = Standing(State.UNKNOWN, gap) if gap else None
-        standing = doubt or _health_check(site, claim, node) or silent or found[node.name]
+        standing = doubt or _health_check(ctx, claim, node) or silent or found[node.name]
         found[node.name] = replace(standing, log_read=node.name in logged.lines and not (gap or doubt))
     return found
 
@@ -46,16 +46,16 @@ def check_name(claim: Claim, node: Node) -> str:
     return f"check-{node.name[-40:].strip('-.')}-{digest[:8]}"
 
 
-def _health_check(site: Site, claim: Claim, node: Node) -> Standing | None:
-    if not site.settings.health_check.cron_job:
+def _health_check(ctx: ClusterContext, claim: Claim, node: Node) -> Standing | None:
+    if not ctx.settings.health_check.cron_job:
         return None
     name = check_name(claim, node)
-    match health_checks.state(site.kube.api, name):
+    match health_checks.state(ctx.kube.api, name):
         case "Complete":
             return None
         case "Failed":
             return Standing(State.UNFIT, f"its health check failed: `kubectl -n {NAMESPACE} logs job/{name}`")
-        case None if claim.upgrade and not all(pod.system for pod in site.kube.pods(node=node.name)):
+        case None if claim.upgrade and not all(pod.system for pod in ctx.kube.pods(node=node.name)):
             return None  # work reached the new node before our cordon did, and holds its GPUs
         case None:
             return Standing(State.UNPROVEN, "its health check has not started", check_due=True)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.core.nodes import Node
 from pitstop.core.signals import LogLine
@@ -27,15 +27,15 @@ class Logged:
         return self.lines.get(node.name, [])
 
 
-def read(site: Site, nodes: Collection[Node], since: datetime) -> Logged:
+def read(ctx: ClusterContext, nodes: Collection[Node], since: datetime) -> Logged:
     """One search for each project."""
     found = Logged()
-    if not site.live.faults.logs:
+    if not ctx.live_settings.faults.logs:
         return found
     found.unknown |= {node.name: OFF for node in nodes if node.vm and node.vm.serial_logging is False}
     found.unknown |= {node.name: "its VM is not known" for node in nodes if not (node.vm_id and node.vm_name)}
     for project, names in _by_project([node for node in nodes if node.name not in found.unknown]).items():
-        search = site.links.logs.fault_lines(project, names, since)
+        search = ctx.clients.logs.fault_lines(project, names, since)
         found.lines |= {name: search.lines.get(vm_id, []) for vm_id, name in names.items()}
         if search.unfinished:
             found.search_failed = True
@@ -43,13 +43,13 @@ def read(site: Site, nodes: Collection[Node], since: datetime) -> Logged:
     return found
 
 
-def read_with_proof(site: Site, nodes: Collection[Node], since: datetime) -> Logged:
+def read_with_proof(ctx: ClusterContext, nodes: Collection[Node], since: datetime) -> Logged:
     """As `read`, but a node must also be heard from. After a restart, its kernel's banner does that."""
-    found = read(site, nodes, since)
+    found = read(ctx, nodes, since)
     quiet = [node for node in nodes if found.lines.get(node.name) == [] and node.name not in found.unknown]
     try:
         for _ in range(_SEARCHES):
-            if not quiet or not (heard := heard_from(site, quiet)):
+            if not quiet or not (heard := heard_from(ctx, quiet)):
                 break
             quiet = [node for node in quiet if node.name not in heard]
         reason = SILENT
@@ -59,14 +59,14 @@ def read_with_proof(site: Site, nodes: Collection[Node], since: datetime) -> Log
     return found
 
 
-def heard_from(site: Site, nodes: Collection[Node]) -> set[str]:
+def heard_from(ctx: ClusterContext, nodes: Collection[Node]) -> set[str]:
     """Some of the nodes that have logged any line since their VMs started; none only if none has."""
     starts = [node.vm.started_at for node in nodes if node.vm and node.vm.started_at]
-    since = min(starts, default=site.now() - site.settings.faults.memory) - _BEFORE_START
+    since = min(starts, default=ctx.now() - ctx.settings.faults.memory) - _BEFORE_START
     return {
         names[vm_id]
         for project, names in _by_project(nodes).items()
-        for vm_id in site.links.logs.heard_from(project, names, since)
+        for vm_id in ctx.clients.logs.heard_from(project, names, since)
     }
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pitstop.checks import survey
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.core import admission, eligibility, planner
-from pitstop.core.casebook import Trip
-from pitstop.core.claims import Claim, Ledger, Phase, Standstill
+from pitstop.core.claims import Claim, GlobalPause, Ledger, Phase
+from pitstop.core.fault_history import Trip
 from pitstop.core.fleet import Fleet
 from pitstop.core.nodes import Node
 from pitstop.core.plans import Forecast
@@ -59,7 +59,7 @@ class Overview:
     days: list[Day]
     claims: list[Claim]
     at_risk: list[str]  # soonest first
-    standstill: Standstill | None
+    standstill: GlobalPause | None
     trip: Trip | None
 
     @property
@@ -83,9 +83,9 @@ class Overview:
         return {state: found[state] for state in STATES if found[state]}
 
 
-def read(site: Site) -> Overview:
-    policy, now, ledger = site.planning_policy(), site.now(), site.ledger.read()
-    fleet = survey.survey(site.links, policy)
+def read(ctx: ClusterContext) -> Overview:
+    policy, now, ledger = ctx.planning_policy(), ctx.now(), ctx.ledger.read()
+    fleet = survey.survey(ctx.clients, policy)
     holders = {name: claim for claim in ledger.live for name in claim.nodes}
     racks: dict[str, dict[str, list[Tile]]] = defaultdict(lambda: defaultdict(list))
     for node in sorted(filter(policy.manages, fleet.nodes.values()), key=lambda each: (each.pool, each.name)):
@@ -104,11 +104,11 @@ def read(site: Site) -> Overview:
         budget=policy.limit(fleet),
         taken=len(admission.taken(ledger, policy.out(fleet))),
         racks={pool: dict(each) for pool, each in racks.items()},
-        days=_days(site, fleet, policy, forecast),
+        days=_days(ctx, fleet, policy, forecast),
         claims=list(ledger.claims.values()),
         at_risk=_at_risk(forecast),
         standstill=ledger.paused(now),
-        trip=site.casebook.read().trip,
+        trip=ctx.fault_history.read().trip,
     )
 
 
@@ -119,8 +119,8 @@ def _state(node: Node, claim: Claim | None, policy: Policy, now: datetime) -> tu
         return "quarantined", node.quarantine.reason
     if claim:
         return "being serviced", f"{claim.kind}, {claim.phase}"
-    if node.ailment or node.cordoned:
-        return ("down", node.ailment) if node.ailment else ("cordoned", "by somebody else")
+    if node.unhealthy_reason or node.cordoned:
+        return ("down", node.unhealthy_reason) if node.unhealthy_reason else ("cordoned", "by somebody else")
     if node.event:
         return (
             "due soon" if node.event.start - now <= policy.horizon else "maintenance booked",
@@ -145,10 +145,10 @@ def _at_risk(forecast: Forecast) -> list[str]:
     return [f"{show_list(names)}: {why}" for why, names in nodes.items()]
 
 
-def _days(site: Site, fleet: Fleet, policy: Policy, forecast: Forecast) -> list[Day]:
+def _days(ctx: ClusterContext, fleet: Fleet, policy: Policy, forecast: Forecast) -> list[Day]:
     zone = policy.calendar.zone
-    today = site.now().astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0)
-    exclusions = site.links.container.cluster().exclusions
+    today = ctx.now().astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0)
+    exclusions = ctx.clients.container.cluster().exclusions
     deadlines = Counter(
         node.event.start.astimezone(zone).date()
         for node in fleet.nodes.values()

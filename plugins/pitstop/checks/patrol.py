@@ -10,7 +10,7 @@ from propcache.api import cached_property
 
 from pitstop.checks import patrol_alerts, resumed, survey
 from pitstop.checks.faults import FaultWatch
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.clients import quota
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.config.settings import Mode
@@ -18,7 +18,7 @@ from pitstop.core import admission, due_fence, eligibility, last_call, orders, p
 from pitstop.core.claims import Claim, Ledger, Phase
 from pitstop.core.errors import PitstopError
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.marks import reservation_of
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import History
@@ -54,30 +54,30 @@ def resume_key(switch: Ref | str, holder: str) -> str:
     return f"resume:{switch}:{holder}"
 
 
-class Round:
+class PatrolScan:
     """One look at the cluster. Pods are listed only if a decision turns on them, and not at every poll.
 
     It needs the nodes and the ledger. Anything else that fails costs only the duties that need it.
     """
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, ctx: ClusterContext) -> None:
+        self._ctx = ctx
         self.failures: dict[str, str] = {}  # by what could not be done
-        self.now = site.now()
-        self._policy = site.policy
+        self.now = ctx.now()
+        self._policy = ctx.policy
         with self.attempt("read the freezes"):
-            self._policy = site.planning_policy()
+            self._policy = ctx.planning_policy()
         # Marks are read before the ledger. A claim is stored before its marks and removed after them,
         # so a mark whose claim is missing is either an orphan or has just been cleared.
-        nodes = site.kube.nodes()
+        nodes = ctx.kube.nodes()
         self.nodes = Fleet({node.name: node for node in nodes})
         with self.attempt("read Compute Engine, so it goes by GKE's labels"), quota.as_patrol():
-            self.nodes = Fleet(survey.with_vms(site.links, site.policy, nodes))
-        self._paused: list[Controller] = []
+            self.nodes = Fleet(survey.with_vms(ctx.clients, ctx.policy, nodes))
+        self._suspended: list[Controller] = []
         with self.attempt("find the jobs that it has paused"):
-            self._paused = site.kube.marked()
+            self._suspended = ctx.kube.annotated()
         self._sees_all = not self.failures  # work that is not urgent waits for that
-        self.ledger: Ledger = site.ledger.read()
+        self.ledger: Ledger = ctx.ledger.read()
 
     @contextmanager
     def attempt(self, what: str) -> Iterator[None]:
@@ -88,18 +88,18 @@ class Round:
 
     @cached_property
     def fleet(self) -> Fleet:
-        read = partial(survey.with_workloads, self._site.links, self._policy, self.nodes)
+        read = partial(survey.with_workloads, self._ctx.clients, self._policy, self.nodes)
         return replace(
-            self._site.shared("workloads", self._site.settings.polling.pod_interval, read),
+            self._ctx.shared("workloads", self._ctx.settings.polling.pod_interval, read),
             nodes=self.nodes.nodes,
         )
 
     @cached_property
     def _plannable(self) -> Fleet:
-        read = partial(survey.sub_block_use, self._site.links, self._policy, self.nodes.nodes.values())
+        read = partial(survey.sub_block_use, self._ctx.clients, self._policy, self.nodes.nodes.values())
         return replace(
             self.fleet,
-            sub_block_use=self._site.shared("sub-blocks", self._site.settings.polling.pod_interval, read),
+            sub_block_use=self._ctx.shared("sub-blocks", self._ctx.settings.polling.pod_interval, read),
         )
 
     @cached_property
@@ -108,14 +108,14 @@ class Round:
         return [
             node
             for node in self.nodes.nodes.values()
-            if not (node.defect or node.fence or node.name in self.ledger.faulty)
+            if not (node.defect or node.cordon or node.name in self.ledger.faulty)
             if (node.quarantine and not node.quarantined)
-            or (node.exemption and not (node.held and self._site.settings.read_only))
+            or (node.exemption and not (node.held and self._ctx.settings.read_only))
         ]
 
     @cached_property
     def recreated(self) -> dict[str, str]:
-        since = self.now - self._site.settings.faults.memory
+        since = self.now - self._ctx.settings.faults.memory
         found = recreated.unchecked(self.nodes.nodes, self.ledger, self.history, since)
         return {name: claim for name, claim in found.items() if self._policy.manages(self.nodes.nodes[name])}
 
@@ -131,12 +131,12 @@ class Round:
         return [node for node in self.nodes.nodes.values() if node.reserved_for not in {None, *known}]
 
     @cached_property
-    def due_fences(self) -> dict[str, bool]:
+    def due_taints(self) -> dict[str, bool]:
         """The nodes whose fence should go up, or come down. Nobody is asked, so it needs `auto`."""
-        present, wanted = due_fence.fenced(self.nodes), set()
+        present, wanted = due_fence.tainted(self.nodes), set()
         if not self._sees_all:
             return {}
-        if self._site.mode(Kind.MAINTENANCE) is Mode.AUTO and due_fence.any_near(
+        if self._ctx.mode(OperationType.MAINTENANCE) is Mode.AUTO and due_fence.any_near(
             self.nodes, self._policy, self.now
         ):
             held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
@@ -146,27 +146,31 @@ class Round:
     @cached_property
     def resumed(self) -> list[tuple[Controller, str | None]]:
         """Resumed jobs that need no more watching: each runs, or is out of time and comes with the cause."""
-        found, settings = [], self._site.settings
-        for switch in self._paused:
-            if mark := switch.resumed:
-                job = Ref.parse(mark.job)
+        found, settings = [], self._ctx.settings
+        for switch in self._suspended:
+            if annotation := switch.resumed:
+                job = Ref.parse(annotation.job)
                 trouble = resumed.why_not_running(
-                    self._site,
+                    self._ctx,
                     job,
-                    mark.pods,
-                    resumed.as_it_is(self._site, job, settings.polling.pod_interval),
+                    annotation.pods,
+                    resumed.as_it_is(self._ctx, job, settings.polling.pod_interval),
                 )
-                if switch.suspended or not trouble or self.now >= mark.at + settings.workloads.resume_timeout:
+                if (
+                    switch.suspended
+                    or not trouble
+                    or self.now >= annotation.at + settings.workloads.resume_timeout
+                ):
                     found.append((switch, None if switch.suspended else trouble))
         return found
 
     @cached_property
     def history(self) -> History:
-        return self._site.history.read()
+        return self._ctx.history.read()
 
     @cached_property
     def faults(self) -> FaultWatch:
-        return FaultWatch(self._site, self.nodes, self.ledger, self.history)
+        return FaultWatch(self._ctx, self.nodes, self.ledger, self.history)
 
     @cached_property
     def abandoned(self) -> list[Claim]:
@@ -175,11 +179,16 @@ class Round:
     @cached_property
     def orphan_nodes(self) -> list[Node]:
         nodes = self.nodes.nodes.values()
-        return [node for node in nodes if node.fence and node.fence.claim not in self.ledger.claims]
+        return [node for node in nodes if node.cordon and node.cordon.claim not in self.ledger.claims]
 
     @cached_property
     def orphan_jobs(self) -> list[tuple[Controller, str]]:
-        holds = [(job, holder) for job in self._paused if job.pause for holder in job.pause.holders]
+        holds = [
+            (job, holder)
+            for job in self._suspended
+            if job.suspended_by
+            for holder in job.suspended_by.holders
+        ]
         return [(job, holder) for job, holder in holds if holder not in self.ledger.claims]
 
     @cached_property
@@ -197,13 +206,13 @@ class Round:
         }
         if imminent - held:
             with self.attempt("read its history"):
-                held |= self.history.back_offs(Kind.LAST_CALL, self.now).keys()
+                held |= self.history.back_offs(OperationType.LAST_CALL, self.now).keys()
         return last_call.plan_last_calls(self.fleet, self._policy, self.now, held) if imminent - held else []
 
     @cached_property
     def idle_window(self) -> Window | None:
         """The window within which idle nodes may be caught now, if they may."""
-        calendar, mode = self._policy.calendar, self._site.mode(Kind.MAINTENANCE)
+        calendar, mode = self._policy.calendar, self._ctx.mode(OperationType.MAINTENANCE)
         window = calendar.window_at(self.now)
         if window and window.is_open(self.now):
             planned = self.ledger.planned_window == window.start
@@ -224,7 +233,7 @@ class Round:
         if (
             window is None
             or not self._sees_all
-            or any(each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._paused)
+            or any(each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._suspended)
         ):
             return []
         held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
@@ -237,13 +246,13 @@ class Round:
             and node.name not in held
             and not eligibility.why_not_startable(node, policy, self.now)
         ]
-        if not startable or self._site.halt():
+        if not startable or self._ctx.halt():
             return []
         out, limit = policy.out(self.nodes), policy.limit(self.nodes)
         down = admission.spoken_for(self.ledger, out, limit)
         if len(down) >= limit and not any(node.out for node in startable):
             return []
-        held |= self.history.back_offs(Kind.MAINTENANCE, self.now)
+        held |= self.history.back_offs(OperationType.MAINTENANCE, self.now)
         plan = planner.plan_window(
             self._plannable, policy, window, self.now, held=held, down=down, idle_now=True
         )
@@ -252,8 +261,8 @@ class Round:
     @cached_property
     def notices(self) -> list[Notice]:
         """The alerts that are due. A cluster that is meant to be in `dry_run` has none."""
-        site = self._site
-        if site.settings.read_only and not site.file.salvaged:
+        ctx = self._ctx
+        if ctx.settings.read_only and not ctx.pinned_config.salvaged:
             return []
         sources: dict[str, Callable[[], Iterable[Notice]]] = {
             "look for runs that are late": lambda: patrol_alerts.overdue(self.ledger, self.history, self.now),
@@ -268,16 +277,16 @@ class Round:
                 found += source()
         with self.attempt("read its history"):
             found = [notice for notice in found if notice.key not in self.history.notices]
-        return [notice for notice in found if not site.on_call.was_told(notice.key)]
+        return [notice for notice in found if not ctx.on_call.was_told(notice.key)]
 
     def _recreated_left_alone(self) -> Iterator[Notice]:
-        if self._site.mode(Kind.TRIAGE) is Mode.DRY_RUN:
+        if self._ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
             nodes = (self.nodes.nodes[name] for name in self.recreated)
             yield from (patrol_alerts.serves_unchecked(node) for node in nodes if not node.cordoned)
 
     def _without_last_calls(self) -> Iterator[Notice]:
         """Work that Compute Engine is about to kill, and that no last call is stopping."""
-        if self._site.mode(Kind.LAST_CALL) is Mode.DRY_RUN:
+        if self._ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
             yield from map(patrol_alerts.left_alone, self.last_calls)
         for claim, nodes in patrol_alerts.held_too_long(self.ledger, self.nodes, self._policy, self.now):
             cause = f"run {claim.holder} has not stopped its work"
@@ -295,37 +304,37 @@ class Round:
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
-        if claim.holder == self._site.run.ref:
+        if claim.holder == self._ctx.run.ref:
             return True  # an earlier try of this very patrol took it over
-        if self._site.file.salvaged and claim.may_have_begun:
+        if self._ctx.pinned_config.salvaged and claim.may_have_begun:
             return False  # its nodes must not be judged by what is left of the file
-        state = self._site.run_state(claim.holder)
+        state = self._ctx.run_state(claim.holder)
         age = self.now - claim.held_since
         if state is RunState.GONE and claim.phase is Phase.QUEUED:
-            if self._site.run_state(claim.origin.run).over:
+            if self._ctx.run_state(claim.origin.run).over:
                 return True
             # The task that starts its run may still be waiting for a worker.
-            return age >= _TIME_TO_APPEAR and not self._site.is_starting_runs(claim.origin.run)
-        delay = self._site.settings.polling.patrol_interval * (2 ** min(claim.adoptions, 10) - 1)
+            return age >= _TIME_TO_APPEAR and not self._ctx.is_starting_runs(claim.origin.run)
+        delay = self._ctx.settings.polling.patrol_interval * (2 ** min(claim.adoptions, 10) - 1)
         return state.over and age >= min(delay, _LONGEST_ADOPTION_DELAY)
 
     def work(self) -> list[str]:
-        site = self._site
-        acts = {kind: site.mode(kind) is not Mode.DRY_RUN for kind in Kind}
-        retries = not site.run.scheduled or self.now >= site.run.due_at + _RETRY_AFTER
+        ctx = self._ctx
+        acts = {kind: ctx.mode(kind) is not Mode.DRY_RUN for kind in OperationType}
+        retries = not ctx.run.scheduled or self.now >= ctx.run.due_at + _RETRY_AFTER
         duties: list[tuple[str, str, bool, Callable[[], Sized]]] = [
             (
                 "faulty node",
                 FAULTS,
-                acts[Kind.TRIAGE],
-                lambda: [] if self.faults.book.trip else self.faults.incidents,
+                acts[OperationType.TRIAGE],
+                lambda: [] if self.faults.fault_history.trip else self.faults.incidents,
             ),
-            ("external report", FAULTS, acts[Kind.REPORT], lambda: self.faults.external),
-            ("GPU count change", FAULTS, acts[Kind.TRIAGE], lambda: self.faults.gpu_changes),
+            ("external report", FAULTS, acts[OperationType.REPORT], lambda: self.faults.external),
+            ("GPU count change", FAULTS, acts[OperationType.TRIAGE], lambda: self.faults.gpu_changes),
             (
                 "recreated node",
                 RECREATED,
-                acts[Kind.TRIAGE],
+                acts[OperationType.TRIAGE],
                 lambda: {
                     *self.to_check,
                     *(name for name in self.recreated if not self.nodes.nodes[name].quarantined),
@@ -349,42 +358,42 @@ class Round:
                 ],
             ),
             ("resumed job", CLEAN_UP, True, lambda: self.resumed),
-            ("fence", IDLE, True, lambda: self.due_fences),
-            ("last call", LAST_CALLS, acts[Kind.LAST_CALL], lambda: self.last_calls),
-            ("idle batch", IDLE, acts[Kind.MAINTENANCE], lambda: self.idle_batches),
+            ("fence", IDLE, True, lambda: self.due_taints),
+            ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: self.last_calls),
+            ("idle batch", IDLE, acts[OperationType.MAINTENANCE], lambda: self.idle_batches),
             ("alert", "raise alerts", True, lambda: self.notices),
         ]
         found = []
         for noun, what, applies, find in duties:
             with self.attempt(what):
                 found += [count(len(items), noun)] if applies and (items := find()) else []
-        found += ["an alert to send again"] * (retries and site.on_call.has_unsent())
-        return found + [f"that it cannot {what}" for what in self.failures if not site.on_call.was_told(what)]
+        found += ["an alert to send again"] * (retries and ctx.on_call.has_unsent())
+        return found + [f"that it cannot {what}" for what in self.failures if not ctx.on_call.was_told(what)]
 
 
-def has_work(site: Site) -> Progress:
-    polling = site.settings.polling
-    ends = site.run.due_at + max(polling.patrol_round, polling.patrol_interval)
+def has_work(ctx: ClusterContext) -> Progress:
+    polling = ctx.settings.polling
+    ends = ctx.run.due_at + max(polling.patrol_round, polling.patrol_interval)
     # A continuous schedule starts the next run at once, so this rest is all that keeps a failing patrol
     # from spinning. It comes before anything that could fail.
-    if site.run.scheduled and site.now() < site.run.due_at + polling.patrol_interval:
+    if ctx.run.scheduled and ctx.now() < ctx.run.due_at + polling.patrol_interval:
         return Progress("Resting between rounds", ends)
-    if site.current is None and not site.on_call.was_told(BROKEN_FILE):
+    if ctx.live_config is None and not ctx.on_call.was_told(BROKEN_FILE):
         return Progress("The cluster file is unusable")
-    if site.current and site.current.sha256 != site.file.sha256:
+    if ctx.live_config and ctx.live_config.sha256 != ctx.pinned_config.sha256:
         return Progress("The cluster file has changed")
     try:
-        found = Round(site)
+        found = PatrolScan(ctx)
         work, failures = found.work(), found.failures
-        blind = not (failures or site.settings.read_only) and found.faults.search_failed
+        blind = not (failures or ctx.settings.read_only) and found.faults.search_failed
     except (PitstopError, Unavailable) as error:
         # The tasks that follow fail too, and that raises the alert.
-        work = [f"that it cannot look: {error}"] * (not site.on_call.was_told(FAILED))
+        work = [f"that it cannot look: {error}"] * (not ctx.on_call.was_told(FAILED))
         failures, blind = {"look": str(error)}, True
-    site.on_call.looked(saw_all=not (failures or blind) and site.current is not None)
+    ctx.on_call.looked(saw_all=not (failures or blind) and ctx.live_config is not None)
     if work:
         return Progress(f"Found {', '.join(work)}")
     note = f"It cannot {'; or '.join(failures)}" if failures else "All quiet"
-    if site.now() >= ends or not site.run.scheduled:
+    if ctx.now() >= ends or not ctx.run.scheduled:
         return Progress(note)
     return Progress(f"{note} so far", ends)

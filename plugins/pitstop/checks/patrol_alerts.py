@@ -51,7 +51,7 @@ def held_too_long(
         if claim.holds_off_last_calls:
             members = filter(None, (claim.same_node(name, nodes.nodes.get(name)) for name in claim.nodes))
             late = [node for node in members if node.falls_due_within(policy.last_call_lead / 3, now)]
-            drained = claim.reached(Phase.DRAINED) and all(node.fenced_by(claim.id) for node in late)
+            drained = claim.reached(Phase.DRAINED) and all(node.cordoned_by(claim.id) for node in late)
             found += [(claim, late)] if late and not drained else []
     return found
 

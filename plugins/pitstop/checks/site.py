@@ -18,13 +18,13 @@ from pitstop.clients.prometheus import Prometheus
 from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Mode, Settings
 from pitstop.config.upgrades import Upgrades
-from pitstop.core.casebook import Casebook
-from pitstop.core.claims import Claim, Ledger, Standstill
+from pitstop.core.claims import Claim, GlobalPause, Ledger
 from pitstop.core.errors import GaveUp
-from pitstop.core.kinds import Kind
+from pitstop.core.fault_history import FaultHistory
+from pitstop.core.kinds import OperationType
 from pitstop.core.outcomes import History
 from pitstop.core.policy import Policy
-from pitstop.core.rollouts import UpgradeBook
+from pitstop.core.rollouts import UpgradeState
 from pitstop.core.runs import Run, RunRef, RunState
 from pitstop.ledger.store import Store
 
@@ -32,7 +32,7 @@ T = TypeVar("T")
 _SWITCH_LASTS = 1  # second: one look asks for the mode many times
 
 
-class Links(Protocol):
+class Clients(Protocol):
     """The clients for one cluster."""
 
     @property
@@ -100,11 +100,11 @@ def utc_now() -> datetime:
 
 
 @dataclass
-class Site:
-    file: ClusterFile  # as it was when the run began
-    current: ClusterFile | None  # as it is now; None if the file has become unusable
+class ClusterContext:
+    pinned_config: ClusterFile  # as it was when the run began
+    live_config: ClusterFile | None  # as it is now; None if the file has become unusable
     run: Run
-    links: Links
+    clients: Clients
     run_state: Callable[[RunRef], RunState]
     now: Callable[[], datetime] = utc_now
     on_call: OnCall = field(default_factory=OnCall)
@@ -114,7 +114,7 @@ class Site:
     polling: bool = False  # in the triggerer, where nothing is decided
 
     def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:
-        key = self.file.sha256, self.current and self.current.sha256, what
+        key = self.pinned_config.sha256, self.live_config and self.live_config.sha256, what
         return sharing.shared(key, lasts, read) if self.polling else read()
 
     def notify(self, reason: str, message: str, run: RunRef) -> None:
@@ -122,27 +122,27 @@ class Site:
 
     @property
     def settings(self) -> Settings:
-        return self.file.settings
+        return self.pinned_config.settings
 
     @property
-    def live(self) -> Settings:
+    def live_settings(self) -> Settings:
         """The settings as they are now, unless the file has become unusable."""
-        return (self.current or self.file).settings
+        return (self.live_config or self.pinned_config).settings
 
     @cached_property
     def policy(self) -> Policy:
         """The stricter of what the run began with, and what the file says now."""
-        changed = self.current and self.current.sha256 != self.file.sha256
-        return self.settings.policy.stricter(self.live.policy) if changed else self.settings.policy
+        changed = self.live_config and self.live_config.sha256 != self.pinned_config.sha256
+        return self.settings.policy.stricter(self.live_settings.policy) if changed else self.settings.policy
 
     @property
     def upgrade_rules(self) -> Upgrades:
         """As they are now, since a freeze must stop a rollout that began before it was declared."""
-        return self.live.upgrades
+        return self.live_settings.upgrades
 
     @property
     def kube(self) -> Kube:
-        return self.links.kube
+        return self.clients.kube
 
     @cached_property
     def ledger(self) -> Store[Ledger]:
@@ -153,28 +153,30 @@ class Site:
         return Store(self.kube.api, "history", History)
 
     @cached_property
-    def casebook(self) -> Store[Casebook]:
-        return Store(self.kube.api, "faults", Casebook)
+    def fault_history(self) -> Store[FaultHistory]:
+        return Store(self.kube.api, "faults", FaultHistory)
 
     @cached_property
-    def upgrades(self) -> Store[UpgradeBook]:
+    def upgrades(self) -> Store[UpgradeState]:
         return upgrades_of(self.kube)
 
     def planning_policy(self) -> Policy:
         return with_form_blackouts(self.policy, self.kube)
 
-    def set_mode(self, kind: Kind) -> Mode:
+    def set_mode(self, kind: OperationType) -> Mode:
         """As the cluster file has it now, since `dry_run` is one way in which a person says stop."""
-        return Mode.DRY_RUN if self.run.dry_run else self.live.mode_for(kind)
+        return Mode.DRY_RUN if self.run.dry_run else self.live_settings.mode_for(kind)
 
-    def mode(self, kind: Kind) -> Mode:
+    def mode(self, kind: OperationType) -> Mode:
         """The stop switch counts as `dry_run`, for all but giving a node back."""
         mode = self.set_mode(kind)
         return (
-            Mode.DRY_RUN if mode is not Mode.DRY_RUN and kind is not Kind.RETURN and self.paused() else mode
+            Mode.DRY_RUN
+            if mode is not Mode.DRY_RUN and kind is not OperationType.RETURN and self.paused()
+            else mode
         )
 
-    def paused(self) -> Standstill | None:
+    def paused(self) -> GlobalPause | None:
         read_at, ledger = self._switch or (-math.inf, Ledger())
         if time.monotonic() - read_at > _SWITCH_LASTS:
             self._switch = time.monotonic(), (ledger := self.ledger.read())
@@ -192,7 +194,7 @@ class Site:
 
     def halt(self) -> str | None:
         rules = self.settings.maintenance
-        most = min(rules.max_failures, self.live.maintenance.max_failures)
+        most = min(rules.max_failures, self.live_settings.maintenance.max_failures)
         return self.history.read().halt(self.now(), most, rules.failure_memory)
 
 
@@ -200,8 +202,8 @@ def ledger_of(kube: Kube) -> Store[Ledger]:
     return Store(kube.api, "ledger", Ledger)
 
 
-def upgrades_of(kube: Kube) -> Store[UpgradeBook]:
-    return Store(kube.api, "upgrades", UpgradeBook)
+def upgrades_of(kube: Kube) -> Store[UpgradeState]:
+    return Store(kube.api, "upgrades", UpgradeState)
 
 
 def with_form_blackouts(policy: Policy, kube: Kube) -> Policy:

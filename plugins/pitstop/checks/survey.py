@@ -6,60 +6,60 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from pitstop.checks.site import Links, Site
+from pitstop.checks.site import Clients, ClusterContext
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.kube import Kube
 from pitstop.core import gke
 from pitstop.core.claims import Claim
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node, Vm
 from pitstop.core.policy import Policy
 from pitstop.core.workload_kinds import KUEUE_WORKLOAD
 from pitstop.core.workloads import Controller, Pod, Ref
 
 
-def survey(links: Links, policy: Policy) -> Fleet:
+def survey(clients: Clients, policy: Policy) -> Fleet:
     """The whole cluster, joined with Compute Engine's view of it. No call is made for a single node."""
-    return with_sub_blocks(links, policy, with_workloads(links, policy, survey_nodes(links, policy)))
+    return with_sub_blocks(clients, policy, with_workloads(clients, policy, read_nodes(clients, policy)))
 
 
-def survey_nodes(links: Links, policy: Policy) -> Fleet:
-    return Fleet(with_vms(links, policy, links.kube.nodes()))
+def read_nodes(clients: Clients, policy: Policy) -> Fleet:
+    return Fleet(with_vms(clients, policy, clients.kube.nodes()))
 
 
-def with_vms(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
+def with_vms(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
     """By name. Only the VMs of nodes with accelerators are read."""
-    vms = links.compute.vms({node.vm_name for node in nodes if node.vm_name and node.has_accelerators})
+    vms = clients.compute.vms({node.vm_name for node in nodes if node.vm_name and node.has_accelerators})
     joined = (_join(node, vms.get(node.vm_name) if node.vm_name else None, policy) for node in nodes)
-    return {node.name: _with_reservation(links, policy, node) for node in joined}
+    return {node.name: _with_reservation(clients, policy, node) for node in joined}
 
 
-def with_vms_if_known(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
+def with_vms_if_known(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
     """For work that must go on without Compute Engine. GKE's labels then stand in for its events."""
     with suppress(Refused, NotFound, Unavailable):
-        return with_vms(links, policy, nodes)
+        return with_vms(clients, policy, nodes)
     return {node.name: node for node in nodes}
 
 
-def with_workloads(links: Links, policy: Policy, fleet: Fleet) -> Fleet:
-    pods = links.kube.pods()
+def with_workloads(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
+    pods = clients.kube.pods()
     return Fleet(
         nodes=fleet.nodes,
         pods=tuple(pods),
-        controllers=_controllers(links.kube, pods, None),
-        budgets=tuple(links.kube.disruption_budgets()),
+        controllers=_controllers(clients.kube, pods, None),
+        budgets=tuple(clients.kube.disruption_budgets()),
     )
 
 
-def with_sub_blocks(links: Links, policy: Policy, fleet: Fleet) -> Fleet:
-    return replace(fleet, sub_block_use=sub_block_use(links, policy, fleet.nodes.values()))
+def with_sub_blocks(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
+    return replace(fleet, sub_block_use=sub_block_use(clients, policy, fleet.nodes.values()))
 
 
-def for_claim(site: Site, claim: Claim) -> Fleet:
+def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
     """The whole cluster, but with only the VMs that bear on this batch."""
-    links, policy = site.links, site.policy
-    fleet = with_workloads(links, policy, Fleet({node.name: node for node in site.kube.nodes()}))
+    clients, policy = ctx.clients, ctx.policy
+    fleet = with_workloads(clients, policy, Fleet({node.name: node for node in ctx.kube.nodes()}))
     names = set(claim.nodes).union(*(each.nodes for each in fleet.workloads_on(claim.nodes)))
     racks = {
         fleet.nodes[name].labels.get(gke.SUB_BLOCK_ID)
@@ -71,43 +71,43 @@ def for_claim(site: Site, claim: Claim) -> Fleet:
         for node in fleet.nodes.values()
         if node.name in names or node.labels.get(gke.SUB_BLOCK_ID, "") in racks
     ]
-    if claim.kind is Kind.LAST_CALL:
-        return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(links, policy, near)})
+    if claim.kind is OperationType.LAST_CALL:
+        return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(clients, policy, near)})
     return with_sub_blocks(
-        links, policy, replace(fleet, nodes={**fleet.nodes, **with_vms(links, policy, near)})
+        clients, policy, replace(fleet, nodes={**fleet.nodes, **with_vms(clients, policy, near)})
     )
 
 
-def members(site: Site, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
+def members(ctx: ClusterContext, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
     """A fresh read of each named node that still exists."""
-    nodes = [node for node in map(site.kube.node, names) if node]
-    return joined(site, nodes) if vms else {node.name: node for node in nodes}
+    nodes = [node for node in map(ctx.kube.node, names) if node]
+    return joined(ctx, nodes) if vms else {node.name: node for node in nodes}
 
 
-def joined(site: Site, nodes: Collection[Node]) -> dict[str, Node]:
+def joined(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, Node]:
     """With their VMs. Waits share one list of those, however many they are."""
-    if not site.polling:
-        return with_vms(site.links, site.policy, nodes)
-    listed = all_nodes(site).nodes
+    if not ctx.polling:
+        return with_vms(ctx.clients, ctx.policy, nodes)
+    listed = all_nodes(ctx).nodes
     return {
         node.name: replace(node, vm=listed[node.name].vm) if node.name in listed else node for node in nodes
     }
 
 
-def all_nodes(site: Site) -> Fleet:
-    polling = site.settings.polling
+def all_nodes(ctx: ClusterContext) -> Fleet:
+    polling = ctx.settings.polling
     lasts = min(polling.interval / 2, polling.patrol_interval)
-    return site.shared("nodes", lasts, partial(survey_nodes, site.links, site.policy))
+    return ctx.shared("nodes", lasts, partial(read_nodes, ctx.clients, ctx.policy))
 
 
-def around(site: Site, claim: Claim) -> Fleet:
+def around(ctx: ClusterContext, claim: Claim) -> Fleet:
     """A batch's nodes, and the namespaces of whatever runs or ran on them."""
-    kube = site.kube
+    kube = ctx.kube
     namespaces = {pod.namespace for name in claim.nodes for pod in kube.pods(node=name)}
     namespaces |= {Ref.parse(workload).namespace for workload in (*claim.stopped, *claim.replicas)}
-    lasts = site.settings.polling.drain_interval / 2
+    lasts = ctx.settings.polling.drain_interval / 2
     parts = [
-        site.shared(f"namespace {each}", lasts, partial(in_namespace, kube, each))
+        ctx.shared(f"namespace {each}", lasts, partial(in_namespace, kube, each))
         for each in sorted(namespaces)
     ]
     fleet = Fleet(
@@ -116,8 +116,8 @@ def around(site: Site, claim: Claim) -> Fleet:
         {ref: each for part in parts for ref, each in part.controllers.items()},
         tuple(budget for part in parts for budget in part.budgets),
     )
-    paused = [each for each in fleet.workloads.values() if str(each.ref) in claim.pauses]
-    names = set(claim.nodes).union(*(each.nodes for each in paused))
+    suspended = [each for each in fleet.workloads.values() if str(each.ref) in claim.pauses]
+    names = set(claim.nodes).union(*(each.nodes for each in suspended))
     return replace(fleet, nodes={node.name: node for node in map(kube.node, sorted(names)) if node})
 
 
@@ -130,24 +130,24 @@ def in_namespace(kube: Kube, namespace: str, *, waiting: bool = False) -> Fleet:
     )
 
 
-def sub_block_use(links: Links, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
+def sub_block_use(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
     """The VMs in each sub-block that has maintenance pending, less our own that are away for repair."""
 
     away = Counter(
         node.vm.sub_block for node in nodes if node.vm and node.in_repair and node.vm.uses_reservation
     )
     names = {node.vm.sub_block for node in nodes if node.vm and node.event and policy.by_sub_block(node)}
-    found = links.compute.vms_in_use(sorted(filter(None, names)))
+    found = clients.compute.vms_in_use(sorted(filter(None, names)))
     return {name: use if isinstance(use, str) else use - away[name] for name, use in found.items()}
 
 
-def _with_reservation(links: Links, policy: Policy, node: Node) -> Node:
+def _with_reservation(clients: Clients, policy: Policy, node: Node) -> Node:
     """A reservation that cannot be read, as may be when it is shared, leaves the machine family to go by."""
     if node.vm is None or node.vm.reservation is None or not policy.manages(node):
         return node
     reservation = node.vm.reservation
     with suppress(Refused, NotFound):
-        if not policy.by_sub_block(node) and links.compute.reservation(reservation).grouped:
+        if not policy.by_sub_block(node) and clients.compute.reservation(reservation).grouped:
             node = replace(node, vm=replace(node.vm, grouped=True))
     assert node.vm is not None
     with suppress(Refused, NotFound):
@@ -157,7 +157,9 @@ def _with_reservation(links: Links, policy: Policy, node: Node) -> Node:
                 block or node.labels.get(gke.BLOCK_ID, ""),
                 sub_block or node.labels.get(gke.SUB_BLOCK_ID, ""),
             )
-            node = replace(node, vm=replace(node.vm, sub_block=links.compute.sub_block_at(reservation, *ids)))
+            node = replace(
+                node, vm=replace(node.vm, sub_block=clients.compute.sub_block_at(reservation, *ids))
+            )
     return node
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from pitstop.checks import health
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.core.claims import Claim, Phase
 from pitstop.core.gke import Version
 from pitstop.core.nodes import Node
@@ -29,22 +29,22 @@ class Turns:
         return any(each.state is State.BACK or each.check_due for each in self.found.values())
 
 
-def look(site: Site, claim: Claim, nodes: list[Node]) -> Turns:
+def look(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Turns:
     """`nodes` is the pool as it is now."""
     if not claim.staying or claim.upgrade is None or claim.upgrade.ended_at:
         return Turns()
     done = {node.name: node for node in nodes if str(Version.parse(node.version)) == claim.upgrade.target}
-    pods = site.shared("pods", site.settings.polling.interval, site.kube.pods)
+    pods = ctx.shared("pods", ctx.settings.polling.interval, ctx.kube.pods)
     waiting = [pod for pod in pods if pod.uid in claim.staying and pod.node not in done and not pod.ends_by]
     if not waiting:
         return Turns()
-    upgraded = {name: node for name, node in done.items() if node.marked_by(claim.id)}
-    verifying = claim.but(phase=Phase.VERIFYING, members={name: claim.members[name] for name in upgraded})
+    upgraded = {name: node for name, node in done.items() if node.claimed_by(claim.id)}
+    verifying = claim.replace(phase=Phase.VERIFYING, members={name: claim.members[name] for name in upgraded})
     last_news = max(
         [claim.times[Phase.UPGRADING], *filter(None, (node.ready_since for node in done.values()))]
     )
     return Turns(
-        waiting, upgraded, health.standings(site, verifying, upgraded), site.now() >= last_news + PATIENCE
+        waiting, upgraded, health.standings(ctx, verifying, upgraded), ctx.now() >= last_news + PATIENCE
     )
 
 

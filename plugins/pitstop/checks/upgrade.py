@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from pitstop.checks import gate, survey, turns
 from pitstop.checks.batch import awaited, waiting_for
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.core import orders, recovery, rollouts, upgrade_gates
 from pitstop.core.claims import Claim
 from pitstop.core.errors import StandDown
@@ -15,39 +15,39 @@ from pitstop.core.text import grouped
 from pitstop.core.upgrade_gates import Situation
 
 
-def own_rollout(site: Site) -> Rollout:
-    rollout = site.upgrades.read().rollout
-    if rollout is None or rollout.holder != site.run.ref or rollout.ended:
+def own_rollout(ctx: ClusterContext) -> Rollout:
+    rollout = ctx.upgrades.read().rollout
+    if rollout is None or rollout.holder != ctx.run.ref or rollout.ended:
         raise StandDown("This run leads no rollout that is under way.")
     return rollout
 
 
-def situation(site: Site, rollout: Rollout) -> Situation:
+def situation(ctx: ClusterContext, rollout: Rollout) -> Situation:
     """Its `steps` may be empty, which the caller must look at first."""
-    container, policy, now = site.links.container, site.planning_policy(), site.now()
-    cluster, book = container.cluster(), site.upgrades.read()
-    fleet = survey.survey(site.links, site.policy)
+    container, policy, now = ctx.clients.container, ctx.planning_policy(), ctx.now()
+    cluster, state = container.cluster(), ctx.upgrades.read()
+    fleet = survey.survey(ctx.clients, ctx.policy)
     overridden = rollout.origin.window_overridden
     return Situation(
         rollout=rollout,
         steps=rollouts.steps_left(rollout, cluster, fleet, policy, now),
-        book=book,
+        state=state,
         cluster=cluster,
         offer=container.offer(cluster.channel),
         operations=container.operations(),
-        wants=gate.freezes_and_holds(site, book, fleet),
-        bad_versions=site.upgrade_rules.bad_for(rollout.version),
+        wants=gate.freezes_and_holds(ctx, state, fleet),
+        bad_versions=ctx.upgrade_rules.bad_for(rollout.version),
         fleet=fleet,
-        ledger=site.ledger.read(),
+        ledger=ctx.ledger.read(),
         policy=policy,
         window=orders.window_from(now, policy) if overridden else policy.calendar.window_at(now),
         now=now,
-        reads_logs=site.live.faults.logs,
+        reads_logs=ctx.live_settings.faults.logs,
     )
 
 
 def has_step(case: Situation) -> bool:
-    return bool(case.steps) and not rollouts.must_soak(case.book, case.rollout, case.steps)
+    return bool(case.steps) and not rollouts.must_soak(case.state, case.rollout, case.steps)
 
 
 def gates_wait(case: Situation) -> Progress:
@@ -66,100 +66,98 @@ def gates_wait(case: Situation) -> Progress:
     return Progress("The gates are open")
 
 
-def gates_can_move(site: Site) -> Progress:
+def gates_can_move(ctx: ClusterContext) -> Progress:
     try:
-        return gates_wait(situation(site, own_rollout(site)))
+        return gates_wait(situation(ctx, own_rollout(ctx)))
     except StandDown as reason:
         return Progress(str(reason))
 
 
-def maintenance_is_over(site: Site) -> Progress:
-    claim = site.claim()
-    found = recovery.standings(survey.members(site, claim.members), claim, site.policy, site.now())
+def maintenance_is_over(ctx: ClusterContext) -> Progress:
+    claim = ctx.claim()
+    found = recovery.standings(survey.members(ctx, claim.members), claim, ctx.policy, ctx.now())
     away = {} if claim.awaits_gke else awaited(claim, found, State.AWAY)
     return waiting_for(away, claim) if away else Progress("No host maintenance is under way")
 
 
-def gke_is_free(site: Site) -> Progress:
-    progress = gate.cluster_is_free(site)
-    return progress if progress.done else Progress(progress.note, site.claim().deadline)
+def gke_is_free(ctx: ClusterContext) -> Progress:
+    progress = gate.cluster_is_free(ctx)
+    return progress if progress.done else Progress(progress.note, ctx.claim().deadline)
 
 
-def pool_nodes(site: Site, claim: Claim) -> list[Node]:
+def pool_nodes(ctx: ClusterContext, claim: Claim) -> list[Node]:
     """A fresh read of the drained pool. It is claimed by name, as all its nodes are replaced."""
     assert claim.upgrade is not None
     if claim.upgrade.pool is None or not claim.upgrade.size:
         return []
-    return rollouts.nodes_of(survey.survey_nodes(site.links, site.policy), claim.upgrade.pool)
+    return rollouts.nodes_of(survey.read_nodes(ctx.clients, ctx.policy), claim.upgrade.pool)
 
 
-def newcomers(site: Site, claim: Claim, nodes: list[Node]) -> list[Node]:
+def newcomers(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> list[Node]:
     """The pool's nodes that no run has fenced yet."""
     others = {
-        other.members[name].uid
-        for other in site.ledger.read().removing(claim.id).live
-        for name in other.nodes
+        other.members[name].uid for other in ctx.ledger.read().removing(claim.id).live for name in other.nodes
     }
     return [
         node
         for node in nodes
-        if node.fence is None and node.uid not in others and not was_released(node, claim)
+        if node.cordon is None and node.uid not in others and not was_released(node, claim)
     ]
 
 
-def operation_wait(site: Site, claim: Claim, nodes: list[Node]) -> Progress:
-    upgrade, now = claim.upgrade, site.now()
+def operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Progress:
+    upgrade, now = claim.upgrade, ctx.now()
     assert upgrade is not None
     if upgrade.ended_at is None:
         new = sum(node.version.removeprefix("v").startswith(upgrade.target) for node in nodes)
         tally = f": {new} of {upgrade.size} nodes run {upgrade.target}" if upgrade.size else ""
         return Progress(f"Operation {upgrade.operation} is running{tally}", now + timedelta(days=1))
-    until = upgrade.ended_at + site.settings.maintenance.verify_timeout
+    until = upgrade.ended_at + ctx.settings.maintenance.verify_timeout
     if len(nodes) < upgrade.size and not upgrade.error and now < until:
         return Progress(f"Only {len(nodes)} of the pool's {upgrade.size} nodes have registered", until)
     return Progress("The operation has ended")
 
 
-def operation_has_news(site: Site) -> Progress:
-    claim = site.claim()
-    upgrade, nodes = claim.upgrade, pool_nodes(site, claim)
+def operation_has_news(ctx: ClusterContext) -> Progress:
+    claim = ctx.claim()
+    upgrade, nodes = claim.upgrade, pool_nodes(ctx, claim)
     assert upgrade is not None
     ended = (
-        upgrade.operation and not upgrade.ended_at and site.links.container.operation(upgrade.operation).done
+        upgrade.operation and not upgrade.ended_at and ctx.clients.container.operation(upgrade.operation).done
     )
-    if ended or newcomers(site, claim, nodes):
+    if ended or newcomers(ctx, claim, nodes):
         return Progress("There is news of the upgrade")
-    found = turns.look(site, claim, nodes)
-    if found.can_move or (found.stuck and turns.alert_key(claim) not in site.history.read().notices):
+    found = turns.look(ctx, claim, nodes)
+    if found.can_move or (found.stuck and turns.alert_key(claim) not in ctx.history.read().notices):
         return Progress("There is news of the nodes that go in turns")
-    return operation_wait(site, claim, nodes)
+    return operation_wait(ctx, claim, nodes)
 
 
-def unwell_in_canary(site: Site, rollout: Rollout) -> dict[str, str]:
-    ledger = site.ledger.read()
+def unwell_in_canary(ctx: ClusterContext, rollout: Rollout) -> dict[str, str]:
+    ledger = ctx.ledger.read()
     serviced = {name for claim in ledger.live if not claim.fault for name in claim.nodes}
     found = {}
-    for node in rollouts.nodes_of(survey.survey_nodes(site.links, site.policy), rollout.canary or ""):
+    for node in rollouts.nodes_of(survey.read_nodes(ctx.clients, ctx.policy), rollout.canary or ""):
         claim = ledger.faulty.get(node.name)
         reason = (node.quarantine.reason if node.quarantine and node.quarantined else None) or (
             claim and claim.batch.reason
         )
         if not (node.name in serviced or (node.event and node.event.ongoing)):
-            reason = reason or node.ailment
+            reason = reason or node.unhealthy_reason
         if reason and node.name not in rollout.soak_ignores:
             found[node.name] = reason
     return found
 
 
-def soak_can_move(site: Site) -> Progress:
+def soak_can_move(ctx: ClusterContext) -> Progress:
     try:
-        rollout = own_rollout(site)
+        rollout = own_rollout(ctx)
     except StandDown as reason:
         return Progress(str(reason))
-    if unwell := unwell_in_canary(site, rollout):
+    if unwell := unwell_in_canary(ctx, rollout):
         return Progress("; ".join(grouped(unwell)))
-    if rollout.soak_until and site.now() < rollout.soak_until:
+    if rollout.soak_until and ctx.now() < rollout.soak_until:
         return Progress(
-            f"Pool {rollout.canary} soaks until {site.policy.local(rollout.soak_until)}", rollout.soak_until
+            f"Pool {rollout.canary} soaks until {ctx.policy.local(rollout.soak_until)}", rollout.soak_until
         )
     return Progress("The soak is over")

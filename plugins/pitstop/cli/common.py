@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config import files
 from pitstop.config.salvage import ADDRESS
@@ -51,14 +51,16 @@ def using_airflow() -> Iterator[None]:
 
 
 @contextmanager
-def live(config: Path, command: str, user: str | None = None, *, salvage: bool = False) -> Iterator[Site]:
+def live(
+    config: Path, command: str, user: str | None = None, *, salvage: bool = False
+) -> Iterator[ClusterContext]:
     """The cluster, through Airflow's connections. Print only afterwards."""
     with plain_errors():
         file = _load_or_salvage(config) if salvage else files.load(config)
         with using_airflow():
-            from pitstop.airflow.sites import site_outside_runs
+            from pitstop.airflow.sites import context_outside_runs
 
-            yield site_outside_runs(file, command, user)
+            yield context_outside_runs(file, command, user)
 
 
 def _load_or_salvage(config: Path) -> files.ClusterFile:

@@ -14,9 +14,9 @@ from rich.table import Table
 
 from pitstop.checks import doctor as examination
 from pitstop.checks import overview
-from pitstop.checks.site import Site, utc_now
+from pitstop.checks.site import ClusterContext, utc_now
 from pitstop.cli.common import TIME_HELP, AsJson, Config, live, plain_errors, read_time, using_airflow
-from pitstop.core.claims import Phase, Standstill
+from pitstop.core.claims import GlobalPause, Phase
 from pitstop.core.errors import InputError
 from pitstop.core.text import parse_duration, show_duration, show_list
 from pitstop.reporting import trail
@@ -39,11 +39,11 @@ def _console() -> Console:
 
 def status(config: Config) -> None:
     """Show the Fleet page in a terminal. Changes nothing."""
-    with live(config, "status") as site:
-        found = overview.read(site)
+    with live(config, "status") as ctx:
+        found = overview.read(ctx)
     console = _console()
     console.print(
-        f"{site.settings.name}, in {site.settings.modes_in_words}: {overview.headline(found)}", style="bold"
+        f"{ctx.settings.name}, in {ctx.settings.modes_in_words}: {overview.headline(found)}", style="bold"
     )
     for alarm in filter(
         None, [found.standstill, found.trip and f"The breaker has tripped: {found.trip.reason}"]
@@ -90,35 +90,35 @@ def pause(
     by: Name = None,
 ) -> None:
     """Disrupt nothing new, last calls included. Work under way is undone, or finished once triggered."""
-    with live(config, "pause", by or getpass.getuser(), salvage=True) as site:
+    with live(config, "pause", by or getpass.getuser(), salvage=True) as ctx:
         if not 0 < len(reason.strip()) <= 1000:
             raise InputError("--reason: should be from 1 to 1,000 characters")
-        now = site.now()
+        now = ctx.now()
         try:
             end = now + parse_duration(until) if until else None
         except ValueError:
-            end = read_time("--until", str(until), site.policy.calendar.zone)
+            end = read_time("--until", str(until), ctx.policy.calendar.zone)
         if end and end <= now:
-            raise InputError(f"--until: {site.policy.local(end)} is not in the future")
-        switch = Standstill(by=str(site.run.user), reason=reason.strip(), at=now, until=end)
-        site.ledger.update(lambda ledger: ledger.but(standstill=switch))
-        _put_on_record(site, "Paused", reason, str(switch))
-    print(f"{site.settings.name}: {switch}")
+            raise InputError(f"--until: {ctx.policy.local(end)} is not in the future")
+        switch = GlobalPause(by=str(ctx.run.user), reason=reason.strip(), at=now, until=end)
+        ctx.ledger.update(lambda ledger: ledger.replace(standstill=switch))
+        _put_on_record(ctx, "Paused", reason, str(switch))
+    print(f"{ctx.settings.name}: {switch}")
 
 
 def resume(config: Config, reason: Reason = "", by: Name = None) -> None:
     """End a pause."""
-    with live(config, "resume", by or getpass.getuser(), salvage=True) as site:
-        if was_paused := site.paused():
-            site.ledger.update(lambda ledger: ledger.but(standstill=None))
-            _put_on_record(site, "Resumed", reason[:1000], f"{site.run.user} has resumed Pitstop")
-    print(f"{site.settings.name}: {'resumed' if was_paused else 'it was not paused'}")
+    with live(config, "resume", by or getpass.getuser(), salvage=True) as ctx:
+        if was_paused := ctx.paused():
+            ctx.ledger.update(lambda ledger: ledger.replace(standstill=None))
+            _put_on_record(ctx, "Resumed", reason[:1000], f"{ctx.run.user} has resumed Pitstop")
+    print(f"{ctx.settings.name}: {'resumed' if was_paused else 'it was not paused'}")
 
 
 def doctor(config: Config, as_json: AsJson = False) -> None:
     """Check connections, permissions and features, and say how to mend each failure. Changes nothing."""
-    with live(config, "doctor") as site:
-        found = examination.examine(site)
+    with live(config, "doctor") as ctx:
+        found = examination.examine(ctx)
     if as_json:
         print(json.dumps([each._asdict() for each in found], indent=2))
     for each in () if as_json else found:
@@ -188,18 +188,18 @@ def audit(
     _console().print(table if rows else "Nothing matches.")
 
 
-def _put_on_record(site: Site, event: str, reason: str, summary: str) -> None:
+def _put_on_record(ctx: ClusterContext, event: str, reason: str, summary: str) -> None:
     from pitstop.airflow import archive
 
-    announce_action(site, [None], event, summary)
+    announce_action(ctx, [None], event, summary)
     record = AuditRecord(
         summary=summary,
         result="succeeded",
-        run=site.run.model_copy(update={"action": site.run.ref.run_id, "reason": reason}),
-        cluster=site.settings.name,
-        cluster_file_sha256=site.file.sha256,
+        run=ctx.run.model_copy(update={"action": ctx.run.ref.run_id, "reason": reason}),
+        cluster=ctx.settings.name,
+        cluster_file_sha256=ctx.pinned_config.sha256,
         mode=None,
-        ended_at=site.now(),
+        ended_at=ctx.now(),
         tasks=[],
     )
     try:

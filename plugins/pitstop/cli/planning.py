@@ -41,12 +41,12 @@ def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
             f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
         )
     with using_airflow():
-        from pitstop.airflow.links import AirflowLinks
+        from pitstop.airflow.links import AirflowClients
 
-        links = AirflowLinks(settings)
+        clients = AirflowClients(settings)
         try:
-            policy = with_form_blackouts(settings.policy, links.kube)
-            return survey.survey(links, policy), ledger_of(links.kube).read(), policy
+            policy = with_form_blackouts(settings.policy, clients.kube)
+            return survey.survey(clients, policy), ledger_of(clients.kube).read(), policy
         except (InputError, NoConnection) as error:
             raise InputError(f"{config}: connections: {error} Or pass --snapshot.") from None
         except Unavailable as error:

@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from pitstop.airflow.links import AirflowLinks
+from pitstop.airflow.links import AirflowClients
 from pitstop.cli.common import using_airflow
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config.fields import DAYS
@@ -26,7 +26,7 @@ def study(settings: Settings, config: Path, now: datetime, weeks: int, hours: in
         )
     try:
         with using_airflow():
-            samples = AirflowLinks(settings).prometheus.history(
+            samples = AirflowClients(settings).prometheus.history(
                 settings.activity.promql, now - timedelta(weeks=weeks), now, _STEP
             )
     except NoConnection as error:

@@ -10,7 +10,7 @@ from pitstop.clients import dra_objects, objects, workload_objects
 from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.kube_api import KubeApi
 from pitstop.clients.objects import Json
-from pitstop.core.marks import PAUSED_LABEL
+from pitstop.core.marks import SUSPENDED_LABEL
 from pitstop.core.nodes import Node
 from pitstop.core.permissions import Right
 from pitstop.core.workload_kinds import KNOWN, Kinds, Switch
@@ -67,13 +67,13 @@ class Kube:
         raw = self.api.get(f"{path}/{ref.name}") if path else None
         if raw is None and path and ref.kind not in _BUILT_IN:
             # This raises if it is the API that has gone, and not the object.
-            self.controllers(ref.kind, ref.namespace, labelSelector=PAUSED_LABEL)
+            self.controllers(ref.kind, ref.namespace, labelSelector=SUSPENDED_LABEL)
         return workload_objects.controller(raw, ref.kind, self.kinds) if raw else None
 
-    def marked(self) -> list[Controller]:
+    def annotated(self) -> list[Controller]:
         """The objects that Pitstop has paused, or has resumed and not yet seen running."""
         switches = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
-        return [each for kind in switches for each in self.controllers(kind, labelSelector=PAUSED_LABEL)]
+        return [each for kind in switches for each in self.controllers(kind, labelSelector=SUSPENDED_LABEL)]
 
     def disruption_budgets(self, namespace: str | None = None) -> list[DisruptionBudget]:
         path = _path("/apis/policy/v1", namespace, "poddisruptionbudgets")

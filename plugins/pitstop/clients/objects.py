@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from pitstop.core import gke, marks
 from pitstop.core.gpu_sharing import units_per_gpu
-from pitstop.core.nodes import Condition, Event, Node, VmName
+from pitstop.core.nodes import Condition, MaintenanceEvent, Node, VmName
 from pitstop.core.text import parse_time
 
 Json = dict[str, Any]
-M = TypeVar("M", bound=marks.Mark)
+M = TypeVar("M", bound=marks.Annotation)
 
-_NOTES = (
+_ANNOTATIONS = (
     gke.REBOOT_BOOT_ID,
     *gke.REPORT_OPERATIONS,
     gke.FAULT_DESCRIPTION,
@@ -27,7 +27,7 @@ _NOTES = (
 
 def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
-    labels, notes = meta.get("labels") or {}, meta.get("annotations") or {}
+    labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
     info = status.get("nodeInfo") or {}
     capacity = gpu_count(status.get("capacity") or {})
     allocatable = status.get("allocatable")
@@ -50,7 +50,7 @@ def node(raw: Json) -> Node:
         boot_id=info.get("bootID", ""),
         version=info.get("kubeletVersion", ""),
         labels=labels,
-        notes={key: str(notes[key]) for key in _NOTES if key in notes},
+        annotations={key: str(annotations[key]) for key in _ANNOTATIONS if key in annotations},
         taint_specs=tuple({**taint, "key": taint["key"]} for taint in spec.get("taints") or ()),
         ready=ready is not None,
         ready_since=_time_or_none(ready.get("lastTransitionTime")) if ready else None,
@@ -61,17 +61,17 @@ def node(raw: Json) -> Node:
         xids=_xids(conditions.get(gke.XID_CONDITION), info.get("bootID", "")),
         cordoned=bool(spec.get("unschedulable")),
         cordoned_by_other=set_by_other(meta, "spec", "unschedulable"),
-        exempted_by_other=marks.EXEMPTION in notes
+        exempted_by_other=marks.EXEMPTION in annotations
         and set_by_other(meta, "metadata", "annotations", gke.SCALE_DOWN_DISABLED),
         gpu_capacity=-(-capacity // units),
         gpus=gpus // units,
         units_per_gpu=units,
         uses_dra=dra and not capacity,
         vm_name=_vm_name(spec.get("providerID", "")),
-        labelled_event=_labelled_event(labels, notes, defects),
-        fence=mark(marks.Fence, notes, defects),
-        receipt=mark(marks.Receipt, notes, defects),
-        quarantine=mark(marks.Quarantine, notes, defects),
+        labelled_event=_labelled_event(labels, annotations, defects),
+        cordon=read_annotation(marks.Cordon, annotations, defects),
+        receipt=read_annotation(marks.Receipt, annotations, defects),
+        quarantine=read_annotation(marks.Quarantine, annotations, defects),
         defect="; ".join(defects) or None,
     )
 
@@ -123,17 +123,19 @@ def _vm_name(provider_id: str) -> VmName | None:
     return VmName(*parts) if provider_id.startswith("gce://") and len(parts) == 3 and all(parts) else None
 
 
-def mark(kind: type[M], notes: dict[str, str], defects: list[str]) -> M | None:
-    if kind.KEY not in notes:
+def read_annotation(kind: type[M], annotations: dict[str, str], defects: list[str]) -> M | None:
+    if kind.KEY not in annotations:
         return None
     try:
-        return kind.model_validate_json(notes[kind.KEY])
+        return kind.model_validate_json(annotations[kind.KEY])
     except ValidationError:
         defects.append(f"its {kind.KEY} annotation is damaged, or from a newer Pitstop")
         return None
 
 
-def _labelled_event(labels: dict[str, str], notes: dict[str, str], defects: list[str]) -> Event | None:
+def _labelled_event(
+    labels: dict[str, str], annotations: dict[str, str], defects: list[str]
+) -> MaintenanceEvent | None:
     if gke.SCHEDULED_TIME not in labels:
         return None
     value = str(labels[gke.SCHEDULED_TIME])
@@ -143,10 +145,10 @@ def _labelled_event(labels: dict[str, str], notes: dict[str, str], defects: list
         return None
     # Undocumented, so anything unexpected in it is ignored. Only a snapshot has no better source.
     try:
-        detail = dict(json.loads(notes.get(gke.UPCOMING_MAINTENANCE, "{}")))
+        detail = dict(json.loads(annotations.get(gke.UPCOMING_MAINTENANCE, "{}")))
     except (ValueError, TypeError, RecursionError):
         detail = {}
-    return Event(
+    return MaintenanceEvent(
         start=start,
         ongoing=detail.get("maintenance_status") == "ONGOING",
         can_reschedule=str(detail.get("can_reschedule")).lower() != "false",

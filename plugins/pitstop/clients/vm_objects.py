@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from pitstop.core.nodes import Event, Vm, VmName
+from pitstop.core.nodes import MaintenanceEvent, Vm, VmName
 from pitstop.core.text import parse_time
 
 # All that `vm` reads. A node's VM is about 100 kB without this mask. A field that it lacks reads as unset.
@@ -57,7 +57,7 @@ def _pinned_to(instance: Any, name: VmName) -> tuple[str | None, str | None]:
     return reservation, f"{reservation}{found['block']}{found['sub_block']}" if whole else None
 
 
-def _event(upcoming: Any) -> Event | None:
+def _event(upcoming: Any) -> MaintenanceEvent | None:
     latest = _time(upcoming.latest_window_start_time)
     start = _time(upcoming.window_start_time) or latest
     if start is None:
@@ -66,7 +66,9 @@ def _event(upcoming: Any) -> Event | None:
         each.startswith("FAILURE_") and not each.endswith("CUSTOMER_REPORTED")
         for each in upcoming.maintenance_reasons
     )
-    return Event(start, latest, upcoming.maintenance_status == "ONGOING", upcoming.can_reschedule, repair)
+    return MaintenanceEvent(
+        start, latest, upcoming.maintenance_status == "ONGOING", upcoming.can_reschedule, repair
+    )
 
 
 def _time(text: str) -> datetime | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from pitstop.clients.objects import Json, gpu_count, mark, name_of, set_by_other
+from pitstop.clients.objects import Json, gpu_count, name_of, read_annotation, set_by_other
 from pitstop.core import marks
 from pitstop.core.selectors import Requirement, Selector
 from pitstop.core.text import parse_time
@@ -25,11 +25,11 @@ _FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
 def pod(raw: Json) -> Pod | None:
     """None for a pod that does not keep a node busy."""
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
-    notes, labels = meta.get("annotations") or {}, meta.get("labels") or {}
+    annotations, labels = meta.get("annotations") or {}, meta.get("labels") or {}
     owner = _owner(meta)
     if (
         status.get("phase") in {"Succeeded", "Failed"}
-        or "kubernetes.io/config.mirror" in notes
+        or "kubernetes.io/config.mirror" in annotations
         or (owner and owner.kind in {"DaemonSet", "Node"})
     ):
         return None
@@ -45,7 +45,7 @@ def pod(raw: Json) -> Pod | None:
         gpus=_gpus(spec),
         claims=_claims(spec, status),
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
-        notes=_notes(meta),
+        annotations=_own_annotations(meta),
         ends_by=parse_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
     )
 
@@ -63,7 +63,7 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
     inherited = {
         key: value
         for each in templates
-        for key, value in _notes(each.get("metadata") or {}).items()
+        for key, value in _own_annotations(each.get("metadata") or {}).items()
         if key == marks.DO_NOT_DISTURB
     }
     queue = (status.get("admission") or {}).get("clusterQueue")
@@ -74,12 +74,12 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         resource_version=meta.get("resourceVersion", ""),
         owner=_owner(meta),
         labels=meta.get("labels") or {},
-        notes=inherited | _notes(meta),
+        annotations=inherited | _own_annotations(meta),
         pod_labels=tuple((each.get("metadata") or {}).get("labels") or {} for each in templates),
         suspended=isinstance(switch, Switch) and switch.is_stopped(raw),
         suspended_by_other=isinstance(switch, Switch) and set_by_other(meta, *switch.path),
-        pause=mark(marks.Pause, annotations, defects),
-        resumed=mark(marks.Resumed, annotations, []),
+        suspended_by=read_annotation(marks.SuspendedBy, annotations, defects),
+        resumed=read_annotation(marks.Resumed, annotations, []),
         ended=_ended(status),
         parallelism=int(spec.get("replicas" if kind == LEADER_WORKER_SET else "parallelism", 1)),
         queue=queue,
@@ -138,7 +138,7 @@ def kind_of(raw: Json) -> str:
     return str(raw["kind"]) if group in _BUILT_IN_GROUPS else f"{raw['kind']}.{group}"
 
 
-def _notes(meta: Json) -> dict[str, str]:
+def _own_annotations(meta: Json) -> dict[str, str]:
     annotations = meta.get("annotations") or {}
     return {
         key: str(value)

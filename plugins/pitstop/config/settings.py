@@ -15,7 +15,7 @@ from pitstop.config.section import Dates, Labels, Section, selector
 from pitstop.config.upgrades import Upgrades
 from pitstop.config.workloads import Activity, Workloads
 from pitstop.core.faults import Action
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.policy import Budget, Policy
 from pitstop.core.text import show_duration
 from pitstop.core.windows import DAY, Calendar, WeeklyWindow
@@ -201,7 +201,7 @@ class Settings(Section):
     `to`; and `only`, to choose [alerts](alerts.md) by reason."""
     polling: Polling = Polling()
 
-    def mode_for(self, kind: Kind) -> Mode:
+    def mode_for(self, kind: OperationType) -> Mode:
         return getattr(self.modes, kind.mode_key) or self.mode
 
     @property
@@ -218,12 +218,12 @@ class Settings(Section):
 
     @property
     def read_only(self) -> bool:
-        return all(self.mode_for(kind) is Mode.DRY_RUN for kind in Kind)
+        return all(self.mode_for(kind) is Mode.DRY_RUN for kind in OperationType)
 
     @property
     def planning_lead(self) -> timedelta:
         """How long before its window a nightly run starts."""
-        asks = self.mode_for(Kind.MAINTENANCE) is Mode.APPROVE
+        asks = self.mode_for(OperationType.MAINTENANCE) is Mode.APPROVE
         return self.maintenance.approval_lead if asks else timedelta()
 
     @property
@@ -264,7 +264,7 @@ class Settings(Section):
             checkpoint_wait=self.workloads.checkpoint_wait,
             finish_wait=self.workloads.finish_wait,
             restart_cost=self.workloads.restart_cost,
-            fence_lead=rules.fence_lead,
+            taint_lead=rules.fence_lead,
             label_grouped=rules.grouped == "label",
         )
 

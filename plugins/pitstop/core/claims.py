@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from pitstop.core.faults import Fault, Report
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.plans import Batch
 from pitstop.core.records import Call, Record, unless_empty
@@ -19,7 +19,7 @@ STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but
 class Phase(StrEnum):
     QUEUED = "queued"  # holds nothing yet
     CLAIMED = "claimed"
-    FENCED = "fenced"
+    CORDONED = "fenced"
     DRAINING = "draining"
     DRAINED = "drained"
     TRIGGERING = "triggering"
@@ -42,7 +42,7 @@ class Status(StrEnum):
         return self in {Status.FAILED, Status.ABANDONED}
 
 
-class Ending(Record, frozen=True):
+class ClaimResult(Record, frozen=True):
     status: Status
     note: str
 
@@ -60,8 +60,12 @@ class Member(Record, frozen=True):
     xids: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, node: Node, kind: Kind, fault: Fault | None, *, by_sub_block: bool) -> Self:
-        together = by_sub_block and kind in {Kind.MAINTENANCE, Kind.LAST_CALL, Kind.REPAIR}
+    def of(cls, node: Node, kind: OperationType, fault: Fault | None, *, by_sub_block: bool) -> Self:
+        together = by_sub_block and kind in {
+            OperationType.MAINTENANCE,
+            OperationType.LAST_CALL,
+            OperationType.REPAIR,
+        }
         return cls(
             uid=node.uid,
             boot_id=node.boot_id,
@@ -101,7 +105,7 @@ class Decision(Record, frozen=True):
         return f"{'approved' if self.approved else 'rejected'} by {self.by}"
 
 
-class Paused(Record, frozen=True):
+class Suspension(Record, frozen=True):
     """One job that a claim pauses."""
 
     switch: str  # the object that is changed: the job, or its Kueue Workload
@@ -141,7 +145,7 @@ class Claim(Record, frozen=True):
     holder: RunRef
     held_since: datetime
     adoptions: int = 0
-    kind: Kind
+    kind: OperationType
     batch: Batch
     members: dict[str, Member]
     origin: Origin
@@ -157,12 +161,12 @@ class Claim(Record, frozen=True):
     deadline: datetime  # of the present phase
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
-    pauses: dict[str, Paused] = {}
+    pauses: dict[str, Suspension] = {}
     awaits_quiet: bool = False
     calls: dict[str, Call] = {}
     unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
     trouble: str | None = None  # the batch goes on, but will end red
-    ending: Ending | None = None  # the batch goes no further
+    ending: ClaimResult | None = None  # the batch goes no further
     # These matter only while it is under way, and do not go into the history.
     suspended: dict[str, str] = unless_empty({})  # the UID of each object that it has paused and not let go
     pods_before: tuple[str, ...] = unless_empty(())  # the UIDs of the pods to evict, as the drain began
@@ -171,14 +175,14 @@ class Claim(Record, frozen=True):
     vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
 
     def ended(self) -> Self:
-        return self.but(suspended={}, pods_before=(), replicas={}, staying=(), vouched={})
+        return self.replace(suspended={}, pods_before=(), replicas={}, staying=(), vouched={})
 
     def began_in(self, run: Run) -> bool:
         return self.kind.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
 
     @property
     def holds_off_last_calls(self) -> bool:
-        return self.phase is not Phase.QUEUED or self.kind is Kind.LAST_CALL
+        return self.phase is not Phase.QUEUED or self.kind is OperationType.LAST_CALL
 
     @property
     def nodes(self) -> list[str]:
@@ -193,8 +197,8 @@ class Claim(Record, frozen=True):
     @property
     def voluntary(self) -> bool:
         """Whether it takes healthy nodes out by choice, and so waits for the budget."""
-        return self.kind in {Kind.MAINTENANCE, Kind.UPGRADE} or (
-            self.kind is Kind.REPAIR and len(self.members) > 1
+        return self.kind in {OperationType.MAINTENANCE, OperationType.UPGRADE} or (
+            self.kind is OperationType.REPAIR and len(self.members) > 1
         )
 
     @property
@@ -205,7 +209,7 @@ class Claim(Record, frozen=True):
     @property
     def checks_a_newcomer(self) -> bool:
         """Whether it returns a recreated node, whose faults nobody has judged."""
-        return self.kind is Kind.RETURN and not self.origin.by_person
+        return self.kind is OperationType.RETURN and not self.origin.by_person
 
     @property
     def approved(self) -> bool:
@@ -218,7 +222,7 @@ class Claim(Record, frozen=True):
     @property
     def may_have_begun(self) -> bool:
         """Whether the hosts may be going down. Before that, a batch can simply be undone."""
-        return self.reached(Phase.FENCED if self.kind is Kind.LAST_CALL else Phase.TRIGGERING)
+        return self.reached(Phase.CORDONED if self.kind is OperationType.LAST_CALL else Phase.TRIGGERING)
 
     @property
     def awaits_gke(self) -> bool:
@@ -230,7 +234,7 @@ class Claim(Record, frozen=True):
         return order.index(self.phase) >= order.index(phase)
 
     def entering(self, phase: Phase, now: datetime, deadline: datetime | None = None) -> Self:
-        return self.but(
+        return self.replace(
             phase=phase, times={**self.times, phase: now}, deadline=deadline or now + STEP_ALLOWANCE
         )
 
@@ -242,11 +246,11 @@ class Claim(Record, frozen=True):
             dropped = dict.fromkeys(
                 self.nodes, f"its pool is upgraded as one, and {name} cannot be: {reason}"
             )
-        if self.kind is not Kind.LAST_CALL:
+        if self.kind is not OperationType.LAST_CALL:
             for name, reason in reasons.items():
                 for other in self.in_sub_block(self.members[name].sub_block):
                     dropped.setdefault(other, f"its sub-block goes down as one, and {name} cannot: {reason}")
-        return self.but(dropped={**dropped, **self.dropped})
+        return self.replace(dropped={**dropped, **self.dropped})
 
     def in_sub_block(self, sub_block: str | None) -> list[str]:
         return [name for name in self.nodes if sub_block and self.members[name].sub_block == sub_block]
@@ -256,7 +260,7 @@ class Claim(Record, frozen=True):
         return node if node and node.uid == self.members[name].uid else None
 
 
-class Standstill(Record, frozen=True):
+class GlobalPause(Record, frozen=True):
     """The stop switch, as `pitstop pause` sets it."""
 
     by: str
@@ -275,9 +279,9 @@ class Ledger(Record, frozen=True):
     version: Literal[1] = 1
     claims: dict[str, Claim] = {}
     planned_window: datetime | None = None  # start of the last window whose batches were queued
-    standstill: Standstill | None = None
+    standstill: GlobalPause | None = None
 
-    def paused(self, now: datetime) -> Standstill | None:
+    def paused(self, now: datetime) -> GlobalPause | None:
         return (
             self.standstill
             if self.standstill and (self.standstill.until is None or now < self.standstill.until)
@@ -288,10 +292,10 @@ class Ledger(Record, frozen=True):
         return next((claim for claim in self.claims.values() if claim.holder == run), None)
 
     def putting(self, claims: Iterable[Claim]) -> Self:
-        return self.but(claims={**self.claims, **{claim.id: claim for claim in claims}})
+        return self.replace(claims={**self.claims, **{claim.id: claim for claim in claims}})
 
     def removing(self, claim_id: str) -> Self:
-        return self.but(claims={key: claim for key, claim in self.claims.items() if key != claim_id})
+        return self.replace(claims={key: claim for key, claim in self.claims.items() if key != claim_id})
 
     @property
     def live(self) -> list[Claim]:

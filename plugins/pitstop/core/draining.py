@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pitstop.core import stopping, timing
-from pitstop.core.claims import Claim, Ledger, Paused, Phase
+from pitstop.core.claims import Claim, Ledger, Phase, Suspension
 from pitstop.core.fleet import Fleet, Workload
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.policy import Policy
 from pitstop.core.screening import GONE
 from pitstop.core.text import count, show_list
@@ -21,22 +21,22 @@ _TIME_TO_RETURN = timedelta(minutes=5)
 class Drain:
     lost: dict[str, str] = field(default_factory=dict)  # members that are no longer ours to drain
     evict: list[Pod] = field(default_factory=list)
-    pause: list[Workload] = field(default_factory=list)
+    suspend: list[Workload] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
-    biding: list[str] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
+    waiting: list[str] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
     remaining: list[Pod] = field(default_factory=list)
     returned: list[str] = field(default_factory=list)  # evicted pods that are back, in spite of the cordon
     may_return: list[str] = field(default_factory=list)  # and those that have yet to land anywhere
-    sooner: dict[str, Paused] = field(default_factory=dict)  # waits that an event has moved into
+    sooner: dict[str, Suspension] = field(default_factory=dict)  # waits that an event has moved into
     last_call_at: datetime | None = None  # from when a drain that is held up must make way for a last call
 
     @property
     def done(self) -> bool:
-        return not (self.remaining or self.lost or self.pause or self.may_return)
+        return not (self.remaining or self.lost or self.suspend or self.may_return)
 
     @property
     def note(self) -> str:
-        if waits := self.blocked + self.may_return + self.biding:
+        if waits := self.blocked + self.may_return + self.waiting:
             return "; ".join(waits[:3])
         return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
 
@@ -53,16 +53,16 @@ def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
     node = claim.same_node(name, fleet.nodes.get(name))
     if node is None:
         return GONE
-    return None if node.fenced_by(claim.id) else "somebody uncordoned it"
+    return None if node.cordoned_by(claim.id) else "somebody uncordoned it"
 
 
 def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
     nodes = set(claim.without(drain.lost).nodes)
-    if claim.kind is not Kind.LAST_CALL and (due := timing.falls_due(fleet, nodes, now)):
+    if claim.kind is not OperationType.LAST_CALL and (due := timing.falls_due(fleet, nodes, now)):
         drain.last_call_at = due - policy.last_call_lead
     # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
-    patient = claim.kind is Kind.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
+    patient = claim.kind is OperationType.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
     awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
     jobs, groups = [], []
     for workload in fleet.workloads.values():
@@ -76,12 +76,12 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
         stop = stopping.how_to_stop(workload, policy)
         if switch and switch.suspended:
             # If another claim paused it, join its holders, or it may resume too soon.
-            jobs += [workload] if switch.pause and str(workload.ref) in claim.pauses else []
+            jobs += [workload] if switch.suspended_by and str(workload.ref) in claim.pauses else []
         elif not staying:
             continue
         elif reason := _refusal(claim, workload, stop, staying, now):
             drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
-        elif stop is Stop.PAUSE:
+        elif stop is Stop.SUSPEND:
             jobs.append(workload)
         elif back := [pod for pod in staying if _has_returned(claim, pod)]:
             drain.returned.append(
@@ -95,8 +95,8 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     drain.blocked += drain.returned
     drain.may_return = _unplaced(fleet, claim, nodes, now)
     _choose_groups(drain, fleet, claim, groups)
-    _choose_pauses(drain, fleet, claim, jobs)
-    _time_pauses(drain, fleet, claim, policy, now)
+    _choose_suspensions(drain, fleet, claim, jobs)
+    _time_suspensions(drain, fleet, claim, policy, now)
     return drain
 
 
@@ -121,16 +121,16 @@ def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> lis
     return found
 
 
-def _time_pauses(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> None:
-    for job in list(drain.pause):
-        paused = claim.pauses[str(job.ref)]
-        if paused.until and paused.until > max(
-            now, timing.latest_stop(fleet, job, paused.waits_for, claim, policy, now)
+def _time_suspensions(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> None:
+    for job in list(drain.suspend):
+        suspension = claim.pauses[str(job.ref)]
+        if suspension.until and suspension.until > max(
+            now, timing.latest_stop(fleet, job, suspension.waits_for, claim, policy, now)
         ):
-            paused = drain.sooner[str(job.ref)] = timing.plan_pause(fleet, job, claim, policy, now)
-        if note := timing.why_not_yet(job, paused, claim.times[Phase.DRAINING], now):
-            drain.biding.append(note)
-            drain.pause.remove(job)
+            suspension = drain.sooner[str(job.ref)] = timing.plan_suspension(fleet, job, claim, policy, now)
+        if note := timing.why_not_yet(job, suspension, claim.times[Phase.DRAINING], now):
+            drain.waiting.append(note)
+            drain.suspend.remove(job)
 
 
 def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload]) -> None:
@@ -138,26 +138,26 @@ def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Worklo
     taken = set()
     for group in groups:
         parent = str(group.ref).rpartition("/")[0]
-        in_turn = None if claim.kind is Kind.LAST_CALL else stopping.sibling_down(fleet, group)
-        if reason := in_turn or stopping.pause_refusal(fleet, [group]):
+        in_turn = None if claim.kind is OperationType.LAST_CALL else stopping.sibling_down(fleet, group)
+        if reason := in_turn or stopping.suspend_refusal(fleet, [group]):
             drain.blocked.append(reason)
-        elif parent not in taken or claim.kind is Kind.LAST_CALL:
+        elif parent not in taken or claim.kind is OperationType.LAST_CALL:
             taken.add(parent)
             drain.evict += [pod for pod in group.pods if not pod.ends_by]
 
 
-def _choose_pauses(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
-    if claim.kind is Kind.LAST_CALL:  # save whichever can be saved
+def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
+    if claim.kind is OperationType.LAST_CALL:  # save whichever can be saved
         for job in jobs:
-            if reason := stopping.pause_refusal(fleet, [*drain.pause, job]):
+            if reason := stopping.suspend_refusal(fleet, [*drain.suspend, job]):
                 drain.blocked.append(reason)
             else:
-                drain.pause.append(job)
-    elif reason := stopping.pause_refusal(fleet, jobs):
+                drain.suspend.append(job)
+    elif reason := stopping.suspend_refusal(fleet, jobs):
         drain.blocked.append(reason)
     elif not (drain.blocked or drain.evict or drain.may_return):
         # Jobs go last, so that none is paused for a drain that an eviction then holds up for good.
-        drain.pause += jobs
+        drain.suspend += jobs
 
 
 def _refusal(
@@ -167,16 +167,19 @@ def _refusal(
         return stop
     if str(workload.ref) not in claim.stopped and not workload.system:
         return f"{workload.ref} arrived in spite of the cordon"
-    if workload.switch and workload.switch.pause and claim.id in workload.switch.pause.holders:
+    if workload.switch and workload.switch.suspended_by and claim.id in workload.switch.suspended_by.holders:
         return f"somebody resumed {workload.ref}"
-    if claim.kind is Kind.LAST_CALL:
+    if claim.kind is OperationType.LAST_CALL:
         return None
     return stopping.protection(workload, pods if stop is Stop.EVICT else workload.pods, now)
 
 
 def _holds(claim: Claim, controller: Controller | None) -> bool:
     return bool(
-        controller and controller.suspended and controller.pause and claim.id in controller.pause.holders
+        controller
+        and controller.suspended
+        and controller.suspended_by
+        and claim.id in controller.suspended_by.holders
     )
 
 
@@ -193,14 +196,14 @@ def fits_elsewhere(
     held = ledger.removing(claim.id).holds(now)
     fitting = []
     for job in jobs:
-        paused = claim.pauses[str(job.ref)]
-        usable = [node for node in free if node.reserved_for is None or node.name in paused.nodes]
+        suspension = claim.pauses[str(job.ref)]
+        usable = [node for node in free if node.reserved_for is None or node.name in suspension.nodes]
         spare = [node for node in usable if any(term.matches(node.labels) for term in job.placement)]
         # The scheduler may pick any of them, and one that is due would stop the job all over again.
         risky = any(
             node.name in held or (node.event and node.event.start - now <= policy.horizon) for node in spare
         )
-        if len(spare) >= (needs := max(job.parallelism, paused.pods)) and not risky:
+        if len(spare) >= (needs := max(job.parallelism, suspension.pods)) and not risky:
             fitting.append(job)
             free = [node for node in free if node not in spare[:needs]]
     return fitting

@@ -9,12 +9,12 @@ from pitstop.core.marks import DUE_TAINT
 from pitstop.core.policy import Policy
 
 
-def fenced(fleet: Fleet) -> set[str]:
+def tainted(fleet: Fleet) -> set[str]:
     return {name for name, node in fleet.nodes.items() if DUE_TAINT in node.taints}
 
 
 def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
-    lead = policy.fence_lead
+    lead = policy.taint_lead
     return lead is not None and any(
         node.event and node.event.start - now <= lead for node in fleet.nodes.values()
     )
@@ -22,9 +22,9 @@ def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
 
 def wanted(fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, str]) -> set[str]:
     """Fenced nodes count as out, so they take at most half of the budget. `held` names the claimed nodes."""
-    if policy.fence_lead is None:
+    if policy.taint_lead is None:
         return set()
-    limit, present = policy.limit(fleet), fenced(fleet)
+    limit, present = policy.limit(fleet), tainted(fleet)
     out = (policy.out(fleet) - present).union(held)
     share, chosen = max(1, limit // 2), set[str]()
     groups, _ = find_groups(fleet, policy, now, held)
@@ -32,6 +32,6 @@ def wanted(fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, str])
         more = chosen | (set(group.nodes) - out)
         # One that is fenced already stays so when others fail, or its wait would have been for nothing.
         has_room = present.issuperset(group.nodes) or len(out | more | present) <= limit
-        if group.deadline - now <= policy.fence_lead and len(more) <= share and has_room:
+        if group.deadline - now <= policy.taint_lead and len(more) <= share and has_room:
             chosen = more
     return chosen

@@ -46,8 +46,8 @@ def why_left_alone(node: Node, policy: Policy) -> str | None:
     """Why a node that goes down by itself is not touched in its present state."""
     if node.quarantine and node.quarantined:
         return f"it is quarantined: {node.quarantine.reason}"
-    if node.ailment:
-        return f"it is unhealthy, so a person should look first: {node.ailment}"
+    if node.unhealthy_reason:
+        return f"it is unhealthy, so a person should look first: {node.unhealthy_reason}"
     return why_not_member(node, policy)
 
 
@@ -55,7 +55,7 @@ def why_not_member(node: Node, policy: Policy) -> str | None:
     """Why a node may not go down even as a member of its sub-block."""
     if reason := policy.why_not_managed(node):
         return reason
-    if node.cordoned and not (node.fence or node.quarantined or policy.maintain_cordoned):
+    if node.cordoned and not (node.cordon or node.quarantined or policy.maintain_cordoned):
         return "somebody cordoned it, and maintenance.cordoned_nodes is skip"
     return node.defect
 

@@ -1,16 +1,16 @@
 """How a claim ended, judged by what became of its nodes."""
 
 from pitstop.core import recovery
-from pitstop.core.claims import Claim, Ending, Phase, Status, Upgrade
+from pitstop.core.claims import Claim, ClaimResult, Phase, Status, Upgrade
 from pitstop.core.gke import Version
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import NodeResult, Result
 from pitstop.core.recovery import Standing, State
 from pitstop.core.text import grouped, show_list
 
 
-def result_of(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
+def node_result(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
     """`node` is the member as the clean-up left it."""
     if node is None:
         return NodeResult(result=Result.GONE, note=standing.note)
@@ -23,7 +23,7 @@ def result_of(claim: Claim, node: Node | None, standing: Standing, host: str | N
     return NodeResult(result=result, note=note, boot_id=node.boot_id, host=host)
 
 
-def ending_of(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> Ending:
+def claim_result(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> ClaimResult:
     """With a sentence for the audit record. `successor` is the next claim for the same faulty node."""
     ending = _verdict(claim, nodes, successor)
     wording = {
@@ -39,7 +39,9 @@ def ending_of(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | Non
     ]
     note = "; ".join(filter(None, [*parts, ending.note]))
     nothing = "Nothing was done" if claim.fault else "Nothing was maintained"
-    return ending.but(note=note[:1].upper() + note[1:] if parts or claim.upgrade else f"{nothing}: {note}")
+    return ending.replace(
+        note=note[:1].upper() + note[1:] if parts or claim.upgrade else f"{nothing}: {note}"
+    )
 
 
 def _good_result(claim: Claim, node: Node) -> Result:
@@ -50,16 +52,16 @@ def _good_result(claim: Claim, node: Node) -> Result:
     return Result.MAINTAINED if claim.members[node.name].event_start else Result.LEFT
 
 
-def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> Ending:
+def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> ClaimResult:
     if claim.fault and nodes[claim.fault.node].result is Result.QUARANTINED:
-        if successor and claim.kind is Kind.TRIAGE:
-            return Ending(
+        if successor and claim.kind is OperationType.TRIAGE:
+            return ClaimResult(
                 status=Status.DONE, note=f"{claim.fault.why}; run {successor.id} takes it from here"
             )
         if claim.ending and claim.ending.status in {Status.DONE, Status.NOT_APPROVED, Status.ABANDONED}:
             return claim.ending
         if claim.ending:
-            return claim.ending.but(status=Status.FAILED)
+            return claim.ending.replace(status=Status.FAILED)
     unproven = {
         name: each.note
         for name, each in nodes.items()
@@ -73,35 +75,35 @@ def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None
             claim.trouble,
             claim.ending.note if claim.ending else None,
         ]
-        return Ending(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
+        return ClaimResult(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
     if claim.upgrade:
         return _of_upgrade(claim, claim.upgrade)
     notes_of = claim.origin.refused | {name: each.note for name, each in nodes.items() if each.note}
     left = "; ".join(grouped(notes_of))
     if any(each.result.good for each in nodes.values()):
-        return Ending(
+        return ClaimResult(
             status=Status.DONE, note="; ".join(filter(None, [_remedy(claim), left and f"left {left}"]))
         )
     if claim.ending:
         return claim.ending
     if claim.reached(Phase.TRIGGERED):
-        return Ending(status=Status.STOOD_DOWN, note=left)
-    return Ending(
+        return ClaimResult(status=Status.STOOD_DOWN, note=left)
+    return ClaimResult(
         status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}; see its log"
     )
 
 
-def _of_upgrade(claim: Claim, upgrade: Upgrade) -> Ending:
+def _of_upgrade(claim: Claim, upgrade: Upgrade) -> ClaimResult:
     if upgrade.ended_at:
-        return Ending(status=Status.DONE, note=f"GKE took {upgrade} (operation {upgrade.operation})")
+        return ClaimResult(status=Status.DONE, note=f"GKE took {upgrade} (operation {upgrade.operation})")
     if upgrade.called_off:
-        return Ending(status=Status.STOOD_DOWN, note=f"no upgrade was started: {upgrade.called_off}")
-    return claim.ending or Ending(
+        return ClaimResult(status=Status.STOOD_DOWN, note=f"no upgrade was started: {upgrade.called_off}")
+    return claim.ending or ClaimResult(
         status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}"
     )
 
 
 def _remedy(claim: Claim) -> str | None:
-    if claim.fault is None or claim.kind is Kind.RETURN:
+    if claim.fault is None or claim.kind is OperationType.RETURN:
         return None
     return f"the {'external ' * claim.external}{claim.kind.phrase} {claim.faulty} is complete"

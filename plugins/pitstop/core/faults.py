@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.records import Call, Record
 
 MAX_SIGNALS = 10
@@ -37,7 +37,7 @@ class Signal(Record, frozen=True):
 class Fault(Record, frozen=True):
     node: str
     signals: tuple[Signal, ...] = ()
-    remedy: Kind | None = None  # None until triage has chosen, or if it left that to a person
+    remedy: OperationType | None = None  # None until triage has chosen, or if it left that to a person
     why: str = ""
 
 

@@ -29,12 +29,15 @@ class Workload:
     def system(self) -> bool:
         return bool(self.pods) and all(pod.system for pod in self.pods)
 
-    def noted(self, key: str) -> list[str]:
+    def annotated(self, key: str) -> list[str]:
         """The values of one of the teams' annotations, on it or on its pods."""
         return [
-            notes[key]
-            for notes in (*(each.notes for each in self.controllers), *(pod.notes for pod in self.pods))
-            if key in notes
+            annotations[key]
+            for annotations in (
+                *(each.annotations for each in self.controllers),
+                *(pod.annotations for pod in self.pods),
+            )
+            if key in annotations
         ]
 
     @property

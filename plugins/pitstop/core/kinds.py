@@ -5,7 +5,7 @@ from enum import StrEnum
 from pitstop.core.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, TRIAGE_DAG, UPGRADE_DAG
 
 
-class Kind(StrEnum):
+class OperationType(StrEnum):
     MAINTENANCE = "maintenance"
     LAST_CALL = "last_call"
     TRIAGE = "triage"
@@ -19,39 +19,44 @@ class Kind(StrEnum):
     @property
     def dag_id(self) -> str:
         return {
-            Kind.TRIAGE: TRIAGE_DAG,
-            Kind.REPORT: REPORT_DAG,
-            Kind.RETURN: RECOVER_DAG,
-            Kind.UPGRADE: UPGRADE_DAG,
+            OperationType.TRIAGE: TRIAGE_DAG,
+            OperationType.REPORT: REPORT_DAG,
+            OperationType.RETURN: RECOVER_DAG,
+            OperationType.UPGRADE: UPGRADE_DAG,
         }.get(self, BATCH_DAG)
 
     @property
     def mode_key(self) -> str:
         """Its key under `modes` in a cluster file."""
         return {
-            Kind.LAST_CALL: "last_calls",
-            Kind.TRIAGE: "quarantine",
-            Kind.RETURN: "quarantine",
-            Kind.REPORT: "reports",
-            Kind.UPGRADE: "upgrades",
+            OperationType.LAST_CALL: "last_calls",
+            OperationType.TRIAGE: "quarantine",
+            OperationType.RETURN: "quarantine",
+            OperationType.REPORT: "reports",
+            OperationType.UPGRADE: "upgrades",
         }.get(self, "maintenance")
 
     @property
     def phrase(self) -> str:
         """What is done, as it reads before the names of nodes."""
         return {
-            Kind.MAINTENANCE: "maintenance of",
-            Kind.LAST_CALL: "last call for",
-            Kind.TRIAGE: "quarantine of",
-            Kind.REBOOT: "reboot of",
-            Kind.REPAIR: "booked repair of",
-            Kind.AWAITED_REPAIR: "drain for the booked repair of",
-            Kind.REPORT: "faulty-host report for",
-            Kind.RETURN: "return to service of",
-            Kind.UPGRADE: "upgrade of",
+            OperationType.MAINTENANCE: "maintenance of",
+            OperationType.LAST_CALL: "last call for",
+            OperationType.TRIAGE: "quarantine of",
+            OperationType.REBOOT: "reboot of",
+            OperationType.REPAIR: "booked repair of",
+            OperationType.AWAITED_REPAIR: "drain for the booked repair of",
+            OperationType.REPORT: "faulty-host report for",
+            OperationType.RETURN: "return to service of",
+            OperationType.UPGRADE: "upgrade of",
         }[self]
 
     @property
     def is_host_event(self) -> bool:
         """Whether it is about the node's pending maintenance event."""
-        return self in {Kind.MAINTENANCE, Kind.LAST_CALL, Kind.REPAIR, Kind.AWAITED_REPAIR}
+        return self in {
+            OperationType.MAINTENANCE,
+            OperationType.LAST_CALL,
+            OperationType.REPAIR,
+            OperationType.AWAITED_REPAIR,
+        }

@@ -10,7 +10,9 @@ DO_NOT_DISTURB = "pitstop/do-not-disturb"
 EXPECTED_END = "pitstop/expected-end"
 LAST_CHECKPOINT = "pitstop/last-checkpoint"
 STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
-PAUSED_LABEL = "pitstop/paused"  # beside a Pause or Resumed annotation, so that those objects can be listed
+SUSPENDED_LABEL = (
+    "pitstop/paused"  # beside a Pause or Resumed annotation, so that those objects can be listed
+)
 RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a paused job; its value stands for the claim
 DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
 EXEMPTION = "pitstop/scale-down-disabled"  # Pitstop exempted the node; its value is what was there before
@@ -18,7 +20,7 @@ FIELD_MANAGER = "pitstop"
 NAMESPACE = "pitstop"
 
 
-class Mark(BaseModel, frozen=True, extra="allow"):
+class Annotation(BaseModel, frozen=True, extra="allow"):
     """The JSON value of one annotation."""
 
     KEY: ClassVar[str]
@@ -28,7 +30,7 @@ class Mark(BaseModel, frozen=True, extra="allow"):
         return {self.KEY: self.model_dump_json()}
 
 
-class Fence(Mark, frozen=True):
+class Cordon(Annotation, frozen=True):
     """A claim holds this node out of service."""
 
     KEY = "pitstop/fence"
@@ -36,7 +38,7 @@ class Fence(Mark, frozen=True):
     our_cordon: bool  # false if somebody had cordoned the node already
 
 
-class Receipt(Mark, frozen=True):
+class Receipt(Annotation, frozen=True):
     """This claim has pulled its trigger. It outlives the claim, and forbids a second one for the event."""
 
     KEY = "pitstop/receipt"
@@ -46,7 +48,7 @@ class Receipt(Mark, frozen=True):
     verified: bool = False  # the node came back healthy, and was released
 
 
-class Quarantine(Mark, frozen=True):
+class Quarantine(Annotation, frozen=True):
     """The node is faulty, or did not prove healthy. It counts for as long as the node stays cordoned."""
 
     KEY = "pitstop/quarantine"
@@ -56,7 +58,7 @@ class Quarantine(Mark, frozen=True):
     our_cordon: bool = True  # false if somebody had cordoned the node already
 
 
-class Pause(Mark, frozen=True):
+class SuspendedBy(Annotation, frozen=True):
     """Pitstop suspended this workload. The last holder to let go resumes it."""
 
     KEY = "pitstop/paused-by"
@@ -65,7 +67,7 @@ class Pause(Mark, frozen=True):
     pods: int = 0
 
 
-class Resumed(Mark, frozen=True):
+class Resumed(Annotation, frozen=True):
     """Pitstop resumed this workload, and the patrol has yet to see it run."""
 
     KEY = "pitstop/resumed"

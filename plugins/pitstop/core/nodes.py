@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from pitstop.core import gke
-from pitstop.core.marks import DUE_TAINT, EXEMPTION, RESERVED_TAINT, Fence, Quarantine, Receipt
+from pitstop.core.marks import DUE_TAINT, EXEMPTION, RESERVED_TAINT, Cordon, Quarantine, Receipt
 
 TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class MaintenanceEvent:
     """One host maintenance event. `start` is when Compute Engine may begin it unasked."""
 
     start: datetime
@@ -32,7 +32,7 @@ class VmName(NamedTuple):
 class Vm:
     status: str
     started_at: datetime | None = None
-    event: Event | None = None
+    event: MaintenanceEvent | None = None
     sub_block: str | None = None  # the reservation sub-block's resource name
     host: str | None = None
     id: str = ""
@@ -64,7 +64,7 @@ class Node:
     boot_id: str = ""
     version: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
-    notes: Mapping[str, str] = field(default_factory=dict)  # the few annotations that matter
+    annotations: Mapping[str, str] = field(default_factory=dict)  # the few annotations that matter
     taint_specs: tuple[Mapping[str, str], ...] = ()
     ready: bool = True
     ready_since: datetime | None = None
@@ -80,14 +80,14 @@ class Node:
     uses_dra: bool = False
     vm_name: VmName | None = None
     vm: Vm | None = None  # None where Compute Engine was not asked, or does not know the VM
-    labelled_event: Event | None = None
-    fence: Fence | None = None
+    labelled_event: MaintenanceEvent | None = None
+    cordon: Cordon | None = None
     receipt: Receipt | None = None
     quarantine: Quarantine | None = None
     defect: str | None = None  # why this node's data cannot be trusted
 
     @property
-    def event(self) -> Event | None:
+    def event(self) -> MaintenanceEvent | None:
         """Compute Engine's word beats the label, which can linger for hours after the reboot."""
         return self.vm.event if self.vm else self.labelled_event
 
@@ -111,24 +111,26 @@ class Node:
     @property
     def held(self) -> bool:
         """Whether Pitstop keeps work off it, which would make the autoscaler take it for unneeded."""
-        return bool(self.fence or self.quarantined or self.taints & {RESERVED_TAINT, DUE_TAINT})
+        return bool(self.cordon or self.quarantined or self.taints & {RESERVED_TAINT, DUE_TAINT})
 
     @property
     def exemption(self) -> dict[str, str | None]:
         """The annotations that exempt it from scale-down while it is held, or that undo our own exemption."""
-        present = self.notes.get(gke.SCALE_DOWN_DISABLED)
-        if self.held and present != "true" and EXEMPTION not in self.notes:
+        present = self.annotations.get(gke.SCALE_DOWN_DISABLED)
+        if self.held and present != "true" and EXEMPTION not in self.annotations:
             return {gke.SCALE_DOWN_DISABLED: "true", EXEMPTION: present or ""}
-        if self.held or EXEMPTION not in self.notes:
+        if self.held or EXEMPTION not in self.annotations:
             return {}
         ours = present == "true" and not self.exempted_by_other
-        return {EXEMPTION: None} | ({gke.SCALE_DOWN_DISABLED: self.notes[EXEMPTION] or None} if ours else {})
+        return {EXEMPTION: None} | (
+            {gke.SCALE_DOWN_DISABLED: self.annotations[EXEMPTION] or None} if ours else {}
+        )
 
     @property
     def taints(self) -> set[str]:
         return {taint["key"] for taint in self.taint_specs}
 
-    def taints_but(self, *keys: str) -> tuple[Mapping[str, str], ...]:
+    def taints_without(self, *keys: str) -> tuple[Mapping[str, str], ...]:
         return tuple(taint for taint in self.taint_specs if taint["key"] not in keys)
 
     @property
@@ -172,23 +174,27 @@ class Node:
     @property
     def vm_id(self) -> str | None:
         """By which Cloud Logging knows it."""
-        annotated = self.notes.get(gke.INSTANCE_ID, "")
+        annotated = self.annotations.get(gke.INSTANCE_ID, "")
         return self.vm.id if self.vm else annotated if annotated.isdecimal() else None
 
     @property
     def quarantined(self) -> bool:
         """If our cordon has become somebody else's, the quarantine was lifted in between."""
-        mark = self.quarantine
-        return mark is not None and self.cordoned and not (mark.our_cordon and self.cordoned_by_other)
+        annotation = self.quarantine
+        return (
+            annotation is not None
+            and self.cordoned
+            and not (annotation.our_cordon and self.cordoned_by_other)
+        )
 
     @property
     def disruption(self) -> str | None:
         """The label, taint or annotation which shows that GKE is at work on this node."""
         found = (gke.DISRUPTION_LABELS & self.labels.keys()) | (gke.DISRUPTION_TAINTS & self.taints)
-        return min(found | ({gke.REBOOT_BOOT_ID} & self.notes.keys()), default=None)
+        return min(found | ({gke.REBOOT_BOOT_ID} & self.annotations.keys()), default=None)
 
     @property
-    def ailment(self) -> str | None:
+    def unhealthy_reason(self) -> str | None:
         """Why the node is not fit for work, leaving cordons aside."""
         if self.vm and self.vm.status != "RUNNING":
             return f"its VM is {self.vm.status}"
@@ -203,7 +209,7 @@ class Node:
     @property
     def out(self) -> bool:
         """Out of service, for whatever reason."""
-        return self.cordoned or self.ailment is not None or DUE_TAINT in self.taints
+        return self.cordoned or self.unhealthy_reason is not None or DUE_TAINT in self.taints
 
     @property
     def reserved_for(self) -> str | None:
@@ -211,8 +217,8 @@ class Node:
             (each.get("value", "") for each in self.taint_specs if each["key"] == RESERVED_TAINT), None
         )
 
-    def marked_by(self, claim: str) -> bool:
-        return self.fence is not None and self.fence.claim == claim
+    def claimed_by(self, claim: str) -> bool:
+        return self.cordon is not None and self.cordon.claim == claim
 
-    def fenced_by(self, claim: str) -> bool:
-        return self.cordoned and self.marked_by(claim)
+    def cordoned_by(self, claim: str) -> bool:
+        return self.cordoned and self.claimed_by(claim)

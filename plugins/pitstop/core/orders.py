@@ -8,7 +8,7 @@ from pitstop.core import eligibility
 from pitstop.core.claims import Claim, Decision, Member, Origin, Phase
 from pitstop.core.faults import Fault
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import TERMINATION_NOTICE
 from pitstop.core.plans import Batch
 from pitstop.core.policy import Policy
@@ -28,12 +28,12 @@ def last_call_window(batch: Batch, now: datetime) -> Window:
     return Window(now, max(now, batch.deadline) + TERMINATION_NOTICE)
 
 
-def fault_batch(kind: Kind, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:
+def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:
     """The faulty node alone; or with its whole sub-block, if its repair can be started no other way."""
-    domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind is Kind.REPAIR else None
+    domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind is OperationType.REPAIR else None
     others = eligibility.domains(fleet, policy).get(domain, []) if domain else []
     names = sorted({fault.node, *(node.name for node in others)})
-    together, stops = len(names) > 1, kind not in {Kind.TRIAGE, Kind.RETURN}
+    together, stops = len(names) > 1, kind not in {OperationType.TRIAGE, OperationType.RETURN}
     return Batch(
         nodes=tuple(names),
         workloads=tuple(str(each.ref) for each in fleet.workloads_on(names) if stops),
@@ -45,8 +45,8 @@ def fault_batch(kind: Kind, fault: Fault, fleet: Fleet, policy: Policy, now: dat
     )
 
 
-def start_by(batch: Batch, kind: Kind, window: Window, policy: Policy, now: datetime) -> datetime:
-    if kind is not Kind.MAINTENANCE:
+def start_by(batch: Batch, kind: OperationType, window: Window, policy: Policy, now: datetime) -> datetime:
+    if kind is not OperationType.MAINTENANCE:
         return window.end
     if not batch.urgent:
         return window.end - policy.expected_duration
@@ -54,12 +54,12 @@ def start_by(batch: Batch, kind: Kind, window: Window, policy: Policy, now: date
     return window.end - min(policy.drain_timeout, (window.end - now) / 2)
 
 
-def run_id_stem(cluster: str, kind: Kind, batch: Batch, fleet: Fleet) -> str:
+def run_id_stem(cluster: str, kind: OperationType, batch: Batch, fleet: Fleet) -> str:
     """The same nodes, not rebooted since, always give the same stem. The attempt number follows it."""
     nodes = [fleet.nodes[name] for name in batch.nodes]
     if batch.method == "sub_block" and nodes[0].vm and nodes[0].vm.sub_block:
         subject = nodes[0].vm.sub_block.rsplit("/", 1)[-1]
-    elif batch.workloads and kind in {Kind.MAINTENANCE, Kind.LAST_CALL}:
+    elif batch.workloads and kind in {OperationType.MAINTENANCE, OperationType.LAST_CALL}:
         subject = Ref.parse(batch.workloads[0]).name
     else:
         subject = nodes[0].name if len(nodes) == 1 else f"{len(nodes)}-idle-nodes"
@@ -69,7 +69,7 @@ def run_id_stem(cluster: str, kind: Kind, batch: Batch, fleet: Fleet) -> str:
 
 def queued_claim(
     run_id: str,
-    kind: Kind,
+    kind: OperationType,
     batch: Batch,
     *,
     fleet: Fleet,

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from pitstop.core.claims import Claim, Phase, Status
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.records import Record
 from pitstop.core.runs import Run
 from pitstop.core.text import count, show_list, show_time
@@ -63,13 +63,13 @@ class Outcome(Record, frozen=True):
         A node that another outcome left out of service keeps its result here, which says that it is back.
         """
         claim = self.claim
-        short = claim.but(
+        short = claim.replace(
             batch=claim.batch.model_copy(
                 update={"nodes": (), "workloads": (), "reason": claim.batch.reason[:200]}
             ),
-            origin=claim.origin.but(refused={}, reason=claim.origin.reason[:200]),
-            fault=claim.fault and claim.fault.but(signals=()),
-            upgrade=claim.upgrade and claim.upgrade.but(hosts_before={}, earlier=None),
+            origin=claim.origin.replace(refused={}, reason=claim.origin.reason[:200]),
+            fault=claim.fault and claim.fault.replace(signals=()),
+            upgrade=claim.upgrade and claim.upgrade.replace(hosts_before={}, earlier=None),
             members={},
             dropped={},
             stopped={},
@@ -80,7 +80,7 @@ class Outcome(Record, frozen=True):
             ending=None,
         )
         back = {name: self.nodes[name] for name in sorted((self.nodes.keys() & once_out) - self.left_out)}
-        return self.but(claim=short, nodes=back, note=self.note[:200])
+        return self.replace(claim=short, nodes=back, note=self.note[:200])
 
 
 class History(Record, frozen=True):
@@ -126,12 +126,12 @@ class History(Record, frozen=True):
             sizes[index] = len(kept[index].model_dump_json())
         while len(kept) > 1 and sum(sizes) > _MOST_BYTES:
             del kept[0], sizes[0]
-        return self.but(outcomes=tuple(kept))
+        return self.replace(outcomes=tuple(kept))
 
     def noting(self, key: str) -> Self:
-        return self if key in self.notices else self.but(notices=(*self.notices, key)[-MAX_NOTICES:])
+        return self if key in self.notices else self.replace(notices=(*self.notices, key)[-MAX_NOTICES:])
 
-    def back_offs(self, kind: Kind, now: datetime) -> dict[str, str]:
+    def back_offs(self, kind: OperationType, now: datetime) -> dict[str, str]:
         """The reason for each node that the patrol must not try again yet."""
         return {
             name: f"run {outcome.claim.holder.run_id} {outcome.status}; "
@@ -146,7 +146,7 @@ class History(Record, frozen=True):
         failed: list[Outcome] = []
         for outcome in self.outcomes:
             claim = outcome.claim
-            if claim.kind is not Kind.MAINTENANCE or not claim.reached(Phase.CLAIMED):
+            if claim.kind is not OperationType.MAINTENANCE or not claim.reached(Phase.CLAIMED):
                 continue
             if outcome.status.bad and now - outcome.ended_at < memory:
                 failed.append(outcome)

@@ -18,7 +18,7 @@ class Right(NamedTuple):
 
 
 GRACEFUL_TERMINATION = Right("get", "", "configmaps", "kube-system", "gke-disruption-handling")
-_PAUSED = [
+_SUSPENDED = [
     ("batch", "jobs"),
     ("jobset.x-k8s.io", "jobsets"),
     ("kubeflow.org", "pytorchjobs"),
@@ -28,7 +28,7 @@ _PAUSED = [
     ("kueue.x-k8s.io", "workloads"),
     ("kueue.x-k8s.io", "clusterqueues"),
 ]
-_CHANGED = [("", "nodes"), ("", "pods"), *_PAUSED]
+_CHANGED = [("", "nodes"), ("", "pods"), *_SUSPENDED]
 
 RBAC_TO_READ = [
     *(Right(verb, *each) for each in _CHANGED for verb in ("get", "list")),

@@ -16,9 +16,9 @@ from pitstop.core.fleet import Fleet
 from pitstop.core.groups import Group, find_groups
 from pitstop.core.plans import Batch, Forecast, Plan
 from pitstop.core.policy import Policy
-from pitstop.core.rounds import MAX_BATCHES, Filling, fill
 from pitstop.core.text import count, show_duration, show_list
 from pitstop.core.urgency import Backlog, Urgency, Why
+from pitstop.core.waves import MAX_BATCHES, Filling, fill
 from pitstop.core.windows import Window
 
 _FULL = f"the limit of {MAX_BATCHES} batches in one plan is reached"
@@ -65,7 +65,7 @@ def plan_window(
             )
         else:
             wanted.append(urgency)
-    filling = fill(wanted, policy, window, at, limit, down, one_round=idle_now)
+    filling = fill(wanted, policy, window, at, limit, down, one_wave=idle_now)
     no_room = _no_room(
         policy, limit, fits=window.end - at >= policy.expected_duration, batches=len(filling.taken)
     )

@@ -54,7 +54,7 @@ class Policy:
     checkpoint_wait: timedelta
     finish_wait: timedelta
     restart_cost: timedelta
-    fence_lead: timedelta | None
+    taint_lead: timedelta | None
     label_grouped: bool = False
     later_budget: Budget | None = None  # of the cluster file as it is now, for a run that began with another
 

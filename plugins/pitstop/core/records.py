@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 class Record(BaseModel, frozen=True, extra="allow"):
     """A key that a newer Pitstop added is kept and written back. A new meaning needs a new `version`."""
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 

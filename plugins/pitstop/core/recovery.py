@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from pitstop.core import gke, reports, signals
 from pitstop.core.claims import Claim, Member, Phase
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 from pitstop.core.screening import GONE
@@ -37,7 +37,7 @@ def was_started(claim: Claim, name: str, node: Node | None) -> bool:
     """Whether there is a receipt for this member, or for a last call, a fence."""
     if name in claim.dropped:
         return False
-    if claim.kind is Kind.LAST_CALL:
+    if claim.kind is OperationType.LAST_CALL:
         return claim.may_have_begun
     member = claim.members[name]
     if claim.upgrade and not (claim.upgrade.sent or member.event_start or member.sub_block):
@@ -77,25 +77,25 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
         return Standing(State.UNTOUCHED, reason)
     if claim.report and (stage := reports.stage(node, claim, policy, now)).failed:
         return Standing(State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}")
-    must_restart = claim.kind is Kind.REBOOT or member.event_start is not None
+    must_restart = claim.kind is OperationType.REBOOT or member.event_start is not None
     away = (
         reports.why_in_repair(node, claim) if claim.report else _why_away(node, member, policy, must_restart)
     )
     if away:
         # Nobody waits for a member that was down before the maintenance began.
         return Standing(State.UNPROVEN if member.was_down else State.AWAY, away)
-    if reason := ailment(node, claim.kind):
+    if reason := unhealthy_reason(node, claim.kind):
         return Standing(State.UNPROVEN, reason)
     if must_restart and node.boot_id in {member.boot_id, ""}:
         return Standing(State.UNPROVEN, "it is Ready, but with its old boot ID")
     return Standing(State.BACK)
 
 
-def ailment(node: Node, kind: Kind) -> str | None:
+def unhealthy_reason(node: Node, kind: OperationType) -> str | None:
     """The failure taint does not count against a node that a person returns: the release removes it."""
-    if kind is Kind.RETURN:
-        node = replace(node, taint_specs=node.taints_but(gke.REPORT_FAILED))
-    return node.ailment
+    if kind is OperationType.RETURN:
+        node = replace(node, taint_specs=node.taints_without(gke.REPORT_FAILED))
+    return node.unhealthy_reason
 
 
 def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> Standing | None:
@@ -135,9 +135,9 @@ def _why_called_off(node: Node, claim: Claim, policy: Policy, now: datetime) -> 
     member, event = claim.members[node.name], node.event
     if node.vm is None or node.vm.status != "RUNNING" or member.restarted(node) or member.event_start is None:
         return None
-    if claim.kind is Kind.AWAITED_REPAIR and event is None:
+    if claim.kind is OperationType.AWAITED_REPAIR and event is None:
         return "Compute Engine cancelled the repair"
     distant = event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
-    if claim.kind is Kind.LAST_CALL and distant and not node.ailment:
+    if claim.kind is OperationType.LAST_CALL and distant and not node.unhealthy_reason:
         return "Compute Engine cancelled or postponed the event"
     return None

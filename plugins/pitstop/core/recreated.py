@@ -21,7 +21,7 @@ def unchecked(nodes: Mapping[str, Node], ledger: Ledger, history: History, since
         name: claim.id
         for name, claim in dict(_last_holders(ledger, history, since)).items()
         if claim and (node := nodes.get(name)) and not claim.same_node(name, node)
-        if node.pool not in upgrading and not node.fence
+        if node.pool not in upgrading and not node.cordon
         if not (node.quarantine and node.quarantined and node.quarantine.reason != REASON)
     }
 

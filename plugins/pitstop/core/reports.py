@@ -78,7 +78,7 @@ def status_of(node: Node) -> tuple[str | None, str | None]:
     Google's guide has spelt the statuses in several ways. It calls the ID a label, which has been seen as an
     annotation.
     """
-    places = (where.get(key) for key in gke.REPORT_OPERATIONS for where in (node.labels, node.notes))
+    places = (where.get(key) for key in gke.REPORT_OPERATIONS for where in (node.labels, node.annotations))
     status = node.labels.get(gke.REPORT_STATUS)
     known = (each.value for each in Stage if status and each.lower() == status.lower())
     return next(known, status), next(filter(None, places), None)

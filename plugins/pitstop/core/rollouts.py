@@ -53,7 +53,7 @@ class Rollout(Record, frozen=True):
         return Version.of(self.target)
 
 
-class UpgradeBook(Record, frozen=True):
+class UpgradeState(Record, frozen=True):
     version: Literal[1] = 1
     freezes: dict[str, Freeze] = {}  # added through the form
     lifted: dict[str, Freeze] = {}  # the cluster file's, lifted through the form; new dates revive one
@@ -135,7 +135,7 @@ def steps_left(rollout: Rollout, cluster: Cluster, fleet: Fleet, policy: Policy,
     return steps
 
 
-def must_soak(book: UpgradeBook, rollout: Rollout, steps: list[Step]) -> bool:
+def must_soak(state: UpgradeState, rollout: Rollout, steps: list[Step]) -> bool:
     """Whether the canary has been upgraded, and other pools wait for it to prove itself."""
     begun = all(step.pool and step.pool.name != rollout.canary for step in steps)
-    return bool(steps and rollout.canary and begun and book.proved.get(rollout.canary) != rollout.target)
+    return bool(steps and rollout.canary and begun and state.proved.get(rollout.canary) != rollout.target)

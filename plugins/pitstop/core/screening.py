@@ -5,7 +5,7 @@ from datetime import datetime
 from pitstop.core import eligibility, stopping, triage
 from pitstop.core.claims import Claim
 from pitstop.core.fleet import Fleet, Workload
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 
@@ -13,7 +13,7 @@ GONE = "the node was deleted, or replaced by a new one of the same name"
 MOVED = "its VM has moved to another host since the fault"
 
 
-def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, str]:
+def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, str]:
     """The members that can no longer go, each with the reason."""
     reasons = {name: GONE for name in claim.nodes if not claim.same_node(name, fleet.nodes.get(name))}
     nodes = [fleet.nodes[name] for name in claim.nodes if name not in reasons]
@@ -21,7 +21,7 @@ def screen(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[st
     added = [workload for workload in workloads if str(workload.ref) not in claim.batch.workloads]
     if added and claim.approved:
         return dict.fromkeys(claim.nodes, f"the approval is void: it does not name {added[0].ref}")
-    if claim.kind is Kind.LAST_CALL or claim.external:
+    if claim.kind is OperationType.LAST_CALL or claim.external:
         return reasons
 
     for node in nodes:
@@ -50,9 +50,9 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
         return "somebody lifted its quarantine"
     if faulty and claim.members[node.name].moved(node):
         return MOVED
-    if claim.kind is Kind.REBOOT:
+    if claim.kind is OperationType.REBOOT:
         return triage.why_not_reboot(node)
-    if claim.kind in {Kind.REPORT, Kind.AWAITED_REPAIR}:
+    if claim.kind in {OperationType.REPORT, OperationType.AWAITED_REPAIR}:
         return node.defect
     if claim.members[node.name].sub_block or claim.upgrade:
         return eligibility.why_not_member(node, policy)
@@ -73,7 +73,7 @@ def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: da
 
 def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:
     """Why workloads that the plan did not know keep the node. A node that is due goes in spite of most."""
-    for workload in added if claim.kind is Kind.MAINTENANCE else ():
+    for workload in added if claim.kind is OperationType.MAINTENANCE else ():
         if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):
             return f"it is no longer idle: {workload.ref} has landed on it"
         if stopping.stops_whole(workload, policy):

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from pitstop.core import xid
-from pitstop.core.casebook import Seen
+from pitstop.core.fault_history import Seen
 from pitstop.core.faults import Action, Signal, merged
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
@@ -40,7 +40,7 @@ def of_log(node: Node, lines: Sequence[LogLine], after: datetime | None = None) 
     banner = max((line.at for line in lines if xid.begins_boot(line.text)), default=None)
     bounds = [after, node.vm.started_at if node.vm else None, banner]
     return [
-        signal.but(at=line.at)
+        signal.replace(at=line.at)
         for line in lines
         if all(bound is None or line.at > bound for bound in bounds)
         for signal in xid.read_line(line.text)

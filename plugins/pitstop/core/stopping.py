@@ -37,12 +37,12 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
         return f"Kueue manages {ref}, and has no Workload for it"
     if ref.kind == "Job" and _JOB_SET_LABEL in labels:
         return f"{ref} is labelled as part of a JobSet, which does not own it"
-    return Stop.PAUSE
+    return Stop.SUSPEND
 
 
 def stops_whole(workload: Workload, policy: Policy) -> bool:
     """Whether taking one of its nodes stops it on all of them."""
-    return how_to_stop(workload, policy) in {Stop.PAUSE, Stop.GROUP}
+    return how_to_stop(workload, policy) in {Stop.SUSPEND, Stop.GROUP}
 
 
 def loss_warning(workload: Workload) -> str | None:
@@ -55,7 +55,7 @@ def loss_warning(workload: Workload) -> str | None:
 
 def queue_of(workload: Workload, policy: Policy) -> str | None:
     """The ClusterQueue that is held while this job is paused, so that its quota is not given away."""
-    holds = policy.reserve and len(workload.nodes) > 1 and how_to_stop(workload, policy) is Stop.PAUSE
+    holds = policy.reserve and len(workload.nodes) > 1 and how_to_stop(workload, policy) is Stop.SUSPEND
     return workload.admission.queue if holds and workload.admission else None
 
 
@@ -80,9 +80,9 @@ def sibling_down(fleet: Fleet, group: Workload) -> str | None:
 
 def protection(workload: Workload, pods: Iterable[Pod], at: datetime) -> str | None:
     """Why `pitstop/do-not-disturb`, on the workload or on one of `pods`, forbids stopping them."""
-    marks = [(str(each.ref), each.notes.get(DO_NOT_DISTURB)) for each in workload.controllers]
-    marks += [(f"pod {pod}", pod.notes.get(DO_NOT_DISTURB)) for pod in pods]
-    for bearer, value in marks:
+    found = [(str(each.ref), each.annotations.get(DO_NOT_DISTURB)) for each in workload.controllers]
+    found += [(f"pod {pod}", pod.annotations.get(DO_NOT_DISTURB)) for pod in pods]
+    for bearer, value in found:
         if value is None or value.strip().lower() == "false":
             continue
         protected = f"{bearer} is protected by {DO_NOT_DISTURB}"
@@ -97,7 +97,7 @@ def protection(workload: Workload, pods: Iterable[Pod], at: datetime) -> str | N
     return None
 
 
-def pause_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
+def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
     """The PodDisruptionBudget that forbids pausing these workloads together.
 
     Suspension deletes pods without asking any budget, so this check is all that honours them.
@@ -124,8 +124,8 @@ def pause_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
 
 def joint_refusal(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> str | None:
     """A budget may allow each job on these nodes to be paused, but not all of them at once."""
-    return pause_refusal(
-        fleet, [each for each in fleet.workloads_on(nodes) if how_to_stop(each, policy) is Stop.PAUSE]
+    return suspend_refusal(
+        fleet, [each for each in fleet.workloads_on(nodes) if how_to_stop(each, policy) is Stop.SUSPEND]
     )
 
 
@@ -161,7 +161,7 @@ def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None
         if isinstance(stop, str):
             reason = reason or stop
         elif stop is not Stop.EVICT:
-            reason = reason or pause_refusal(fleet, [workload])
+            reason = reason or suspend_refusal(fleet, [workload])
         if reason:
             return reason
     return None

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from pitstop.core import stopping
-from pitstop.core.claims import Claim, Paused
+from pitstop.core.claims import Claim, Suspension
 from pitstop.core.fleet import Fleet, Workload
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.marks import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.core.policy import Policy
 from pitstop.core.text import parse_time
@@ -18,7 +18,7 @@ _OVERRUN = timedelta(minutes=10)
 
 def expected_end(workload: Workload, now: datetime) -> datetime | None:
     """None if it names no time, or one that has passed."""
-    end = max(_times(workload.noted(EXPECTED_END)), default=None)
+    end = max(_times(workload.annotated(EXPECTED_END)), default=None)
     return end if end and end > now else None
 
 
@@ -32,40 +32,45 @@ def latest_stop(
     fleet: Fleet, workload: Workload, waits_for: str | None, claim: Claim, policy: Policy, now: datetime
 ) -> datetime:
     """No wait runs past this. A checkpoint is worth half of the lead that a last call has."""
-    last_call = claim.kind is Kind.LAST_CALL
+    last_call = claim.kind is OperationType.LAST_CALL
     lead = policy.last_call_lead / (1 if waits_for == "end" and not last_call else 2)
     own = claim.batch.deadline - lead if last_call else claim.trigger_by - policy.drain_timeout / 2
     due = falls_due(fleet, workload.nodes.union(claim.nodes), now)
     return min(own, due - lead) if due else own
 
 
-def plan_pause(fleet: Fleet, workload: Workload, claim: Claim, policy: Policy, now: datetime) -> Paused:
+def plan_suspension(
+    fleet: Fleet, workload: Workload, claim: Claim, policy: Policy, now: datetime
+) -> Suspension:
     """How this claim will pause the job, and what it waits for first."""
-    brief = claim.kind not in {Kind.REPORT, Kind.AWAITED_REPAIR}  # after these the job runs elsewhere
+    brief = claim.kind not in {
+        OperationType.REPORT,
+        OperationType.AWAITED_REPAIR,
+    }  # after these the job runs elsewhere
     keeps_nodes = brief and policy.reserve and len(workload.nodes) > 1 and workload.admission is None
-    paused = Paused(
+    suspension = Suspension(
         switch=str((workload.admission or workload).ref),
         pods=len(workload.pods),
         queue=stopping.queue_of(workload, policy) if brief else None,
         nodes=tuple(sorted(workload.nodes)) if keeps_nodes else (),
     )
     if claim.faulty in workload.nodes:
-        return paused  # it is unlikely to get any further
+        return suspension  # it is unlikely to get any further
     end, latest = expected_end(workload, now), latest_stop(fleet, workload, "end", claim, policy, now)
     if end and end <= min(now + policy.finish_wait, latest):
-        return paused.but(waits_for="end", until=min(end + _OVERRUN, latest))
+        return suspension.replace(waits_for="end", until=min(end + _OVERRUN, latest))
     latest = latest_stop(fleet, workload, "checkpoint", claim, policy, now)
-    if workload.noted(LAST_CHECKPOINT) and (until := min(now + policy.checkpoint_wait, latest)) > now:
-        return paused.but(waits_for="checkpoint", until=until)
-    return paused
+    if workload.annotated(LAST_CHECKPOINT) and (until := min(now + policy.checkpoint_wait, latest)) > now:
+        return suspension.replace(waits_for="checkpoint", until=until)
+    return suspension
 
 
-def why_not_yet(workload: Workload, paused: Paused, announced: datetime, now: datetime) -> str | None:
-    if paused.until is None or now >= paused.until:
+def why_not_yet(workload: Workload, suspension: Suspension, announced: datetime, now: datetime) -> str | None:
+    if suspension.until is None or now >= suspension.until:
         return None
-    if paused.waits_for == "end":
+    if suspension.waits_for == "end":
         return f"{workload.ref} is about to finish"
-    saved = any(announced - FRESH <= at <= now + FRESH for at in _times(workload.noted(LAST_CHECKPOINT)))
+    saved = any(announced - FRESH <= at <= now + FRESH for at in _times(workload.annotated(LAST_CHECKPOINT)))
     return None if saved else f"{workload.ref} has yet to write a checkpoint"
 
 

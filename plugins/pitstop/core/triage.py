@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pitstop.core import eligibility, gke, signals, xid
-from pitstop.core.casebook import Treatment
+from pitstop.core.fault_history import Treatment
 from pitstop.core.faults import Action, Signal, gravest
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
 
@@ -15,7 +15,7 @@ REBOOT_SPACING = timedelta(seconds=90)  # a label within 60 s of the last reboot
 
 @dataclass(frozen=True)
 class Choice:
-    remedy: Kind | None  # None leaves it to a person
+    remedy: OperationType | None  # None leaves it to a person
     why: str
     awaits_booking: bool = False  # the remedy stands only if Google books no repair in time
 
@@ -30,16 +30,18 @@ def choose(
         return _booked(node, node.event.start, found, policy, now)
     if action is Action.REVIEW:
         return Choice(None, why)
-    if any(each.kind is Kind.REPORT for each in past):
+    if any(each.kind is OperationType.REPORT for each in past):
         return Choice(None, f"{why}; it has been reported before, so take it to Cloud Customer Care")
     if action is Action.REBOOT:
         refusal = why_not_reboot(node, control_plane)
-        return Choice(None, f"{why}, but {refusal}") if refusal else Choice(Kind.REBOOT, why)
+        return Choice(None, f"{why}, but {refusal}") if refusal else Choice(OperationType.REBOOT, why)
     if gravest(found) is Action.MAINTENANCE:
         return Choice(
-            Kind.REPORT, f"{found[0].meaning}, and Google booked no repair in time", awaits_booking=True
+            OperationType.REPORT,
+            f"{found[0].meaning}, and Google booked no repair in time",
+            awaits_booking=True,
         )
-    return Choice(Kind.REPORT, why)
+    return Choice(OperationType.REPORT, why)
 
 
 def why_not_reboot(node: Node, control_plane: str | None = None) -> str | None:
@@ -56,5 +58,5 @@ def _booked(node: Node, start: datetime, found: list[Signal], policy: Policy, no
     why = ", and ".join([*symptoms[:1], f"Google has booked a repair for {policy.local(start)}"])
     # The label needs GKE's agent on the node, which the sub-block call does not.
     if eligibility.why_not_startable(node, policy, now) or not (node.ready or policy.by_sub_block(node)):
-        return Choice(Kind.AWAITED_REPAIR, f"{why}, which cannot be started early")
-    return Choice(Kind.REPAIR, why)
+        return Choice(OperationType.AWAITED_REPAIR, f"{why}, which cannot be started early")
+    return Choice(OperationType.REPAIR, why)

@@ -13,7 +13,7 @@ from pitstop.core.fleet import Fleet
 from pitstop.core.gke import Version
 from pitstop.core.nodes import Node
 from pitstop.core.policy import Policy
-from pitstop.core.rollouts import Rollout, Step, UpgradeBook, versions_in
+from pitstop.core.rollouts import Rollout, Step, UpgradeState, versions_in
 from pitstop.core.text import count, show_duration, show_list
 from pitstop.core.windows import Window
 from pitstop.core.workload_kinds import Stop
@@ -61,7 +61,7 @@ class Situation:
 
     rollout: Rollout
     steps: list[Step]
-    book: UpgradeBook
+    state: UpgradeState
     cluster: Cluster
     offer: Offer
     operations: list[Operation]  # newest first
@@ -140,7 +140,7 @@ def _target(case: Situation) -> str | None:
             else "only an upgrade that failed can be rolled back; after one that finished, downgrade"
         )
     # GKE's lists leave out deprecated patches, which stay usable for a while.
-    known = {case.cluster.version, *map(Version.of, case.book.versions_before.values())}
+    known = {case.cluster.version, *map(Version.of, case.state.versions_before.values())}
     for step in case.steps:
         offered = case.offer.nodes if step.pool else case.offer.control_plane
         if case.target not in offered and not (step.pool and case.target in known):

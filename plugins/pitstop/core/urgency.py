@@ -58,7 +58,7 @@ class _Entry(NamedTuple):
     need: float  # the share of one round that it takes up, allowing for room that it leaves unusable
 
 
-def rounds_in(length: timedelta, policy: Policy) -> int:
+def waves_in(length: timedelta, policy: Policy) -> int:
     """How many batches fit into `length`, one after another."""
     return max(0, length // policy.expected_duration)
 
@@ -78,7 +78,7 @@ class Backlog:
         later = [w for w in takewhile(lambda w: w.start < until, calendar.windows(window.end)) if w != window]
         starts = [each.start for each in later]
         self.windows = [window, *later]
-        self._rounds = [0, *accumulate(rounds_in(each.end - each.start, policy) for each in later)]
+        self._waves = [0, *accumulate(waves_in(each.end - each.start, policy) for each in later)]
         self._entries = [
             _Entry(
                 group,
@@ -91,14 +91,14 @@ class Backlog:
 
     def rank(self, night: int, at: datetime, *, takeable: bool = False) -> Iterator[Urgency]:
         """Judge each group in the window of that number. `takeable` leaves out busy ones with time."""
-        rounds = [total - self._rounds[night] for total in self._rounds]
+        waves = [total - self._waves[night] for total in self._waves]
         # How much of the first groups' demand must be met now, for the later windows to hold the rest.
         demand = [0.0, *accumulate(each.need for each in self._entries)]
         excess = max(
             (
-                after - rounds[each.last]
+                after - waves[each.last]
                 for each, after in zip(self._entries, demand[1:], strict=True)
-                if rounds[each.last] > 0
+                if waves[each.last] > 0
             ),
             default=0,
         )

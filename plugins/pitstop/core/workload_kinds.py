@@ -15,7 +15,7 @@ RAY_CLUSTER = "RayCluster.ray.io"
 
 
 class Stop(Enum):
-    PAUSE = auto()  # as a whole
+    SUSPEND = auto()  # as a whole
     EVICT = auto()  # pod by pod
     GROUP = auto()  # by evicting all the pods of one group together, a group at a time
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple, Self
 
 from pitstop.core import gke
-from pitstop.core.marks import DO_NOT_DISTURB, Pause, Resumed
+from pitstop.core.marks import DO_NOT_DISTURB, Resumed, SuspendedBy
 from pitstop.core.selectors import Selector
 
 
@@ -40,13 +40,15 @@ class Pod:
     gpus: int = 0  # in the units of its node, where GPUs are shared
     claims: tuple[str, ...] = ()  # the names of its ResourceClaims
     tolerates_cordon: bool = False
-    notes: Mapping[str, str] = field(default_factory=dict)  # the annotations that begin with pitstop/
+    annotations: Mapping[str, str] = field(default_factory=dict)  # the annotations that begin with pitstop/
     ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
 
     @property
     def system(self) -> bool:
         """One of GKE's own, such as kube-dns. It is evicted like any other, but is nobody's work."""
-        plain = self.owner is not None and not (self.gpus or self.claims or DO_NOT_DISTURB in self.notes)
+        plain = self.owner is not None and not (
+            self.gpus or self.claims or DO_NOT_DISTURB in self.annotations
+        )
         return plain and gke.is_system_namespace(self.namespace)
 
     def __str__(self) -> str:
@@ -62,11 +64,13 @@ class Controller:
     resource_version: str = ""
     owner: Ref | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
-    notes: Mapping[str, str] = field(default_factory=dict)  # as for a pod, with its pod templates' beneath
+    annotations: Mapping[str, str] = field(
+        default_factory=dict
+    )  # as for a pod, with its pod templates' beneath
     pod_labels: tuple[Mapping[str, str], ...] = ()  # of each pod template
     suspended: bool = False
     suspended_by_other: bool = False  # another field manager owns the suspension
-    pause: Pause | None = None
+    suspended_by: SuspendedBy | None = None
     resumed: Resumed | None = None
     ended: Literal["finished", "failed"] | None = None
     parallelism: int = 1  # for a LeaderWorkerSet, its groups

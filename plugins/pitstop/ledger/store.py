@@ -57,8 +57,8 @@ class Store(Generic[R]):
     def _attempt(self, change: Callable[[R], R], sent: dict[str, R]) -> R:
         before, raw = self._read()
         metadata: Json = raw["metadata"] if raw else {"name": self._name}
-        notes = metadata.get("annotations") or {}
-        writes = notes.get(_WRITES, "").split()
+        annotations = metadata.get("annotations") or {}
+        writes = annotations.get(_WRITES, "").split()
         if landed := sent.keys() & writes:
             return sent[landed.pop()]
         after = change(before)
@@ -74,7 +74,7 @@ class Store(Generic[R]):
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": metadata
-            | {"annotations": notes | {_WRITES: " ".join([*writes, write][-_WRITES_KEPT:])}},
+            | {"annotations": annotations | {_WRITES: " ".join([*writes, write][-_WRITES_KEPT:])}},
             "data": (raw["data"] if raw else {}) | {_KEY: text},
         }
         if raw:

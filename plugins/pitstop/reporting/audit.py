@@ -32,7 +32,7 @@ class Action(BaseModel):
     what: str
 
 
-class Findings(BaseModel):
+class RunSummary(BaseModel):
     """What a workflow has to say about its run, read back from the cluster."""
 
     summary: str = ""
@@ -45,7 +45,7 @@ class Findings(BaseModel):
     actions: list[Action] = []
 
 
-class AuditRecord(Findings):
+class AuditRecord(RunSummary):
     version: Literal[1] = 1
     result: Literal["succeeded", "failed"]
     run: Run

@@ -2,22 +2,24 @@
 
 from collections.abc import Set
 
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.core import xid
-from pitstop.core.casebook import Casebook, Seen, Treatment
 from pitstop.core.claims import Claim, Phase, Status
-from pitstop.core.kinds import Kind
+from pitstop.core.fault_history import FaultHistory, Seen, Treatment
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.recovery import Standing, State
 
 
-def admit(site: Site, nodes: Set[str], faulty: Set[str], size: int) -> Casebook:
+def admit(ctx: ClusterContext, nodes: Set[str], faulty: Set[str], size: int) -> FaultHistory:
     """Let these nodes through, or trip the breaker."""
-    rule = site.settings.faults.breaker.rule
-    return site.casebook.update(lambda book: rule.admitting(book, nodes, faulty, size, site.now()))
+    rule = ctx.settings.faults.breaker.rule
+    return ctx.fault_history.update(
+        lambda fault_history: rule.admitting(fault_history, nodes, faulty, size, ctx.now())
+    )
 
 
-def treatment(site: Site, claim: Claim, node: Node | None) -> Treatment:
+def treatment(ctx: ClusterContext, claim: Claim, node: Node | None) -> Treatment:
     assert claim.fault is not None
     return Treatment(
         kind=claim.kind,
@@ -25,36 +27,40 @@ def treatment(site: Site, claim: Claim, node: Node | None) -> Treatment:
         host=claim.members[claim.fault.node].host,
         reservation=node.vm.reservation if node and node.vm else None,
         hardware=not claim.fault.signals or xid.is_hardware(claim.fault.signals),
-        at=claim.times.get(Phase.TRIGGERED, site.now()),
+        at=claim.times.get(Phase.TRIGGERED, ctx.now()),
     )
 
 
-def close(site: Site, claim: Claim, node: Node | None, standing: Standing) -> None:
+def close(ctx: ClusterContext, claim: Claim, node: Node | None, standing: Standing) -> None:
     """Note what the host went through, and which of its signals need no further run."""
-    treated = claim.kind is not Kind.RETURN and standing.state is not State.UNTOUCHED
+    treated = claim.kind is not OperationType.RETURN and standing.state is not State.UNTOUCHED
     # A report that Compute Engine never accepted treated nothing, and gives its place in the allowance back.
     treated &= (
         claim.reached(Phase.REPAIRING if claim.report else Phase.TRIGGERED) or standing.state is State.BACK
     )
-    seen = _seen(site, claim, node, standing) if node else {}
-    entry = treatment(site, claim, node) if treated else None
-    site.casebook.update(lambda book: book.treating(claim.id, entry).seeing(seen))
+    seen = _seen(ctx, claim, node, standing) if node else {}
+    entry = treatment(ctx, claim, node) if treated else None
+    ctx.fault_history.update(lambda fault_history: fault_history.treating(claim.id, entry).seeing(seen))
 
 
 def may_recur(claim: Claim, status: Status) -> bool:
     """Whether the patrol could find the very same reason for a run again, and so needs a back-off."""
     if claim.external:
         return not claim.reached(Phase.TRIGGERED)
-    return claim.kind is Kind.TRIAGE and not claim.reached(Phase.FENCED) and status is not Status.NOT_APPROVED
+    return (
+        claim.kind is OperationType.TRIAGE
+        and not claim.reached(Phase.CORDONED)
+        and status is not Status.NOT_APPROVED
+    )
 
 
-def _seen(site: Site, claim: Claim, node: Node, standing: Standing) -> dict[str, Seen]:
+def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> dict[str, Seen]:
     assert claim.fault is not None
     member = claim.members[node.name]
     same_boot = node.boot_id == member.boot_id
     keys = {f"xid:{code}" for code in member.xids if same_boot}
     if standing.state is State.BACK:
-        until = claim.times.get(Phase.VERIFYING, site.now())
+        until = claim.times.get(Phase.VERIFYING, ctx.now())
         return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)))}
     refused = claim.ending is not None and claim.ending.status is Status.NOT_APPROVED
     if claim.phase is Phase.QUEUED and not (refused or node.quarantined):
@@ -65,5 +71,5 @@ def _seen(site: Site, claim: Claim, node: Node, standing: Standing) -> dict[str,
         }
     keys |= {each.key for each in claim.fault.signals}
     refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
-    until = claim.held_since if refused else site.now()
+    until = claim.held_since if refused else ctx.now()
     return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}

@@ -9,7 +9,7 @@ from pitstop.clients.kube import Kube
 from pitstop.clients.objects import Json
 from pitstop.core import gke
 from pitstop.core.claims import Claim, Phase
-from pitstop.core.marks import DUE_TAINT, RESERVED_TAINT, Fence, Quarantine, Receipt, reservation_of
+from pitstop.core.marks import DUE_TAINT, RESERVED_TAINT, Cordon, Quarantine, Receipt, reservation_of
 from pitstop.core.nodes import Node
 
 Annotations = dict[str, str | None]
@@ -22,28 +22,30 @@ def change(kube: Kube, name: str, patching: Callable[[Node], Json | None]) -> No
 
 def tidying(node: Node) -> Json | None:
     """Forget a quarantine that somebody has lifted, so that no later cordon revives it."""
-    if node.fence is None and node.quarantine and not node.quarantined:
+    if node.cordon is None and node.quarantine and not node.quarantined:
         return {"metadata": {"annotations": {Quarantine.KEY: None}}}
     return {} if node.exemption else None
 
 
-def fencing(claim: Claim, now: datetime, node: Node) -> Json | None:
-    if not claim.same_node(node.name, node) or node.marked_by(claim.id):
+def cordoning(claim: Claim, now: datetime, node: Node) -> Json | None:
+    if not claim.same_node(node.name, node) or node.claimed_by(claim.id):
         return None
     if node.name == claim.faulty:  # it stays out, whatever becomes of the claim
-        fence = Fence(claim=claim.id, our_cordon=False).annotation()
-        return quarantining(node, claim.id, claim.batch.reason, now, fence)
-    annotations = Fence(claim=claim.id, our_cordon=not node.cordoned or _fence_owns_cordon(node)).annotation()
+        cordon = Cordon(claim=claim.id, our_cordon=False).annotation()
+        return quarantining(node, claim.id, claim.batch.reason, now, cordon)
+    annotations = Cordon(
+        claim=claim.id, our_cordon=not node.cordoned or _claim_owns_cordon(node)
+    ).annotation()
     if node.quarantine and not node.quarantined:
         annotations[Quarantine.KEY] = None  # a person lifted it, and our cordon must not revive it
-    spec = {"taints": list(node.taints_but(DUE_TAINT))} if DUE_TAINT in node.taints else {}
+    spec = {"taints": list(node.taints_without(DUE_TAINT))} if DUE_TAINT in node.taints else {}
     return {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True, **spec}}
 
 
-def unfence(node: Node, annotations: Annotations | None = None) -> Json:
+def uncordoning(node: Node, annotations: Annotations | None = None) -> Json:
     """Lift our fence. The cordon goes with it only if it is still our own."""
-    patch: Json = {"metadata": {"annotations": {Fence.KEY: None, **(annotations or {})}}}
-    if _fence_owns_cordon(node):
+    patch: Json = {"metadata": {"annotations": {Cordon.KEY: None, **(annotations or {})}}}
+    if _claim_owns_cordon(node):
         patch["spec"] = {"unschedulable": None}
     return patch
 
@@ -51,10 +53,10 @@ def unfence(node: Node, annotations: Annotations | None = None) -> Json:
 def quarantining(
     node: Node, claim_id: str, reason: str, now: datetime, more: Annotations | None = None
 ) -> Json:
-    ours = not node.cordoned or _fence_owns_cordon(node) or _quarantine_owns_cordon(node)
-    mark = Quarantine(claim=claim_id, at=now, reason=reason, our_cordon=ours).annotation()
+    ours = not node.cordoned or _claim_owns_cordon(node) or _quarantine_owns_cordon(node)
+    annotation = Quarantine(claim=claim_id, at=now, reason=reason, our_cordon=ours).annotation()
     return {
-        "metadata": {"annotations": {Fence.KEY: None, **mark, **(more or {})}},
+        "metadata": {"annotations": {Cordon.KEY: None, **annotation, **(more or {})}},
         "spec": {"unschedulable": True},
     }
 
@@ -63,8 +65,11 @@ def returning(node: Node, annotations: Annotations) -> Json:
     """Lift fence and quarantine, and the taint that a failed report left."""
     spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
     if gke.REPORT_FAILED in node.taints:
-        spec["taints"] = list(node.taints_but(gke.REPORT_FAILED))
-    return {"metadata": {"annotations": {Fence.KEY: None, Quarantine.KEY: None, **annotations}}, "spec": spec}
+        spec["taints"] = list(node.taints_without(gke.REPORT_FAILED))
+    return {
+        "metadata": {"annotations": {Cordon.KEY: None, Quarantine.KEY: None, **annotations}},
+        "spec": spec,
+    }
 
 
 def reserving(claim: Claim, node: Node) -> Json | None:
@@ -77,7 +82,7 @@ def unreserving(claim: Claim, node: Node) -> Json | None:
 
 
 def untainting(key: str, node: Node) -> Json | None:
-    return {"spec": {"taints": list(node.taints_but(key))}} if key in node.taints else None
+    return {"spec": {"taints": list(node.taints_without(key))}} if key in node.taints else None
 
 
 def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) -> Annotations:
@@ -91,23 +96,23 @@ def _with_exemption(node: Node, patch: Json | None) -> Json | None:
     if patch is None:
         return None
     metadata, spec = patch.get("metadata", {}), patch.get("spec", {})
-    notes = metadata.get("annotations", {})
-    marks: dict[str, Any] = {
-        field: notes[mark.KEY] and mark.model_validate_json(notes[mark.KEY])
-        for field, mark in (("fence", Fence), ("quarantine", Quarantine))
-        if mark.KEY in notes
+    annotations = metadata.get("annotations", {})
+    parsed: dict[str, Any] = {
+        field: annotations[annotation.KEY] and annotation.model_validate_json(annotations[annotation.KEY])
+        for field, annotation in (("cordon", Cordon), ("quarantine", Quarantine))
+        if annotation.KEY in annotations
     }
     after = replace(
         node,
-        **marks,
+        **parsed,
         cordoned=bool(spec.get("unschedulable", node.cordoned)),
         taint_specs=tuple(spec.get("taints", node.taint_specs)),
     )
-    return patch | {"metadata": metadata | {"annotations": notes | after.exemption}}
+    return patch | {"metadata": metadata | {"annotations": annotations | after.exemption}}
 
 
-def _fence_owns_cordon(node: Node) -> bool:
-    return node.fence is not None and node.fence.our_cordon and node.cordoned and not node.cordoned_by_other
+def _claim_owns_cordon(node: Node) -> bool:
+    return node.cordon is not None and node.cordon.our_cordon and node.cordoned and not node.cordoned_by_other
 
 
 def _quarantine_owns_cordon(node: Node) -> bool:

@@ -3,19 +3,19 @@
 import logging
 
 from pitstop.checks.batch import look_at_drain
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.clients.kube_api import EvictionDenied, NamespaceTerminating
 from pitstop.core import stopping, timing
-from pitstop.core.claims import Claim, Paused, Phase, Status
+from pitstop.core.claims import Claim, Phase, Status, Suspension
 from pitstop.core.draining import Drain
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.screening import GONE
 from pitstop.core.text import count, grouped, show_list
 from pitstop.core.workload_kinds import Stop
 from pitstop.core.workloads import Pod, Ref
 from pitstop.steps import overtaken, pause
-from pitstop.steps.fence import drop, rescreen
+from pitstop.steps.fence import drop, revalidate_claim
 from pitstop.steps.holding import amend, announce_action, end, enter, holding, why_too_late
 
 log = logging.getLogger(__name__)
@@ -23,72 +23,76 @@ log = logging.getLogger(__name__)
 _PASSES = 5  # evict, pause, look again; and two to spare, for a dropped node or a change of plan
 
 
-def drain_nodes(site: Site) -> Progress:
-    with holding(site, Phase.FENCED) as claim:
+def drain_nodes(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.CORDONED) as claim:
         if claim.reached(Phase.DRAINED):
             return Progress("Drained already")
         if claim.external:
-            enter(site, Phase.DRAINED)
+            enter(ctx, Phase.DRAINED)
             return Progress("GKE drains the node itself, as it has been reported already")
-        if reason := why_too_late(site, claim):
-            end(site, Status.STOOD_DOWN, reason)
+        if reason := why_too_late(ctx, claim):
+            end(ctx, Status.STOOD_DOWN, reason)
         if not claim.reached(Phase.DRAINING):
-            claim = _begin(site, claim)
+            claim = _begin(ctx, claim)
 
         for _ in range(_PASSES):
-            claim, drain, moved = _one_pass(site, claim)
+            claim, drain, moved = _one_pass(ctx, claim)
             if not moved:
                 break
-        if claim.kind is Kind.LAST_CALL and drain.remaining:
-            _note_blocked(site, claim, drain)
+        if claim.kind is OperationType.LAST_CALL and drain.remaining:
+            _note_blocked(ctx, claim, drain)
         if drain.done:
-            enter(site, Phase.DRAINED)
-            return Progress(_summary(site, claim))
+            enter(ctx, Phase.DRAINED)
+            return Progress(_summary(ctx, claim))
 
         deadline = drain.deadline(claim.deadline)
-        if site.now() < deadline:
+        if ctx.now() < deadline:
             return Progress(f"Waiting: {drain.note}", deadline)
-        if claim.kind is not Kind.LAST_CALL:
-            end(site, Status.FAILED, f"the drain did not finish in time: {drain.note}")
-        enter(site, Phase.DRAINED, trouble=f"the last call could not finish: {drain.note}")
+        if claim.kind is not OperationType.LAST_CALL:
+            end(ctx, Status.FAILED, f"the drain did not finish in time: {drain.note}")
+        enter(ctx, Phase.DRAINED, trouble=f"the last call could not finish: {drain.note}")
         return Progress(f"Out of time, and the nodes stay fenced: {drain.note}")
 
 
-def _summary(site: Site, claim: Claim) -> str:
+def _summary(ctx: ClusterContext, claim: Claim) -> str:
     if claim.staying:
         pods = count(len(claim.staying), "pod")
         return f"Only {pods} left, for GKE to evict in turns; the upgrade stops {show_list(claim.stopped)}"
-    stopped = [_what_became_of(site, claim, workload) for workload in claim.stopped]
-    stuck = [pod for name in claim.nodes for pod in site.kube.pods(node=name)] if claim.report else []
+    stopped = [_what_became_of(ctx, claim, workload) for workload in claim.stopped]
+    stuck = [pod for name in claim.nodes for pod in ctx.kube.pods(node=name)] if claim.report else []
     left = f"The node is not Ready, and cannot end {show_list(stuck)}" if stuck else "No workload pod is left"
     return f"{left}; {show_list(stopped) or 'the nodes were idle'}"
 
 
-def _what_became_of(site: Site, claim: Claim, workload: str) -> str:
-    paused = claim.pauses.get(workload)
-    switch = site.kube.controller(Ref.parse(paused.switch)) if paused and paused.waits_for else None
-    if paused and paused.waits_for and not (switch and switch.pause):
+def _what_became_of(ctx: ClusterContext, claim: Claim, workload: str) -> str:
+    suspension = claim.pauses.get(workload)
+    switch = (
+        ctx.kube.controller(Ref.parse(suspension.switch)) if suspension and suspension.waits_for else None
+    )
+    if suspension and suspension.waits_for and not (switch and switch.suspended_by):
         return f"{workload} ended by itself"
     return f"{claim.stopped[workload]} {workload}"
 
 
-def _begin(site: Site, claim: Claim) -> Claim:
+def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
     """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
-    claim, fleet = rescreen(site, claim)
-    stopped, pauses, now = {}, {}, site.now()
+    claim, fleet = revalidate_claim(ctx, claim)
+    stopped, pauses, now = {}, {}, ctx.now()
     for workload in fleet.workloads_on(claim.nodes):
-        stop = stopping.how_to_stop(workload, site.policy)
+        stop = stopping.how_to_stop(workload, ctx.policy)
         if isinstance(stop, Stop):
-            stopped[str(workload.ref)] = "paused" if stop is Stop.PAUSE else "evicted"
-        if stop is Stop.PAUSE:
-            pauses[str(workload.ref)] = timing.plan_pause(fleet, workload, claim, site.policy, now)
+            stopped[str(workload.ref)] = "paused" if stop is Stop.SUSPEND else "evicted"
+        if stop is Stop.SUSPEND:
+            pauses[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
     waited = max([now, *(each.until for each in pauses.values() if each.until)])
-    deadline = claim.trigger_by if claim.kind is Kind.LAST_CALL else waited + site.policy.drain_timeout
-    staying = tuple(pod.uid for pod in stopping.in_turns(fleet, claim.nodes, site.policy) if claim.upgrade)
+    deadline = (
+        claim.trigger_by if claim.kind is OperationType.LAST_CALL else waited + ctx.policy.drain_timeout
+    )
+    staying = tuple(pod.uid for pod in stopping.in_turns(fleet, claim.nodes, ctx.policy) if claim.upgrade)
     evicted = [
         (workload, [pod for pod in workload.pods if pod.node in claim.nodes and pod.uid not in staying])
         for workload in fleet.workloads_on(claim.nodes, system=True)
-        if stopping.how_to_stop(workload, site.policy) in {Stop.EVICT, Stop.GROUP}
+        if stopping.how_to_stop(workload, ctx.policy) in {Stop.EVICT, Stop.GROUP}
     ]
     replicas = {
         str(workload.ref): sum(not pod.ends_by for pod in workload.pods)
@@ -99,7 +103,7 @@ def _begin(site: Site, claim: Claim) -> Claim:
         )
     }
     return enter(
-        site,
+        ctx,
         Phase.DRAINING,
         deadline,
         stopped=stopped,
@@ -110,68 +114,68 @@ def _begin(site: Site, claim: Claim) -> Claim:
     )
 
 
-def _one_pass(site: Site, claim: Claim) -> tuple[Claim, Drain, bool]:
-    fleet, drain = look_at_drain(site, claim)
+def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
+    fleet, drain = look_at_drain(ctx, claim)
     if drain.lost:
         taken_back = {name: reason for name, reason in drain.lost.items() if reason != GONE}
-        if taken_back and claim.kind is not Kind.LAST_CALL:
-            end(site, Status.FAILED, "; ".join(grouped(taken_back)))
-        return drop(site, claim, drain.lost), drain, True
+        if taken_back and claim.kind is not OperationType.LAST_CALL:
+            end(ctx, Status.FAILED, "; ".join(grouped(taken_back)))
+        return drop(ctx, claim, drain.lost), drain, True
     if drain.sooner:
         claim = amend(
-            site,
-            lambda each: each.but(
+            ctx,
+            lambda each: each.replace(
                 pauses=each.pauses
                 | {name: _brought_forward(each.pauses[name], new) for name, new in drain.sooner.items()}
             ),
         )
-    _ask_for_checkpoints(site, claim, fleet, drain)
-    for job in drain.pause:
-        pause.pause(site, claim, job.ref)
-    refusals = [reason for pod in drain.evict if (reason := _evict(site, fleet, pod))]
+    _ask_for_checkpoints(ctx, claim, fleet, drain)
+    for job in drain.suspend:
+        pause.pause(ctx, claim, job.ref)
+    refusals = [reason for pod in drain.evict if (reason := _evict(ctx, fleet, pod))]
     drain.blocked += refusals
-    if drain.must_give_way(site.now()):
-        return overtaken.give_way(site, claim, fleet.nodes, drain.note), drain, True
-    if drain.returned and claim.kind is not Kind.LAST_CALL:
-        end(site, Status.FAILED, f"the nodes cannot be drained: {'; '.join(drain.returned[:3])}")
-    return claim, drain, bool(drain.pause or drain.evict) and not refusals
+    if drain.must_give_way(ctx.now()):
+        return overtaken.give_way(ctx, claim, fleet.nodes, drain.note), drain, True
+    if drain.returned and claim.kind is not OperationType.LAST_CALL:
+        end(ctx, Status.FAILED, f"the nodes cannot be drained: {'; '.join(drain.returned[:3])}")
+    return claim, drain, bool(drain.suspend or drain.evict) and not refusals
 
 
-def _brought_forward(old: Paused, new: Paused) -> Paused:
+def _brought_forward(old: Suspension, new: Suspension) -> Suspension:
     """A checkpoint that was asked for stays on record, as the request has to be withdrawn."""
-    return old.but(waits_for=new.waits_for or old.waits_for, until=new.until)
+    return old.replace(waits_for=new.waits_for or old.waits_for, until=new.until)
 
 
-def _ask_for_checkpoints(site: Site, claim: Claim, fleet: Fleet, drain: Drain) -> None:
+def _ask_for_checkpoints(ctx: ClusterContext, claim: Claim, fleet: Fleet, drain: Drain) -> None:
     for workload in fleet.workloads_on(claim.nodes):
-        paused = claim.pauses.get(str(workload.ref))
+        suspension = claim.pauses.get(str(workload.ref))
         if (
-            paused
-            and paused.waits_for == "checkpoint"
-            and workload not in drain.pause
+            suspension
+            and suspension.waits_for == "checkpoint"
+            and workload not in drain.suspend
             and not (workload.switch and workload.switch.suspended)
         ):
-            pause.announce(site, workload, paused.until)
+            pause.announce(ctx, workload, suspension.until)
 
 
-def _evict(site: Site, fleet: Fleet, pod: Pod) -> str | None:
+def _evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
     """Returns the refusal, if there is one."""
     budgets = fleet.budgets_of(pod)
     if len(budgets) > 1 and not pod.pending:
         return stopping.eviction_refusal(fleet, pod)
     try:
-        site.kube.evict(pod)
+        ctx.kube.evict(pod)
     except EvictionDenied as denial:
         return f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
     except NamespaceTerminating:
         return f"pod {pod} is going with its namespace"
     log.info("Evicted pod %s from %s", pod, pod.node)
-    announce_action(site, [pod.node], "PodEvicted", f"Evicted {pod}")
+    announce_action(ctx, [pod.node], "PodEvicted", f"Evicted {pod}")
     return None
 
 
-def _note_blocked(site: Site, claim: Claim, drain: Drain) -> None:
+def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
     trouble = f"the last call was blocked: {drain.note}" if drain.blocked else None
-    amend(site, lambda each: each.but(trouble=trouble))
+    amend(ctx, lambda each: each.replace(trouble=trouble))
     if drain.blocked:
-        overtaken.alert_blocked(site, claim, drain.note)
+        overtaken.alert_blocked(ctx, claim, drain.note)

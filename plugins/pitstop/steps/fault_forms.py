@@ -2,58 +2,58 @@
 
 from pitstop.checks import survey
 from pitstop.checks.faults import out_for_faults
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.config.settings import Mode
-from pitstop.core.casebook import Trip
 from pitstop.core.claims import Claim
 from pitstop.core.errors import InputError
+from pitstop.core.fault_history import Trip
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.steps import casework, queue
 from pitstop.steps.request import check_names, end_dry_run
 
 
-def named_node(site: Site) -> tuple[Fleet, Node]:
-    names = site.run.nodes
+def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:
+    names = ctx.run.nodes
     if len(names) != 1:
         raise InputError(f"Name exactly one node; the form names {len(names)}.")
-    fleet = survey.survey(site.links, site.policy)
+    fleet = survey.survey(ctx.clients, ctx.policy)
     check_names(fleet, names)
     return fleet, fleet.nodes[names[0]]
 
 
-def submit(site: Site, claim: Claim, fleet: Fleet, obstacles: list[str], intent: str) -> Claim:
+def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str], intent: str) -> Claim:
     """Queue the claim, unless anything stands in its way or this is a dry run. `intent` follows "would"."""
     assert claim.faulty is not None
-    name, ledger, size = claim.faulty, site.ledger.read(), site.policy.size(fleet)
+    name, ledger, size = claim.faulty, ctx.ledger.read(), ctx.policy.size(fleet)
     faulty = out_for_faults(fleet, ledger)
     obstacles = list(obstacles)
-    if reason := site.policy.why_not_managed(fleet.nodes[name]):
+    if reason := ctx.policy.why_not_managed(fleet.nodes[name]):
         obstacles.append(f"Pitstop does not manage it: {reason}")
     if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
         obstacles.append(f"it is in the hands of run {holder.holder}")
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
-    capped = claim.kind is not Kind.RETURN and name not in faulty
-    rule = site.settings.faults.breaker.rule
+    capped = claim.kind is not OperationType.RETURN and name not in faulty
+    rule = ctx.settings.faults.breaker.rule
 
     def breaker_refusal(trip: Trip) -> str:
-        way_on = rule.way_on(site.casebook.read(), name, faulty, size, site.now())
+        way_on = rule.way_on(ctx.fault_history.read(), name, faulty, size, ctx.now())
         return f"the breaker lets no further node out, as {trip.reason}; to go on, {way_on}"
 
-    if capped and (trip := rule.admitting(site.casebook.read(), {name}, faulty, size, site.now()).trip):
+    if capped and (trip := rule.admitting(ctx.fault_history.read(), {name}, faulty, size, ctx.now()).trip):
         obstacles.append(breaker_refusal(trip))
-    if site.current is None:
+    if ctx.live_config is None:
         obstacles.append("the cluster file has become unusable")
 
     listed = " ".join(f"({number}) {text}." for number, text in enumerate(obstacles, 1))
     refusal = f"{name}: {obstacles[0]}." if len(obstacles) == 1 else f"{name}: {listed}"
-    if site.mode(claim.kind) is Mode.DRY_RUN:
-        end_dry_run(site, f"refuse {refusal}" if obstacles else intent)
+    if ctx.mode(claim.kind) is Mode.DRY_RUN:
+        end_dry_run(ctx, f"refuse {refusal}" if obstacles else intent)
     if obstacles:
         raise InputError(f"Nothing was changed. {refusal}")
-    if capped and (trip := casework.admit(site, {name}, faulty, size).trip):
+    if capped and (trip := casework.admit(ctx, {name}, faulty, size).trip):
         raise InputError(f"Nothing was changed. {name}: {breaker_refusal(trip)}.")
-    if not queue.enqueue(site, [claim]):
+    if not queue.enqueue(ctx, [claim]):
         raise InputError(f"Nothing was changed: another run has just taken {name}.")
     return claim

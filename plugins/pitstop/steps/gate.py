@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from pitstop.checks import gate
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.clients.container import Busy
 from pitstop.clients.errors import Refused
 from pitstop.config.settings import Mode
 from pitstop.core.claims import Decision
 from pitstop.core.errors import GaveUp, InputError, StandDown
 from pitstop.core.freezes import freeze_name
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.outcomes import History
 from pitstop.core.text import count, digest
 from pitstop.reporting import describe, gate_status
@@ -29,36 +29,36 @@ _WRITES = 5  # in one run, against other writers of the policy
 _ASK_AGAIN_AFTER = timedelta(days=7)
 
 
-def plan_exclusions(site: Site) -> dict[str, Any]:
-    forms.require_operator(site)
-    request = freeze_form.check(site, site.upgrades.read())
-    found = gate.look(site, partial(freeze_form.applying, site))
+def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
+    forms.require_operator(ctx)
+    request = freeze_form.check(ctx, ctx.upgrades.read())
+    found = gate.look(ctx, partial(freeze_form.applying, ctx))
     plan, deadlines = found.plan, []
-    if added := freeze_form.asked_for(site):
+    if added := freeze_form.asked_for(ctx):
         if refusal := plan.refused.get(freeze_name(added[0])):
             raise InputError(f"Nothing was changed: {refusal}.")
-        for name in gate.look(site).plan.ours.keys() - plan.ours.keys() - plan.covered.keys():
+        for name in gate.look(ctx).plan.ours.keys() - plan.ours.keys() - plan.covered.keys():
             raise InputError(
                 f"Nothing was changed: GKE's limits leave room for this freeze or for {name}, not both."
             )
-        deadlines = freeze_form.deadlines_inside(site, added[1])
+        deadlines = freeze_form.deadlines_inside(ctx, added[1])
     changes = [*filter(None, [request]), *plan.changes.values()]
     for line in (*changes, *plan.covered.values(), *deadlines):
         log.info("%s", line)
 
-    mode, writer = site.set_mode(Kind.UPGRADE), found.book.writer
+    mode, writer = ctx.set_mode(OperationType.UPGRADE), found.state.writer
     note, task = "; ".join(changes), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
     if not changes:
         note, task = "The exclusions are as they should be", "report_status"
-    elif mode is Mode.DRY_RUN or site.current is None:
+    elif mode is Mode.DRY_RUN or ctx.live_config is None:
         note, task = f"Dry run, so nothing is changed. A real run would {note}", "report_status"
-    elif site.run.scheduled and mode is Mode.APPROVE and (until := _rejected_until(site, changes)):
-        note = f"It was rejected, and is not asked again before {site.policy.local(until)}: {note}"
+    elif ctx.run.scheduled and mode is Mode.APPROVE and (until := _rejected_until(ctx, changes)):
+        note = f"It was rejected, and is not asked again before {ctx.policy.local(until)}: {note}"
         task = "report_status"
-    elif site.run.scheduled and writer and writer != site.run.ref and not site.run_state(writer).over:
+    elif ctx.run.scheduled and writer and writer != ctx.run.ref and not ctx.run_state(writer).over:
         note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
     else:
-        site.upgrades.update(lambda book: book.but(writer=site.run.ref, operation=None, writes=0))
+        ctx.upgrades.update(lambda state: state.replace(writer=ctx.run.ref, operation=None, writes=0))
     return {
         "note": ". ".join([note, *deadlines[:20]]),
         "changes": changes,
@@ -67,60 +67,62 @@ def plan_exclusions(site: Site) -> dict[str, Any]:
     }
 
 
-def question(site: Site, changes: list[str], deadlines: list[str]) -> Question:
-    expires = site.run.due_at + site.upgrade_rules.approval_timeout
+def question(ctx: ClusterContext, changes: list[str], deadlines: list[str]) -> Question:
+    expires = ctx.run.due_at + ctx.upgrade_rules.approval_timeout
     body = describe.list_request(
-        [*changes, *deadlines], site.policy, expires, user=site.run.user, reason=site.run.reason
+        [*changes, *deadlines], ctx.policy, expires, user=ctx.run.user, reason=ctx.run.reason
     )
     return Question(
-        f"{site.settings.name}: {count(len(changes), 'change')} to the upgrade gate", body, expires
+        f"{ctx.settings.name}: {count(len(changes), 'change')} to the upgrade gate", body, expires
     )
 
 
-def record_decision(site: Site, decision: Decision, changes: list[str], **_: object) -> None:
+def record_decision(ctx: ClusterContext, decision: Decision, changes: list[str], **_: object) -> None:
     """Silence is no rejection: a request that nobody answered is made again."""
     for line in changes if decision.by and not decision.approved else ():
-        key = f"{_rejection(line)}{site.now().isoformat()}"
-        site.history.update(partial(History.noting, key=key))
+        key = f"{_rejection(line)}{ctx.now().isoformat()}"
+        ctx.history.update(partial(History.noting, key=key))
 
 
-def apply_exclusions(site: Site, changes: list[str] | None, decision: dict[str, Any] | None) -> Progress:
-    forms.require_operator(site)
-    mode = site.set_mode(Kind.UPGRADE)
+def apply_exclusions(
+    ctx: ClusterContext, changes: list[str] | None, decision: dict[str, Any] | None
+) -> Progress:
+    forms.require_operator(ctx)
+    mode = ctx.set_mode(OperationType.UPGRADE)
     if mode is Mode.DRY_RUN or (
         mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
     ):
         raise StandDown("Nothing is changed: it has not been approved, or the mode has become dry_run")
-    if site.now() > site.run.due_at + site.upgrade_rules.approval_timeout:
+    if ctx.now() > ctx.run.due_at + ctx.upgrade_rules.approval_timeout:
         raise GaveUp(
             "This run is too old to change the gate, as GKE stayed busy or it was cleared. Start a new one."
         )
-    site.upgrades.update(partial(freeze_form.applying, site))
+    ctx.upgrades.update(partial(freeze_form.applying, ctx))
     for _ in range(_WRITES):
-        if waiting := _own_write(site):
+        if waiting := _own_write(ctx):
             return waiting
-        found = gate.look(site)
+        found = gate.look(ctx)
         if not found.plan.changes:
             return Progress("Read back: the exclusions are as they should be")
         if decision and (extra := _beyond(found.plan.changes, changes or [])):
             raise StandDown(f"The approval is void, as it does not cover: {extra}. The next run asks again.")
-        if found.book.writes >= _WRITES:
+        if found.state.writes >= _WRITES:
             break
-        if not _write(site, found):
-            return _wait(site, "Waiting: GKE is busy with another operation")
+        if not _write(ctx, found):
+            return _wait(ctx, "Waiting: GKE is busy with another operation")
     raise GaveUp(
         f"After {_WRITES} tries the policy does not read back as written; something else keeps changing it"
     )
 
 
-def report_status(site: Site) -> dict[str, Any]:
-    found = gate.look(site)
-    status = gate_status.status(found.cluster, found.outlook, site.now())
+def report_status(ctx: ClusterContext) -> dict[str, Any]:
+    found = gate.look(ctx)
+    status = gate_status.status(found.cluster, found.outlook, ctx.now())
     status |= {"warnings": list(found.plan.warnings.values()), "refused": list(found.plan.refused.values())}
     for line in gate_status.lines(status):
         log.info("%s", line)
     days, notices = status["days_of_support"], []
-    if days is not None and days <= site.upgrade_rules.support_warning.days:
+    if days is not None and days <= ctx.upgrade_rules.support_warning.days:
         message = (
             f"{gate_status.support(status)}. GKE then upgrades whatever the exclusions say: run "
             "gke_upgrade_cluster first."
@@ -128,25 +130,25 @@ def report_status(site: Site) -> dict[str, Any]:
         notices.append((f"support:{status['end_of_support']}:{days // 7}", "SupportEnding", message))
     shortfalls = found.plan.warnings | found.plan.refused
     notices += [
-        (f"gate:{name}:{site.now():%G-%V}", "GateFallsShort", text) for name, text in shortfalls.items()
+        (f"gate:{name}:{ctx.now():%G-%V}", "GateFallsShort", text) for name, text in shortfalls.items()
     ]
     for key, reason, message in notices:
         log.warning("%s", message)
-        if site.set_mode(Kind.UPGRADE) is not Mode.DRY_RUN:
-            alert_once(site, key, None, reason, message)
+        if ctx.set_mode(OperationType.UPGRADE) is not Mode.DRY_RUN:
+            alert_once(ctx, key, None, reason, message)
 
     blocked = [kind for kind, block in status["upgrades"].items() if block["by"]]
     note = (
         f"Blocked: {', '.join(blocked) or 'nothing'}. {gate_status.support(status)}. Exclusions do not "
         "stop host maintenance"
     )
-    launches = rollout_opening.propose(site) if forms.may_act(site) else []
+    launches = rollout_opening.propose(ctx) if forms.may_act(ctx) else []
     return {"note": note, "status": status, "launches": launches}
 
 
-def _write(site: Site, found: gate.Look) -> bool:
+def _write(ctx: ClusterContext, found: gate.Look) -> bool:
     """False if the cluster is busy."""
-    container = site.links.container
+    container = ctx.clients.container
     try:
         operation = container.set_exclusions(found.cluster, found.plan.ours)
     except Busy:
@@ -158,38 +160,38 @@ def _write(site: Site, found: gate.Look) -> bool:
         log.info("Somebody else changed the policy meanwhile; starting again from theirs")
         return True
     log.info("Asked GKE to %s (operation %s)", "; ".join(found.plan.changes.values()), operation)
-    announce_action(site, [None], "ExclusionsChanged", "; ".join(found.plan.changes.values()))
-    site.upgrades.update(
-        lambda book: book.but(writer=site.run.ref, operation=operation, writes=book.writes + 1)
+    announce_action(ctx, [None], "ExclusionsChanged", "; ".join(found.plan.changes.values()))
+    ctx.upgrades.update(
+        lambda state: state.replace(writer=ctx.run.ref, operation=operation, writes=state.writes + 1)
     )
     return True
 
 
-def _own_write(site: Site) -> Progress | None:
-    book = site.upgrades.read()
-    if book.writer != site.run.ref or book.operation is None:
+def _own_write(ctx: ClusterContext) -> Progress | None:
+    state = ctx.upgrades.read()
+    if state.writer != ctx.run.ref or state.operation is None:
         return None
-    operation = site.links.container.operation(book.operation)
+    operation = ctx.clients.container.operation(state.operation)
     if operation.error:
         raise GaveUp(f"GKE did not change the policy: {operation.error} (operation {operation.name})")
-    return None if operation.done else _wait(site, f"Waiting for operation {operation.name}")
+    return None if operation.done else _wait(ctx, f"Waiting for operation {operation.name}")
 
 
-def _wait(site: Site, note: str) -> Progress:
-    return Progress(note, site.run.due_at + site.upgrade_rules.approval_timeout)
+def _wait(ctx: ClusterContext, note: str) -> Progress:
+    return Progress(note, ctx.run.due_at + ctx.upgrade_rules.approval_timeout)
 
 
 def _rejection(change: str) -> str:
     return f"rejected:{digest(change.partition(' from ')[0])}:"
 
 
-def _rejected_until(site: Site, changes: list[str]) -> datetime | None:
+def _rejected_until(ctx: ClusterContext, changes: list[str]) -> datetime | None:
     """None unless every one of them has been rejected of late."""
-    notices, ends = site.history.read().notices, []
+    notices, ends = ctx.history.read().notices, []
     for stem in map(_rejection, changes):
         times = [datetime.fromisoformat(key.removeprefix(stem)) for key in notices if key.startswith(stem)]
-        ends.append(max(times) + _ASK_AGAIN_AFTER if times else site.run.due_at)
-    return min(ends) if min(ends) > site.now() else None
+        ends.append(max(times) + _ASK_AGAIN_AFTER if times else ctx.run.due_at)
+    return min(ends) if min(ends) > ctx.now() else None
 
 
 def _beyond(changes: dict[str, str], approved: list[str]) -> str | None:

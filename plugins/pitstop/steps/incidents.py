@@ -4,14 +4,14 @@ import logging
 from functools import partial
 from typing import Any
 
-from pitstop.checks.patrol import FAULTS, RECREATED, Round
-from pitstop.checks.site import Site
+from pitstop.checks.patrol import FAULTS, RECREATED, PatrolScan
+from pitstop.checks.site import ClusterContext
 from pitstop.clients.objects import Json
 from pitstop.config.settings import Mode
 from pitstop.core import gke, recreated, reports
 from pitstop.core.claims import Claim
 from pitstop.core.faults import Fault, Report
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.text import count, show_list
 from pitstop.steps import casework, cordons, queue
@@ -21,93 +21,95 @@ from pitstop.steps.patrol import own_up
 log = logging.getLogger(__name__)
 
 
-def fence_faulty_nodes(site: Site) -> dict[str, Any]:
-    found = Round(site)
-    acts = {kind: site.mode(kind) is not Mode.DRY_RUN and site.current is not None for kind in Kind}
+def quarantine_faulty_nodes(ctx: ClusterContext) -> dict[str, Any]:
+    found = PatrolScan(ctx)
+    acts = {
+        kind: ctx.mode(kind) is not Mode.DRY_RUN and ctx.live_config is not None for kind in OperationType
+    }
     claims: list[Claim] = []
     left = ""
     with found.attempt(RECREATED):
-        claims += _checks_of_recreated(site, found) if acts[Kind.TRIAGE] else []
+        claims += _checks_of_recreated(ctx, found) if acts[OperationType.TRIAGE] else []
     with found.attempt(FAULTS):
-        if acts[Kind.TRIAGE]:
-            admitted, left = _admitted(site, found)
+        if acts[OperationType.TRIAGE]:
+            admitted, left = _admitted(ctx, found)
             claims += admitted
         elif incidents := found.faults.incidents:
             said = [f"{name} ({news[0].meaning})" for name, news in incidents.items()]
             left = f"; dry run, so left: {show_list(said)}"
-        if acts[Kind.REPORT]:
-            claims += [_adoption(site, found, node) for node in found.faults.external]
-    queued = [claim for claim in queue.enqueue(site, claims) if claim.fault]
+        if acts[OperationType.REPORT]:
+            claims += [_adoption(ctx, found, node) for node in found.faults.external]
+    queued = [claim for claim in queue.enqueue(ctx, claims) if claim.fault]
     for claim in queued:
-        if claim.kind is Kind.TRIAGE and not claim.awaits_approval:
+        if claim.kind is OperationType.TRIAGE and not claim.awaits_approval:
             with found.attempt(FAULTS):
-                quarantine(site, claim)
+                quarantine(ctx, claim)
     names = [f"{claim.faulty} ({claim.batch.reason})" for claim in queued]
     note = f"Found {count(len(queued), 'fault')}" + (f": {show_list(names)}" if names else "")
-    return own_up(site, found, {"note": note + left, "launches": queue.launches(site, queued)})
+    return own_up(ctx, found, {"note": note + left, "launches": queue.launches(ctx, queued)})
 
 
-def _checks_of_recreated(site: Site, found: Round) -> list[Claim]:
+def _checks_of_recreated(ctx: ClusterContext, found: PatrolScan) -> list[Claim]:
     """Each gets back the cordon that it lost. That was allowed once, so it asks for no approval."""
     for name, claim_id in found.recreated.items():
         if not (seen := found.nodes.nodes[name]).quarantined:
-            cordons.change(site.kube, name, partial(_quarantining_again, site, claim_id, seen))
-            announce_action(site, [name], "Quarantined", f"Quarantined: {recreated.REASON}")
+            cordons.change(ctx.kube, name, partial(_quarantining_again, ctx, claim_id, seen))
+            announce_action(ctx, [name], "Quarantined", f"Quarantined: {recreated.REASON}")
     faults = [Fault(node=name, why=recreated.REASON) for name in found.to_check]
-    return [queue.draft_for_fault(site, Kind.RETURN, fault, found.nodes) for fault in faults]
+    return [queue.draft_for_fault(ctx, OperationType.RETURN, fault, found.nodes) for fault in faults]
 
 
-def _quarantining_again(site: Site, claim_id: str, seen: Node, node: Node) -> Json | None:
-    if node.uid != seen.uid or node.fence or node.quarantined:
+def _quarantining_again(ctx: ClusterContext, claim_id: str, seen: Node, node: Node) -> Json | None:
+    if node.uid != seen.uid or node.cordon or node.quarantined:
         return None
-    return cordons.quarantining(node, claim_id, recreated.REASON, site.now())
+    return cordons.quarantining(node, claim_id, recreated.REASON, ctx.now())
 
 
-def quarantine(site: Site, claim: Claim) -> None:
+def quarantine(ctx: ClusterContext, claim: Claim) -> None:
     assert claim.faulty is not None
-    before = site.kube.node(claim.faulty)
-    after = cordons.change(site.kube, claim.faulty, partial(_quarantining, site, claim))
+    before = ctx.kube.node(claim.faulty)
+    after = cordons.change(ctx.kube, claim.faulty, partial(_quarantining, ctx, claim))
     if before and after and after.quarantine != before.quarantine:
-        announce_action(site, [claim.faulty], "Quarantined", f"Quarantined: {claim.batch.reason}")
+        announce_action(ctx, [claim.faulty], "Quarantined", f"Quarantined: {claim.batch.reason}")
 
 
-def _quarantining(site: Site, claim: Claim, node: Node) -> Json | None:
+def _quarantining(ctx: ClusterContext, claim: Claim, node: Node) -> Json | None:
     # Under another claim's fence it is out already, and this claim's own run gets its turn afterwards.
     if (
         not claim.same_node(node.name, node)
-        or node.fence
+        or node.cordon
         or (node.quarantine and node.quarantine.claim == claim.id)
     ):
         return None
     log.info("Quarantining %s: %s", node.name, claim.batch.reason)
-    return cordons.quarantining(node, claim.id, claim.batch.reason, site.now())
+    return cordons.quarantining(node, claim.id, claim.batch.reason, ctx.now())
 
 
-def _admitted(site: Site, found: Round) -> tuple[list[Claim], str]:
+def _admitted(ctx: ClusterContext, found: PatrolScan) -> tuple[list[Claim], str]:
     watch = found.faults
     if watch.gpu_changes:
-        site.casebook.update(lambda book: book.but(without_gpus=watch.without_gpus))
+        ctx.fault_history.update(lambda fault_history: fault_history.replace(without_gpus=watch.without_gpus))
     if not watch.incidents:
         return [], ""
-    book = casework.admit(site, watch.incidents.keys(), watch.faulty, site.policy.size(found.nodes))
-    if book.trip:
+    fault_history = casework.admit(ctx, watch.incidents.keys(), watch.faulty, ctx.policy.size(found.nodes))
+    if fault_history.trip:
         return [], f"; the breaker is tripped, so left: {show_list(watch.incidents)}"
     faults = [
         Fault(node=name, signals=tuple(news), why=show_list(each.meaning for each in news))
         for name, news in watch.incidents.items()
     ]
-    return [queue.draft_for_fault(site, Kind.TRIAGE, fault, found.nodes) for fault in faults], ""
+    return [queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, found.nodes) for fault in faults], ""
 
 
-def _adoption(site: Site, found: Round, node: Node) -> Claim:
+def _adoption(ctx: ClusterContext, found: PatrolScan, node: Node) -> Claim:
     behavior = node.labels.get(gke.FAULT_BEHAVIOR, "")
     status = reports.status_of(node)
     report = Report(
         behavior=behavior if behavior in gke.FAULT_BEHAVIORS else "unspecified",
-        description=node.notes.get(gke.FAULT_DESCRIPTION, "")[:1000],
+        description=node.annotations.get(gke.FAULT_DESCRIPTION, "")[:1000],
         external=True,
         # A last status that is there already may be an earlier report's.
         stale=status if status[0] == reports.Stage.DONE else None,
     )
     fault = Fault(node=node.name, why="somebody reported its host without Pitstop")
-    return queue.draft_for_fault(site, Kind.REPORT, fault, found.nodes, report=report)
+    return queue.draft_for_fault(ctx, OperationType.REPORT, fault, found.nodes, report=report)

@@ -5,13 +5,13 @@ from typing import Any
 
 from pitstop.checks import survey
 from pitstop.checks.night import batches_ended, window_of
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.config.settings import Mode
 from pitstop.core import planner
 from pitstop.core.claims import Decision
 from pitstop.core.errors import GaveUp, StandDown
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.plans import Batch, Plan
 from pitstop.core.text import count, grouped, show_list
 from pitstop.reporting import describe
@@ -22,114 +22,112 @@ Summary = dict[str, Any]
 MAX_SKIPPED = 200  # in a summary, which travels through XCom; the task log has them all
 
 
-def plan_night(site: Site) -> Summary:
+def plan_night(ctx: ClusterContext) -> Summary:
     """Reads only."""
-    forms.require_operator(site)
-    plan, _ = _plan(site)
-    _warn_of_deadlines(site, plan)
+    forms.require_operator(ctx)
+    plan, _ = _plan(ctx)
+    _warn_of_deadlines(ctx, plan)
     note = describe.headline(plan)
-    if site.set_mode(Kind.MAINTENANCE) is Mode.DRY_RUN:
+    if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
         note = f"Dry run, so nothing is started: {note}"
     return {"note": note, "plan": _summary(plan)}
 
 
-def after_plan(site: Site, plan: Summary) -> str | None:
+def after_plan(ctx: ClusterContext, plan: Summary) -> str | None:
     """The task to go on with, if any. A pause may be over by the time that the window opens."""
-    mode = site.set_mode(Kind.MAINTENANCE)
+    mode = ctx.set_mode(OperationType.MAINTENANCE)
     if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not plan["batches"]):
         return None
     return "request_approval" if mode is Mode.APPROVE else "await_window"
 
 
-def question(site: Site, plan: Summary) -> Question:
+def question(ctx: ClusterContext, plan: Summary) -> Question:
     batches = _batches(plan)
-    window = window_of(site, site.planning_policy())
+    window = window_of(ctx, ctx.planning_policy())
     nodes = sum(len(batch.nodes) for batch in batches)
     return Question(
-        f"{site.settings.name}: maintenance of {count(nodes, 'node')} from {site.policy.local(window.start)}",
-        describe.approval_request(
-            batches, site.policy, window.end, user=site.run.user, reason=site.run.reason
-        ),
+        f"{ctx.settings.name}: maintenance of {count(nodes, 'node')} from {ctx.policy.local(window.start)}",
+        describe.approval_request(batches, ctx.policy, window.end, user=ctx.run.user, reason=ctx.run.reason),
         window.end,
     )
 
 
-def queue_batches(site: Site, plan: Summary | None, decision: Summary | None) -> Summary:
+def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary | None) -> Summary:
     """Plan afresh, since hours may have passed, and queue what is allowed."""
-    forms.require_operator(site)
-    mode = site.mode(Kind.MAINTENANCE)
+    forms.require_operator(ctx)
+    mode = ctx.mode(OperationType.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
-    if mode is Mode.DRY_RUN or site.current is None:
+    if mode is Mode.DRY_RUN or ctx.live_config is None:
         raise StandDown(
-            f"Nothing is started: {site.why_stopped() if site.current else 'the cluster file is unusable'}"
+            f"Nothing is started: {ctx.why_stopped() if ctx.live_config else 'the cluster file is unusable'}"
         )
     if answer and not answer.approved:
         raise StandDown(f"Nothing is started: {answer}")
-    fresh, fleet = _plan(site, _batches(plan or {"batches": []}) if answer else None)
-    if site.now() < fresh.window.start:
+    fresh, fleet = _plan(ctx, _batches(plan or {"batches": []}) if answer else None)
+    if ctx.now() < fresh.window.start:
         raise GaveUp("The window has not opened yet, so nothing is started")
-    window = site.live.policy.calendar.window_at(site.now())
-    if not site.run.override_window and not (window and window.is_open(site.now())):
+    window = ctx.live_settings.policy.calendar.window_at(ctx.now())
+    if not ctx.run.override_window and not (window and window.is_open(ctx.now())):
         raise StandDown("The cluster file no longer has a window that is open now, so nothing is started")
-    if fresh.batches and (halt := site.halt()):
+    if fresh.batches and (halt := ctx.halt()):
         raise GaveUp(f"Nothing is started: {halt}")
 
     claims = [
-        queue.draft(site, Kind.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
+        queue.draft(ctx, OperationType.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
         for batch in fresh.batches
     ]
-    whole_window = not (site.run.override_window or site.run.nodes)
-    queued = queue.enqueue(site, claims, **({"planned_window": fresh.window.start} if whole_window else {}))
+    whole_window = not (ctx.run.override_window or ctx.run.nodes)
+    queued = queue.enqueue(ctx, claims, **({"planned_window": fresh.window.start} if whole_window else {}))
     return {
         "note": f"Queued {count(len(queued), 'batch')}",
         "plan": _summary(replace(fresh, batches=tuple(claim.batch for claim in queued))),
-        "launches": queue.launches(site, queued),
+        "launches": queue.launches(ctx, queued),
         "run_ids": [claim.id for claim in queued],
     }
 
 
-def await_batches(site: Site, run_ids: list[str] | None) -> Progress:
+def await_batches(ctx: ClusterContext, run_ids: list[str] | None) -> Progress:
     if not run_ids:
         raise StandDown("No batch was started")
-    progress = batches_ended(site, run_ids)
-    if progress.until and site.now() >= progress.until:
+    progress = batches_ended(ctx, run_ids)
+    if progress.until and ctx.now() >= progress.until:
         raise GaveUp(f"{progress.note}, long after the window closed. Is gke_host_maintenance paused?")
     return progress
 
 
-def _plan(site: Site, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]:
-    policy = site.planning_policy()
-    window, now = window_of(site, policy), site.now()
+def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]:
+    policy = ctx.planning_policy()
+    window, now = window_of(ctx, policy), ctx.now()
     if now >= window.end:
-        raise StandDown(f"This run's window closed at {site.policy.local(window.end)}, so nothing is started")
-    ledger = site.ledger.read()
-    fleet = survey.survey(site.links, site.policy)
-    check_names(fleet, site.run.nodes)
+        raise StandDown(f"This run's window closed at {ctx.policy.local(window.end)}, so nothing is started")
+    ledger = ctx.ledger.read()
+    fleet = survey.survey(ctx.clients, ctx.policy)
+    check_names(fleet, ctx.run.nodes)
     held = ledger.holds(now)
     if approved is not None:
         held = _outside_approval(fleet, approved) | held
-    down = ledger.lasting(site.policy.out(fleet))
+    down = ledger.lasting(ctx.policy.out(fleet))
     plan = planner.plan_window(
-        fleet, policy, window, now, held=held, down=down, only=site.run.nodes, look_ahead=approved is None
+        fleet, policy, window, now, held=held, down=down, only=ctx.run.nodes, look_ahead=approved is None
     )
     if approved is not None:  # an idle batch may have been regrouped, but nothing else may have grown
         plan = _within(plan, approved)
-    log_plan(site, plan)
+    log_plan(ctx, plan)
     return plan, fleet
 
 
-def _warn_of_deadlines(site: Site, plan: Plan) -> None:
+def _warn_of_deadlines(ctx: ClusterContext, plan: Plan) -> None:
     """Once a night. It writes nothing to the cluster, so it works in `dry_run` too."""
-    near = plan.window.end + site.policy.horizon
-    at_risk = plan.forecast.at_risk if plan.forecast and site.run.scheduled else {}
+    near = plan.window.end + ctx.policy.horizon
+    at_risk = plan.forecast.at_risk if plan.forecast and ctx.run.scheduled else {}
     if risks := {name: why for name, (deadline, why) in at_risk.items() if deadline <= near}:
         message = (
-            f"By {site.policy.local(near)} Compute Engine will start maintenance that Pitstop cannot "
+            f"By {ctx.policy.local(near)} Compute Engine will start maintenance that Pitstop cannot "
             "bring forward. "
             f"{show_list(grouped(risks), 10)}. Remove the cause or raise max_unavailable; otherwise "
             "each node that Pitstop manages gets a last call."
         )
-        site.notify("DeadlineAtRisk", message, site.run.ref)
+        ctx.notify("DeadlineAtRisk", message, ctx.run.ref)
 
 
 def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:

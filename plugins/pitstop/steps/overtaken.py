@@ -2,70 +2,74 @@
 
 from collections.abc import Mapping
 
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.config.settings import Mode
 from pitstop.core import eligibility, orders
 from pitstop.core.claims import Claim, Phase, Status
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.text import show_list
 from pitstop.steps.fence import drop
 from pitstop.steps.holding import alert_once, amend, end
 
 
-def alert_blocked(site: Site, claim: Claim, cause: str) -> None:
-    when = f" at {site.policy.local(claim.batch.deadline)}" * (claim.kind is Kind.LAST_CALL)
+def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
+    when = f" at {ctx.policy.local(claim.batch.deadline)}" * (claim.kind is OperationType.LAST_CALL)
     message = (
         f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
         f"Stop that work by hand, or it will be killed. Run: {claim.holder}"
     )
-    alert_once(site, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message)
+    alert_once(ctx, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message)
 
 
-def give_way(site: Site, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:
+def give_way(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:
     """A blocked drain would hold off the last call, which saves whatever can be saved."""
-    if claim.kind is not Kind.MAINTENANCE or site.mode(Kind.LAST_CALL) is Mode.DRY_RUN:
-        alert_blocked(site, claim, cause)
-        end(site, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
-    return _as_last_call(site, claim, nodes)
+    if claim.kind is not OperationType.MAINTENANCE or ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
+        alert_blocked(ctx, claim, cause)
+        end(ctx, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
+    return _as_last_call(ctx, claim, nodes)
 
 
-def instead_of_triggering(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
+def instead_of_triggering(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
     """Releasing a drained node that is too late to start would put its job back just before the shutdown."""
     late = [
         node
-        for node in _imminent(site, claim, nodes)
-        if eligibility.why_not_startable(node, site.policy, site.now())
+        for node in _imminent(ctx, claim, nodes)
+        if eligibility.why_not_startable(node, ctx.policy, ctx.now())
     ]
-    fresh = claim.kind is Kind.MAINTENANCE and not claim.reached(Phase.TRIGGERING)
-    return _as_last_call(site, claim, nodes) if fresh and late else claim
+    fresh = claim.kind is OperationType.MAINTENANCE and not claim.reached(Phase.TRIGGERING)
+    return _as_last_call(ctx, claim, nodes) if fresh and late else claim
 
 
-def _imminent(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> list[Node]:
+def _imminent(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> list[Node]:
     members = filter(None, (claim.same_node(name, nodes.get(name)) for name in claim.nodes))
-    return [node for node in members if node.falls_due_within(site.policy.last_call_lead, site.now())]
+    return [node for node in members if node.falls_due_within(ctx.policy.last_call_lead, ctx.now())]
 
 
-def _as_last_call(site: Site, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
-    now, imminent = site.now(), _imminent(site, claim, nodes)
+def _as_last_call(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
+    now, imminent = ctx.now(), _imminent(ctx, claim, nodes)
     start = min(node.falls_due(now) or now for node in imminent)
-    reason = f"last call: Compute Engine starts at {site.policy.local(start)} in any case"
+    reason = f"last call: Compute Engine starts at {ctx.policy.local(start)} in any case"
     batch = claim.batch.model_copy(update={"deadline": start, "reason": reason})
     until = orders.last_call_window(batch, now).end
     going = {node.name for node in imminent}.union(
         *(claim.in_sub_block(claim.members[node.name].sub_block) for node in imminent)
     )
     events = {
-        node.name: claim.members[node.name].but(event_start=node.event.start)
+        node.name: claim.members[node.name].replace(event_start=node.event.start)
         for node in imminent
         if node.event
     }
     claim = amend(
-        site,
-        lambda each: each.but(
-            kind=Kind.LAST_CALL, batch=batch, members=each.members | events, trigger_by=until, deadline=until
+        ctx,
+        lambda each: each.replace(
+            kind=OperationType.LAST_CALL,
+            batch=batch,
+            members=each.members | events,
+            trigger_by=until,
+            deadline=until,
         ),
     )
     return drop(
-        site, claim, dict.fromkeys(set(claim.nodes) - going, "its batch became a last call for other nodes")
+        ctx, claim, dict.fromkeys(set(claim.nodes) - going, "its batch became a last call for other nodes")
     )

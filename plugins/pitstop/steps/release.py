@@ -7,14 +7,14 @@ from typing import Any
 
 from pitstop.checks import health, survey
 from pitstop.checks.batch import awaited, unsettled
-from pitstop.checks.site import LostClaim, Site
+from pitstop.checks.site import ClusterContext, LostClaim
 from pitstop.clients import permit
 from pitstop.clients.errors import Refused
 from pitstop.clients.objects import Json
 from pitstop.core import endings, recovery
 from pitstop.core.claims import Claim, Ledger, Phase, Status
 from pitstop.core.errors import GaveUp
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.outcomes import NodeResult, Outcome, Result
 from pitstop.core.recovery import Standing, State
@@ -35,54 +35,54 @@ class StillUnderWay(GaveUp):
         )
 
 
-def release_nodes(site: Site) -> str:
+def release_nodes(ctx: ClusterContext) -> str:
     """Runs whatever went before, and whatever the mode has become."""
-    claim = site.ledger.read().held_by(site.run.ref)
-    return "Nothing is held" if claim is None else settle(site, claim).note
+    claim = ctx.ledger.read().held_by(ctx.run.ref)
+    return "Nothing is held" if claim is None else settle(ctx, claim).note
 
 
-def release_and_hand_on(site: Site) -> dict[str, Any]:
+def release_and_hand_on(ctx: ClusterContext) -> dict[str, Any]:
     """For a run that may have queued the next one for its node."""
-    return {"note": release_nodes(site), "launches": queue.launches(site, queue.queued_by(site))}
+    return {"note": release_nodes(ctx), "launches": queue.launches(ctx, queue.queued_by(ctx))}
 
 
-def settle(site: Site, claim: Claim) -> Outcome:
+def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
     def still_ours() -> None:
-        now = site.ledger.read().claims.get(claim.id)
-        if now is None or now.holder != site.run.ref:
+        now = ctx.ledger.read().claims.get(claim.id)
+        if now is None or now.holder != ctx.run.ref:
             raise LostClaim
 
     with permit.required(still_ours):
-        outcome = site.history.read().outcome_of(claim.id) or _conclude(site, claim)
+        outcome = ctx.history.read().outcome_of(claim.id) or _conclude(ctx, claim)
 
     def remove(ledger: Ledger) -> Ledger:
         now = ledger.claims.get(claim.id)
-        return ledger.removing(claim.id) if now and now.holder == site.run.ref else ledger
+        return ledger.removing(claim.id) if now and now.holder == ctx.run.ref else ledger
 
-    site.ledger.update(remove)
+    ctx.ledger.update(remove)
     return outcome
 
 
-def release_back(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
+def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
     """Stop waiting for stragglers: resume the jobs, and release the nodes that have proved healthy."""
     if back := [name for name, each in found.items() if each.state is State.BACK]:
-        free_for_jobs(site, claim, found)
-        pause.stop_keeping(site, claim)
+        free_for_jobs(ctx, claim, found)
+        pause.stop_keeping(ctx, claim)
         log.info("Released %s without waiting for the rest", show_list(back, 20))
 
 
-def free_for_jobs(site: Site, claim: Claim, found: dict[str, Standing]) -> None:
+def free_for_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
     """Jobs resume first, so that their pods are waiting when the nodes come back all together."""
-    pause.resume(site, claim)
-    free(site, claim, {name: each for name, each in found.items() if each.state is State.BACK})
+    pause.resume(ctx, claim)
+    free(ctx, claim, {name: each for name, each in found.items() if each.state is State.BACK})
 
 
-def free(site: Site, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
+def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
     """Release or quarantine each of these. A refusal for one holds up no other."""
     after, refusals = {}, []
     for name, standing in found.items():
         try:
-            after[name] = cordons.change(site.kube, name, partial(_freeing, site, claim, standing))
+            after[name] = cordons.change(ctx.kube, name, partial(_freeing, ctx, claim, standing))
         except Refused as error:
             refusals.append(error)
     if refusals:
@@ -90,55 +90,55 @@ def free(site: Site, claim: Claim, found: dict[str, Standing]) -> dict[str, Node
     return after
 
 
-def _conclude(site: Site, claim: Claim) -> Outcome:
-    nodes, refusals = _free_everything(site, claim)
-    claim = claim.ended().but(trouble="; ".join(filter(None, [claim.trouble, *refusals])) or None)
-    successor = site.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
-    ending = endings.ending_of(claim, nodes, successor)
+def _conclude(ctx: ClusterContext, claim: Claim) -> Outcome:
+    nodes, refusals = _free_everything(ctx, claim)
+    claim = claim.ended().replace(trouble="; ".join(filter(None, [claim.trouble, *refusals])) or None)
+    successor = ctx.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
+    ending = endings.claim_result(claim, nodes, successor)
     outcome = Outcome(
         claim=claim,
         status=ending.status,
         note=ending.note,
-        ended_at=site.now(),
-        not_before=_not_before(site, claim, ending.status, nodes),
+        ended_at=ctx.now(),
+        not_before=_not_before(ctx, claim, ending.status, nodes),
         nodes=nodes,
     )
     quarantined = outcome.named(Result.QUARANTINED)
     if quarantined and not successor and outcome.status is not Status.DONE:
         message = f"{outcome.note}. {WAY_BACK}. Run: {claim.holder}"
-        alert_once(site, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
+        alert_once(ctx, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
     if claim.faulty and not quarantined and claim.decision and claim.decision.by is None:
         message = (
             f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: {claim.holder}"
         )
-        alert_once(site, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
+        alert_once(ctx, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
     # History comes first, so that a waiting batch learns of a failure before the budget is free.
-    site.history.update(lambda history: history.adding(outcome))
+    ctx.history.update(lambda history: history.adding(outcome))
     freed = [name for name, each in nodes.items() if each.result not in {Result.QUARANTINED, Result.GONE}]
-    announce_action(site, freed if claim.reached(Phase.FENCED) else [], "Released", outcome.note, once=True)
+    announce_action(ctx, freed if claim.reached(Phase.CORDONED) else [], "Released", outcome.note, once=True)
     return outcome
 
 
-def _free_everything(site: Site, claim: Claim) -> tuple[dict[str, NodeResult], list[str]]:
+def _free_everything(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, NodeResult], list[str]]:
     """With the refusal for each job that could not be resumed."""
     if claim.phase is Phase.QUEUED and not claim.fault:
         return {name: NodeResult(result=Result.LEFT) for name in claim.members}, []
     # An undo must not depend on Compute Engine, which may be the very thing that failed.
-    nodes = survey.members(site, claim.members, vms=claim.may_have_begun)
-    found = health.standings(site, claim, nodes)
+    nodes = survey.members(ctx, claim.members, vms=claim.may_have_begun)
+    found = health.standings(ctx, claim, nodes)
     unknown = awaited(claim, found, State.UNKNOWN)
-    if (unfinished := unsettled(claim, found) | unknown) and not _is_out_of_time(claim, site.now()):
+    if (unfinished := unsettled(claim, found) | unknown) and not _is_out_of_time(claim, ctx.now()):
         raise StillUnderWay(unfinished)
-    refusals = pause.resume(site, claim)
+    refusals = pause.resume(ctx, claim)
     if unknown:
         raise StillUnderWay(unknown)
     if claim.faulty:
-        casework.close(site, claim, nodes.get(claim.faulty), found[claim.faulty])
-    after = free(site, claim, found)
-    pause.stop_keeping(site, claim)  # last, as Kueue may admit a job only to nodes that it can use
+        casework.close(ctx, claim, nodes.get(claim.faulty), found[claim.faulty])
+    after = free(ctx, claim, found)
+    pause.stop_keeping(ctx, claim)  # last, as Kueue may admit a job only to nodes that it can use
     hosts = {name: node.vm.host for name, node in nodes.items() if node.vm}
     return {
-        name: endings.result_of(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))
+        name: endings.node_result(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))
         for name in found
     }, list(refusals.values())
 
@@ -151,32 +151,34 @@ def _is_out_of_time(claim: Claim, now: datetime) -> bool:
     )
 
 
-def _freeing(site: Site, claim: Claim, standing: Standing, node: Node) -> Json | None:
+def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) -> Json | None:
     """The patch for one member, given a fresh read of it."""
-    if not node.marked_by(claim.id):
+    if not node.claimed_by(claim.id):
         return None
     if standing.state in {State.UNTOUCHED, State.GONE}:
         if node.receipt and node.receipt.claim == claim.id:  # a stalled try got its trigger in after all
             raise StillUnderWay({node.name: "it has just been triggered"})
-        return cordons.unfence(node)
+        return cordons.uncordoning(node)
     back, faulty = standing.state is State.BACK, node.name == claim.faulty
-    if back and (ailment := recovery.ailment(node, claim.kind)):
-        raise StillUnderWay({node.name: ailment})
-    receipt = cordons.receipt(claim, node, site.now(), verified=back)
+    if back and (unhealthy_reason := recovery.unhealthy_reason(node, claim.kind)):
+        raise StillUnderWay({node.name: unhealthy_reason})
+    receipt = cordons.receipt(claim, node, ctx.now(), verified=back)
     if back and faulty:
         return cordons.returning(node, receipt)
     if back or (node.quarantined and not faulty):
-        return cordons.unfence(node, receipt)
-    return cordons.quarantining(node, claim.id, standing.note, site.now(), receipt)
+        return cordons.uncordoning(node, receipt)
+    return cordons.quarantining(node, claim.id, standing.note, ctx.now(), receipt)
 
 
-def _not_before(site: Site, claim: Claim, status: Status, nodes: dict[str, NodeResult]) -> datetime | None:
-    rules = site.settings.maintenance
+def _not_before(
+    ctx: ClusterContext, claim: Claim, status: Status, nodes: dict[str, NodeResult]
+) -> datetime | None:
+    rules = ctx.settings.maintenance
     if all(each.result.good for each in nodes.values()):
         return None
-    if claim.kind is Kind.LAST_CALL:  # the event will not wait for a long back-off
+    if claim.kind is OperationType.LAST_CALL:  # the event will not wait for a long back-off
         refused = status is Status.NOT_APPROVED
-        return claim.start_by if refused else site.now() + min(rules.retry_after, rules.last_call_lead / 6)
+        return claim.start_by if refused else ctx.now() + min(rules.retry_after, rules.last_call_lead / 6)
     if claim.fault and not casework.may_recur(claim, status):
         return None
-    return site.now() + (rules.failure_memory if status is Status.NOT_APPROVED else rules.retry_after)
+    return ctx.now() + (rules.failure_memory if status is Status.NOT_APPROVED else rules.retry_after)

@@ -6,15 +6,15 @@ from typing import Any
 from pitstop.checks import report as checks
 from pitstop.checks import survey
 from pitstop.checks.faults import faulty_node
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.config.settings import Mode
 from pitstop.core import gke, reports
-from pitstop.core.casebook import Casebook
 from pitstop.core.claims import Claim, Phase, Status
+from pitstop.core.fault_history import FaultHistory
 from pitstop.core.faults import Fault, Report
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.recovery import was_started
 from pitstop.core.reports import LOCAL_SSD_WARNING, Stage
@@ -25,46 +25,48 @@ from pitstop.steps.holding import amend, end, enter, holding
 log = logging.getLogger(__name__)
 
 
-def open_report(site: Site) -> str:
-    claim = request.own_claim(site)
+def open_report(ctx: ClusterContext) -> str:
+    claim = request.own_claim(ctx)
     if claim is None:
-        fleet, node = fault_forms.named_node(site)
-        report = Report(behavior=site.run.reason, description=site.run.description)
-        claim = submit(site, fleet, node, report, f"reported by hand as {report.behavior}", own=True)
+        fleet, node = fault_forms.named_node(ctx)
+        report = Report(behavior=ctx.run.reason, description=ctx.run.description)
+        claim = submit(ctx, fleet, node, report, f"reported by hand as {report.behavior}", own=True)
     elif claim.phase is Phase.QUEUED and not claim.external:
-        fleet = survey.survey(site.links, site.policy)
+        fleet = survey.survey(ctx.clients, ctx.policy)
         if (
-            obstacles := checks.obstacles(site, fleet, claim.nodes[0])
+            obstacles := checks.obstacles(ctx, fleet, claim.nodes[0])
             if claim.nodes[0] in fleet.nodes
             else [GONE]
         ):
-            end(site, Status.FAILED, f"it cannot be reported: {'; '.join(obstacles)}")
+            end(ctx, Status.FAILED, f"it cannot be reported: {'; '.join(obstacles)}")
     log.warning(LOCAL_SSD_WARNING)
-    return request.introduce(site, claim)
+    return request.introduce(ctx, claim)
 
 
-def submit(site: Site, fleet: Fleet, node: Node, report: Report, why: str, *, own: bool) -> Claim:
+def submit(ctx: ClusterContext, fleet: Fleet, node: Node, report: Report, why: str, *, own: bool) -> Claim:
     """Queue a report that a person asks for: for this run if `own`, or else for a new one."""
     claim = queue.draft_for_fault(
-        site, Kind.REPORT, Fault(node=node.name, why=why), fleet, report=report, own=own
+        ctx, OperationType.REPORT, Fault(node=node.name, why=why), fleet, report=report, own=own
     )
-    claim = claim.but(origin=claim.origin.but(by_person=True))
+    claim = claim.replace(origin=claim.origin.replace(by_person=True))
     stops = f", stopping {', '.join(claim.batch.workloads)}" if claim.batch.workloads else ""
-    _, mode = checks.reservation_mode(site, node)
+    _, mode = checks.reservation_mode(ctx, node)
     intent = f"report {node.name} as {report.behavior}{stops}. {mode}. {LOCAL_SSD_WARNING}"
-    return fault_forms.submit(site, claim, fleet, checks.obstacles(site, fleet, node.name), intent)
+    return fault_forms.submit(ctx, claim, fleet, checks.obstacles(ctx, fleet, node.name), intent)
 
 
-def report_host(site: Site) -> str:
-    with holding(site, Phase.DRAINED) as claim:
+def report_host(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Reported already"
-        node = present(site, claim)
+        node = present(ctx, claim)
         if claim.external:
-            site.casebook.update(lambda book: book.treating(claim.id, casework.treatment(site, claim, node)))
+            ctx.fault_history.update(
+                lambda fault_history: fault_history.treating(claim.id, casework.treatment(ctx, claim, node))
+            )
         elif not was_started(claim, node.name, node):
-            _label(site, claim, node)
-        report = enter(site, Phase.TRIGGERED, site.now() + site.policy.status_timeout).report
+            _label(ctx, claim, node)
+        report = enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.policy.status_timeout).report
         assert report is not None
         if report.external:
             return f"Following a report of {node.name} that was made outside Pitstop"
@@ -78,88 +80,96 @@ def report_host(site: Site) -> str:
         return note + unsent * bool(report.description)
 
 
-def await_status(site: Site, status: str) -> Progress:
-    with holding(site, Phase.TRIGGERED) as claim:
-        _, stage, operation = _observe(site, claim)
+def await_status(ctx: ClusterContext, status: str) -> Progress:
+    with holding(ctx, Phase.TRIGGERED) as claim:
+        _, stage, operation = _observe(ctx, claim)
         if not stage.reached(Stage(status)):
-            return checks.waiting(site, f"The status is {stage}; waiting for {status}")
+            return checks.waiting(ctx, f"The status is {stage}; waiting for {status}")
         passed = "" if stage == status else f", past {status}"
         return Progress(f"The status is {stage}{passed}" + (f" (operation {operation})" if operation else ""))
 
 
-def read_status(site: Site) -> dict[str, Any]:
-    with holding(site, Phase.TRIGGERED) as claim:
-        _, stage, _ = _observe(site, claim)
+def read_status(ctx: ClusterContext) -> dict[str, Any]:
+    with holding(ctx, Phase.TRIGGERED) as claim:
+        _, stage, _ = _observe(ctx, claim)
         if stage.failed:
             task = "handle_operation_failed" if stage is Stage.FAILED else "handle_error"
             return {"note": f"The report ended as {stage}", "task": task}
         if stage is not Stage.DONE:
-            end(site, Status.FAILED, f"a step was passed over: the status is only {stage}")
-        enter(site, Phase.REPAIRING, claim.times[Phase.TRIGGERED] + site.settings.reports.overdue_after)
+            end(ctx, Status.FAILED, f"a step was passed over: the status is only {stage}")
+        enter(ctx, Phase.REPAIRING, claim.times[Phase.TRIGGERED] + ctx.settings.reports.overdue_after)
         return {
             "note": "The host has been reported, which is not to say repaired",
             "task": "read_reservation_mode",
         }
 
 
-def handle_failure(site: Site) -> str:
+def handle_failure(ctx: ClusterContext) -> str:
     """Red on purpose. The node stays quarantined, and a passing failure gets another run."""
-    with holding(site, Phase.TRIGGERED) as claim:
-        node, stage, operation = _observe(site, claim)
+    with holding(ctx, Phase.TRIGGERED) as claim:
+        node, stage, operation = _observe(ctx, claim)
         if stage is Stage.LOST:
-            end(site, Status.FAILED, f"{gke.FAULT_BEHAVIOR} was removed, and nothing came of the report")
-        error = _error_of(site, node, operation)
+            end(ctx, Status.FAILED, f"{gke.FAULT_BEHAVIOR} was removed, and nothing came of the report")
+        error = _error_of(ctx, node, operation)
         advice = reports.next_step(error)
         if stage is Stage.ERROR:
             advice = advice or "a requirement is not met; a dry run of gke_report_faulty_host lists them"
-        advice = advice or _retry(site, claim, node) or "gke_recover_node can retry the report"
-        end(site, Status.FAILED, f"the report ended as {stage} ({error}). Next: {advice}")
+        advice = advice or _retry(ctx, claim, node) or "gke_recover_node can retry the report"
+        end(ctx, Status.FAILED, f"the report ended as {stage} ({error}). Next: {advice}")
 
 
-def present(site: Site, claim: Claim) -> Node:
-    node = faulty_node(site, claim)
+def present(ctx: ClusterContext, claim: Claim) -> Node:
+    node = faulty_node(ctx, claim)
     if node is None:
-        end(site, Status.FAILED, GONE)
+        end(ctx, Status.FAILED, GONE)
     return node
 
 
-def note_in_report(site: Site, **changes: object) -> Claim:
-    return amend(site, lambda claim: claim.but(report=claim.report and claim.report.but(**changes)))
+def note_in_report(ctx: ClusterContext, **changes: object) -> Claim:
+    return amend(ctx, lambda claim: claim.replace(report=claim.report and claim.report.replace(**changes)))
 
 
-def _label(site: Site, claim: Claim, node: Node) -> None:
+def _label(ctx: ClusterContext, claim: Claim, node: Node) -> None:
     assert claim.report is not None
-    if unmet := checks.requirements(site, node):
-        end(site, Status.FAILED, f"it cannot be reported: {'; '.join(unmet)}")
+    if unmet := checks.requirements(ctx, node):
+        end(ctx, Status.FAILED, f"it cannot be reported: {'; '.join(unmet)}")
     report = claim.report
-    send = bool(report.description) and gke.at_least(site.links.container.version(), *gke.DESCRIPTIONS_SINCE)
-    note_in_report(site, stale=reports.status_of(node), description_sent=send)
-    claim = trigger.prepare(site, claim, {node.name: node})
-    _spend_allowance(site, claim, node)
-    notes: dict[str, str | None] = {gke.FAULT_DESCRIPTION: report.description} if send else {}
-    trigger.label(site, claim, node.name, gke.FAULT_BEHAVIOR, report.behavior, notes)
+    send = bool(report.description) and gke.at_least(ctx.clients.container.version(), *gke.DESCRIPTIONS_SINCE)
+    note_in_report(ctx, stale=reports.status_of(node), description_sent=send)
+    claim = trigger.prepare(ctx, claim, {node.name: node})
+    _spend_allowance(ctx, claim, node)
+    annotations: dict[str, str | None] = {gke.FAULT_DESCRIPTION: report.description} if send else {}
+    trigger.label(ctx, claim, node.name, gke.FAULT_BEHAVIOR, report.behavior, annotations)
 
 
-def _spend_allowance(site: Site, claim: Claim, node: Node) -> None:
+def _spend_allowance(ctx: ClusterContext, claim: Claim, node: Node) -> None:
     """By compare-and-swap, so that two runs cannot both take the last one."""
-    mode, _ = checks.reservation_mode(site, node)
+    mode, _ = checks.reservation_mode(ctx, node)
     refusal = None
 
-    def spend(book: Casebook) -> Casebook:
+    def spend(fault_history: FaultHistory) -> FaultHistory:
         nonlocal refusal
-        refusal = None if claim.id in book.treatments else checks.over_allowance(site, book, node, mode)
-        return book if refusal else book.treating(claim.id, casework.treatment(site, claim, node))
+        refusal = (
+            None
+            if claim.id in fault_history.treatments
+            else checks.over_allowance(ctx, fault_history, node, mode)
+        )
+        return (
+            fault_history
+            if refusal
+            else fault_history.treating(claim.id, casework.treatment(ctx, claim, node))
+        )
 
-    site.casebook.update(spend)
+    ctx.fault_history.update(spend)
     if refusal:
-        end(site, Status.FAILED, f"it cannot be reported: {refusal}")
+        end(ctx, Status.FAILED, f"it cannot be reported: {refusal}")
 
 
-def _observe(site: Site, claim: Claim) -> tuple[Node, Stage, str | None]:
+def _observe(ctx: ClusterContext, claim: Claim) -> tuple[Node, Stage, str | None]:
     """Read the status, and put it on record with the operation's ID."""
     assert claim.report is not None
-    node = present(site, claim)
-    stage, (_, operation) = checks.stage_of(site, claim, node), reports.status_of(node)
+    node = present(ctx, claim)
+    stage, (_, operation) = checks.stage_of(ctx, claim, node), reports.status_of(node)
     if (
         claim.report.stale
         and operation == claim.report.stale[1]
@@ -168,30 +178,32 @@ def _observe(site: Site, claim: Claim) -> tuple[Node, Stage, str | None]:
         operation = None
     operation = operation or claim.report.operation
     if stage is not Stage.REQUESTED:
-        note_in_report(site, status=stage, operation=operation)
+        note_in_report(ctx, status=stage, operation=operation)
     return node, stage, operation
 
 
-def _error_of(site: Site, node: Node, operation: str | None) -> str:
+def _error_of(ctx: ClusterContext, node: Node, operation: str | None) -> str:
     if operation is None or node.vm_name is None:
         return "GKE names no operation"
     try:
-        error = site.links.compute.operation(*node.vm_name[:2], operation).error
+        error = ctx.clients.compute.operation(*node.vm_name[:2], operation).error
     except (Refused, NotFound) as refusal:
         return f"operation {operation} could not be read: {refusal}"
     return f"operation {operation}: {error[:500] if error else 'it states no error'}"
 
 
-def _retry(site: Site, claim: Claim, node: Node) -> str | None:
+def _retry(ctx: ClusterContext, claim: Claim, node: Node) -> str | None:
     assert claim.report is not None
     assert claim.fault is not None
-    rules, last = site.settings.reports, claim.report
-    if last.external or last.attempt > rules.retries or site.mode(Kind.REPORT) is Mode.DRY_RUN:
+    rules, last = ctx.settings.reports, claim.report
+    if last.external or last.attempt > rules.retries or ctx.mode(OperationType.REPORT) is Mode.DRY_RUN:
         return None
     report = Report(behavior=last.behavior, description=last.description, attempt=last.attempt + 1)
-    retry = queue.draft_for_fault(site, Kind.REPORT, claim.fault, Fleet({node.name: node}), report=report)
-    at = site.now() + rules.retry_after
+    retry = queue.draft_for_fault(
+        ctx, OperationType.REPORT, claim.fault, Fleet({node.name: node}), report=report
+    )
+    at = ctx.now() + rules.retry_after
     # The node is empty and still quarantined, so the first approval holds.
-    retry = retry.but(decision=claim.decision, not_before=at, start_by=retry.start_by + rules.retry_after)
-    queue.enqueue(site, [retry])
-    return f"a new run labels it again at {site.policy.local(at)} (retry {last.attempt} of {rules.retries})"
+    retry = retry.replace(decision=claim.decision, not_before=at, start_by=retry.start_by + rules.retry_after)
+    queue.enqueue(ctx, [retry])
+    return f"a new run labels it again at {ctx.policy.local(at)} (retry {last.attempt} of {rules.retries})"

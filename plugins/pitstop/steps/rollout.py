@@ -3,12 +3,12 @@
 from typing import Any
 
 from pitstop.checks import upgrade as checks
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.config.settings import Mode
 from pitstop.core import rollouts, upgrade_gates
 from pitstop.core.claims import Claim, Status, Upgrade
 from pitstop.core.errors import StandDown
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.plans import Batch
 from pitstop.core.runs import UPGRADE_DAG
 from pitstop.core.text import grouped
@@ -25,33 +25,33 @@ from pitstop.steps.rollout_state import (
 )
 
 
-def await_gates(site: Site) -> Progress:
+def await_gates(ctx: ClusterContext) -> Progress:
     """Holds nothing while it waits, which can be for nights on end."""
-    if site.ledger.read().held_by(site.run.ref):
+    if ctx.ledger.read().held_by(ctx.run.ref):
         return Progress("The gates were passed")
-    if outcome_of_run(site):
+    if outcome_of_run(ctx):
         raise StandDown("This step has ended, and is never run twice. Start a new run.")
-    case = checks.situation(site, checks.own_rollout(site))
-    if site.set_mode(Kind.UPGRADE) is Mode.DRY_RUN or site.current is None:
-        amend(site, ended="the mode became dry_run, or the cluster file unusable")
+    case = checks.situation(ctx, checks.own_rollout(ctx))
+    if ctx.set_mode(OperationType.UPGRADE) is Mode.DRY_RUN or ctx.live_config is None:
+        amend(ctx, ended="the mode became dry_run, or the cluster file unusable")
         raise StandDown("The rollout ends here: the mode has become dry_run, or the cluster file is unusable")
     if not checks.has_step(case):
         return Progress("No upgrade is due in this run")
     if not (progress := checks.gates_wait(case)).done:
         return progress
     if closed := log_gates(case):
-        stop(site, "; ".join(closed))
+        stop(ctx, "; ".join(closed))
     if case.now >= case.rollout.expires:
-        stop(site, "its approval has lapsed")
-    if needs_approval(site, case):
+        stop(ctx, "its approval has lapsed")
+    if needs_approval(ctx, case):
         raise StandDown(f"The approval does not cover {case.step} as it now is, so the next run asks again")
-    if not queue.enqueue(site, [_claim_for(site, case)]):
+    if not queue.enqueue(ctx, [_claim_for(ctx, case)]):
         return Progress("Waiting: another run has just taken some of its nodes", case.rollout.expires)
     return Progress(f"Every gate is open for {case.step}")
 
 
-def choose_step(site: Site) -> dict[str, Any]:
-    claim = site.ledger.read().held_by(site.run.ref)
+def choose_step(ctx: ClusterContext) -> dict[str, Any]:
+    claim = ctx.ledger.read().held_by(ctx.run.ref)
     if claim is None or claim.upgrade is None:
         return {"note": "There is nothing to claim", "task": None}
     return {
@@ -60,18 +60,18 @@ def choose_step(site: Site) -> dict[str, Any]:
     }
 
 
-def judge_step(site: Site) -> str:
-    outcome = outcome_of_run(site)
+def judge_step(ctx: ClusterContext) -> str:
+    outcome = outcome_of_run(ctx)
     if outcome and outcome.status.bad and outcome.claim.upgrade:
-        stop(site, f"{outcome.note}{_way_back(site, outcome.claim.upgrade)}")
-    checks.own_rollout(site)
+        stop(ctx, f"{outcome.note}{_way_back(ctx, outcome.claim.upgrade)}")
+    checks.own_rollout(ctx)
     return "The step succeeded" if outcome and outcome.status is Status.DONE else "This run upgraded nothing"
 
 
-def soak_canary(site: Site) -> Progress:
-    case = checks.situation(site, checks.own_rollout(site))
+def soak_canary(ctx: ClusterContext) -> Progress:
+    case = checks.situation(ctx, checks.own_rollout(ctx))
     rollout = case.rollout
-    if not rollouts.must_soak(case.book, rollout, case.steps):
+    if not rollouts.must_soak(case.state, rollout, case.steps):
         return Progress("There is nothing to soak")
     if rollout.soak_until is None:
         waived = [
@@ -80,45 +80,45 @@ def soak_canary(site: Site) -> Progress:
             if rollout.waive_repairs
             and (node.in_repair or (node.quarantine and node.quarantine.reason == rollouts.SUSPECT))
         ]
-        rollout = amend(site, soak_until=site.now() + site.upgrade_rules.soak, soak_ignores=tuple(waived))
-    if unwell := checks.unwell_in_canary(site, rollout):
-        stop(site, f"the canary is not well: {'; '.join(grouped(unwell))}{_downgrade(site, rollout.canary)}")
-    if rollout.soak_until and site.now() < rollout.soak_until:
+        rollout = amend(ctx, soak_until=ctx.now() + ctx.upgrade_rules.soak, soak_ignores=tuple(waived))
+    if unwell := checks.unwell_in_canary(ctx, rollout):
+        stop(ctx, f"the canary is not well: {'; '.join(grouped(unwell))}{_downgrade(ctx, rollout.canary)}")
+    if rollout.soak_until and ctx.now() < rollout.soak_until:
         return Progress(
-            f"Pool {rollout.canary} soaks until {site.policy.local(rollout.soak_until)}", rollout.soak_until
+            f"Pool {rollout.canary} soaks until {ctx.policy.local(rollout.soak_until)}", rollout.soak_until
         )
-    site.upgrades.update(lambda book: book.but(proved=book.proved | {rollout.canary: rollout.target}))
+    ctx.upgrades.update(lambda state: state.replace(proved=state.proved | {rollout.canary: rollout.target}))
     return Progress(f"Pool {rollout.canary} has stayed well through its soak")
 
 
-def queue_next(site: Site) -> dict[str, Any]:
-    rollout = site.upgrades.read().rollout
-    if rollout is None or rollout.last_holder != site.run.ref:
-        case = checks.situation(site, checks.own_rollout(site))
+def queue_next(ctx: ClusterContext) -> dict[str, Any]:
+    rollout = ctx.upgrades.read().rollout
+    if rollout is None or rollout.last_holder != ctx.run.ref:
+        case = checks.situation(ctx, checks.own_rollout(ctx))
         if not case.steps:
-            amend(site, ended="complete")
+            amend(ctx, ended="complete")
             return {"note": f"The rollout to {case.target} is complete", "launches": []}
         if case.rollout.decision is None or case.now >= case.rollout.expires:
-            stop(site, "it has no approval that still holds")
-        outcome = outcome_of_run(site)
+            stop(ctx, "it has no approval that still holds")
+        outcome = outcome_of_run(ctx)
         done = outcome.claim.upgrade if outcome and outcome.status is Status.DONE else None
         if done and done.pool == (case.step.pool and case.step.pool.name):
-            stop(site, f"GKE calls the upgrade of {case.step} done, but it still runs {case.step.before}")
+            stop(ctx, f"GKE calls the upgrade of {case.step} done, but it still runs {case.step.before}")
         soaked = outcome is None and case.rollout.soak_until is not None and case.rollout.runs == 1
         # A try that a gate stopped waits for that gate to open, and not for a back-off as well.
         gated = any(each.closed for each in upgrade_gates.judge(case))
         failed_try = not (done or soaked or gated)
         rollout = amend(
-            site,
-            holder=next_run(site, case),
-            last_holder=site.run.ref,
+            ctx,
+            holder=next_run(ctx, case),
+            last_holder=ctx.run.ref,
             runs=case.rollout.runs + 1,
-            not_before=site.now() + site.settings.maintenance.retry_after if failed_try else None,
+            not_before=ctx.now() + ctx.settings.maintenance.retry_after if failed_try else None,
         )
-    return {"note": f"Run {rollout.holder.run_id} takes the next step", "launches": [launch(site, rollout)]}
+    return {"note": f"Run {rollout.holder.run_id} takes the next step", "launches": [launch(ctx, rollout)]}
 
 
-def _claim_for(site: Site, case: Situation) -> Claim:
+def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
     step, rollout, members = case.step, case.rollout, case.members
     assert case.window is not None
     names = tuple(sorted(node.name for node in members))
@@ -144,27 +144,27 @@ def _claim_for(site: Site, case: Situation) -> Claim:
         needs_approval=True,
     )
     claim = queue.draft(
-        site,
-        Kind.UPGRADE,
+        ctx,
+        OperationType.UPGRADE,
         batch,
         case.fleet,
         case.window,
         decision=rollout.decision,
         own=True,
     )
-    start_by = min(claim.start_by, case.now + site.settings.maintenance.retry_after)
-    origin = rollout.origin.but(run=site.run.ref)
-    return claim.but(upgrade=upgrade, origin=origin, start_by=start_by, deadline=start_by)
+    start_by = min(claim.start_by, case.now + ctx.settings.maintenance.retry_after)
+    origin = rollout.origin.replace(run=ctx.run.ref)
+    return claim.replace(upgrade=upgrade, origin=origin, start_by=start_by, deadline=start_by)
 
 
-def _way_back(site: Site, upgrade: Upgrade) -> str:
+def _way_back(ctx: ClusterContext, upgrade: Upgrade) -> str:
     if upgrade.pool is None or not upgrade.sent or upgrade.rollback:
         return ""
     if upgrade.error:
         return f". The way back: run {UPGRADE_DAG} with action roll_back and pool {upgrade.pool}"
-    return _downgrade(site, upgrade.pool)
+    return _downgrade(ctx, upgrade.pool)
 
 
-def _downgrade(site: Site, pool: str | None) -> str:
-    before = site.upgrades.read().versions_before.get(pool or "", "its old version")
+def _downgrade(ctx: ClusterContext, pool: str | None) -> str:
+    before = ctx.upgrades.read().versions_before.get(pool or "", "its old version")
     return f". The way back: run {UPGRADE_DAG} with target {before}, pool {pool} and waive_repairs"

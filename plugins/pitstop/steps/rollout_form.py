@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from pitstop.checks import survey
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.config.fields import suggestion
 from pitstop.core import rollouts, stopping
 from pitstop.core.claims import Origin
@@ -19,20 +19,20 @@ from pitstop.core.upgrade_gates import Situation
 UPGRADE, ROLL_BACK = ACTIONS = ("upgrade", "roll_back")
 
 
-def draft(site: Site, *, proposal: bool = False) -> Rollout:
+def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
     """A proposal takes the defaults: the channel's target, every pool, and host maintenance first."""
-    run, now, container = site.run, site.now(), site.links.container
+    run, now, container = ctx.run, ctx.now(), ctx.clients.container
     form: dict[str, Any] = {"maintenance_first": True} if proposal else run.options
-    cluster, fleet = container.cluster(), survey.survey_nodes(site.links, site.policy)
+    cluster, fleet = container.cluster(), survey.read_nodes(ctx.clients, ctx.policy)
     named = [name for line in form.get("pools") or () for name in re.split(r"[\s,]+", line) if name]
-    _check_pools(site, named, cluster, fleet)
+    _check_pools(ctx, named, cluster, fleet)
     rollback, text = run.action == ROLL_BACK, str(form.get("target") or "").strip()
     if rollback:
         if len(named) != 1 or text:
             raise InputError(
                 "A rollback takes exactly one pool, and no target: GKE goes back to the version before."
             )
-        before = site.upgrades.read().versions_before.get(named[0])
+        before = ctx.upgrades.read().versions_before.get(named[0])
         target = Version.of(before) if before else min(rollouts.versions_in(cluster.pools[named[0]], fleet))
     else:
         target = (
@@ -51,9 +51,9 @@ def draft(site: Site, *, proposal: bool = False) -> Rollout:
     names = list(dict.fromkeys(named)) or [
         name
         for name, pool in cluster.pools.items()
-        if not (pool.unsupported or _is_left_out(site, fleet, name))
+        if not (pool.unsupported or _is_left_out(ctx, fleet, name))
     ]
-    pools, canary = rollouts.in_order(names, fleet, site.policy, site.upgrade_rules.canary_pool)
+    pools, canary = rollouts.in_order(names, fleet, ctx.policy, ctx.upgrade_rules.canary_pool)
     return Rollout(
         target=str(target),
         pools=tuple(pools),
@@ -72,7 +72,7 @@ def draft(site: Site, *, proposal: bool = False) -> Rollout:
             window_overridden=run.override_window and not proposal,
         ),
         began=now,
-        expires=now + site.upgrade_rules.rollout_timeout,
+        expires=now + ctx.upgrade_rules.rollout_timeout,
         holder=run.ref,
     )
 
@@ -82,7 +82,7 @@ def extent(case: Situation, step: Step) -> Extent:
     return Extent(size=len(step.nodes), workloads=tuple(str(each.ref) for each in workloads))
 
 
-def described(site: Site, case: Situation) -> list[str]:
+def described(ctx: ClusterContext, case: Situation) -> list[str]:
     """A line for each step that is left."""
     rollout, lines = case.rollout, []
     for step in case.steps:
@@ -94,7 +94,7 @@ def described(site: Site, case: Situation) -> list[str]:
             parts += _of_gpu_pool(case, step)
         if step.pool and step.pool.name == rollout.canary:
             parts.append(
-                f"It is the canary, and soaks for {show_duration(site.upgrade_rules.soak)} before the "
+                f"It is the canary, and soaks for {show_duration(ctx.upgrade_rules.soak)} before the "
                 "others go"
             )
         lines.append(". ".join(parts))
@@ -131,14 +131,14 @@ def _of_gpu_pool(case: Situation, step: Step) -> list[str]:
     if waived := [node.name for node in step.nodes if case.in_care(node)]:
         parts.append(f"In repair or quarantine: {show_list(waived)}")
     if cordoned := [
-        node.name for node in step.nodes if node.cordoned and not (node.fence or node.quarantined)
+        node.name for node in step.nodes if node.cordoned and not (node.cordon or node.quarantined)
     ]:
         parts.append(f"Somebody's cordon is lost on {show_list(cordoned)}")
     return parts
 
 
-def _check_pools(site: Site, named: list[str], cluster: Cluster, fleet: Fleet) -> None:
-    canary = site.upgrade_rules.canary_pool
+def _check_pools(ctx: ClusterContext, named: list[str], cluster: Cluster, fleet: Fleet) -> None:
+    canary = ctx.upgrade_rules.canary_pool
     for name in (*named, *filter(None, [canary])):
         if name not in cluster.pools:
             source = "" if name in named else " (upgrades.canary_pool)"
@@ -149,12 +149,12 @@ def _check_pools(site: Site, named: list[str], cluster: Cluster, fleet: Fleet) -
     for name in named:
         if reason := cluster.pools[name].unsupported:
             raise InputError(f"Nothing was changed. Pool {name} is not upgraded: {reason}.")
-    if unmanaged := [name for name in named if _is_left_out(site, fleet, name)]:
+    if unmanaged := [name for name in named if _is_left_out(ctx, fleet, name)]:
         raise InputError(
             f"The node selectors leave out GPU nodes of {show_list(unmanaged)}, so Pitstop does not "
             "upgrade it."
         )
 
 
-def _is_left_out(site: Site, fleet: Fleet, pool: str) -> bool:
-    return any(node.has_gpus and not site.policy.manages(node) for node in rollouts.nodes_of(fleet, pool))
+def _is_left_out(ctx: ClusterContext, fleet: Fleet, pool: str) -> bool:
+    return any(node.has_gpus and not ctx.policy.manages(node) for node in rollouts.nodes_of(fleet, pool))

@@ -3,13 +3,13 @@
 import logging
 from typing import NoReturn
 
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.config.settings import Mode
 from pitstop.core import upgrade_gates
 from pitstop.core.errors import GaveUp, StandDown
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.outcomes import Outcome
-from pitstop.core.rollouts import Rollout, UpgradeBook
+from pitstop.core.rollouts import Rollout, UpgradeState
 from pitstop.core.runs import UPGRADE_DAG, RunRef
 from pitstop.core.upgrade_gates import Situation
 from pitstop.steps import queue, rollout_form
@@ -18,44 +18,44 @@ from pitstop.steps.holding import alert_once
 log = logging.getLogger(__name__)
 
 
-def amend(site: Site, **changes: object) -> Rollout:
-    def change(book: UpgradeBook) -> UpgradeBook:
-        if book.rollout is None or book.rollout.holder != site.run.ref:
+def amend(ctx: ClusterContext, **changes: object) -> Rollout:
+    def change(state: UpgradeState) -> UpgradeState:
+        if state.rollout is None or state.rollout.holder != ctx.run.ref:
             raise StandDown("Another run has taken this rollout over.")
-        return book.but(rollout=book.rollout.but(**changes))
+        return state.replace(rollout=state.rollout.replace(**changes))
 
-    rollout = site.upgrades.update(change).rollout
+    rollout = ctx.upgrades.update(change).rollout
     assert rollout is not None
     return rollout
 
 
-def stop(site: Site, reason: str) -> NoReturn:
+def stop(ctx: ClusterContext, reason: str) -> NoReturn:
     message = f"The rollout has stopped: {reason}. Once that is mended, a new run carries on from here."
-    alert_once(site, f"rollout:{site.run.key}", None, "RolloutStopped", f"{message} Run: {site.run.ref}")
-    site.upgrades.update(
-        lambda book: (
-            book.but(rollout=book.rollout.but(ended=reason[:1000]))
-            if book.rollout and book.rollout.holder == site.run.ref
-            else book
+    alert_once(ctx, f"rollout:{ctx.run.key}", None, "RolloutStopped", f"{message} Run: {ctx.run.ref}")
+    ctx.upgrades.update(
+        lambda state: (
+            state.replace(rollout=state.rollout.replace(ended=reason[:1000]))
+            if state.rollout and state.rollout.holder == ctx.run.ref
+            else state
         )
     )
     raise GaveUp(message)
 
 
-def next_run(site: Site, case: Situation) -> RunRef:
+def next_run(ctx: ClusterContext, case: Situation) -> RunRef:
     subject = case.step.pool.name if case.step.pool else "control-plane"
-    stem = f"{site.settings.name}__{Kind.UPGRADE}__{subject}__{case.target}"
-    return RunRef(dag_id=UPGRADE_DAG, run_id=queue.unused_run_id(site, Kind.UPGRADE, stem))
+    stem = f"{ctx.settings.name}__{OperationType.UPGRADE}__{subject}__{case.target}"
+    return RunRef(dag_id=UPGRADE_DAG, run_id=queue.unused_run_id(ctx, OperationType.UPGRADE, stem))
 
 
-def launch(site: Site, rollout: Rollout) -> queue.Launch:
+def launch(ctx: ClusterContext, rollout: Rollout) -> queue.Launch:
     return queue.launch(
-        site, rollout.holder, target=rollout.target, reason=f"a step of the rollout to {rollout.target}"
+        ctx, rollout.holder, target=rollout.target, reason=f"a step of the rollout to {rollout.target}"
     )
 
 
-def outcome_of_run(site: Site) -> Outcome | None:
-    return site.history.read().of_run(site.run)
+def outcome_of_run(ctx: ClusterContext) -> Outcome | None:
+    return ctx.history.read().of_run(ctx.run)
 
 
 def log_gates(case: Situation, ignoring: str | None = None) -> list[str]:
@@ -66,7 +66,7 @@ def log_gates(case: Situation, ignoring: str | None = None) -> list[str]:
     return [str(each) for each in verdicts if each.closed and each.gate != ignoring]
 
 
-def needs_approval(site: Site, case: Situation) -> bool:
+def needs_approval(ctx: ClusterContext, case: Situation) -> bool:
     """Every rollout asks once; again for a pool that has grown, and in `approve` for new workloads."""
     rollout, step = case.rollout, case.step
     if not (rollout.decision and rollout.decision.approved):
@@ -74,7 +74,7 @@ def needs_approval(site: Site, case: Situation) -> bool:
     if step.pool is None or not step.drained:
         return False
     named, now = rollout.extents.get(step.pool.name), rollout_form.extent(case, step)
-    strict = site.set_mode(Kind.UPGRADE) is Mode.APPROVE
+    strict = ctx.set_mode(OperationType.UPGRADE) is Mode.APPROVE
     return (
         named is None or now.size > named.size or (strict and not set(now.workloads) <= set(named.workloads))
     )

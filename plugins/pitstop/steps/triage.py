@@ -5,12 +5,12 @@ from typing import Any
 
 from pitstop.checks import logs, survey
 from pitstop.checks.faults import booking_settled, choice_for, evidence, faulty_node
-from pitstop.checks.site import Progress, Site
+from pitstop.checks.site import ClusterContext, Progress
 from pitstop.config.settings import Mode
 from pitstop.core.claims import STEP_ALLOWANCE, Claim, Phase, Status
 from pitstop.core.errors import GaveUp, StandDown
 from pitstop.core.faults import Fault, Report
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.plans import json_time
 from pitstop.core.screening import GONE, MOVED
@@ -22,45 +22,45 @@ from pitstop.steps.holding import amend, end, enter, holding, why_too_late
 log = logging.getLogger(__name__)
 
 _TASKS = {
-    Kind.REBOOT: "queue_reboot",
-    Kind.REPAIR: "queue_booked_repair",
-    Kind.AWAITED_REPAIR: "queue_booked_repair",
-    Kind.REPORT: "queue_report",
+    OperationType.REBOOT: "queue_reboot",
+    OperationType.REPAIR: "queue_booked_repair",
+    OperationType.AWAITED_REPAIR: "queue_booked_repair",
+    OperationType.REPORT: "queue_report",
     None: "hand_to_person",
 }
 
 
-def open_triage(site: Site) -> str:
-    claim = request.own_claim(site) or _claim_from_form(site)
+def open_triage(ctx: ClusterContext) -> str:
+    claim = request.own_claim(ctx) or _claim_from_form(ctx)
     assert claim.fault is not None
     for signal in claim.fault.signals:
         log.info("%s%s", signal.meaning, signal.text and f": {signal.text}")
-    return request.introduce(site, claim)
+    return request.introduce(ctx, claim)
 
 
-def quarantine_node(site: Site) -> str:
-    with holding(site, Phase.CLAIMED) as claim:
-        if not claim.reached(Phase.FENCED):
-            if reason := why_too_late(site, claim):
-                end(site, Status.STOOD_DOWN, reason)
-            incidents.quarantine(site, claim)
-            enter(site, Phase.FENCED, site.now() + site.settings.faults.booking_wait + STEP_ALLOWANCE)
+def quarantine_node(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.CLAIMED) as claim:
+        if not claim.reached(Phase.CORDONED):
+            if reason := why_too_late(ctx, claim):
+                end(ctx, Status.STOOD_DOWN, reason)
+            incidents.quarantine(ctx, claim)
+            enter(ctx, Phase.CORDONED, ctx.now() + ctx.settings.faults.booking_wait + STEP_ALLOWANCE)
         return f"{claim.faulty} is quarantined: cordoned, with its pods left running"
 
 
-def await_booking(site: Site) -> Progress:
-    with holding(site, Phase.FENCED) as claim:
-        _, choice = _judge(site, claim)
-        return booking_settled(site) if choice.awaits_booking else Progress("There is no booking to wait for")
+def await_booking(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.CORDONED) as claim:
+        _, choice = _judge(ctx, claim)
+        return booking_settled(ctx) if choice.awaits_booking else Progress("There is no booking to wait for")
 
 
-def choose_remedy(site: Site) -> dict[str, Any]:
-    with holding(site, Phase.FENCED) as claim:
-        fault, choice = _judge(site, claim)
-        if choice.remedy and site.mode(choice.remedy) is Mode.DRY_RUN:
+def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
+    with holding(ctx, Phase.CORDONED) as claim:
+        fault, choice = _judge(ctx, claim)
+        if choice.remedy and ctx.mode(choice.remedy) is Mode.DRY_RUN:
             key = choice.remedy.mode_key
-            choice = Choice(None, f"{choice.why}; but {site.paused() or f'the mode for {key} is dry_run'}")
-        amend(site, lambda each: each.but(fault=fault.but(remedy=choice.remedy, why=choice.why)))
+            choice = Choice(None, f"{choice.why}; but {ctx.paused() or f'the mode for {key} is dry_run'}")
+        amend(ctx, lambda each: each.replace(fault=fault.replace(remedy=choice.remedy, why=choice.why)))
         chosen = (
             f"The remedy is the {choice.remedy.phrase} {fault.node}"
             if choice.remedy
@@ -69,49 +69,49 @@ def choose_remedy(site: Site) -> dict[str, Any]:
         return {"note": f"{chosen}: {choice.why}", "task": _TASKS[choice.remedy]}
 
 
-def queue_remedy(site: Site) -> str:
-    with holding(site, Phase.FENCED) as claim:
+def queue_remedy(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.CORDONED) as claim:
         fault = claim.fault
         if fault is None or fault.remedy is None:
-            end(site, Status.FAILED, "a step was passed over: no remedy has been chosen")
-        fleet = survey.survey(site.links, site.policy)
+            end(ctx, Status.FAILED, "a step was passed over: no remedy has been chosen")
+        fleet = survey.survey(ctx.clients, ctx.policy)
         if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
-            end(site, Status.STOOD_DOWN, GONE)
-        report = _report(fault) if fault.remedy is Kind.REPORT else None
-        remedy = queue.draft_for_fault(site, fault.remedy, fault, fleet, report=report)
-        if fault.remedy is Kind.REBOOT and node.ready_since:
-            remedy = remedy.but(not_before=node.ready_since + REBOOT_SPACING)
-        queue.enqueue(site, [remedy])
-        return f"Queued run {show_list(each.id for each in queue.queued_by(site))}"
+            end(ctx, Status.STOOD_DOWN, GONE)
+        report = _report(fault) if fault.remedy is OperationType.REPORT else None
+        remedy = queue.draft_for_fault(ctx, fault.remedy, fault, fleet, report=report)
+        if fault.remedy is OperationType.REBOOT and node.ready_since:
+            remedy = remedy.replace(not_before=node.ready_since + REBOOT_SPACING)
+        queue.enqueue(ctx, [remedy])
+        return f"Queued run {show_list(each.id for each in queue.queued_by(ctx))}"
 
 
-def hand_to_person(site: Site) -> str:
+def hand_to_person(ctx: ClusterContext) -> str:
     """Red on purpose: the node stays out until somebody acts."""
-    with holding(site, Phase.FENCED) as claim:
+    with holding(ctx, Phase.CORDONED) as claim:
         assert claim.fault is not None
-        end(site, Status.FAILED, claim.fault.why)
+        end(ctx, Status.FAILED, claim.fault.why)
 
 
-def _judge(site: Site, claim: Claim) -> tuple[Fault, Choice]:
+def _judge(ctx: ClusterContext, claim: Claim) -> tuple[Fault, Choice]:
     """One fault often raises several signals, seconds apart, so they are all read again."""
     assert claim.fault is not None
-    node = faulty_node(site, claim)
+    node = faulty_node(ctx, claim)
     if node is None:
-        end(site, Status.STOOD_DOWN, GONE)
-    if node.reported and site.mode(Kind.REPORT) is Mode.DRY_RUN:
+        end(ctx, Status.STOOD_DOWN, GONE)
+    if node.reported and ctx.mode(OperationType.REPORT) is Mode.DRY_RUN:
         end(
-            site,
+            ctx,
             Status.STOOD_DOWN,
             "somebody has reported its host, which is not followed, as reports are in dry_run",
         )
     if node.reported:
-        end(site, Status.DONE, "somebody has reported its host, and the patrol will follow that report")
+        end(ctx, Status.DONE, "somebody has reported its host, and the patrol will follow that report")
     if not node.quarantined:
-        end(site, Status.STOOD_DOWN, "somebody lifted its quarantine")
+        end(ctx, Status.STOOD_DOWN, "somebody lifted its quarantine")
     if claim.members[node.name].moved(node):
-        end(site, Status.STOOD_DOWN, MOVED)
-    found = evidence(site, node, claim.fault.signals)
-    return claim.fault.but(signals=tuple(found)), choice_for(site, node, found)
+        end(ctx, Status.STOOD_DOWN, MOVED)
+    found = evidence(ctx, node, claim.fault.signals)
+    return claim.fault.replace(signals=tuple(found)), choice_for(ctx, node, found)
 
 
 def _report(fault: Fault) -> Report:
@@ -123,32 +123,32 @@ def _report(fault: Fault) -> Report:
     return Report(behavior=behavior, description="; ".join([fault.why, *seen])[:1000])
 
 
-def _claim_from_form(site: Site) -> Claim:
-    fleet, node = fault_forms.named_node(site)
-    if not (found := evidence(site, node)):
-        since = site.now() - site.settings.faults.log_lookback
-        if doubt := logs.read_with_proof(site, [node], since).unknown.get(node.name):
+def _claim_from_form(ctx: ClusterContext) -> Claim:
+    fleet, node = fault_forms.named_node(ctx)
+    if not (found := evidence(ctx, node)):
+        since = ctx.now() - ctx.settings.faults.log_lookback
+        if doubt := logs.read_with_proof(ctx, [node], since).unknown.get(node.name):
             raise GaveUp(f"Whether {node.name} has a fault is unknown: its status shows none, but {doubt}")
-        raise StandDown(_nothing_found(site, node))
-    choice = choice_for(site, node, found)
+        raise StandDown(_nothing_found(ctx, node))
+    choice = choice_for(ctx, node, found)
     remedy = f"start the {choice.remedy.phrase} {node.name}" if choice.remedy else "leave it to a person"
     if choice.awaits_booking:
-        wait = show_duration(site.settings.faults.booking_wait)
+        wait = show_duration(ctx.settings.faults.booking_wait)
         intent = f"wait up to {wait} for Google to book a repair, or else {remedy}."
     else:
         intent = f"{remedy}: {choice.why}."
     fault = Fault(node=node.name, signals=tuple(found), why=show_list(each.meaning for each in found))
-    claim = queue.draft_for_fault(site, Kind.TRIAGE, fault, fleet, own=True)
+    claim = queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, fleet, own=True)
     obstacles = ["a report of it is under way already"] if node.reported else []
-    return fault_forms.submit(site, claim, fleet, obstacles, f"quarantine it and {intent}")
+    return fault_forms.submit(ctx, claim, fleet, obstacles, f"quarantine it and {intent}")
 
 
-def _nothing_found(site: Site, node: Node) -> str:
-    lookback = show_duration(site.settings.faults.log_lookback)
+def _nothing_found(ctx: ClusterContext, node: Node) -> str:
+    lookback = show_duration(ctx.settings.faults.log_lookback)
     onward = (
         "gke_recover_node returns it to service"
         if node.quarantined
         else "gke_report_faulty_host reports it anyway"
     )
-    logged = f"or in {lookback} of its log" if site.live.faults.logs else "and faults.logs is off"
+    logged = f"or in {lookback} of its log" if ctx.live_settings.faults.logs else "and faults.logs is off"
     return f"{node.name} shows no fault in its status, {logged}. {onward}."

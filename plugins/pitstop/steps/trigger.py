@@ -6,14 +6,14 @@ from collections.abc import Collection
 
 from pitstop.checks import survey
 from pitstop.checks.batch import sub_block_began
-from pitstop.checks.site import Site
+from pitstop.checks.site import ClusterContext
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.objects import Json
 from pitstop.config.settings import Mode
 from pitstop.core import gke, screening
 from pitstop.core.claims import Claim, Member, Phase, Status
 from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.records import Call
 from pitstop.core.recovery import was_started
@@ -26,68 +26,68 @@ from pitstop.steps.holding import amend, announce_action, end, enter, holding, w
 log = logging.getLogger(__name__)
 
 
-def trigger_maintenance(site: Site) -> str:
-    with holding(site, Phase.DRAINED) as claim:
+def trigger_maintenance(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Triggered already"
-        nodes = survey.members(site, claim.nodes, vms=False)
-        join = survey.with_vms_if_known if claim.kind is Kind.LAST_CALL else survey.with_vms
-        nodes = join(site.links, site.policy, nodes.values())
-        claim = overtaken.instead_of_triggering(site, claim, nodes)
-        timeout = site.settings.maintenance.restart_timeout
-        if claim.kind in {Kind.LAST_CALL, Kind.AWAITED_REPAIR}:
+        nodes = survey.members(ctx, claim.nodes, vms=False)
+        join = survey.with_vms_if_known if claim.kind is OperationType.LAST_CALL else survey.with_vms
+        nodes = join(ctx.clients, ctx.policy, nodes.values())
+        claim = overtaken.instead_of_triggering(ctx, claim, nodes)
+        timeout = ctx.settings.maintenance.restart_timeout
+        if claim.kind in {OperationType.LAST_CALL, OperationType.AWAITED_REPAIR}:
             starts = [
                 node.event.latest_start or node.event.start
                 for node in nodes.values()
                 if node.event and node.name in claim.nodes
             ]
-            enter(site, Phase.TRIGGERED, max([site.now(), *starts]) + timeout)
+            enter(ctx, Phase.TRIGGERED, max([ctx.now(), *starts]) + timeout)
             return "Nothing is triggered: Compute Engine starts by itself"
 
-        claim = prepare(site, claim, nodes)
-        claim = pull_triggers(site, claim, claim.nodes)
+        claim = prepare(ctx, claim, nodes)
+        claim = pull_triggers(ctx, claim, claim.nodes)
         return f"Started the {claim.kind.phrase} {show_list(claim.nodes, 20)}"
 
 
-def pull_triggers(site: Site, claim: Claim, names: list[str]) -> Claim:
+def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
     """By label, or for those that go down with their sub-block, by one call for each sub-block."""
-    key = gke.PERFORM_REBOOT if claim.kind is Kind.REBOOT else gke.PERFORM_MAINTENANCE
+    key = gke.PERFORM_REBOOT if claim.kind is OperationType.REBOOT else gke.PERFORM_MAINTENANCE
     for name in names:
         if not claim.members[name].sub_block:
-            claim = label(site, claim, name, key, "true")
+            claim = label(ctx, claim, name, key, "true")
     for sub_block in sorted({each for name in names if (each := claim.members[name].sub_block)}):
-        claim = _call(site, claim, sub_block)
-    return enter(site, Phase.TRIGGERED, site.now() + site.settings.maintenance.restart_timeout)
+        claim = _call(ctx, claim, sub_block)
+    return enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.settings.maintenance.restart_timeout)
 
 
-def withdraw_call(site: Site, sub_block: str, reason: str) -> Claim:
+def withdraw_call(ctx: ClusterContext, sub_block: str, reason: str) -> Claim:
     """For a call that is known not to have started anything."""
 
     def withdraw(claim: Claim) -> Claim:
         calls = {name: call for name, call in claim.calls.items() if name != sub_block}
-        return claim.without(dict.fromkeys(claim.in_sub_block(sub_block), reason)).but(
+        return claim.without(dict.fromkeys(claim.in_sub_block(sub_block), reason)).replace(
             calls=calls, trouble=reason
         )
 
-    claim = amend(site, withdraw)
-    return drop(site, claim, claim.dropped)
+    claim = amend(ctx, withdraw)
+    return drop(ctx, claim, claim.dropped)
 
 
-def prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
+def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
     """Check the whole batch before starting any of it, and note the boot IDs that a restart must change."""
     waiting = [name for name in claim.nodes if not was_started(claim, name, nodes.get(name))]
     present = [node for name in waiting if (node := claim.same_node(name, nodes.get(name)))]
-    unsafe = {node.name: reason for node in present if (reason := why_unsafe(site, claim, node))}
-    late = why_too_late(site, claim)
+    unsafe = {node.name: reason for node in present if (reason := why_unsafe(ctx, claim, node))}
+    late = why_too_late(ctx, claim)
     if waiting == claim.nodes and unsafe:
-        end(site, Status.FAILED, "; ".join(grouped(unsafe)))
+        end(ctx, Status.FAILED, "; ".join(grouped(unsafe)))
 
     reasons = dict.fromkeys(waiting, screening.GONE)
     for node in present:
         del reasons[node.name]
-        if reason := late or screening.why_not_now(node, claim, site.policy, site.now()):
+        if reason := late or screening.why_not_now(node, claim, ctx.policy, ctx.now()):
             reasons[node.name] = reason
-    claim = drop(site, claim, reasons)
+    claim = drop(ctx, claim, reasons)
     members = {
         node.name: Member.of(
             node, claim.kind, claim.fault, by_sub_block=bool(claim.members[node.name].sub_block)
@@ -95,99 +95,99 @@ def prepare(site: Site, claim: Claim, nodes: dict[str, Node]) -> Claim:
         for node in present
         if node.name in claim.nodes
     }
-    return enter(site, Phase.TRIGGERING, members=claim.members | members)
+    return enter(ctx, Phase.TRIGGERING, members=claim.members | members)
 
 
-def why_unsafe(site: Site, claim: Claim, node: Node, but: Collection[str] = ()) -> str | None:
+def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collection[str] = ()) -> str | None:
     """`node` must be a fresh read. Its pods are read after it, so none can have slipped in between."""
     if not claim.same_node(node.name, node):
         return screening.GONE
-    if not node.fenced_by(claim.id):
+    if not node.cordoned_by(claim.id):
         return "somebody uncordoned it"
-    if not node.ready and (claim.members[node.name].sub_block or claim.kind in {Kind.REPORT, Kind.UPGRADE}):
+    if not node.ready and (
+        claim.members[node.name].sub_block or claim.kind in {OperationType.REPORT, OperationType.UPGRADE}
+    ):
         return None  # a node that is down counts as drained
-    pods = [pod for pod in site.kube.pods(node=node.name) if pod.uid not in but]
+    pods = [pod for pod in ctx.kube.pods(node=node.name) if pod.uid not in ignoring]
     return f"it is not drained: {show_list(pods)} is on it" if pods else None
 
 
 def label(
-    site: Site, claim: Claim, name: str, key: str, value: str, notes: Annotations | None = None
+    ctx: ClusterContext, claim: Claim, name: str, key: str, value: str, annotations: Annotations | None = None
 ) -> Claim:
     refusal: str | None = None
     stopped: str | None = None
 
     def labelling(node: Node) -> Json | None:
         nonlocal refusal, stopped
-        if was_started(claim, name, node) or (refusal := why_unsafe(site, claim, node)):
+        if was_started(claim, name, node) or (refusal := why_unsafe(ctx, claim, node)):
             return None
-        if site.mode(claim.kind) is Mode.DRY_RUN:
-            stopped = site.why_stopped()
+        if ctx.mode(claim.kind) is Mode.DRY_RUN:
+            stopped = ctx.why_stopped()
             return None
         if key in node.labels:
             refusal = f"somebody else has just labelled it {key}"
             return None
-        annotations = receipt(claim, node, site.now()) | (notes or {})
-        return {"metadata": {"labels": {key: value}, "annotations": annotations}}
+        written = receipt(claim, node, ctx.now()) | (annotations or {})
+        return {"metadata": {"labels": {key: value}, "annotations": written}}
 
-    node = site.kube.change_node(name, labelling)
+    node = ctx.kube.change_node(name, labelling)
     if was_started(claim, name, node):
         log.info("%s has been labelled %s", name, f"{key}={value}")
-        announce_action(site, [name], "Triggered", f"Labelled {key}={value}", once=True)
+        announce_action(ctx, [name], "Triggered", f"Labelled {key}={value}", once=True)
         return claim
     if refusal and refusal != screening.GONE:
-        claim = amend(site, lambda each: each.but(trouble=f"{name}: {refusal}"))
-    return drop(site, claim, {name: refusal or stopped or screening.GONE})
+        claim = amend(ctx, lambda each: each.replace(trouble=f"{name}: {refusal}"))
+    return drop(ctx, claim, {name: refusal or stopped or screening.GONE})
 
 
-def _call(site: Site, claim: Claim, sub_block: str) -> Claim:
+def _call(ctx: ClusterContext, claim: Claim, sub_block: str) -> Claim:
     first_try = sub_block not in claim.calls
     if first_try:
-        claim = _with_call(site, sub_block, Call(request_id=str(uuid.uuid4())))
+        claim = _with_call(ctx, sub_block, Call(request_id=str(uuid.uuid4())))
     call = claim.calls[sub_block]
-    if call.operation or (not first_try and sub_block_began(site, claim, sub_block)):
-        return _announce_call(site, claim, sub_block)
+    if call.operation or (not first_try and sub_block_began(ctx, claim, sub_block)):
+        return _announce_call(ctx, claim, sub_block)
 
-    refusal = why_too_late(site, claim) or _why_not_call(site, claim, sub_block)
+    refusal = why_too_late(ctx, claim) or _why_not_call(ctx, claim, sub_block)
     if not refusal:
         try:
-            operation = site.links.compute.maintain_sub_block(sub_block, call.request_id)
+            operation = ctx.clients.compute.maintain_sub_block(sub_block, call.request_id)
         except (Refused, NotFound) as error:
             refusal = str(error)
         else:
             log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
-            claim = _with_call(site, sub_block, call.but(operation=operation.name))
-            return _announce_call(site, claim, sub_block)
+            claim = _with_call(ctx, sub_block, call.replace(operation=operation.name))
+            return _announce_call(ctx, claim, sub_block)
     if first_try:
-        return withdraw_call(site, sub_block, refusal)
+        return withdraw_call(ctx, sub_block, refusal)
     log.warning("Not calling again (%s). An earlier try may have got through, so the fence stays.", refusal)
     return claim
 
 
-def _announce_call(site: Site, claim: Claim, sub_block: str) -> Claim:
+def _announce_call(ctx: ClusterContext, claim: Claim, sub_block: str) -> Claim:
     """A try that died before it had noted the operation leaves none to name."""
     operation = claim.calls[sub_block].operation
     what = f"Started operation {operation}" if operation else "The sub-block's maintenance has begun"
-    announce_action(site, claim.in_sub_block(sub_block), "Triggered", what, once=True)
+    announce_action(ctx, claim.in_sub_block(sub_block), "Triggered", what, once=True)
     return claim
 
 
-def _with_call(site: Site, sub_block: str, call: Call) -> Claim:
-    return amend(site, lambda claim: claim.but(calls={**claim.calls, sub_block: call}))
+def _with_call(ctx: ClusterContext, sub_block: str, call: Call) -> Claim:
+    return amend(ctx, lambda claim: claim.replace(calls={**claim.calls, sub_block: call}))
 
 
-def _why_not_call(site: Site, claim: Claim, sub_block: str) -> str | None:
+def _why_not_call(ctx: ClusterContext, claim: Claim, sub_block: str) -> str | None:
     """The call cannot be made conditional as a patch can, so the drain is read last of all."""
     names = claim.in_sub_block(sub_block)
-    everything = survey.survey_nodes(site.links, site.policy).nodes.values()
+    everything = survey.read_nodes(ctx.clients, ctx.policy).nodes.values()
     rack = [node for node in everything if node.vm and node.vm.sub_block == sub_block]
     nodes = {node.name: node for node in everything if node.name in names}
-    fleet = Fleet(nodes, sub_block_use=survey.sub_block_use(site.links, site.policy, rack))
-    if nodes and (
-        reason := screening.why_not_sub_block(fleet, list(nodes.values()), site.policy, site.now())
-    ):
+    fleet = Fleet(nodes, sub_block_use=survey.sub_block_use(ctx.clients, ctx.policy, rack))
+    if nodes and (reason := screening.why_not_sub_block(fleet, list(nodes.values()), ctx.policy, ctx.now())):
         return reason
     for name in names:
-        node = site.kube.node(name)
-        if reason := why_unsafe(site, claim, node) if node else screening.GONE:
+        node = ctx.kube.node(name)
+        if reason := why_unsafe(ctx, claim, node) if node else screening.GONE:
             return f"{name}: {reason}"
     return None

@@ -4,7 +4,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from pitstop.airflow.sites import site_outside_runs
+from pitstop.airflow.sites import context_outside_runs
 from pitstop.checks import overview
 from pitstop.checks.overview import Overview
 from pitstop.config.files import ClusterFile
@@ -42,7 +42,7 @@ def latest(files: list[ClusterFile], patience: float) -> list[Reading]:
 def _read(file: ClusterFile, reading: Reading) -> None:
     began = time.monotonic()
     try:
-        reading.found, reading.error = overview.read(site_outside_runs(file, "the Fleet page")), None
+        reading.found, reading.error = overview.read(context_outside_runs(file, "the Fleet page")), None
     except Exception as error:
         reading.error = str(error)
     now = time.monotonic()

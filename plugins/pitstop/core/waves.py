@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pitstop.core.policy import Policy
-from pitstop.core.urgency import Urgency, Why, rounds_in
+from pitstop.core.urgency import Urgency, Why, waves_in
 from pitstop.core.windows import Window
 
 MAX_IDLE_BATCH = 32  # one straggler holds up its whole batch
@@ -15,7 +15,7 @@ _PLANNING_DELAY = timedelta(minutes=10)
 
 
 @dataclass
-class _Rounds:
+class _Waves:
     """The window as rounds of `expected_duration`, in each of which `room` nodes may be out."""
 
     room: int
@@ -57,13 +57,13 @@ def fill(
     limit: int,
     down: frozenset[str],
     *,
-    one_round: bool = False,
+    one_wave: bool = False,
 ) -> Filling:
     """Those that are due go first. `down` names the nodes that count against the budget already."""
     room = max(0, limit - len(down))
     length = window.end - max(window.start, at - _PLANNING_DELAY)
-    most = 0 if window.end - at < policy.expected_duration else 1 if one_round else MAX_BATCHES
-    rounds, filling = _Rounds(room, [room] * min(most, rounds_in(length, policy))), Filling()
+    most = 0 if window.end - at < policy.expected_duration else 1 if one_wave else MAX_BATCHES
+    waves, filling = _Waves(room, [room] * min(most, waves_in(length, policy))), Filling()
     for urgency in sorted(wanted, key=lambda each: not each.due):
         group = urgency.group
         cost = len(group.nodes) - len(down.intersection(group.nodes))
@@ -72,11 +72,11 @@ def fill(
             filling.over_budget.append(urgency)
             continue
         full = len(filling.taken) >= MAX_BATCHES
-        index = None if full else rounds.place(cost, alone=oversized, sharing=sharing)
+        index = None if full else waves.place(cost, alone=oversized, sharing=sharing)
         if index is None and (full or urgency.why is not Why.LAST_WINDOW):
             filling.no_room.append(urgency)
         elif index is not None and sharing:
-            filling.taken += filter(None, [rounds.share(index, urgency)])
+            filling.taken += filter(None, [waves.share(index, urgency)])
         else:
             filling.taken.append([urgency])
             filling.overflow += [urgency] * (index is None)

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Literal, Self
 
-from pitstop.core.kinds import Kind
+from pitstop.core.kinds import OperationType
 from pitstop.core.nodes import Node
 from pitstop.core.records import Record
 
@@ -21,7 +21,7 @@ class Seen(Record, frozen=True):
 
 
 class Treatment(Record, frozen=True):
-    kind: Kind
+    kind: OperationType
     node: str
     host: str | None
     reservation: str | None = None
@@ -34,7 +34,7 @@ class Trip(Record, frozen=True):
     reason: str
 
 
-class Casebook(Record, frozen=True):
+class FaultHistory(Record, frozen=True):
     version: Literal[1] = 1
     seen: dict[str, Seen] = {}  # by node
     treatments: dict[str, Treatment] = {}  # by claim
@@ -45,17 +45,19 @@ class Casebook(Record, frozen=True):
 
     def seeing(self, seen: dict[str, Seen]) -> Self:
         kept = [each for each in self.seen.items() if each[0] not in seen] + list(seen.items())
-        return self.but(seen=dict(kept[-MAX_SEEN:]))
+        return self.replace(seen=dict(kept[-MAX_SEEN:]))
 
     def treating(self, claim_id: str, treatment: Treatment | None) -> Self:
         """With None, the claim turned out to treat nothing."""
         if treatment is None:
-            return self.but(
+            return self.replace(
                 treatments={key: each for key, each in self.treatments.items() if key != claim_id}
             )
         if claim_id in self.treatments:
             return self
-        return self.but(treatments=dict([*self.treatments.items(), (claim_id, treatment)][-MAX_TREATMENTS:]))
+        return self.replace(
+            treatments=dict([*self.treatments.items(), (claim_id, treatment)][-MAX_TREATMENTS:])
+        )
 
     def past(self, node: Node, since: datetime) -> list[Treatment]:
         """Its host's. A report counts for the node too: a fault that follows it is not the host's."""
@@ -66,7 +68,7 @@ class Casebook(Record, frozen=True):
             if each.at >= since
             and (
                 (host and each.host == host)
-                or (each.node == node.name and (each.kind is Kind.REPORT or not host))
+                or (each.node == node.name and (each.kind is OperationType.REPORT or not host))
             )
         ]
 
@@ -75,5 +77,5 @@ class Casebook(Record, frozen=True):
         return [
             each
             for each in self.treatments.values()
-            if each.kind is Kind.REPORT and each.reservation == reservation and now - each.at < MONTH
+            if each.kind is OperationType.REPORT and each.reservation == reservation and now - each.at < MONTH
         ]
