@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from pitstop.config.faults import BreakerSettings
-from pitstop.core.breaker import Breaker
-from pitstop.core.fault_history import FaultHistory
-from pitstop.core.policy import Budget
+from pitstop.rules.faults.breaker import Breaker
+from pitstop.rules.policy import Budget
+from pitstop.state.fault_history import FaultHistory
 
 SERVERS = 400  # the trace lists only those that had a fault
 RESET_AFTER = timedelta(hours=1)

@@ -9,10 +9,10 @@ from google.auth.credentials import AnonymousCredentials
 from google.oauth2.credentials import Credentials
 from kubernetes.config import new_client_from_config
 
-from pitstop.airflow.links import AirflowClients
-from pitstop.clients.google_api import GoogleApi
-from pitstop.clients.kube import Kube
-from pitstop.clients.kube_api import KubeApi
+from pitstop.airflow.clients import AirflowClients
+from pitstop.clients.google.api import GoogleApi
+from pitstop.clients.kubernetes.api import KubeApi
+from pitstop.clients.kubernetes.kube import Kube
 from pitstop.config.files import ClusterFile
 from pitstop_sandbox.cluster.binaries import KUBERNETES, find_program
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from google.oauth2 import service_account
 
 from benchmarks import direct
-from pitstop.checks.site import ClusterContext
-from pitstop.core.runs import BATCH_DAG, Run, RunRef, RunState
-from pitstop.steps import claim, drain, fence, request
+from pitstop.batch import admit, cordon, drain
+from pitstop.maintenance import batch_form
+from pitstop.model.runs import BATCH_DAG, Run, RunRef, RunState
+from pitstop.runtime.context import ClusterContext
 from pitstop_sandbox import Sandbox
 
 NODES = [f"gpu-{number}" for number in range(64)]
@@ -37,7 +38,7 @@ def with_pitstop(box: Sandbox) -> float:
         lambda _: RunState.GONE,
     )
     began = time.monotonic()
-    for step in (request.open_batch, claim.claim_budget, fence.check_drainable, fence.cordon_nodes):
+    for step in (batch_form.open_batch, admit.claim_budget, cordon.check_drainable, cordon.cordon_nodes):
         step(ctx)
     while not drain.drain_nodes(ctx).done:
         time.sleep(file.settings.polling.drain_interval.total_seconds())

@@ -1,4 +1,4 @@
-"""Survey and plan on a real API server against `kubectl get`, and how planning alone grows with the fleet."""
+"""Inventory and plan on a real API server against `kubectl get`, and how planning grows with the fleet."""
 
 import multiprocessing
 import re
@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import big_fleet, direct
-from pitstop.checks import survey
-from pitstop.clients import objects, workload_objects
-from pitstop.core.fleet import Fleet
-from pitstop.core.planner import plan_window
-from pitstop.core.plans import Plan
-from pitstop.core.workload_kinds import KNOWN
+from pitstop.clients.kubernetes import objects, workload_objects
+from pitstop.model.fleet import Fleet
+from pitstop.model.workload_kinds import KNOWN
+from pitstop.rules.planning.planner import plan_window
+from pitstop.rules.planning.plans import Plan
+from pitstop.runtime import inventory
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.api.traffic import Reply
 from pitstop_sandbox.cluster.control_plane import ControlPlane
@@ -36,11 +36,11 @@ def plan(fleet: Fleet) -> Plan:
     return plan_window(fleet, policy, window, now, look_ahead=True)
 
 
-def survey_and_plan(kubeconfig: Path, google_url: str) -> tuple[float, float, int]:
+def read_and_plan(kubeconfig: Path, google_url: str) -> tuple[float, float, int]:
     """In a process of its own. Returns seconds, peak megabytes, and the nodes that the plan accounts for."""
     clients = direct.clients(FILE, kubeconfig, google_url)
     began = time.monotonic()
-    found = plan(survey.survey(clients, FILE.settings.policy))
+    found = plan(inventory.read_all(clients, FILE.settings.policy))
     seconds, peak = (
         time.monotonic() - began,
         re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0],
@@ -80,11 +80,13 @@ def against_kubectl() -> None:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 ours.append(
                     pool.submit(
-                        survey_and_plan, plane.admin_kubeconfig, f"http://127.0.0.1:{google.port}"
+                        read_and_plan, plane.admin_kubeconfig, f"http://127.0.0.1:{google.port}"
                     ).result()
                 )
     seconds, baseline = statistics.median(each[0] for each in ours), statistics.median(theirs)
-    print(f"Survey and plan of {ours[0][2]:,} nodes: {seconds:.1f} s, {max(each[1] for each in ours):.0f} MB")
+    print(
+        f"Inventory and plan of {ours[0][2]:,} nodes: {seconds:.1f} s, {max(each[1] for each in ours):.0f} MB"
+    )
     print(f"kubectl get: {baseline:.1f} s. Ratio: {seconds / baseline:.2f}", flush=True)
 
 

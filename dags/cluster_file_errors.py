@@ -4,8 +4,8 @@ It defines no DAG. An import error stops every DAG of its file, running ones too
 define them leave a broken cluster out, and this one raises.
 """
 
-from pitstop.airflow.sites import catalogue
-from pitstop.core.errors import InputError
+from pitstop.airflow.contexts import catalogue
+from pitstop.model import InputError
 
 if errors := catalogue(__file__).errors:
     raise InputError(

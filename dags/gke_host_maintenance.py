@@ -5,10 +5,10 @@ Takes a few GPU nodes through their pending host maintenance, and gives them bac
 run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
 to reboot a faulty node, or to bring forward a repair that Google has booked.
 
-**What it changes.** It cordons the nodes, evicts their pods and pauses their jobs whole, after a
+**What it changes.** It cordons the nodes, evicts their pods and suspends their jobs whole, after a
 checkpoint if they ask for that. It then sets
 `cloud.google.com/perform-maintenance`, or on A4X and A4X Max asks Compute Engine to maintain the
-sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its nodes back, and undoes its own cordons and pauses, and nobody else's.
+sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its nodes back, and undoes its own cordons and suspensions, and nobody else's.
 
 #### Starting one by hand
 
@@ -45,14 +45,13 @@ run `pitstop pause`.
 
 from airflow.sdk import DAG, TriggerRule
 
+from pitstop import batch, maintenance, status
 from pitstop.airflow import parts
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import batch, findings
-from pitstop.core.runs import BATCH_DAG
-from pitstop.steps import fence, pause, release, request, trigger, verify
+from pitstop.model import BATCH_DAG
 
 with DAG(
     BATCH_DAG,
@@ -62,18 +61,18 @@ with DAG(
     params={"cluster": parts.cluster_field(catalogue(__file__)), **parts.run_fields(nodes_required=True)},
     **parts.ON_DEMAND,
 ):
-    open_batch = BranchingStep(task_id="open_batch", step=request.open_batch, choose=request.after_opening)
+    open_batch = BranchingStep(task_id="open_batch", step=maintenance.open_batch, choose=batch.after_opening)
     (
         parts.approve_and_claim(open_batch, "claim_budget")
-        >> Step(task_id="check_drainable", step=fence.check_drainable)
-        >> Step(task_id="cordon_nodes", step=fence.cordon_nodes)
+        >> Step(task_id="check_drainable", step=batch.check_drainable)
+        >> Step(task_id="cordon_nodes", step=batch.cordon_nodes)
         >> parts.drain("drain_nodes")
-        >> Step(task_id="trigger_maintenance", step=trigger.trigger_maintenance)
-        >> Step(task_id="resume_jobs_that_fit", step=pause.resume_jobs_that_fit)
-        >> Wait(task_id="await_restart", step=verify.await_restart, wake_on=batch.restart_can_move)
-        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> Step(task_id="trigger_maintenance", step=batch.trigger_maintenance)
+        >> Step(task_id="resume_jobs_that_fit", step=batch.resume_jobs_that_fit)
+        >> Wait(task_id="await_restart", step=batch.await_restart, wake_on=batch.restart_can_move)
+        >> Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
         >> parts.hand_back_nodes()
         # Not a teardown: marking a run failed while it waits for a retry would turn the run green.
-        >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
-        >> Record(task_id="record_outcome", findings=findings.of_batch)
+        >> Step(task_id="release_nodes", step=batch.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
+        >> Record(task_id="record_outcome", findings=status.summarise_batch)
     )

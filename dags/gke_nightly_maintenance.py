@@ -37,15 +37,13 @@ those that have triggered nothing are undone, and the rest finish.
 
 from airflow.sdk import DAG, TriggerRule
 
+from pitstop import maintenance, status
 from pitstop.airflow import parts
 from pitstop.airflow.approval import Approval
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import findings
-from pitstop.checks.night import batches_ended, window_open
-from pitstop.steps import night
 
 FIRST_PLAN = ("plan_night", "plan")
 RUN_IDS = ("queue_batches", "run_ids")
@@ -63,28 +61,32 @@ for name, file in catalogue(__file__).clusters.items():
         max_active_runs=8,  # a slow night must hold up neither the next one nor a dry run
         **parts.DAG_DEFAULTS,
     ):
-        plan_night = BranchingStep(task_id="plan_night", step=night.plan_night, choose=night.after_plan)
+        plan_night = BranchingStep(
+            task_id="plan_night", step=maintenance.plan_night, choose=maintenance.after_plan
+        )
         request_approval = Approval(
-            task_id="request_approval", question=night.question, inputs={"plan": FIRST_PLAN}
+            task_id="request_approval", question=maintenance.night_question, inputs={"plan": FIRST_PLAN}
         )
         await_window = Wait(
-            task_id="await_window", step=window_open, trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
+            task_id="await_window",
+            step=maintenance.window_open,
+            trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
         )
         queue_batches = Step(
             task_id="queue_batches",
-            step=night.queue_batches,
+            step=maintenance.queue_batches,
             inputs={"plan": ("request_approval", "plan"), "decision": ("request_approval", "decision")},
         )
         await_batches = Wait(
             task_id="await_batches",
-            step=night.await_batches,
-            wake_on=batches_ended,
+            step=maintenance.await_batches,
+            wake_on=maintenance.batches_ended,
             inputs={"run_ids": RUN_IDS},
             trigger_rule=TriggerRule.ALL_DONE,  # some batches may be running although one did not start
         )
         record_night = Record(
             task_id="record_night",
-            findings=findings.of_night,
+            findings=status.summarise_night,
             reports=True,
             inputs={"first_plan": FIRST_PLAN, "plan": ("queue_batches", "plan"), "run_ids": RUN_IDS},
         )

@@ -1,7 +1,7 @@
 """
 ### Patrol
 
-Always on. Each run waits in `await_work` until there is something to do or its round is over, does it, and
+Always on. Each run waits in `await_work` until there is something to do or `polling.patrol_round` is over, does it, and
 ends; the next starts at once. It waits for no other run and for no approval.
 
 | It finds | It does |
@@ -9,8 +9,8 @@ ends; the next starts at once. It waits for no other run and for no approval.
 | A node that shows a GPU fault | Quarantines it, and starts `gke_triage_gpu_fault`. In a storm of faults it trips the **breaker** instead, and quarantines nothing until `gke_recover_node` resets it. |
 | A node that was recreated while out of service, as by GKE's auto-repair | Quarantines it, and starts a `gke_recover_node` run that checks it. |
 | A host that somebody reported with `kubectl` | Starts a `gke_report_faulty_host` run that sees it through, and records it as external. |
-| A batch whose run was marked failed or deleted | Undoes its cordons and pauses. If the maintenance had been started, it starts a run that sees it through. This happens in every mode. |
-| A node that Compute Engine is about to take down anyway | Starts a **last call**, which fences the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
+| A batch whose run was marked failed or deleted | Undoes its cordons and suspensions. If the maintenance had been started, it starts a run that sees it through. This happens in every mode. |
+| A node that Compute Engine is about to take down anyway | Starts a **last call**, which cordons the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
 | An idle node with maintenance pending | Starts a batch if the budget has room: inside the window, or at any hour with `idle_nodes: any_time`. |
 | A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
 | A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
@@ -27,26 +27,24 @@ Green is normal, however many there are. Red means that something could not be r
 names it, and `PatrolFailing` is raised. The other duties go on: without Compute Engine, last calls go by GKE's
 labels. The next run tries again, so there is nothing to clear.
 
-**Keep it unpaused.** Without it, nobody cleans up after a run that died, no faulty node is fenced, and there
+**Keep it unpaused.** Without it, nobody cleans up after a run that died, no faulty node is quarantined, and there
 are no last calls.
 """
 
 from airflow.sdk import DAG, TriggerRule
 
+from pitstop import patrol, status
 from pitstop.airflow import parts
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import findings
-from pitstop.checks.patrol import has_work
-from pitstop.steps import incidents, patrol
 
 # A cluster whose file is broken keeps its patrol, in dry_run, as long as the file still says where it is.
 for name, file in catalogue(__file__).patrolled.items():
     with DAG(
         f"gke_patrol__{name}",
-        description=f"Fence faulty nodes, settle abandoned runs, catch idle nodes and make last calls on {name}",
+        description=f"Quarantine faulty nodes, settle abandoned runs, catch idle nodes and make last calls on {name}",
         doc_md=parts.runbook(__doc__, file),
         tags=["pitstop", "patrol", f"cluster:{name}"],
         schedule="@continuous",
@@ -55,12 +53,14 @@ for name, file in catalogue(__file__).patrolled.items():
         **parts.DAG_DEFAULTS,
     ):
         await_work = Wait(
-            task_id="await_work", step=has_work, interval=lambda settings: settings.polling.patrol_interval
+            task_id="await_work",
+            step=patrol.has_work,
+            interval=lambda settings: settings.polling.patrol_interval,
         )
         # Each goes on whatever became of the one before: a claim that will not settle must not hold up a last call.
         quarantine_faulty_nodes = Step(
             task_id="fence_faulty_nodes",
-            step=incidents.quarantine_faulty_nodes,
+            step=patrol.quarantine_faulty_nodes,
             trigger_rule=TriggerRule.ALL_DONE,
             retries=1,
         )
@@ -75,7 +75,7 @@ for name, file in catalogue(__file__).patrolled.items():
         )
         record_round = Record(
             task_id="record_round",
-            findings=findings.of_patrol,
+            findings=status.summarise_patrol,
             inputs={
                 "fenced": ("fence_faulty_nodes", "actions"),
                 "settled": ("settle_abandoned", "actions"),

@@ -25,14 +25,13 @@ A green retry has only started the report: follow `start_report` to its run.
 
 from airflow.sdk import DAG, Param, TriggerRule
 
+from pitstop import batch, faults, status
 from pitstop.airflow import parts
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import batch, findings
-from pitstop.core.runs import RECOVER_DAG
-from pitstop.steps import fence, recover, release, verify
+from pitstop.model import RECOVER_DAG
 
 with DAG(
     RECOVER_DAG,
@@ -43,7 +42,7 @@ with DAG(
         "cluster": parts.cluster_field(catalogue(__file__)),
         "action": Param(
             type="string",
-            enum=list(recover.ACTIONS),
+            enum=list(faults.RECOVERY_ACTIONS),
             title="Action",
             description="Retry a failed report, return a quarantined node to service, or reset the breaker.",
         ),
@@ -60,26 +59,26 @@ with DAG(
     **parts.ON_DEMAND,
 ):
     open_recovery = BranchingStep(
-        task_id="open_recovery", step=recover.open_recovery, choose=recover.after_opening
+        task_id="open_recovery", step=faults.open_recovery, choose=faults.choose_recovery
     )
     release_node = Step(
-        task_id="release_node", step=release.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
+        task_id="release_node", step=batch.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
     )
     (
         parts.approve_and_claim(open_recovery, "claim_node")
-        >> Step(task_id="cordon_node", step=fence.cordon_nodes)
-        >> Step(task_id="begin_checks", step=recover.begin_checks)
-        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> Step(task_id="cordon_node", step=batch.cordon_nodes)
+        >> Step(task_id="begin_checks", step=faults.begin_checks)
+        >> Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
         >> release_node
     )
     (
         open_recovery
         >> [
-            Step(task_id="retry_report", step=recover.retry_report),
-            Step(task_id="reset_breaker", step=recover.reset_breaker),
+            Step(task_id="retry_report", step=faults.retry_report),
+            Step(task_id="reset_breaker", step=faults.reset_breaker),
         ]
         >> release_node
     )
     parts.start_runs("start_report", release_node) >> Record(
-        task_id="record_outcome", findings=findings.of_batch
+        task_id="record_outcome", findings=status.summarise_batch
     )

@@ -48,23 +48,22 @@ goes on waiting. Clearing a task never reports twice. Never delete the VM in mid
 
 from airflow.sdk import DAG, Param, TriggerRule
 
+from pitstop import batch, faults, status
 from pitstop.airflow import parts
 from pitstop.airflow.approval import Approval
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import batch, findings
-from pitstop.checks.report import repair_has_news, start_can_move, status_reached, vm_is_back
-from pitstop.core import gke
-from pitstop.core.runs import REPORT_DAG
-from pitstop.steps import fence, pause, release, repair, report, request, verify
+from pitstop.model import FAULT_BEHAVIORS, REPORT_DAG
 
 JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
 
 def await_status(task_id: str, status: str) -> Wait:
-    return Wait(task_id=task_id, step=report.await_status, wake_on=status_reached, given={"status": status})
+    return Wait(
+        task_id=task_id, step=faults.await_status, wake_on=faults.status_reached, given={"status": status}
+    )
 
 
 with DAG(
@@ -78,7 +77,7 @@ with DAG(
         "reason": Param(
             "unspecified",
             type="string",
-            enum=list(gke.FAULT_BEHAVIORS),
+            enum=list(FAULT_BEHAVIORS),
             title="Reason",
             description="Slow GPUs, silent data corruption, or an Xid error. The report destroys Local SSD data.",
         ),
@@ -94,35 +93,37 @@ with DAG(
     },
     **parts.ON_DEMAND,
 ):
-    open_report = BranchingStep(task_id="open_report", step=report.open_report, choose=request.after_opening)
-    read_status = BranchingStep(task_id="read_status", step=report.read_status)
-    read_mode = BranchingStep(task_id="read_reservation_mode", step=repair.read_reservation_mode)
-    read_vm_state = BranchingStep(task_id="read_vm_state", step=repair.read_vm_state, trigger_rule=JOIN)
+    open_report = BranchingStep(task_id="open_report", step=faults.open_report, choose=batch.after_opening)
+    read_status = BranchingStep(task_id="read_status", step=faults.read_status)
+    read_mode = BranchingStep(task_id="read_reservation_mode", step=faults.read_reservation_mode)
+    read_vm_state = BranchingStep(task_id="read_vm_state", step=faults.read_vm_state, trigger_rule=JOIN)
     approve_start = Approval(
-        task_id="approve_start", question=repair.start_question, record=repair.record_start_decision
+        task_id="approve_start", question=faults.start_question, record=faults.record_start_decision
     )
-    start_vm = Wait(task_id="start_vm", step=repair.start_vm, wake_on=start_can_move, trigger_rule=JOIN)
-    await_vm = Wait(task_id="await_vm", step=repair.await_vm, wake_on=vm_is_back, trigger_rule=JOIN)
-    verify_health = Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+    start_vm = Wait(
+        task_id="start_vm", step=faults.start_vm, wake_on=faults.start_can_move, trigger_rule=JOIN
+    )
+    await_vm = Wait(task_id="await_vm", step=faults.await_vm, wake_on=faults.vm_is_back, trigger_rule=JOIN)
+    verify_health = Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
     release_node = Step(
-        task_id="release_node", step=release.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
+        task_id="release_node", step=batch.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
     )
 
     (
         parts.approve_and_claim(open_report, "claim_node")
-        >> Step(task_id="check_drainable", step=fence.check_drainable)
-        >> Step(task_id="cordon_node", step=fence.cordon_nodes)
+        >> Step(task_id="check_drainable", step=batch.check_drainable)
+        >> Step(task_id="cordon_node", step=batch.cordon_nodes)
         >> parts.drain("drain_node")
-        >> Step(task_id="resume_jobs", step=pause.resume_jobs)
-        >> Step(task_id="report_host", step=report.report_host)
+        >> Step(task_id="resume_jobs", step=batch.resume_jobs)
+        >> Step(task_id="report_host", step=faults.report_host)
         >> await_status("await_pods_evicted", "PodsEvicted")
         >> await_status("await_operation_running", "OperationRUNNING")
         >> await_status("await_operation_done", "OperationDONE")
         >> read_status
         >> read_mode
         >> [
-            Wait(task_id="await_same_host", step=repair.await_repair, wake_on=repair_has_news),
-            Wait(task_id="await_spare_host", step=repair.await_repair, wake_on=repair_has_news),
+            Wait(task_id="await_same_host", step=faults.await_repair, wake_on=faults.repair_has_news),
+            Wait(task_id="await_spare_host", step=faults.await_repair, wake_on=faults.repair_has_news),
         ]
         >> read_vm_state
         >> [approve_start, start_vm, await_vm]
@@ -131,11 +132,11 @@ with DAG(
     (
         read_status
         >> [
-            Step(task_id="handle_error", step=report.handle_failure),
-            Step(task_id="handle_operation_failed", step=report.handle_failure),
+            Step(task_id="handle_error", step=faults.handle_failure),
+            Step(task_id="handle_operation_failed", step=faults.handle_failure),
         ]
         >> release_node
     )
     parts.start_runs("start_retry", release_node) >> Record(
-        task_id="record_outcome", findings=findings.of_batch
+        task_id="record_outcome", findings=status.summarise_batch
     )

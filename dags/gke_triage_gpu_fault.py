@@ -35,15 +35,13 @@ Mark the run failed. The node stays quarantined, and the patrol leaves this inci
 
 from airflow.sdk import DAG, TriggerRule
 
+from pitstop import batch, faults, status
 from pitstop.airflow import parts
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import findings
-from pitstop.checks.faults import booking_settled
-from pitstop.core.runs import TRIAGE_DAG
-from pitstop.steps import release, request, triage
+from pitstop.model import TRIAGE_DAG
 
 with DAG(
     TRIAGE_DAG,
@@ -58,23 +56,23 @@ with DAG(
     },
     **parts.ON_DEMAND,
 ):
-    open_triage = BranchingStep(task_id="open_triage", step=triage.open_triage, choose=request.after_opening)
+    open_triage = BranchingStep(task_id="open_triage", step=faults.open_triage, choose=batch.after_opening)
     close_triage = Step(
-        task_id="close_triage", step=release.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
+        task_id="close_triage", step=batch.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
     )
     (
         parts.approve_and_claim(open_triage, "claim_node")
-        >> Step(task_id="quarantine_node", step=triage.quarantine_node)
-        >> Wait(task_id="await_booking", step=triage.await_booking, wake_on=booking_settled)
-        >> BranchingStep(task_id="choose_remedy", step=triage.choose_remedy)
+        >> Step(task_id="quarantine_node", step=faults.quarantine_node)
+        >> Wait(task_id="await_booking", step=faults.await_booking, wake_on=faults.booking_settled)
+        >> BranchingStep(task_id="choose_remedy", step=faults.choose_remedy)
         >> [
-            Step(task_id="queue_reboot", step=triage.queue_remedy),
-            Step(task_id="queue_booked_repair", step=triage.queue_remedy),
-            Step(task_id="queue_report", step=triage.queue_remedy),
-            Step(task_id="hand_to_person", step=triage.hand_to_person),
+            Step(task_id="queue_reboot", step=faults.queue_remedy),
+            Step(task_id="queue_booked_repair", step=faults.queue_remedy),
+            Step(task_id="queue_report", step=faults.queue_remedy),
+            Step(task_id="hand_to_person", step=faults.hand_to_person),
         ]
         >> close_triage
     )
     parts.start_runs("start_remedy", close_triage) >> Record(
-        task_id="record_outcome", findings=findings.of_batch
+        task_id="record_outcome", findings=status.summarise_batch
     )

@@ -37,16 +37,14 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Param, TriggerRule
 
+from pitstop import batch, status, upgrades
 from pitstop.airflow import parts
 from pitstop.airflow.approval import Approval
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import batch, findings
-from pitstop.checks import upgrade as checks
-from pitstop.core.runs import UPGRADE_DAG
-from pitstop.steps import claim, fence, release, rollout, rollout_form, rollout_opening, upgrade, verify
+from pitstop.model import UPGRADE_DAG
 
 JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
@@ -58,9 +56,9 @@ with DAG(
     params={
         "cluster": parts.cluster_field(catalogue(__file__)),
         "action": Param(
-            rollout_form.UPGRADE,
+            upgrades.UPGRADE,
             type="string",
-            enum=list(rollout_form.ACTIONS),
+            enum=list(upgrades.UPGRADE_ACTIONS),
             title="Action",
             description="Upgrade, or roll back one pool whose upgrade failed part-way.",
         ),
@@ -77,7 +75,7 @@ with DAG(
         ),
         "maintenance_first": parts.switch(
             "Host maintenance first",
-            "Do a pool's pending host maintenance in the same pause, so that its jobs stop once.",
+            "Do a pool's pending host maintenance in the same stop, so that its jobs stop once.",
             on=True,
         ),
         "waive_repairs": parts.switch(
@@ -89,49 +87,51 @@ with DAG(
     },
     **parts.ON_DEMAND,
 ):
-    open_upgrade = BranchingStep(task_id="open_upgrade", step=rollout_opening.open_upgrade)
+    open_upgrade = BranchingStep(task_id="open_upgrade", step=upgrades.open_upgrade)
     request_approval = Approval(
-        task_id="request_approval", question=rollout_opening.question, record=rollout_opening.record_decision
+        task_id="request_approval",
+        question=upgrades.rollout_question,
+        record=upgrades.record_rollout_decision,
     )
     await_gates = Wait(
         task_id="await_gates",
-        step=rollout.await_gates,
-        wake_on=checks.gates_can_move,
+        step=upgrades.await_gates,
+        wake_on=upgrades.gates_can_move,
         reread_after=timedelta(minutes=30),
         trigger_rule=JOIN,
     )
-    choose_step = BranchingStep(task_id="choose_step", step=rollout.choose_step)
+    choose_step = BranchingStep(task_id="choose_step", step=upgrades.choose_step)
     start_upgrade = Wait(
-        task_id="start_upgrade", step=upgrade.start_upgrade, wake_on=checks.gke_is_free, trigger_rule=JOIN
+        task_id="start_upgrade", step=upgrades.start_upgrade, wake_on=upgrades.gke_is_free, trigger_rule=JOIN
     )
-    queue_next = Step(task_id="queue_next", step=rollout.queue_next)
+    queue_next = Step(task_id="queue_next", step=upgrades.queue_next)
 
     open_upgrade >> [request_approval, await_gates]
     request_approval >> await_gates >> choose_step
     (
         choose_step
-        >> Wait(task_id="claim_turn", step=claim.claim_budget, wake_on=batch.may_claim)
+        >> Wait(task_id="claim_turn", step=batch.claim_budget, wake_on=batch.may_claim)
         >> start_upgrade
     )
     (
         choose_step
-        >> Wait(task_id="claim_pool", step=claim.claim_budget, wake_on=batch.may_claim)
-        >> Step(task_id="check_drainable", step=fence.check_drainable)
-        >> Step(task_id="cordon_pool", step=fence.cordon_nodes)
+        >> Wait(task_id="claim_pool", step=batch.claim_budget, wake_on=batch.may_claim)
+        >> Step(task_id="check_drainable", step=batch.check_drainable)
+        >> Step(task_id="cordon_pool", step=batch.cordon_nodes)
         >> parts.drain("drain_pool")
-        >> Step(task_id="trigger_maintenance", step=upgrade.maintain_first)
+        >> Step(task_id="trigger_maintenance", step=upgrades.maintain_first)
         >> Wait(
-            task_id="await_maintenance", step=upgrade.await_maintenance, wake_on=checks.maintenance_is_over
+            task_id="await_maintenance", step=upgrades.await_maintenance, wake_on=upgrades.maintenance_is_over
         )
         >> start_upgrade
-        >> Wait(task_id="await_operation", step=upgrade.await_operation, wake_on=checks.operation_has_news)
-        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> Wait(task_id="await_operation", step=upgrades.await_operation, wake_on=upgrades.operation_has_news)
+        >> Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
         >> parts.hand_back_nodes()
-        >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
-        >> Step(task_id="judge_step", step=rollout.judge_step)
-        >> Wait(task_id="soak_canary", step=rollout.soak_canary, wake_on=checks.soak_can_move)
+        >> Step(task_id="release_nodes", step=batch.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
+        >> Step(task_id="judge_step", step=upgrades.judge_step)
+        >> Wait(task_id="soak_canary", step=upgrades.soak_canary, wake_on=upgrades.soak_can_move)
         >> queue_next
     )
     parts.start_runs("start_next", queue_next) >> Record(
-        task_id="record_outcome", findings=findings.of_upgrade
+        task_id="record_outcome", findings=status.summarise_upgrade
     )

@@ -39,16 +39,14 @@ If Airflow stops, the exclusions stay: a hold lasts for `upgrades.lookahead` aft
 
 from airflow.sdk import DAG, DeltaTriggerTimetable, Param, TriggerRule
 
+from pitstop import status, upgrades
 from pitstop.airflow import parts
 from pitstop.airflow.approval import Approval
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
-from pitstop.airflow.sites import catalogue
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import findings
-from pitstop.checks.gate import cluster_is_free
-from pitstop.core.clusters import Scope
-from pitstop.steps import freeze_form, gate
+from pitstop.model import Scope
 
 CHANGES = ("plan_exclusions", "changes")
 
@@ -62,9 +60,9 @@ for name, file in catalogue(__file__).clusters.items():
         schedule=DeltaTriggerTimetable(file.settings.upgrades.gate_interval),
         params={
             "action": Param(
-                freeze_form.RECONCILE,
+                upgrades.RECONCILE,
                 type="string",
-                enum=list(freeze_form.ACTIONS),
+                enum=list(upgrades.GATE_ACTIONS),
                 title="Action",
                 description="Only bring the exclusions up to date, or add or lift a freeze as well.",
             ),
@@ -90,26 +88,26 @@ for name, file in catalogue(__file__).clusters.items():
         max_active_runs=8,  # a run that waits for approval must not hold up a person's freeze
         **parts.DAG_DEFAULTS,
     ):
-        plan_exclusions = BranchingStep(task_id="plan_exclusions", step=gate.plan_exclusions)
+        plan_exclusions = BranchingStep(task_id="plan_exclusions", step=upgrades.plan_exclusions)
         request_approval = Approval(
             task_id="request_approval",
-            question=gate.question,
-            record=gate.record_decision,
+            question=upgrades.gate_question,
+            record=upgrades.record_gate_decision,
             inputs={"changes": CHANGES, "deadlines": ("plan_exclusions", "deadlines")},
         )
         apply_exclusions = Wait(
             task_id="apply_exclusions",
-            step=gate.apply_exclusions,
-            wake_on=cluster_is_free,
+            step=upgrades.apply_exclusions,
+            wake_on=upgrades.cluster_is_free,
             inputs={"changes": ("request_approval", "changes"), "decision": ("request_approval", "decision")},
             trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
         )
         report_status = Step(
-            task_id="report_status", step=gate.report_status, trigger_rule=TriggerRule.ALL_DONE
+            task_id="report_status", step=upgrades.report_status, trigger_rule=TriggerRule.ALL_DONE
         )
         record_gate = Record(
             task_id="record_gate",
-            findings=findings.of_gate,
+            findings=status.summarise_gate,
             inputs={"status": ("report_status", "status"), "changes": CHANGES},
         )
 

@@ -17,7 +17,7 @@ import typer
 from pitstop.cli.main import app
 from pitstop.config.section import Section
 from pitstop.config.settings import Settings
-from pitstop.core.text import show_duration
+from pitstop.model.text import show_duration
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -148,5 +148,8 @@ if __name__ == "__main__":
         Path(home, "example.yaml").write_text((ROOT / "include/clusters/example.yaml").read_text())
         from airflow.dag_processing.dagbag import DagBag
 
-        for name, text in generated(DagBag(ROOT / "dags").dags, "example").items():
+        bag = DagBag(ROOT / "dags")
+        if bag.import_errors:
+            raise SystemExit(f"Nothing was written, as these files do not load: {bag.import_errors}")
+        for name, text in generated(bag.dags, "example").items():
             (ROOT / name).write_text(text)

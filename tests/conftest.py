@@ -20,7 +20,7 @@ from tests.rig import sampling
 from tests.rig.cluster_files import cluster_file
 from tests.rig.pager import Pager
 
-pytest.register_assert_rewrite("tests.rig.site", "tests.rig.scheduler")
+pytest.register_assert_rewrite("tests.rig.rig", "tests.rig.scheduler")
 
 ROOT = Path(__file__).parent.parent
 
@@ -72,7 +72,7 @@ def dags():
 
 @pytest.fixture
 def rig(box, dags, tmp_path, monkeypatch):
-    from tests.rig.site import Rig
+    from tests.rig.rig import Rig
 
     return Rig(box, dags, tmp_path, monkeypatch)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.replay.cluster import MAINTENANCE, MINUTE, Cluster, Node
-from pitstop.core.policy import Policy
+from pitstop.rules.policy import Policy
 
 Tick = Callable[[], None]
 EPOCH = datetime(2027, 1, 4, tzinfo=UTC)  # a Monday

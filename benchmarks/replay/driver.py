@@ -7,16 +7,18 @@ from functools import partial
 from benchmarks.replay.baselines import clock
 from benchmarks.replay.cluster import GPUS, MAINTENANCE, Cluster, Job
 from pitstop.config.settings import Settings
-from pitstop.core import activity, admission, draining, last_call, orders, planner, screening, timing
-from pitstop.core.claims import Claim, Ledger, Origin, Phase
-from pitstop.core.fleet import Fleet
-from pitstop.core.kinds import OperationType
-from pitstop.core.marks import LAST_CHECKPOINT
-from pitstop.core.nodes import MaintenanceEvent, Node, Vm
-from pitstop.core.plans import Batch
-from pitstop.core.runs import RunRef
-from pitstop.core.windows import Window
-from pitstop.core.workloads import Controller, Pod, Ref
+from pitstop.model.annotations import LAST_CHECKPOINT
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import MaintenanceEvent, Node, Vm
+from pitstop.model.runs import RunRef
+from pitstop.model.windows import Window
+from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.batch import admission, new_claim, revalidation
+from pitstop.rules.drain import draining, timing
+from pitstop.rules.planning import activity, last_call, planner
+from pitstop.state.claims import Batch, Claim, Origin, Phase
+from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 
 _ORIGIN = Origin(run=RunRef(dag_id="replay", run_id="replay"))
 
@@ -41,12 +43,12 @@ class Pitstop:
         if any(clock(node.event or 0) - now <= policy.last_call_lead for node in pending):
             fleet, live = self._fleet(), {name for claim in self._ledger.live for name in claim.nodes}
             for batch in last_call.plan_last_calls(fleet, policy, now, live):
-                self._queue(OperationType.LAST_CALL, batch, fleet, orders.last_call_window(batch, now))
+                self._queue(OperationType.LAST_CALL, batch, fleet, new_claim.last_call_window(batch, now))
         if pending and window and window.start != self._ledger.planned_window:
             self._ledger = self._ledger.replace(planned_window=window.start)
             self._plan(window, now, self._ledger.lasting(self._out()), idle_now=False)
         self._start_what_may(now)
-        window = orders.window_from(now, policy) if policy.idle_any_time else window
+        window = new_claim.window_from(now, policy) if policy.idle_any_time else window
         held = self._ledger.holds(now)
         down = admission.spoken_for(self._ledger, self._out(), self._limit)
         if (
@@ -68,7 +70,7 @@ class Pitstop:
             self._queue(OperationType.MAINTENANCE, batch, fleet, window)
 
     def _queue(self, kind: OperationType, batch: Batch, fleet: Fleet, window: Window) -> None:
-        claim = orders.queued_claim(
+        claim = new_claim.queued_claim(
             f"{next(self._numbers):05}",
             kind,
             batch,
@@ -96,7 +98,7 @@ class Pitstop:
 
     def _start(self, claim: Claim, now: datetime) -> None:
         cluster, fleet = self._cluster, self._fleet()
-        claim = claim.without(screening.revalidate(fleet, claim, self._policy, now))
+        claim = claim.without(revalidation.revalidate(fleet, claim, self._policy, now))
         pauses = {
             str(each.ref): timing.plan_suspension(fleet, each, claim, self._policy, now)
             for each in fleet.workloads_on(claim.nodes)

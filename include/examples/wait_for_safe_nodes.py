@@ -1,7 +1,8 @@
 """Pitstop's operators in a team's own DAG: wait until enough nodes are safe from maintenance, then train.
 
-Put this in your DAGs folder, and set CLUSTER. A step is a function of a `Site`. The triggerer imports the
-function that it polls, so that belongs in an installed package; `deferrable=False` does without.
+Put this in your DAGs folder, and set CLUSTER. A step is a function of a `ClusterContext`. The triggerer
+imports the function that it polls, so that function belongs in an installed package. This example keeps it in
+the DAG file, and so passes `deferrable=False`.
 """
 
 from datetime import timedelta
@@ -10,9 +11,8 @@ from airflow.sdk import DAG
 
 from pitstop.airflow.operators import Step
 from pitstop.airflow.waiting import Wait
-from pitstop.checks import survey
-from pitstop.checks.site import ClusterContext, Progress
-from pitstop.core.errors import GaveUp
+from pitstop.model import GaveUp
+from pitstop.runtime import ClusterContext, Progress, inventory
 
 CLUSTER = "sandbox"
 NODES = 2
@@ -20,7 +20,7 @@ RUNS_FOR = timedelta(days=7)
 
 
 def safe_nodes(ctx: ClusterContext) -> list[str]:
-    nodes = survey.read_nodes(ctx.clients, ctx.policy).nodes.values()
+    nodes = inventory.read_nodes(ctx.clients, ctx.policy).nodes.values()
     end = ctx.now() + RUNS_FOR
     return [
         each.name

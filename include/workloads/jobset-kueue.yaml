@@ -1,4 +1,4 @@
-# A training job that Pitstop can pause at little cost: a JobSet under Kueue.
+# A training job that Pitstop can suspend at little cost: a JobSet under Kueue.
 apiVersion: jobset.x-k8s.io/v1alpha2
 kind: JobSet
 metadata:

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from pitstop.config import files
 from pitstop.config.settings import Settings
-from pitstop.core.errors import InputError
+from pitstop.model.errors import InputError
 from tests.rig.fleets import node
 
 ROOT = Path(__file__).parents[2]

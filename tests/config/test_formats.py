@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from pitstop.core import marks
-from pitstop.core.claims import Claim, Ledger
-from pitstop.core.fault_history import FaultHistory
-from pitstop.core.outcomes import History
-from pitstop.core.rollouts import UpgradeState
-from pitstop.reporting.audit import AuditRecord
+from pitstop.model import annotations
+from pitstop.state.audit import AuditRecord
+from pitstop.state.claims import Claim
+from pitstop.state.fault_history import FaultHistory
+from pitstop.state.history import History
+from pitstop.state.ledger import Ledger
+from pitstop.state.upgrades import UpgradeState
 
 MODELS = {
     "ledger": Ledger,
@@ -19,7 +20,7 @@ MODELS = {
     "upgrades": UpgradeState,
     "audit": AuditRecord,
 }
-MODELS |= {each.KEY: each for each in marks.Annotation.__subclasses__()}
+MODELS |= {each.KEY: each for each in annotations.Annotation.__subclasses__()}
 SAMPLES = [json.loads(line) for line in Path(__file__).with_name("formats-v1.jsonl").read_text().splitlines()]
 
 

@@ -9,7 +9,7 @@ import jsonschema
 import pytest
 import yaml
 
-from pitstop.config.people import Reason
+from pitstop.config.people import AlertReason
 from tests.conftest import ROOT
 from tests.rig.cluster_files import cluster_file
 
@@ -34,4 +34,4 @@ def test_the_schema_takes_real_files_and_finds_a_misspelt_key():
 def test_every_alert_has_a_runbook():
     assert sorted(
         re.findall(r"^\| `([A-Z]\w+)` \|", (ROOT / "docs/alerts.md").read_text(), re.MULTILINE)
-    ) == sorted(typing.get_args(Reason))
+    ) == sorted(typing.get_args(AlertReason))

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 from pitstop.cli.main import app
 from tests.conftest import ROOT
 from tests.rig.faults import GPU
+from tests.rig.rig import is_eviction
 from tests.rig.sampling import soak
 from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
-from tests.rig.site import is_eviction
 
 pytestmark = [pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
 REAL = {name: getattr(RuntimeTaskInstance, name) for name in ("get_dagrun_state", "get_task_states")}

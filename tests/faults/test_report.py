@@ -16,8 +16,8 @@ from tests.rig.faults import (
     reasons,
     report_with_kubectl,
 )
+from tests.rig.rig import sets_label
 from tests.rig.scenarios import A4X, CLEAR, HOUR, NEVER, PROTECTED, RACK
-from tests.rig.site import sets_label
 
 SAME, SPARE = "await_same_host", "await_spare_host"
 AT_ONCE = {"reports": {"start_after": "0s", "retry_after": "0s"}}

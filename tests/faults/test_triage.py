@@ -17,8 +17,8 @@ from tests.rig.faults import (
     reasons,
     report_with_kubectl,
 )
+from tests.rig.rig import is_node_patch
 from tests.rig.scenarios import CLEAR, HOUR, NEVER, PROTECTED, RACK, TRAIN
-from tests.rig.site import is_node_patch
 
 DAYTIME = {"maintenance": {"windows": window(opens_in=9)}}
 CONDITIONS = {"faults": {"conditions": {"GpuMemWatch": "reboot", "GpuSdc": "report"}}}

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
-from pitstop.clients import kube_api
-from pitstop.core.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
+from pitstop.clients.kubernetes import api
+from pitstop.model.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
 from pitstop_sandbox import wait_for
+from tests.rig.rig import is_eviction, is_node_patch, sets_label
 from tests.rig.sampling import soak
 from tests.rig.scenarios import A4X, FAR, HOUR, LINGERING, NEVER, PAIR, PROTECTED, TRAIN, serve
-from tests.rig.site import is_eviction, is_node_patch, sets_label
 
 PDB = "/apis/policy/v1/namespaces/ml/poddisruptionbudgets/serve"
 
@@ -435,7 +435,7 @@ def test_16_a_token_that_expires_during_a_wait_is_renewed(rig):
 
 @pytest.mark.parametrize("times", [1, None])
 def test_17_an_expired_list_is_read_again_and_never_used_in_part(rig, monkeypatch, times):
-    monkeypatch.setattr(kube_api, "PAGE_SIZE", 1)
+    monkeypatch.setattr(api, "PAGE_SIZE", 1)
     jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(2)]
     rig.load({"name": "gpu", "count": 3} | FAR, workloads=jobs)
     rig.box.intercept(lambda r: r.path == "/api/v1/pods" and "continue" in r.query, status=410, times=times)

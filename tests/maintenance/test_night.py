@@ -2,11 +2,11 @@
 
 import pytest
 
-from pitstop.core.gke import PERFORM_MAINTENANCE
+from pitstop.model.gke import PERFORM_MAINTENANCE
 from pitstop_sandbox import wait_for
 from tests.rig.faults import BATCH
+from tests.rig.rig import is_eviction, sets_label
 from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, NEVER, PAIR, TRAIN
-from tests.rig.site import is_eviction, sets_label
 
 
 def one_each(number, kind="Job"):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pitstop.core.gke import PERFORM_MAINTENANCE
+from pitstop.model.gke import PERFORM_MAINTENANCE
+from tests.rig.rig import sets_label
 from tests.rig.scenarios import CLEAR, PROTECTED, RACK
-from tests.rig.site import sets_label
 
 NAMES = ("rack-0", "rack-1", "rack-2")
 

@@ -2,38 +2,38 @@
 # Without `with`, the text is an `if` and its condition becomes False.
 
 # 1. No surprise
-- file: checks/site.py
+- file: runtime/context.py
   replace: 'Mode.DRY_RUN if self.run.dry_run'
   with: 'Mode.DRY_RUN if False'
   noticed_by: 'dry_run_is_on_by_default'
-- file: checks/site.py
+- file: runtime/context.py
   replace: 'and self.paused()'
   with: 'and False'
   noticed_by: 'while_paused_nothing_new'
-- file: checks/batch.py
+- file: batch/admit.py
   replace: 'if needs_approval(ctx, claim) and not claim.approved'
   noticed_by: 'marking_the_approval_successful'
-- file: core/screening.py
+- file: rules/batch/revalidation.py
   replace: 'if added and claim.approved'
   noticed_by: 'an_approval_is_void'
-- file: steps/holding.py
+- file: batch/holding.py
   replace: 'if ctx.mode(claim.kind) is Mode.DRY_RUN'
   noticed_by: 'a_pause_ends_a_drain'
-- file: steps/holding.py
+- file: batch/holding.py
   replace: 'if ctx.now() >= claim.trigger_by'
   noticed_by: '18_a_batch_task'
-- file: steps/request.py
+- file: maintenance/batch_form.py
   replace: 'if plan.at < window.start'
   noticed_by: 'outside_the_window_a_batch'
-- file: steps/request.py
+- file: batch/request.py
   replace: 'run.planned_by or'
   with: 'False or'
   noticed_by: 'a_form_cannot_pose'
-- file: steps/request.py
+- file: batch/request.py
   replace: 'or run.cleared'
   with: 'or False'
   noticed_by: 'clearing_an_old_run'
-- file: airflow/links.py
+- file: airflow/clients.py
   replace: 'if not connections.google'
   noticed_by: 'without_an_explicit_connection'
 - file: config/people.py
@@ -44,30 +44,30 @@
   replace: 'if not self.self_approval and'
   with: 'if False and'
   noticed_by: 'only_an_approver'
-- file: steps/gate.py
+- file: upgrades/gate.py
   replace: 'if decision and (extra'
   with: 'if False and (extra'
   noticed_by: 'does_not_cover_a_change_that_came_later'
-- file: steps/repair.py
+- file: faults/repair.py
   replace: 'return ctx.settings.reports.start_vm =='
   with: 'return True or ctx.settings.reports.start_vm =='
   noticed_by: 'terminated_vm_is_started_after'
-- file: steps/rollout_opening.py
+- file: upgrades/rollout_opening.py
   replace: 'if closed or not _store'
   with: 'if not _store'
   noticed_by: 'a_closed_gate_says_why'
-- file: steps/upgrade.py
+- file: upgrades/start.py
   replace: 'if reason := _why_not_now(ctx, claim)'
   noticed_by: 'the_last_look'
-- file: core/reports.py
+- file: rules/faults/reports.py
   replace: 'elif node.vm.provisioning != "RESERVATION_BOUND"'
   with: 'elif False'
   noticed_by: 'a_vm_without_a_reservation'
-- file: steps/report.py
+- file: faults/report.py
   replace: '    if refusal:'
   with: '    if False:'
   noticed_by: 'two_reports_cannot_both'
-- file: core/triage.py
+- file: rules/faults/remedies.py
   replace: 'if version is not None and not'
   with: 'if False and not'
   noticed_by: 'an_unsafe_reboot'
@@ -75,136 +75,136 @@
   replace: 'pin(ctx, self.task_id, question)'
   with: 'pass'
   noticed_by: 'never_asked_again_about_other_work'
-- file: steps/trigger.py
+- file: batch/trigger.py
   replace: 'if ctx.mode(claim.kind) is Mode.DRY_RUN'
   noticed_by: 'a_pause_stops_the_labels'
 
 # 2. Drained means drained
-- file: steps/trigger.py
+- file: batch/trigger.py
   replace: 'if not node.cordoned_by(claim.id)'
   noticed_by: '08_an_uncordon or 08_so_does'
-- file: steps/trigger.py
+- file: batch/trigger.py
   replace: 'if pods else None'
   with: 'if False else None'
   noticed_by: '08_a_pod_that'
-- file: steps/holding.py
+- file: batch/holding.py
   replace: 'if not claim.reached(needs)'
   noticed_by: 'marked_successful_by_hand'
-- file: core/eligibility.py
+- file: rules/planning/eligibility.py
   replace: 'if in_use > ours'
   noticed_by: 'one_member_that_cannot_go'
-- file: clients/kube_api.py
+- file: clients/kubernetes/api.py
   replace: 'if not (more := page["metadata"].get("continue"))'
   with: 'if not (more := page.get("items") and page["metadata"].get("continue"))'
   noticed_by: 'pages_are_empty'
 
 # 3. Jobs survive
-- file: core/stopping.py
+- file: rules/drain/stopping.py
   replace: 'if number > allowed'
   noticed_by: '01_a_job_under_a_budget'
-- file: core/stopping.py
+- file: rules/drain/stopping.py
   replace: 'if value is None or value.strip().lower() == "false"'
   with: 'if True'
   noticed_by: '02_a_protected_node'
-- file: core/stopping.py
+- file: rules/drain/stopping.py
   replace: 'if way is None:'
   with: 'if (way := way or Stop.EVICT) is None:'
   noticed_by: 'an_unknown_owner_blocks'
-- file: core/groups.py
+- file: rules/planning/groups.py
   replace: 'if stopping.stops_whole(w, policy)]'
   with: 'if False]'
   noticed_by: 'a_due_node_takes_the_other'
-- file: clients/kube.py
+- file: clients/kubernetes/kube.py
   replace: '{"preconditions": {"uid": pod.uid}}'
   with: '{}'
   noticed_by: '03_a_new_pod'
-- file: core/draining.py
+- file: rules/drain/draining.py
   replace: 'return limit if self.blocked else'
   with: 'return limit if True else'
   noticed_by: '04_a_pod_gets'
-- file: steps/pause.py
+- file: batch/resume.py
   replace: 'if others := tuple(each for each in annotation.holders if each != holder)'
   noticed_by: 'paused_for_two_reasons'
 
 # 4. One budget
-- file: core/admission.py
+- file: rules/batch/admission.py
   replace: 'if cost and len(out) + cost > limit else'
   with: 'if False else'
   noticed_by: 'batches_share_one_budget or goes_down_after_the_claim'
-- file: core/admission.py
+- file: rules/batch/admission.py
   replace: 'if shared := nodes.intersection(other.nodes)'
   noticed_by: 'waits_for_a_node_that_another'
-- file: core/admission.py
+- file: rules/batch/admission.py
   replace: 'if nodes - out and len('
   with: 'if False and len('
   noticed_by: 'room_is_kept'
-- file: steps/fence.py
+- file: batch/cordon.py
   replace: ' or _over_budget(ctx, claim)'
   with: ''
   noticed_by: 'goes_down_after_the_claim'
-- file: core/planner.py
+- file: rules/planning/planner.py
   replace: 'oversized and not allowed'
   with: 'False'
   noticed_by: 'an_oversized_batch_needs'
-- file: core/breaker.py
+- file: rules/faults/breaker.py
   replace: 'if len(incidents) > (limit'
   with: 'if False > (limit'
   noticed_by: '21_a_storm'
-- file: core/breaker.py
+- file: rules/faults/breaker.py
   replace: 'elif len(faulty | new) > (limit'
   with: 'elif False > (limit'
   noticed_by: '21_a_storm'
-- file: core/outcomes.py
+- file: state/history.py
   replace: 'if len(failed) < max_failures'
   with: 'if True'
   noticed_by: 'repeated_failures'
 
 # 5. Only ours
-- file: steps/cordons.py
+- file: rules/batch/node_patches.py
   replace: '    if _claim_owns_cordon(node):'
   with: '    if True:'
   noticed_by: '07_a_persons_cordon'
-- file: steps/cordons.py
+- file: rules/batch/node_patches.py
   replace: 'our_cordon and node.cordoned and not node.cordoned_by_other'
   with: 'our_cordon and node.cordoned'
   noticed_by: '07_so_does_a_cordon'
-- file: steps/pause.py
+- file: batch/resume.py
   replace: 'and not found.suspended_by_other'
   with: 'and True'
   noticed_by: 'its_owner_suspends'
-- file: clients/kube_api.py
+- file: clients/kubernetes/api.py
   replace: ', "resourceVersion": resource_version}'
   with: '}'
   noticed_by: '08_so_does_one or 09_a_taint'
-- file: clients/gke_objects.py
+- file: clients/google/gke_objects.py
   replace: 'if not name.startswith(OURS) or'
   with: 'if False or'
   noticed_by: '26_terraform'
-- file: ledger/store.py
+- file: runtime/store.py
   replace: 'except ValidationError as error:'
   with: "except ValidationError as error:\n            return self._model(), raw"
   noticed_by: 'a_ledger_that_cannot_be_read'
 
 # 6. Any step may die
-- file: core/recovery.py
+- file: rules/batch/recovery.py
   replace: 'return bool(node and node.receipt and node.receipt.claim == claim.id)'
   with: 'return False'
   noticed_by: '11_a_task_killed'
-- file: core/eligibility.py
+- file: rules/planning/eligibility.py
   replace: 'if node.receipt and node.receipt.event_start == event.start'
   noticed_by: 'an_event_is_never_started_twice'
-- file: clients/compute.py
+- file: clients/google/compute.py
   replace: '{**_address(sub_block), "request_id": request_id}'
   with: '_address(sub_block)'
   noticed_by: 'repeats_the_request_id'
-- file: steps/upgrade.py
+- file: upgrades/start.py
   replace: 'if upgrade.earlier is not None and ('
   with: 'if False and ('
   noticed_by: 'the_call_is_made_once'
 - file: clients/permit.py
   replace: 'if question := _question.get()'
   noticed_by: 'a_holder_that_wakes'
-- file: checks/patrol.py
+- file: patrol/scan.py
   replace: 'return state.over and'
   with: 'return True and'
   noticed_by: 'neither_time_nor_silence'
@@ -212,38 +212,39 @@
   replace: 'if isinstance(error, AirflowRuntimeError) and _is_not_found(error)'
   with: 'if True'
   noticed_by: 'neither_time_nor_silence'
-- file: steps/release.py
+- file: batch/release.py
   replace: 'and not _is_out_of_time(claim, ctx.now())'
   with: 'and False'
   noticed_by: 'carried_on_to_verification or marked_failed_in_mid_repair'
-- file: ledger/store.py
+- file: runtime/store.py
   replace: 'if landed := sent.keys() & writes'
   noticed_by: 'whose_reply_is_lost_is_not_made_again'
 
 # 7. Back means healthy
-- file: core/recovery.py
+- file: rules/batch/recovery.py
   replace: 'if must_restart and node.boot_id in {member.boot_id, ""}'
   noticed_by: '12_a_restarted_vm'
-- file: core/recovery.py
+- file: rules/batch/recovery.py
   replace: 'if event and event.ongoing and policy.wait_for_ongoing'
   noticed_by: '12_a_lingering_ongoing'
-- file: core/nodes.py
+- file: model/nodes.py
   replace: 'if self.gpus < self.expected_gpus'
   noticed_by: '12_only_a_new_boot'
-- file: checks/health.py
+- file: batch/health.py
   replace: 'doubt or _health_check'
   with: '_health_check'
   noticed_by: 'shows_a_new_xid'
-- file: checks/health.py
+- file: batch/health.py
   replace: 'or silent or'
   with: 'or'
   noticed_by: 'whose_log_is_unknown'
-- file: checks/health.py
+- file: batch/health.py
   replace: 'if not ctx.settings.health_check.cron_job'
   with: 'if True'
   noticed_by: 'only_looks_well'
-- file: steps/rollout.py
-  replace: 'if unwell := checks.unwell_in_canary(ctx, rollout)'
+- file: upgrades/rollout.py
+  replace: "if unwell := unwell_in_canary(ctx, rollout):\n        stop("
+  with: "if False:\n        stop("
   noticed_by: 'a_fault_during_the_soak'
 
 # 8. Everything is on record
@@ -255,7 +256,7 @@
   replace: 'archive.store(record)'
   with: 'None'
   noticed_by: 'the_trail_says'
-- file: reporting/trail.py
+- file: status/audit_search.py
   replace: "\"'\" * cell.lstrip()"
   with: '"" * cell.lstrip()'
   noticed_by: 'the_trail_says'

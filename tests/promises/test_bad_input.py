@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from pitstop.cli.main import app
-from pitstop.core import gke
+from pitstop.model import gke
 from tests.rig.cluster_files import window
 from tests.rig.faults import GPU
 from tests.rig.flows import FLOWS, advance, prepared, run_to_rest
@@ -22,7 +22,7 @@ STORES = "/api/v1/namespaces/pitstop/configmaps"
 
 def test_a_description_stays_text_everywhere(rig):
     from pitstop.airflow import archive
-    from pitstop.reporting import trail
+    from pitstop.status import audit_search
     from pitstop.web.app import templates
 
     rig.load(GPU, version="1.37.0-gke.3503000", settings={"mode": "approve"})
@@ -35,9 +35,11 @@ def test_a_description_stays_text_everywhere(rig):
     assert cells["reason"].endswith(NASTY)
     assert not any(cell.startswith("=") for cell in cells.values())
     today = rig.now().date()
-    rows = trail.rows(archive.read(archive.root(), None, today.replace(year=2000), today, []), trail.Query())
+    rows = audit_search.rows(
+        archive.read(archive.root(), None, today.replace(year=2000), today, []), audit_search.Query()
+    )
     page = templates.get_template("audit.html").render(
-        rows=rows, total=1, unreadable=[], names=[], cluster="", days=1, query=trail.Query(node=NASTY)
+        rows=rows, total=1, unreadable=[], names=[], cluster="", days=1, query=audit_search.Query(node=NASTY)
     )
     assert (page.count("&lt;script&gt;alert(1)"), page.count("{{ 7*7 }}"), "<script>alert" in page) == (
         2,

@@ -39,7 +39,9 @@ def test_one_call_in_five_fails_and_tokens_expire(rig, monkeypatch, name, seed):
 
 @pytest.mark.parametrize("name", sample(FLOWS, "maintenance"))
 def test_pages_are_empty_and_replies_hold_novelties(rig, monkeypatch, name):
-    monkeypatch.setattr("pitstop.clients.compute._MAX_GETS", 0)  # so that even these few VMs are listed
+    monkeypatch.setattr(
+        "pitstop.clients.google.compute._MAX_GETS", 0
+    )  # so that even these few VMs are listed
     flow = prepared(rig, name)
     weather.novelties(rig)
     tally = weather.empty_pages(rig)

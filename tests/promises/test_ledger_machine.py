@@ -14,15 +14,17 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from pitstop.airflow import sites
-from pitstop.checks.site import ClusterContext
+from pitstop.airflow import contexts
+from pitstop.batch import admit, cordon, release
 from pitstop.config import files
-from pitstop.core.errors import PitstopError, StandDown
-from pitstop.core.runs import BATCH_DAG, Run, RunRef, RunState
-from pitstop.steps import claim, fence, patrol, release, request
+from pitstop.maintenance import batch_form
+from pitstop.model.errors import PitstopError, StandDown
+from pitstop.model.runs import BATCH_DAG, Run, RunRef, RunState
+from pitstop.patrol import cleanup
+from pitstop.runtime.context import ClusterContext
 
 NODES, BUDGET = [f"gpu-{number}" for number in range(4)], 2
-STEPS = (claim.claim_budget, fence.cordon_nodes, release.release_nodes)
+STEPS = (admit.claim_budget, cordon.cordon_nodes, release.release_nodes)
 
 
 class Machine(RuleBasedStateMachine):
@@ -36,7 +38,7 @@ class Machine(RuleBasedStateMachine):
         file = files.load(self.rig.file)
         ref = RunRef(dag_id=dag_id, run_id=f"run-{next(self.numbers)}")
         run = Run(ref=ref, due_at=self.rig.now(), nodes=tuple(nodes), reason="a test")
-        return ClusterContext(file, file, run, sites.AirflowClients(file.settings), self.state)
+        return ClusterContext(file, file, run, contexts.AirflowClients(file.settings), self.state)
 
     def state(self, ref):
         return RunState.FAILED if ref in self.ended else RunState.ALIVE
@@ -44,7 +46,7 @@ class Machine(RuleBasedStateMachine):
     @rule(nodes=st.sets(st.sampled_from(NODES), min_size=1, max_size=2), steps=st.integers(0, 2))
     def start(self, nodes, steps):
         self.sites.append(ctx := self.site(BATCH_DAG, sorted(nodes)))
-        for step in (request.open_batch, *STEPS[:steps]):
+        for step in (batch_form.open_batch, *STEPS[:steps]):
             with contextlib.suppress(PitstopError, StandDown):
                 step(ctx)
 
@@ -73,7 +75,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def settle(self):
         alive = [each for each in self.rig.ledger().claims.values() if each.holder not in self.ended]
-        patrol.settle_abandoned(self.site("gke_patrol__sandbox"))
+        cleanup.settle_abandoned(self.site("gke_patrol__sandbox"))
         assert list(self.rig.ledger().claims.values()) == alive
 
     @invariant()

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pitstop.core.claims import Ledger
-from pitstop.core.kinds import OperationType
-from pitstop.core.runs import RunRef
+from pitstop.model.runs import RunRef
+from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 from tests.rig.faults import REBOOTS_SAFELY
 from tests.rig.flows import advance, assert_safe, prepared, run_to_rest, story
 from tests.rig.sampling import soak

@@ -1,13 +1,13 @@
-"""Fleets and policies in core types, for tests of decisions alone."""
+"""Fleets and policies in the model's types, for tests of decisions alone."""
 
 from datetime import UTC, datetime, timedelta
 
 from pitstop.config.settings import Settings
-from pitstop.core import gke
-from pitstop.core.fleet import Fleet
-from pitstop.core.nodes import MaintenanceEvent, Node
-from pitstop.core.planner import plan_window
-from pitstop.core.workloads import Controller, Pod, Ref
+from pitstop.model import gke
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import MaintenanceEvent, Node
+from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.planning.planner import plan_window
 from tests.rig.cluster_files import EVERY_DAY, cluster_file
 
 MONDAY_NIGHT = datetime(2027, 1, 11, 22, tzinfo=UTC)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pitstop.core.outcomes import Result
+from pitstop.state.history import Result
 from tests.rig.faults import FAILED_TAINT, GPU, HEALTH_CHECK, REBOOTS_SAFELY, install_health_check
 from tests.rig.scenarios import PAIR, RACK, TRAIN, serve
 from tests.rig.upgrades import MINOR, OLD, day, scopes

@@ -21,8 +21,8 @@ from airflow.sdk.exceptions import (
     TaskDeferred,
 )
 
-from pitstop.checks.site import utc_now
 from pitstop.clients.errors import Conflict, Unavailable
+from pitstop.runtime.context import utc_now
 
 FAILED = {"failed", "upstream_failed"}
 ENDED = {"success", "skipped", *FAILED}
@@ -105,6 +105,9 @@ class DagRun:
 
     def note(self, task_id):
         return self.xcoms.get((task_id, "note"))
+
+    def code(self, task_id):
+        return self.xcoms.get((task_id, "code"))
 
     def tasks(self, state):
         return [task for task, found in self.states.items() if found == state]
@@ -280,12 +283,13 @@ class TaskInstance:
         self.task = task
         self.try_number = run._tries[task.task_id] + 1
         self.task_id = task.task_id
+        self.dag_id = run.dag_id
 
     def xcom_push(self, key, value):
         self._run.xcoms[self.task_id, key] = _through_json(value)
 
-    def xcom_pull(self, task_ids, key):
-        return self._run.xcoms.get((task_ids, key))
+    def xcom_pull(self, task_ids, key, default=None, map_indexes=None):
+        return self._run.xcoms.get((task_ids, key), default)
 
     def get_task_states(self, dag_id, run_ids):
         return {self._run.run_id: {task: state for task, state in self._run.states.items() if state}}

@@ -6,7 +6,8 @@ import threading
 import time
 from collections import Counter
 
-from pitstop.clients import google_api, kube_api
+from pitstop.clients.google.api import ONE_TRY
+from pitstop.clients.kubernetes import api
 from pitstop_sandbox.api.traffic import RESET, Reply
 
 TIMEOUT = 1  # second: Pitstop's, in place of thirty
@@ -25,8 +26,8 @@ NOVEL = {"futureField": {"futureState": "NOT_YET_INVENTED"}}
 
 def storm(rig, monkeypatch, seed):
     """One call in five to each API meets a trouble. Returns their tally, by API."""
-    monkeypatch.setattr(kube_api, "REQUEST_TIMEOUT", TIMEOUT)
-    monkeypatch.setitem(google_api.ONE_TRY, "timeout", TIMEOUT)
+    monkeypatch.setattr(api, "REQUEST_TIMEOUT", TIMEOUT)
+    monkeypatch.setitem(ONE_TRY, "timeout", TIMEOUT)
     chance, drawn, tally = random.Random(seed), threading.local(), Counter()
 
     def draw(request):

@@ -13,10 +13,11 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from benchmarks import big_fleet
-from pitstop.checks import overview, survey
-from pitstop.clients import objects
+from pitstop.clients.kubernetes import objects
 from pitstop.config import files
-from pitstop.core.fleet import Fleet
+from pitstop.model.fleet import Fleet
+from pitstop.runtime import inventory
+from pitstop.status import overview
 from pitstop.web.readings import Reading
 from pitstop_sandbox.demo.airflow import USER, Airflow, connection
 from pitstop_sandbox.processes import free_port
@@ -123,12 +124,12 @@ def test_a_person_goes_from_the_fleet_page_to_a_form_an_approval_and_the_audit_t
 
 
 def test_the_fleet_page_stays_usable_with_5000_nodes(rig, monkeypatch):
-    from pitstop.airflow.sites import context_outside_runs
+    from pitstop.airflow.contexts import context_outside_runs
     from pitstop.web.app import templates
 
     rig.load()
     nodes = map(objects.node, map(big_fleet.node, range(5000), big_fleet.deadlines(5000)))
-    monkeypatch.setattr(survey, "survey", lambda *_: Fleet({node.name: node for node in nodes}))
+    monkeypatch.setattr(inventory, "read_all", lambda *_: Fleet({node.name: node for node in nodes}))
     file = files.load(rig.file)
     reading = Reading(overview.read(context_outside_runs(file, "a test")))
     clusters = [{"settings": file.settings, "reading": reading, "approvals": []}]

@@ -3,13 +3,13 @@
 import pytest
 import yaml
 
-from pitstop.core.rollouts import UpgradeState
+from pitstop.state.upgrades import UpgradeState
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.demo.stack import SCENARIOS
 from tests.rig.faults import HEALTH_CHECK, install_health_check, reasons
 from tests.rig.flows import run_to_rest
+from tests.rig.rig import FAST
 from tests.rig.scenarios import CLEAR, HOUR, NEVER, PAIR, PROTECTED, TPU, serve
-from tests.rig.site import FAST
 from tests.rig.upgrades import MINOR, OLD, day, is_pool_update
 
 NO_SOAK = {"upgrades": {"soak": "0s"}}

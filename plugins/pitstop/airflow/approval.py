@@ -7,18 +7,17 @@ from typing import Any
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context
 
+from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import pull, tell, verdicts
-from pitstop.airflow.sites import cluster_context
-from pitstop.checks.site import utc_now
-from pitstop.core.claims import Decision
-from pitstop.reporting.describe import plain
-from pitstop.steps.request import Question, pin
+from pitstop.runtime.approvals import Question, pin, plain
+from pitstop.runtime.context import utc_now
+from pitstop.state.claims import Decision
 
 
 class Approval(ApprovalOperator):
-    """Asks `question(site)` until it expires. No answer means no, and a no skips the next task.
+    """Asks `question(ctx)` until it expires. No answer means no, and a no skips the next task.
 
-    `record(site, decision, **inputs)` keeps the answer, and may return a note.
+    `record(ctx, decision, **inputs)` keeps the answer, and may return a note.
     """
 
     def __init__(

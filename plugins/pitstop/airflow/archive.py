@@ -12,7 +12,7 @@ from airflow.sdk import ObjectStoragePath
 from airflow.sdk.configuration import conf
 from pydantic import ValidationError
 
-from pitstop.reporting.audit import AuditRecord
+from pitstop.state.audit import AuditRecord
 
 _QUIET = "quiet"  # a folder of each day, which a search need not read
 

@@ -14,12 +14,12 @@ from google.auth.exceptions import GoogleAuthError
 from kubernetes import client, config
 from yaml import YAMLError
 
-from pitstop.clients.container import ControlPlane
 from pitstop.clients.errors import NoConnection, Unavailable
-from pitstop.clients.google_api import GoogleApi
-from pitstop.clients.kube_api import KubeApi
-from pitstop.clients.quota import Share
-from pitstop.core.errors import InputError
+from pitstop.clients.google.api import GoogleApi
+from pitstop.clients.google.container import ControlPlane
+from pitstop.clients.google.quota import Share
+from pitstop.clients.kubernetes.api import KubeApi
+from pitstop.model.errors import InputError
 
 # Without it GKE knows a service account only by its number, which no role binding names.
 _EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"

@@ -18,11 +18,11 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import variables
-from pitstop.airflow.variables import Unsent
-from pitstop.checks.site import utc_now
 from pitstop.config.people import Channel
 from pitstop.config.settings import Settings
-from pitstop.core.runs import RunRef
+from pitstop.model.runs import RunRef
+from pitstop.runtime.context import utc_now
+from pitstop.state.variables import Unsent
 
 log = logging.getLogger(__name__)
 

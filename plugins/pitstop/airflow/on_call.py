@@ -5,11 +5,12 @@ from datetime import timedelta
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import notify, variables
-from pitstop.airflow.variables import Heartbeat, Told
-from pitstop.checks.site import OnCall, utc_now
 from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Settings
-from pitstop.core.runs import RunRef
+from pitstop.model.runs import RunRef
+from pitstop.runtime.context import utc_now
+from pitstop.runtime.on_call import OnCall
+from pitstop.state.variables import Heartbeat, Told
 
 REMIND_AFTER = timedelta(hours=1)
 _BEAT_EVERY = timedelta(minutes=1)

@@ -1,4 +1,4 @@
-"""Operators that run one step. A step is a function of a Site, and knows nothing of Airflow."""
+"""Operators that run one step. A step is a function of a ClusterContext, and knows nothing of Airflow."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,10 +11,10 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import priority
-from pitstop.airflow.sites import cluster_context
-from pitstop.checks.site import ClusterContext
+from pitstop.airflow.contexts import cluster_context
 from pitstop.clients.errors import Unavailable
-from pitstop.core.errors import PitstopError, StandDown
+from pitstop.model.errors import PitstopError, StandDown
+from pitstop.runtime.context import ClusterContext
 
 NOTE = "note"
 
@@ -54,7 +54,7 @@ def accept_any_cluster(task: BaseOperator) -> None:
 
 
 class Step(BaseOperator):
-    """Runs `step(site, **inputs)`.
+    """Runs `step(ctx, **inputs)`.
 
     A step returns its note, or a dict with a `note`. Each other key becomes an XCom, `launches` the
     task's output, and `gauges` metrics.
@@ -92,7 +92,7 @@ class Step(BaseOperator):
 
 
 class BranchingStep(Step, BranchMixIn):
-    """A step after which `choose(site, **its values)` names the task to go on with, or None.
+    """A step after which `choose(ctx, **its values)` names the task to go on with, or None.
 
     Without `choose`, the step names it under the key `task`.
     """

@@ -12,15 +12,14 @@ from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param, Trigg
 from pitstop.airflow import priority
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.waiting import Wait
-from pitstop.checks.batch import drain_can_move, may_claim
-from pitstop.checks.resumed import jobs_have_news
+from pitstop.batch import hand_back, request
+from pitstop.batch.admit import claim_budget, may_claim
+from pitstop.batch.drain import drain_can_move, drain_nodes
+from pitstop.batch.hand_back import jobs_have_news
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
-from pitstop.core.runs import RECOVER_DAG
-from pitstop.steps import recover, request
-from pitstop.steps.claim import claim_budget
-from pitstop.steps.drain import drain_nodes
-from pitstop.steps.hand_back import hand_back
+from pitstop.faults import recover
+from pitstop.model.runs import RECOVER_DAG
 
 # Every step is safe to repeat. No `dagrun_timeout` anywhere: it would skip the clean-up.
 DAG_DEFAULTS: dict[str, Any] = {
@@ -131,8 +130,11 @@ def nightly_schedule(settings: Settings) -> MultipleCronTriggerTimetable:
 def approve_and_claim(opening: BaseOperator, task_id: str) -> BaseOperator:
     """What follows the first task of a run. Approval comes before the claim, and holds nothing."""
     recovers = opening.dag_id == RECOVER_DAG  # whose approval may also be for a reset of the breaker
-    asker = recover if recovers else request
-    approval = Approval(task_id="request_approval", question=asker.question, record=asker.record_decision)
+    approval = Approval(
+        task_id="request_approval",
+        question=recover.recovery_question if recovers else request.claim_question,
+        record=recover.record_recovery_decision if recovers else request.record_claim_decision,
+    )
     claim = Wait(
         task_id=task_id,
         step=recover.claim_node if recovers else claim_budget,
@@ -153,7 +155,7 @@ def drain(task_id: str) -> Wait:
 def hand_back_nodes() -> Wait:
     return Wait(
         task_id="hand_back",
-        step=hand_back,
+        step=hand_back.hand_back_nodes,
         wake_on=jobs_have_news,
         interval=_briskly,
         priority_weight=priority.CLEAN_UP,

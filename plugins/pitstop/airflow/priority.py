@@ -4,15 +4,15 @@ from typing import Any
 
 from airflow.task.priority_strategy import PriorityWeightStrategy
 
-from pitstop.core.kinds import OperationType
-from pitstop.core.runs import PATROL_PREFIX, TRIAGE_DAG
+from pitstop.model.runs import PATROL_PREFIX, TRIAGE_DAG
+from pitstop.state.operation_types import OperationType
 
 # A task's own `priority_weight`. Work that holds nodes goes before work that would take more.
 NEW_WORK, UNDER_WAY, CLEAN_UP = 10, 100, 500
 URGENT = 1000  # is added to that in the patrol, in triage and in a last call
 
 
-class Urgency(PriorityWeightStrategy):
+class UrgentFirst(PriorityWeightStrategy):
     """A last call runs in the same DAG as planned maintenance, so only its run can tell them apart."""
 
     def get_weight(self, ti: Any) -> int:
@@ -21,4 +21,4 @@ class Urgency(PriorityWeightStrategy):
         return int(ti.task.priority_weight) + URGENT * (by_dag or last_call)
 
 
-RULE = f"{Urgency.__module__}.{Urgency.__name__}"
+RULE = f"{UrgentFirst.__module__}.{UrgentFirst.__name__}"

@@ -9,18 +9,18 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import archive
+from pitstop.airflow.contexts import cluster_context, cluster_name
 from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
 from pitstop.airflow.runs import this_run
-from pitstop.airflow.sites import cluster_context, cluster_name
-from pitstop.checks.patrol import FAILED
-from pitstop.checks.site import ClusterContext, utc_now
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
-from pitstop.core.claims import Status
-from pitstop.core.errors import PitstopError
-from pitstop.core.kinds import OperationType
-from pitstop.core.runs import PATROL_PREFIX, UPGRADE_DAG
-from pitstop.reporting.audit import AuditRecord, RunSummary, TaskNote
+from pitstop.model.errors import PitstopError
+from pitstop.model.runs import PATROL_PREFIX, UPGRADE_DAG
+from pitstop.patrol.alerts import FAILED
+from pitstop.runtime.context import ClusterContext, utc_now
+from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
+from pitstop.state.claims import Status
+from pitstop.state.operation_types import OperationType
 
 
 class Record(BaseOperator):

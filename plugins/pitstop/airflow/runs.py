@@ -7,7 +7,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-from pitstop.core.runs import Run, RunRef, RunState
+from pitstop.model.runs import Run, RunRef, RunState
 
 log = logging.getLogger(__name__)
 

@@ -5,37 +5,18 @@ None of it decides what is done to a cluster, so a failure to read or write it i
 
 import logging
 from collections.abc import Callable
-from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from airflow.sdk import Variable
-from pydantic import BaseModel
+
+from pitstop.state.variables import VariableValue
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-class Stored(BaseModel, extra="allow"):
-    """The JSON value of one Variable."""
-
-
-class Heartbeat(Stored):
-    looked_at: datetime
-    scanned_at: datetime | None = None  # the last look at which the patrol could see everything
-    file: dict[str, Any] | None = None  # the last valid cluster file, for its alert channels
-
-
-class Told(Stored):
-    at: dict[str, datetime] = {}  # when each recent reminder was sent
-
-
-class Unsent(Stored):
-    at: datetime
-    alert: dict[str, str]
-
-
-S = TypeVar("S", bound=Stored)
+S = TypeVar("S", bound=VariableValue)
 
 
 def read(model: type[S], name: str) -> S | None:
@@ -46,20 +27,20 @@ def read(model: type[S], name: str) -> S | None:
     return _tried(get)
 
 
-def write(name: str, value: Stored) -> None:
+def write(name: str, value: VariableValue) -> None:
     _tried(lambda: Variable.set(_key(type(value), name), value.model_dump_json(), "Kept by Pitstop"))
 
 
-def delete(model: type[Stored], name: str) -> None:
+def delete(model: type[VariableValue], name: str) -> None:
     _tried(lambda: Variable.delete(_key(model, name)))
 
 
-def names(model: type[Stored], prefix: str = "") -> list[str]:
+def names(model: type[VariableValue], prefix: str = "") -> list[str]:
     keys = _tried(lambda: sorted(Variable.keys(_key(model, prefix)))) or []
     return [key.removeprefix(_key(model, "")) for key in keys if key.startswith(_key(model, prefix))]
 
 
-def _key(model: type[Stored], name: str) -> str:
+def _key(model: type[VariableValue], name: str) -> str:
     return f"pitstop.{model.__name__.lower()}.{name}"
 
 

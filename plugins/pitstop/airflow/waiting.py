@@ -14,13 +14,13 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from pitstop.airflow import sites
+from pitstop.airflow import contexts
 from pitstop.airflow.operators import accept_any_cluster, pull, tell, verdicts
-from pitstop.checks.site import ClusterContext, LostClaim, Progress, utc_now
 from pitstop.clients.errors import Conflict, RateLimited, Unavailable
 from pitstop.config import files
 from pitstop.config.settings import Settings
-from pitstop.core.errors import PitstopError
+from pitstop.model.errors import PitstopError
+from pitstop.runtime.context import ClusterContext, LostClaim, Progress, utc_now
 
 Check = Callable[..., Progress]
 
@@ -69,7 +69,7 @@ class Wait(BaseSensorOperator):
         if event and event.get("status") == _UNIMPORTABLE:
             self._fail_unimportable(context, event["note"])
         with verdicts(context):
-            ctx = sites.cluster_context(context)
+            ctx = contexts.cluster_context(context)
             inputs = self.given | pull(context, self.inputs)
             try:
                 progress = self.step(ctx, **inputs)
@@ -84,7 +84,7 @@ class Wait(BaseSensorOperator):
             raise AirflowRescheduleException(min(ctx.now() + interval, progress.until))
         trigger = CheckTrigger(
             check=self._check_name(context),
-            site=sites.pack(ctx),
+            site=contexts.pack(ctx),
             inputs=inputs,
             interval=interval.total_seconds(),
             until=progress.until.isoformat(),
@@ -178,7 +178,7 @@ class CheckTrigger(BaseTrigger):
         if changed or (self.latest and utc_now() >= datetime.fromisoformat(self.latest)):
             return Progress("It is time to read the cluster file again")
         try:
-            self._ctx = self._ctx or sites.unpack(self.site)
+            self._ctx = self._ctx or contexts.unpack(self.site)
             progress: Progress = resolve_name(self.check)(self._ctx, **self.inputs)
         except LostClaim as error:
             return Progress(str(error))

@@ -7,14 +7,14 @@ from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from pitstop.airflow import on_call, priority, variables
+from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.runs import this_run
-from pitstop.airflow.sites import catalogue
-from pitstop.airflow.variables import Heartbeat, Told
-from pitstop.checks.patrol import BROKEN_FILE, broken_file_message
-from pitstop.checks.site import utc_now
 from pitstop.config.files import Catalogue, ClusterFile
-from pitstop.core.runs import PATROL_PREFIX, RunRef
-from pitstop.core.text import show_duration
+from pitstop.model.runs import PATROL_PREFIX, RunRef
+from pitstop.model.text import show_duration
+from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
+from pitstop.runtime.context import utc_now
+from pitstop.state.variables import Heartbeat, Told
 
 # Together these keep an alert within ten minutes of a patrol's last look.
 EVERY = timedelta(minutes=4)

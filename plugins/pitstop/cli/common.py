@@ -10,12 +10,12 @@ from typing import Annotated
 
 import typer
 
-from pitstop.checks.site import ClusterContext
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config import files
 from pitstop.config.salvage import ADDRESS
-from pitstop.core.errors import InputError, PitstopError
-from pitstop.core.text import parse_time
+from pitstop.model.errors import InputError, PitstopError
+from pitstop.model.text import parse_time
+from pitstop.runtime.context import ClusterContext
 
 Config = Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")]
 _CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
@@ -58,7 +58,7 @@ def live(
     with plain_errors():
         file = _load_or_salvage(config) if salvage else files.load(config)
         with using_airflow():
-            from pitstop.airflow.sites import context_outside_runs
+            from pitstop.airflow.contexts import context_outside_runs
 
             yield context_outside_runs(file, command, user)
 

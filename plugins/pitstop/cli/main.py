@@ -15,10 +15,10 @@ from pitstop.cli import on_call, planning, project, quiet_hours
 from pitstop.cli.common import TIME_HELP, AsJson, Config, plain_errors, read_time
 from pitstop.clients import kernel_logs
 from pitstop.config import files
-from pitstop.core.affinity import avoid_maintenance
-from pitstop.core.errors import InputError
-from pitstop.core.faults import Action
-from pitstop.core.xid import judge_log
+from pitstop.model.errors import InputError
+from pitstop.rules.faults.xid import judge_log
+from pitstop.rules.planning.affinity import avoid_maintenance
+from pitstop.state.faults import Action
 
 app = typer.Typer(
     help="Service the GPU nodes of GKE clusters without wrecking the training jobs on them.",

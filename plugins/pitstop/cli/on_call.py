@@ -12,19 +12,19 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from pitstop.checks import doctor as examination
-from pitstop.checks import overview
-from pitstop.checks.site import ClusterContext, utc_now
 from pitstop.cli.common import TIME_HELP, AsJson, Config, live, plain_errors, read_time, using_airflow
-from pitstop.core.claims import GlobalPause, Phase
-from pitstop.core.errors import InputError
-from pitstop.core.text import parse_duration, show_duration, show_list
-from pitstop.reporting import trail
-from pitstop.reporting.audit import AuditRecord
-from pitstop.steps.holding import announce_action
+from pitstop.model.errors import InputError
+from pitstop.model.text import parse_duration, show_duration, show_list
+from pitstop.runtime.context import ClusterContext, utc_now
+from pitstop.runtime.events import announce_action
+from pitstop.state.audit import AuditRecord
+from pitstop.state.claims import Phase
+from pitstop.state.ledger import GlobalPause
+from pitstop.status import audit_search, overview
+from pitstop.status.doctor import examine
 
-Reason = Annotated[str, typer.Option(help="Why, for the record.")]
-Name = Annotated[str | None, typer.Option(help="Who you are, for the record. Default: your login.")]
+ReasonOption = Annotated[str, typer.Option(help="Why, for the record.")]
+NameOption = Annotated[str | None, typer.Option(help="Who you are, for the record. Default: your login.")]
 
 
 class Format(StrEnum):
@@ -82,12 +82,12 @@ def status(config: Config) -> None:
 
 def pause(
     config: Config,
-    reason: Reason,
+    reason: ReasonOption,
     until: Annotated[
         str | None,
         typer.Option(metavar="TIME", help=f"When it ends by itself: a duration such as 4h, or {TIME_HELP}"),
     ] = None,
-    by: Name = None,
+    by: NameOption = None,
 ) -> None:
     """Disrupt nothing new, last calls included. Work under way is undone, or finished once triggered."""
     with live(config, "pause", by or getpass.getuser(), salvage=True) as ctx:
@@ -106,7 +106,7 @@ def pause(
     print(f"{ctx.settings.name}: {switch}")
 
 
-def resume(config: Config, reason: Reason = "", by: Name = None) -> None:
+def resume(config: Config, reason: ReasonOption = "", by: NameOption = None) -> None:
     """End a pause."""
     with live(config, "resume", by or getpass.getuser(), salvage=True) as ctx:
         if was_paused := ctx.paused():
@@ -118,7 +118,7 @@ def resume(config: Config, reason: Reason = "", by: Name = None) -> None:
 def doctor(config: Config, as_json: AsJson = False) -> None:
     """Check connections, permissions and features, and say how to mend each failure. Changes nothing."""
     with live(config, "doctor") as ctx:
-        found = examination.examine(ctx)
+        found = examine(ctx)
     if as_json:
         print(json.dumps([each._asdict() for each in found], indent=2))
     for each in () if as_json else found:
@@ -164,12 +164,12 @@ def audit(
                 f"{path or 'The audit path'} holds no audit records that can be read: {error}. "
                 "Pass --path, or set AIRFLOW__PITSTOP__AUDIT_PATH."
             ) from None
-        rows = trail.rows(records, trail.Query(node, host, job, user))
+        rows = audit_search.rows(records, audit_search.Query(node, host, job, user))
     if unreadable:
         print(f"These records could not be read: {show_list(unreadable)}", file=sys.stderr)
     if output is not Format.TABLE:
         print(
-            trail.as_csv(rows)
+            audit_search.as_csv(rows)
             if output is Format.CSV
             else json.dumps(list(map(asdict, rows)), indent=2) + "\n",
             end="",

@@ -6,20 +6,20 @@ from pathlib import Path
 from rich.console import Console
 from rich.table import Table
 
-from pitstop.checks import survey
-from pitstop.checks.site import ledger_of, with_form_blackouts
 from pitstop.cli.common import using_airflow
-from pitstop.clients import snapshot
 from pitstop.clients.errors import NoConnection, Unavailable
+from pitstop.clients.kubernetes import snapshot
 from pitstop.config.settings import Settings
-from pitstop.core.claims import Ledger
-from pitstop.core.errors import InputError, PitstopError
-from pitstop.core.fleet import Fleet
-from pitstop.core.planner import plan_window
-from pitstop.core.plans import Plan
-from pitstop.core.policy import Policy
-from pitstop.core.text import by_reason, count
-from pitstop.reporting import describe
+from pitstop.model.errors import InputError, PitstopError
+from pitstop.model.fleet import Fleet
+from pitstop.model.text import by_reason, count
+from pitstop.rules.planning import describe
+from pitstop.rules.planning.planner import plan_window
+from pitstop.rules.planning.plans import Plan
+from pitstop.rules.policy import Policy
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ledger_of, with_form_blackouts
+from pitstop.state.ledger import Ledger
 
 
 def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now: datetime) -> Plan:
@@ -41,12 +41,12 @@ def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
             f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
         )
     with using_airflow():
-        from pitstop.airflow.links import AirflowClients
+        from pitstop.airflow.clients import AirflowClients
 
         clients = AirflowClients(settings)
         try:
             policy = with_form_blackouts(settings.policy, clients.kube)
-            return survey.survey(clients, policy), ledger_of(clients.kube).read(), policy
+            return inventory.read_all(clients, policy), ledger_of(clients.kube).read(), policy
         except (InputError, NoConnection) as error:
             raise InputError(f"{config}: connections: {error} Or pass --snapshot.") from None
         except Unavailable as error:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from pitstop.cli.common import plain_errors
-from pitstop.core.errors import InputError
+from pitstop.model.errors import InputError
 
 
 def bundle() -> Path:

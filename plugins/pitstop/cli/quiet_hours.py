@@ -7,13 +7,13 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from pitstop.airflow.links import AirflowClients
+from pitstop.airflow.clients import AirflowClients
 from pitstop.cli.common import using_airflow
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config.fields import DAYS
 from pitstop.config.settings import Settings
-from pitstop.core import activity
-from pitstop.core.errors import InputError, PitstopError
+from pitstop.model.errors import InputError, PitstopError
+from pitstop.rules.planning import activity
 
 _STEP = timedelta(minutes=15)
 _SHADES = ("green", "yellow", "dark_orange", "red")

@@ -2,7 +2,7 @@
 
 import tenacity
 
-from pitstop.core.errors import PitstopError
+from pitstop.model.errors import PitstopError
 
 REQUEST_TIMEOUT = 30
 

@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 
 from pitstop.config.textfile import read_text
-from pitstop.core.errors import InputError
-from pitstop.core.text import parse_time, unescaped
+from pitstop.model.errors import InputError
+from pitstop.model.text import parse_time, unescaped
 
 MAX_BYTES = 256 * 1024**2
 _NOT_TEXT = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f\ufffd]")

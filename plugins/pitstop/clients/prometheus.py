@@ -8,7 +8,7 @@ from typing import Any, Self
 from urllib.parse import urlencode
 
 from pitstop.clients.errors import REQUEST_TIMEOUT, Refused, Unavailable
-from pitstop.clients.google_api import GoogleApi
+from pitstop.clients.google.api import GoogleApi
 
 Get = Callable[[str], dict[str, Any]]  # from a path with its query to the reply's JSON
 

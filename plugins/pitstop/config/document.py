@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from pitstop.core.errors import InputError
+from pitstop.model.errors import InputError
 
 MAX_DEPTH = 20
 MAX_VALUES = 20_000  # counted after aliases are expanded

@@ -7,9 +7,9 @@ from pydantic import Field
 
 from pitstop.config.fields import Duration, NodeBudget, ObjectName, OneOrMore, PositiveDuration
 from pitstop.config.section import Section
-from pitstop.core import gke
-from pitstop.core.breaker import Breaker
-from pitstop.core.policy import Budget
+from pitstop.model import gke
+from pitstop.rules.faults.breaker import Breaker
+from pitstop.rules.policy import Budget
 
 Count = Annotated[int, Field(ge=0)]
 

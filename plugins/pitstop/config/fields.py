@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, PlainValidator
 
-from pitstop.core.policy import Budget
-from pitstop.core.text import parse_duration
+from pitstop.model.text import parse_duration
+from pitstop.rules.policy import Budget
 
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 

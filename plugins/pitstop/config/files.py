@@ -17,7 +17,7 @@ from pitstop.config import document
 from pitstop.config.salvage import salvage
 from pitstop.config.settings import Settings
 from pitstop.config.textfile import read_text
-from pitstop.core.errors import InputError
+from pitstop.model.errors import InputError
 
 MAX_BYTES = 128 * 1024
 FOLDER_VARIABLE = "PITSTOP_CLUSTERS"

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from pitstop.config.fields import OneOrMore
 from pitstop.config.section import Section
 
-Reason = Literal[
+AlertReason = Literal[
     "ApprovalNeeded",
     "BatchOverdue",
     "BreakerTripped",
@@ -54,7 +54,7 @@ class Channel(Section):
     type: Literal["slack", "email", "webhook"]
     connection: Annotated[str, Field(min_length=1)]
     to: Annotated[tuple[str, ...], OneOrMore] = ()
-    only: Annotated[tuple[Reason, ...], OneOrMore] = ()
+    only: Annotated[tuple[AlertReason, ...], OneOrMore] = ()
 
     @model_validator(mode="after")
     def _has_recipients(self) -> Self:

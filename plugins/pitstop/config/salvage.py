@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from pitstop.config import document
 from pitstop.config.settings import Settings
-from pitstop.core.errors import InputError
+from pitstop.model.errors import InputError
 
 ADDRESS = ("name", "project", "location", "gke_name", "connections")
 _INERT = {

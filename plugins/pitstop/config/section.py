@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
 from pitstop.config import fields
-from pitstop.core.selectors import Requirement, Selector
+from pitstop.model.selectors import Requirement, Selector
 
 MAX_DAYS = 366
 Labels = dict[str, Annotated[tuple[str, ...], fields.OneOrMore, Field(min_length=1)]]

@@ -14,11 +14,11 @@ from pitstop.config.people import Approvals, Channel
 from pitstop.config.section import Dates, Labels, Section, selector
 from pitstop.config.upgrades import Upgrades
 from pitstop.config.workloads import Activity, Workloads
-from pitstop.core.faults import Action
-from pitstop.core.kinds import OperationType
-from pitstop.core.policy import Budget, Policy
-from pitstop.core.text import show_duration
-from pitstop.core.windows import DAY, Calendar, WeeklyWindow
+from pitstop.model.text import show_duration
+from pitstop.model.windows import DAY, Calendar, WeeklyWindow
+from pitstop.rules.policy import Budget, Policy
+from pitstop.state.faults import Action
+from pitstop.state.operation_types import OperationType
 
 
 class Mode(StrEnum):
@@ -67,7 +67,7 @@ class Maintenance(Section):
     """Or `any_time`, to take idle nodes at any hour outside blackouts."""
     fence_lead: PositiveDuration | None = None
     """In `auto`, taint a node this long before its deadline, so that it takes no new work and can fall
-    idle. Nothing is evicted. Fenced nodes count as out, and take at most half of the budget."""
+    idle. Nothing is evicted. Tainted nodes count as out, and take at most half of the budget."""
     cordoned_nodes: Literal["maintain", "skip"] = "maintain"
     """A node that somebody cordoned is maintained, and keeps its cordon. Or `skip`."""
     bare_pods: Literal["block", "evict"] = "block"

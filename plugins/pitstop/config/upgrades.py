@@ -7,11 +7,12 @@ from pydantic import Field, model_validator
 
 from pitstop.config.fields import Duration, GkeVersion, OneOrMore, PositiveDuration, ShortName
 from pitstop.config.section import Dates, Labels, Section, selector
-from pitstop.core.clusters import Scope
-from pitstop.core.exclusion_limits import LONGEST_TOTAL_FREEZE
-from pitstop.core.freezes import Freeze, Hold
-from pitstop.core.gke import Version
-from pitstop.core.upgrade_gates import KNOWN_BAD, BadVersions
+from pitstop.model.clusters import Scope
+from pitstop.model.versions import Version
+from pitstop.rules.upgrades.exclusion_limits import LONGEST_TOTAL_FREEZE
+from pitstop.rules.upgrades.freezes import Hold
+from pitstop.rules.upgrades.gates import KNOWN_BAD, BadVersions
+from pitstop.state.upgrades import Freeze
 
 
 class FreezeSettings(Dates):

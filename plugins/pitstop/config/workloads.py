@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from pitstop.config.fields import Duration, HttpUrl, PositiveDuration, Threshold
 from pitstop.config.section import Section
-from pitstop.core.workload_kinds import KNOWN, Kinds, Stop, Switch
+from pitstop.model.workload_kinds import KNOWN, Kinds, Stop, Switch
 
 
 class Workloads(Section):
@@ -16,7 +16,7 @@ class Workloads(Section):
     """More kinds, each with `evict` or the field that suspends it: `{MPIJob.kubeflow.org:
     spec.runPolicy.suspend}`. Add them to the RBAC role too."""
     reserve: bool = True
-    """Keep a paused multi-node job's nodes, or its Kueue quota, for it."""
+    """Keep a suspended multi-node job's nodes, or its Kueue quota, for it."""
     checkpoint_wait: Duration = timedelta(minutes=30)
     """The longest wait for a checkpoint."""
     finish_wait: Duration = timedelta(hours=2)

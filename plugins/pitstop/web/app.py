@@ -20,12 +20,11 @@ from sqlalchemy import select
 
 from pitstop.airflow import archive
 from pitstop.airflow.notify import run_path
-from pitstop.checks import overview
-from pitstop.checks.site import utc_now
 from pitstop.config.files import ClusterFile, load_folder
-from pitstop.core.runs import RunRef
-from pitstop.core.text import show_duration, show_list
-from pitstop.reporting import trail
+from pitstop.model.runs import RunRef
+from pitstop.model.text import show_duration, show_list
+from pitstop.runtime.context import utc_now
+from pitstop.status import audit_search, overview
 from pitstop.web import readings
 
 MAX_ROWS = 500  # on the page; an export has them all
@@ -62,7 +61,7 @@ def fleet(user: GetUserDep) -> HTMLResponse:
 @app.get("/audit")
 def audit(
     viewer: GetUserDep,
-    query: Annotated[trail.Query, Depends()],
+    query: Annotated[audit_search.Query, Depends()],
     cluster: str = "",
     days: Annotated[int, Query(ge=1, le=3660)] = 30,
     export: Literal["", "json", "csv"] = "",
@@ -76,9 +75,9 @@ def audit(
         date.max,
         unreadable,
     )
-    rows = trail.rows(records, query)
+    rows = audit_search.rows(records, query)
     if export:
-        text = trail.as_csv(rows) if export == "csv" else json.dumps(list(map(asdict, rows)), indent=2)
+        text = audit_search.as_csv(rows) if export == "csv" else json.dumps(list(map(asdict, rows)), indent=2)
         headers = {"Content-Disposition": f"attachment; filename=pitstop-audit.{export}"}
         return Response(
             text, headers=headers, media_type="text/csv" if export == "csv" else "application/json"

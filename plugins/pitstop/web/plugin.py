@@ -8,7 +8,7 @@ from typing import Any
 from airflow.plugins_manager import AirflowPlugin
 from propcache.api import cached_property
 
-from pitstop.airflow.priority import Urgency
+from pitstop.airflow.priority import UrgentFirst
 
 
 class LazyApp:
@@ -24,6 +24,6 @@ class LazyApp:
 
 class PitstopPlugin(AirflowPlugin):
     name = "pitstop"
-    priority_weight_strategies = [Urgency]
+    priority_weight_strategies = [UrgentFirst]
     fastapi_apps = [{"app": LazyApp(), "url_prefix": "/pitstop", "name": "Pitstop"}]
     external_views = [{"name": "Fleet", "href": "pitstop/", "destination": "nav", "url_route": "fleet"}]

@@ -4,10 +4,10 @@ import threading
 import time
 from dataclasses import dataclass
 
-from pitstop.airflow.sites import context_outside_runs
-from pitstop.checks import overview
-from pitstop.checks.overview import Overview
+from pitstop.airflow.contexts import context_outside_runs
 from pitstop.config.files import ClusterFile
+from pitstop.status import overview
+from pitstop.status.overview import Overview
 
 _LASTS = 20  # seconds, or four times what the read took
 

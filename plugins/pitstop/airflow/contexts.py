@@ -1,0 +1,73 @@
+"""Building a task's ClusterContext from Airflow's context, and rebuilding it in the triggerer."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import Context
+
+from pitstop.airflow.clients import AirflowClients
+from pitstop.airflow.on_call import AirflowOnCall
+from pitstop.airflow.runs import is_starting_runs, run_state, this_run
+from pitstop.config.files import Catalogue, ClusterFile, load_folder
+from pitstop.model.runs import PATROL_PREFIX, Run, RunRef, RunState
+from pitstop.runtime.context import ClusterContext, utc_now
+
+_FROZEN = "cluster_file"
+
+
+def catalogue(dag_file: str) -> Catalogue:
+    """The cluster files that belong with a DAG file."""
+    return load_folder(Path(dag_file).resolve().parent.parent / "include" / "clusters")
+
+
+def cluster_name(context: Context) -> str:
+    return context["dag_run"].dag_id.partition("__")[2] or str(context["params"].get("cluster"))
+
+
+def cluster_context(context: Context) -> ClusterContext:
+    """A run keeps the settings that its first task saw, so that a broken file cannot strand a drain."""
+    ti, dag = context["ti"], context["dag"]
+    first_task = dag.roots[0].task_id
+    frozen = ti.xcom_pull(task_ids=first_task, key=_FROZEN)
+    files = catalogue(dag.fileloc)
+    name = cluster_name(context)
+    file = ClusterFile.thaw(frozen) if frozen else None
+    if file is None or (file.salvaged and name in files.clusters):
+        file = (dag.dag_id.startswith(PATROL_PREFIX) and files.patrolled.get(name)) or files.get(name)
+    if not frozen and ti.task_id == first_task:
+        ti.xcom_push(_FROZEN, file.freeze())
+    return _context(file, files.clusters.get(file.settings.name), this_run(context))
+
+
+def context_outside_runs(file: ClusterFile, name: str, user: str | None = None) -> ClusterContext:
+    """For a command or a page."""
+    run = Run(ref=RunRef(dag_id="pitstop", run_id=name), due_at=utc_now(), user=user)
+    return ClusterContext(file, file, run, AirflowClients(file.settings), lambda _: RunState.UNKNOWN)
+
+
+def pack(ctx: ClusterContext) -> dict[str, Any]:
+    """Names and settings only: the triggerer looks the connections up for itself."""
+    return {
+        "file": ctx.pinned_config.freeze(),
+        "current": ctx.live_config.freeze() if ctx.live_config else None,
+        "run": ctx.run.model_dump(mode="json"),
+    }
+
+
+def unpack(packed: dict[str, Any]) -> ClusterContext:
+    current = ClusterFile.thaw(packed["current"]) if packed["current"] else None
+    ctx = _context(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
+    return replace(ctx, polling=True)
+
+
+def _context(file: ClusterFile, current: ClusterFile | None, run: Run) -> ClusterContext:
+    return ClusterContext(
+        file,
+        current,
+        run,
+        AirflowClients(file.settings),
+        run_state,
+        on_call=AirflowOnCall(current or file),
+        is_starting_runs=is_starting_runs,
+    )

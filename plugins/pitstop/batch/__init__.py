@@ -1,0 +1,31 @@
+"""What the flows share: the steps that take a batch of nodes out of service, and give it back.
+
+In order: request, admit, cordon, drain, suspend, trigger, verify, hand back, release. Each step reads the
+cluster first, so that it can be killed anywhere and run again. The question that its sensor asks stands
+beside it.
+"""
+
+from pitstop.batch.admit import claim_budget, may_claim
+from pitstop.batch.cordon import check_drainable, cordon_nodes
+from pitstop.batch.release import release_and_hand_on, release_nodes
+from pitstop.batch.request import after_opening
+from pitstop.batch.resume import resume_jobs, resume_jobs_that_fit
+from pitstop.batch.trigger import trigger_maintenance
+from pitstop.batch.verify import await_restart, restart_can_move, verdict_can_move, verify_health
+
+__all__ = [
+    "after_opening",
+    "await_restart",
+    "check_drainable",
+    "claim_budget",
+    "cordon_nodes",
+    "may_claim",
+    "release_and_hand_on",
+    "release_nodes",
+    "restart_can_move",
+    "resume_jobs",
+    "resume_jobs_that_fit",
+    "trigger_maintenance",
+    "verdict_can_move",
+    "verify_health",
+]

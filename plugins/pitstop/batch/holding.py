@@ -1,0 +1,81 @@
+"""What every step of a batch does with its claim."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from typing import NoReturn
+
+from pitstop.clients import permit
+from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Mode
+from pitstop.model.errors import GaveUp, PitstopError, StandDown
+from pitstop.runtime.context import ClusterContext, LostClaim
+from pitstop.state.claims import Claim, ClaimResult, Phase, Status
+from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
+
+
+def amend(ctx: ClusterContext, change: Callable[[Claim], Claim]) -> Claim:
+    """Change this run's claim, provided that it still is this run's."""
+
+    changed: list[Claim] = []
+
+    def apply(ledger: Ledger) -> Ledger:
+        claim = ledger.held_by(ctx.run.ref)
+        if claim is None:
+            raise LostClaim
+        changed[:] = [change(claim)]
+        return ledger.putting(changed)
+
+    ctx.ledger.update(apply)
+    return changed[0]
+
+
+def enter(ctx: ClusterContext, phase: Phase, deadline: datetime | None = None, **changes: object) -> Claim:
+    """Move on to `phase`. A step that runs again neither moves back nor gains time."""
+    now = ctx.now()
+    return amend(
+        ctx, lambda c: c if c.reached(phase) else c.entering(phase, now, deadline).replace(**changes)
+    )
+
+
+def end(ctx: ClusterContext, status: Status, note: str) -> NoReturn:
+    """Go no further. The clean-up finds the reason in the claim."""
+    ending = amend(ctx, lambda c: c.replace(ending=c.ending or ClaimResult(status=status, note=note))).ending
+    assert ending is not None
+    raise _signal(ending)
+
+
+@contextmanager
+def holding(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
+    """This run's claim, for a step that must not run before `needs`, as when a task was marked by hand."""
+    claim = ctx.claim()
+    if claim.ending:
+        raise _signal(claim.ending)
+    if not claim.reached(needs):
+        end(ctx, Status.FAILED, f"a step was passed over: the claim is {claim.phase}, not {needs}")
+    try:
+        with permit.required(ctx.claim):  # a task that stalls may lose its claim before any write
+            yield claim
+    except PitstopError as error:
+        if not isinstance(error, GaveUp):
+            with suppress(PitstopError, Unavailable):
+                end(ctx, Status.FAILED, str(error))
+        raise
+
+
+def why_too_late(ctx: ClusterContext, claim: Claim) -> str | None:
+    """Why no further disruption may begin."""
+    if ctx.mode(claim.kind) is Mode.DRY_RUN:
+        return ctx.why_stopped()
+    if claim.kind not in {OperationType.MAINTENANCE, OperationType.UPGRADE}:
+        return None
+    if ctx.now() >= claim.trigger_by:
+        return f"the window closed at {ctx.policy.local(claim.trigger_by)}"
+    if not claim.reached(Phase.DRAINING) and ctx.now() > claim.deadline:
+        return "its tasks ran too late for the maintenance to fit in the window"
+    return None
+
+
+def _signal(ending: ClaimResult) -> Exception:
+    return GaveUp(f"Gave up: {ending.note}") if ending.status.bad else StandDown(f"Stood down: {ending.note}")

@@ -1,0 +1,77 @@
+"""When Compute Engine's own start overtakes a batch that has triggered nothing."""
+
+from collections.abc import Mapping
+
+from pitstop.batch.cordon import drop
+from pitstop.batch.holding import amend, end
+from pitstop.config.settings import Mode
+from pitstop.model.nodes import Node
+from pitstop.model.text import show_list
+from pitstop.rules.batch import new_claim
+from pitstop.rules.planning import eligibility
+from pitstop.runtime.context import ClusterContext
+from pitstop.runtime.events import alert_once
+from pitstop.state.claims import Claim, Phase, Status
+from pitstop.state.operation_types import OperationType
+
+
+def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
+    when = f" at {ctx.policy.local(claim.batch.deadline)}" * (claim.kind is OperationType.LAST_CALL)
+    message = (
+        f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
+        f"Stop that work by hand, or it will be killed. Run: {claim.holder}"
+    )
+    alert_once(ctx, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message)
+
+
+def give_way(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:
+    """A blocked drain would hold off the last call, which saves whatever can be saved."""
+    if claim.kind is not OperationType.MAINTENANCE or ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
+        alert_blocked(ctx, claim, cause)
+        end(ctx, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
+    return _as_last_call(ctx, claim, nodes)
+
+
+def instead_of_triggering(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
+    """Releasing a drained node that is too late to start would put its job back just before the shutdown."""
+    late = [
+        node
+        for node in _imminent(ctx, claim, nodes)
+        if eligibility.why_not_startable(node, ctx.policy, ctx.now())
+    ]
+    fresh = claim.kind is OperationType.MAINTENANCE and not claim.reached(Phase.TRIGGERING)
+    return _as_last_call(ctx, claim, nodes) if fresh and late else claim
+
+
+def _imminent(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> list[Node]:
+    members = filter(None, (claim.same_node(name, nodes.get(name)) for name in claim.nodes))
+    return [node for node in members if node.falls_due_within(ctx.policy.last_call_lead, ctx.now())]
+
+
+def _as_last_call(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
+    now, imminent = ctx.now(), _imminent(ctx, claim, nodes)
+    start = min(node.falls_due(now) or now for node in imminent)
+    reason = f"last call: Compute Engine starts at {ctx.policy.local(start)} in any case"
+    batch = claim.batch.model_copy(update={"deadline": start, "reason": reason})
+    until = new_claim.last_call_window(batch, now).end
+    going = {node.name for node in imminent}.union(
+        *(claim.in_sub_block(claim.members[node.name].sub_block) for node in imminent)
+    )
+    events = {
+        node.name: claim.members[node.name].replace(event_start=node.event.start)
+        for node in imminent
+        if node.event
+    }
+    claim = amend(
+        ctx,
+        lambda each: each.replace(
+            kind=OperationType.LAST_CALL,
+            batch=batch,
+            members=each.members | events,
+            trigger_by=until,
+            deadline=until,
+        ),
+    )
+    return drop(
+        ctx, claim, dict.fromkeys(set(claim.nodes) - going, "its batch became a last call for other nodes")
+    )

@@ -1,0 +1,184 @@
+"""The clean-up: each node is released or quarantined, jobs resume, and the claim becomes history."""
+
+import logging
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from pitstop.batch import cordon, health, queue, resume, treatments
+from pitstop.batch.health import awaited, unsettled
+from pitstop.clients import permit
+from pitstop.clients.errors import Refused
+from pitstop.model.errors import GaveUp
+from pitstop.model.nodes import Node
+from pitstop.model.text import Json, grouped, show_list
+from pitstop.rules.batch import node_patches, recovery, results
+from pitstop.rules.batch.recovery import Standing, State
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext, LostClaim
+from pitstop.runtime.events import alert_once, announce_action
+from pitstop.state.claims import Claim, Phase, Status
+from pitstop.state.history import NodeResult, Outcome, Result
+from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
+
+log = logging.getLogger(__name__)
+
+WAY_BACK = "gke_recover_node returns a node to service when it is fit"
+
+
+class StillUnderWay(GaveUp):
+    def __init__(self, notes: dict[str, str]) -> None:
+        super().__init__(
+            f"The work is not over ({'; '.join(grouped(notes))}). "
+            "Those nodes stay cordoned, and the patrol will start a run that sees them through."
+        )
+
+
+def release_nodes(ctx: ClusterContext) -> str:
+    """Runs whatever went before, and whatever the mode has become."""
+    claim = ctx.ledger.read().held_by(ctx.run.ref)
+    return "Nothing is held" if claim is None else settle(ctx, claim).note
+
+
+def release_and_hand_on(ctx: ClusterContext) -> dict[str, Any]:
+    """For a run that may have queued the next one for its node."""
+    return {"note": release_nodes(ctx), "launches": queue.launches(ctx, queue.queued_by(ctx))}
+
+
+def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
+    def still_ours() -> None:
+        now = ctx.ledger.read().claims.get(claim.id)
+        if now is None or now.holder != ctx.run.ref:
+            raise LostClaim
+
+    with permit.required(still_ours):
+        outcome = ctx.history.read().outcome_of(claim.id) or _conclude(ctx, claim)
+
+    def remove(ledger: Ledger) -> Ledger:
+        now = ledger.claims.get(claim.id)
+        return ledger.removing(claim.id) if now and now.holder == ctx.run.ref else ledger
+
+    ctx.ledger.update(remove)
+    return outcome
+
+
+def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
+    """Stop waiting for stragglers: resume the jobs, and release the nodes that have proved healthy."""
+    if back := [name for name, each in found.items() if each.state is State.BACK]:
+        free_for_jobs(ctx, claim, found)
+        resume.stop_keeping(ctx, claim)
+        log.info("Released %s without waiting for the rest", show_list(back, 20))
+
+
+def free_for_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
+    """Jobs resume first, so that their pods are waiting when the nodes come back all together."""
+    resume.resume_suspended(ctx, claim)
+    free(ctx, claim, {name: each for name, each in found.items() if each.state is State.BACK})
+
+
+def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
+    """Release or quarantine each of these. A refusal for one holds up no other."""
+    after, refusals = {}, []
+    for name, standing in found.items():
+        try:
+            after[name] = cordon.patch_node(ctx.kube, name, partial(_freeing, ctx, claim, standing))
+        except Refused as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    return after
+
+
+def _conclude(ctx: ClusterContext, claim: Claim) -> Outcome:
+    nodes, refusals = _free_everything(ctx, claim)
+    claim = claim.ended().replace(trouble="; ".join(filter(None, [claim.trouble, *refusals])) or None)
+    successor = ctx.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
+    ending = results.claim_result(claim, nodes, successor)
+    outcome = Outcome(
+        claim=claim,
+        status=ending.status,
+        note=ending.note,
+        ended_at=ctx.now(),
+        not_before=_not_before(ctx, claim, ending.status, nodes),
+        nodes=nodes,
+    )
+    quarantined = outcome.named(Result.QUARANTINED)
+    if quarantined and not successor and outcome.status is not Status.DONE:
+        message = f"{outcome.note}. {WAY_BACK}. Run: {claim.holder}"
+        alert_once(ctx, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
+    if claim.faulty and not quarantined and claim.decision and claim.decision.by is None:
+        message = (
+            f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: {claim.holder}"
+        )
+        alert_once(ctx, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
+    # History comes first, so that a waiting batch learns of a failure before the budget is free.
+    ctx.history.update(lambda history: history.adding(outcome))
+    freed = [name for name, each in nodes.items() if each.result not in {Result.QUARANTINED, Result.GONE}]
+    announce_action(ctx, freed if claim.reached(Phase.CORDONED) else [], "Released", outcome.note, once=True)
+    return outcome
+
+
+def _free_everything(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, NodeResult], list[str]]:
+    """With the refusal for each job that could not be resumed."""
+    if claim.phase is Phase.QUEUED and not claim.fault:
+        return {name: NodeResult(result=Result.LEFT) for name in claim.members}, []
+    # An undo must not depend on Compute Engine, which may be the very thing that failed.
+    nodes = inventory.members(ctx, claim.members, vms=claim.may_have_begun)
+    found = health.standings(ctx, claim, nodes)
+    unknown = awaited(claim, found, State.UNKNOWN)
+    if (unfinished := unsettled(claim, found) | unknown) and not _is_out_of_time(claim, ctx.now()):
+        raise StillUnderWay(unfinished)
+    refusals = resume.resume_suspended(ctx, claim)
+    if unknown:
+        raise StillUnderWay(unknown)
+    if claim.faulty:
+        treatments.close(ctx, claim, nodes.get(claim.faulty), found[claim.faulty])
+    after = free(ctx, claim, found)
+    resume.stop_keeping(ctx, claim)  # last, as Kueue may admit a job only to nodes that it can use
+    hosts = {name: node.vm.host for name, node in nodes.items() if node.vm}
+    return {
+        name: results.node_result(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))
+        for name in found
+    }, list(refusals.values())
+
+
+def _is_out_of_time(claim: Claim, now: datetime) -> bool:
+    """A repair or an upgrade takes as long as it takes: only its verification can run out of time."""
+    return (
+        claim.reached(Phase.VERIFYING if claim.report or claim.awaits_gke else Phase.TRIGGERED)
+        and now >= claim.deadline
+    )
+
+
+def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) -> Json | None:
+    """The patch for one member, given a fresh read of it."""
+    if not node.claimed_by(claim.id):
+        return None
+    if standing.state in {State.UNTOUCHED, State.GONE}:
+        if node.receipt and node.receipt.claim == claim.id:  # a stalled try got its trigger in after all
+            raise StillUnderWay({node.name: "it has just been triggered"})
+        return node_patches.uncordoning(node)
+    back, faulty = standing.state is State.BACK, node.name == claim.faulty
+    if back and (unhealthy_reason := recovery.unhealthy_reason(node, claim.kind)):
+        raise StillUnderWay({node.name: unhealthy_reason})
+    receipt = node_patches.receipt(claim, node, ctx.now(), verified=back)
+    if back and faulty:
+        return node_patches.returning(node, receipt)
+    if back or (node.quarantined and not faulty):
+        return node_patches.uncordoning(node, receipt)
+    return node_patches.quarantining(node, claim.id, standing.note, ctx.now(), receipt)
+
+
+def _not_before(
+    ctx: ClusterContext, claim: Claim, status: Status, nodes: dict[str, NodeResult]
+) -> datetime | None:
+    rules = ctx.settings.maintenance
+    if all(each.result.good for each in nodes.values()):
+        return None
+    if claim.kind is OperationType.LAST_CALL:  # the event will not wait for a long back-off
+        refused = status is Status.NOT_APPROVED
+        return claim.start_by if refused else ctx.now() + min(rules.retry_after, rules.last_call_lead / 6)
+    if claim.fault and not treatments.may_recur(claim, status):
+        return None
+    return ctx.now() + (rules.failure_memory if status is Status.NOT_APPROVED else rules.retry_after)

@@ -1,0 +1,65 @@
+"""Noting in the fault history how a faulty node's claim ended."""
+
+from pitstop.model.nodes import Node
+from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.faults import xid
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.claims import Claim, Phase, Status
+from pitstop.state.fault_history import Seen, Treatment
+from pitstop.state.operation_types import OperationType
+
+
+def treatment(ctx: ClusterContext, claim: Claim, node: Node | None) -> Treatment:
+    assert claim.fault is not None
+    return Treatment(
+        kind=claim.kind,
+        node=claim.fault.node,
+        host=claim.members[claim.fault.node].host,
+        reservation=node.vm.reservation if node and node.vm else None,
+        hardware=not claim.fault.signals or xid.is_hardware(claim.fault.signals),
+        at=claim.times.get(Phase.TRIGGERED, ctx.now()),
+    )
+
+
+def close(ctx: ClusterContext, claim: Claim, node: Node | None, standing: Standing) -> None:
+    """Note what the host went through, and which of its signals need no further run."""
+    treated = claim.kind is not OperationType.RETURN and standing.state is not State.UNTOUCHED
+    # A report that Compute Engine never accepted treated nothing, and gives its place in the allowance back.
+    treated &= (
+        claim.reached(Phase.REPAIRING if claim.report else Phase.TRIGGERED) or standing.state is State.BACK
+    )
+    seen = _seen(ctx, claim, node, standing) if node else {}
+    entry = treatment(ctx, claim, node) if treated else None
+    ctx.fault_history.update(lambda fault_history: fault_history.treating(claim.id, entry).seeing(seen))
+
+
+def may_recur(claim: Claim, status: Status) -> bool:
+    """Whether the patrol could find the very same reason for a run again, and so needs a back-off."""
+    if claim.external:
+        return not claim.reached(Phase.TRIGGERED)
+    return (
+        claim.kind is OperationType.TRIAGE
+        and not claim.reached(Phase.CORDONED)
+        and status is not Status.NOT_APPROVED
+    )
+
+
+def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> dict[str, Seen]:
+    assert claim.fault is not None
+    member = claim.members[node.name]
+    same_boot = node.boot_id == member.boot_id
+    keys = {f"xid:{code}" for code in member.xids if same_boot}
+    if standing.state is State.BACK:
+        until = claim.times.get(Phase.VERIFYING, ctx.now())
+        return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)))}
+    refused = claim.ending is not None and claim.ending.status is Status.NOT_APPROVED
+    if claim.phase is Phase.QUEUED and not (refused or node.quarantined):
+        return {}  # nobody has dealt with it
+    if not same_boot:  # whatever it shows since is a fault that has returned
+        return {
+            node.name: Seen(boot_id=member.boot_id, until=claim.times.get(Phase.TRIGGERED, claim.held_since))
+        }
+    keys |= {each.key for each in claim.fault.signals}
+    refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
+    until = claim.held_since if refused else ctx.now()
+    return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}

@@ -1,0 +1,204 @@
+"""Starting maintenance, a reboot or a report, at most once: no trigger precedes its receipt."""
+
+import logging
+import uuid
+from collections.abc import Collection
+
+from pitstop.batch import overtaken
+from pitstop.batch.cordon import drop
+from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.clients.errors import NotFound, Refused
+from pitstop.config.settings import Mode
+from pitstop.model import gke
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.model.text import Json, grouped, show_list
+from pitstop.rules.batch import revalidation
+from pitstop.rules.batch.node_patches import Annotations, receipt
+from pitstop.rules.batch.recovery import was_started
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext
+from pitstop.runtime.events import announce_action
+from pitstop.state.claims import Claim, Member, Phase, Status
+from pitstop.state.operation_types import OperationType
+from pitstop.state.stored import Call
+
+log = logging.getLogger(__name__)
+
+
+def trigger_maintenance(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.DRAINED) as claim:
+        if claim.reached(Phase.TRIGGERED):
+            return "Triggered already"
+        nodes = inventory.members(ctx, claim.nodes, vms=False)
+        join = inventory.with_vms_if_known if claim.kind is OperationType.LAST_CALL else inventory.with_vms
+        nodes = join(ctx.clients, ctx.policy, nodes.values())
+        claim = overtaken.instead_of_triggering(ctx, claim, nodes)
+        timeout = ctx.settings.maintenance.restart_timeout
+        if claim.kind in {OperationType.LAST_CALL, OperationType.AWAITED_REPAIR}:
+            starts = [
+                node.event.latest_start or node.event.start
+                for node in nodes.values()
+                if node.event and node.name in claim.nodes
+            ]
+            enter(ctx, Phase.TRIGGERED, max([ctx.now(), *starts]) + timeout)
+            return "Nothing is triggered: Compute Engine starts by itself"
+
+        claim = prepare(ctx, claim, nodes)
+        claim = pull_triggers(ctx, claim, claim.nodes)
+        return f"Started the {claim.kind.phrase} {show_list(claim.nodes, 20)}"
+
+
+def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
+    """By label, or for those that go down with their sub-block, by one call for each sub-block."""
+    key = gke.PERFORM_REBOOT if claim.kind is OperationType.REBOOT else gke.PERFORM_MAINTENANCE
+    for name in names:
+        if not claim.members[name].sub_block:
+            claim = label(ctx, claim, name, key, "true")
+    for sub_block in sorted({each for name in names if (each := claim.members[name].sub_block)}):
+        claim = _call(ctx, claim, sub_block)
+    return enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.settings.maintenance.restart_timeout)
+
+
+def withdraw_call(ctx: ClusterContext, sub_block: str, reason: str) -> Claim:
+    """For a call that is known not to have started anything."""
+
+    def withdraw(claim: Claim) -> Claim:
+        calls = {name: call for name, call in claim.calls.items() if name != sub_block}
+        return claim.without(dict.fromkeys(claim.in_sub_block(sub_block), reason)).replace(
+            calls=calls, trouble=reason
+        )
+
+    claim = amend(ctx, withdraw)
+    return drop(ctx, claim, claim.dropped)
+
+
+def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
+    """Check the whole batch before starting any of it, and note the boot IDs that a restart must change."""
+    waiting = [name for name in claim.nodes if not was_started(claim, name, nodes.get(name))]
+    present = [node for name in waiting if (node := claim.same_node(name, nodes.get(name)))]
+    unsafe = {node.name: reason for node in present if (reason := why_unsafe(ctx, claim, node))}
+    late = why_too_late(ctx, claim)
+    if waiting == claim.nodes and unsafe:
+        end(ctx, Status.FAILED, "; ".join(grouped(unsafe)))
+
+    reasons = dict.fromkeys(waiting, revalidation.GONE)
+    for node in present:
+        del reasons[node.name]
+        if reason := late or revalidation.why_not_now(node, claim, ctx.policy, ctx.now()):
+            reasons[node.name] = reason
+    claim = drop(ctx, claim, reasons)
+    members = {
+        node.name: Member.of(
+            node, claim.kind, claim.fault, by_sub_block=bool(claim.members[node.name].sub_block)
+        )
+        for node in present
+        if node.name in claim.nodes
+    }
+    return enter(ctx, Phase.TRIGGERING, members=claim.members | members)
+
+
+def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collection[str] = ()) -> str | None:
+    """`node` must be a fresh read. Its pods are read after it, so none can have slipped in between."""
+    if not claim.same_node(node.name, node):
+        return revalidation.GONE
+    if not node.cordoned_by(claim.id):
+        return "somebody uncordoned it"
+    if not node.ready and (
+        claim.members[node.name].sub_block or claim.kind in {OperationType.REPORT, OperationType.UPGRADE}
+    ):
+        return None  # a node that is down counts as drained
+    pods = [pod for pod in ctx.kube.pods(node=node.name) if pod.uid not in ignoring]
+    return f"it is not drained: {show_list(pods)} is on it" if pods else None
+
+
+def label(
+    ctx: ClusterContext, claim: Claim, name: str, key: str, value: str, annotations: Annotations | None = None
+) -> Claim:
+    refusal: str | None = None
+    stopped: str | None = None
+
+    def labelling(node: Node) -> Json | None:
+        nonlocal refusal, stopped
+        if was_started(claim, name, node) or (refusal := why_unsafe(ctx, claim, node)):
+            return None
+        if ctx.mode(claim.kind) is Mode.DRY_RUN:
+            stopped = ctx.why_stopped()
+            return None
+        if key in node.labels:
+            refusal = f"somebody else has just labelled it {key}"
+            return None
+        written = receipt(claim, node, ctx.now()) | (annotations or {})
+        return {"metadata": {"labels": {key: value}, "annotations": written}}
+
+    node = ctx.kube.change_node(name, labelling)
+    if was_started(claim, name, node):
+        log.info("%s has been labelled %s", name, f"{key}={value}")
+        announce_action(ctx, [name], "Triggered", f"Labelled {key}={value}", once=True)
+        return claim
+    if refusal and refusal != revalidation.GONE:
+        claim = amend(ctx, lambda each: each.replace(trouble=f"{name}: {refusal}"))
+    return drop(ctx, claim, {name: refusal or stopped or revalidation.GONE})
+
+
+def _call(ctx: ClusterContext, claim: Claim, sub_block: str) -> Claim:
+    first_try = sub_block not in claim.calls
+    if first_try:
+        claim = _with_call(ctx, sub_block, Call(request_id=str(uuid.uuid4())))
+    call = claim.calls[sub_block]
+    if call.operation or (not first_try and sub_block_began(ctx, claim, sub_block)):
+        return _announce_call(ctx, claim, sub_block)
+
+    refusal = why_too_late(ctx, claim) or _why_not_call(ctx, claim, sub_block)
+    if not refusal:
+        try:
+            operation = ctx.clients.compute.maintain_sub_block(sub_block, call.request_id)
+        except (Refused, NotFound) as error:
+            refusal = str(error)
+        else:
+            log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
+            claim = _with_call(ctx, sub_block, call.replace(operation=operation.name))
+            return _announce_call(ctx, claim, sub_block)
+    if first_try:
+        return withdraw_call(ctx, sub_block, refusal)
+    log.warning("Not calling again (%s). An earlier try may have got through, so the cordon stays.", refusal)
+    return claim
+
+
+def _announce_call(ctx: ClusterContext, claim: Claim, sub_block: str) -> Claim:
+    """A try that died before it had noted the operation leaves none to name."""
+    operation = claim.calls[sub_block].operation
+    what = f"Started operation {operation}" if operation else "The sub-block's maintenance has begun"
+    announce_action(ctx, claim.in_sub_block(sub_block), "Triggered", what, once=True)
+    return claim
+
+
+def _with_call(ctx: ClusterContext, sub_block: str, call: Call) -> Claim:
+    return amend(ctx, lambda claim: claim.replace(calls={**claim.calls, sub_block: call}))
+
+
+def _why_not_call(ctx: ClusterContext, claim: Claim, sub_block: str) -> str | None:
+    """The call cannot be made conditional as a patch can, so the drain is read last of all."""
+    names = claim.in_sub_block(sub_block)
+    everything = inventory.read_nodes(ctx.clients, ctx.policy).nodes.values()
+    rack = [node for node in everything if node.vm and node.vm.sub_block == sub_block]
+    nodes = {node.name: node for node in everything if node.name in names}
+    fleet = Fleet(nodes, sub_block_use=inventory.sub_block_use(ctx.clients, ctx.policy, rack))
+    if nodes and (
+        reason := revalidation.why_not_sub_block(fleet, list(nodes.values()), ctx.policy, ctx.now())
+    ):
+        return reason
+    for name in names:
+        node = ctx.kube.node(name)
+        if reason := why_unsafe(ctx, claim, node) if node else revalidation.GONE:
+            return f"{name}: {reason}"
+    return None
+
+
+def sub_block_began(ctx: ClusterContext, claim: Claim, sub_block: str) -> bool:
+    nodes = inventory.members(ctx, claim.in_sub_block(sub_block))
+    return any(
+        (node.event and node.event.ongoing) or claim.members[name].restarted(node)
+        for name, node in nodes.items()
+        if not claim.members[name].was_down
+    )

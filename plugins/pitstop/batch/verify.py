@@ -1,0 +1,190 @@
+"""Waiting for proof of the restart, and then for proof of health."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from pitstop.batch import health, resume
+from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting_for
+from pitstop.batch.holding import amend, enter, holding
+from pitstop.batch.release import release_back
+from pitstop.batch.resume import resume_those_with_room
+from pitstop.batch.trigger import sub_block_began, withdraw_call
+from pitstop.model.errors import GaveUp
+from pitstop.model.nodes import Node
+from pitstop.model.text import grouped, show_list
+from pitstop.rules.batch import recovery
+from pitstop.rules.batch.recovery import Standing, State
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.runtime.events import alert_once
+from pitstop.state.claims import Claim, Phase
+from pitstop.state.operation_types import OperationType
+
+_BLIND_FOR = timedelta(minutes=5)
+_ONWARD = timedelta(days=1)
+
+
+def await_restart(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.TRIGGERED) as claim:
+        if claim.reached(Phase.VERIFYING):
+            return Progress("Restarted already")
+        for sub_block, error in failed_calls(ctx, claim).items():
+            claim = withdraw_call(ctx, sub_block, f"Compute Engine did not start the maintenance: {error}")
+        nodes, found = look_for_restart(ctx, claim)
+        away = health.awaited(claim, found, State.AWAY)
+        if not away:
+            begin_verifying(ctx)
+            over = [name for name, each in found.items() if each.state not in {State.GONE, State.UNTOUCHED}]
+            return Progress(
+                f"The {claim.kind.phrase} {show_list(over, 20)} is over"
+                if over
+                else "No node is left to wait for"
+            )
+        resume_those_with_room(ctx, claim)
+        if ctx.now() >= stragglers_from(ctx, claim):
+            start_checks(ctx, claim, nodes, found)
+            release_back(ctx, claim, found)
+        return _within_deadline(ctx, health.waiting_for(away, claim))
+
+
+def begin_verifying(ctx: ClusterContext) -> None:
+    enter(ctx, Phase.VERIFYING, ctx.now() + ctx.settings.time_to_verify)
+
+
+def verify_health(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.VERIFYING) as claim:
+        nodes, found = health.look(ctx, claim)
+        start_checks(ctx, claim, nodes, found)
+        unfit, unproven = health.awaited(claim, found, State.UNFIT), health.unsettled(claim, found)
+        unknown = health.awaited(claim, found, State.UNKNOWN)
+        if unknown and ctx.now() >= claim.deadline:  # only those that cannot be judged are still waited for
+            unfit, unproven = unfit | unproven, {}
+        vouched = {name: nodes[name].boot_id for name, each in found.items() if each.log_read}
+        claim = amend(ctx, lambda each: each.replace(unfit=unfit, vouched=each.vouched | vouched))
+        if unknown:
+            _go_on_without(ctx, claim, unknown, found)
+            return waiting_for_evidence(ctx, claim, unproven | unknown)
+        if unproven:
+            return _within_deadline(ctx, health.waiting_for(unproven, claim))
+        if unfit:
+            raise GaveUp("; ".join(grouped(unfit)))
+        passed = ", and passed its health check" + " unless work reached it first" * bool(claim.upgrade)
+        checked = passed if ctx.settings.health_check.cron_job else ""
+        gpus = (
+            "all its GPUs"
+            if all(node.gpus_counted for node in nodes.values())
+            else "GPUs that could not be counted"
+        )
+        xids = "no new Xid" if ctx.live_settings.faults.logs else "no Xid in its status (faults.logs is off)"
+        return Progress(f"Every node is Ready, with {gpus} and {xids}{checked}")
+
+
+def _go_on_without(
+    ctx: ClusterContext, claim: Claim, unknown: dict[str, str], found: dict[str, Standing]
+) -> None:
+    if ctx.now() >= blind_from(claim):
+        message = (
+            f"Nodes look well, but stay cordoned until their logs show no new Xid. "
+            f"{show_list(grouped(unknown), 3)}. Mend that, or turn faults.logs off; either way "
+            f"run {claim.holder} then releases them."
+        )
+        alert_once(ctx, unverified_key(claim), min(unknown), "VerificationBlocked", message)
+    if ctx.now() >= claim.deadline:
+        jobs = [job.ref for job in resume.still_suspended(ctx, claim)]
+        resume.resume_suspended(ctx, claim)
+        release_back(ctx, claim, found)
+        resume.stop_keeping(ctx, claim)
+        if jobs:
+            message = (
+                f"{show_list(jobs)} is kept suspended no longer, but may find no room: {show_list(unknown)} "
+                f"stays cordoned until its log can be read. Run: {claim.holder}"
+            )
+            alert_once(ctx, jobs_resumed_key(claim), min(unknown), "VerificationBlocked", message)
+
+
+def _within_deadline(ctx: ClusterContext, progress: Progress) -> Progress:
+    if progress.until and ctx.now() >= progress.until:
+        raise GaveUp(f"Out of time. {progress.note}")
+    return progress
+
+
+def look_for_restart(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
+    """As `look`, but no log is read until there may be nodes to release without the rest."""
+    if ctx.now() >= stragglers_from(ctx, claim):
+        return look(ctx, claim)
+    nodes = inventory.members(ctx, claim.members)
+    return nodes, recovery.standings(nodes, claim, ctx.policy, ctx.now())
+
+
+def failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
+    """The error of each sub-block call that Compute Engine accepted and then did not carry out."""
+    operations = {
+        name: ctx.clients.compute.sub_block_operation(name, call.operation)
+        for name, call in claim.calls.items()
+        if call.operation and claim.in_sub_block(name)
+    }
+    errors = {name: each.error for name, each in operations.items() if each.done and each.error}
+    return {name: error for name, error in errors.items() if not sub_block_began(ctx, claim, name)}
+
+
+def stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
+    """When the nodes that are back stop waiting for the rest."""
+    began = claim.times[Phase.TRIGGERED]
+    if claim.kind is OperationType.LAST_CALL:
+        began = max(began, claim.batch.deadline)
+    return began + ctx.settings.maintenance.straggler_timeout
+
+
+def restart_can_move(ctx: ClusterContext) -> Progress:
+    claim = ctx.claim()
+    nodes, found = look_for_restart(ctx, claim)
+    away = awaited(claim, found, State.AWAY)
+    held_back = ctx.now() >= stragglers_from(ctx, claim) and any(
+        (each.state is State.BACK or each.check_due) and nodes[name].claimed_by(claim.id)
+        for name, each in found.items()
+    )
+    if not away or held_back or failed_calls(ctx, claim):
+        return Progress("There is news of the restart")
+    if resume.with_room_elsewhere(ctx, claim):
+        return Progress("A suspended job has room elsewhere")
+    return waiting_for(away, claim)
+
+
+def verdict_can_move(ctx: ClusterContext) -> Progress:
+    claim = ctx.claim()
+    nodes, found = look(ctx, claim)
+    unproven, unknown = unsettled(claim, found), awaited(claim, found, State.UNKNOWN)
+    late = unknown and ctx.now() >= claim.deadline
+    held_back = late and any(
+        each.state is State.BACK and nodes[name].claimed_by(claim.id) for name, each in found.items()
+    )
+    if held_back or not (unproven or unknown) or any(each.check_due for each in found.values()):
+        return Progress("There is news of the nodes' health")
+    if unknown and unverified_key(claim) not in ctx.history.read().notices and ctx.now() >= blind_from(claim):
+        return Progress("It is time to say that evidence is missing")
+    if (
+        late
+        and resume.still_suspended(ctx, claim)
+        and jobs_resumed_key(claim) not in ctx.history.read().notices
+    ):
+        return Progress("The jobs have waited long enough for their nodes")
+    return waiting_for_evidence(ctx, claim, unproven | unknown) if unknown else waiting_for(unproven, claim)
+
+
+def unverified_key(claim: Claim) -> str:
+    return f"unverified:{claim.id}"
+
+
+def jobs_resumed_key(claim: Claim) -> str:
+    return f"unverified-jobs:{claim.id}"
+
+
+def blind_from(claim: Claim) -> datetime:
+    """From when missing evidence is worth an alert."""
+    return min(claim.deadline, claim.times[Phase.VERIFYING] + _BLIND_FOR)
+
+
+def waiting_for_evidence(ctx: ClusterContext, claim: Claim, notes: dict[str, str]) -> Progress:
+    """It never runs out: a node that cannot be judged is neither released nor quarantined."""
+    stops = [each for each in (blind_from(claim), claim.deadline) if each > ctx.now()]
+    return replace(waiting_for(notes, claim), until=min(stops, default=ctx.now() + _ONWARD))

@@ -1,1 +1,0 @@
-"""Read-only questions about a cluster. Sensors poll these."""

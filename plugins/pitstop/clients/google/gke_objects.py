@@ -1,0 +1,99 @@
+"""The GKE API's JSON for a cluster, turned into the model's types, and exclusions turned back."""
+
+import copy
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+
+from pitstop.model.clusters import Cluster, Exclusion, Pool, Recurrence, Scope
+from pitstop.model.text import Json, json_time, parse_time
+from pitstop.model.versions import Version
+from pitstop.rules.upgrades.exclusions import OURS
+
+_LONG_AGO = datetime(2024, 1, 1, tzinfo=UTC)  # for a window that names no first day
+_UNTIL_END_OF_SUPPORT = "UNTIL_END_OF_SUPPORT"
+
+
+def cluster(raw: Json) -> Cluster:
+    policy = raw.get("maintenancePolicy", {})
+    window = policy.get("window", {})
+    channel = raw.get("releaseChannel", {}).get("channel", "UNSPECIFIED")
+    emulated = re.match(r"(\d+)\.(\d+)", raw.get("currentEmulatedVersion", ""))
+    return Cluster(
+        version=Version.of(raw["currentMasterVersion"]),
+        channel=None if channel == "UNSPECIFIED" else channel,
+        emulated_minor=(int(emulated[1]), int(emulated[2])) if emulated else None,
+        pools={each["name"]: _pool(each) for each in raw.get("nodePools", ())},
+        window=_recurrence(window),
+        exclusions={name: _exclusion(each) for name, each in window.get("maintenanceExclusions", {}).items()},
+        policy=policy,
+        autopilot=raw.get("autopilot", {}).get("enabled", False),
+    )
+
+
+def policy_with(before: Cluster, ours: Mapping[str, Exclusion]) -> Json:
+    """The whole policy, with Pitstop's exclusions replaced and every other byte as GKE sent it."""
+    policy = copy.deepcopy(dict(before.policy))
+    window = policy.setdefault("window", {})
+    kept = {
+        name: each
+        for name, each in window.get("maintenanceExclusions", {}).items()
+        if not name.startswith(OURS) or ours.get(name) == before.exclusions[name]
+    }
+    window["maintenanceExclusions"] = {name: _time_window(each) for name, each in ours.items()} | kept
+    return policy
+
+
+def _pool(raw: Json) -> Pool:
+    config, settings = raw.get("config", {}), raw.get("upgradeSettings", {"maxSurge": 1})
+    return Pool(
+        name=raw["name"],
+        version=Version.of(raw["version"]),
+        machine_type=config.get("machineType", ""),
+        image_type=config.get("imageType", ""),
+        strategy=settings.get("strategy", "SURGE").replace("NODE_POOL_UPDATE_STRATEGY_UNSPECIFIED", "SURGE"),
+        max_surge=settings.get("maxSurge", 0),
+        max_unavailable=settings.get("maxUnavailable", 0),
+        excluded=raw.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {}).get("enabled", False),
+        etag=raw.get("etag", ""),
+        autopilot=raw.get("autopilotConfig", {}).get("enabled", False),
+    )
+
+
+def _exclusion(raw: Json) -> Exclusion:
+    options = raw.get("maintenanceExclusionOptions", {})
+    scope = options.get("scope", Scope.NO_UPGRADES)  # the enum's zero, which JSON leaves out
+    # GKE keeps rewriting the end time of such an exclusion.
+    endless = options.get("endTimeBehavior") == _UNTIL_END_OF_SUPPORT or "endTime" not in raw
+    return Exclusion(
+        scope=Scope(scope) if scope in set(Scope) else None,
+        start=parse_time(raw["startTime"]) if "startTime" in raw else _LONG_AGO,
+        end=None if endless else parse_time(raw["endTime"]),
+    )
+
+
+def _time_window(exclusion: Exclusion) -> Json:
+    options: Json = {"scope": exclusion.scope} | (
+        {} if exclusion.end else {"endTimeBehavior": _UNTIL_END_OF_SUPPORT}
+    )
+    end = {"endTime": json_time(exclusion.end)} if exclusion.end else {}
+    return {"startTime": json_time(exclusion.start), **end, "maintenanceExclusionOptions": options}
+
+
+def _recurrence(window: Json) -> Recurrence | None:
+    if daily := window.get("dailyMaintenanceWindow"):
+        hours, minutes = map(int, daily["startTime"].split(":"))
+        return Recurrence(
+            _LONG_AGO + timedelta(hours=hours, minutes=minutes), timedelta(hours=4), "FREQ=DAILY"
+        )
+    if older := window.get("recurringWindow"):
+        first = parse_time(older["window"]["startTime"])
+        return Recurrence(first, parse_time(older["window"]["endTime"]) - first, older["recurrence"])
+    if newer := window.get("recurringMaintenanceWindow"):
+        day = datetime(**newer["delayUntil"], tzinfo=UTC) if "delayUntil" in newer else _LONG_AGO
+        clock = newer.get("windowStartTime", {})
+        first = day + timedelta(hours=clock.get("hours", 0), minutes=clock.get("minutes", 0))
+        return Recurrence(
+            first, timedelta(seconds=float(newer["windowDuration"].removesuffix("s"))), newer["recurrence"]
+        )
+    return None

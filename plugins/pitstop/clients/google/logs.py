@@ -1,0 +1,96 @@
+"""Cloud Logging: what VMs have written to their serial ports.
+
+Google's client for it speaks only gRPC, so this makes the one REST call itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.clients.google.api import GoogleApi
+from pitstop.model.text import json_time, parse_time, unescaped
+from pitstop.rules.faults import xid
+from pitstop.rules.faults.signals import LogLine
+
+PAGE_SIZE = 1000
+MAX_PAGES = 10  # of one search, newest first
+_MAX_NAMED = 300  # VMs in one filter, which holds 20,000 characters
+_TIMEOUT = 10  # the patrol has other signals to act on
+_PERMISSION = "logging.logEntries.list"
+
+
+@dataclass
+class Search:
+    """The lines that were found count even if the search did not finish. Their absence does not."""
+
+    lines: dict[str, list[LogLine]] = field(default_factory=lambda: defaultdict(list))  # by VM ID
+    unfinished: str | None = None  # why
+
+
+class Logs:
+    def __init__(self, api: GoogleApi) -> None:
+        self._api = api
+
+    def fault_lines(self, project: str, vm_ids: Collection[str], since: datetime) -> Search:
+        """With each boot's first line. Harmless Xids are left out, as one bad job can log thousands."""
+        clauses = [
+            _any_of([f'textPayload:"{each}"' for each in (*xid.MARKERS, xid.BOOT_BANNER)]),
+            f'NOT textPayload=~"^[^X]* Xid [(][^)]*[)]: ({"|".join(map(str, xid.HARMLESS))}),[^X]*$"',
+        ]
+        found = Search()
+        try:
+            for page in self._pages(project, vm_ids, since, clauses):
+                for entry in page:
+                    escaped = entry.get("labels", {}).get("is_text_escaped") == "true"
+                    text, at = entry.get("textPayload", ""), parse_time(entry["timestamp"])
+                    lines = (unescaped(text) if escaped else text).splitlines()
+                    found.lines[_vm_id(entry)] += [LogLine(at, line) for line in lines]
+        except (Refused, NotFound, Unavailable) as error:
+            found.unfinished = str(error)
+        return found
+
+    def heard_from(self, project: str, vm_ids: Collection[str], since: datetime) -> set[str]:
+        """The VMs among the newest lines of any kind. It is empty only if none of them has a line."""
+        for page in self._pages(project, vm_ids, since, []):
+            if found := set(map(_vm_id, page)).intersection(vm_ids):
+                return found
+        return set()
+
+    def _pages(
+        self, project: str, vm_ids: Collection[str], since: datetime, clauses: list[str]
+    ) -> Iterator[list[dict[str, Any]]]:
+        """An empty page with a token means that the search goes on. Only a missing token is its end."""
+        clauses = [
+            'resource.type="gce_instance"',
+            'log_id("serialconsole.googleapis.com/serial_port_1_output")',
+            f'timestamp>="{json_time(since)}"',
+            *clauses,
+        ]
+        if len(vm_ids) <= _MAX_NAMED:
+            clauses.append(_any_of([f'resource.labels.instance_id="{each}"' for each in sorted(vm_ids)]))
+        body = {
+            "resourceNames": [f"projects/{project}"],
+            "filter": "\n".join(clauses),
+            "orderBy": "timestamp desc",
+            "pageSize": PAGE_SIZE,
+        }
+        for _ in range(MAX_PAGES):
+            ask = partial(self._api.rest, "logging", "POST", "/v2/entries:list", body, _TIMEOUT)
+            page = self._api.call(_PERMISSION, ask, attempts=2)
+            yield page.get("entries", [])
+            if not page.get("nextPageToken"):
+                return
+            body["pageToken"] = page["nextPageToken"]
+        raise Unavailable(f"Cloud Logging had not finished its search after {MAX_PAGES} pages")
+
+
+def _any_of(terms: list[str]) -> str:
+    return f"({' OR '.join(terms)})"
+
+
+def _vm_id(entry: dict[str, Any]) -> str:
+    return str(entry["resource"]["labels"]["instance_id"])

@@ -1,0 +1,1 @@
+"""The Kubernetes API, and its objects turned into the model's types."""

@@ -1,0 +1,118 @@
+"""JSON calls to a Kubernetes API server, through the official client.
+
+Its generated models are bypassed: on a large fleet they take three times as long as the call itself.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pitstop.clients import permit
+from pitstop.clients.errors import REQUEST_TIMEOUT, Conflict, NotFound, Refused, Unavailable, retrying
+from pitstop.model.annotations import FIELD_MANAGER
+from pitstop.model.fleet import without_collections
+from pitstop.model.text import Json
+
+T = TypeVar("T")
+
+if TYPE_CHECKING:
+    from kubernetes.client import ApiClient
+PAGE_SIZE = 500
+
+
+class _ListExpired(Exception):
+    """The server no longer has the revision that the first page came from."""
+
+
+class EvictionDenied(Exception):
+    """A PodDisruptionBudget, or the server's load, does not allow it now."""
+
+
+class NamespaceTerminating(Refused):
+    """Nothing can be created in it, not even an eviction, and its pods are being deleted."""
+
+
+class KubeApi:
+    def __init__(self, client: ApiClient, renew_token: Callable[[], None] | None = None) -> None:
+        self._client = client
+        self._renew_token = renew_token
+
+    def get(self, path: str) -> Json | None:
+        try:
+            return self.call("GET", path)
+        except NotFound:
+            return None
+
+    def collect(self, path: str, convert: Callable[[Json], T | None], **query: str) -> list[T]:
+        """The whole collection. If it expires between pages the listing starts again."""
+        try:
+            return retrying(_ListExpired, 4)(self._collect, path, convert, query)
+        except _ListExpired as error:
+            raise Unavailable(f"The list kept expiring between pages. {error}") from None
+
+    def patch(self, path: str, resource_version: str, patch: Json) -> Json:
+        """Apply a merge patch, only if the object is still at `resource_version`."""
+        metadata = {**patch.get("metadata", {}), "resourceVersion": resource_version}
+        return self.call("PATCH", path, {**patch, "metadata": metadata}, fieldManager=FIELD_MANAGER)
+
+    def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Json:
+        """Passing failures are tried again, so every write must be conditional or harmless to repeat."""
+        return retrying(Unavailable, 6)(self._once, method, path, body, query)
+
+    def close(self) -> None:
+        self._client.rest_client.close()
+
+    @without_collections()
+    def _collect(self, path: str, convert: Callable[[Json], T | None], query: dict[str, str]) -> list[T]:
+        found: list[T] = []
+        token: dict[str, str] = {}
+        while True:
+            page = self.call("GET", path, None, limit=PAGE_SIZE, **query, **token)
+            found += [item for item in map(convert, page.get("items") or ()) if item is not None]
+            if not (more := page["metadata"].get("continue")):
+                return found
+            token = {"continue": more}
+
+    def _once(self, method: str, path: str, body: Json | None, query: dict[str, Any]) -> Json:
+        from google.auth.exceptions import GoogleAuthError
+        from kubernetes.client.exceptions import ApiException
+        from urllib3.exceptions import HTTPError
+
+        if method != "GET":
+            permit.ask()
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            request = self._client.param_serialize(
+                method,
+                path,
+                query_params=list(query.items()),
+                header_params={"Accept": "application/json", "Content-Type": kind},
+                auth_settings=["BearerToken"],
+            )
+            response = self._client.call_api(*request[:3], body=body, _request_timeout=REQUEST_TIMEOUT)
+            data = response.read()
+        except (HTTPError, ApiException, GoogleAuthError, OSError) as error:
+            raise Unavailable(f"Kubernetes did not answer {method} {path}: {error}") from error
+        if response.status < 300:
+            return dict(json.loads(data))
+        raise self._failure(response.status, f"{method} {path}", data)
+
+    def _failure(self, status: int, call: str, data: bytes) -> Exception:
+        try:
+            detail = json.loads(data)["message"]
+        except (ValueError, KeyError, TypeError):
+            detail = data[:200].decode(errors="replace")
+        text = f"Kubernetes answered {status} to {call}: {detail}"
+        if status == 401 and self._renew_token:
+            self._renew_token()
+        if status == 429 and call.endswith("/eviction"):
+            return EvictionDenied(detail)
+        if status in {401, 408, 429} or status >= 500:
+            return Unavailable(text)
+        if status == 403 and b'"NamespaceTerminating"' in data:
+            return NamespaceTerminating(text)
+        if status == 403 and " is forbidden: User " in str(detail):  # admission answers 403 too
+            return Refused(f"{text}. include/rbac/ holds the roles that Pitstop needs")
+        return {404: NotFound, 409: Conflict, 410: _ListExpired}.get(status, Refused)(text)

@@ -1,0 +1,214 @@
+"""The Kubernetes objects that Pitstop reads and changes."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
+from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
+from pitstop.clients.kubernetes.api import KubeApi
+from pitstop.model.annotations import SUSPENDED_LABEL
+from pitstop.model.nodes import Node
+from pitstop.model.text import Json
+from pitstop.model.workload_kinds import KNOWN, Kinds, Switch
+from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
+from pitstop.rules.permissions import Right
+
+_NODES = "/api/v1/nodes"
+_DRA = "/apis/resource.k8s.io/v1"
+_BUILT_IN = {
+    "Job": ("/apis/batch/v1", "jobs"),
+    "ReplicaSet": ("/apis/apps/v1", "replicasets"),
+    "Deployment": ("/apis/apps/v1", "deployments"),
+    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
+}
+_DISCOVERY_LASTS = 300  # seconds
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+CONFLICT_ATTEMPTS = 20
+
+
+class Kube:
+    def __init__(self, api: KubeApi, kinds: Kinds = KNOWN) -> None:
+        self.api = api
+        self.kinds = kinds
+        self._served: dict[str, tuple[str, str]] = {}
+        self._discovered_at = -math.inf
+
+    def nodes(self) -> list[Node]:
+        return self._counted(self.api.collect(_NODES, objects.node))
+
+    def node(self, name: str) -> Node | None:
+        raw = self.api.get(f"{_NODES}/{name}")
+        return self._counted([objects.node(raw)])[0] if raw else None
+
+    def pods(self, namespace: str | None = None, *, node: str | None = None) -> list[Pod]:
+        """Those that are bound: to `node`, or to any."""
+        return self._pods(namespace, f"spec.nodeName={node}" if node else "spec.nodeName!=")
+
+    def waiting_pods(self, namespace: str | None = None) -> list[Pod]:
+        return [pod for pod in self._pods(namespace, "spec.nodeName=") if not pod.ends_by]
+
+    def controllers(self, kind: str, namespace: str | None = None, **query: str) -> list[Controller]:
+        """Empty for a kind that Pitstop does not know, or that the cluster does not serve."""
+        if (path := self._collection(kind, namespace)) is None:
+            return []
+        try:
+            return self.api.collect(
+                path, partial(workload_objects.controller, kind=kind, kinds=self.kinds), **query
+            )
+        except NotFound as error:
+            self._discovered_at = -math.inf
+            raise Unavailable(f"The API of {kind} has changed. {error}") from None
+
+    def controller(self, ref: Ref) -> Controller | None:
+        path = self._collection(ref.kind, ref.namespace)
+        raw = self.api.get(f"{path}/{ref.name}") if path else None
+        if raw is None and path and ref.kind not in _BUILT_IN:
+            # This raises if it is the API that has gone, and not the object.
+            self.controllers(ref.kind, ref.namespace, labelSelector=SUSPENDED_LABEL)
+        return workload_objects.controller(raw, ref.kind, self.kinds) if raw else None
+
+    def annotated(self) -> list[Controller]:
+        """The objects that Pitstop has suspended, or has resumed and not yet seen running."""
+        switches = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
+        return [each for kind in switches for each in self.controllers(kind, labelSelector=SUSPENDED_LABEL)]
+
+    def disruption_budgets(self, namespace: str | None = None) -> list[DisruptionBudget]:
+        path = _path("/apis/policy/v1", namespace, "poddisruptionbudgets")
+        return self.api.collect(path, workload_objects.disruption_budget)
+
+    def change_node(self, name: str, change: Callable[[Node], Json | None]) -> Node | None:
+        """Patch the node with what `change` makes of a fresh read, losing nobody else's write.
+
+        Returns the node as it then is, or None if it is gone.
+        """
+
+        def attempt() -> Node | None:
+            node = self.node(name)
+            if node is None or (patch := change(node)) is None:
+                return node
+            try:
+                patched = objects.node(self.api.patch(f"{_NODES}/{name}", node.resource_version, patch))
+            except NotFound:
+                return None
+            return self._counted([patched])[0]
+
+        return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def change_controller(self, ref: Ref, change: Callable[[Controller], Json | None]) -> bool:
+        """As `change_node`, for a workload. Returns whether it was patched."""
+
+        def attempt() -> bool:
+            controller = self.controller(ref)
+            if controller is None or (patch := change(controller)) is None:
+                return False
+            try:
+                self.api.patch(
+                    f"{self._collection(ref.kind, ref.namespace)}/{ref.name}",
+                    controller.resource_version,
+                    patch,
+                )
+            except NotFound:
+                return False
+            return True
+
+        return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def allows(self, right: Right) -> bool:
+        resource, _, subresource = right.resource.partition("/")
+        asked = right._asdict() | {"resource": resource, "subresource": subresource}
+        review = self.api.call(
+            "POST",
+            "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+            {"spec": {"resourceAttributes": asked}},
+        )
+        return bool(review["status"]["allowed"])
+
+    def user(self) -> str:
+        """Who the cluster takes the caller for."""
+        review = self.api.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
+        return str(review["status"]["userInfo"]["username"])
+
+    def annotate_pod(self, pod: Pod, annotations: dict[str, str | None]) -> None:
+        with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
+            self.api.call("PATCH", _pod_path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
+
+    def tolerate(self, pod: Pod, toleration: dict[str, str]) -> None:
+        """Kubernetes lets tolerations be added to a pod that exists, though not to a Job that has run."""
+
+        def attempt() -> None:
+            raw = self.api.get(_pod_path(pod))
+            if raw and toleration not in (have := raw["spec"].get("tolerations", [])):
+                with suppress(NotFound):
+                    note = {"annotations": {toleration["key"]: toleration["value"]}}
+                    patch = {"metadata": note, "spec": {"tolerations": [*have, toleration]}}
+                    self.api.patch(_pod_path(pod), raw["metadata"]["resourceVersion"], patch)
+
+        retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def evict(self, pod: Pod) -> None:
+        """Ask for this very pod to go, with its own grace period. Raises EvictionDenied."""
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
+            self.api.call("POST", f"{_pod_path(pod)}/eviction", body)
+
+    def _pods(self, namespace: str | None, fields: str) -> list[Pod]:
+        path = _path("/api/v1", namespace, "pods")
+        pods = self.api.collect(path, workload_objects.pod, fieldSelector=f"{_UNFINISHED},{fields}")
+        if namespaces := {pod.namespace for pod in pods if pod.claims}:
+            path = _path(_DRA, namespaces.pop() if len(namespaces) == 1 else None, "resourceclaims")
+            with suppress(Refused, NotFound):  # the pods are there all the same; only their GPUs go uncounted
+                return dra_objects.with_claims(pods, self.api.collect(path, dra_objects.resource_claim))
+        return pods
+
+    def _counted(self, nodes: list[Node]) -> list[Node]:
+        """With the GPUs that ResourceSlices offer."""
+        if not any(node.uses_dra for node in nodes):
+            return nodes
+        fields = f"spec.driver={dra_objects.DRIVER}" + f",spec.nodeName={nodes[0].name}" * (len(nodes) == 1)
+        try:
+            slices = self.api.collect(
+                f"{_DRA}/resourceslices", dra_objects.resource_slice, fieldSelector=fields
+            )
+        except NotFound:  # the cluster has no DRA, so they are waiting for a device plugin
+            return nodes
+        except Refused:
+            return dra_objects.with_slices(nodes, None)
+        return dra_objects.with_slices(nodes, slices)
+
+    def _collection(self, kind: str, namespace: str | None) -> str | None:
+        if (
+            kind not in _BUILT_IN
+            and kind in self.kinds
+            and time.monotonic() - self._discovered_at > _DISCOVERY_LASTS
+        ):
+            self._served, self._discovered_at = self._discover(), time.monotonic()
+        found = _BUILT_IN.get(kind) or self._served.get(kind)
+        return _path(found[0], namespace, found[1]) if found else None
+
+    def _discover(self) -> dict[str, tuple[str, str]]:
+        """The version and plural under which each known kind is served. Versions come preferred first."""
+        served: dict[str, tuple[str, str]] = {}
+        for group in self.api.call("GET", "/apis")["groups"]:
+            wanted = {kind for kind in self.kinds if kind.partition(".")[2] == group["name"]}
+            for version in group["versions"]:
+                path = f"/apis/{version['groupVersion']}"
+                for each in (self.api.get(path) or {}).get("resources", ()) if wanted - served.keys() else ():
+                    if (kind := f"{each['kind']}.{group['name']}") in wanted and "/" not in each["name"]:
+                        served.setdefault(kind, (path, each["name"]))
+        return served
+
+
+def _path(group: str, namespace: str | None, plural: str) -> str:
+    return f"{group}/namespaces/{namespace}/{plural}" if namespace else f"{group}/{plural}"
+
+
+def _pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"

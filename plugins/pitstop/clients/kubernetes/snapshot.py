@@ -1,0 +1,135 @@
+"""A cluster as saved by `kubectl get nodes,pods,pdb,jobs -A -o json`."""
+
+import json
+import re
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
+from pitstop.clients.kubernetes.dra_objects import ResourceClaim, Slice
+from pitstop.config.textfile import read_text
+from pitstop.model.errors import InputError
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.model.text import Json
+from pitstop.model.workload_kinds import Kinds
+from pitstop.model.workloads import Controller, DisruptionBudget, Pod
+
+MAX_BYTES = 2 * 1024**3
+HOW = "save one with `kubectl get nodes,pods,pdb,jobs -A -o json`"
+_NO_PODS = f"The snapshot holds no pods at all, so every node looks idle whatever runs on it; {HOW}."
+# What kubectl and its plugins print to standard error, which `2>&1` and a terminal's copy put first.
+_WARNINGS = re.compile(r"(?:(?:warning:|[IWE]\d{4} )[^\n]*\n)*", re.IGNORECASE)
+
+
+# The API server vouches for the types in its own replies. Nobody does for a file.
+class _Owner(BaseModel):
+    kind: str
+    name: str
+
+
+class _Metadata(BaseModel):
+    name: str
+    namespace: str = ""
+    labels: dict[str, str] | None = None
+    ownerReferences: list[_Owner] | None = None
+
+
+class _Taint(BaseModel):
+    key: str
+
+
+class _Spec(BaseModel):
+    nodeName: str | None = None
+    taints: list[_Taint] | None = None
+
+
+class _NodeInfo(BaseModel):
+    kubeletVersion: str = ""
+
+
+class _Status(BaseModel):
+    nodeInfo: _NodeInfo | None = None
+
+
+class _Item(BaseModel):
+    metadata: _Metadata
+    spec: _Spec | None = None
+    status: _Status | None = None
+
+
+def load(path: Path, kinds: Kinds) -> Fleet:
+    items = _items(path)
+    found = [_parse(path, index, item, kinds) for index, item in enumerate(items)]
+    saved = {str(item["kind"]) for item in items}
+    nodes: dict[str, Node] = {}
+    for node in found:
+        if isinstance(node, Node) and nodes.setdefault(node.name, node) != node:
+            raise InputError(f"{path}: node {node.name} is there twice, with different contents")
+    if not nodes:
+        raise InputError(f"{path}: holds no nodes; {HOW}")
+    slices = [each for each in found if isinstance(each, Slice)] if "ResourceSlice" in saved else None
+    nodes = {
+        node.name: node
+        for node in dra_objects.with_slices(nodes.values(), slices and list(dict.fromkeys(slices)))
+    }
+    bound = {str(each): each for each in found if isinstance(each, Pod) and each.node}
+    pods = tuple(
+        dra_objects.with_claims(bound.values(), (each for each in found if isinstance(each, ResourceClaim)))
+    )
+    controllers = {each.ref: each for each in found if isinstance(each, Controller)}
+    budgets = tuple(dict.fromkeys(each for each in found if isinstance(each, DisruptionBudget)))
+    implied = workload_objects.implied_replica_sets(pods) | workload_objects.implied_admissions(
+        controllers.values()
+    )
+    return Fleet(nodes, pods, implied | controllers, budgets, gaps=() if "Pod" in saved else (_NO_PODS,))
+
+
+def _items(path: Path) -> list[Json]:
+    text = read_text(path, MAX_BYTES)
+    if (warnings := _WARNINGS.match(text)) and warnings.end():
+        text = "\n" * warnings[0].count("\n") + text[warnings.end() :]
+    if re.match(r"\s*(---\s*)?(apiVersion|items|kind):", text):
+        raise InputError(f"{path}: is YAML, and should be JSON; {HOW}")
+    try:
+        document = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}:{error.lineno}:{error.colno}: is not valid JSON: {error.msg}; {HOW}"
+        ) from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}: is nested too deeply, or holds an absurd number; {HOW}") from None
+    if not isinstance(document, dict) or not isinstance(items := document.get("items"), list):
+        raise InputError(f"{path}: has no `items` list at the top; {HOW}")
+    return items
+
+
+def _parse(
+    path: Path, index: int, item: Json, kinds: Kinds
+) -> Node | Pod | Controller | DisruptionBudget | Slice | ResourceClaim | None:
+    try:
+        kind = item["kind"]
+        _Item.model_validate(item)
+        match kind:
+            case "Node":
+                return objects.node(item)
+            case "Pod":
+                return workload_objects.pod(item)
+            case "PodDisruptionBudget":
+                return workload_objects.disruption_budget(item)
+            case "ResourceSlice":
+                return dra_objects.resource_slice(item)
+            case "ResourceClaim":
+                return dra_objects.resource_claim(item)
+        return workload_objects.controller(item, workload_objects.kind_of(item), kinds)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = "should be an object" if problem["type"] == "model_type" else problem["msg"]
+        raise InputError(f"{path}: items[{index}].{'.'.join(map(str, problem['loc']))}: {cause}") from None
+    except KeyError as error:
+        raise InputError(f"{path}: items[{index}]: lacks the field {error}") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(
+            f"{path}: items[{index}]: is not a Kubernetes object as kubectl prints it: {error}"
+        ) from None

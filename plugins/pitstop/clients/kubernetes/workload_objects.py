@@ -1,0 +1,230 @@
+"""Pods, their owners and their disruption budgets, as parsed JSON, turned into the model's types."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+from pitstop.clients.kubernetes.objects import gpu_count, name_of, read_annotation, set_by_other
+from pitstop.model.annotations import DO_NOT_DISTURB, Resumed, SuspendedBy
+from pitstop.model.selectors import Requirement, Selector
+from pitstop.model.text import Json, parse_time
+from pitstop.model.workload_kinds import (
+    CLUSTER_QUEUE,
+    KUEUE_WORKLOAD,
+    LEADER_WORKER_SET,
+    QUEUE_LABEL,
+    RAY_JOB,
+    Kinds,
+    Switch,
+)
+from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
+
+_BUILT_IN_GROUPS = frozenset({"", "apps", "batch"})
+_FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
+
+
+def pod(raw: Json) -> Pod | None:
+    """None for a pod that does not keep a node busy."""
+    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    annotations, labels = meta.get("annotations") or {}, meta.get("labels") or {}
+    owner = _owner(meta)
+    if (
+        status.get("phase") in {"Succeeded", "Failed"}
+        or "kubernetes.io/config.mirror" in annotations
+        or (owner and owner.kind in {"DaemonSet", "Node"})
+    ):
+        return None
+    return Pod(
+        namespace=meta.get("namespace", "default"),
+        name=name_of(meta),
+        node=spec.get("nodeName") or "",
+        uid=meta.get("uid", ""),
+        owner=owner,
+        labels=labels,
+        ready=status.get("phase") == "Running" and _condition(status, "Ready") != "False",
+        pending=status.get("phase") == "Pending",
+        gpus=_gpus(spec),
+        claims=_claims(spec, status),
+        tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
+        annotations=_own_annotations(meta),
+        ends_by=parse_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
+    )
+
+
+def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
+    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    annotations, switch = meta.get("annotations") or {}, kinds.get(kind)
+    defects: list[str] = []
+    if kind == RAY_JOB and (spec.get("clusterSelector") or not spec.get("shutdownAfterJobFinishes")):
+        defects.append(
+            "KubeRay fails it if it is suspended, unless it has shutdownAfterJobFinishes and a "
+            "cluster of its own"
+        )
+    templates = list(_templates(spec)) if isinstance(switch, Switch) and kind != KUEUE_WORKLOAD else []
+    inherited = {
+        key: value
+        for each in templates
+        for key, value in _own_annotations(each.get("metadata") or {}).items()
+        if key == DO_NOT_DISTURB
+    }
+    queue = (status.get("admission") or {}).get("clusterQueue")
+    waits = kind == KUEUE_WORKLOAD and not queue and spec.get("active", True) and not _ended(status)
+    return Controller(
+        ref=Ref(kind, meta.get("namespace", "" if kind == CLUSTER_QUEUE else "default"), name_of(meta)),
+        uid=meta.get("uid", ""),
+        resource_version=meta.get("resourceVersion", ""),
+        owner=_owner(meta),
+        labels=meta.get("labels") or {},
+        annotations=inherited | _own_annotations(meta),
+        pod_labels=tuple((each.get("metadata") or {}).get("labels") or {} for each in templates),
+        suspended=isinstance(switch, Switch) and switch.is_stopped(raw),
+        suspended_by_other=isinstance(switch, Switch) and set_by_other(meta, *switch.path),
+        suspended_by=read_annotation(SuspendedBy, annotations, defects),
+        resumed=read_annotation(Resumed, annotations, []),
+        ended=_ended(status),
+        parallelism=int(spec.get("replicas" if kind == LEADER_WORKER_SET else "parallelism", 1)),
+        queue=queue,
+        waiting_gpus=sum(
+            each.get("count", 1) * _gpus(each["template"]["spec"]) for each in spec.get("podSets", ())
+        )
+        if waits
+        else 0,
+        placement=() if any("topology" in key for key in annotations) else _common_placement(templates),
+        defect="; ".join(defects) or None,
+    )
+
+
+def implied_admissions(controllers: Iterable[Controller]) -> dict[Ref, Controller]:
+    """The Workloads of jobs that Kueue manages, for a snapshot that lacks them."""
+    refs = {
+        each.ref._replace(kind=KUEUE_WORKLOAD, name=str(each.ref)): each.ref
+        for each in controllers
+        if QUEUE_LABEL in each.labels
+    }
+    return {ref: Controller(ref, owner=job) for ref, job in refs.items()}
+
+
+def implied_replica_sets(pods: Iterable[Pod]) -> dict[Ref, Controller]:
+    """The ReplicaSets of Deployments, told from their pods, for a snapshot that lacks them."""
+    found = {}
+    for each in pods:
+        suffix = f"-{each.labels.get('pod-template-hash')}"
+        if each.owner and each.owner.kind == "ReplicaSet" and each.owner.name.endswith(suffix):
+            deployment = Ref("Deployment", each.namespace, each.owner.name.removesuffix(suffix))
+            found[each.owner] = Controller(each.owner, owner=deployment)
+    return found
+
+
+def disruption_budget(raw: Json) -> DisruptionBudget:
+    meta, status = raw["metadata"], raw.get("status") or {}
+    spec = raw.get("spec") or {}
+    selector = spec.get("selector")
+    # Kubernetes allows nothing under a budget that its controller has not caught up with.
+    stale = status.get("observedGeneration", meta.get("generation", 0)) < meta.get("generation", 0)
+    return DisruptionBudget(
+        namespace=meta.get("namespace", "default"),
+        name=name_of(meta),
+        selector=None if selector is None else _selector(selector.get("matchLabels"), selector),
+        allowed=0 if stale else int(status.get("disruptionsAllowed", 0)),
+        desired_healthy=int(status.get("desiredHealthy", 0)),
+        at_full_health=not stale and status.get("currentHealthy", 0) >= status.get("expectedPods", 0),
+        lets_unhealthy_go=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+        or status.get("currentHealthy", 0) >= status.get("desiredHealthy", 0) > 0,
+    )
+
+
+def kind_of(raw: Json) -> str:
+    """The kind of an object or owner reference, with its API group unless that is a built-in one."""
+    group = raw.get("apiVersion", "").rpartition("/")[0]
+    return str(raw["kind"]) if group in _BUILT_IN_GROUPS else f"{raw['kind']}.{group}"
+
+
+def _own_annotations(meta: Json) -> dict[str, str]:
+    annotations = meta.get("annotations") or {}
+    return {
+        key: str(value)
+        for key, value in annotations.items()
+        if key.startswith("pitstop/") and value is not None
+    }
+
+
+def _gpus(spec: Json) -> int:
+    """As the scheduler counts: sidecars run beside the containers, and beside each later init container."""
+    sidecars = peak = 0
+    for each in spec.get("initContainers") or ():
+        peak = max(peak, sidecars + _requested(each))
+        sidecars += _requested(each) * (each.get("restartPolicy") == "Always")
+    return max(peak, sidecars + sum(map(_requested, spec.get("containers") or ())))
+
+
+def _requested(container: Json) -> int:
+    resources = container.get("resources") or {}
+    return gpu_count(resources.get("limits") or {}) or gpu_count(resources.get("requests") or {})
+
+
+def _claims(spec: Json, status: Json) -> tuple[str, ...]:
+    """Those that it names, and those that were made for it from templates."""
+    named = (*(spec.get("resourceClaims") or ()), *(status.get("resourceClaimStatuses") or ()))
+    return tuple(str(each["resourceClaimName"]) for each in named if each.get("resourceClaimName"))
+
+
+def _tolerates_cordon(toleration: Json) -> bool:
+    key = toleration.get("key")
+    matches = key == "node.kubernetes.io/unschedulable" if key else toleration.get("operator") == "Exists"
+    return bool(matches and toleration.get("effect") in (None, "", "NoSchedule"))
+
+
+def _ended(status: Json) -> Literal["finished", "failed"] | None:
+    met = {each.get("type") for each in status.get("conditions") or () if each.get("status") == "True"}
+    met.add(status.get("jobDeploymentStatus"))
+    return "failed" if "Failed" in met else "finished" if met & _FINISHED else None
+
+
+def _templates(value: Any, depth: int = 8) -> Iterator[Json]:
+    """Every pod template inside a spec, wherever its kind keeps them."""
+    if isinstance(value, dict) and isinstance(value.get("spec"), dict) and "containers" in value["spec"]:
+        yield value
+    elif depth and isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _templates(each, depth - 1)
+
+
+def _common_placement(templates: list[Json]) -> tuple[Selector, ...]:
+    placements = {
+        _placement(each["spec"])
+        for each in templates
+        if _gpus(each["spec"]) or each["spec"].get("resourceClaims") or len(templates) == 1
+    }
+    return placements.pop() if len(placements) == 1 else ()
+
+
+def _owner(meta: Json) -> Ref | None:
+    for owner in meta.get("ownerReferences") or ():
+        if owner.get("controller"):
+            return Ref(kind_of(owner), meta.get("namespace", "default"), owner["name"])
+    return None
+
+
+def _condition(status: Json, kind: str) -> str | None:
+    return next((each.get("status") for each in status.get("conditions") or () if each["type"] == kind), None)
+
+
+def _selector(labels: dict[str, str] | None, term: Json) -> Selector:
+    return Selector(
+        tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
+        + tuple(
+            Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
+            for each in term.get("matchExpressions") or ()
+        )
+    )
+
+
+def _placement(spec: Json) -> tuple[Selector, ...]:
+    affinity = spec.get("affinity") or {}
+    required = (affinity.get("nodeAffinity") or {}).get(
+        "requiredDuringSchedulingIgnoredDuringExecution"
+    ) or {}
+    terms = required.get("nodeSelectorTerms") or [{}]
+    by_topology = affinity.get("podAffinity") or spec.get("topologySpreadConstraints")
+    if by_topology or spec.get("nodeName") or any(term.get("matchFields") for term in terms):
+        return ()
+    return tuple(_selector(spec.get("nodeSelector"), term) for term in terms)

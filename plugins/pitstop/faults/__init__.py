@@ -1,0 +1,71 @@
+"""Faulty hosts: finding the signals, triage, the report to Google, the repair, and a person's recovery."""
+
+from pitstop.faults.recover import (
+    RECOVERY_ACTIONS,
+    begin_checks,
+    choose_recovery,
+    open_recovery,
+    reset_breaker,
+    retry_report,
+)
+from pitstop.faults.repair import (
+    await_repair,
+    await_vm,
+    read_reservation_mode,
+    read_vm_state,
+    record_start_decision,
+    repair_has_news,
+    start_can_move,
+    start_question,
+    start_vm,
+    vm_is_back,
+)
+from pitstop.faults.report import (
+    await_status,
+    handle_failure,
+    open_report,
+    read_status,
+    report_host,
+    status_reached,
+)
+from pitstop.faults.triage import (
+    await_booking,
+    booking_settled,
+    choose_remedy,
+    hand_to_person,
+    open_triage,
+    quarantine_node,
+    queue_remedy,
+)
+
+__all__ = [
+    "RECOVERY_ACTIONS",
+    "await_booking",
+    "await_repair",
+    "await_status",
+    "await_vm",
+    "begin_checks",
+    "booking_settled",
+    "choose_recovery",
+    "choose_remedy",
+    "hand_to_person",
+    "handle_failure",
+    "open_recovery",
+    "open_report",
+    "open_triage",
+    "quarantine_node",
+    "queue_remedy",
+    "read_reservation_mode",
+    "read_status",
+    "read_vm_state",
+    "record_start_decision",
+    "repair_has_news",
+    "report_host",
+    "reset_breaker",
+    "retry_report",
+    "start_can_move",
+    "start_question",
+    "start_vm",
+    "status_reached",
+    "vm_is_back",
+]

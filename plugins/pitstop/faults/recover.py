@@ -1,0 +1,170 @@
+"""What a person can ask for: retry a report, return a node to service, or reset the breaker."""
+
+from pitstop.batch import queue, request
+from pitstop.batch.admit import claim_budget
+from pitstop.batch.holding import holding
+from pitstop.batch.verify import begin_verifying
+from pitstop.config.settings import Mode
+from pitstop.faults import forms, report
+from pitstop.faults.watch import FaultWatch
+from pitstop.model import gke
+from pitstop.model.errors import GaveUp, InputError, StandDown
+from pitstop.model.fleet import Fleet
+from pitstop.model.text import count, show_list
+from pitstop.rules.batch import recovery
+from pitstop.rules.faults import reports
+from pitstop.rules.faults.reports import Stage
+from pitstop.runtime import approvals, inventory
+from pitstop.runtime.approvals import Question
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.runtime.events import announce_action
+from pitstop.state.claims import Claim, Decision, Phase
+from pitstop.state.fault_history import FaultHistory, Seen
+from pitstop.state.faults import Fault, Report
+from pitstop.state.operation_types import OperationType
+
+RETURN, RESET = "return_to_service", "reset_breaker"
+RECOVERY_ACTIONS = ("retry_report", RETURN, RESET)
+
+
+def open_recovery(ctx: ClusterContext) -> str:
+    run = ctx.run
+    if run.action == RETURN:
+        return request.introduce(ctx, request.own_claim(ctx) or _claim_for_return(ctx))
+    request.require_operator(ctx)
+    request.require_reason(ctx)
+    if run.action == RESET and run.nodes:
+        raise InputError("The breaker is for the whole cluster: leave Node empty to reset it.")
+    return f"{run.user or 'Somebody'} asks for {run.action}: {run.reason}"
+
+
+def choose_recovery(ctx: ClusterContext) -> str:
+    if (
+        ctx.run.action == RESET
+        and ctx.mode(OperationType.TRIAGE) is Mode.APPROVE
+        and _why_reset(ctx, ctx.fault_history.read())
+    ):
+        return "request_approval"
+    return request.after_opening(ctx) if ctx.run.action == RETURN else str(ctx.run.action)
+
+
+def recovery_question(ctx: ClusterContext) -> Question:
+    if ctx.run.action != RESET:
+        return request.claim_question(ctx)
+    expires = ctx.run.due_at + ctx.settings.faults.approval_timeout
+    items = [
+        f"Reset the breaker, {_why_reset(ctx, ctx.fault_history.read())}",
+        "If the signals that still stand would trip it again, they are set aside, and those nodes "
+        "stay in service",
+    ]
+    body = approvals.list_request(items, ctx.policy, expires, user=ctx.run.user, reason=ctx.run.reason)
+    return Question(f"{ctx.settings.name}: reset the breaker", body, expires)
+
+
+def record_recovery_decision(ctx: ClusterContext, decision: Decision) -> str | None:
+    """A reset is made here, as it is approved, since it has no claim that could hold the approval."""
+    if ctx.run.action != RESET:
+        request.record_claim_decision(ctx, decision)
+        return None
+    return _reset(ctx) if decision.approved else None
+
+
+def claim_node(ctx: ClusterContext) -> Progress:
+    if ctx.run.action != RETURN:
+        raise StandDown("There is no node to claim")
+    return claim_budget(ctx)
+
+
+def retry_report(ctx: ClusterContext) -> str:
+    if not queue.queued_by(ctx):
+        request.require_operator(ctx)
+        if ctx.run.cleared or any(
+            each.claim.origin.run == ctx.run.ref and each.ended_at >= ctx.run.due_at
+            for each in ctx.history.read().outcomes
+        ):
+            raise StandDown("This run has made its retry, and never makes a second. Start a new run.")
+        fleet, node = forms.named_node(ctx)
+        earlier = [each.claim for each in ctx.history.read().outcomes if each.claim.faulty == node.name]
+        last = next((claim.report for claim in reversed(earlier) if claim.report), None)
+        failed = gke.REPORT_FAILED in node.taints or reports.status_of(node)[0] in {Stage.FAILED, Stage.ERROR}
+        if not (failed or (last and node.quarantined)):
+            raise InputError(
+                f"{node.name} has no failed report to retry. gke_report_faulty_host makes a new one."
+            )
+        again = (
+            Report(behavior=last.behavior, description=last.description)
+            if last
+            else Report(behavior="unspecified")
+        )
+        report.submit(ctx, fleet, node, again, "a person asked for its report to be retried", own=False)
+    return f"Queued run {show_list(claim.id for claim in queue.queued_by(ctx))}"
+
+
+def begin_checks(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.CORDONED) as claim:
+        begin_verifying(ctx)
+        return f"{claim.faulty} stays cordoned until it has proved healthy"
+
+
+def reset_breaker(ctx: ClusterContext) -> str:
+    if ctx.mode(OperationType.TRIAGE) is Mode.APPROVE and _why_reset(ctx, ctx.fault_history.read()):
+        raise GaveUp("The breaker is not reset, as that has not been approved. Start a new run.")
+    return _reset(ctx)
+
+
+def _why_reset(ctx: ClusterContext, fault_history: FaultHistory) -> str | None:
+    """The breaker also refuses a person's request that would trip it, without tripping."""
+    if fault_history.trip:
+        return f"which tripped on {ctx.policy.local(fault_history.trip.at)} as {fault_history.trip.reason}"
+    recent = ctx.settings.faults.breaker.rule.recent(fault_history, ctx.run.due_at)
+    counted = sorted(name for name, at in recent.items() if at <= ctx.run.due_at)
+    return f"which had counted the faults of {show_list(counted)}" if counted else None
+
+
+def _reset(ctx: ClusterContext) -> str:
+    request.require_operator(ctx)
+    fleet = Fleet(inventory.with_vms_if_known(ctx.clients, ctx.policy, ctx.kube.nodes()))
+    watch, now = FaultWatch(ctx, fleet, ctx.ledger.read(), ctx.history.read()), ctx.now()
+    trip, why = watch.fault_history.trip, _why_reset(ctx, watch.fault_history)
+    if why is None:
+        raise StandDown("The breaker is not tripped and has counted no fault, so there is nothing to reset.")
+    if trip and trip.at > ctx.run.due_at:
+        raise StandDown("The breaker tripped after this run was started. Start a new run to reset it.")
+    cleared = watch.fault_history.replace(trip=None, incidents={})
+    rule, size = ctx.settings.faults.breaker.rule, ctx.policy.size(fleet)
+    # The storm's signals may still stand. They would trip it again at once, and a person has now judged them.
+    storm = (
+        watch.incidents
+        if rule.admitting(cleared, watch.incidents.keys(), watch.faulty, size, now).trip
+        else {}
+    )
+    aside = {
+        name: Seen(boot_id=fleet.nodes[name].boot_id, until=now, keys=tuple(each.key for each in news))
+        for name, news in storm.items()
+    }
+    after = f"; the patrol will take up {show_list(watch.incidents)}" if watch.incidents else ""
+    if storm:
+        after = f", and set aside the signals of {count(len(storm), 'node')} ({show_list(storm, 200)})"
+    if ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
+        request.end_dry_run(ctx, f"reset the breaker{after}.")
+
+    def reset(fault_history: FaultHistory) -> FaultHistory:
+        return fault_history.replace(
+            trip=None, incidents={}, blind=(trip.at, now) if trip else fault_history.blind
+        ).seeing(aside)
+
+    ctx.fault_history.update(reset)
+    announce_action(ctx, [None], "BreakerReset", f"{ctx.run.user} reset the breaker: {ctx.run.reason}")
+    return f"Reset the breaker, {why}{after}"
+
+
+def _claim_for_return(ctx: ClusterContext) -> Claim:
+    fleet, node = forms.named_node(ctx)
+    obstacles = []
+    if not (node.quarantined or gke.REPORT_FAILED in node.taints):
+        obstacles.append("it is neither quarantined nor tainted by a failed report")
+    if unhealthy_reason := recovery.unhealthy_reason(node, OperationType.RETURN) or node.defect:
+        obstacles.append(f"it is not fit for work, as {unhealthy_reason}")
+    fault = Fault(node=node.name, why="a person asked for its return to service")
+    claim = queue.draft_for_fault(ctx, OperationType.RETURN, fault, fleet, own=True)
+    return forms.submit(ctx, claim, fleet, obstacles, f"verify {node.name}, and return it to service.")

@@ -1,0 +1,172 @@
+"""A triage run: quarantine the node, choose its remedy, and hand it to the run that applies that."""
+
+import logging
+from typing import Any
+
+from pitstop.batch import queue, request
+from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.config.settings import Mode
+from pitstop.faults import forms, quarantine
+from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
+from pitstop.model.errors import GaveUp, StandDown
+from pitstop.model.nodes import Node
+from pitstop.model.text import json_time, show_duration, show_list
+from pitstop.rules.batch.revalidation import GONE, MOVED
+from pitstop.rules.faults import signals
+from pitstop.rules.faults.remedies import REBOOT_SPACING, Choice
+from pitstop.rules.planning import last_call
+from pitstop.runtime import inventory, serial_logs
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.state.claims import STEP_ALLOWANCE, Claim, Phase, Status
+from pitstop.state.faults import Fault, Report
+from pitstop.state.operation_types import OperationType
+
+log = logging.getLogger(__name__)
+
+_TASKS = {
+    OperationType.REBOOT: "queue_reboot",
+    OperationType.REPAIR: "queue_booked_repair",
+    OperationType.AWAITED_REPAIR: "queue_booked_repair",
+    OperationType.REPORT: "queue_report",
+    None: "hand_to_person",
+}
+
+
+def open_triage(ctx: ClusterContext) -> str:
+    claim = request.own_claim(ctx) or _claim_from_form(ctx)
+    assert claim.fault is not None
+    for signal in claim.fault.signals:
+        log.info("%s%s", signal.meaning, signal.text and f": {signal.text}")
+    return request.introduce(ctx, claim)
+
+
+def quarantine_node(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.CLAIMED) as claim:
+        if not claim.reached(Phase.CORDONED):
+            if reason := why_too_late(ctx, claim):
+                end(ctx, Status.STOOD_DOWN, reason)
+            quarantine.put_in_quarantine(ctx, claim)
+            enter(ctx, Phase.CORDONED, ctx.now() + ctx.settings.faults.booking_wait + STEP_ALLOWANCE)
+        return f"{claim.faulty} is quarantined: cordoned, with its pods left running"
+
+
+def await_booking(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.CORDONED) as claim:
+        _, choice = _judge(ctx, claim)
+        return booking_settled(ctx) if choice.awaits_booking else Progress("There is no booking to wait for")
+
+
+def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
+    with holding(ctx, Phase.CORDONED) as claim:
+        fault, choice = _judge(ctx, claim)
+        if choice.remedy and ctx.mode(choice.remedy) is Mode.DRY_RUN:
+            key = choice.remedy.mode_key
+            choice = Choice(None, f"{choice.why}; but {ctx.paused() or f'the mode for {key} is dry_run'}")
+        amend(ctx, lambda each: each.replace(fault=fault.replace(remedy=choice.remedy, why=choice.why)))
+        chosen = (
+            f"The remedy is the {choice.remedy.phrase} {fault.node}"
+            if choice.remedy
+            else "A person has to decide"
+        )
+        return {"note": f"{chosen}: {choice.why}", "task": _TASKS[choice.remedy]}
+
+
+def queue_remedy(ctx: ClusterContext) -> str:
+    with holding(ctx, Phase.CORDONED) as claim:
+        fault = claim.fault
+        if fault is None or fault.remedy is None:
+            end(ctx, Status.FAILED, "a step was passed over: no remedy has been chosen")
+        fleet = inventory.read_all(ctx.clients, ctx.policy)
+        if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
+            end(ctx, Status.STOOD_DOWN, GONE)
+        report = _report(fault) if fault.remedy is OperationType.REPORT else None
+        remedy = queue.draft_for_fault(ctx, fault.remedy, fault, fleet, report=report)
+        if fault.remedy is OperationType.REBOOT and node.ready_since:
+            remedy = remedy.replace(not_before=node.ready_since + REBOOT_SPACING)
+        queue.enqueue(ctx, [remedy])
+        return f"Queued run {show_list(each.id for each in queue.queued_by(ctx))}"
+
+
+def hand_to_person(ctx: ClusterContext) -> str:
+    """Red on purpose: the node stays out until somebody acts."""
+    with holding(ctx, Phase.CORDONED) as claim:
+        assert claim.fault is not None
+        end(ctx, Status.FAILED, claim.fault.why)
+
+
+def _judge(ctx: ClusterContext, claim: Claim) -> tuple[Fault, Choice]:
+    """One fault often raises several signals, seconds apart, so they are all read again."""
+    assert claim.fault is not None
+    node = faulty_node(ctx, claim)
+    if node is None:
+        end(ctx, Status.STOOD_DOWN, GONE)
+    if node.reported and ctx.mode(OperationType.REPORT) is Mode.DRY_RUN:
+        end(
+            ctx,
+            Status.STOOD_DOWN,
+            "somebody has reported its host, which is not followed, as reports are in dry_run",
+        )
+    if node.reported:
+        end(ctx, Status.DONE, "somebody has reported its host, and the patrol will follow that report")
+    if not node.quarantined:
+        end(ctx, Status.STOOD_DOWN, "somebody lifted its quarantine")
+    if claim.members[node.name].moved(node):
+        end(ctx, Status.STOOD_DOWN, MOVED)
+    found = signals_of_boot(ctx, node, claim.fault.signals)
+    return claim.fault.replace(signals=tuple(found)), choice_for(ctx, node, found)
+
+
+def _report(fault: Fault) -> Report:
+    seen = [
+        f"{each.text or each.meaning}{f' at {json_time(each.at)}' if each.at else ''}"
+        for each in fault.signals
+    ]
+    behavior = "XID" if any(each.xid for each in fault.signals) else "unspecified"
+    return Report(behavior=behavior, description="; ".join([fault.why, *seen])[:1000])
+
+
+def _claim_from_form(ctx: ClusterContext) -> Claim:
+    fleet, node = forms.named_node(ctx)
+    if not (found := signals_of_boot(ctx, node)):
+        since = ctx.now() - ctx.settings.faults.log_lookback
+        if doubt := serial_logs.read_with_proof(ctx, [node], since).unknown.get(node.name):
+            raise GaveUp(f"Whether {node.name} has a fault is unknown: its status shows none, but {doubt}")
+        raise StandDown(_nothing_found(ctx, node))
+    choice = choice_for(ctx, node, found)
+    remedy = f"start the {choice.remedy.phrase} {node.name}" if choice.remedy else "leave it to a person"
+    if choice.awaits_booking:
+        wait = show_duration(ctx.settings.faults.booking_wait)
+        intent = f"wait up to {wait} for Google to book a repair, or else {remedy}."
+    else:
+        intent = f"{remedy}: {choice.why}."
+    fault = Fault(node=node.name, signals=tuple(found), why=show_list(each.meaning for each in found))
+    claim = queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, fleet, own=True)
+    obstacles = ["a report of it is under way already"] if node.reported else []
+    return forms.submit(ctx, claim, fleet, obstacles, f"quarantine it and {intent}")
+
+
+def _nothing_found(ctx: ClusterContext, node: Node) -> str:
+    lookback = show_duration(ctx.settings.faults.log_lookback)
+    onward = (
+        "gke_recover_node returns it to service"
+        if node.quarantined
+        else "gke_report_faulty_host reports it anyway"
+    )
+    logged = f"or in {lookback} of its log" if ctx.live_settings.faults.logs else "and faults.logs is off"
+    return f"{node.name} shows no fault in its status, {logged}. {onward}."
+
+
+def booking_settled(ctx: ClusterContext) -> Progress:
+    """Whether triage still has a reason to wait for Google to book a repair."""
+    claim = ctx.claim()
+    node = faulty_node(ctx, claim)
+    if node is None or node.reported or not node.quarantined:
+        return Progress("There is nothing to wait for")
+    if signals.of_booking(node):
+        return Progress("Google has booked a repair")
+    if last_call.is_imminent(node, ctx.policy, ctx.now()):
+        return Progress("Compute Engine is about to take the node down, so its work cannot wait")
+    until = claim.times[Phase.CORDONED] + ctx.settings.faults.booking_wait
+    if ctx.now() >= until:
+        return Progress("Google has booked no repair in time")
+    return Progress("Waiting for Google to book a repair, which saves a report", until)

@@ -1,0 +1,142 @@
+"""The patrol's look at the signals of every managed node."""
+
+from datetime import datetime, timedelta
+from functools import partial
+
+from propcache.api import cached_property
+
+from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.clients.google import quota
+from pitstop.config.settings import Mode
+from pitstop.faults.evidence import out_for_faults, signals_on
+from pitstop.model import gke
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.model.text import digest, grouped, show_list
+from pitstop.rules.batch.recovery import was_released
+from pitstop.rules.faults import signals
+from pitstop.runtime import serial_logs
+from pitstop.runtime.context import ClusterContext
+from pitstop.runtime.events import Notice
+from pitstop.state.claims import Phase
+from pitstop.state.faults import Signal
+from pitstop.state.history import History, Result
+from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
+
+_HEARD_LASTS = timedelta(minutes=5)
+
+
+class FaultWatch:
+    """One look at every managed node's signals."""
+
+    def __init__(self, ctx: ClusterContext, fleet: Fleet, ledger: Ledger, history: History) -> None:
+        self._ctx = ctx
+        self._history = history
+        self.fault_history = ctx.fault_history.read()
+        self.faulty = out_for_faults(fleet, ledger)
+        # A node that a run holds is out of service already, and is looked at when that run has ended.
+        held = set(ledger.faulty) | {
+            name
+            for claim in ledger.live
+            for name in claim.nodes
+            if name in fleet.nodes and not was_released(fleet.nodes[name], claim)
+        }
+        self._nodes = [
+            node
+            for node in fleet.nodes.values()
+            if ctx.policy.manages(node) and not node.defect and node.name not in held
+        ]
+
+    @cached_property
+    def external(self) -> list[Node]:
+        """Nodes that somebody has reported without Pitstop."""
+        waiting = self._history.back_offs(OperationType.REPORT, self._ctx.now())
+        return [node for node in self._nodes if _has_external_report(node) and node.name not in waiting]
+
+    @cached_property
+    def incidents(self) -> dict[str, list[Signal]]:
+        waiting = self._history.back_offs(OperationType.TRIAGE, self._ctx.now())
+        found = {}
+        for node in self._nodes:
+            if node.name not in waiting and not _has_external_report(node):
+                present = signals_on(self._ctx, node, self.fault_history, self._logs.of(node))
+                found[node.name] = signals.news(node, present, self.fault_history.seen.get(node.name))
+        return {name: news for name, news in found.items() if news}
+
+    @cached_property
+    def without_gpus(self) -> dict[str, datetime]:
+        since = self.fault_history.without_gpus
+        return {
+            node.name: since.get(node.name, self._ctx.now())
+            for node in self._nodes
+            if signals.has_no_gpus(node)
+        }
+
+    @property
+    def gpu_changes(self) -> set[str]:
+        return self.without_gpus.keys() ^ self.fault_history.without_gpus.keys()
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        found = []
+        if unknown := self._unknown_logs():
+            causes = show_list(grouped(unknown), 3)
+            message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {causes}"
+            period = f"{self._ctx.now():%FT%H}" if self.search_failed else f"{self._ctx.now():%F}"
+            found.append(Notice(f"logs:{period}", None, "LogsUnreadable", message))
+        if trip := self.fault_history.trip:
+            message = (
+                f"The breaker has tripped: {trip.reason}. No node is quarantined until a person resets it. "
+                "Look for a common cause, then run gke_recover_node with reset_breaker."
+            )
+            found.append(Notice(f"breaker:{trip.at.isoformat()}", None, "BreakerTripped", message))
+        elif self.incidents and self._ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
+            lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
+            message = f"{show_list(lines)}. Quarantine is paused or in dry_run, so work can still land there."
+            boots = sorted(
+                f"{node.name} {node.boot_id}" for node in self._nodes if node.name in self.incidents
+            )
+            key = f"faults:{digest(' '.join(boots))}"
+            found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
+        return found
+
+    @property
+    def search_failed(self) -> bool:
+        return self._logs.search_failed
+
+    def _unknown_logs(self) -> dict[str, str]:
+        """Where there is not one line from any node, their silence is no evidence."""
+        unknown = {
+            node.name: self._logs.unknown[node.name]
+            for node in self._nodes
+            if node.vm_id and node.name in self._logs.unknown
+        }
+        if unknown or not self._logs.lines or any(self._logs.lines.values()):
+            return unknown
+        try:
+            with quota.as_patrol():
+                heard = self._ctx.shared(
+                    "heard", _HEARD_LASTS, partial(serial_logs.heard_from, self._ctx, self._nodes)
+                )
+        except (Refused, NotFound, Unavailable):
+            return {}  # the search for Xids has just worked, so this is a passing failure
+        return {} if heard else dict.fromkeys(self._logs.lines, serial_logs.SILENT)
+
+    @cached_property
+    def _logs(self) -> serial_logs.Logged:
+        """Further back than usual for a while after any time in which faults went unheeded."""
+        now, lookback = self._ctx.now(), self._ctx.settings.faults.log_lookback
+        gaps = [(self.fault_history.trip.at, now) if self.fault_history.trip else self.fault_history.blind]
+        gaps += [
+            (each.claim.times[Phase.QUEUED], each.not_before or each.ended_at)
+            for each in self._history.outcomes
+            if each.named(Result.LEFT) and (each.claim.fault or each.claim.reached(Phase.CLAIMED))
+        ]
+        since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
+        with quota.as_patrol():
+            return serial_logs.read(self._ctx, self._nodes, since - lookback)
+
+
+def _has_external_report(node: Node) -> bool:
+    return node.reported or (gke.REPORT_FAILED in node.taints and node.quarantine is None)

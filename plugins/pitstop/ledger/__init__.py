@@ -1,1 +1,0 @@
-"""Who holds what, kept in the cluster itself."""

@@ -1,0 +1,23 @@
+"""Host maintenance: the nightly run, and the batch that a person starts from a form."""
+
+from pitstop.maintenance.batch_form import open_batch
+from pitstop.maintenance.night import (
+    after_plan,
+    await_batches,
+    batches_ended,
+    night_question,
+    plan_night,
+    queue_batches,
+)
+from pitstop.maintenance.window import window_open
+
+__all__ = [
+    "after_plan",
+    "await_batches",
+    "batches_ended",
+    "night_question",
+    "open_batch",
+    "plan_night",
+    "queue_batches",
+    "window_open",
+]

@@ -1,0 +1,58 @@
+"""The first task of gke_host_maintenance, which turns its form into a claim."""
+
+from pitstop.batch import queue
+from pitstop.batch.request import check_names, end_dry_run, introduce, own_claim
+from pitstop.config.settings import Mode
+from pitstop.maintenance.night import log_plan
+from pitstop.maintenance.window import window_of
+from pitstop.model.errors import InputError
+from pitstop.model.text import grouped, show_duration, show_list
+from pitstop.rules.planning import planner
+from pitstop.rules.planning.plans import Plan
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.claims import Claim
+from pitstop.state.operation_types import OperationType
+
+OVERRIDE_HINT = "To go ahead now, start a new run with `override_window` and a reason."
+
+
+def open_batch(ctx: ClusterContext) -> str:
+    return introduce(ctx, own_claim(ctx) or _claim_from_form(ctx))
+
+
+def _claim_from_form(ctx: ClusterContext) -> Claim:
+    run, now = ctx.run, ctx.now()
+    if not run.nodes:
+        raise InputError("Name at least one node.")
+    dry_run = ctx.mode(OperationType.MAINTENANCE) is Mode.DRY_RUN
+    window = window_of(ctx, ctx.planning_policy())
+    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    check_names(fleet, run.nodes)
+    plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, ctx.ledger.read().holds(now))
+    log_plan(ctx, plan)
+
+    refusal = _why_not_now(ctx, plan)
+    if dry_run:
+        end_dry_run(ctx, f"refuse: {refusal}" if refusal else f"take {show_list(plan.batches[0].nodes, 20)}.")
+    if refusal:
+        raise InputError(f"Nothing was changed: {refusal}")
+    claim = queue.draft(ctx, OperationType.MAINTENANCE, plan.batches[0], fleet, window, own=True)
+    claim = claim.replace(origin=claim.origin.replace(refused=dict(plan.skipped)))
+    if not queue.enqueue(ctx, [claim]):
+        raise InputError("Nothing was changed: another run has just taken some of these nodes.")
+    return claim
+
+
+def _why_not_now(ctx: ClusterContext, plan: Plan) -> str | None:
+    window, policy = plan.window, ctx.policy
+    if not plan.batches:
+        return "; ".join(grouped(plan.skipped)) + "."
+    if plan.at < window.start:
+        return f"the next window opens at {policy.local(window.start)}. {OVERRIDE_HINT}"
+    if plan.at >= window.end:
+        return f"this run's window closed at {policy.local(window.end)}. {OVERRIDE_HINT}"
+    if window.end - plan.at < policy.expected_duration and not plan.batches[0].urgent:
+        duration = show_duration(policy.expected_duration)
+        return f"a batch takes about {duration}, and the window closes sooner than that. {OVERRIDE_HINT}"
+    return None

@@ -1,0 +1,197 @@
+"""A nightly run: plan the window, have the plan approved if need be, and queue its batches."""
+
+import logging
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from pitstop.batch import queue, request
+from pitstop.batch.request import check_names
+from pitstop.config.settings import Mode
+from pitstop.maintenance.window import window_of
+from pitstop.model.errors import GaveUp, StandDown
+from pitstop.model.fleet import Fleet
+from pitstop.model.runs import BATCH_DAG, RunRef, RunState
+from pitstop.model.text import count, grouped, show_list
+from pitstop.rules.planning import describe, planner
+from pitstop.rules.planning.plans import Plan
+from pitstop.runtime import approvals, inventory
+from pitstop.runtime.approvals import Question
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.state.claims import Batch, Decision
+from pitstop.state.operation_types import OperationType
+
+log = logging.getLogger(__name__)
+MAX_SKIPPED = 200  # in a summary, which travels through XCom; the task log has them all
+
+Summary = dict[str, Any]
+
+
+def log_plan(ctx: ClusterContext, plan: Plan) -> None:
+    for line in describe.plan_lines(plan, ctx.policy):
+        log.info("%s", line)
+
+
+def plan_night(ctx: ClusterContext) -> Summary:
+    """Reads only."""
+    request.require_operator(ctx)
+    plan, _ = _plan(ctx)
+    _warn_of_deadlines(ctx, plan)
+    note = describe.headline(plan)
+    if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
+        note = f"Dry run, so nothing is started: {note}"
+    return {"note": note, "plan": _summary(plan)}
+
+
+def after_plan(ctx: ClusterContext, plan: Summary) -> str | None:
+    """The task to go on with, if any. A pause may be over by the time that the window opens."""
+    mode = ctx.set_mode(OperationType.MAINTENANCE)
+    if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not plan["batches"]):
+        return None
+    return "request_approval" if mode is Mode.APPROVE else "await_window"
+
+
+def night_question(ctx: ClusterContext, plan: Summary) -> Question:
+    batches = _batches(plan)
+    window = window_of(ctx, ctx.planning_policy())
+    nodes = sum(len(batch.nodes) for batch in batches)
+    return Question(
+        f"{ctx.settings.name}: maintenance of {count(nodes, 'node')} from {ctx.policy.local(window.start)}",
+        approvals.approval_request(batches, ctx.policy, window.end, user=ctx.run.user, reason=ctx.run.reason),
+        window.end,
+    )
+
+
+def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary | None) -> Summary:
+    """Plan afresh, since hours may have passed, and queue what is allowed."""
+    request.require_operator(ctx)
+    mode = ctx.mode(OperationType.MAINTENANCE)
+    answer = Decision.model_validate(decision) if decision else None
+    if mode is Mode.DRY_RUN or ctx.live_config is None:
+        raise StandDown(
+            f"Nothing is started: {ctx.why_stopped() if ctx.live_config else 'the cluster file is unusable'}"
+        )
+    if answer and not answer.approved:
+        raise StandDown(f"Nothing is started: {answer}")
+    fresh, fleet = _plan(ctx, _batches(plan or {"batches": []}) if answer else None)
+    if ctx.now() < fresh.window.start:
+        raise GaveUp("The window has not opened yet, so nothing is started")
+    window = ctx.live_settings.policy.calendar.window_at(ctx.now())
+    if not ctx.run.override_window and not (window and window.is_open(ctx.now())):
+        raise StandDown("The cluster file no longer has a window that is open now, so nothing is started")
+    if fresh.batches and (halt := ctx.halt()):
+        raise GaveUp(f"Nothing is started: {halt}")
+
+    claims = [
+        queue.draft(ctx, OperationType.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
+        for batch in fresh.batches
+    ]
+    whole_window = not (ctx.run.override_window or ctx.run.nodes)
+    queued = queue.enqueue(ctx, claims, **({"planned_window": fresh.window.start} if whole_window else {}))
+    return {
+        "note": f"Queued {count(len(queued), 'batch')}",
+        "plan": _summary(replace(fresh, batches=tuple(claim.batch for claim in queued))),
+        "launches": queue.launches(ctx, queued),
+        "run_ids": [claim.id for claim in queued],
+    }
+
+
+def await_batches(ctx: ClusterContext, run_ids: list[str] | None) -> Progress:
+    if not run_ids:
+        raise StandDown("No batch was started")
+    progress = batches_ended(ctx, run_ids)
+    if progress.until and ctx.now() >= progress.until:
+        raise GaveUp(f"{progress.note}, long after the window closed. Is gke_host_maintenance paused?")
+    return progress
+
+
+def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]:
+    policy = ctx.planning_policy()
+    window, now = window_of(ctx, policy), ctx.now()
+    if now >= window.end:
+        raise StandDown(f"This run's window closed at {ctx.policy.local(window.end)}, so nothing is started")
+    ledger = ctx.ledger.read()
+    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    check_names(fleet, ctx.run.nodes)
+    held = ledger.holds(now)
+    if approved is not None:
+        held = _outside_approval(fleet, approved) | held
+    down = ledger.lasting(ctx.policy.out(fleet))
+    plan = planner.plan_window(
+        fleet, policy, window, now, held=held, down=down, only=ctx.run.nodes, look_ahead=approved is None
+    )
+    if approved is not None:  # an idle batch may have been regrouped, but nothing else may have grown
+        plan = _within(plan, approved)
+    log_plan(ctx, plan)
+    return plan, fleet
+
+
+def _warn_of_deadlines(ctx: ClusterContext, plan: Plan) -> None:
+    """Once a night. It writes nothing to the cluster, so it works in `dry_run` too."""
+    near = plan.window.end + ctx.policy.horizon
+    at_risk = plan.forecast.at_risk if plan.forecast and ctx.run.scheduled else {}
+    if risks := {name: why for name, (deadline, why) in at_risk.items() if deadline <= near}:
+        message = (
+            f"By {ctx.policy.local(near)} Compute Engine will start maintenance that Pitstop cannot "
+            "bring forward. "
+            f"{show_list(grouped(risks), 10)}. Remove the cause or raise max_unavailable; otherwise "
+            "each node that Pitstop manages gets a last call."
+        )
+        ctx.notify("DeadlineAtRisk", message, ctx.run.ref)
+
+
+def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
+    reasons = dict.fromkeys(fleet.nodes, "it was not in the approved plan")
+    for batch in approved:
+        together = batch.workloads or batch.method == "sub_block"
+        for nodes in [batch.nodes] if together else [(name,) for name in batch.nodes]:
+            added = [each.ref for each in fleet.workloads_on(nodes) if str(each.ref) not in batch.workloads]
+            for name in nodes:
+                reasons.pop(name, None)
+                if added:
+                    reasons[name] = f"the approval is void: it does not name {added[0]}"
+    return reasons
+
+
+def _within(plan: Plan, approved: list[Batch]) -> Plan:
+    """Leave out a batch that exceeds the budget, unless it was approved as such."""
+    allowed = [set(batch.nodes) for batch in approved if batch.oversized]
+    grown = [
+        b for b in plan.batches if b.needs_approval and not any(set(b.nodes) <= each for each in allowed)
+    ]
+    reason = "it has come to exceed the budget, which the approval did not cover"
+    return replace(
+        plan,
+        batches=tuple(batch for batch in plan.batches if batch not in grown),
+        skipped={**plan.skipped, **{name: reason for batch in grown for name in batch.nodes}},
+    )
+
+
+def _batches(plan: Summary) -> list[Batch]:
+    return [Batch.model_validate(batch) for batch in plan["batches"]]
+
+
+def _summary(plan: Plan) -> Summary:
+    summary = plan.to_json()
+    if forecast := summary["forecast"]:
+        nights = [
+            {"start": each["start"], "nodes": sum(len(batch["nodes"]) for batch in each["batches"])}
+            for each in forecast["nights"]
+        ]
+        summary["forecast"] = forecast | {"nights": nights, "at_risk": forecast["at_risk"][:MAX_SKIPPED]}
+    return summary | {"skipped": summary["skipped"][:MAX_SKIPPED], "skipped_count": len(plan.skipped)}
+
+
+def batch_states(ctx: ClusterContext, run_ids: list[str]) -> dict[str, RunState]:
+    return {run_id: ctx.run_state(RunRef(dag_id=BATCH_DAG, run_id=run_id)) for run_id in run_ids}
+
+
+def batches_ended(ctx: ClusterContext, run_ids: list[str]) -> Progress:
+    states = batch_states(ctx, run_ids)
+    tally = Counter("under way" if state is RunState.ALIVE else str(state) for state in states.values())
+    note = "Batches: " + ", ".join(f"{number} {state}" for state, number in sorted(tally.items()))
+    if all(state.over for state in states.values()):
+        return Progress(note)
+    rules = ctx.settings.maintenance
+    longest = rules.drain_timeout + rules.restart_timeout + rules.verify_timeout
+    return Progress(note, window_of(ctx).end + longest)

@@ -1,0 +1,81 @@
+"""The annotations that Pitstop writes on nodes and workloads, and those that teams write for it."""
+
+import hashlib
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import BaseModel
+
+DO_NOT_DISTURB = "pitstop/do-not-disturb"
+EXPECTED_END = "pitstop/expected-end"
+LAST_CHECKPOINT = "pitstop/last-checkpoint"
+STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
+SUSPENDED_LABEL = (
+    "pitstop/paused"  # beside a SuspendedBy or Resumed annotation, so that those objects can be listed
+)
+RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a suspended job; its value stands for the claim
+DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
+EXEMPTION = "pitstop/scale-down-disabled"  # Pitstop exempted the node; its value is what was there before
+FIELD_MANAGER = "pitstop"
+NAMESPACE = "pitstop"
+
+
+class Annotation(BaseModel, frozen=True, extra="allow"):
+    """The JSON value of one annotation."""
+
+    KEY: ClassVar[str]
+    version: Literal[1] = 1
+
+    def annotation(self) -> dict[str, str | None]:
+        return {self.KEY: self.model_dump_json()}
+
+
+class Cordon(Annotation, frozen=True):
+    """A claim holds this node out of service."""
+
+    KEY = "pitstop/fence"
+    claim: str
+    our_cordon: bool  # false if somebody had cordoned the node already
+
+
+class Receipt(Annotation, frozen=True):
+    """This claim has pulled its trigger. It outlives the claim, and forbids a second one for the event."""
+
+    KEY = "pitstop/receipt"
+    claim: str
+    at: datetime
+    event_start: datetime | None
+    verified: bool = False  # the node came back healthy, and was released
+
+
+class Quarantine(Annotation, frozen=True):
+    """The node is faulty, or did not prove healthy. It counts for as long as the node stays cordoned."""
+
+    KEY = "pitstop/quarantine"
+    claim: str
+    at: datetime
+    reason: str
+    our_cordon: bool = True  # false if somebody had cordoned the node already
+
+
+class SuspendedBy(Annotation, frozen=True):
+    """Pitstop suspended this workload. The last holder to let go resumes it."""
+
+    KEY = "pitstop/paused-by"
+    holders: tuple[str, ...]
+    job: str | None = None  # the workload that stops, which under Kueue is another object; None for a queue
+    pods: int = 0
+
+
+class Resumed(Annotation, frozen=True):
+    """Pitstop resumed this workload, and the patrol has yet to see it run."""
+
+    KEY = "pitstop/resumed"
+    at: datetime
+    job: str
+    pods: int
+
+
+def reservation_of(claim_id: str) -> str:
+    """A claim's id is too long for a taint's value."""
+    return hashlib.sha256(claim_id.encode()).hexdigest()[:16]

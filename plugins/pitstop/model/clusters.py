@@ -1,0 +1,122 @@
+"""A cluster as the GKE API describes it: versions, node pools, maintenance policy and operations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from pitstop.model import gke
+from pitstop.model.versions import Version
+
+
+class UpgradeKind(StrEnum):
+    CONTROL_PLANE_PATCH = "control-plane patch"
+    CONTROL_PLANE_MINOR = "control-plane minor"
+    NODE_PATCH = "node patch"
+    NODE_MINOR = "node minor"
+
+    @property
+    def of_nodes(self) -> bool:
+        return self in {UpgradeKind.NODE_PATCH, UpgradeKind.NODE_MINOR}
+
+
+class Scope(StrEnum):
+    NO_UPGRADES = "NO_UPGRADES"
+    NO_MINOR_UPGRADES = "NO_MINOR_UPGRADES"
+    NO_MINOR_OR_NODE_UPGRADES = "NO_MINOR_OR_NODE_UPGRADES"
+
+    @property
+    def blocks(self) -> frozenset[UpgradeKind]:
+        minors = {UpgradeKind.CONTROL_PLANE_MINOR, UpgradeKind.NODE_MINOR}
+        more = {
+            Scope.NO_UPGRADES: set(UpgradeKind),
+            Scope.NO_MINOR_OR_NODE_UPGRADES: {UpgradeKind.NODE_PATCH},
+        }
+        return frozenset(minors | more.get(self, set()))
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    scope: Scope | None  # None for one that Pitstop does not know, and so never counts on
+    start: datetime
+    end: datetime | None  # None: until the end of support
+
+    def blocks(self, kind: UpgradeKind) -> bool:
+        return self.scope is not None and kind in self.scope.blocks
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """Any of GKE's three kinds of maintenance window."""
+
+    first: datetime
+    length: timedelta
+    rule: str  # an RRULE, in UTC
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    version: Version
+    machine_type: str = ""
+    image_type: str = ""
+    strategy: str = "SURGE"
+    max_surge: int = 0
+    max_unavailable: int = 0
+    excluded: bool = False  # it has a node-pool exclusion, which lasts until the end of support
+    etag: str = ""
+    autopilot: bool = False
+
+    @property
+    def unsupported(self) -> str | None:
+        """Why Pitstop does not upgrade it."""
+        if gke.is_tpu(self.machine_type):
+            return "it is a TPU pool, which Pitstop cannot drain, and GKE would recreate it under its jobs"
+        return "it is an Autopilot pool, which only GKE upgrades" if self.autopilot else None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    version: Version
+    channel: str | None = None
+    emulated_minor: tuple[int, int] | None = None  # during a two-step upgrade
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    window: Recurrence | None = None
+    exclusions: Mapping[str, Exclusion] = field(default_factory=dict)
+    policy: Mapping[str, Any] = field(default_factory=dict)  # as GKE sent it, so that a write loses nothing
+    autopilot: bool = False
+
+    @property
+    def policy_version(self) -> str:
+        return str(self.policy.get("resourceVersion", ""))
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What GKE has in store for the cluster."""
+
+    end_of_support: datetime | None = None  # 00:00 UTC on that date
+    patch_target: Version | None = None
+    minor_target: Version | None = None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The versions that GKE offers in the cluster's location."""
+
+    control_plane: frozenset[Version]
+    nodes: frozenset[Version]
+    channel_target: Version | None
+
+
+@dataclass(frozen=True)
+class ClusterOperation:
+    name: str
+    type: str
+    pool: str | None
+    done: bool
+    error: str | None = None  # DONE also covers failed and cancelled
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"

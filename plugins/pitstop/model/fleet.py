@@ -1,0 +1,142 @@
+"""One reading of a cluster, with the look-ups that decisions need."""
+
+import gc
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from propcache.api import cached_property
+
+from pitstop.model.nodes import Node
+from pitstop.model.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET
+from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is stopped as one: the top of a pod's chain of owners, or a group of a LeaderWorkerSet."""
+
+    ref: Ref
+    pods: tuple[Pod, ...]
+    controllers: tuple[Controller, ...]  # the part of the chain that was read, lowest first
+    admission: Controller | None = None  # its Kueue Workload
+
+    @property
+    def switch(self) -> Controller | None:
+        """The object that suspending it changes."""
+        return self.admission or self.controller
+
+    @property
+    def system(self) -> bool:
+        return bool(self.pods) and all(pod.system for pod in self.pods)
+
+    def annotated(self, key: str) -> list[str]:
+        """The values of one of the teams' annotations, on it or on its pods."""
+        return [
+            annotations[key]
+            for annotations in (
+                *(each.annotations for each in self.controllers),
+                *(pod.annotations for pod in self.pods),
+            )
+            if key in annotations
+        ]
+
+    @property
+    def controller(self) -> Controller | None:
+        return next((each for each in self.controllers if each.ref == self.ref), None)
+
+    @property
+    def nodes(self) -> set[str]:
+        return {pod.node for pod in self.pods}
+
+
+@dataclass(frozen=True)
+class Fleet:
+    nodes: Mapping[str, Node]
+    pods: tuple[Pod, ...] = ()
+    controllers: Mapping[Ref, Controller] = field(default_factory=dict)
+    budgets: tuple[DisruptionBudget, ...] = ()
+    # VMs in use in each reservation sub-block, anybody's; or why that could not be read.
+    sub_block_use: Mapping[str, int | str] = field(default_factory=dict)
+
+    gaps: tuple[str, ...] = ()  # what this reading could not show
+
+    def workloads_on(self, nodes: Iterable[str], *, system: bool = False) -> list[Workload]:
+        """GKE's own are among them only with `system`."""
+        refs = {ref for node in nodes for ref in self._refs_by_node.get(node, ())}
+        return [each for ref in sorted(refs) if not (each := self.workloads[ref]).system or system]
+
+    def gpus_of(self, pods: Iterable[Pod]) -> float:
+        """In whole GPUs."""
+        return sum(
+            pod.gpus / (self.nodes[pod.node].units_per_gpu if pod.node in self.nodes else 1) for pod in pods
+        )
+
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        return [budget for budget in self._budgets_by_namespace.get(pod.namespace, ()) if budget.covers(pod)]
+
+    @cached_property
+    def workloads(self) -> dict[Ref, Workload]:
+        pods: dict[Ref, list[Pod]] = defaultdict(list)
+        chains: dict[Ref, dict[Ref, Controller]] = defaultdict(dict)
+        for pod in self.pods:
+            ref, chain = self._climb(pod)
+            pods[ref].append(pod)
+            chains[ref].update(chain)
+        admissions = {
+            each.owner: each
+            for each in self.controllers.values()
+            if each.ref.kind == KUEUE_WORKLOAD and not each.ended
+        }
+        return {
+            ref: Workload(ref, tuple(pods[ref]), tuple(chains[ref].values()), admissions.get(ref))
+            for ref in pods
+        }
+
+    def _climb(self, pod: Pod) -> tuple[Ref, dict[Ref, Controller]]:
+        if all(label in pod.labels for label in GROUP_LABELS):  # its chain of owners passes through a pod
+            name, index = (pod.labels[label] for label in GROUP_LABELS)
+            parent = self.controllers.get(Ref(LEADER_WORKER_SET, pod.namespace, name))
+            return Ref(LEADER_WORKER_SET, pod.namespace, f"{name}/{index}"), {
+                parent.ref: parent
+            } if parent else {}
+        ref = pod.owner or Ref("Pod", pod.namespace, pod.name)
+        chain: dict[Ref, Controller] = {}
+        while ref not in chain and (controller := self.controllers.get(ref)):
+            chain[ref] = controller
+            # Suspending a CronJob leaves its running Job alone, so the Job is the thing to suspend.
+            if controller.owner and controller.owner.kind == "CronJob":
+                if parent := self.controllers.get(controller.owner):
+                    chain[parent.ref] = parent
+                break
+            ref = controller.owner or ref
+        return ref, chain
+
+    @cached_property
+    def _refs_by_node(self) -> dict[str, set[Ref]]:
+        found = defaultdict(set)
+        for workload in self.workloads.values():
+            for pod in workload.pods:
+                found[pod.node].add(workload.ref)
+        return found
+
+    @cached_property
+    def _budgets_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
+        found = defaultdict(list)
+        for budget in self.budgets:
+            found[budget.namespace].append(budget)
+        return found
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """Each full garbage collection walks the whole fleet, and on a large one there would be dozens."""
+    was_on = gc.isenabled()
+    if was_on:  # otherwise another thread could turn it on just before this turns it off for good
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,224 @@
+"""Nodes, the VMs under them, and their maintenance events."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from pitstop.model import gke
+from pitstop.model.annotations import DUE_TAINT, EXEMPTION, RESERVED_TAINT, Cordon, Quarantine, Receipt
+
+TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
+
+
+@dataclass(frozen=True, slots=True)
+class MaintenanceEvent:
+    """One host maintenance event. `start` is when Compute Engine may begin it unasked."""
+
+    start: datetime
+    latest_start: datetime | None = None
+    ongoing: bool = False
+    can_reschedule: bool = True
+    repair: bool = False  # Google booked it because of a failure
+
+
+class VmName(NamedTuple):
+    project: str
+    zone: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Vm:
+    status: str
+    started_at: datetime | None = None
+    event: MaintenanceEvent | None = None
+    sub_block: str | None = None  # the reservation sub-block's resource name
+    host: str | None = None
+    id: str = ""
+    stopped_at: datetime | None = None
+    provisioning: str = ""
+    reservation: str | None = None  # its resource name, under the project that owns it
+    grouped: bool = False  # the reservation schedules its hosts' maintenance together
+    topology: tuple[str, str] = ("", "")  # the IDs of its block and sub-block, which are not their names
+    serial_logging: bool | None = None  # None if Compute Engine does not say
+
+    @property
+    def uses_reservation(self) -> bool:
+        return self.status not in {"TERMINATED", "STOPPED", "SUSPENDED"}
+
+
+class Condition(NamedTuple):
+    """A node condition whose status is True."""
+
+    type: str
+    message: str
+    since: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str = ""
+    resource_version: str = ""
+    boot_id: str = ""
+    version: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)  # the few annotations that matter
+    taint_specs: tuple[Mapping[str, str], ...] = ()
+    ready: bool = True
+    ready_since: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+    xids: tuple[int, ...] = ()  # that the device plugin has seen in this boot
+    cordoned: bool = False
+    cordoned_by_other: bool = False  # another field manager owns the cordon
+    exempted_by_other: bool = False  # likewise an exemption from scale-down that was Pitstop's
+    gpu_capacity: int = 0
+    gpus: int = 0  # allocatable. Both count whole GPUs, however those are shared.
+    units_per_gpu: int = 1  # of `nvidia.com/gpu`
+    gpus_counted: bool = True  # false if its ResourceSlices were not read, so that `gpus` is taken on trust
+    uses_dra: bool = False
+    vm_name: VmName | None = None
+    vm: Vm | None = None  # None where Compute Engine was not asked, or does not know the VM
+    labelled_event: MaintenanceEvent | None = None
+    cordon: Cordon | None = None
+    receipt: Receipt | None = None
+    quarantine: Quarantine | None = None
+    defect: str | None = None  # why this node's data cannot be trusted
+
+    @property
+    def event(self) -> MaintenanceEvent | None:
+        """Compute Engine's word beats the label, which can linger for hours after the reboot."""
+        return self.vm.event if self.vm else self.labelled_event
+
+    def falls_due(self, now: datetime) -> datetime | None:
+        """When Compute Engine may shut it down for maintenance; None if it will not, or has already."""
+        event, vm = self.event, self.vm
+        if event is None or not self.ready or self.reported or (vm and vm.status != "RUNNING"):
+            return None
+        receipt = self.receipt if self.receipt and self.receipt.event_start == event.start else None
+        if vm is None:  # there is only the label, which lingers
+            restarted = self.ready_since is not None and self.ready_since > event.start
+            return None if receipt or restarted or now > event.start + TERMINATION_NOTICE else event.start
+        if event.ongoing:  # which begins well before the shutdown, and lingers for hours after it
+            restarted = vm.started_at is None or vm.started_at >= event.start
+            return None if restarted or (receipt and receipt.verified) else min(now, event.start)
+        return event.start
+
+    def falls_due_within(self, span: timedelta, now: datetime) -> bool:
+        return (due := self.falls_due(now)) is not None and due - now <= span
+
+    @property
+    def held(self) -> bool:
+        """Whether Pitstop keeps work off it, which would make the autoscaler take it for unneeded."""
+        return bool(self.cordon or self.quarantined or self.taints & {RESERVED_TAINT, DUE_TAINT})
+
+    @property
+    def exemption(self) -> dict[str, str | None]:
+        """The annotations that exempt it from scale-down while it is held, or that undo our own exemption."""
+        present = self.annotations.get(gke.SCALE_DOWN_DISABLED)
+        if self.held and present != "true" and EXEMPTION not in self.annotations:
+            return {gke.SCALE_DOWN_DISABLED: "true", EXEMPTION: present or ""}
+        if self.held or EXEMPTION not in self.annotations:
+            return {}
+        ours = present == "true" and not self.exempted_by_other
+        return {EXEMPTION: None} | (
+            {gke.SCALE_DOWN_DISABLED: self.annotations[EXEMPTION] or None} if ours else {}
+        )
+
+    @property
+    def taints(self) -> set[str]:
+        return {taint["key"] for taint in self.taint_specs}
+
+    def taints_without(self, *keys: str) -> tuple[Mapping[str, str], ...]:
+        return tuple(taint for taint in self.taint_specs if taint["key"] not in keys)
+
+    @property
+    def reported(self) -> bool:
+        return gke.FAULT_BEHAVIOR in self.labels
+
+    @property
+    def in_repair(self) -> bool:
+        """Its host was reported, and is away for days."""
+        return self.reported and self.vm is not None and self.vm.status != "RUNNING"
+
+    @property
+    def machine_type(self) -> str:
+        return self.labels.get(gke.MACHINE_TYPE, "")
+
+    @property
+    def pool(self) -> str:
+        return self.labels.get(gke.NODE_POOL, "")
+
+    @property
+    def expected_gpus(self) -> int:
+        return max(self.gpu_capacity, gke.gpus_of(self.machine_type))
+
+    @property
+    def has_gpus(self) -> bool:
+        return self.expected_gpus > 0 or gke.ACCELERATOR in self.labels
+
+    @property
+    def unsupported(self) -> str | None:
+        """Why Pitstop cannot manage this kind of node."""
+        if self.name.startswith(gke.AUTOPILOT_NODE_PREFIX):
+            return "it is an Autopilot node, which only GKE may service"
+        if gke.TPU_ACCELERATOR in self.labels or gke.is_tpu(self.machine_type):
+            return "it is a TPU node, and TPUs are not supported"
+        return None
+
+    @property
+    def has_accelerators(self) -> bool:
+        return self.has_gpus or gke.TPU_ACCELERATOR in self.labels or gke.is_tpu(self.machine_type)
+
+    @property
+    def vm_id(self) -> str | None:
+        """By which Cloud Logging knows it."""
+        annotated = self.annotations.get(gke.INSTANCE_ID, "")
+        return self.vm.id if self.vm else annotated if annotated.isdecimal() else None
+
+    @property
+    def quarantined(self) -> bool:
+        """If our cordon has become somebody else's, the quarantine was lifted in between."""
+        annotation = self.quarantine
+        return (
+            annotation is not None
+            and self.cordoned
+            and not (annotation.our_cordon and self.cordoned_by_other)
+        )
+
+    @property
+    def disruption(self) -> str | None:
+        """The label, taint or annotation which shows that GKE is at work on this node."""
+        found = (gke.DISRUPTION_LABELS & self.labels.keys()) | (gke.DISRUPTION_TAINTS & self.taints)
+        return min(found | ({gke.REBOOT_BOOT_ID} & self.annotations.keys()), default=None)
+
+    @property
+    def unhealthy_reason(self) -> str | None:
+        """Why the node is not fit for work, leaving cordons aside."""
+        if self.vm and self.vm.status != "RUNNING":
+            return f"its VM is {self.vm.status}"
+        if not self.ready:
+            return "it is not Ready"
+        if self.gpus < self.expected_gpus:
+            return f"it has {self.gpus} of {self.expected_gpus} GPUs"
+        if self.disruption:
+            return f"it carries {self.disruption}"
+        return None
+
+    @property
+    def out(self) -> bool:
+        """Out of service, for whatever reason."""
+        return self.cordoned or self.unhealthy_reason is not None or DUE_TAINT in self.taints
+
+    @property
+    def reserved_for(self) -> str | None:
+        return next(
+            (each.get("value", "") for each in self.taint_specs if each["key"] == RESERVED_TAINT), None
+        )
+
+    def claimed_by(self, claim: str) -> bool:
+        return self.cordon is not None and self.cordon.claim == claim
+
+    def cordoned_by(self, claim: str) -> bool:
+        return self.cordoned and self.claimed_by(claim)

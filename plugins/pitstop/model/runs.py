@@ -1,0 +1,59 @@
+"""Airflow's DAG runs, as far as decisions need to know them."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel
+
+from pitstop.model.text import digest
+
+BATCH_DAG = "gke_host_maintenance"
+TRIAGE_DAG = "gke_triage_gpu_fault"
+REPORT_DAG = "gke_report_faulty_host"
+RECOVER_DAG = "gke_recover_node"
+UPGRADE_DAG = "gke_upgrade_cluster"
+PATROL_PREFIX = "gke_patrol__"
+
+
+class RunState(StrEnum):
+    ALIVE = "alive"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    GONE = "gone"  # Airflow answered that there is no such run
+    UNKNOWN = "unknown"  # Airflow did not answer; never act on this
+
+    @property
+    def over(self) -> bool:
+        return self in {RunState.SUCCEEDED, RunState.FAILED, RunState.GONE}
+
+
+class RunRef(BaseModel, frozen=True):
+    dag_id: str
+    run_id: str
+
+    def __str__(self) -> str:
+        return f"{self.dag_id}/{self.run_id}"
+
+
+class Run(BaseModel, frozen=True):
+    """One DAG run, with what its form asked for."""
+
+    ref: RunRef
+    due_at: datetime  # when it was scheduled or started, however late its tasks run
+    scheduled: bool = False
+    planned_by: str | None = None  # the run that started this one
+    cleared: bool = False  # somebody has cleared one of its tasks
+    user: str | None = None
+    nodes: tuple[str, ...] = ()
+    reason: str = ""
+    description: str = ""
+    action: str | None = None
+    dry_run: bool = False
+    override_window: bool = False
+    options: dict[str, Any] = {}  # the fields that only one form has
+
+    @property
+    def key(self) -> str:
+        """A run id may be in use in another DAG, and again in this one once its run has been deleted."""
+        return f"{self.ref.run_id}~{digest(f'{self.ref.dag_id} {self.due_at.timestamp()}')[:8]}"

@@ -1,0 +1,101 @@
+"""Pods, what owns them, and their disruption budgets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, NamedTuple, Self
+
+from pitstop.model import gke
+from pitstop.model.annotations import DO_NOT_DISTURB, Resumed, SuspendedBy
+from pitstop.model.selectors import Selector
+
+
+class Ref(NamedTuple):
+    """A workload's identity. Outside the built-in API groups, `kind` is `Kind.group`."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls(*text.split("/", 2))
+
+    def __str__(self) -> str:
+        return "/".join(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """Not finished, not a mirror, and not a DaemonSet's. Its `node` is empty until it is bound."""
+
+    namespace: str
+    name: str
+    node: str
+    uid: str = ""
+    owner: Ref | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    ready: bool = True
+    pending: bool = False
+    gpus: int = 0  # in the units of its node, where GPUs are shared
+    claims: tuple[str, ...] = ()  # the names of its ResourceClaims
+    tolerates_cordon: bool = False
+    annotations: Mapping[str, str] = field(default_factory=dict)  # the annotations that begin with pitstop/
+    ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
+
+    @property
+    def system(self) -> bool:
+        """One of GKE's own, such as kube-dns. It is evicted like any other, but is nobody's work."""
+        plain = self.owner is not None and not (
+            self.gpus or self.claims or DO_NOT_DISTURB in self.annotations
+        )
+        return plain and gke.is_system_namespace(self.namespace)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Controller:
+    """A Job, ReplicaSet or any other object that owns pods."""
+
+    ref: Ref
+    uid: str = ""
+    resource_version: str = ""
+    owner: Ref | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(
+        default_factory=dict
+    )  # as for a pod, with its pod templates' beneath
+    pod_labels: tuple[Mapping[str, str], ...] = ()  # of each pod template
+    suspended: bool = False
+    suspended_by_other: bool = False  # another field manager owns the suspension
+    suspended_by: SuspendedBy | None = None
+    resumed: Resumed | None = None
+    ended: Literal["finished", "failed"] | None = None
+    parallelism: int = 1  # for a LeaderWorkerSet, its groups
+    queue: str | None = None  # for a Kueue Workload, the ClusterQueue that admitted it
+    waiting_gpus: int = 0  # for one that has not been admitted
+    placement: tuple[Selector, ...] = (Selector(),)  # a node must match one; empty if it cannot be told
+    defect: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DisruptionBudget:
+    namespace: str
+    name: str
+    selector: Selector | None  # None matches no pod
+    allowed: int
+    desired_healthy: int = 0
+    at_full_health: bool = False
+    lets_unhealthy_go: bool = True  # by its unhealthyPodEvictionPolicy, or because it is met without them
+
+    def covers(self, pod: Pod) -> bool:
+        return (
+            pod.namespace == self.namespace
+            and self.selector is not None
+            and self.selector.matches(pod.labels)
+        )
+
+    def __str__(self) -> str:
+        return f"PodDisruptionBudget {self.namespace}/{self.name}"

@@ -1,0 +1,129 @@
+"""The alerts that the patrol raises about work that is late, or that will be killed."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from pitstop.batch.verify import unverified_key
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.model.text import digest, show_duration, show_list
+from pitstop.rules.planning import eligibility
+from pitstop.rules.policy import Policy
+from pitstop.runtime.events import Notice
+from pitstop.state.claims import Batch, Claim, Phase
+from pitstop.state.history import History
+from pitstop.state.ledger import Ledger
+
+_OVERDUE_AFTER = timedelta(minutes=10)
+# With those, the keys of its hourly reminders.
+BROKEN_FILE, FAILED = "file", "failed"
+
+
+def overdue(ledger: Ledger, history: History, now: datetime) -> Iterator[Notice]:
+    for claim in ledger.live:
+        if now > claim.deadline + _OVERDUE_AFTER and unverified_key(claim) not in history.notices:
+            yield _overdue(claim, now)
+
+
+def left_alone(batch: Batch) -> Notice:
+    return Notice(
+        f"last-call:{batch.nodes[0]}:{batch.deadline.timestamp():.0f}",
+        batch.nodes[0],
+        "LastCallBlocked",
+        f"{show_list(batch.nodes)}: {batch.reason}, and last calls are paused or in dry_run. "
+        f"Stop by hand: {show_list(batch.workloads) or 'nothing runs there'}.",
+    )
+
+
+def serves_unchecked(node: Node) -> Notice:
+    message = (
+        f"{node.name} was recreated while out of service, and takes work unchecked, as quarantine is paused "
+        "or in dry_run. Cordon it by hand."
+    )
+    return Notice(f"recreated:{node.uid}", node.name, "FaultLeftAlone", message)
+
+
+def held_too_long(
+    ledger: Ledger, nodes: Fleet, policy: Policy, now: datetime
+) -> list[tuple[Claim, list[Node]]]:
+    """The runs that hold off a last call, or are one, and whose nodes' work should be stopping by now."""
+    found = []
+    for claim in ledger.claims.values():
+        if claim.holds_off_last_calls:
+            members = filter(None, (claim.same_node(name, nodes.nodes.get(name)) for name in claim.nodes))
+            late = [node for node in members if node.falls_due_within(policy.last_call_lead / 3, now)]
+            drained = claim.reached(Phase.DRAINED) and all(node.cordoned_by(claim.id) for node in late)
+            found += [(claim, late)] if late and not drained else []
+    return found
+
+
+def about_to_be_killed(
+    fleet: Fleet, nodes: list[Node], key: str, cause: str, claim: Claim | None = None
+) -> Iterator[Notice]:
+    names = [node.name for node in nodes]
+    running = [
+        each.ref
+        for each in fleet.workloads_on(names)
+        if any(pod.node in names and not pod.ends_by for pod in each.pods)
+    ]
+    if running:
+        message = (
+            f"Compute Engine is about to take {show_list(names)} down, and {cause}. "
+            f"Stop by hand, or it will be killed: {show_list(running)}."
+        )
+        yield Notice(key, names[0], "LastCallBlocked", message, claim.holder if claim else None)
+
+
+def unsupported(nodes: Fleet, policy: Policy) -> dict[tuple[str, str], list[Node]]:
+    """By pool and reason. Node selectors that leave them out say that this is known."""
+    found = defaultdict(list)
+    for node in nodes.nodes.values():
+        if node.unsupported and node.has_accelerators and policy.selects(node):
+            found[node.pool, node.unsupported].append(node)
+    return found
+
+
+def not_managed(nodes: Fleet, policy: Policy) -> Iterator[Notice]:
+    for (pool, reason), some in unsupported(nodes, policy).items():
+        message = (
+            f"Pool {pool} gets no maintenance and no last calls from Pitstop. {some[0].name}: {reason}. "
+            "Service it by hand."
+        )
+        yield Notice(f"unsupported:{pool}", some[0].name, "NodesNotManaged", message)
+    if warning := eligibility.count_warning(nodes, policy):
+        yield Notice(
+            "uncounted", None, "NodesNotManaged", f"{warning} Apply include/rbac/operator.yaml again."
+        )
+    if damaged := {
+        node.name: node.defect
+        for node in nodes.nodes.values()
+        if node.defect and node.ready and policy.manages(node)
+    }:
+        name = min(damaged)
+        message = (
+            f"{show_list(sorted(damaged))} gets no last call, and no quarantine. {name}: {damaged[name]}."
+        )
+        yield Notice(f"defect:{digest(' '.join(sorted(damaged)))}", name, "NodesNotManaged", message)
+
+
+def _overdue(claim: Claim, now: datetime) -> Notice:
+    key, nodes = f"overdue:{claim.id}:{claim.phase}", show_list(claim.nodes)
+    if claim.report and claim.phase in {Phase.TRIGGERED, Phase.REPAIRING}:
+        age = show_duration(now - claim.times[Phase.TRIGGERED])
+        message = (
+            f"{nodes} was reported {age} ago, and is not back "
+            f"(GKE's status: {claim.report.status or 'none'}; "
+            f"operation: {claim.report.operation or 'none'}). Run {claim.holder} goes on waiting. "
+            "Ask Cloud Customer Care how the repair stands."
+        )
+        return Notice(key, claim.nodes[0], "RepairOverdue", message, claim.holder)
+    message = (
+        f"Run {claim.holder} is still {claim.phase} past its deadline. It holds {nodes}. "
+        "Check that its DAG is not paused, and that the triggerer runs."
+    )
+    return Notice(key, next(iter(claim.members), None), "BatchOverdue", message, claim.holder)
+
+
+def broken_file_message(cause: str) -> str:
+    return f"The cluster file is unusable, so nothing new starts, not even a last call. Mend it. {cause}"

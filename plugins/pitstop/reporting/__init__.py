@@ -1,1 +1,0 @@
-"""What people read: plans, audit records and alerts."""

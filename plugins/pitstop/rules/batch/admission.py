@@ -1,0 +1,100 @@
+"""The one budget: whether a queued batch may take its nodes now."""
+
+from datetime import datetime, timedelta
+
+from pitstop.model.text import show_list
+from pitstop.model.workload_kinds import LEADER_WORKER_SET
+from pitstop.rules.planning.planner import no_budget
+from pitstop.state.claims import Claim, Phase
+from pitstop.state.ledger import Ledger
+
+_JOINING = timedelta(minutes=30)
+
+
+def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime) -> str | None:
+    """What `claim` is waiting for, or None if it may take all of its nodes."""
+    nodes = set(claim.nodes)
+    for other in ledger.live:
+        if shared := nodes.intersection(other.nodes):
+            return f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}"
+    if not claim.voluntary:
+        return None
+    if reason := _why_not_together(claim, ledger, now):
+        return reason
+
+    # Room is kept for every more urgent batch that can ever run, so that small ones cannot starve a rack.
+    ahead = [
+        other
+        for other in ledger.queued(now)
+        if _rank(other) < _rank(claim)
+        and not other.awaits_quiet
+        and not is_hopeless(other, ledger, out, limit)
+    ]
+    if claim.batch.oversized:
+        others = ahead + [other for other in ledger.live if other.voluntary]
+        return (
+            f"an oversized batch goes alone, after {show_list(o.holder.run_id for o in others)}"
+            if others
+            else None
+        )
+    for other in ahead:
+        if other.batch.oversized or nodes.intersection(other.nodes):
+            return f"run {other.holder.run_id} is more urgent"
+    if reason := over_budget(nodes, taken(ledger, out), limit):
+        return reason
+    if nodes - out and len(taken(ledger, out).union(nodes, *(other.nodes for other in ahead))) > limit:
+        return f"the budget is kept for more urgent runs: {show_list(other.holder.run_id for other in ahead)}"
+    return None
+
+
+def is_hopeless(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int) -> bool:
+    """Whether the batch would not fit even after every other batch has ended."""
+    if not claim.voluntary or claim.batch.oversized:
+        return False
+    return over_budget(set(claim.nodes), ledger.lasting(out), limit) is not None
+
+
+def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
+    """The nodes that count against the budget: those that are out, and those that are about to be."""
+    return out.union(*(claim.nodes for claim in ledger.live))
+
+
+def spoken_for(ledger: Ledger, out: frozenset[str], limit: int) -> frozenset[str]:
+    """As `taken`, with the nodes of the queued batches for which room is kept."""
+    hopeful = [
+        claim.nodes
+        for claim in ledger.claims.values()
+        if claim.phase is Phase.QUEUED
+        and not (
+            claim.awaits_quiet
+            or (claim.batch.oversized and claim.awaits_approval)
+            or is_hopeless(claim, ledger, out, limit)
+        )
+    ]
+    return taken(ledger, out).union(*hopeful)
+
+
+def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
+    """Nodes that are out already cost nothing, however many others are."""
+    cost = len(nodes - out)
+    return no_budget(cost, limit, out) if cost and len(out) + cost > limit else None
+
+
+def _why_not_together(claim: Claim, ledger: Ledger, now: datetime) -> str | None:
+    def sets(each: Claim) -> set[str]:
+        return {ref.rpartition("/")[0] for ref in each.batch.workloads if ref.startswith(LEADER_WORKER_SET)}
+
+    for other in ledger.live:
+        if shared := sets(claim) & sets(other):
+            return f"run {other.holder.run_id} has another group of {show_list(shared)}"
+        # A job gets its quota back only when the last holder of its queue lets go, so they go in waves.
+        late = now - other.times[Phase.CLAIMED] > _JOINING
+        if late and (shared := set(claim.batch.queues).intersection(other.batch.queues)):
+            return f"run {other.holder.run_id} holds ClusterQueue {show_list(shared)}"
+    return None
+
+
+def _rank(claim: Claim) -> tuple[bool, bool, datetime, str]:
+    # An idle batch that is not urgent was planned only to fill room that the due ones leave.
+    filler = not (claim.batch.due or claim.origin.by_person)
+    return claim.voluntary, filler, claim.batch.deadline, claim.id

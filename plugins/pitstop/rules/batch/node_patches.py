@@ -1,0 +1,117 @@
+"""The patches that cordon, taint and free a node. Each keeps track of whose cordon it is."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from pitstop.model import gke
+from pitstop.model.annotations import DUE_TAINT, RESERVED_TAINT, Cordon, Quarantine, Receipt, reservation_of
+from pitstop.model.nodes import Node
+from pitstop.model.text import Json
+from pitstop.state.claims import Claim, Phase
+
+Annotations = dict[str, str | None]
+
+
+def tidying(node: Node) -> Json | None:
+    """Forget a quarantine that somebody has lifted, so that no later cordon revives it."""
+    if node.cordon is None and node.quarantine and not node.quarantined:
+        return {"metadata": {"annotations": {Quarantine.KEY: None}}}
+    return {} if node.exemption else None
+
+
+def cordoning(claim: Claim, now: datetime, node: Node) -> Json | None:
+    if not claim.same_node(node.name, node) or node.claimed_by(claim.id):
+        return None
+    if node.name == claim.faulty:  # it stays out, whatever becomes of the claim
+        cordon = Cordon(claim=claim.id, our_cordon=False).annotation()
+        return quarantining(node, claim.id, claim.batch.reason, now, cordon)
+    annotations = Cordon(
+        claim=claim.id, our_cordon=not node.cordoned or _claim_owns_cordon(node)
+    ).annotation()
+    if node.quarantine and not node.quarantined:
+        annotations[Quarantine.KEY] = None  # a person lifted it, and our cordon must not revive it
+    spec = {"taints": list(node.taints_without(DUE_TAINT))} if DUE_TAINT in node.taints else {}
+    return {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True, **spec}}
+
+
+def uncordoning(node: Node, annotations: Annotations | None = None) -> Json:
+    """Let go of the node. It is uncordoned only if the cordon is still our own."""
+    patch: Json = {"metadata": {"annotations": {Cordon.KEY: None, **(annotations or {})}}}
+    if _claim_owns_cordon(node):
+        patch["spec"] = {"unschedulable": None}
+    return patch
+
+
+def quarantining(
+    node: Node, claim_id: str, reason: str, now: datetime, more: Annotations | None = None
+) -> Json:
+    ours = not node.cordoned or _claim_owns_cordon(node) or _quarantine_owns_cordon(node)
+    annotation = Quarantine(claim=claim_id, at=now, reason=reason, our_cordon=ours).annotation()
+    return {
+        "metadata": {"annotations": {Cordon.KEY: None, **annotation, **(more or {})}},
+        "spec": {"unschedulable": True},
+    }
+
+
+def returning(node: Node, annotations: Annotations) -> Json:
+    """Lift our cordon and quarantine, and the taint that a failed report left."""
+    spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
+    if gke.REPORT_FAILED in node.taints:
+        spec["taints"] = list(node.taints_without(gke.REPORT_FAILED))
+    return {
+        "metadata": {"annotations": {Cordon.KEY: None, Quarantine.KEY: None, **annotations}},
+        "spec": spec,
+    }
+
+
+def reserving(claim: Claim, node: Node) -> Json | None:
+    taint = {"key": RESERVED_TAINT, "value": reservation_of(claim.id), "effect": "NoSchedule"}
+    return None if node.reserved_for is not None else {"spec": {"taints": [*node.taint_specs, taint]}}
+
+
+def unreserving(claim: Claim, node: Node) -> Json | None:
+    return untainting(RESERVED_TAINT, node) if node.reserved_for == reservation_of(claim.id) else None
+
+
+def untainting(key: str, node: Node) -> Json | None:
+    return {"spec": {"taints": list(node.taints_without(key))}} if key in node.taints else None
+
+
+def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) -> Annotations:
+    """A reboot or a report starts no event, and must not make the node forget the last that was started."""
+    event_start = claim.members[node.name].event_start or (node.receipt.event_start if node.receipt else None)
+    at = claim.times.get(Phase.TRIGGERED, now)
+    return Receipt(claim=claim.id, at=at, event_start=event_start, verified=verified).annotation()
+
+
+def with_exemption(node: Node, patch: Json | None) -> Json | None:
+    if patch is None:
+        return None
+    metadata, spec = patch.get("metadata", {}), patch.get("spec", {})
+    annotations = metadata.get("annotations", {})
+    parsed: dict[str, Any] = {
+        field: annotations[annotation.KEY] and annotation.model_validate_json(annotations[annotation.KEY])
+        for field, annotation in (("cordon", Cordon), ("quarantine", Quarantine))
+        if annotation.KEY in annotations
+    }
+    after = replace(
+        node,
+        **parsed,
+        cordoned=bool(spec.get("unschedulable", node.cordoned)),
+        taint_specs=tuple(spec.get("taints", node.taint_specs)),
+    )
+    return patch | {"metadata": metadata | {"annotations": annotations | after.exemption}}
+
+
+def _claim_owns_cordon(node: Node) -> bool:
+    return node.cordon is not None and node.cordon.our_cordon and node.cordoned and not node.cordoned_by_other
+
+
+def _quarantine_owns_cordon(node: Node) -> bool:
+    return (
+        node.quarantine is not None
+        and node.quarantine.our_cordon
+        and node.cordoned
+        and not node.cordoned_by_other
+    )

@@ -1,0 +1,144 @@
+"""The evidence that a node has come back from its maintenance, reboot or repair."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from enum import Enum, auto
+
+from pitstop.model import gke
+from pitstop.model.nodes import Node
+from pitstop.model.text import show_list
+from pitstop.rules.batch.revalidation import GONE
+from pitstop.rules.faults import reports, signals
+from pitstop.rules.faults.signals import LogLine
+from pitstop.rules.policy import Policy
+from pitstop.state.claims import Claim, Member, Phase
+from pitstop.state.operation_types import OperationType
+
+
+class State(Enum):
+    GONE = auto()
+    UNTOUCHED = auto()  # no maintenance was started, or it was called off
+    AWAY = auto()  # maintenance has not finished
+    UNPROVEN = auto()  # it has finished, but the node has not shown that it is well
+    UNKNOWN = auto()  # it looks well, but evidence is missing that is no fault of the node's
+    UNFIT = auto()  # it has shown that it is not, or its report failed
+    BACK = auto()
+
+
+@dataclass(frozen=True)
+class Standing:
+    state: State
+    note: str = ""
+    check_due: bool = False  # all that it lacks is the start of its health check
+    log_read: bool = False  # its log has been read for this boot, and shows no fault
+
+
+def was_started(claim: Claim, name: str, node: Node | None) -> bool:
+    """Whether there is a receipt for this member, or for a last call, a cordon."""
+    if name in claim.dropped:
+        return False
+    if claim.kind is OperationType.LAST_CALL:
+        return claim.may_have_begun
+    member = claim.members[name]
+    if claim.upgrade and not (claim.upgrade.sent or member.event_start or member.sub_block):
+        return False
+    if member.sub_block in claim.calls or claim.reached(Phase.TRIGGERED):
+        return True
+    return bool(node and node.receipt and node.receipt.claim == claim.id)
+
+
+def was_released(node: Node, claim: Claim) -> bool:
+    return node.receipt is not None and node.receipt.claim == claim.id and node.receipt.verified
+
+
+def standings(nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: datetime) -> dict[str, Standing]:
+    found = {name: standing(nodes.get(name), name, claim, policy, now) for name in claim.members}
+    # A member with no event of its own may or may not restart with its sub-block, so it waits for the others.
+    away = {claim.members[name].sub_block for name, each in found.items() if each.state is State.AWAY}
+    for name in claim.nodes:
+        member = claim.members[name]
+        if member.sub_block in away and member.event_start is None and found[name].state is State.BACK:
+            found[name] = Standing(State.AWAY, "its sub-block is still under maintenance")
+    return found
+
+
+def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: datetime) -> Standing:
+    member = claim.members[name]
+    if claim.awaits_gke:
+        return Standing(State.AWAY, "GKE is upgrading its pool")
+    node = claim.same_node(name, node)
+    if node is None:
+        return Standing(State.GONE, GONE)
+    if not was_started(claim, name, node):
+        return Standing(State.UNTOUCHED, claim.dropped.get(name, ""))
+    if was_released(node, claim):
+        return Standing(State.BACK)
+    if reason := _why_called_off(node, claim, policy, now):
+        return Standing(State.UNTOUCHED, reason)
+    if claim.report and (stage := reports.stage(node, claim, policy, now)).failed:
+        return Standing(State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}")
+    must_restart = claim.kind is OperationType.REBOOT or member.event_start is not None
+    away = (
+        reports.why_in_repair(node, claim) if claim.report else _why_away(node, member, policy, must_restart)
+    )
+    if away:
+        # Nobody waits for a member that was down before the maintenance began.
+        return Standing(State.UNPROVEN if member.was_down else State.AWAY, away)
+    if reason := unhealthy_reason(node, claim.kind):
+        return Standing(State.UNPROVEN, reason)
+    if must_restart and node.boot_id in {member.boot_id, ""}:
+        return Standing(State.UNPROVEN, "it is Ready, but with its old boot ID")
+    return Standing(State.BACK)
+
+
+def unhealthy_reason(node: Node, kind: OperationType) -> str | None:
+    """The failure taint does not count against a node that a person returns: the release removes it."""
+    if kind is OperationType.RETURN:
+        node = replace(node, taint_specs=node.taints_without(gke.REPORT_FAILED))
+    return node.unhealthy_reason
+
+
+def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> Standing | None:
+    """The signs of a fault on a node that is otherwise back."""
+    member = claim.members[node.name]
+    # With no restart, as after a live migration, the device plugin goes on listing the old codes.
+    same_boot = node.boot_id == member.boot_id and not claim.checks_a_newcomer
+    old = member.xids if same_boot else ()
+    standing_now = [each for each in signals.of_conditions(node, policy) if each.xid not in old]
+    after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
+    after = claim.times.get(Phase.UPGRADING, after)
+    logged = signals.of_log(node, lines, after) if after or claim.checks_a_newcomer else []
+    if not (found := signals.serious([*standing_now, *logged])):
+        return None
+    # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
+    state = State.UNFIT if any(each.xid is not None or each.at for each in found) else State.UNPROVEN
+    return Standing(state, f"it shows {show_list(each.meaning for each in found)}")
+
+
+def _why_away(node: Node, member: Member, policy: Policy, must_restart: bool) -> str | None:
+    if node.vm is None:
+        return "Compute Engine does not know its VM"
+    if node.vm.status != "RUNNING":
+        return f"its VM is {node.vm.status}"
+    if must_restart and not member.restarted(node):
+        return "it has not restarted yet"
+    event = node.vm.event
+    if event and event.ongoing and policy.wait_for_ongoing:
+        return "Compute Engine still reports ONGOING, and a second shutdown is possible"
+    if event and not event.ongoing and event.start == member.event_start:
+        return "it restarted, but the same event is still pending"
+    return None
+
+
+def _why_called_off(node: Node, claim: Claim, policy: Policy, now: datetime) -> str | None:
+    """For the kinds that leave the start to Compute Engine."""
+    member, event = claim.members[node.name], node.event
+    if node.vm is None or node.vm.status != "RUNNING" or member.restarted(node) or member.event_start is None:
+        return None
+    if claim.kind is OperationType.AWAITED_REPAIR and event is None:
+        return "Compute Engine cancelled the repair"
+    distant = event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
+    if claim.kind is OperationType.LAST_CALL and distant and not node.unhealthy_reason:
+        return "Compute Engine cancelled or postponed the event"
+    return None

@@ -1,0 +1,109 @@
+"""How a claim ended, judged by what became of its nodes."""
+
+from pitstop.model.nodes import Node
+from pitstop.model.text import grouped, show_list
+from pitstop.model.versions import Version
+from pitstop.rules.batch import recovery
+from pitstop.rules.batch.recovery import Standing, State
+from pitstop.state.claims import Claim, ClaimResult, Phase, Status, Upgrade
+from pitstop.state.history import NodeResult, Result
+from pitstop.state.operation_types import OperationType
+
+
+def node_result(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
+    """`node` is the member as the clean-up left it."""
+    if node is None:
+        return NodeResult(result=Result.GONE, note=standing.note)
+    faulty = node.name == claim.faulty
+    result, note = Result.LEFT, standing.note
+    if standing.state is State.BACK:
+        result = Result.RETURNED if faulty else _good_result(claim, node)
+    elif node.quarantine and node.quarantined and (faulty or node.quarantine.claim == claim.id):
+        result, note = Result.QUARANTINED, note or node.quarantine.reason
+    return NodeResult(result=result, note=note, boot_id=node.boot_id, host=host)
+
+
+def claim_result(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> ClaimResult:
+    """With a sentence for the audit record. `successor` is the next claim for the same faulty node."""
+    ending = _verdict(claim, nodes, successor)
+    wording = {
+        Result.RETURNED: "returned {} to service",
+        Result.MAINTAINED: "maintained {}",
+        Result.UPGRADED: "upgraded {}",
+        Result.QUARANTINED: "quarantined {}",
+    }
+    parts = [
+        words.format(show_list(names, 20))
+        for result, words in wording.items()
+        if (names := [name for name, each in nodes.items() if each.result is result])
+    ]
+    note = "; ".join(filter(None, [*parts, ending.note]))
+    nothing = "Nothing was done" if claim.fault else "Nothing was maintained"
+    return ending.replace(
+        note=note[:1].upper() + note[1:] if parts or claim.upgrade else f"{nothing}: {note}"
+    )
+
+
+def _good_result(claim: Claim, node: Node) -> Result:
+    if claim.upgrade is None:
+        return Result.MAINTAINED
+    if claim.upgrade.sent and str(Version.parse(node.version)) == claim.upgrade.target:
+        return Result.UPGRADED
+    return Result.MAINTAINED if claim.members[node.name].event_start else Result.LEFT
+
+
+def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> ClaimResult:
+    if claim.fault and nodes[claim.fault.node].result is Result.QUARANTINED:
+        if successor and claim.kind is OperationType.TRIAGE:
+            return ClaimResult(
+                status=Status.DONE, note=f"{claim.fault.why}; run {successor.id} takes it from here"
+            )
+        if claim.ending and claim.ending.status in {Status.DONE, Status.NOT_APPROVED, Status.ABANDONED}:
+            return claim.ending
+        if claim.ending:
+            return claim.ending.replace(status=Status.FAILED)
+    unproven = {
+        name: each.note
+        for name, each in nodes.items()
+        # A node that vanishes under maintenance has not proved anything, and a person should know.
+        if each.result is Result.QUARANTINED
+        or (each.result is Result.GONE and recovery.was_started(claim, name, None))
+    }
+    if unproven or claim.trouble:
+        notes = [
+            *(unproven.values() if len(nodes) == 1 else grouped(unproven)),
+            claim.trouble,
+            claim.ending.note if claim.ending else None,
+        ]
+        return ClaimResult(status=Status.FAILED, note="; ".join(dict.fromkeys(filter(None, notes))))
+    if claim.upgrade:
+        return _of_upgrade(claim, claim.upgrade)
+    notes_of = claim.origin.refused | {name: each.note for name, each in nodes.items() if each.note}
+    left = "; ".join(grouped(notes_of))
+    if any(each.result.good for each in nodes.values()):
+        return ClaimResult(
+            status=Status.DONE, note="; ".join(filter(None, [_remedy(claim), left and f"left {left}"]))
+        )
+    if claim.ending:
+        return claim.ending
+    if claim.reached(Phase.TRIGGERED):
+        return ClaimResult(status=Status.STOOD_DOWN, note=left)
+    return ClaimResult(
+        status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}; see its log"
+    )
+
+
+def _of_upgrade(claim: Claim, upgrade: Upgrade) -> ClaimResult:
+    if upgrade.ended_at:
+        return ClaimResult(status=Status.DONE, note=f"GKE took {upgrade} (operation {upgrade.operation})")
+    if upgrade.called_off:
+        return ClaimResult(status=Status.STOOD_DOWN, note=f"no upgrade was started: {upgrade.called_off}")
+    return claim.ending or ClaimResult(
+        status=Status.FAILED, note=f"a task broke off while the claim was {claim.phase}"
+    )
+
+
+def _remedy(claim: Claim) -> str | None:
+    if claim.fault is None or claim.kind is OperationType.RETURN:
+        return None
+    return f"the {'external ' * claim.external}{claim.kind.phrase} {claim.faulty} is complete"

@@ -1,0 +1,1 @@
+"""How and when each workload is stopped, and what forbids stopping it."""

@@ -1,0 +1,210 @@
+"""What a drain may do next, and when a suspended job can run again."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.text import count, show_list
+from pitstop.model.workload_kinds import Stop
+from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.batch.revalidation import GONE
+from pitstop.rules.drain import stopping, timing
+from pitstop.rules.policy import Policy
+from pitstop.state.claims import Claim, Phase, Suspension
+from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
+
+_KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
+_TIME_TO_RETURN = timedelta(minutes=5)
+
+
+@dataclass
+class Drain:
+    lost: dict[str, str] = field(default_factory=dict)  # members that are no longer ours to drain
+    evict: list[Pod] = field(default_factory=list)
+    suspend: list[Workload] = field(default_factory=list)
+    blocked: list[str] = field(default_factory=list)
+    waiting: list[str] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
+    remaining: list[Pod] = field(default_factory=list)
+    returned: list[str] = field(default_factory=list)  # evicted pods that are back, in spite of the cordon
+    may_return: list[str] = field(default_factory=list)  # and those that have yet to land anywhere
+    sooner: dict[str, Suspension] = field(default_factory=dict)  # waits that an event has moved into
+    last_call_at: datetime | None = None  # from when a drain that is held up must make way for a last call
+
+    @property
+    def done(self) -> bool:
+        return not (self.remaining or self.lost or self.suspend or self.may_return)
+
+    @property
+    def note(self) -> str:
+        if waits := self.blocked + self.may_return + self.waiting:
+            return "; ".join(waits[:3])
+        return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
+
+    def must_give_way(self, now: datetime) -> bool:
+        return bool((self.blocked or self.may_return) and self.last_call_at and now >= self.last_call_at)
+
+    def deadline(self, limit: datetime) -> datetime:
+        """`limit`, or later if all that is left to do is to let pods use their grace periods."""
+        ends = [pod.ends_by + _KUBELET_LAG for pod in self.remaining if pod.ends_by]
+        return limit if self.blocked else max([limit, *ends])
+
+
+def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
+    node = claim.same_node(name, fleet.nodes.get(name))
+    if node is None:
+        return GONE
+    return None if node.cordoned_by(claim.id) else "somebody uncordoned it"
+
+
+def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
+    drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
+    nodes = set(claim.without(drain.lost).nodes)
+    if claim.kind is not OperationType.LAST_CALL and (due := timing.falls_due(fleet, nodes, now)):
+        drain.last_call_at = due - policy.last_call_lead
+    # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
+    patient = claim.kind is OperationType.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
+    awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
+    jobs, groups = [], []
+    for workload in fleet.workloads.values():
+        here = [pod for pod in workload.pods if pod.node in nodes and pod.uid not in claim.staying]
+        switch, ours = workload.switch, _holds(claim, workload.switch)
+        # A suspended job may need all of its pods to write a checkpoint. Those on dead nodes never leave.
+        drain.remaining += [pod for pod in (workload.pods if ours else here) if pod.node in awake]
+        staying = [pod for pod in here if not pod.ends_by]
+        if not here or ours:
+            continue
+        stop = stopping.how_to_stop(workload, policy)
+        if switch and switch.suspended:
+            # If another claim suspended it, join its holders, or it may resume too soon.
+            jobs += [workload] if switch.suspended_by and str(workload.ref) in claim.pauses else []
+        elif not staying:
+            continue
+        elif reason := _refusal(claim, workload, stop, staying, now):
+            drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
+        elif stop is Stop.SUSPEND:
+            jobs.append(workload)
+        elif back := [pod for pod in staying if _has_returned(claim, pod)]:
+            drain.returned.append(
+                f"pod {back[0]} of {workload.ref} came to {back[0].node} in spite of the cordon"
+                + ", which it tolerates" * back[0].tolerates_cordon
+            )
+        elif stop is Stop.GROUP:
+            groups += [workload] if any(pod.node in awake for pod in staying) else []
+        else:
+            drain.evict += [pod for pod in staying if pod.node in awake]
+    drain.blocked += drain.returned
+    drain.may_return = _unplaced(fleet, claim, nodes, now)
+    _choose_groups(drain, fleet, claim, groups)
+    _choose_suspensions(drain, fleet, claim, jobs)
+    _time_suspensions(drain, fleet, claim, policy, now)
+    return drain
+
+
+def _has_returned(claim: Claim, pod: Pod) -> bool:
+    """Evicting it again would only go round in a circle."""
+    replaces_one = bool(claim.pods_before) and not pod.system
+    return pod.uid not in claim.pods_before and (pod.tolerates_cordon or replaces_one)
+
+
+def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> list[str]:
+    """A pod that tolerates the cordon is gone for good only once its successor is on another node.
+
+    One that has not come within minutes may never come, as when its workload has been scaled down.
+    """
+    found = []
+    for name, size in claim.replicas.items():
+        workload = fleet.workloads.get(Ref.parse(name))
+        placed = sum(pod.node not in nodes and not pod.ends_by for pod in workload.pods) if workload else 0
+        leaving = workload is not None and not workload.nodes.isdisjoint(nodes)
+        if placed < size and (leaving or now < claim.times[Phase.DRAINING] + _TIME_TO_RETURN):
+            found.append(f"{name} tolerates the cordon, and has {placed} of its {size} pods elsewhere")
+    return found
+
+
+def _time_suspensions(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> None:
+    for job in list(drain.suspend):
+        suspension = claim.pauses[str(job.ref)]
+        if suspension.until and suspension.until > max(
+            now, timing.latest_stop(fleet, job, suspension.waits_for, claim, policy, now)
+        ):
+            suspension = drain.sooner[str(job.ref)] = timing.plan_suspension(fleet, job, claim, policy, now)
+        if note := timing.why_not_yet(job, suspension, claim.times[Phase.DRAINING], now):
+            drain.waiting.append(note)
+            drain.suspend.remove(job)
+
+
+def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload]) -> None:
+    """Evicting one pod of a group makes its controller delete the rest, which no budget is asked about."""
+    taken = set()
+    for group in groups:
+        parent = str(group.ref).rpartition("/")[0]
+        in_turn = None if claim.kind is OperationType.LAST_CALL else stopping.sibling_down(fleet, group)
+        if reason := in_turn or stopping.suspend_refusal(fleet, [group]):
+            drain.blocked.append(reason)
+        elif parent not in taken or claim.kind is OperationType.LAST_CALL:
+            taken.add(parent)
+            drain.evict += [pod for pod in group.pods if not pod.ends_by]
+
+
+def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
+    if claim.kind is OperationType.LAST_CALL:  # save whichever can be saved
+        for job in jobs:
+            if reason := stopping.suspend_refusal(fleet, [*drain.suspend, job]):
+                drain.blocked.append(reason)
+            else:
+                drain.suspend.append(job)
+    elif reason := stopping.suspend_refusal(fleet, jobs):
+        drain.blocked.append(reason)
+    elif not (drain.blocked or drain.evict or drain.may_return):
+        # Jobs go last, so that none is suspended for a drain that an eviction then holds up for good.
+        drain.suspend += jobs
+
+
+def _refusal(
+    claim: Claim, workload: Workload, stop: Stop | str, pods: list[Pod], now: datetime
+) -> str | None:
+    if isinstance(stop, str):
+        return stop
+    if str(workload.ref) not in claim.stopped and not workload.system:
+        return f"{workload.ref} arrived in spite of the cordon"
+    if workload.switch and workload.switch.suspended_by and claim.id in workload.switch.suspended_by.holders:
+        return f"somebody resumed {workload.ref}"
+    if claim.kind is OperationType.LAST_CALL:
+        return None
+    return stopping.protection(workload, pods if stop is Stop.EVICT else workload.pods, now)
+
+
+def _holds(claim: Claim, controller: Controller | None) -> bool:
+    return bool(
+        controller
+        and controller.suspended
+        and controller.suspended_by
+        and claim.id in controller.suspended_by.holders
+    )
+
+
+def fits_elsewhere(
+    fleet: Fleet, jobs: list[Controller], claim: Claim, ledger: Ledger, policy: Policy, now: datetime
+) -> list[Controller]:
+    """The suspended jobs that can run at once in their old pools, with a whole free node for each pod."""
+    pools = {fleet.nodes[name].pool for name in claim.nodes if name in fleet.nodes}
+    free = [
+        node
+        for node in fleet.nodes.values()
+        if node.pool in pools and node.has_gpus and not node.out and not fleet.workloads_on([node.name])
+    ]
+    held = ledger.removing(claim.id).holds(now)
+    fitting = []
+    for job in jobs:
+        suspension = claim.pauses[str(job.ref)]
+        usable = [node for node in free if node.reserved_for is None or node.name in suspension.nodes]
+        spare = [node for node in usable if any(term.matches(node.labels) for term in job.placement)]
+        # The scheduler may pick any of them, and one that is due would stop the job all over again.
+        risky = any(
+            node.name in held or (node.event and node.event.start - now <= policy.horizon) for node in spare
+        )
+        if len(spare) >= (needs := max(job.parallelism, suspension.pods)) and not risky:
+            fitting.append(job)
+            free = [node for node in free if node not in spare[:needs]]
+    return fitting

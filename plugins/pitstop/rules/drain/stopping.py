@@ -1,0 +1,214 @@
+"""How each workload is stopped, and what forbids stopping it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+
+from pitstop.model.annotations import DO_NOT_DISTURB
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.text import count, parse_time, show_time
+from pitstop.model.workload_kinds import QUEUE_LABEL, RAY_CLUSTER, RAY_JOB, Stop
+from pitstop.model.workloads import DisruptionBudget, Pod
+from pitstop.rules.policy import Policy
+
+_JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+
+
+def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
+    """The way to stop a workload, or why there is none."""
+    ref = workload.ref
+    if workload.system:
+        return Stop.EVICT
+    if ref.kind == "Pod":
+        if policy.evict_bare_pods:
+            return Stop.EVICT
+        return f"pod {workload.pods[0]} has no controller to recreate it (see maintenance.bare_pods)"
+    way = Stop.EVICT if ref.kind == "ReplicationController" else policy.kinds.get(ref.kind)
+    if way is None:
+        return f"Pitstop does not know how to stop {ref} safely (see workloads.kinds)"
+    for controller in (*workload.controllers, *filter(None, [workload.admission])):
+        if controller.defect:
+            return f"{controller.ref}: {controller.defect}"
+    if isinstance(way, Stop):
+        return way
+    # Labels can betray a parent, which would undo the suspension, where the chain of owners shows none.
+    labels = {*workload.pods[0].labels, *(key for each in workload.controllers for key in each.labels)}
+    if QUEUE_LABEL in labels and workload.admission is None:
+        return f"Kueue manages {ref}, and has no Workload for it"
+    if ref.kind == "Job" and _JOB_SET_LABEL in labels:
+        return f"{ref} is labelled as part of a JobSet, which does not own it"
+    return Stop.SUSPEND
+
+
+def stops_whole(workload: Workload, policy: Policy) -> bool:
+    """Whether taking one of its nodes stops it on all of them."""
+    return how_to_stop(workload, policy) in {Stop.SUSPEND, Stop.GROUP}
+
+
+def loss_warning(workload: Workload) -> str | None:
+    return {
+        "Pod": f"{workload.ref} has no controller, so evicting it loses it for good",
+        RAY_CLUSTER: f"suspending {workload.ref} deletes its head, and loses every job submitted to it",
+        RAY_JOB: f"suspending {workload.ref} deletes its Ray cluster, and all that it has not saved",
+    }.get(workload.ref.kind)
+
+
+def queue_of(workload: Workload, policy: Policy) -> str | None:
+    """The ClusterQueue that is held while this job is suspended, so that its quota is not given away."""
+    holds = policy.reserve and len(workload.nodes) > 1 and how_to_stop(workload, policy) is Stop.SUSPEND
+    return workload.admission.queue if holds and workload.admission else None
+
+
+def sibling_down(fleet: Fleet, group: Workload) -> str | None:
+    """Why this group of a LeaderWorkerSet must wait: another is not up."""
+    name = group.ref.name.partition("/")[0]
+    peers = [
+        each
+        for ref, each in fleet.workloads.items()
+        if ref[:2] == group.ref[:2] and ref.name.partition("/")[0] == name
+    ]
+    size = max(len(each.pods) for each in peers)
+    up = [each for each in peers if sum(pod.ready and not pod.ends_by for pod in each.pods) == size]
+    wanted = group.controllers[0].parallelism if group.controllers else len(peers)
+    if group in up and len(up) < wanted:
+        return (
+            f"only {len(up)} of the {wanted} groups of {group.ref.namespace}/{name} are up, and they go "
+            "one at a time"
+        )
+    return None
+
+
+def protection(workload: Workload, pods: Iterable[Pod], at: datetime) -> str | None:
+    """Why `pitstop/do-not-disturb`, on the workload or on one of `pods`, forbids stopping them."""
+    found = [(str(each.ref), each.annotations.get(DO_NOT_DISTURB)) for each in workload.controllers]
+    found += [(f"pod {pod}", pod.annotations.get(DO_NOT_DISTURB)) for pod in pods]
+    for bearer, value in found:
+        if value is None or value.strip().lower() == "false":
+            continue
+        protected = f"{bearer} is protected by {DO_NOT_DISTURB}"
+        if value.strip().lower() == "true":
+            return protected
+        try:
+            until = parse_time(value, default_zone=UTC)
+        except ValueError:
+            return f"{protected}: {value[:60]!r} is neither true, false nor a time, so it counts as true"
+        if at < until:
+            return f"{protected} until {show_time(until)}"
+    return None
+
+
+def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
+    """The PodDisruptionBudget that forbids suspending these workloads together.
+
+    Suspension deletes pods without asking any budget, so this check is all that honours them.
+    """
+    going: Counter[DisruptionBudget] = Counter()
+    first: dict[DisruptionBudget, tuple[Workload, Pod]] = {}
+    for workload in workloads:
+        for pod in _staying(workload):
+            for budget in fleet.budgets_of(pod):
+                going[budget] += 1
+                first.setdefault(budget, (workload, pod))
+    for budget, number in going.items():
+        # The budget's status lags behind a suspension, so count the pods that are staying as well.
+        healthy = sum(budget.covers(pod) for each in fleet.workloads.values() for pod in _staying(each))
+        allowed = max(0, min(budget.allowed, healthy - budget.desired_healthy))
+        if number > allowed:
+            workload, pod = first[budget]
+            return (
+                f"suspending {workload.ref} would stop {count(number, 'pod')}, {pod} among them, "
+                f"and {budget} allows {allowed}"
+            )
+    return None
+
+
+def joint_refusal(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> str | None:
+    """A budget may allow each job on these nodes to be suspended, but not all of them at once."""
+    return suspend_refusal(
+        fleet, [each for each in fleet.workloads_on(nodes) if how_to_stop(each, policy) is Stop.SUSPEND]
+    )
+
+
+def _staying(workload: Workload) -> list[Pod]:
+    if workload.switch and workload.switch.suspended:
+        return []
+    return [pod for pod in workload.pods if pod.ready and not pod.ends_by]
+
+
+def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str | None:
+    """The PodDisruptionBudget that forbids evicting `pod` now; with `for_good`, even at full health."""
+    budgets = [] if pod.pending else fleet.budgets_of(pod)
+    if len(budgets) > 1:
+        return f"pod {pod} is under both {budgets[0]} and {budgets[1]}, so Kubernetes refuses to evict it"
+    for budget in budgets:
+        if budget.allowed < 1 and not (pod.ready or budget.lets_unhealthy_go):
+            return f"{budget} is not met, so pod {pod} cannot be evicted although it is not Ready"
+        if budget.allowed < 1 and pod.ready and (budget.at_full_health or not for_good):
+            return f"{budget} does not allow pod {pod} to be evicted"
+    return None
+
+
+def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None:
+    """Why this node cannot be drained for voluntary work."""
+    if not fleet.nodes[node].ready:
+        return None  # whatever ran there is lost already
+    for workload in fleet.workloads_on([node]):
+        here = [pod for pod in workload.pods if pod.node == node and not pod.ends_by]
+        if not here:
+            continue
+        stop = how_to_stop(workload, policy)
+        reason = protection(workload, here if stop is Stop.EVICT else workload.pods, at)
+        if isinstance(stop, str):
+            reason = reason or stop
+        elif stop is not Stop.EVICT:
+            reason = reason or suspend_refusal(fleet, [workload])
+        if reason:
+            return reason
+    return None
+
+
+def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | None:
+    """What would hold up an eviction from this node, and is not known to pass."""
+    for workload in fleet.workloads_on([node], system=True):
+        stop = how_to_stop(workload, policy)
+        if stop is Stop.GROUP and (reason := sibling_down(fleet, workload)):
+            return reason
+        if stop is Stop.EVICT:
+            for pod in workload.pods:
+                if pod.node != node or pod.ends_by:
+                    continue
+                if reason := eviction_refusal(fleet, pod, for_good=True):
+                    return reason
+    return None
+
+
+def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> str | None:
+    """With a whole pool cordoned, an evicted pod that needs its GPUs has nowhere to go."""
+    turns = {pod.uid for pod in in_turns(fleet, nodes, policy)}
+    pods = [
+        pod
+        for workload in fleet.workloads_on(nodes)
+        if how_to_stop(workload, policy) is Stop.EVICT
+        for pod in workload.pods
+        if pod.node in nodes and pod.gpus and not pod.ends_by
+    ]
+    for pod in pods:
+        if pod.tolerates_cordon and pod.owner and pod.uid not in turns:
+            return f"pod {pod} tolerates the cordon, and would come straight back; scale its workload down"
+    together = Counter(
+        (pod.node, budget) for pod in pods if pod.uid in turns for budget in fleet.budgets_of(pod)
+    )
+    for (node, budget), number in together.items():
+        if number > max(1, budget.allowed):
+            return f"{budget} does not let the {number} replicas on {node} go together; loosen it"
+    return None
+
+
+def in_turns(fleet: Fleet, nodes: Collection[str], policy: Policy) -> list[Pod]:
+    """The replicas on these nodes whose PodDisruptionBudget does not let them all go at once."""
+    under: dict[DisruptionBudget, list[Pod]] = defaultdict(list)
+    for workload in fleet.workloads_on(nodes, system=True):
+        for pod in workload.pods if how_to_stop(workload, policy) is Stop.EVICT else ():
+            for budget in fleet.budgets_of(pod) if pod.node in nodes and not pod.ends_by else ():
+                under[budget].append(pod)
+    return [pod for budget, pods in under.items() if len(pods) > max(1, budget.allowed) for pod in pods]

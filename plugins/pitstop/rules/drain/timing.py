@@ -1,0 +1,84 @@
+"""Stopping a job at the moment that costs least: once it has finished, or just after a checkpoint."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+from pitstop.model.annotations import EXPECTED_END, LAST_CHECKPOINT
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.text import parse_time
+from pitstop.rules.drain import stopping
+from pitstop.rules.policy import Policy
+from pitstop.state.claims import Claim, Suspension
+from pitstop.state.operation_types import OperationType
+
+# A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
+FRESH = timedelta(minutes=2)
+_OVERRUN = timedelta(minutes=10)
+
+
+def expected_end(workload: Workload, now: datetime) -> datetime | None:
+    """None if it names no time, or one that has passed."""
+    end = max(_times(workload.annotated(EXPECTED_END)), default=None)
+    return end if end and end > now else None
+
+
+def falls_due(fleet: Fleet, names: Iterable[str], now: datetime) -> datetime | None:
+    """When Compute Engine may take the first of these nodes down."""
+    nodes = filter(None, map(fleet.nodes.get, names))
+    return min(filter(None, (node.falls_due(now) for node in nodes)), default=None)
+
+
+def latest_stop(
+    fleet: Fleet, workload: Workload, waits_for: str | None, claim: Claim, policy: Policy, now: datetime
+) -> datetime:
+    """No wait runs past this. A checkpoint is worth half of the lead that a last call has."""
+    last_call = claim.kind is OperationType.LAST_CALL
+    lead = policy.last_call_lead / (1 if waits_for == "end" and not last_call else 2)
+    own = claim.batch.deadline - lead if last_call else claim.trigger_by - policy.drain_timeout / 2
+    due = falls_due(fleet, workload.nodes.union(claim.nodes), now)
+    return min(own, due - lead) if due else own
+
+
+def plan_suspension(
+    fleet: Fleet, workload: Workload, claim: Claim, policy: Policy, now: datetime
+) -> Suspension:
+    """How this claim will suspend the job, and what it waits for first."""
+    brief = claim.kind not in {
+        OperationType.REPORT,
+        OperationType.AWAITED_REPAIR,
+    }  # after these the job runs elsewhere
+    keeps_nodes = brief and policy.reserve and len(workload.nodes) > 1 and workload.admission is None
+    suspension = Suspension(
+        switch=str((workload.admission or workload).ref),
+        pods=len(workload.pods),
+        queue=stopping.queue_of(workload, policy) if brief else None,
+        nodes=tuple(sorted(workload.nodes)) if keeps_nodes else (),
+    )
+    if claim.faulty in workload.nodes:
+        return suspension  # it is unlikely to get any further
+    end, latest = expected_end(workload, now), latest_stop(fleet, workload, "end", claim, policy, now)
+    if end and end <= min(now + policy.finish_wait, latest):
+        return suspension.replace(waits_for="end", until=min(end + _OVERRUN, latest))
+    latest = latest_stop(fleet, workload, "checkpoint", claim, policy, now)
+    if workload.annotated(LAST_CHECKPOINT) and (until := min(now + policy.checkpoint_wait, latest)) > now:
+        return suspension.replace(waits_for="checkpoint", until=until)
+    return suspension
+
+
+def why_not_yet(workload: Workload, suspension: Suspension, announced: datetime, now: datetime) -> str | None:
+    if suspension.until is None or now >= suspension.until:
+        return None
+    if suspension.waits_for == "end":
+        return f"{workload.ref} is about to finish"
+    saved = any(announced - FRESH <= at <= now + FRESH for at in _times(workload.annotated(LAST_CHECKPOINT)))
+    return None if saved else f"{workload.ref} has yet to write a checkpoint"
+
+
+def _times(texts: Iterable[str]) -> list[datetime]:
+    found = []
+    for text in set(texts):
+        try:
+            found.append(parse_time(text, default_zone=UTC))
+        except ValueError:
+            continue  # as `never`, before the first checkpoint
+    return found

@@ -1,0 +1,37 @@
+"""The opt-in taint for a cluster that is never idle: no new work on a node whose deadline is near."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from pitstop.model.annotations import DUE_TAINT
+from pitstop.model.fleet import Fleet
+from pitstop.rules.planning.groups import find_groups
+from pitstop.rules.policy import Policy
+
+
+def tainted(fleet: Fleet) -> set[str]:
+    return {name for name, node in fleet.nodes.items() if DUE_TAINT in node.taints}
+
+
+def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
+    lead = policy.taint_lead
+    return lead is not None and any(
+        node.event and node.event.start - now <= lead for node in fleet.nodes.values()
+    )
+
+
+def wanted(fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, str]) -> set[str]:
+    """Tainted nodes count as out, so they take at most half of the budget. `held` names the claimed nodes."""
+    if policy.taint_lead is None:
+        return set()
+    limit, present = policy.limit(fleet), tainted(fleet)
+    out = (policy.out(fleet) - present).union(held)
+    share, chosen = max(1, limit // 2), set[str]()
+    groups, _ = find_groups(fleet, policy, now, held)
+    for group in sorted(groups, key=lambda each: (present.isdisjoint(each.nodes), each.deadline, each.nodes)):
+        more = chosen | (set(group.nodes) - out)
+        # One that is tainted already stays so when others fail, or its wait would have been for nothing.
+        has_room = present.issuperset(group.nodes) or len(out | more | present) <= limit
+        if group.deadline - now <= policy.taint_lead and len(more) <= share and has_room:
+            chosen = more
+    return chosen

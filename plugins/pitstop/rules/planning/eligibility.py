@@ -1,0 +1,124 @@
+"""Whether Pitstop may start a node's maintenance, and which nodes go down with it."""
+
+from collections import defaultdict
+from datetime import datetime
+
+from pitstop.model import gke, versions
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.model.text import show_list
+from pitstop.rules.policy import Policy
+
+
+def has_notice(node: Node) -> bool:
+    """Whether any source speaks of maintenance for this node, rightly or not."""
+    return node.event is not None or gke.SCHEDULED_TIME in node.labels
+
+
+def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
+    """Why this node's maintenance event cannot be started early at `at`."""
+    event = node.event
+    if reason := policy.why_not_managed(node):
+        return f"not managed: {reason}"
+    if node.defect:
+        return node.defect
+    if gke.SCALING_DOWN in node.taints:
+        return "the autoscaler is removing it"
+    if node.reported:
+        return "its host has been reported as faulty"
+    if event is None:
+        if node.labelled_event:
+            return "its maintenance label is stale: Compute Engine has nothing pending"
+        return "it has no maintenance pending"
+    if event.ongoing or gke.ACTIVE_MAINTENANCE in node.labels or gke.PERFORM_MAINTENANCE in node.labels:
+        return "its maintenance is already under way"
+    if node.receipt and node.receipt.event_start == event.start:
+        return f"this event was already started by {node.receipt.claim}, and is never started twice"
+    when = policy.local(event.start)
+    if not event.can_reschedule:
+        return f"the event cannot be rescheduled; it gets a last call before {when}"
+    if event.start <= at:
+        return f"Compute Engine's own start, {when}, comes first; that is a case for a last call"
+    return None
+
+
+def why_left_alone(node: Node, policy: Policy) -> str | None:
+    """Why a node that goes down by itself is not touched in its present state."""
+    if node.quarantine and node.quarantined:
+        return f"it is quarantined: {node.quarantine.reason}"
+    if node.unhealthy_reason:
+        return f"it is unhealthy, so a person should look first: {node.unhealthy_reason}"
+    return why_not_member(node, policy)
+
+
+def why_not_member(node: Node, policy: Policy) -> str | None:
+    """Why a node may not go down even as a member of its sub-block."""
+    if reason := policy.why_not_managed(node):
+        return reason
+    if node.cordoned and not (node.cordon or node.quarantined or policy.maintain_cordoned):
+        return "somebody cordoned it, and maintenance.cordoned_nodes is skip"
+    return node.defect
+
+
+def domain_of(node: Node, policy: Policy) -> str | None:
+    """The sub-block that this node goes down with, if it does not go alone."""
+    if not policy.by_sub_block(node):
+        return None
+    return node.labels.get(gke.SUB_BLOCK_ID) or (node.vm.sub_block if node.vm else None)
+
+
+def domains(fleet: Fleet, policy: Policy) -> dict[str, list[Node]]:
+    found = defaultdict(list)
+    for node in fleet.nodes.values():
+        # Nobody waits for a host that is away for repair, and nothing runs on it that could be hurt.
+        if (domain := domain_of(node, policy)) and not node.in_repair:
+            found[domain].append(node)
+    return found
+
+
+def sub_block_refusal(fleet: Fleet, members: list[Node], policy: Policy) -> str | None:
+    """Why the sub-block call might take down more than `members`. Silent without Compute Engine's data."""
+    vms = [node.vm for node in members if node.vm]
+    names = {vm.sub_block for vm in vms}
+    if not names:
+        return None
+    name = names.pop()
+    if name is None or names:
+        return "Compute Engine does not place these VMs in one reservation sub-block"
+    short = name.rsplit("/", 1)[-1]
+    in_use = fleet.sub_block_use.get(name, "it was not asked")
+    if isinstance(in_use, str):
+        return f"cannot tell who else uses sub-block {short}: {in_use}"
+    ours = sum(vm.uses_reservation for vm in vms)
+    if in_use > ours:
+        way_out = "" if any(map(policy.goes_down_together, members)) else " (see maintenance.grouped)"
+        shared = f"sub-block {short} holds {in_use} VMs, only {ours} of them ours"
+        return f"{shared}; the call would stop all{way_out}"
+    return None
+
+
+def version_warning(fleet: Fleet, policy: Policy) -> str | None:
+    old = [
+        node
+        for node in fleet.nodes.values()
+        if policy.manages(node)
+        and (version := versions.Version.parse(node.version))
+        and version < versions.SCHEDULED_TIME_SINCE
+    ]
+    if not old:
+        return None
+    source = "Compute Engine's data is used" if all(node.vm for node in old) else "a snapshot cannot show it"
+    return (
+        f"GKE labels pending maintenance only from {versions.SCHEDULED_TIME_SINCE} on, and {len(old)} of the "
+        f"nodes are older ({old[0].name} runs {old[0].version}). For those, {source}."
+    )
+
+
+def count_warning(fleet: Fleet, policy: Policy) -> str | None:
+    names = [node.name for node in fleet.nodes.values() if not node.gpus_counted and policy.manages(node)]
+    if not names:
+        return None
+    return (
+        f"The GPU count of {show_list(names)} is unknown, and taken to be whole. Those nodes use DRA, and "
+        "their resourceslices were not read."
+    )

@@ -1,0 +1,65 @@
+"""What planning produces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pitstop.model.text import json_time
+from pitstop.model.windows import Window
+from pitstop.state.claims import Batch
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """This window and the later ones, supposing that every job runs on until its expected end."""
+
+    nights: tuple[tuple[Window, tuple[Batch, ...]], ...]
+    at_risk: Mapping[str, tuple[datetime, str]]  # the deadlines that will not be met, each with the cause
+
+    @property
+    def gpu_hours_lost(self) -> float:
+        return round(sum(batch.gpu_hours_lost for _, batches in self.nights for batch in batches), 1)
+
+    def to_json(self) -> dict[str, Any]:
+        keys = {"nodes", "workloads", "gpu_hours_lost"}
+        return {
+            "nights": [
+                {
+                    "start": json_time(window.start),
+                    "batches": [batch.model_dump(mode="json", include=keys) for batch in batches],
+                }
+                for window, batches in self.nights
+            ],
+            "gpu_hours_lost": self.gpu_hours_lost,
+            "at_risk": [
+                {"node": node, "deadline": json_time(at), "reason": why}
+                for node, (at, why) in sorted(self.at_risk.items())
+            ],
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    window: Window
+    at: datetime
+    limit: int
+    out: frozenset[str]
+    batches: tuple[Batch, ...]
+    skipped: Mapping[str, str]
+    warnings: tuple[str, ...] = ()
+    forecast: Forecast | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "window": {
+                "start": json_time(self.window.start),
+                "end": json_time(self.window.end),
+                "open": self.window.is_open(self.at),
+            },
+            "budget": {"limit": self.limit, "out": sorted(self.out)},
+            "batches": [batch.model_dump(mode="json") for batch in self.batches],
+            "skipped": [{"node": node, "reason": reason} for node, reason in sorted(self.skipped.items())],
+            "warnings": list(self.warnings),
+            "forecast": self.forecast and self.forecast.to_json(),
+        }

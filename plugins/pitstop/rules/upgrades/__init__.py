@@ -1,0 +1,1 @@
+"""Which maintenance exclusions a cluster should have, and whether an upgrade may go ahead."""

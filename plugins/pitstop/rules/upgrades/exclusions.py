@@ -1,0 +1,172 @@
+"""Which maintenance exclusions Pitstop should have, given what is wanted and what GKE allows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from pitstop.model.clusters import Cluster, Exclusion, Scope, UpgradeKind
+from pitstop.model.text import show_time
+from pitstop.rules.upgrades import exclusion_limits
+
+OURS = "pitstop-"  # every other exclusion is somebody else's
+STANDING = f"{OURS}standing"
+_RENEWAL = timedelta(days=1)  # a hold's end is moved on only once it has slipped this far
+
+
+@dataclass(frozen=True)
+class Want:
+    name: str
+    scope: Scope
+    start: datetime
+    end: datetime | None  # None: until the end of support
+    why: str
+    rolling: bool = False  # its end moves on for as long as it is wanted
+
+
+@dataclass
+class ExclusionPlan:
+    ours: dict[str, Exclusion] = field(default_factory=dict)
+    changes: dict[str, str] = field(default_factory=dict)  # by name: a line of the diff
+    covered: dict[str, str] = field(default_factory=dict)  # wants that need no exclusion of their own
+    warnings: dict[str, str] = field(default_factory=dict)  # wants that are cut short, or put off
+    refused: dict[str, str] = field(default_factory=dict)
+
+
+def plan_exclusions(
+    cluster: Cluster,
+    wants: Iterable[Want],
+    end_of_support: datetime | None,
+    now: datetime,
+    lookahead: timedelta,
+) -> ExclusionPlan:
+    plan = ExclusionPlan()
+    foreign = {name: each for name, each in cluster.exclusions.items() if not name.startswith(OURS)}
+    running = {
+        name
+        for name, each in cluster.exclusions.items()
+        if each.start <= now and (each.end is None or now < each.end)
+    }
+    # What is in force keeps its place; then the soonest goes first.
+    for want in sorted(
+        wants,
+        key=lambda each: (each.name not in running, max(each.start, now), each.name != STANDING, each.name),
+    ):
+        if want.end and want.end <= now:
+            continue
+        existing, others = cluster.exclusions.get(want.name), foreign | plan.ours
+        shaped = _shape(want, existing, cluster, end_of_support, now, plan)
+        asked = Exclusion(want.scope, want.start, want.end) if isinstance(shaped, str) else shaped
+        if shaped != existing and (cover := _cover(asked, others, cluster, end_of_support, now)):
+            plan.covered[want.name] = f"{want.why} is covered by {', '.join(cover)}"
+            continue
+        refusal = shaped if isinstance(shaped, str) else _why_not(shaped, existing, others, cluster, now)
+        if refusal is None:
+            plan.ours[want.name] = asked
+            continue
+        # One that is far off may fit once others have ended.
+        (plan.warnings if want.start > now + lookahead else plan.refused)[want.name] = (
+            f"{want.why} cannot be set: {refusal}"
+        )
+        alive = existing and (existing.end is None or existing.end > now)
+        if existing and alive and not _why_not(existing, existing, others, cluster, now):
+            plan.ours[want.name] = existing
+    plan.changes = _diff(
+        {name: each for name, each in cluster.exclusions.items() if name not in foreign}, plan.ours
+    )
+    return plan
+
+
+def describe(exclusion: Exclusion) -> str:
+    until = show_time(exclusion.end) if exclusion.end else "the end of support"
+    return f"{exclusion.scope} from {show_time(exclusion.start)} until {until}"
+
+
+def _shape(
+    want: Want,
+    existing: Exclusion | None,
+    cluster: Cluster,
+    end_of_support: datetime | None,
+    now: datetime,
+    plan: ExclusionPlan,
+) -> Exclusion | str:
+    """The exclusion that comes nearest to the want, or why there is none."""
+    if want.scope is not Scope.NO_UPGRADES and cluster.channel is None:
+        return (
+            f"{want.scope} needs a release channel, and this cluster has none. Enrol it in one, as Google "
+            "recommends"
+        )
+    start = max(want.start, now.replace(microsecond=0))
+    running = (
+        existing
+        and existing.scope is want.scope
+        and existing.start <= now
+        and (existing.end is None or existing.end > now)
+    )
+    if existing and running and want.start <= now:
+        start = existing.start
+    end = want.end
+    if end and want.rolling and existing and running and existing.end and existing.end >= end - _RENEWAL:
+        end = existing.end
+    if end and (limit := exclusion_limits.latest_end(want.scope, start, end_of_support)) and end > limit[0]:
+        end, cause = limit
+        if end <= max(start, now):
+            return cause
+        plan.warnings[want.name] = f"{want.why} is cut short at {show_time(end)}: {cause}"
+    elif end and end_of_support and end > end_of_support:
+        plan.warnings[want.name] = (
+            f"{want.why} runs past the end of support on {end_of_support:%F}, which is for emergencies"
+        )
+    return Exclusion(want.scope, start, end)
+
+
+def _why_not(
+    new: Exclusion,
+    existing: Exclusion | None,
+    others: Mapping[str, Exclusion],
+    cluster: Cluster,
+    now: datetime,
+) -> str | None:
+    # GKE has accepted it among these very others, and its word counts for more than our reading of its rules.
+    if new == existing and all(cluster.exclusions.get(name) == each for name, each in others.items()):
+        return None
+    return exclusion_limits.why_not_add(new, others.values(), cluster.window, now)
+
+
+def _cover(
+    wanted: Exclusion,
+    others: Mapping[str, Exclusion],
+    cluster: Cluster,
+    end_of_support: datetime | None,
+    now: datetime,
+) -> list[str]:
+    """The exclusions that already block all that `wanted` would, for all of its time."""
+
+    def lasts(end: datetime | None) -> bool:
+        if end is None:
+            return wanted.end is None or end_of_support is None or wanted.end <= end_of_support
+        needed = wanted.end or end_of_support
+        return needed is not None and end >= needed
+
+    by_pools = bool(cluster.pools) and all(pool.excluded for pool in cluster.pools.values()) and lasts(None)
+    found = set()
+    for kind in filter(wanted.blocks, UpgradeKind):
+        names = [
+            name
+            for name, each in others.items()
+            if each.blocks(kind) and each.start <= max(wanted.start, now) and lasts(each.end)
+        ]
+        names += ["the node pools' own exclusions"] * (kind.of_nodes and by_pools)
+        if not names:
+            return []
+        found.add(names[0])
+    return sorted(found)
+
+
+def _diff(before: Mapping[str, Exclusion], after: Mapping[str, Exclusion]) -> dict[str, str]:
+    lines = {name: f"remove {name} ({describe(each)})" for name, each in before.items() if name not in after}
+    for name, each in after.items():
+        if name not in before:
+            lines[name] = f"add {name} ({describe(each)})"
+        elif each != before[name]:
+            lines[name] = f"change {name} ({describe(each)}; was {describe(before[name])})"
+    return lines

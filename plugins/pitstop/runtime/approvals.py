@@ -1,0 +1,75 @@
+"""The words of a request for approval."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from pitstop.model.errors import GaveUp
+from pitstop.model.text import count, digest
+from pitstop.rules.policy import Policy
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.claims import Batch
+
+
+def approval_request(
+    batches: Iterable[Batch],
+    policy: Policy,
+    expires: datetime,
+    *,
+    user: str | None,
+    reason: str,
+    remarks: Iterable[str] = (),
+) -> str:
+    """Markdown for Airflow's approval form."""
+    lines = _started_by(user, reason)
+    for batch in batches:
+        stops = ", ".join(f"`{workload}`" for workload in batch.workloads) or "nothing"
+        lines += [
+            f"**{count(len(batch.nodes), 'node')}:** {', '.join(f'`{node}`' for node in batch.nodes)}",
+            "",
+            f"- Stops: {stops}",
+            f"- Why: {plain(batch.reason)}",
+            "",
+        ]
+    for remark in remarks:
+        lines += [plain(remark), ""]
+    lines.append(
+        f"No answer by {policy.local(expires)} means no. "
+        "Your approval is void for any batch that has gained a workload by the time it runs."
+    )
+    return "\n".join(lines)
+
+
+def list_request(
+    items: Iterable[str], policy: Policy, expires: datetime, *, user: str | None, reason: str
+) -> str:
+    listed = [f"- {plain(item)}" for item in items]
+    return "\n".join(
+        [*_started_by(user, reason), *listed, "", f"No answer by {policy.local(expires)} means no."]
+    )
+
+
+def _started_by(user: str | None, reason: str) -> list[str]:
+    return [f"Started by {plain(user or 'somebody')}: {plain(reason)}", ""] if reason else []
+
+
+def plain(text: str) -> str:
+    """Escape every ASCII punctuation mark, so that Markdown shows the text as it was typed."""
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
+
+
+@dataclass(frozen=True)
+class Question:
+    subject: str
+    body: str
+    expires: datetime
+
+
+def pin(ctx: ClusterContext, task_id: str, question: Question) -> None:
+    """Airflow goes on showing a task's first question through retries and clears, so it may not change."""
+    text = question.body.replace(ctx.policy.local(question.expires), "")
+    stem = f"asked:{ctx.run.key}:{task_id}:"
+    if any(key.startswith(stem) and key != stem + digest(text) for key in ctx.history.read().notices):
+        raise GaveUp("The work has changed since this run first asked for approval. Start a new run.")
+    ctx.history.update(lambda history: history.noting(stem + digest(text)))

@@ -1,0 +1,190 @@
+"""One run's handle on one cluster, which every check and step receives."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Protocol, TypeVar
+
+from propcache.api import cached_property
+
+from pitstop.clients.google.compute import Compute
+from pitstop.clients.google.container import Container
+from pitstop.clients.google.logs import Logs
+from pitstop.clients.kubernetes.kube import Kube
+from pitstop.clients.prometheus import Prometheus
+from pitstop.config.files import ClusterFile
+from pitstop.config.settings import Mode, Settings
+from pitstop.config.upgrades import Upgrades
+from pitstop.model.errors import GaveUp
+from pitstop.model.runs import Run, RunRef, RunState
+from pitstop.rules.policy import Policy
+from pitstop.runtime import cache
+from pitstop.runtime.on_call import OnCall
+from pitstop.runtime.store import Store
+from pitstop.state.claims import Claim
+from pitstop.state.fault_history import FaultHistory
+from pitstop.state.history import History
+from pitstop.state.ledger import GlobalPause, Ledger
+from pitstop.state.operation_types import OperationType
+from pitstop.state.upgrades import UpgradeState
+
+_SWITCH_LASTS = 1  # second: one look asks for the mode many times
+
+T = TypeVar("T")
+
+
+class Clients(Protocol):
+    """The clients for one cluster."""
+
+    @property
+    def kube(self) -> Kube: ...
+
+    @property
+    def compute(self) -> Compute: ...
+
+    @property
+    def container(self) -> Container: ...
+
+    @property
+    def logs(self) -> Logs: ...
+
+    @property
+    def prometheus(self) -> Prometheus: ...
+
+
+class LostClaim(GaveUp):
+    def __init__(self) -> None:
+        super().__init__(
+            "This run holds no claim: it has ended, or the patrol took it over. Start a new run."
+        )
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The answer to "is the wait over?". A wait that is not over says when it runs out."""
+
+    note: str
+    until: datetime | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.until is None
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass
+class ClusterContext:
+    pinned_config: ClusterFile  # as it was when the run began
+    live_config: ClusterFile | None  # as it is now; None if the file has become unusable
+    run: Run
+    clients: Clients
+    run_state: Callable[[RunRef], RunState]
+    now: Callable[[], datetime] = utc_now
+    on_call: OnCall = field(default_factory=OnCall)
+    is_starting_runs: Callable[[RunRef], bool] = lambda run: False
+    _switch: tuple[float, Ledger] | None = field(default=None, init=False)
+    actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
+    polling: bool = False  # in the triggerer, where nothing is decided
+
+    def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:
+        key = self.pinned_config.sha256, self.live_config and self.live_config.sha256, what
+        return cache.shared(key, lasts, read) if self.polling else read()
+
+    def notify(self, reason: str, message: str, run: RunRef) -> None:
+        self.on_call.notify(reason, message, run)
+
+    @property
+    def settings(self) -> Settings:
+        return self.pinned_config.settings
+
+    @property
+    def live_settings(self) -> Settings:
+        """The settings as they are now, unless the file has become unusable."""
+        return (self.live_config or self.pinned_config).settings
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The stricter of what the run began with, and what the file says now."""
+        changed = self.live_config and self.live_config.sha256 != self.pinned_config.sha256
+        return self.settings.policy.stricter(self.live_settings.policy) if changed else self.settings.policy
+
+    @property
+    def upgrade_rules(self) -> Upgrades:
+        """As they are now, since a freeze must stop a rollout that began before it was declared."""
+        return self.live_settings.upgrades
+
+    @property
+    def kube(self) -> Kube:
+        return self.clients.kube
+
+    @cached_property
+    def ledger(self) -> Store[Ledger]:
+        return ledger_of(self.kube)
+
+    @cached_property
+    def history(self) -> Store[History]:
+        return Store(self.kube.api, "history", History)
+
+    @cached_property
+    def fault_history(self) -> Store[FaultHistory]:
+        return Store(self.kube.api, "faults", FaultHistory)
+
+    @cached_property
+    def upgrades(self) -> Store[UpgradeState]:
+        return upgrades_of(self.kube)
+
+    def planning_policy(self) -> Policy:
+        return with_form_blackouts(self.policy, self.kube)
+
+    def set_mode(self, kind: OperationType) -> Mode:
+        """As the cluster file has it now, since `dry_run` is one way in which a person says stop."""
+        return Mode.DRY_RUN if self.run.dry_run else self.live_settings.mode_for(kind)
+
+    def mode(self, kind: OperationType) -> Mode:
+        """The stop switch counts as `dry_run`, for all but giving a node back."""
+        mode = self.set_mode(kind)
+        return (
+            Mode.DRY_RUN
+            if mode is not Mode.DRY_RUN and kind is not OperationType.RETURN and self.paused()
+            else mode
+        )
+
+    def paused(self) -> GlobalPause | None:
+        read_at, ledger = self._switch or (-math.inf, Ledger())
+        if time.monotonic() - read_at > _SWITCH_LASTS:
+            self._switch = time.monotonic(), (ledger := self.ledger.read())
+        return ledger.paused(self.now())
+
+    def why_stopped(self) -> str:
+        """For work that finds its mode to be `dry_run`."""
+        return str(self.paused() or "the cluster's mode has become dry_run")
+
+    def claim(self) -> Claim:
+        claim = self.ledger.read().held_by(self.run.ref)
+        if claim is None:
+            raise LostClaim
+        return claim
+
+    def halt(self) -> str | None:
+        rules = self.settings.maintenance
+        most = min(rules.max_failures, self.live_settings.maintenance.max_failures)
+        return self.history.read().halt(self.now(), most, rules.failure_memory)
+
+
+def ledger_of(kube: Kube) -> Store[Ledger]:
+    return Store(kube.api, "ledger", Ledger)
+
+
+def upgrades_of(kube: Kube) -> Store[UpgradeState]:
+    return Store(kube.api, "upgrades", UpgradeState)
+
+
+def with_form_blackouts(policy: Policy, kube: Kube) -> Policy:
+    """With the dates that a person has blacked out through the upgrade gate's form."""
+    freezes = upgrades_of(kube).read().freezes.values()
+    return policy.blacking_out(day for freeze in freezes if freeze.blacks_out for day in freeze.days)

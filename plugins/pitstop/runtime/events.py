@@ -1,0 +1,94 @@
+"""Kubernetes Events and alerts: an Event for each action, and each alert raised once."""
+
+import hashlib
+import logging
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pitstop.clients.errors import Conflict, Refused, Unavailable
+from pitstop.clients.kubernetes.api import KubeApi
+from pitstop.model.annotations import NAMESPACE
+from pitstop.model.errors import PitstopError
+from pitstop.model.runs import RunRef
+from pitstop.model.text import json_time
+from pitstop.runtime.context import ClusterContext
+
+log = logging.getLogger(__name__)
+_MAX_EVENTS = 100  # for one action on a large pool
+
+
+@dataclass(frozen=True)
+class Notice:
+    key: str  # an alert is raised once for each key
+    node: str | None  # None if it concerns the whole cluster
+    reason: str
+    message: str
+    run: RunRef | None = None  # that it is about, if not the one that raises it
+
+
+def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
+    """An alert that cannot be delivered never fails the work."""
+    log.warning("%s: %s", reason, message)
+    event(api, node, reason, message, "Warning")
+
+
+def event(
+    api: KubeApi, node: str | None, reason: str, message: str, kind: str = "Normal", *, once: bool = False
+) -> None:
+    """With `once`, a task that runs again does not make it look as if the action was taken twice."""
+    name = (
+        hashlib.sha256(f"{node} {reason} {message}".encode()).hexdigest()[:16]
+        if once
+        else secrets.token_hex(8)
+    )
+    now = json_time(datetime.now(UTC).replace(microsecond=0))
+    body = {
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {"name": f"pitstop-{name}"},
+        # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
+        "involvedObject": {"kind": "Node", "name": node, "uid": node}
+        if node
+        else {"kind": "Namespace", "name": NAMESPACE},
+        "type": kind,
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": "pitstop"},
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    }
+    try:
+        api.call("POST", "/api/v1/namespaces/default/events", body)
+    except Conflict:
+        pass  # an earlier try wrote it
+    except (PitstopError, Unavailable) as error:
+        log.warning("The Kubernetes Event %s could not be written: %s", reason, error)
+
+
+def alert_once(
+    ctx: ClusterContext, key: str, node: str | None, reason: str, message: str, run: RunRef | None = None
+) -> None:
+    """Once for each key; or once an hour, if the history that holds the keys cannot be used."""
+    try:
+        raised = key in ctx.history.read().notices
+    except (PitstopError, Unavailable):
+        ctx.on_call.remind(key, reason, message, run or ctx.run.ref)
+        return
+    if not (raised or ctx.on_call.was_told(key)):
+        alert(ctx.kube.api, node, reason, message)
+        ctx.notify(reason, message, run or ctx.run.ref)
+        try:
+            ctx.history.update(lambda history: history.noting(key))
+        except (Refused, Unavailable, Conflict):
+            ctx.on_call.note_told(key)
+
+
+def announce_action(
+    ctx: ClusterContext, nodes: Sequence[str | None], reason: str, what: str, *, once: bool = False
+) -> None:
+    """An Event on each node, or with None on Pitstop's namespace."""
+    for node in nodes[:_MAX_EVENTS]:
+        ctx.actions.append((node, what))
+        event(ctx.kube.api, node, reason, f"{what}. Run: {ctx.run.ref}", once=once)

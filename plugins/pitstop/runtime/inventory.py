@@ -1,0 +1,183 @@
+"""Reading the cluster: all of it, or the part around one batch."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.clients.kubernetes.kube import Kube
+from pitstop.model import gke
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node, Vm
+from pitstop.model.workload_kinds import KUEUE_WORKLOAD
+from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.policy import Policy
+from pitstop.runtime.context import Clients, ClusterContext
+from pitstop.state.claims import Claim
+from pitstop.state.operation_types import OperationType
+
+
+def read_all(clients: Clients, policy: Policy) -> Fleet:
+    """The whole cluster, joined with Compute Engine's view of it. No call is made for a single node."""
+    return with_sub_blocks(clients, policy, with_workloads(clients, policy, read_nodes(clients, policy)))
+
+
+def read_nodes(clients: Clients, policy: Policy) -> Fleet:
+    return Fleet(with_vms(clients, policy, clients.kube.nodes()))
+
+
+def with_vms(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
+    """By name. Only the VMs of nodes with accelerators are read."""
+    vms = clients.compute.vms({node.vm_name for node in nodes if node.vm_name and node.has_accelerators})
+    joined = (_join(node, vms.get(node.vm_name) if node.vm_name else None, policy) for node in nodes)
+    return {node.name: _with_reservation(clients, policy, node) for node in joined}
+
+
+def with_vms_if_known(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
+    """For work that must go on without Compute Engine. GKE's labels then stand in for its events."""
+    with suppress(Refused, NotFound, Unavailable):
+        return with_vms(clients, policy, nodes)
+    return {node.name: node for node in nodes}
+
+
+def with_workloads(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
+    pods = clients.kube.pods()
+    return Fleet(
+        nodes=fleet.nodes,
+        pods=tuple(pods),
+        controllers=_controllers(clients.kube, pods, None),
+        budgets=tuple(clients.kube.disruption_budgets()),
+    )
+
+
+def with_sub_blocks(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
+    return replace(fleet, sub_block_use=sub_block_use(clients, policy, fleet.nodes.values()))
+
+
+def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
+    """The whole cluster, but with only the VMs that bear on this batch."""
+    clients, policy = ctx.clients, ctx.policy
+    fleet = with_workloads(clients, policy, Fleet({node.name: node for node in ctx.kube.nodes()}))
+    names = set(claim.nodes).union(*(each.nodes for each in fleet.workloads_on(claim.nodes)))
+    racks = {
+        fleet.nodes[name].labels.get(gke.SUB_BLOCK_ID)
+        for name in claim.nodes
+        if name in fleet.nodes and claim.members[name].sub_block
+    }
+    near = [
+        node
+        for node in fleet.nodes.values()
+        if node.name in names or node.labels.get(gke.SUB_BLOCK_ID, "") in racks
+    ]
+    if claim.kind is OperationType.LAST_CALL:
+        return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(clients, policy, near)})
+    return with_sub_blocks(
+        clients, policy, replace(fleet, nodes={**fleet.nodes, **with_vms(clients, policy, near)})
+    )
+
+
+def members(ctx: ClusterContext, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
+    """A fresh read of each named node that still exists."""
+    nodes = [node for node in map(ctx.kube.node, names) if node]
+    return joined(ctx, nodes) if vms else {node.name: node for node in nodes}
+
+
+def joined(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, Node]:
+    """With their VMs. Waits share one list of those, however many they are."""
+    if not ctx.polling:
+        return with_vms(ctx.clients, ctx.policy, nodes)
+    listed = all_nodes(ctx).nodes
+    return {
+        node.name: replace(node, vm=listed[node.name].vm) if node.name in listed else node for node in nodes
+    }
+
+
+def all_nodes(ctx: ClusterContext) -> Fleet:
+    polling = ctx.settings.polling
+    lasts = min(polling.interval / 2, polling.patrol_interval)
+    return ctx.shared("nodes", lasts, partial(read_nodes, ctx.clients, ctx.policy))
+
+
+def around(ctx: ClusterContext, claim: Claim) -> Fleet:
+    """A batch's nodes, and the namespaces of whatever runs or ran on them."""
+    kube = ctx.kube
+    namespaces = {pod.namespace for name in claim.nodes for pod in kube.pods(node=name)}
+    namespaces |= {Ref.parse(workload).namespace for workload in (*claim.stopped, *claim.replicas)}
+    lasts = ctx.settings.polling.drain_interval / 2
+    parts = [
+        ctx.shared(f"namespace {each}", lasts, partial(in_namespace, kube, each))
+        for each in sorted(namespaces)
+    ]
+    fleet = Fleet(
+        {},
+        tuple(pod for part in parts for pod in part.pods),
+        {ref: each for part in parts for ref, each in part.controllers.items()},
+        tuple(budget for part in parts for budget in part.budgets),
+    )
+    suspended = [each for each in fleet.workloads.values() if str(each.ref) in claim.pauses]
+    names = set(claim.nodes).union(*(each.nodes for each in suspended))
+    return replace(fleet, nodes={node.name: node for node in map(kube.node, sorted(names)) if node})
+
+
+def in_namespace(kube: Kube, namespace: str, *, waiting: bool = False) -> Fleet:
+    """Its workloads, without nodes. With `waiting`, its unbound pods too."""
+    pods = (kube.waiting_pods(namespace) if waiting else []) + kube.pods(namespace)
+    pods = list({pod.uid: pod for pod in pods}.values())  # one may have been bound between the two lists
+    return Fleet(
+        {}, tuple(pods), _controllers(kube, pods, namespace), tuple(kube.disruption_budgets(namespace))
+    )
+
+
+def sub_block_use(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
+    """The VMs in each sub-block that has maintenance pending, less our own that are away for repair."""
+
+    away = Counter(
+        node.vm.sub_block for node in nodes if node.vm and node.in_repair and node.vm.uses_reservation
+    )
+    names = {node.vm.sub_block for node in nodes if node.vm and node.event and policy.by_sub_block(node)}
+    found = clients.compute.vms_in_use(sorted(filter(None, names)))
+    return {name: use if isinstance(use, str) else use - away[name] for name, use in found.items()}
+
+
+def _with_reservation(clients: Clients, policy: Policy, node: Node) -> Node:
+    """A reservation that cannot be read, as may be when it is shared, leaves the machine family to go by."""
+    if node.vm is None or node.vm.reservation is None or not policy.manages(node):
+        return node
+    reservation = node.vm.reservation
+    with suppress(Refused, NotFound):
+        if not policy.by_sub_block(node) and clients.compute.reservation(reservation).grouped:
+            node = replace(node, vm=replace(node.vm, grouped=True))
+    assert node.vm is not None
+    with suppress(Refused, NotFound):
+        if policy.by_sub_block(node) and node.vm.sub_block is None:
+            block, sub_block = node.vm.topology
+            ids = (
+                block or node.labels.get(gke.BLOCK_ID, ""),
+                sub_block or node.labels.get(gke.SUB_BLOCK_ID, ""),
+            )
+            node = replace(
+                node, vm=replace(node.vm, sub_block=clients.compute.sub_block_at(reservation, *ids))
+            )
+    return node
+
+
+def _join(node: Node, vm: Vm | None, policy: Policy) -> Node:
+    if vm is None and policy.manages(node):
+        return replace(node, defect=node.defect or "Compute Engine has no VM under its providerID")
+    return replace(node, vm=vm)
+
+
+def _controllers(kube: Kube, pods: list[Pod], namespace: str | None) -> dict[Ref, Controller]:
+    """Owners are read after their pods, so that no pod's owner is missed for being newer than the list."""
+    found: dict[Ref, Controller] = {}
+    read: set[str] = set()
+    kinds = {pod.owner.kind for pod in pods if pod.owner}
+    kinds |= {KUEUE_WORKLOAD} if kinds else set()  # Kueue can manage a job that has none of its labels
+    while unread := kinds - read:
+        for kind in sorted(unread):
+            found |= {each.ref: each for each in kube.controllers(kind, namespace)}
+        read |= unread
+        kinds = {each.owner.kind for each in found.values() if each.owner}
+    return found

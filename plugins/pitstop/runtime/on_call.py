@@ -1,0 +1,28 @@
+"""How a step reaches the people on call."""
+
+from pitstop.model.runs import RunRef
+
+
+class OnCall:
+    """The line to the people on call, which works without the cluster. Outside a run it leads nowhere."""
+
+    def notify(self, reason: str, message: str, run: RunRef) -> None:
+        """Send an alert. One that no channel takes is kept, to be sent again."""
+
+    def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
+        """As `notify`, but at most once an hour for each key."""
+
+    def was_told(self, key: str) -> bool:
+        return False
+
+    def note_told(self, key: str) -> None:
+        """For an hour."""
+
+    def has_unsent(self) -> bool:
+        return False
+
+    def resend(self) -> None:
+        """Try the alerts that were kept."""
+
+    def looked(self, *, saw_all: bool) -> None:
+        """The patrol's heartbeat."""

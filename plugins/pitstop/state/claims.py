@@ -1,0 +1,278 @@
+"""A claim: one batch of nodes, from its place in the queue to its release."""
+
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from pitstop.model.nodes import Node
+from pitstop.model.runs import Run, RunRef
+from pitstop.state.faults import Fault, Report
+from pitstop.state.operation_types import OperationType
+from pitstop.state.stored import Call, StoredModel, unless_empty
+
+STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
+
+
+class Phase(StrEnum):
+    QUEUED = "queued"  # holds nothing yet
+    CLAIMED = "claimed"
+    CORDONED = "fenced"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    TRIGGERING = "triggering"
+    TRIGGERED = "triggered"
+    REPAIRING = "repairing"  # Compute Engine has accepted a report
+    UPGRADING = "upgrading"  # GKE has accepted an upgrade
+    VERIFYING = "verifying"
+    HANDING_BACK = "handing_back"
+
+
+class Status(StrEnum):
+    DONE = "done"
+    STOOD_DOWN = "stood_down"
+    NOT_APPROVED = "not_approved"
+    FAILED = "failed"
+    ABANDONED = "abandoned"
+
+    @property
+    def bad(self) -> bool:
+        return self in {Status.FAILED, Status.ABANDONED}
+
+
+class ClaimResult(StoredModel, frozen=True):
+    status: Status
+    note: str
+
+
+class Batch(BaseModel, frozen=True, extra="allow"):
+    """Nodes that are claimed, drained and released together."""
+
+    nodes: tuple[str, ...]
+    workloads: tuple[str, ...]
+    method: Literal["label", "sub_block"]
+    reason: str
+    deadline: datetime
+    due: bool = True  # false for idle nodes whose deadline is still far off
+    urgent: bool = False  # may start although `expected_duration` no longer fits in the window
+    oversized: bool = False  # indivisible, and bigger than the budget
+    needs_approval: bool = False  # whatever the mode
+    may_wait: bool = False  # for low activity, even if that costs it this window
+    queues: tuple[str, ...] = ()  # Kueue's ClusterQueues that it holds
+    gpu_hours_lost: float = 0  # an estimate
+
+
+class Member(StoredModel, frozen=True):
+    """A node as it was before it was taken down."""
+
+    uid: str
+    boot_id: str
+    vm_started_at: datetime | None
+    event_start: datetime | None
+    host: str | None
+    sub_block: str | None  # set only where the sub-block call is the trigger
+    was_down: bool  # and not expected back: never true of the node that a remedy is for
+    xids: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, node: Node, kind: OperationType, fault: Fault | None, *, by_sub_block: bool) -> Self:
+        together = by_sub_block and kind in {
+            OperationType.MAINTENANCE,
+            OperationType.LAST_CALL,
+            OperationType.REPAIR,
+        }
+        return cls(
+            uid=node.uid,
+            boot_id=node.boot_id,
+            vm_started_at=node.vm.started_at if node.vm else None,
+            event_start=node.event.start if node.event and kind.is_host_event else None,
+            host=node.vm.host if node.vm else None,
+            sub_block=node.vm.sub_block if node.vm and together else None,
+            was_down=(not node.ready or node.quarantined) and not (fault and fault.node == node.name),
+            xids=node.xids,
+        )
+
+    def restarted(self, node: Node) -> bool:
+        started = node.vm.started_at if node.vm and self.vm_started_at else self.vm_started_at
+        return node.boot_id != self.boot_id or started != self.vm_started_at
+
+    def moved(self, node: Node) -> bool:
+        return bool(self.host and node.vm and node.vm.host and node.vm.host != self.host)
+
+
+class Origin(StoredModel, frozen=True):
+    run: RunRef  # the run that planned the batch
+    user: str | None = None
+    reason: str = ""
+    by_person: bool = False
+    window_overridden: bool = False
+    refused: dict[str, str] = {}  # nodes that the person named and the plan left out, with the reason
+
+
+class Decision(StoredModel, frozen=True):
+    approved: bool
+    by: str | None  # None if nobody answered
+    at: datetime
+
+    def __str__(self) -> str:
+        if self.by is None:
+            return "nobody answered the request for approval in time"
+        return f"{'approved' if self.approved else 'rejected'} by {self.by}"
+
+
+class Suspension(StoredModel, frozen=True):
+    """One job that a claim suspends."""
+
+    switch: str  # the object that is changed: the job, or its Kueue Workload
+    pods: int
+    queue: str | None = None  # the ClusterQueue that is held for it
+    nodes: tuple[str, ...] = ()  # that are kept for it
+    waits_for: Literal["checkpoint", "end"] | None = None
+    until: datetime | None = None
+
+
+class Upgrade(StoredModel, frozen=True):
+    """One step of a rollout. GKE takes no request ID, so a lost reply is found among its operations."""
+
+    pool: str | None  # None for the control plane
+    before: str
+    target: str
+    rollback: bool = False
+    maintenance_first: bool = False
+    size: int = 0  # how many nodes should come back
+    earlier: tuple[str, ...] | None = None  # the operations that there were before the first call
+    etag: str = ""
+    sent: bool = False  # a call may have got through
+    operation: str | None = None
+    ended_at: datetime | None = None
+    error: str | None = None
+    called_off: str | None = None  # why no call was made
+    hosts_before: dict[str, str | None] = {}
+    suspect_hosts: tuple[str, ...] = ()  # of nodes that were quarantined, as their successors will be
+
+    def __str__(self) -> str:
+        subject = f"pool {self.pool}" if self.pool else "the control plane"
+        return f"{subject} from {self.before} to {self.target}"
+
+
+class Claim(StoredModel, frozen=True):
+    id: str  # the id of its first run; for one that a person started, that run's key
+    holder: RunRef
+    held_since: datetime
+    adoptions: int = 0
+    kind: OperationType
+    batch: Batch
+    members: dict[str, Member]
+    origin: Origin
+    fault: Fault | None = None
+    report: Report | None = None
+    upgrade: Upgrade | None = None
+    not_before: datetime | None = None
+    start_by: datetime
+    trigger_by: datetime
+    decision: Decision | None = None
+    phase: Phase = Phase.QUEUED
+    times: dict[Phase, datetime]
+    deadline: datetime  # of the present phase
+    dropped: dict[str, str] = {}
+    stopped: dict[str, Literal["paused", "evicted"]] = {}
+    pauses: dict[str, Suspension] = {}
+    awaits_quiet: bool = False
+    calls: dict[str, Call] = {}
+    unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
+    trouble: str | None = None  # the batch goes on, but will end red
+    ending: ClaimResult | None = None  # the batch goes no further
+    # These matter only while it is under way, and do not go into the history.
+    suspended: dict[str, str] = unless_empty(
+        {}
+    )  # the UID of each object that it has suspended and not let go
+    pods_before: tuple[str, ...] = unless_empty(())  # the UIDs of the pods to evict, as the drain began
+    replicas: dict[str, int] = unless_empty({})  # the size of each evicted workload that tolerates the cordon
+    staying: tuple[str, ...] = unless_empty(())  # the UIDs of the pods that GKE evicts, in an upgrade
+    vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
+
+    def ended(self) -> Self:
+        return self.replace(suspended={}, pods_before=(), replicas={}, staying=(), vouched={})
+
+    def began_in(self, run: Run) -> bool:
+        return self.kind.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
+
+    @property
+    def holds_off_last_calls(self) -> bool:
+        return self.phase is not Phase.QUEUED or self.kind is OperationType.LAST_CALL
+
+    @property
+    def nodes(self) -> list[str]:
+        """The members that have not been dropped."""
+        return [name for name in self.members if name not in self.dropped]
+
+    @property
+    def faulty(self) -> str | None:
+        """The node that this claim is a remedy for."""
+        return self.fault.node if self.fault else None
+
+    @property
+    def voluntary(self) -> bool:
+        """Whether it takes healthy nodes out by choice, and so waits for the budget."""
+        return self.kind in {OperationType.MAINTENANCE, OperationType.UPGRADE} or (
+            self.kind is OperationType.REPAIR and len(self.members) > 1
+        )
+
+    @property
+    def external(self) -> bool:
+        """Whether it only follows a report that somebody made without Pitstop."""
+        return self.report is not None and self.report.external
+
+    @property
+    def checks_a_newcomer(self) -> bool:
+        """Whether it returns a recreated node, whose faults nobody has judged."""
+        return self.kind is OperationType.RETURN and not self.origin.by_person
+
+    @property
+    def approved(self) -> bool:
+        return self.decision is not None and self.decision.approved
+
+    @property
+    def awaits_approval(self) -> bool:
+        return self.batch.needs_approval and not self.approved
+
+    @property
+    def may_have_begun(self) -> bool:
+        """Whether the hosts may be going down. Before that, a batch can simply be undone."""
+        return self.reached(Phase.CORDONED if self.kind is OperationType.LAST_CALL else Phase.TRIGGERING)
+
+    @property
+    def awaits_gke(self) -> bool:
+        """Whether GKE may be replacing its nodes. That cannot be undone, and never runs out of time."""
+        return self.upgrade is not None and self.upgrade.sent and not self.reached(Phase.VERIFYING)
+
+    def reached(self, phase: Phase) -> bool:
+        order = list(Phase)
+        return order.index(self.phase) >= order.index(phase)
+
+    def entering(self, phase: Phase, now: datetime, deadline: datetime | None = None) -> Self:
+        return self.replace(
+            phase=phase, times={**self.times, phase: now}, deadline=deadline or now + STEP_ALLOWANCE
+        )
+
+    def without(self, reasons: dict[str, str]) -> Self:
+        """Drop these members, with their sub-blocks: maintenance cannot start for part of one."""
+        dropped = dict(reasons)
+        if reasons and self.upgrade and not self.may_have_begun:  # GKE would take every node of the pool
+            name, reason = next(iter(reasons.items()))
+            dropped = dict.fromkeys(
+                self.nodes, f"its pool is upgraded as one, and {name} cannot be: {reason}"
+            )
+        if self.kind is not OperationType.LAST_CALL:
+            for name, reason in reasons.items():
+                for other in self.in_sub_block(self.members[name].sub_block):
+                    dropped.setdefault(other, f"its sub-block goes down as one, and {name} cannot: {reason}")
+        return self.replace(dropped={**dropped, **self.dropped})
+
+    def in_sub_block(self, sub_block: str | None) -> list[str]:
+        return [name for name in self.nodes if sub_block and self.members[name].sub_block == sub_block]
+
+    def same_node(self, name: str, node: Node | None) -> Node | None:
+        """`node`, unless it is a newcomer under a member's name."""
+        return node if node and node.uid == self.members[name].uid else None

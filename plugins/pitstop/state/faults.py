@@ -1,0 +1,69 @@
+"""What a claim knows of the fault that it is for, and of the report that it makes."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+
+from pitstop.state.operation_types import OperationType
+from pitstop.state.stored import Call, StoredModel
+
+MAX_SIGNALS = 10
+
+
+class Action(StrEnum):
+    """What a signal calls for, mildest first."""
+
+    NONE = "none"
+    REBOOT = "reboot"
+    REVIEW = "review"
+    MAINTENANCE = "maintenance"
+    REPORT = "report"
+
+    @property
+    def gravity(self) -> int:
+        return list(Action).index(self)
+
+
+class Signal(StoredModel, frozen=True):
+    key: str  # the same for every sighting of one symptom
+    action: Action
+    meaning: str  # in Pitstop's words
+    text: str = ""  # in the node's words
+    at: datetime | None = None  # of a log line; None for a symptom that stands
+    xid: int | None = None
+    hardware: bool = True
+
+
+class Fault(StoredModel, frozen=True):
+    node: str
+    signals: tuple[Signal, ...] = ()
+    remedy: OperationType | None = None  # None until triage has chosen, or if it left that to a person
+    why: str = ""
+
+
+class Report(StoredModel, frozen=True):
+    behavior: str
+    description: str = ""
+    external: bool = False  # somebody made it with kubectl
+    attempt: int = 1
+    description_sent: bool = False
+    stale: tuple[str | None, str | None] | None = None  # the status and operation of an earlier report
+    status: str | None = None
+    operation: str | None = None
+    mode: str | None = None  # the reservation's
+    start_decision: str | None = None  # who approved or refused starting a TERMINATED VM
+    start_approved: bool = False
+    start: Call | None = None
+    start_after: datetime | None = None
+
+
+def gravest(signals: Iterable[Signal]) -> Action:
+    return max((each.action for each in signals), key=lambda action: action.gravity, default=Action.NONE)
+
+
+def merged(signals: Iterable[Signal]) -> list[Signal]:
+    """One for each symptom, gravest first."""
+    found: dict[str, Signal] = {}
+    for signal in sorted(signals, key=lambda each: (-each.action.gravity, each.xid or 0, not each.text)):
+        found.setdefault(signal.key, signal)
+    return list(found.values())[:MAX_SIGNALS]

@@ -1,0 +1,162 @@
+"""How batches ended, and what follows from that for the next ones."""
+
+from collections.abc import Set
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Literal, Self
+
+from pitstop.model.runs import Run
+from pitstop.model.text import count, show_list, show_time
+from pitstop.state.claims import Claim, Phase, Status
+from pitstop.state.operation_types import OperationType
+from pitstop.state.stored import StoredModel
+
+MAX_OUTCOMES = 200
+MAX_HISTORY_BYTES = 600_000
+_MOST_BYTES = 850_000  # with a huge batch among them. A ConfigMap holds 1 MiB, and the notices need room too.
+MAX_NOTICES = 500
+
+
+class Result(StrEnum):
+    MAINTAINED = "maintained"
+    RETURNED = "returned"  # it was faulty, and is back in service
+    UPGRADED = "upgraded"
+    LEFT = "left"  # no maintenance ran; it is as it was
+    QUARANTINED = "quarantined"
+    GONE = "gone"
+
+    @property
+    def good(self) -> bool:
+        return self in {Result.MAINTAINED, Result.RETURNED, Result.UPGRADED}
+
+
+class NodeResult(StoredModel, frozen=True):
+    result: Result
+    note: str = ""
+    boot_id: str | None = None
+    host: str | None = None
+
+
+class Outcome(StoredModel, frozen=True):
+    claim: Claim
+    status: Status
+    note: str
+    ended_at: datetime
+    not_before: datetime | None = None  # the patrol leaves these nodes alone until then
+    nodes: dict[str, NodeResult]
+
+    def named(self, result: Result) -> list[str]:
+        return [name for name, each in self.nodes.items() if each.result is result]
+
+    def matters_by_node(self, now: datetime) -> bool:
+        """Whether later decisions still look at its nodes."""
+        backs_off = self.not_before is not None and now < self.not_before
+        return backs_off or bool(self.left_out)
+
+    @property
+    def left_out(self) -> set[str]:
+        return {*self.named(Result.QUARANTINED), *self.named(Result.GONE)}
+
+    def abridge(self, once_out: Set[str]) -> Self:
+        """Without anything that grows with the batch. Its audit record has the rest.
+
+        A node that another outcome left out of service keeps its result here, which says that it is back.
+        """
+        claim = self.claim
+        short = claim.replace(
+            batch=claim.batch.model_copy(
+                update={"nodes": (), "workloads": (), "reason": claim.batch.reason[:200]}
+            ),
+            origin=claim.origin.replace(refused={}, reason=claim.origin.reason[:200]),
+            fault=claim.fault and claim.fault.replace(signals=()),
+            upgrade=claim.upgrade and claim.upgrade.replace(hosts_before={}, earlier=None),
+            members={},
+            dropped={},
+            stopped={},
+            pauses={},
+            calls={},
+            unfit={},
+            trouble=None,
+            ending=None,
+        )
+        back = {name: self.nodes[name] for name in sorted((self.nodes.keys() & once_out) - self.left_out)}
+        return self.replace(claim=short, nodes=back, note=self.note[:200])
+
+
+class History(StoredModel, frozen=True):
+    version: Literal[1] = 1
+    outcomes: tuple[Outcome, ...] = ()  # oldest first
+    notices: tuple[str, ...] = ()  # the keys of alerts that were raised, so that none repeats
+
+    @property
+    def is_full(self) -> bool:
+        """Whether older outcomes may have been dropped."""
+        return len(self.outcomes) >= MAX_OUTCOMES or len(self.model_dump_json()) > MAX_HISTORY_BYTES / 2
+
+    def outcome_of(self, claim_id: str) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.claim.id == claim_id), None)
+
+    def of_run(self, run: Run) -> Outcome | None:
+        """Of the claim that this run began, or carried on. An earlier run of the same name does not count."""
+        return next(
+            (
+                each
+                for each in self.outcomes
+                if each.claim.id == run.key
+                or (
+                    each.ended_at >= run.due_at and (each.claim.holder == run.ref or each.claim.began_in(run))
+                )
+            ),
+            None,
+        )
+
+    def adding(self, outcome: Outcome) -> Self:
+        """If they do not all fit whole, the oldest are abridged. `halt` needs every one of them."""
+        if self.outcome_of(outcome.claim.id):
+            return self
+        kept = [*self.outcomes, outcome][-MAX_OUTCOMES:]
+        sizes = [len(each.model_dump_json()) for each in kept]
+        once_out = {name for each in kept for name in each.left_out}
+        for index in sorted(
+            range(len(kept) - 1), key=lambda each: kept[each].matters_by_node(outcome.ended_at)
+        ):
+            if sum(sizes) <= MAX_HISTORY_BYTES:
+                break
+            kept[index] = kept[index].abridge(once_out)
+            sizes[index] = len(kept[index].model_dump_json())
+        while len(kept) > 1 and sum(sizes) > _MOST_BYTES:
+            del kept[0], sizes[0]
+        return self.replace(outcomes=tuple(kept))
+
+    def noting(self, key: str) -> Self:
+        return self if key in self.notices else self.replace(notices=(*self.notices, key)[-MAX_NOTICES:])
+
+    def back_offs(self, kind: OperationType, now: datetime) -> dict[str, str]:
+        """The reason for each node that the patrol must not try again yet."""
+        return {
+            name: f"run {outcome.claim.holder.run_id} {outcome.status}; "
+            f"not before {show_time(outcome.not_before)}"
+            for outcome in self.outcomes
+            if outcome.claim.kind is kind and outcome.not_before and now < outcome.not_before
+            for name in outcome.nodes
+        }
+
+    def halt(self, now: datetime, max_failures: int, memory: timedelta) -> str | None:
+        """Why repeated failures stop further batches. A good batch that a person started clears them."""
+        failed: list[Outcome] = []
+        for outcome in self.outcomes:
+            claim = outcome.claim
+            if claim.kind is not OperationType.MAINTENANCE or not claim.reached(Phase.CLAIMED):
+                continue
+            if outcome.status.bad and now - outcome.ended_at < memory:
+                failed.append(outcome)
+            elif outcome.status is Status.DONE and claim.origin.by_person:
+                failed.clear()
+        if len(failed) < max_failures:
+            return None
+        runs = show_list(each.claim.holder.run_id for each in failed)
+        return (
+            f"{count(len(failed), 'batch')} failed ({runs}), "
+            f"so no more start before {show_time(failed[-max_failures].ended_at + memory)}, "
+            "or until a batch that a person starts succeeds"
+        )

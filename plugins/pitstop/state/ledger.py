@@ -1,0 +1,93 @@
+"""The ledger: every claim on a cluster, and the stop switch."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Self
+
+from pitstop.model.runs import RunRef
+from pitstop.model.text import show_time
+from pitstop.state.claims import Claim, Phase
+from pitstop.state.stored import StoredModel
+
+
+class GlobalPause(StoredModel, frozen=True):
+    """The stop switch, as `pitstop pause` sets it."""
+
+    by: str
+    reason: str
+    at: datetime
+    until: datetime | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{self.by} has paused Pitstop{f' until {show_time(self.until)}' if self.until else ''}: "
+            f"{self.reason}"
+        )
+
+
+class Ledger(StoredModel, frozen=True):
+    version: Literal[1] = 1
+    claims: dict[str, Claim] = {}
+    planned_window: datetime | None = None  # start of the last window whose batches were queued
+    standstill: GlobalPause | None = None
+
+    def paused(self, now: datetime) -> GlobalPause | None:
+        return (
+            self.standstill
+            if self.standstill and (self.standstill.until is None or now < self.standstill.until)
+            else None
+        )
+
+    def held_by(self, run: RunRef) -> Claim | None:
+        return next((claim for claim in self.claims.values() if claim.holder == run), None)
+
+    def putting(self, claims: Iterable[Claim]) -> Self:
+        return self.replace(claims={**self.claims, **{claim.id: claim for claim in claims}})
+
+    def removing(self, claim_id: str) -> Self:
+        return self.replace(claims={key: claim for key, claim in self.claims.items() if key != claim_id})
+
+    @property
+    def live(self) -> list[Claim]:
+        return [claim for claim in self.claims.values() if claim.phase is not Phase.QUEUED]
+
+    def queued(self, now: datetime) -> list[Claim]:
+        """The batches that wait for nothing but the budget."""
+        return [
+            claim
+            for claim in self.claims.values()
+            if claim.phase is Phase.QUEUED
+            and now <= claim.start_by
+            and not (claim.awaits_approval or claim.ending)
+        ]
+
+    def holds(self, now: datetime) -> dict[str, str]:
+        """The reason for each node that is spoken for."""
+        queued = {
+            name: f"queued in run {claim.holder.run_id}" for claim in self.queued(now) for name in claim.nodes
+        }
+        kept = {
+            name: f"kept for {job}"
+            for claim in self.live
+            for job, each in claim.pauses.items()
+            for name in each.nodes
+        }
+        return (
+            queued
+            | kept
+            | {
+                name: f"in the hands of run {claim.holder.run_id}"
+                for claim in self.live
+                for name in claim.nodes
+            }
+        )
+
+    def lasting(self, out: frozenset[str]) -> frozenset[str]:
+        """The nodes of `out` that will not come back just because a batch ends."""
+        brief = {name for claim in self.live for name in claim.nodes if not claim.members[name].was_down}
+        return out - (brief - self.faulty.keys())
+
+    @property
+    def faulty(self) -> dict[str, Claim]:
+        """The nodes whose fault is being seen to, each with the latest claim for it."""
+        return {claim.faulty: claim for claim in self.claims.values() if claim.faulty}

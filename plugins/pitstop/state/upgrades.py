@@ -1,0 +1,79 @@
+"""What is stored about upgrades: the freezes from the form, and the latest rollout."""
+
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, tzinfo
+from typing import Literal
+
+from pitstop.model.clusters import Scope
+from pitstop.model.runs import RunRef
+from pitstop.model.versions import Version
+from pitstop.model.windows import DAY, Window
+from pitstop.state.claims import Decision, Origin
+from pitstop.state.stored import StoredModel
+
+
+class Freeze(StoredModel, frozen=True):
+    scope: Scope
+    first: date
+    last: date
+    blacks_out: bool = False  # host maintenance too
+    by: str | None = None
+    reason: str = ""
+
+    @property
+    def days(self) -> list[date]:
+        return [self.first + offset * DAY for offset in range((self.last - self.first).days + 1)]
+
+    def span(self, zone: tzinfo) -> Window:
+        return Window(
+            *(datetime.combine(day, time(), zone).astimezone(UTC) for day in (self.first, self.last + DAY))
+        )
+
+
+class Extent(StoredModel, frozen=True):
+    """What an approval named for one pool."""
+
+    size: int
+    workloads: tuple[str, ...]
+
+
+class Rollout(StoredModel, frozen=True):
+    target: str
+    pools: tuple[str, ...]  # in order
+    canary: str | None
+    downgrades: tuple[str, ...] = ()  # the pools that were ahead of the target when a person named them
+    rollback: bool = False
+    maintenance_first: bool = False
+    waive_repairs: bool = False
+    origin: Origin
+    began: datetime
+    expires: datetime
+    holder: RunRef  # the run of its present step
+    last_holder: RunRef | None = None
+    runs: int = 1
+    not_before: datetime | None = None
+    extents: dict[str, Extent] = {}
+    decision: Decision | None = None
+    soak_until: datetime | None = None
+    soak_ignores: tuple[str, ...] = ()
+    ended: str | None = None  # why no further step starts
+
+    @property
+    def version(self) -> Version:
+        return Version.of(self.target)
+
+
+class UpgradeState(StoredModel, frozen=True):
+    version: Literal[1] = 1
+    freezes: dict[str, Freeze] = {}  # added through the form
+    lifted: dict[str, Freeze] = {}  # the cluster file's, lifted through the form; new dates revive one
+    writer: RunRef | None = None  # the gate run that waits to write, so that later ones do not pile up
+    operation: str | None = None  # of that run's write
+    rollout: Rollout | None = None  # the latest
+    writes: int = 0  # by that run
+    applied: tuple[str, ...] = ()  # the latest runs whose forms have been applied, so that none is twice
+    proved: dict[str, str] = {}  # by pool: the version on which it has passed a soak
+    versions_before: dict[str, str] = {}  # by pool: the way back
+
+    def in_force(self, declared: Mapping[str, Freeze]) -> dict[str, Freeze]:
+        return {name: each for name, each in declared.items() if self.lifted.get(name) != each} | self.freezes

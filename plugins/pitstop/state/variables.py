@@ -1,0 +1,25 @@
+"""What Pitstop keeps in Airflow's Variables, since it must be there when a cluster is out of reach."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class VariableValue(BaseModel, extra="allow"):
+    """The JSON value of one Variable."""
+
+
+class Heartbeat(VariableValue):
+    looked_at: datetime
+    scanned_at: datetime | None = None  # the last look at which the patrol could see everything
+    file: dict[str, Any] | None = None  # the last valid cluster file, for its alert channels
+
+
+class Told(VariableValue):
+    at: dict[str, datetime] = {}  # when each recent reminder was sent
+
+
+class Unsent(VariableValue):
+    at: datetime
+    alert: dict[str, str]

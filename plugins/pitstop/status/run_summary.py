@@ -1,0 +1,78 @@
+"""What each kind of run has to say in its audit record, read back from the cluster."""
+
+from typing import Any
+
+from pitstop.maintenance.night import batch_states
+from pitstop.model.runs import RunState
+from pitstop.model.text import count
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.audit import PatrolChange, RunSummary, Unasked
+from pitstop.state.history import Result
+
+Summary = dict[str, Any]
+
+
+def summarise_batch(ctx: ClusterContext) -> RunSummary:
+    ref = ctx.run.ref
+    if outcome := ctx.history.read().of_run(ctx.run):
+        return RunSummary(
+            summary=outcome.note, problems=[outcome.note] * outcome.status.bad, batches=[outcome]
+        )
+    claim = ctx.ledger.read().held_by(ref)
+    return RunSummary(
+        problems=[f"The claim is still {claim.phase}; the patrol will settle it"] if claim else []
+    )
+
+
+def summarise_night(
+    ctx: ClusterContext, first_plan: Summary | None, plan: Summary | None, run_ids: list[str] | None
+) -> RunSummary:
+    if plan is None:
+        return RunSummary(plan=first_plan)
+    history = ctx.history.read()
+    outcomes, problems, forgotten = [], [], 0
+    for run_id, state in batch_states(ctx, run_ids or []).items():
+        outcome = history.outcome_of(run_id)
+        outcomes += [outcome] if outcome and outcome.claim.batch.nodes else []
+        if not (outcome and outcome.claim.batch.nodes) and state is RunState.SUCCEEDED and history.is_full:
+            forgotten += 1
+        elif outcome is None or outcome.status.bad or state is RunState.FAILED:
+            problems.append(f"Batch {run_id}: {outcome.note if outcome else f'its run is {state}'}")
+    maintained = sum(len(outcome.named(Result.MAINTAINED)) for outcome in outcomes)
+    planned = sum(len(batch["nodes"]) for batch in plan["batches"])
+    summary = (
+        f"Maintained {maintained} of {count(planned, 'node')} in {count(len(plan['batches']), 'batch')}"
+        if planned
+        else "A quiet night: nothing needed starting"
+    )
+    summary += f", not counting {forgotten} that succeeded and have left the history" * bool(forgotten)
+    summary += f"; {plan['skipped_count']} left alone"
+    return RunSummary(summary=summary, problems=problems, plan=plan, batches=outcomes)
+
+
+def summarise_patrol(
+    ctx: ClusterContext,
+    unasked: list[Summary] | None,
+    failures: list[str] | None = None,
+    **actions: list[list[str]] | None,
+) -> RunSummary:
+    return RunSummary(
+        problems=failures or [],
+        batches=[each for each in ctx.history.read().outcomes if each.claim.holder == ctx.run.ref],
+        unasked=[Unasked(**each) for each in unasked or ()],
+        actions=[
+            PatrolChange(node=node, what=what) for some in actions.values() for node, what in some or ()
+        ],
+    )
+
+
+def summarise_gate(ctx: ClusterContext, status: Summary | None, changes: list[str] | None) -> RunSummary:
+    return RunSummary(
+        gate=status and status | {"planned_changes": changes}, problems=status["refused"] if status else []
+    )
+
+
+def summarise_upgrade(ctx: ClusterContext) -> RunSummary:
+    rollout = ctx.upgrades.read().rollout
+    ours = rollout and ctx.run.ref in {rollout.holder, rollout.last_holder}
+    return summarise_batch(ctx).model_copy(update={"rollout": rollout if ours else None})

@@ -1,1 +1,0 @@
-"""Writes. Each step reads the cluster first, so that it can be killed anywhere and run again."""

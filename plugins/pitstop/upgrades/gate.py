@@ -1,0 +1,200 @@
+"""A run of the upgrade gate: plan the exclusions, write them, read them back, and report."""
+
+import logging
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from pitstop.batch.request import may_act, require_operator
+from pitstop.clients.errors import Refused
+from pitstop.clients.google.container import Busy
+from pitstop.config.settings import Mode
+from pitstop.model.errors import GaveUp, InputError, StandDown
+from pitstop.model.text import count, digest
+from pitstop.rules.upgrades.freezes import freeze_name
+from pitstop.runtime import approvals
+from pitstop.runtime.approvals import Question
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.runtime.events import alert_once, announce_action
+from pitstop.state.claims import Decision
+from pitstop.state.history import History
+from pitstop.state.operation_types import OperationType
+from pitstop.upgrades import freeze_form, gate_status, maintenance_policy, rollout_opening
+
+log = logging.getLogger(__name__)
+
+_WRITES = 5  # in one run, against other writers of the policy
+
+
+_ASK_AGAIN_AFTER = timedelta(days=7)
+
+
+def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
+    require_operator(ctx)
+    request = freeze_form.check(ctx, ctx.upgrades.read())
+    found = maintenance_policy.review(ctx, partial(freeze_form.applying, ctx))
+    plan, deadlines = found.plan, []
+    if added := freeze_form.asked_for(ctx):
+        if refusal := plan.refused.get(freeze_name(added[0])):
+            raise InputError(f"Nothing was changed: {refusal}.")
+        for name in maintenance_policy.review(ctx).plan.ours.keys() - plan.ours.keys() - plan.covered.keys():
+            raise InputError(
+                f"Nothing was changed: GKE's limits leave room for this freeze or for {name}, not both."
+            )
+        deadlines = freeze_form.deadlines_inside(ctx, added[1])
+    changes = [*filter(None, [request]), *plan.changes.values()]
+    for line in (*changes, *plan.covered.values(), *deadlines):
+        log.info("%s", line)
+
+    mode, writer = ctx.set_mode(OperationType.UPGRADE), found.state.writer
+    note, task = "; ".join(changes), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
+    if not changes:
+        note, task = "The exclusions are as they should be", "report_status"
+    elif mode is Mode.DRY_RUN or ctx.live_config is None:
+        note, task = f"Dry run, so nothing is changed. A real run would {note}", "report_status"
+    elif ctx.run.scheduled and mode is Mode.APPROVE and (until := _rejected_until(ctx, changes)):
+        note = f"It was rejected, and is not asked again before {ctx.policy.local(until)}: {note}"
+        task = "report_status"
+    elif ctx.run.scheduled and writer and writer != ctx.run.ref and not ctx.run_state(writer).over:
+        note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
+    else:
+        ctx.upgrades.update(lambda state: state.replace(writer=ctx.run.ref, operation=None, writes=0))
+    return {
+        "note": ". ".join([note, *deadlines[:20]]),
+        "changes": changes,
+        "deadlines": deadlines[:200],
+        "task": task,
+    }
+
+
+def gate_question(ctx: ClusterContext, changes: list[str], deadlines: list[str]) -> Question:
+    expires = ctx.run.due_at + ctx.upgrade_rules.approval_timeout
+    body = approvals.list_request(
+        [*changes, *deadlines], ctx.policy, expires, user=ctx.run.user, reason=ctx.run.reason
+    )
+    return Question(
+        f"{ctx.settings.name}: {count(len(changes), 'change')} to the upgrade gate", body, expires
+    )
+
+
+def record_gate_decision(ctx: ClusterContext, decision: Decision, changes: list[str], **_: object) -> None:
+    """Silence is no rejection: a request that nobody answered is made again."""
+    for line in changes if decision.by and not decision.approved else ():
+        key = f"{_rejection(line)}{ctx.now().isoformat()}"
+        ctx.history.update(partial(History.noting, key=key))
+
+
+def apply_exclusions(
+    ctx: ClusterContext, changes: list[str] | None, decision: dict[str, Any] | None
+) -> Progress:
+    require_operator(ctx)
+    mode = ctx.set_mode(OperationType.UPGRADE)
+    if mode is Mode.DRY_RUN or (
+        mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
+    ):
+        raise StandDown("Nothing is changed: it has not been approved, or the mode has become dry_run")
+    if ctx.now() > ctx.run.due_at + ctx.upgrade_rules.approval_timeout:
+        raise GaveUp(
+            "This run is too old to change the gate, as GKE stayed busy or it was cleared. Start a new one."
+        )
+    ctx.upgrades.update(partial(freeze_form.applying, ctx))
+    for _ in range(_WRITES):
+        if waiting := _own_write(ctx):
+            return waiting
+        found = maintenance_policy.review(ctx)
+        if not found.plan.changes:
+            return Progress("Read back: the exclusions are as they should be")
+        if decision and (extra := _beyond(found.plan.changes, changes or [])):
+            raise StandDown(f"The approval is void, as it does not cover: {extra}. The next run asks again.")
+        if found.state.writes >= _WRITES:
+            break
+        if not _write(ctx, found):
+            return _wait(ctx, "Waiting: GKE is busy with another operation")
+    raise GaveUp(
+        f"After {_WRITES} tries the policy does not read back as written; something else keeps changing it"
+    )
+
+
+def report_status(ctx: ClusterContext) -> dict[str, Any]:
+    found = maintenance_policy.review(ctx)
+    status = gate_status.status(found.cluster, found.outlook, ctx.now())
+    status |= {"warnings": list(found.plan.warnings.values()), "refused": list(found.plan.refused.values())}
+    for line in gate_status.lines(status):
+        log.info("%s", line)
+    days, notices = status["days_of_support"], []
+    if days is not None and days <= ctx.upgrade_rules.support_warning.days:
+        message = (
+            f"{gate_status.support(status)}. GKE then upgrades whatever the exclusions say: run "
+            "gke_upgrade_cluster first."
+        )
+        notices.append((f"support:{status['end_of_support']}:{days // 7}", "SupportEnding", message))
+    shortfalls = found.plan.warnings | found.plan.refused
+    notices += [
+        (f"gate:{name}:{ctx.now():%G-%V}", "GateFallsShort", text) for name, text in shortfalls.items()
+    ]
+    for key, reason, message in notices:
+        log.warning("%s", message)
+        if ctx.set_mode(OperationType.UPGRADE) is not Mode.DRY_RUN:
+            alert_once(ctx, key, None, reason, message)
+
+    blocked = [kind for kind, block in status["upgrades"].items() if block["by"]]
+    note = (
+        f"Blocked: {', '.join(blocked) or 'nothing'}. {gate_status.support(status)}. Exclusions do not "
+        "stop host maintenance"
+    )
+    launches = rollout_opening.propose(ctx) if may_act(ctx) else []
+    return {"note": note, "status": status, "launches": launches}
+
+
+def _write(ctx: ClusterContext, found: maintenance_policy.PolicyReview) -> bool:
+    """False if the cluster is busy."""
+    container = ctx.clients.container
+    try:
+        operation = container.set_exclusions(found.cluster, found.plan.ours)
+    except Busy:
+        return False
+    except Refused:
+        # Google does not say which error a stale version gets, so look whether it was stale.
+        if container.cluster().policy_version == found.cluster.policy_version:
+            raise
+        log.info("Somebody else changed the policy meanwhile; starting again from theirs")
+        return True
+    log.info("Asked GKE to %s (operation %s)", "; ".join(found.plan.changes.values()), operation)
+    announce_action(ctx, [None], "ExclusionsChanged", "; ".join(found.plan.changes.values()))
+    ctx.upgrades.update(
+        lambda state: state.replace(writer=ctx.run.ref, operation=operation, writes=state.writes + 1)
+    )
+    return True
+
+
+def _own_write(ctx: ClusterContext) -> Progress | None:
+    state = ctx.upgrades.read()
+    if state.writer != ctx.run.ref or state.operation is None:
+        return None
+    operation = ctx.clients.container.operation(state.operation)
+    if operation.error:
+        raise GaveUp(f"GKE did not change the policy: {operation.error} (operation {operation.name})")
+    return None if operation.done else _wait(ctx, f"Waiting for operation {operation.name}")
+
+
+def _wait(ctx: ClusterContext, note: str) -> Progress:
+    return Progress(note, ctx.run.due_at + ctx.upgrade_rules.approval_timeout)
+
+
+def _rejection(change: str) -> str:
+    return f"rejected:{digest(change.partition(' from ')[0])}:"
+
+
+def _rejected_until(ctx: ClusterContext, changes: list[str]) -> datetime | None:
+    """None unless every one of them has been rejected of late."""
+    notices, ends = ctx.history.read().notices, []
+    for stem in map(_rejection, changes):
+        times = [datetime.fromisoformat(key.removeprefix(stem)) for key in notices if key.startswith(stem)]
+        ends.append(max(times) + _ASK_AGAIN_AFTER if times else ctx.run.due_at)
+    return min(ends) if min(ends) > ctx.now() else None
+
+
+def _beyond(changes: dict[str, str], approved: list[str]) -> str | None:
+    """Times move on while an approval waits, so a change counts as approved by its verb, name and scope."""
+    named = {line.partition(" from ")[0] for line in approved}
+    return next((line for line in changes.values() if line.partition(" from ")[0] not in named), None)

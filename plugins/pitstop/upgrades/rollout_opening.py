@@ -1,0 +1,143 @@
+"""Beginning a rollout, from the form or as the gate's proposal, and getting it approved."""
+
+import logging
+from typing import Any
+
+from pitstop.batch import queue, request
+from pitstop.batch.request import end_dry_run
+from pitstop.config.settings import Mode
+from pitstop.model.errors import InputError, StandDown
+from pitstop.model.text import count
+from pitstop.model.windows import DAY
+from pitstop.rules.upgrades import gates
+from pitstop.rules.upgrades.gates import Situation
+from pitstop.runtime import approvals
+from pitstop.runtime.approvals import Question
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.claims import Decision
+from pitstop.state.operation_types import OperationType
+from pitstop.state.upgrades import Rollout
+from pitstop.upgrades import rollout_form, rollout_state
+from pitstop.upgrades.rollout_state import (
+    amend_rollout,
+    launch_step,
+    log_gates,
+    next_run,
+    outcome_of_run,
+    rollout_needs_approval,
+)
+
+log = logging.getLogger(__name__)
+
+_PROPOSE_AGAIN_AFTER = 7 * DAY
+
+
+def open_upgrade(ctx: ClusterContext) -> dict[str, Any]:
+    if claim := ctx.ledger.read().held_by(ctx.run.ref):
+        return {"note": f"Carrying on with {claim.upgrade}", "task": "await_gates"}
+    latest = ctx.upgrades.read().rollout
+    has_run = (
+        ctx.run.planned_by
+        or ctx.run.cleared
+        or outcome_of_run(ctx)
+        or (
+            latest
+            and (
+                latest.holder == ctx.run.ref
+                or latest.began > ctx.run.due_at
+                or latest.origin.run == ctx.run.ref
+            )
+        )
+    )
+    case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx)) if has_run else _begin(ctx)
+    asks = bool(case.steps) and rollout_needs_approval(ctx, case)
+    steps = "; ".join(map(str, case.steps)) or "nothing"
+    return {
+        "note": f"Left to take to {case.target}: {steps}.{rollout_form.left_out(case)}".removesuffix("."),
+        "task": "request_approval" if asks else "await_gates",
+    }
+
+
+def rollout_question(ctx: ClusterContext) -> Question:
+    case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
+    rollout = amend_rollout(
+        ctx,
+        extents={step.pool.name: rollout_form.extent(case, step) for step in case.steps if step.pool},
+        decision=None,
+    )
+    expires = min(ctx.now() + ctx.upgrade_rules.approval_timeout, rollout.expires)
+    when = (
+        "at once"
+        if rollout.origin.window_overridden
+        else "in a maintenance window, though a long one runs past its end"
+    )
+    last = f"Each step starts {when}. Your approval lapses on {ctx.policy.local(rollout.expires)}"
+    body = approvals.list_request(
+        [*rollout_form.described(ctx, case), last],
+        ctx.policy,
+        expires,
+        user=rollout.origin.user,
+        reason=rollout.origin.reason,
+    )
+    verb = "roll back" if rollout.rollback else "upgrade"
+    return Question(
+        f"{ctx.settings.name}: {verb} to {rollout.target} in {count(len(case.steps), 'step')}", body, expires
+    )
+
+
+def record_rollout_decision(ctx: ClusterContext, decision: Decision) -> None:
+    amend_rollout(ctx, decision=decision, not_before=None, ended=None if decision.approved else str(decision))
+
+
+def propose(ctx: ClusterContext) -> list[queue.Launch]:
+    """For the gate: a run that asks a person to approve the channel's target, if every gate would let it."""
+    if not ctx.upgrade_rules.propose or ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
+        return []
+    latest = ctx.upgrades.read().rollout
+    if latest and latest.origin.run == ctx.run.ref:
+        return [launch_step(ctx, latest)]
+    if latest and (
+        _is_under_way(ctx, latest)
+        or (latest.ended != "complete" and ctx.now() < latest.began + _PROPOSE_AGAIN_AFTER)
+    ):
+        return []
+    case = rollout_state.situation(ctx, rollout_form.draft(ctx, proposal=True))
+    if not case.steps or log_gates(case, ignoring=gates.WINDOW):
+        return []
+    rollout = case.rollout.replace(holder=next_run(ctx, case))
+    return [launch_step(ctx, rollout)] if _store(ctx, rollout, latest) else []
+
+
+def _begin(ctx: ClusterContext) -> Situation:
+    request.require_operator(ctx)
+    request.require_reason(ctx)
+    latest = ctx.upgrades.read().rollout
+    case = rollout_state.situation(ctx, rollout_form.draft(ctx))
+    left_out = rollout_form.left_out(case)
+    if not case.steps:
+        raise StandDown(f"There is nothing to do: all that was named runs {case.target} already.{left_out}")
+    for line in rollout_form.described(ctx, case):
+        log.info("%s", line)
+    closed = log_gates(case, ignoring=gates.WINDOW)
+    if latest and _is_under_way(ctx, latest):
+        closed.append(f"run {latest.holder} leads a rollout to {latest.target}; mark it failed to end that")
+    refusal = "; ".join(closed)
+    if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
+        intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.target}"
+        end_dry_run(ctx, f"refuse: {refusal}." if closed else f"{intent}.{left_out}")
+    if closed or not _store(ctx, case.rollout, latest):
+        raise InputError(f"Nothing was changed: {refusal or 'another rollout has just begun'}.")
+    return case
+
+
+def _is_under_way(ctx: ClusterContext, rollout: Rollout) -> bool:
+    return rollout.ended is None and not ctx.run_state(rollout.holder).over
+
+
+def _store(ctx: ClusterContext, rollout: Rollout, replacing: Rollout | None) -> bool:
+    return (
+        ctx.upgrades.update(
+            lambda state: state.replace(rollout=rollout) if state.rollout == replacing else state
+        ).rollout
+        == rollout
+    )

@@ -1,0 +1,202 @@
+"""One step of a rollout, once it is claimed: host maintenance first, and then the call to GKE."""
+
+from dataclasses import replace
+
+from pitstop.batch import trigger
+from pitstop.batch.health import awaited, waiting_for
+from pitstop.batch.holding import amend, enter, holding, why_too_late
+from pitstop.batch.verify import begin_verifying
+from pitstop.clients.errors import NotFound, Refused
+from pitstop.clients.google.container import Busy
+from pitstop.config.settings import Mode
+from pitstop.model.clusters import Cluster, ClusterOperation
+from pitstop.model.errors import GaveUp, StandDown
+from pitstop.model.text import show_list
+from pitstop.model.versions import Version
+from pitstop.rules.batch import recovery, revalidation
+from pitstop.rules.batch.recovery import State
+from pitstop.rules.planning import eligibility
+from pitstop.rules.upgrades import gates
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.runtime.events import announce_action
+from pitstop.state.claims import Claim, Member, Phase
+from pitstop.state.operation_types import OperationType
+from pitstop.upgrades import maintenance_policy, rollout_state
+from pitstop.upgrades.rollout_state import note_in_upgrade
+
+
+def maintain_first(ctx: ClusterContext) -> str:
+    """The pool is empty anyway, so its pending host maintenance costs no further stop."""
+    with holding(ctx, Phase.DRAINED) as claim:
+        assert claim.upgrade is not None
+        if not claim.reached(Phase.TRIGGERING):
+            due = _due(ctx, claim) if claim.upgrade.maintenance_first and not why_too_late(ctx, claim) else {}
+            claim = enter(ctx, Phase.TRIGGERING, members=claim.members | due)
+        names = [
+            name for name in claim.nodes if claim.members[name].event_start or claim.members[name].sub_block
+        ]
+        if not claim.reached(Phase.TRIGGERED):
+            trigger.pull_triggers(ctx, claim, names)
+        return (
+            f"Started the maintenance of {show_list(names, 20)}"
+            if names
+            else "No host maintenance is done first"
+        )
+
+
+def await_maintenance(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.TRIGGERED) as claim:
+        if claim.reached(Phase.UPGRADING):
+            return Progress("Over already")
+        progress = maintenance_is_over(ctx)
+        if progress.done:  # what is left of its time is for waiting out a busy cluster
+            amend(ctx, lambda each: each.replace(deadline=ctx.now() + ctx.policy.drain_timeout))
+        elif ctx.now() >= claim.deadline:
+            raise GaveUp(f"Out of time. {progress.note}")
+        return progress
+
+
+def start_upgrade(ctx: ClusterContext) -> Progress:
+    with holding(ctx, Phase.CLAIMED) as claim:
+        if claim.reached(Phase.UPGRADING):
+            return Progress("Started or called off already")
+        upgrade, container = claim.upgrade, ctx.clients.container
+        assert upgrade is not None
+        cluster, operations = container.cluster(), container.operations()
+        own = [
+            each
+            for each in operations
+            if (each.type, each.pool) == ("UPGRADE_NODES" if upgrade.pool else "UPGRADE_MASTER", upgrade.pool)
+        ]
+        if upgrade.earlier is not None and (
+            found := next((each for each in own if each.name not in upgrade.earlier), None)
+        ):
+            return _started(ctx, claim, found.name)
+        if reason := _why_not_now(ctx, claim):
+            return _call_off(ctx, reason)
+        if running := [each for each in operations if not each.done]:
+            return _busy(ctx, claim, f"GKE is busy with {show_list(running)}")
+        return _send(ctx, claim, cluster, own)
+
+
+def _due(ctx: ClusterContext, claim: Claim) -> dict[str, Member]:
+    fleet, policy, now = inventory.read_all(ctx.clients, ctx.policy), ctx.policy, ctx.now()
+    domains, due = eligibility.domains(fleet, policy), {}
+    drained = set(claim.nodes) - {pod.node for pod in fleet.pods if pod.uid in claim.staying}
+    for node in filter(None, (claim.same_node(name, fleet.nodes.get(name)) for name in sorted(drained))):
+        if domain := eligibility.domain_of(node, policy):
+            rack = domains.get(domain, [])
+            goes = (
+                {each.name for each in rack} <= drained
+                and node in rack
+                and not revalidation.why_not_sub_block(fleet, rack, policy, now)
+            )
+        else:
+            goes = not (
+                policy.by_sub_block(node)
+                or node.unhealthy_reason
+                or eligibility.why_not_startable(node, policy, now)
+            )
+        if goes:
+            due[node.name] = Member.of(node, OperationType.MAINTENANCE, None, by_sub_block=bool(domain))
+    return due
+
+
+def _why_not_now(ctx: ClusterContext, claim: Claim) -> str | None:
+    """The last look before the call."""
+    if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
+        return ctx.why_stopped()
+    try:
+        case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
+    except StandDown:
+        return "its rollout was ended"
+    if case.now >= case.rollout.expires:
+        return "its approval has lapsed"
+    if not claim.stopped and not claim.calls and not any(each.event_start for each in claim.members.values()):
+        reason = why_too_late(ctx, claim)  # nothing has been stopped for it, so the window still counts
+        if reason:
+            return reason
+    if not case.steps or str(case.step.before) != (claim.upgrade and claim.upgrade.before):
+        return "somebody else has upgraded it meanwhile"
+    if reason := gates.closed_by_freeze(replace(case, steps=case.steps[:1])):
+        return reason
+    return _why_not_drained(ctx, claim)
+
+
+def _why_not_drained(ctx: ClusterContext, claim: Claim) -> str | None:
+    for node in rollout_state.pool_nodes(ctx, claim):
+        reason = None
+        if node.name in claim.nodes:
+            reason = trigger.why_unsafe(ctx, claim, node, ignoring=claim.staying)
+        elif node.ready and (not node.cordoned or ctx.kube.pods(node=node.name)):
+            reason = "it is in the pool, and has not been drained"
+        if reason:
+            return f"{node.name}: {reason}"
+    return None
+
+
+def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[ClusterOperation]) -> Progress:
+    upgrade = claim.upgrade
+    assert upgrade is not None
+    pool = cluster.pools[upgrade.pool] if upgrade.pool else None
+    if upgrade.earlier is None:
+        note_in_upgrade(ctx, earlier=tuple(each.name for each in own), etag=pool.etag if pool else "")
+        ctx.upgrades.update(
+            lambda state: state.replace(
+                proved={name: each for name, each in state.proved.items() if name != upgrade.pool}
+            )
+        )
+        if pool and not upgrade.rollback and pool.version < Version.of(upgrade.target):
+            ctx.upgrades.update(
+                lambda state: state.replace(
+                    versions_before=state.versions_before | {pool.name: upgrade.before}
+                )
+            )
+    claim = note_in_upgrade(ctx, sent=True)
+    assert claim.upgrade is not None
+    try:
+        operation = ctx.clients.container.upgrade(
+            pool, upgrade.target, claim.upgrade.etag, rollback=upgrade.rollback
+        )
+    except Busy as error:
+        return _busy(ctx, claim, str(error))
+    except (Refused, NotFound) as error:
+        refusal = f"GKE refused: {error}"
+        amend(ctx, lambda each: each.replace(trouble=refusal))
+        return _call_off(ctx, refusal)
+    return _started(ctx, claim, operation)
+
+
+def _started(ctx: ClusterContext, claim: Claim, operation: str) -> Progress:
+    claim = note_in_upgrade(ctx, sent=True, operation=operation)
+    announce_action(
+        ctx, [None], "UpgradeStarted", f"GKE is taking {claim.upgrade}: operation {operation}", once=True
+    )
+    enter(ctx, Phase.UPGRADING, ctx.now() + ctx.settings.maintenance.restart_timeout)
+    return Progress(f"GKE is taking {claim.upgrade}: operation {operation}")
+
+
+def _busy(ctx: ClusterContext, claim: Claim, note: str) -> Progress:
+    return (
+        Progress(f"Waiting: {note}", claim.deadline) if ctx.now() < claim.deadline else _call_off(ctx, note)
+    )
+
+
+def _call_off(ctx: ClusterContext, reason: str) -> Progress:
+    """On to the verification, which any node that had host maintenance still needs."""
+    note_in_upgrade(ctx, sent=False, called_off=reason)
+    begin_verifying(ctx)
+    return Progress(f"No upgrade is started: {reason}")
+
+
+def maintenance_is_over(ctx: ClusterContext) -> Progress:
+    claim = ctx.claim()
+    found = recovery.standings(inventory.members(ctx, claim.members), claim, ctx.policy, ctx.now())
+    away = {} if claim.awaits_gke else awaited(claim, found, State.AWAY)
+    return waiting_for(away, claim) if away else Progress("No host maintenance is under way")
+
+
+def gke_is_free(ctx: ClusterContext) -> Progress:
+    progress = maintenance_policy.cluster_is_free(ctx)
+    return progress if progress.done else Progress(progress.note, ctx.claim().deadline)

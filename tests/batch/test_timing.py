@@ -1,0 +1,176 @@
+"""When a job is stopped: after a checkpoint, after its end, in a quiet hour; and the fence."""
+
+import runpy
+from datetime import timedelta
+
+import pytest
+import yaml
+from kubernetes.client import CustomObjectsApi
+from kubernetes.config import new_client_from_config
+
+from pitstop.model.text import parse_time
+from pitstop.rules.planning.affinity import avoid_maintenance
+from pitstop_sandbox.cluster.kube import collection
+from tests.conftest import ROOT
+from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, PAIR, TRAIN
+
+JOB = "/apis/batch/v1/namespaces/ml/jobs/train"
+CHECKPOINTS = {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
+DUE = "pitstop/maintenance-due"
+BY_REQUESTS = {"activity": {"threshold": "80%"}}
+
+
+def announced(rig):
+    objects = [rig.box.kube.job("train"), *rig.pods("train")]
+    return [each["metadata"].get("annotations", {}).get("pitstop/stop-by") is not None for each in objects]
+
+
+def annotate(rig, key, moment):
+    rig.box.kube.patch(JOB, {"metadata": {"annotations": {f"pitstop/{key}": moment.isoformat()}}})
+
+
+@pytest.mark.parametrize("then", ["checkpoints", "stays silent", "gives a time in the future"])
+def test_a_stop_is_announced_and_follows_a_fresh_checkpoint_or_a_bounded_wait(rig, then):
+    rig.load(PAIR, workloads=[TRAIN | CHECKPOINTS])
+    run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes").poll()
+    assert (announced(rig), rig.suspended("train")) == ([True] * 3, False)
+    if then != "stays silent":
+        annotate(rig, "last-checkpoint", rig.now() + timedelta(days=then != "checkpoints"))
+    if then != "checkpoints":
+        rig.advance(timedelta(minutes=29))
+        assert not (run.poll() and rig.suspended("train"))
+        rig.advance(timedelta(minutes=1))
+    assert run.finish().state == "success"
+    rig.await_pods("train", 2)
+    assert (announced(rig), rig.box.referee.interruptions) == ([False] * 3, {"train": 1})
+    rig.assert_clean()
+
+
+def test_an_announcement_is_withdrawn_with_its_batch(rig):
+    rig.load(PAIR, workloads=[TRAIN | CHECKPOINTS])
+    rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes").delete()
+    rig.patrol()
+    assert (announced(rig), rig.box.referee.interruptions) == ([False] * 3, {})
+
+
+def test_a_last_call_waits_for_a_checkpoint_only_as_long_as_is_safe(rig):
+    soon = {"maintenance": {"starts_in": 1700, "can_reschedule": False}}
+    settings = {"maintenance": {"last_call_lead": "30m"}}
+    rig.load(PAIR | soon, workloads=[TRAIN | CHECKPOINTS], last_call=1800, settings=settings)
+    (run,) = rig.patrol().children
+    run.until_waiting("drain_nodes")
+    rig.advance(timedelta(minutes=14))
+    assert (run.through("drain_nodes").states["drain_nodes"], rig.suspended("train"), rig.alerts()) == (
+        "success",
+        True,
+        [],
+    )
+
+
+def test_the_shipped_example_and_its_recipe_work_together(rig):
+    rig.load(
+        PAIR | {"maintenance": {"starts_in": 300 * DAY}},
+        {"name": "other"} | CLEAR,
+        workloads=[{"kind": "JobSet", "name": "other", "nodes": ["other"]}],
+    )
+    job_set = next(yaml.safe_load_all((ROOT / "include/workloads/jobset-kueue.yaml").read_text()))
+    pod = job_set["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
+    assert pod["affinity"] == avoid_maintenance(
+        parse_time(job_set["metadata"]["annotations"]["pitstop/expected-end"])
+    )
+    del job_set["metadata"]["labels"], job_set["metadata"]["annotations"]["pitstop/expected-end"]
+    rig.box.kube.create(collection("JobSet", "ml"), job_set)
+    rig.await_pods("pretrain", 2)
+    recipe = runpy.run_path(str(ROOT / "include/workloads/checkpoint_on_request.py"))
+    with new_client_from_config(str(rig.box.admin_kubeconfig)) as client:
+        requests = recipe["StopRequests"](CustomObjectsApi(client), "ml", "pretrain")
+        assert not requests.is_new()
+        run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
+        assert (requests.is_new(), requests.is_new(), len(rig.pods("pretrain"))) == (True, False, 2)
+        requests.saved()
+    assert run.finish().state == "success"
+
+
+def test_a_job_that_is_about_to_end_is_left_to_finish_behind_the_cordon(rig):
+    rig.load(PAIR, workloads=[TRAIN])
+    annotate(rig, "expected-end", rig.now() + 1.5 * HOUR)
+    run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
+    rig.advance(1.5 * HOUR)
+    assert "about to finish" in run.poll().notes[-1]
+    rig.box.kube.delete(JOB)
+    assert "ended by itself" in run.finish().note("drain_nodes")
+    assert (len(rig.box.maintained()), rig.box.referee.interruptions) == (2, {})
+
+
+def test_a_drain_waits_for_quiet_without_keeping_the_budget_and_waiting_jobs_count(rig):
+    queued = {"name": "queued", "nodes": ["gpu-0", "gpu-1"], "waits": True}
+    rig.load(
+        PAIR,
+        {"name": "idle"} | FAR,
+        {"name": "free"} | CLEAR,
+        workloads=[TRAIN, queued],
+        budget=2,
+        settings=BY_REQUESTS,
+    )
+    rig.scheduler.drive(lambda: [], lambda: len(rig.box.kube.pods()) == 4, "the waiting pods")
+    busy, idle = rig.planned()
+    assert "demand for GPUs is 100%" in busy.until_waiting("claim_budget").poll().notes[-1]
+    assert (idle.finish().state, rig.box.maintained()) == ("success", {"idle"})
+    rig.box.kube.delete(JOB.replace("train", "queued"))
+    assert (busy.finish().state, len(rig.box.maintained())) == ("success", 3)
+
+
+def test_if_it_never_gets_quiet_the_batch_is_left_until_its_deadline_forbids_that(rig):
+    rig.load(PAIR, workloads=[TRAIN], settings=BY_REQUESTS)
+    (run,) = rig.planned()
+    run.until_waiting("claim_budget")
+    rig.advance(8 * HOUR)
+    assert (run.finish().state, rig.box.maintained()) == ("success", set())
+    rig.advance(39.5 * HOUR)
+    assert (rig.night().finish().state, len(rig.box.maintained())) == ("success", 2)
+
+
+def test_the_fence_keeps_new_work_off_within_half_the_budget_and_evicts_nothing(rig):
+    nodes = [{"name": f"gpu-{n}", "maintenance": {"starts_in": (5 + n) * DAY}} for n in range(3)]
+    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(3)]
+    rig.load(*nodes, workloads=jobs)
+
+    def fenced():
+        rig.patrol()
+        return [node["name"] for node in nodes if DUE in rig.taints(node["name"])]
+
+    assert fenced() == []
+    rig.configure(maintenance={"fence_lead": "8d"})
+    assert (fenced(), len(rig.pods("job"))) == (["gpu-0", "gpu-1"], 3)
+    assert rig.batch("gpu-0").finish().state == "success"
+    assert fenced() == ["gpu-1", "gpu-2"]
+    rig.configure(mode="dry_run")
+    assert fenced() == []
+
+
+def test_a_quiet_patrol_does_not_list_pods_at_every_poll(rig):
+    rig.load(
+        PAIR | FAR,
+        workloads=[TRAIN],
+        settings={"maintenance": {"idle_nodes": "any_time"}, "polling": {"pod_interval": "2m"}},
+    )
+    run = rig.scheduler.start("gke_patrol__sandbox", scheduled=True, due_at=rig.now() - timedelta(seconds=1))
+    run.until_waiting("await_work")
+    rig.box.requests.clear()
+    run.poll(10)
+    paths = [request.path for request in rig.box.requests]
+    assert (paths.count("/api/v1/nodes"), paths.count("/api/v1/pods")) == (10, 1)
+
+
+def test_waiting_batches_share_one_list_of_the_nodes(rig):
+    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(6)]
+    settings = {"maintenance": {"expected_duration": "1h"}, "polling": {"interval": "60s"}}
+    rig.load({"name": "gpu", "count": 6}, workloads=jobs, budget=1, settings=settings)
+    first, *others = rig.planned()
+    first.through("claim_budget")
+    for run in others:
+        run.until_waiting("claim_budget")
+    rig.box.requests.clear()
+    for run in others:
+        run.poll()
+    assert (len(others), [request.path for request in rig.box.requests].count("/api/v1/nodes")) == (5, 1)

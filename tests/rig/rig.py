@@ -1,0 +1,259 @@
+"""One sandbox cluster with Pitstop set up for it, and the levers that tests pull."""
+
+import json
+import signal
+import threading
+from datetime import UTC, datetime, timedelta
+
+import yaml
+from airflow.providers.standard.operators import hitl
+from airflow.sdk import Variable
+from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
+from airflow.sdk.execution_time.comms import ErrorResponse
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from pitstop.airflow import contexts
+from pitstop.airflow.clients import AirflowClients
+from pitstop.runtime import cache, context
+from pitstop.state.fault_history import FaultHistory
+from pitstop.state.history import History
+from pitstop.state.ledger import Ledger
+from pitstop_sandbox import wait_for
+from pitstop_sandbox.demo.airflow import connection
+from tests.rig.cluster_files import cluster_file, merged
+from tests.rig.scenarios import DAY
+from tests.rig.scheduler import Killed, Scheduler
+
+FAST = {
+    "label_removed": 0,
+    "shutdown": 0.1,
+    "down": 0.1,
+    "ongoing_lingers": 0,
+    "report_step": 0.1,
+    "repair": 0.1,
+    "operation": 0.1,
+    "minute": 0.2,
+}
+
+
+class Rig:
+    def __init__(self, box, dags, folder, monkeypatch):
+        self.box = box
+        self.scheduler = Scheduler(dags)
+        self.file = folder / "sandbox.yaml"
+        self.settings = cluster_file()
+        self._clients = {}
+        self._ahead = timedelta()
+        self.variables = {}  # Airflow's
+        cache.forget()
+        rig = self
+
+        class Clock(datetime):
+            @classmethod
+            def now(cls, tz=None):
+                return datetime.now(tz) + rig._ahead
+
+        monkeypatch.setenv("AIRFLOW__PITSTOP__AUDIT_PATH", str(folder / "audit"))
+        monkeypatch.setenv("AIRFLOW_HOME", str(folder))  # for the count of calls
+        monkeypatch.setenv("PITSTOP_CLUSTERS", str(folder))
+        monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(connection(box)))
+        monkeypatch.setattr(context, "datetime", Clock)
+        monkeypatch.setattr(contexts, "AirflowClients", self._shared_clients)
+        monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", self._run_state)
+        monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", self._task_states)
+        monkeypatch.setattr(Variable, "get", lambda key, default: self.variables.get(key, default))
+        monkeypatch.setattr(Variable, "set", lambda key, value, _: self.variables.update({key: value}))
+        monkeypatch.setattr(Variable, "delete", lambda key: self.variables.pop(key, None))
+        monkeypatch.setattr(
+            Variable, "keys", lambda prefix: [key for key in self.variables if key.startswith(prefix)]
+        )
+        monkeypatch.setattr(hitl, "upsert_hitl_detail", lambda **_: None)
+
+    def load(self, *nodes, settings=None, **scenario):
+        """Each node has maintenance due in two days, unless it says otherwise."""
+        scenario = merged({"budget": 4, "timing": FAST}, scenario)
+        nodes = [{"maintenance": {"starts_in": 2 * DAY}} | node for node in nodes]
+        self.box.load({"nodes": nodes, **scenario})
+        self.configure(**merged({"max_unavailable": scenario["budget"]}, settings or {}))
+        return self
+
+    def afresh(self):
+        """Forget runs and settings, before loading a second scenario in one test."""
+        self.scheduler.runs.clear()
+        self.settings = cluster_file()
+        self.variables.clear()
+        cache.forget()
+
+    def forget_clients(self):
+        """As a new worker process has none."""
+        self._clients.clear()
+
+    def forget_shared_reads(self):
+        cache.forget()
+
+    def configure(self, **settings):
+        self.settings = merged(self.settings, settings)
+        self.file.write_text(yaml.safe_dump(self.settings))
+
+    def advance(self, span):
+        """Pitstop's clock alone: the sandbox keeps real time."""
+        self._ahead += span
+
+    def now(self):
+        return datetime.now(UTC) + self._ahead
+
+    def end_maintenance(self, *names):
+        """For a scenario whose ONGOING lingers for ever, so that a wait lasts as long as the test needs."""
+        wait_for(lambda: self.box.maintained() >= set(names), 60, "the restart")
+        for name in names:
+            self.box.cloud.vm(name).event = None
+
+    # Runs
+
+    def start(self, dag_id, **form):
+        return self.scheduler.start(
+            dag_id, **{"cluster": "sandbox", "reason": "a test", "dry_run": False} | form
+        )
+
+    def batch(self, *nodes, **form):
+        return self.start("gke_host_maintenance", nodes=list(nodes), **form)
+
+    def night(self, **form):
+        return self.scheduler.start("gke_nightly_maintenance__sandbox", **{"dry_run": False} | form)
+
+    def report(self, node, reason="XID", **form):
+        return self.start("gke_report_faulty_host", node=node, reason=reason, **form)
+
+    def triage(self, node, **form):
+        return self.start("gke_triage_gpu_fault", node=node, **form)
+
+    def recover(self, action, node=None, **form):
+        return self.start("gke_recover_node", action=action, node=node, **form)
+
+    def gate(self, scheduled=False, **form):
+        form = {} if scheduled else {"dry_run": False, "reason": "a test"} | form
+        return self.scheduler.start("gke_upgrade_gate__sandbox", scheduled=scheduled, **form)
+
+    def upgrade(self, **form):
+        return self.start("gke_upgrade_cluster", **form)
+
+    def patrol(self):
+        """One round, without the runs that it starts."""
+        return self.scheduler.start("gke_patrol__sandbox").through("record_round")
+
+    def planned(self):
+        """The runs of tonight's batches, not yet begun."""
+        return self.night().through("start_batches").children
+
+    # Faults
+
+    def kill(self, match, *, when):
+        """Kill the task at its next matching request: `before` the server acts on it, or `after`."""
+        died = threading.Event()
+
+        def die(*_):
+            died.set()
+            raise Killed
+
+        def strike(_):
+            self._clients.clear()
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            died.wait(10)
+
+        signal.signal(signal.SIGUSR1, die)
+        self.box.intercept(match, after=strike, status=None if when == "after" else 503)
+        return died
+
+    # What the cluster shows
+
+    def node(self, name):
+        return self.box.kube.node(name)
+
+    def cordoned(self):
+        nodes = self.box.kube.list("/api/v1/nodes")
+        return {node["metadata"]["name"] for node in nodes if node["spec"].get("unschedulable")}
+
+    def taints(self, name):
+        return {taint["key"] for taint in self.node(name)["spec"].get("taints", ())}
+
+    def labels(self, name):
+        return self.node(name)["metadata"]["labels"]
+
+    def mark(self, name, key):
+        text = self.node(name)["metadata"].get("annotations", {}).get(f"pitstop/{key}")
+        return text and json.loads(text)
+
+    def suspended(self, job):
+        return self.box.kube.job(job)["spec"]["suspend"]
+
+    def pods(self, workload):
+        """The workload's running pods."""
+        return [
+            pod
+            for pod in self.box.kube.pods()
+            if pod["metadata"]["name"].startswith(workload)
+            and pod["status"]["phase"] == "Running"
+            and "deletionTimestamp" not in pod["metadata"]
+        ]
+
+    def await_pods(self, workload, number):
+        wait_for(lambda: len(self.pods(workload)) == number, 30, f"{number} pods of {workload}")
+
+    def alerts(self, kind="Warning"):
+        events = self.box.kube.list("/api/v1/namespaces/default/events")
+        return [
+            (each["reason"], each["message"])
+            for each in events
+            if each["source"].get("component") == "pitstop" and each["type"] == kind
+        ]
+
+    def writes(self):
+        return [request for request in self.box.requests if request.is_write]
+
+    def stored(self, name):
+        found = self.box.kube.get(f"/api/v1/namespaces/pitstop/configmaps/{name}")
+        return found["data"]["state.json"] if found else "{}"
+
+    def ledger(self):
+        return Ledger.model_validate_json(self.stored("ledger"))
+
+    def history(self):
+        return History.model_validate_json(self.stored("history"))
+
+    def fault_history(self):
+        return FaultHistory.model_validate_json(self.stored("faults"))
+
+    def assert_clean(self, cordoned=()):
+        """No promise was broken, and nothing is left held."""
+        assert self.box.referee.verdict() == []
+        assert self.ledger().claims == {}
+        assert self.cordoned() == set(cordoned)
+
+    def _shared_clients(self, settings):
+        """Real tasks each make their own clients, which would double the time of every test."""
+        return self._clients.setdefault(
+            repr((settings.connections, settings.workloads, settings.activity, settings.polling)),
+            AirflowClients(settings),
+        )
+
+    def _task_states(self, dag_id, run_ids):
+        return {each: dict(self.scheduler.runs[dag_id, each].states) for each in run_ids}
+
+    def _run_state(self, dag_id, run_id):
+        if self.scheduler.answers and (run := self.scheduler.runs.get((dag_id, run_id))):
+            return run.state
+        found = {"status_code": 404, "detail": {"reason": "not_found"}}
+        detail = found if self.scheduler.answers else {"status_code": 503, "detail": "unavailable"}
+        raise AirflowRuntimeError(ErrorResponse(error=ErrorType.API_SERVER_ERROR, detail=detail))
+
+
+def is_node_patch(request):
+    return request.method == "PATCH" and request.path.startswith("/api/v1/nodes/")
+
+
+def is_eviction(request):
+    return request.path.endswith("/eviction")
+
+
+def sets_label(label):
+    return lambda request: is_node_patch(request) and request.body["metadata"].get("labels", {}).get(label)
