@@ -35,7 +35,7 @@ Marking this run failed does not stop batches that it has started. To stop them 
 those that have triggered nothing are undone, and the rest finish.
 """
 
-from airflow.sdk import DAG, TriggerRule
+from airflow.sdk import DAG, TriggerRule, XComArg
 
 from pitstop import maintenance, status
 from pitstop.airflow import parts
@@ -44,9 +44,6 @@ from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
 from pitstop.airflow.waiting import Wait
-
-FIRST_PLAN = ("plan_night", "plan")
-RUN_IDS = ("queue_batches", "run_ids")
 
 # A broken file is left out here, and reported by cluster_file_errors.py.
 for name, file in catalogue(__file__).clusters.items():
@@ -65,7 +62,9 @@ for name, file in catalogue(__file__).clusters.items():
             task_id="plan_night", step=maintenance.plan_night, choose=maintenance.after_plan
         )
         request_approval = Approval(
-            task_id="request_approval", question=maintenance.night_question, inputs={"plan": FIRST_PLAN}
+            task_id="request_approval",
+            question=maintenance.night_question,
+            op_kwargs={"plan": XComArg(plan_night, "plan")},
         )
         await_window = Wait(
             task_id="await_window",
@@ -75,22 +74,30 @@ for name, file in catalogue(__file__).clusters.items():
         queue_batches = Step(
             task_id="queue_batches",
             step=maintenance.queue_batches,
-            inputs={"plan": ("request_approval", "plan"), "decision": ("request_approval", "decision")},
         )
         await_batches = Wait(
             task_id="await_batches",
             step=maintenance.await_batches,
             wake_on=maintenance.batches_ended,
-            inputs={"run_ids": RUN_IDS},
             trigger_rule=TriggerRule.ALL_DONE,  # some batches may be running although one did not start
         )
         record_night = Record(
             task_id="record_night",
             findings=status.summarise_night,
             reports=True,
-            inputs={"first_plan": FIRST_PLAN, "plan": ("queue_batches", "plan"), "run_ids": RUN_IDS},
         )
 
         plan_night >> [request_approval, await_window]
         request_approval >> await_window >> queue_batches
         parts.start_runs("start_batches", queue_batches) >> await_batches >> record_night
+
+        # After the wiring, so that these add no edge along which a branch or a rejection would skip a task.
+        queue_batches.add_op_kwargs(
+            plan=XComArg(request_approval, "plan"), decision=XComArg(request_approval, "decision")
+        )
+        await_batches.add_op_kwargs(run_ids=XComArg(queue_batches, "run_ids"))
+        record_night.add_op_kwargs(
+            first_plan=XComArg(plan_night, "plan"),
+            plan=XComArg(queue_batches, "plan"),
+            run_ids=XComArg(queue_batches, "run_ids"),
+        )

@@ -31,7 +31,7 @@ labels. The next run tries again, so there is nothing to clear.
 are no last calls.
 """
 
-from airflow.sdk import DAG, TriggerRule
+from airflow.sdk import DAG, TriggerRule, XComArg
 
 from pitstop import patrol, status
 from pitstop.airflow import parts
@@ -76,16 +76,16 @@ for name, file in catalogue(__file__).patrolled.items():
         record_round = Record(
             task_id="record_round",
             findings=status.summarise_patrol,
-            inputs={
-                "fenced": ("fence_faulty_nodes", "actions"),
-                "settled": ("settle_abandoned", "actions"),
-                "queued": ("queue_batches", "actions"),
-                "unasked": ("queue_batches", "unasked"),
-                "failures": ("queue_batches", "failures"),
-            },
         )
 
         await_work >> quarantine_faulty_nodes >> settle_abandoned >> queue_batches
         parts.start_runs("start_fault_runs", quarantine_faulty_nodes) >> record_round
         parts.start_runs("start_adoptions", settle_abandoned) >> record_round
         parts.start_runs("start_batches", queue_batches) >> record_round
+        record_round.add_op_kwargs(
+            quarantined=XComArg(quarantine_faulty_nodes, "actions"),
+            settled=XComArg(settle_abandoned, "actions"),
+            queued=XComArg(queue_batches, "actions"),
+            unasked=XComArg(queue_batches, "unasked"),
+            failures=XComArg(queue_batches, "failures"),
+        )

@@ -62,7 +62,7 @@ JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
 def await_status(task_id: str, status: str) -> Wait:
     return Wait(
-        task_id=task_id, step=faults.await_status, wake_on=faults.status_reached, given={"status": status}
+        task_id=task_id, step=faults.await_status, wake_on=faults.status_reached, op_kwargs={"status": status}
     )
 
 

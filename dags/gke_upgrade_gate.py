@@ -37,7 +37,7 @@ waiting, and when support ends.
 If Airflow stops, the exclusions stay: a hold lasts for `upgrades.lookahead` after its last renewal.
 """
 
-from airflow.sdk import DAG, DeltaTriggerTimetable, Param, TriggerRule
+from airflow.sdk import DAG, DeltaTriggerTimetable, Param, TriggerRule, XComArg
 
 from pitstop import status, upgrades
 from pitstop.airflow import parts
@@ -47,8 +47,6 @@ from pitstop.airflow.operators import BranchingStep, Step
 from pitstop.airflow.record import Record
 from pitstop.airflow.waiting import Wait
 from pitstop.model import Scope
-
-CHANGES = ("plan_exclusions", "changes")
 
 # A broken file is left out here, and reported by cluster_file_errors.py.
 for name, file in catalogue(__file__).clusters.items():
@@ -89,17 +87,21 @@ for name, file in catalogue(__file__).clusters.items():
         **parts.DAG_DEFAULTS,
     ):
         plan_exclusions = BranchingStep(task_id="plan_exclusions", step=upgrades.plan_exclusions)
+        changes = XComArg(plan_exclusions, "changes")
         request_approval = Approval(
             task_id="request_approval",
             question=upgrades.gate_question,
             record=upgrades.record_gate_decision,
-            inputs={"changes": CHANGES, "deadlines": ("plan_exclusions", "deadlines")},
+            op_kwargs={"changes": changes, "deadlines": XComArg(plan_exclusions, "deadlines")},
         )
         apply_exclusions = Wait(
             task_id="apply_exclusions",
             step=upgrades.apply_exclusions,
             wake_on=upgrades.cluster_is_free,
-            inputs={"changes": ("request_approval", "changes"), "decision": ("request_approval", "decision")},
+            op_kwargs={
+                "changes": XComArg(request_approval, "changes"),
+                "decision": XComArg(request_approval, "decision"),
+            },
             trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
         )
         report_status = Step(
@@ -108,9 +110,10 @@ for name, file in catalogue(__file__).clusters.items():
         record_gate = Record(
             task_id="record_gate",
             findings=status.summarise_gate,
-            inputs={"status": ("report_status", "status"), "changes": CHANGES},
         )
 
         plan_exclusions >> [request_approval, apply_exclusions, report_status]
         request_approval >> apply_exclusions >> report_status
         parts.start_runs("start_proposal", report_status) >> record_gate
+        # After the wiring, so that this adds no edge along which the branch would skip the record.
+        record_gate.add_op_kwargs(status=XComArg(report_status, "status"), changes=changes)

@@ -1,4 +1,4 @@
-"""Writes what is generated from the code: the rows of cluster-files.md, reference.md and the JSON Schema."""
+"""Writes what is generated from the code: tables of the manual, the workloads' RBAC and the JSON Schema."""
 
 import json
 import os
@@ -17,9 +17,18 @@ import typer
 from pitstop.cli.main import app
 from pitstop.config.section import Section
 from pitstop.config.settings import Settings
+from pitstop.model.machine_families import FAMILIES, OTHER
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_duration
+from pitstop.model.workload_kinds import KINDS, Stop, Switch
+from pitstop.rules import permissions
 
 ROOT = Path(__file__).resolve().parents[1]
+CODES = (
+    "A `code` stands beside each reason in `pitstop plan --json`, and beside a task's note in XCom and in "
+    "the audit record. A reason's wording may change between releases, and its code does not. The code is "
+    "`null` where the text only reports progress."
+)
 
 
 def is_section(kind: Any) -> bool:
@@ -127,7 +136,62 @@ def reference(dags: dict[str, Any], cluster: str) -> str:
         for each in command.params:
             word = each.opts[0] if each.opts[0].startswith("-") else each.metavar
             lines.append(f"| `{word}`{' (required)' * each.required} | {each.help} |")
+    lines += ["", "## Reason codes", "", CODES, "", "| Code | Meaning |", "|---|---|"]
+    lines += [f"| `{code}` | {code.meaning} |" for code in Code]
     return "\n".join([*lines, ""])
+
+
+def workload_rows() -> Iterator[str]:
+    yield from ("| Kind | How |", "|---|---|")
+    for each in KINDS:
+        how = (
+            f"Pitstop sets `{'.'.join(each.way.path)}` to `{json.dumps(each.way.stopped)}`"
+            if isinstance(each.way, Switch)
+            else "Its pods are evicted one by one"
+            if each.way is Stop.EVICT
+            else "The pods of one group are evicted together, and only while every other group is up"
+        )
+        warning = each.loses and f"That deletes {each.loses}, so the plan warns of it"
+        yield f"| `{each.kind}` | {'. '.join(filter(None, [how, warning, each.note]))} |"
+
+
+def family_rows() -> Iterator[str]:
+    yield "| Family | Maintenance starts | Hosts that can be reported | Usual reservation mode |"
+    yield "|---|---|---|---|"
+    for each in (*FAMILIES, OTHER):
+        starts = "For a whole sub-block" if each.sub_block else "By label, for each node"
+        reported = ", ".join(f"`{name}`" for name in each.reportable) or "None"
+        cells = (
+            ["Not supported", "None", ""]
+            if each.unsupported
+            else [starts, reported, f"`{each.reservation_mode}`"]
+        )
+        yield f"| {' | '.join([each.name, *cells])} |"
+
+
+def workload_rules(rights: list[permissions.Right]) -> Iterator[str]:
+    for kind in KINDS:
+        about = (kind.group, kind.plural, "")
+        verbs = [each.verb for each in rights if (each.group, each.resource, each.namespace) == about]
+        yield f"  - {{apiGroups: [{kind.group}], resources: [{kind.plural}], verbs: [{', '.join(verbs)}]}}"
+
+
+def filled(name: str, lines: Iterator[str]) -> dict[str, str]:
+    """The file, with these lines between its two markers."""
+    text = (ROOT / name).read_text()
+    before, after = re.split(
+        r"(?s)(?<=Written by `make docs`)[^\n]*\n.*?(?=^[^\n]*End of what `make docs` wrote)",
+        text,
+        flags=re.MULTILINE,
+    )
+    marker_end = " -->\n" if name.endswith(".md") else "\n"
+    return {
+        name: before
+        + marker_end
+        + "".join(f"{line}\n" for line in lines)
+        + "\n" * name.endswith(".md")
+        + after
+    }
 
 
 def generated(dags: dict[str, Any], cluster: str) -> dict[str, str]:
@@ -139,6 +203,12 @@ def generated(dags: dict[str, Any], cluster: str) -> dict[str, str]:
         "docs/cluster-files.md": cluster_files(),
         "docs/reference.md": reference(dags, cluster),
         "include/cluster.schema.json": json.dumps(whole, indent=1) + "\n",
+        **filled("docs/workloads.md", workload_rows()),
+        **filled("docs/faults.md", family_rows()),
+        **filled("include/rbac/read-only.yaml", workload_rules(permissions.RBAC_TO_READ)),
+        **filled(
+            "include/rbac/operator.yaml", workload_rules(permissions.RBAC_TO_READ + permissions.RBAC_TO_ACT)
+        ),
     }
 
 

@@ -112,11 +112,9 @@ class Pitstop:
             paused = pauses[str(_ref(job))]
             cluster.stop(job, on_request=paused.waits_for == "checkpoint")
             cluster.vacate(job, [node for node in job.nodes if node.name not in paused.nodes])
-        begins = max(
-            [cluster.now, *(node.event or 0 for node in nodes if claim.kind is OperationType.LAST_CALL)]
-        )
+        begins = max([cluster.now, *(node.event or 0 for node in nodes if claim.traits.forced)])
         for node in nodes:
-            cluster.cordon(node) if claim.kind is OperationType.LAST_CALL else cluster.maintain(node)
+            cluster.cordon(node) if claim.traits.forced else cluster.maintain(node)
         cluster.at(begins + MAINTENANCE * bool(nodes) - 1, partial(self._release, claim.id))
 
     def _resume_those_that_fit(self, claim: Claim, now: datetime) -> None:

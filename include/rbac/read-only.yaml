@@ -17,18 +17,20 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  - apiGroups: [batch]
-    resources: [jobs]
-    verbs: [get, list]
-  - apiGroups: [apps]
-    resources: [deployments, statefulsets, replicasets]
-    verbs: [list]
-  - apiGroups: [jobset.x-k8s.io, kubeflow.org, trainer.kubeflow.org, ray.io, kueue.x-k8s.io]
-    resources: [jobsets, pytorchjobs, trainjobs, rayjobs, rayclusters, workloads, clusterqueues]
-    verbs: [get, list]
-  - apiGroups: [leaderworkerset.x-k8s.io]
-    resources: [leaderworkersets]
-    verbs: [list]
+  # The workloads that Pitstop stops. Written by `make docs`
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list]}
+  - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [get, list]}
+  # End of what `make docs` wrote
   - apiGroups: [resource.k8s.io] # to count the GPUs of DRA nodes
     resources: [resourceslices, resourceclaims]
     verbs: [list]

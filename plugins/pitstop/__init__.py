@@ -1,1 +1,5 @@
 """Airflow DAGs that service the GPU nodes of GKE clusters without wrecking training jobs."""
+
+from pitstop import deprecations
+
+deprecations.install()

@@ -22,7 +22,7 @@ from tests.rig.fleets import settings
 
 
 def trigger(check, cluster="sandbox"):
-    ctx = {"file": {"data": {"name": cluster}}}
+    ctx = {"file": {"data": {"name": cluster}}, "run": {"ref": {"dag_id": "a_dag"}}}
     return CheckTrigger(check, ctx, {}, 0, (utc_now() + timedelta(days=1)).isoformat())
 
 

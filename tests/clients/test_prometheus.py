@@ -1,6 +1,8 @@
 """Activity from a real Prometheus, filled with a week of made-up history."""
 
+import contextlib
 import json
+import ssl
 import time
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -10,11 +12,15 @@ import requests
 import yaml
 from typer.testing import CliRunner
 
+from pitstop.airflow.clients import AirflowClients
 from pitstop.cli.main import app
+from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Settings
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.api.traffic import Reply
 from pitstop_sandbox.cluster.binaries import find_program
+from pitstop_sandbox.cluster.pki import create_pki
 from pitstop_sandbox.processes import Processes, free_port
 from tests.rig.cluster_files import cluster_file
 from tests.rig.scenarios import PAIR, TRAIN
@@ -149,3 +155,33 @@ def test_windows_says_when_there_is_no_dip_or_too_little_to_go_on(tmp_path, prom
     thin, none = windows(tmp_path, metric="stale", **source), windows(tmp_path)
     assert (thin.exit_code, "too little history" in thin.stderr) == (1, True)
     assert (none.exit_code, "activity.source" in none.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("login", "authorization"),
+    [
+        ({"password": "token"}, "Bearer token"),
+        ({"login": "a", "password": "b"}, "Basic YTpi"),
+        ({"login": "a"}, "Basic YTo="),
+    ],
+)
+def test_the_connections_login_headers_and_certificate_are_used(tmp_path, monkeypatch, login, authorization):
+    pki, tls, seen = create_pki(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    tls.load_cert_chain(pki.certificate, pki.key)
+    answer = {"status": "success", "data": {"resultType": "scalar", "result": [0, "42"]}}
+
+    def receive(request):
+        seen.append({name.lower(): value for name, value in request.headers.items()})
+        return Reply(200, json.dumps(answer).encode())
+
+    def ask(port, **extra):
+        monkeypatch.setenv("AIRFLOW_CONN_METRICS", json.dumps({"conn_type": "http", "extra": extra} | login))
+        activity = {"source": "prometheus", "url": f"https://127.0.0.1:{port}"}
+        file = cluster_file(max_unavailable="4", activity=activity, connections={"prometheus": "metrics"})
+        return AirflowClients(Settings.model_validate(file)).prometheus.value("up")
+
+    with contextlib.closing(Listener("google", "prometheus", receive, tls)) as server:
+        with pytest.raises(Unavailable):
+            ask(server.port)
+        assert ask(server.port, verify=str(pki.ca), **{"X-Scope-OrgID": "ml"}) == 42
+    assert [(each["authorization"], each["x-scope-orgid"]) for each in seen] == [(authorization, "ml")]

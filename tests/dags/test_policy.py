@@ -61,6 +61,17 @@ def test_each_page_is_a_runbook_that_names_only_real_tasks(dags):
         assert all(dag.params.get_param(name).description for name in dag.params)
 
 
+def test_every_task_has_a_page(dags):
+    assert [task for dag in dags.values() for task in dag.tasks if not task.doc_md] == []
+
+
+def test_the_patrol_can_tell_each_task_that_starts_runs_by_its_id(dags):
+    """It sees only the ids of another run's tasks."""
+    starting = [task.task_id for dag in dags.values() for task in dag.tasks if task.is_mapped]
+    assert starting
+    assert all(task_id.startswith("start_") for task_id in starting)
+
+
 def test_nothing_branches_inside_a_mapped_group(dags):
     deciders = [task for dag in dags.values() for task in dag.tasks if task.inherits_from_skipmixin]
     assert deciders

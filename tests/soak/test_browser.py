@@ -17,8 +17,8 @@ from pitstop.clients.kubernetes import objects
 from pitstop.config import files
 from pitstop.model.fleet import Fleet
 from pitstop.runtime import inventory
+from pitstop.runtime.cache import SharedRead
 from pitstop.status import overview
-from pitstop.web.readings import Reading
 from pitstop_sandbox.demo.airflow import USER, Airflow, connection
 from pitstop_sandbox.processes import free_port
 from tests.conftest import ROOT
@@ -131,7 +131,7 @@ def test_the_fleet_page_stays_usable_with_5000_nodes(rig, monkeypatch):
     nodes = map(objects.node, map(big_fleet.node, range(5000), big_fleet.deadlines(5000)))
     monkeypatch.setattr(inventory, "read_all", lambda *_: Fleet({node.name: node for node in nodes}))
     file = files.load(rig.file)
-    reading = Reading(overview.read(context_outside_runs(file, "a test")))
+    reading = SharedRead(overview.read(context_outside_runs(file, "a test")))
     clusters = [{"settings": file.settings, "reading": reading, "approvals": []}]
     html = templates.get_template("fleet.html").render(clusters=clusters, now=rig.now())
     assert len(html) < 2_000_000

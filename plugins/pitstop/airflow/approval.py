@@ -1,6 +1,6 @@
 """Asking a person, in the Airflow UI."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -8,16 +8,24 @@ from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context
 
 from pitstop.airflow.contexts import cluster_context
-from pitstop.airflow.operators import pull, tell, verdicts
+from pitstop.airflow.operators import ClusterOperator, pull, tell, verdicts
+from pitstop.model.reasons import Code
 from pitstop.runtime.approvals import Question, pin, plain
 from pitstop.runtime.context import utc_now
 from pitstop.state.claims import Decision
 
+__all__ = ["Approval"]
 
-class Approval(ApprovalOperator):
+_PAGE = (
+    "Asks a person under *Required Actions*, with what would be done and the time left to answer. "
+    "No answer means no. After a no, the tasks that would have done the work are skipped."
+)
+
+
+class Approval(ClusterOperator, ApprovalOperator):
     """Asks `question(ctx)` until it expires. No answer means no, and a no skips the next task.
 
-    `record(ctx, decision, **inputs)` keeps the answer, and may return a note.
+    `record(ctx, decision, **op_kwargs)` keeps the answer, and may return a note.
     """
 
     def __init__(
@@ -25,18 +33,17 @@ class Approval(ApprovalOperator):
         *,
         question: Callable[..., Question],
         record: Callable[..., str | None] | None = None,
-        inputs: Mapping[str, tuple[str, str]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(subject="Set when the task runs", defaults=self.REJECT, **kwargs)
         self.question = question
         self.record = record
-        self.inputs = inputs or {}
+        self.doc_md = self.doc_md or _PAGE
 
     def execute(self, context: Context, refusal: str | None = None) -> Any:
         with verdicts(context):
             ctx = cluster_context(context)
-            inputs = pull(context, self.inputs)
+            inputs = self.arguments(context)
             question = self.question(ctx, **inputs)
             pin(ctx, self.task_id, question)
         for name, value in inputs.items():  # the task that they came from can be cleared, and make others
@@ -67,12 +74,12 @@ class Approval(ApprovalOperator):
                 rules.why_not(user["name"], user["id"], ctx.run.user) if user and decision.approved else None
             )
             if self.record and not refusal:  # anybody may say no
-                done = self.record(
-                    ctx, decision, **pull(context, {name: (self.task_id, name) for name in self.inputs})
-                )
+                asked = {name: (self.task_id, name) for name in (*self.op_kwargs, *self.inputs)}
+                done = self.record(ctx, decision, **pull(context, asked))
         if refusal:  # asking again within this try spends no retry
             tell(context, f"The approval does not count, and is asked for again: {refusal}")
             return self.execute(context, refusal)
         context["ti"].xcom_push("decision", decision.model_dump(mode="json"))
-        tell(context, ". ".join(filter(None, [str(decision)[:1].upper() + str(decision)[1:], done])))
+        note = ". ".join(filter(None, [str(decision)[:1].upper() + str(decision)[1:], done]))
+        tell(context, note if decision.approved else Code.NOT_APPROVED.because(note))
         return super().execute_complete(context, event)

@@ -54,7 +54,7 @@ class AirflowClients:
             return Prometheus.at(url)
         from pitstop.airflow import hooks
 
-        return Prometheus.at(url, *hooks.http_login(conn_id))
+        return Prometheus.at(url, hooks.http_session(conn_id))
 
     def _control_plane(self) -> ControlPlane:
         """While the GKE API is down, the cluster is still where this machine last saw it."""

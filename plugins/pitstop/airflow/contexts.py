@@ -10,8 +10,11 @@ from pitstop.airflow.clients import AirflowClients
 from pitstop.airflow.on_call import AirflowOnCall
 from pitstop.airflow.runs import is_starting_runs, run_state, this_run
 from pitstop.config.files import Catalogue, ClusterFile, load_folder
-from pitstop.model.runs import PATROL_PREFIX, Run, RunRef, RunState
+from pitstop.model.errors import InputError
+from pitstop.model.runs import PATROL_PREFIX, Run, RunRef, RunState, cluster_of
 from pitstop.runtime.context import ClusterContext, utc_now
+
+__all__ = ["catalogue"]
 
 _FROZEN = "cluster_file"
 
@@ -22,7 +25,10 @@ def catalogue(dag_file: str) -> Catalogue:
 
 
 def cluster_name(context: Context) -> str:
-    return context["dag_run"].dag_id.partition("__")[2] or str(context["params"].get("cluster"))
+    dag_id = context["dag_run"].dag_id
+    if (name := cluster_of(dag_id, context["params"])) is None:
+        raise InputError(f'DAG {dag_id} names no cluster. Give it params={{"cluster": NAME}}.')
+    return name
 
 
 def cluster_context(context: Context) -> ClusterContext:

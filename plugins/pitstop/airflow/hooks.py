@@ -7,11 +7,13 @@ from typing import Any
 from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
 from airflow.providers.google.cloud.hooks.kubernetes_engine import GKEClusterConnection
 from airflow.providers.google.common.hooks.base_google import GoogleBaseHook
+from airflow.providers.http.hooks.http import HttpHook
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException
 from google.auth import impersonated_credentials
 from google.auth.exceptions import GoogleAuthError
 from kubernetes import client, config
+from requests import Session
 from yaml import YAMLError
 
 from pitstop.clients.errors import NoConnection, Unavailable
@@ -90,9 +92,21 @@ def kube_through_connection(conn_id: str) -> KubeApi:
         return KubeApi(KubernetesHook(conn_id=conn_id, client_configuration=configuration).get_conn())
 
 
-def http_login(conn_id: str) -> tuple[str | None, str | None]:
+def http_session(conn_id: str) -> Session:
+    """With the connection's login, and its extras for TLS, proxies and headers.
+
+    A password with no login is a bearer token.
+    """
     connection = _require_type(conn_id, "http")
-    return connection.login, connection.password
+    bearer = (
+        {"Authorization": f"Bearer {connection.password}"}
+        if connection.password and not connection.login
+        else {}
+    )
+    session = HttpHook("GET", conn_id).get_conn(bearer)
+    if connection.login and not connection.password:  # which would be sent as the word None
+        session.auth = (connection.login, "")
+    return session
 
 
 @contextmanager

@@ -21,6 +21,25 @@ from pitstop.config.settings import Settings
 from pitstop.faults import recover
 from pitstop.model.runs import RECOVER_DAG
 
+__all__ = [
+    "DAG_DEFAULTS",
+    "ON_DEMAND",
+    "approve_and_claim",
+    "cluster_field",
+    "drain",
+    "dry_run_field",
+    "hand_back_nodes",
+    "nightly_schedule",
+    "node_field",
+    "optional_text",
+    "override_field",
+    "reason_field",
+    "run_fields",
+    "runbook",
+    "start_runs",
+    "switch",
+]
+
 # Every step is safe to repeat. No `dagrun_timeout` anywhere: it would skip the clean-up.
 DAG_DEFAULTS: dict[str, Any] = {
     "start_date": pendulum.datetime(2026, 1, 1),

@@ -1,29 +1,37 @@
 """The last task of every run: it writes the audit record, and gives the run its colour."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from airflow.sdk import BaseOperator, Context, TriggerRule
+from airflow.sdk import Context, TriggerRule
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import archive
-from pitstop.airflow.contexts import cluster_context, cluster_name
-from pitstop.airflow.operators import NOTE, accept_any_cluster, pull
+from pitstop.airflow.approval import Approval
+from pitstop.airflow.contexts import cluster_context
+from pitstop.airflow.operators import CODE, NOTE, ClusterOperator
 from pitstop.airflow.runs import this_run
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.model.errors import PitstopError
-from pitstop.model.runs import PATROL_PREFIX, UPGRADE_DAG
+from pitstop.model.runs import GATE_PREFIX, PATROL_PREFIX, UPGRADE_DAG, cluster_of
 from pitstop.patrol.alerts import FAILED
 from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
 from pitstop.state.claims import Status
 from pitstop.state.operation_types import OperationType
 
+__all__ = ["Record"]
 
-class Record(BaseOperator):
+_PAGE = (
+    "Writes the audit record of this run, and sums the run up in the last lines of its log. It fails if any "
+    "earlier task did, so that the run turns red."
+)
+
+
+class Record(ClusterOperator):
     """Airflow colours a run by its last tasks alone, so this one fails if any before it did."""
 
     ui_color = "#e6f4ea"
@@ -32,7 +40,6 @@ class Record(BaseOperator):
         self,
         *,
         findings: Callable[..., RunSummary],
-        inputs: Mapping[str, tuple[str, str]] | None = None,
         reports: bool = False,
         **kwargs: Any,
     ) -> None:
@@ -40,14 +47,13 @@ class Record(BaseOperator):
         super().__init__(**kwargs)
         self.findings = findings
         self.reports = reports
-        self.inputs = inputs or {}
-        accept_any_cluster(self)
+        self.doc_md = self.doc_md or _PAGE
 
     def execute(self, context: Context) -> None:
         ctx = None
         try:
             ctx = cluster_context(context)
-            findings = self.findings(ctx, **pull(context, self.inputs))
+            findings = self.findings(ctx, **self.arguments(context))
         except (PitstopError, Unavailable) as error:
             findings = RunSummary(problems=[f"The outcome could not be read back: {error}"])
 
@@ -66,23 +72,16 @@ class Record(BaseOperator):
             rollout=findings.rollout,
             result="failed" if problems else "succeeded",
             run=this_run(context),
-            cluster=ctx.settings.name if ctx else cluster_name(context),
+            cluster=ctx.settings.name
+            if ctx
+            else cluster_of(context["dag_run"].dag_id, context["params"]) or "",
             cluster_file_sha256=ctx.pinned_config.sha256 if ctx else None,
             mode=_mode(ctx) if ctx else None,
             ended_at=utc_now(),
             tasks=tasks,
             unasked=findings.unasked,
             actions=findings.actions,
-            approvals=list(
-                filter(
-                    None,
-                    (
-                        context["ti"].xcom_pull(task_ids=each.task, key="decision")
-                        for each in tasks
-                        if "approv" in each.task
-                    ),
-                )
-            ),
+            approvals=_decisions(context),
         )
         context["ti"].xcom_push("audit_record", record.model_dump(mode="json"))
         self.log.info("%s", record.summary)
@@ -115,12 +114,15 @@ class Record(BaseOperator):
             ]
             if task.task_id != self.task_id and own:
                 note = None if task.is_mapped else ti.xcom_pull(task_ids=task.task_id, key=NOTE)
-                found.append(
-                    TaskNote(
-                        task=task.task_id, state="failed" if "failed" in own else own[0], note=note or ""
-                    )
-                )
+                code = ti.xcom_pull(task_ids=task.task_id, key=CODE) if note else None
+                state = "failed" if "failed" in own else own[0]
+                found.append(TaskNote(task=task.task_id, state=state, note=note or "", code=code))
         return found
+
+
+def _decisions(context: Context) -> list[Any]:
+    asked = [task.task_id for task in context["dag"].topological_sort() if isinstance(task, Approval)]
+    return list(filter(None, (context["ti"].xcom_pull(task_ids=each, key="decision") for each in asked)))
 
 
 def _alert(ctx: ClusterContext, record: AuditRecord, *, tasks_failed: bool) -> None:
@@ -147,9 +149,9 @@ def _mode(ctx: ClusterContext) -> str:
     dag_id, settings = ctx.run.ref.dag_id, ctx.live_settings
     if dag_id.startswith(PATROL_PREFIX):
         return Mode.DRY_RUN if settings.read_only else settings.modes_in_words
-    dag_id = UPGRADE_DAG if dag_id.startswith("gke_upgrade_gate__") else dag_id
+    dag_id = UPGRADE_DAG if dag_id.startswith(GATE_PREFIX) else dag_id
     return settings.mode_for(
-        next((kind for kind in OperationType if kind.dag_id == dag_id), OperationType.MAINTENANCE)
+        next((kind for kind in OperationType if kind.traits.dag_id == dag_id), OperationType.MAINTENANCE)
     )
 
 

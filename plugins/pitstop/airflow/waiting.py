@@ -1,4 +1,4 @@
-"""The one sensor and its trigger. Writes happen on a worker; the triggerer only ever reads."""
+"""The one sensor and its trigger. Only a worker writes: the triggerer's clients refuse to."""
 
 import asyncio
 from collections import defaultdict
@@ -11,16 +11,26 @@ from typing import Any
 
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.sdk.configuration import conf
-from airflow.sdk.exceptions import AirflowFailException, AirflowRescheduleException
+from airflow.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+)
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from pitstop.airflow import contexts
-from pitstop.airflow.operators import accept_any_cluster, pull, tell, verdicts
+from pitstop.airflow.operators import ClusterOperator, tell, verdicts
+from pitstop.clients import permit
 from pitstop.clients.errors import Conflict, RateLimited, Unavailable
 from pitstop.config import files
 from pitstop.config.settings import Settings
 from pitstop.model.errors import PitstopError
+from pitstop.model.reasons import Code
+from pitstop.model.runs import PATROL_PREFIX
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress, utc_now
+
+__all__ = ["Wait"]
 
 Check = Callable[..., Progress]
 
@@ -29,14 +39,19 @@ Check = Callable[..., Progress]
 _THREADS: dict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(
     lambda: ThreadPoolExecutor(8, "pitstop-check")
 )
-_REFUSALS = 3  # in a row wake the worker, which fails. One alone can come from a token that has just expired.
+# A token that has just expired is refused once, so only several refusals in a row wake the worker to fail.
+_REFUSALS = 3
 _UNIMPORTABLE = "unimportable"
 
 
-class Wait(BaseSensorOperator):
+class Wait(ClusterOperator, BaseSensorOperator):
     """Runs `step` until it is done, sleeping between tries until `wake_on` says that one is worth making.
 
-    Deadlines are absolute and come from the step, which also decides what running out of time means.
+    The step sets its own deadlines, and decides what running out of time means.
+
+    :param timeout: a further limit, from the task's start. Unlike other sensors it has none by default, as a
+        repair can take weeks. `soft_fail` turns that limit, and a step that gives up, into a skip.
+    :param given: the older name for `op_kwargs` that are plain values.
     """
 
     ui_color = "#fef7e0"
@@ -46,52 +61,78 @@ class Wait(BaseSensorOperator):
         *,
         step: Check,
         wake_on: Check | None = None,
-        inputs: Mapping[str, tuple[str, str]] | None = None,
         given: Mapping[str, str] | None = None,
         interval: Callable[[Settings], timedelta] = lambda settings: settings.polling.interval,
         reread_after: timedelta | None = None,
         deferrable: bool | None = None,
+        timeout: timedelta | float | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(mode="reschedule", **kwargs)
+        limit: dict[str, Any] = {} if timeout is None else {"timeout": timeout}
+        super().__init__(mode="reschedule", **limit, **kwargs)
         self.step = step
         self.wake_on = wake_on or step
-        self.inputs = inputs or {}
         self.reread_after = reread_after  # for a triggerer that cannot see the cluster file change
-        self.given = dict(given or {})
         self.interval = interval
+        self.times_out = timeout is not None
         self.deferrable = (
             conf.getboolean("pitstop", "deferrable", fallback=True) if deferrable is None else deferrable
         )
-        accept_any_cluster(self)
+        self.add_op_kwargs(**given or {})
+        self.document(step)
 
-    def execute(self, context: Context, event: dict[str, str] | None = None) -> None:
-        if event and event.get("status") == _UNIMPORTABLE:
+    def execute(
+        self, context: Context, event: dict[str, str] | None = None, began: str | None = None
+    ) -> None:
+        try:
+            self._try(context, event or {}, began)
+        except (AirflowFailException, AirflowSensorTimeout) as error:
+            if self.soft_fail or self.never_fail:
+                raise AirflowSkipException(str(error)) from None
+            raise
+
+    def _try(self, context: Context, event: dict[str, str], began: str | None) -> None:
+        if event.get("status") == _UNIMPORTABLE:
             self._fail_unimportable(context, event["note"])
         with verdicts(context):
-            ctx = contexts.cluster_context(context)
-            inputs = self.given | pull(context, self.inputs)
+            ctx, arguments = contexts.cluster_context(context), self.arguments(context)
+            start = self._start(context, began, ctx.now()) if self.times_out else None
             try:
-                progress = self.step(ctx, **inputs)
+                progress = self.step(ctx, **arguments)
             except (Unavailable, Conflict) as error:
                 progress = self._outlast(ctx, error)
         if progress.until is None:
             tell(context, progress.note)
             return
         self.log.info("%s", progress.note)
-        interval = self.interval(ctx.settings)
+        now, interval = ctx.now(), self.interval(ctx.settings)
+        limit = start + timedelta(seconds=self.timeout) if start else None
+        if limit and now >= limit:
+            tell(context, note := Code.OUT_OF_TIME.because(f"The task's timeout has passed. {progress.note}"))
+            raise AirflowSensorTimeout(note)
         if not self.deferrable:
-            raise AirflowRescheduleException(min(ctx.now() + interval, progress.until))
+            raise AirflowRescheduleException(min(filter(None, [now + interval, progress.until, limit])))
+        latest = min(
+            filter(None, [limit, now + self.reread_after if self.reread_after else None]), default=None
+        )
         trigger = CheckTrigger(
             check=self._check_name(context),
             site=contexts.pack(ctx),
-            inputs=inputs,
+            inputs=arguments,
             interval=interval.total_seconds(),
             until=progress.until.isoformat(),
-            latest=(ctx.now() + self.reread_after).isoformat() if self.reread_after else None,
+            latest=latest.isoformat() if latest else None,
             fingerprint=files.fingerprint(ctx.pinned_config.path),
         )
-        self.defer(trigger=trigger, method_name="execute")
+        self.defer(
+            trigger=trigger, method_name="execute", kwargs={"began": start.isoformat()} if start else None
+        )
+
+    def _start(self, context: Context, began: str | None, now: datetime) -> datetime:
+        """When this wait began, before any deferral or rescheduling."""
+        if began:
+            return datetime.fromisoformat(began)
+        return (None if self.deferrable else context["ti"].get_first_reschedule_date(context)) or now
 
     def _outlast(self, ctx: ClusterContext, error: Exception) -> Progress:
         """A rescheduled wait meets every passing failure on a worker, and would soon have no retry left."""
@@ -102,7 +143,7 @@ class Wait(BaseSensorOperator):
             return Progress(f"Waiting for the next minute's calls: {error}", ctx.now() + timedelta(minutes=1))
         if self.deferrable or ctx.now() >= limit:
             raise error
-        return Progress(f"Cannot tell, so the wait goes on: {error}", limit)
+        return Progress(Code.CANNOT_TELL.because(f"Cannot tell, so the wait goes on: {error}"), limit)
 
     def _check_name(self, context: Context) -> str:
         """By which the triggerer imports it. Airflow gives each DAG file a module name that only it knows."""
@@ -115,6 +156,14 @@ class Wait(BaseSensorOperator):
         note = f"The triggerer cannot import the check: {cause}. Install it there, or set deferrable=False."
         tell(context, note)
         raise AirflowFailException(note)
+
+
+class _NeedsWorker(Exception):
+    pass
+
+
+def _refuse_to_write() -> None:
+    raise _NeedsWorker("The check wants to change something, which only a worker may do")
 
 
 class CheckTrigger(BaseTrigger):
@@ -150,24 +199,23 @@ class CheckTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         until = datetime.fromisoformat(self.until)
-        last_note, threads = (
-            None,
-            _THREADS[self.site["file"]["data"]["name"], self.check.endswith(":has_work")],
-        )
+        patrols = self.site["run"]["ref"]["dag_id"].startswith(PATROL_PREFIX)
+        last_note, threads = None, _THREADS[self.site["file"]["data"]["name"], patrols]
+        latest = [datetime.fromisoformat(self.latest)] if self.latest else []
         try:
             await asyncio.get_running_loop().run_in_executor(threads, resolve_name, self.check)
         except Exception as error:  # a module can raise anything as it loads
             yield TriggerEvent({"status": _UNIMPORTABLE, "note": f"{self.check}: {error}"})
             return
-        while (left := (until - utc_now()).total_seconds()) > 0:
+        while (left := (min([until, *latest]) - utc_now()).total_seconds()) > 0:
             await asyncio.sleep(min(self.interval, left))
             progress = await asyncio.get_running_loop().run_in_executor(threads, self.ask, until)
             if progress.until is None:
-                yield TriggerEvent({"status": "ready", "note": progress.note})
+                yield TriggerEvent({"status": "ready", "note": str(progress.note)})
                 return
             if progress.note != last_note:
                 self.log.info("%s", progress.note)
-            last_note, until = progress.note, progress.until
+            last_note, until = str(progress.note), progress.until
         yield TriggerEvent({"status": "expired", "note": last_note})
 
     def ask(self, until: datetime) -> Progress:
@@ -179,8 +227,9 @@ class CheckTrigger(BaseTrigger):
             return Progress("It is time to read the cluster file again")
         try:
             self._ctx = self._ctx or contexts.unpack(self.site)
-            progress: Progress = resolve_name(self.check)(self._ctx, **self.inputs)
-        except LostClaim as error:
+            with permit.required(_refuse_to_write):
+                progress: Progress = resolve_name(self.check)(self._ctx, **self.inputs)
+        except (LostClaim, _NeedsWorker) as error:
             return Progress(str(error))
         except Exception as error:
             if not isinstance(error, RateLimited):
@@ -188,6 +237,6 @@ class CheckTrigger(BaseTrigger):
             self._refusals = 0 if isinstance(error, Unavailable | Conflict) else self._refusals + 1
             if self._refusals >= _REFUSALS:
                 return Progress(str(error))
-            return Progress(f"Cannot tell, so the wait goes on: {error}", until)
+            return Progress(Code.CANNOT_TELL.because(f"Cannot tell, so the wait goes on: {error}"), until)
         self._refusals = 0
         return progress

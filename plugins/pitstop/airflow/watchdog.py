@@ -16,6 +16,8 @@ from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
 from pitstop.runtime.context import utc_now
 from pitstop.state.variables import Heartbeat, Told
 
+__all__ = ["EVERY", "CheckPatrols"]
+
 # Together these keep an alert within ten minutes of a patrol's last look.
 EVERY = timedelta(minutes=4)
 _STALLED_AFTER = timedelta(minutes=5)
@@ -26,6 +28,7 @@ class CheckPatrols(BaseOperator):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(priority_weight=priority.URGENT + priority.CLEAN_UP, **kwargs)
+        self.doc_md = self.doc_md or CheckPatrols.__doc__
 
     def execute(self, context: Context) -> None:
         files, run = catalogue(context["dag"].fileloc), this_run(context).ref

@@ -1,23 +1,34 @@
 """Claiming a batch's share of the budget: all of it, or none."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 from pitstop.batch.holding import end, holding
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code, code_of, reworded
 from pitstop.model.text import count
 from pitstop.rules.batch import admission
-from pitstop.rules.planning.activity import NOT_QUIET
 from pitstop.rules.planning.planner import no_budget
 from pitstop.runtime import activity
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress
-from pitstop.state.claims import Claim, ClaimResult, Phase, Status
+from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
+
+
+class Refusal(NamedTuple):
+    """How a queued batch ends without having claimed anything."""
+
+    status: Status
+    note: str
 
 
 def claim_budget(ctx: ClusterContext) -> Progress:
-    verdict: ClaimResult | str | None = None
+    """Takes the batch's share of the budget: all of its nodes, or none.
+
+    It waits while other batches use the budget up or are more urgent, and holds nothing meanwhile.
+    """
+    verdict: Refusal | str | None = None
 
     def attempt(ledger: Ledger) -> Ledger:
         nonlocal verdict
@@ -26,17 +37,17 @@ def claim_budget(ctx: ClusterContext) -> Progress:
             raise LostClaim
         verdict = None if claim.reached(Phase.CLAIMED) else judge_claim(ctx, claim, ledger)
         if isinstance(verdict, str):  # while it waits for quiet, no budget is kept for it
-            return ledger.putting([claim.replace(awaits_quiet=verdict.startswith(NOT_QUIET))])
+            return ledger.putting([claim.replace(awaits_quiet=code_of(verdict) is Code.NOT_QUIET)])
         if verdict or claim.reached(Phase.CLAIMED):
             return ledger
         return ledger.putting([claim.entering(Phase.CLAIMED, ctx.now())])
 
     with holding(ctx, Phase.QUEUED) as claim:
         ctx.ledger.update(attempt)
-        if isinstance(verdict, ClaimResult):
+        if isinstance(verdict, Refusal):
             end(ctx, verdict.status, verdict.note)
         if verdict:
-            return Progress(f"Waiting: {verdict}", claim.start_by)
+            return Progress(reworded(verdict, f"Waiting: {verdict}"), claim.start_by)
         return Progress(f"Claimed {count(len(claim.nodes), 'node')}")
 
 
@@ -55,44 +66,40 @@ def needs_approval(ctx: ClusterContext, claim: Claim) -> bool:
     return claim.batch.needs_approval or (ctx.mode(claim.kind) is Mode.APPROVE and not claim.external)
 
 
-def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> ClaimResult | str | None:
+def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | str | None:
     """How a queued batch ends without claiming, or what it waits for, or None if it may claim now."""
     now = ctx.now()
     if needs_approval(ctx, claim) and not claim.approved:
-        return ClaimResult(status=Status.NOT_APPROVED, note=str(claim.decision or "it has not been approved"))
+        return Refusal(
+            Status.NOT_APPROVED, Code.NOT_APPROVED.because(str(claim.decision or "it has not been approved"))
+        )
     refusal = None
     if ctx.mode(claim.kind) is Mode.DRY_RUN:
         refusal = ctx.why_stopped()
-    elif claim.kind is not OperationType.RETURN and (
-        standstill := ledger.paused(now)
-    ):  # in the very write that claims
-        refusal = str(standstill)
+    elif (pause := ledger.paused(now)) and not claim.traits.gives_back:  # read in the very write that claims
+        refusal = pause.as_reason
     elif ctx.live_config is None:
-        refusal = "the cluster file has become unusable, so nothing new starts"
+        refusal = Code.FILE_UNUSABLE.because("the cluster file has become unusable, so nothing new starts")
     elif now > claim.start_by:
-        refusal = f"it had not started by {ctx.policy.local(claim.start_by)}"
-        refusal += "" if claim.fault else ", so it is left for a later window"
-    elif (
-        claim.kind is OperationType.MAINTENANCE
-        and _is_blacked_out(ctx, now)
-        and not claim.origin.window_overridden
-    ):
-        refusal = "today has been blacked out"
-    elif claim.kind is OperationType.MAINTENANCE and not claim.origin.by_person:
+        onward = "" if claim.fault else ", so it is left for a later window"
+        refusal = Code.WINDOW_CLOSED.because(
+            f"it had not started by {ctx.policy.local(claim.start_by)}{onward}"
+        )
+    elif claim.traits.nightly and _is_blacked_out(ctx, now) and not claim.origin.window_overridden:
+        refusal = Code.BLACKOUT.because("today has been blacked out")
+    elif claim.traits.nightly and not claim.origin.by_person:
         refusal = ctx.shared("halt", ctx.settings.polling.interval, ctx.halt)
     if refusal:
-        return ClaimResult(status=Status.STOOD_DOWN, note=refusal)
+        return Refusal(Status.STOOD_DOWN, refusal)
     if claim.not_before and now < claim.not_before:
-        return f"it may not start before {ctx.policy.local(claim.not_before)}"
+        return Code.NOT_BEFORE.because(f"it may not start before {ctx.policy.local(claim.not_before)}")
     if claim.batch.may_wait and (reason := activity.why_not_quiet(ctx)):
         return reason
 
     return _judge_budget(ctx, claim, ledger, now)
 
 
-def _judge_budget(
-    ctx: ClusterContext, claim: Claim, ledger: Ledger, now: datetime
-) -> ClaimResult | str | None:
+def _judge_budget(ctx: ClusterContext, claim: Claim, ledger: Ledger, now: datetime) -> Refusal | str | None:
     out, limit = budget_now(ctx)
     size = len(claim.nodes)
     if (
@@ -101,14 +108,15 @@ def _judge_budget(
         and not claim.approved
         and size > max(limit, ctx.policy.max_oversized_batch)
     ):
-        return ClaimResult(
-            status=Status.STOOD_DOWN, note=f"max_oversized_batch has been lowered to below its {size} nodes"
+        return Refusal(
+            Status.STOOD_DOWN,
+            Code.OVER_BUDGET.because(f"max_oversized_batch has been lowered to below its {size} nodes"),
         )
     divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
     if divisible and admission.is_hopeless(claim, ledger, out, limit):
         # Waiting would keep these nodes from being planned again in smaller batches.
         note = no_budget(len(set(claim.nodes) - out), limit, ledger.lasting(out))
-        return ClaimResult(status=Status.STOOD_DOWN, note=note)
+        return Refusal(Status.STOOD_DOWN, note)
     return admission.why_wait(claim, ledger, out, limit, now)
 
 
@@ -121,6 +129,6 @@ def may_claim(ctx: ClusterContext) -> Progress:
     ledger = ctx.shared("ledger", ctx.settings.polling.interval / 4, ctx.ledger.read)
     claim = ledger.held_by(ctx.run.ref)
     wait = judge_claim(ctx, claim, ledger) if claim and claim.phase is Phase.QUEUED else None
-    if claim and isinstance(wait, str) and wait.startswith(NOT_QUIET) == claim.awaits_quiet:
-        return Progress(f"Waiting: {wait}", claim.start_by)
+    if claim and isinstance(wait, str) and (code_of(wait) is Code.NOT_QUIET) == claim.awaits_quiet:
+        return Progress(reworded(wait, f"Waiting: {wait}"), claim.start_by)
     return Progress("The claim can be decided")

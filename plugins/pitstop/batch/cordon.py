@@ -10,6 +10,7 @@ from pitstop.clients.kubernetes import health_checks
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import together
 from pitstop.model.text import Json, count, grouped, show_list
 from pitstop.rules.batch import admission
 from pitstop.rules.batch.node_patches import cordoning, uncordoning, with_exemption
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def check_drainable(ctx: ClusterContext) -> str:
-    """Before any cordon, leave out the nodes that could not be drained."""
+    """Before any cordon, leaves out the nodes that could not be drained. With none left, the run ends."""
     with holding(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.CORDONED):
             return "Checked already"
@@ -34,6 +35,7 @@ def check_drainable(ctx: ClusterContext) -> str:
 
 
 def cordon_nodes(ctx: ClusterContext) -> str:
+    """Cordons the nodes, so that no new work lands on them. Their pods run on."""
     with holding(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.CORDONED):
             return "Cordoned already"
@@ -61,7 +63,7 @@ def drop(ctx: ClusterContext, claim: Claim, reasons: dict[str, str]) -> Claim:
             patch_node(ctx.kube, name, lambda node: uncordoning(node) if node.claimed_by(claim.id) else None)
     if not claim.nodes:
         status = Status.FAILED if claim.trouble else Status.STOOD_DOWN
-        end(ctx, status, "; ".join(grouped(claim.dropped)))
+        end(ctx, status, together(claim.dropped))
     return claim
 
 

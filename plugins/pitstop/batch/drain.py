@@ -11,17 +11,16 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet
-from pitstop.model.text import count, grouped, show_list
+from pitstop.model.reasons import Code, code_of, reworded, together
+from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod, Ref
-from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.drain import draining, stopping, timing
 from pitstop.rules.drain.draining import Drain
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim, Phase, Status, Suspension
-from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +28,11 @@ _PASSES = 5  # evict, suspend, look again; and two to spare, for a dropped node 
 
 
 def drain_nodes(ctx: ClusterContext) -> Progress:
+    """Evicts the nodes' pods and suspends their jobs whole, and waits until they have gone.
+
+    Pods get their whole grace period, and PodDisruptionBudgets are obeyed. If that takes too long, all is
+    undone.
+    """
     with holding(ctx, Phase.CORDONED) as claim:
         if claim.reached(Phase.DRAINED):
             return Progress("Drained already")
@@ -44,7 +48,7 @@ def drain_nodes(ctx: ClusterContext) -> Progress:
             claim, drain, moved = _one_pass(ctx, claim)
             if not moved:
                 break
-        if claim.kind is OperationType.LAST_CALL and drain.remaining:
+        if claim.traits.forced and drain.remaining:
             _note_blocked(ctx, claim, drain)
         if drain.done:
             enter(ctx, Phase.DRAINED)
@@ -52,9 +56,13 @@ def drain_nodes(ctx: ClusterContext) -> Progress:
 
         deadline = drain.deadline(claim.deadline)
         if ctx.now() < deadline:
-            return Progress(f"Waiting: {drain.note}", deadline)
-        if claim.kind is not OperationType.LAST_CALL:
-            end(ctx, Status.FAILED, f"the drain did not finish in time: {drain.note}")
+            return Progress(reworded(drain.note, f"Waiting: {drain.note}"), deadline)
+        if not claim.traits.forced:
+            end(
+                ctx,
+                Status.FAILED,
+                Code.OUT_OF_TIME.because(f"the drain did not finish in time: {drain.note}"),
+            )
         enter(ctx, Phase.DRAINED, trouble=f"the last call could not finish: {drain.note}")
         return Progress(f"Out of time, and the nodes stay cordoned: {drain.note}")
 
@@ -90,9 +98,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
         if stop is Stop.SUSPEND:
             pauses[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
     waited = max([now, *(each.until for each in pauses.values() if each.until)])
-    deadline = (
-        claim.trigger_by if claim.kind is OperationType.LAST_CALL else waited + ctx.policy.drain_timeout
-    )
+    deadline = claim.trigger_by if claim.traits.forced else waited + ctx.policy.drain_timeout
     staying = tuple(pod.uid for pod in stopping.in_turns(fleet, claim.nodes, ctx.policy) if claim.upgrade)
     evicted = [
         (workload, [pod for pod in workload.pods if pod.node in claim.nodes and pod.uid not in staying])
@@ -122,9 +128,11 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
 def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     fleet, drain = look_at_drain(ctx, claim)
     if drain.lost:
-        taken_back = {name: reason for name, reason in drain.lost.items() if reason != GONE}
-        if taken_back and claim.kind is not OperationType.LAST_CALL:
-            end(ctx, Status.FAILED, "; ".join(grouped(taken_back)))
+        taken_back = {
+            name: reason for name, reason in drain.lost.items() if code_of(reason) is not Code.NODE_GONE
+        }
+        if taken_back and not claim.traits.forced:
+            end(ctx, Status.FAILED, together(taken_back))
         return drop(ctx, claim, drain.lost), drain, True
     if drain.sooner:
         claim = amend(
@@ -141,8 +149,12 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     drain.blocked += refusals
     if drain.must_give_way(ctx.now()):
         return overtaken.give_way(ctx, claim, fleet.nodes, drain.note), drain, True
-    if drain.returned and claim.kind is not OperationType.LAST_CALL:
-        end(ctx, Status.FAILED, f"the nodes cannot be drained: {'; '.join(drain.returned[:3])}")
+    if drain.returned and not claim.traits.forced:
+        end(
+            ctx,
+            Status.FAILED,
+            Code.NOT_DRAINED.because(f"the nodes cannot be drained: {'; '.join(drain.returned[:3])}"),
+        )
     return claim, drain, bool(drain.suspend or drain.evict) and not refusals
 
 
@@ -171,7 +183,9 @@ def _evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
     try:
         ctx.kube.evict(pod)
     except EvictionDenied as denial:
-        return f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
+        return Code.DISRUPTION_BUDGET.because(
+            f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
+        )
     except NamespaceTerminating:
         return f"pod {pod} is going with its namespace"
     log.info("Evicted pod %s from %s", pod, pod.node)
@@ -193,11 +207,11 @@ def drain_can_move(ctx: ClusterContext) -> Progress:
     fleet, drain = look_at_drain(ctx, claim)
     refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
     drain.blocked += filter(None, refusals)
-    returned = drain.returned and claim.kind is not OperationType.LAST_CALL
+    returned = drain.returned and not claim.traits.forced
     news = drain.lost or drain.suspend or drain.sooner or returned or drain.must_give_way(ctx.now())
     if drain.done or news or not all(refusals):
         return Progress("The drain can go on")
-    return Progress(f"Waiting: {drain.note}", drain.deadline(claim.deadline))
+    return Progress(reworded(drain.note, f"Waiting: {drain.note}"), drain.deadline(claim.deadline))
 
 
 def look_at_drain(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, Drain]:

@@ -11,6 +11,7 @@ from pitstop.batch.holding import enter, holding
 from pitstop.batch.release import free_for_jobs
 from pitstop.batch.resume import as_it_is, why_not_running
 from pitstop.model.annotations import RESERVED_TAINT, reservation_of
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workloads import Pod, Ref
 from pitstop.rules.batch import node_patches
@@ -20,6 +21,7 @@ from pitstop.state.claims import Claim, Phase
 
 
 def hand_back_nodes(ctx: ClusterContext) -> Progress:
+    """Resumes the suspended jobs, and keeps their nodes for them until their pods have landed."""
     with holding(ctx, Phase.VERIFYING) as claim:
         jobs = [name for name, each in claim.pauses.items() if each.nodes]
         if not jobs:
@@ -38,7 +40,7 @@ def hand_back_nodes(ctx: ClusterContext) -> Progress:
         if not notes:
             return Progress(f"No node needs keeping any longer for {show_list(jobs)}")
         if ctx.now() >= claim.deadline:
-            return Progress(f"The nodes are kept no longer: {'; '.join(notes)}")
+            return Progress(Code.OUT_OF_TIME.because(f"The nodes are kept no longer: {'; '.join(notes)}"))
         return Progress(f"Waiting: {'; '.join(notes)}", claim.deadline)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pitstop.clients.kubernetes import health_checks
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.text import grouped
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
@@ -48,7 +49,7 @@ def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> d
     logged = read(ctx, unread, min([claim.times[Phase.QUEUED], *starts]))
     for node in back:
         gap = None if node.name in vouched or not node.cordoned else logged.unknown.get(node.name)
-        doubt = recovery.relapse(node, claim, logged.of(node), ctx.policy)
+        doubt = recovery.relapse(node, claim, logged.of(node), ctx.policy, ctx.now())
         silent = Standing(State.UNKNOWN, gap) if gap else None
         standing = doubt or _health_check(ctx, claim, node) or silent or found[node.name]
         found[node.name] = replace(standing, log_read=node.name in logged.lines and not (gap or doubt))
@@ -69,7 +70,10 @@ def _health_check(ctx: ClusterContext, claim: Claim, node: Node) -> Standing | N
         case "Complete":
             return None
         case "Failed":
-            return Standing(State.UNFIT, f"its health check failed: `kubectl -n {NAMESPACE} logs job/{name}`")
+            return Standing(
+                State.UNFIT,
+                Code.UNFIT.because(f"its health check failed: `kubectl -n {NAMESPACE} logs job/{name}`"),
+            )
         case None if claim.upgrade and not all(pod.system for pod in ctx.kube.pods(node=node.name)):
             return None  # work reached the new node before our cordon did, and holds its GPUs
         case None:

@@ -9,10 +9,10 @@ from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.model.errors import GaveUp, PitstopError, StandDown
+from pitstop.model.reasons import Code, reworded
 from pitstop.runtime.context import ClusterContext, LostClaim
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
 
 
 def amend(ctx: ClusterContext, change: Callable[[Claim], Claim]) -> Claim:
@@ -43,7 +43,7 @@ def end(ctx: ClusterContext, status: Status, note: str) -> NoReturn:
     """Go no further. The clean-up finds the reason in the claim."""
     ending = amend(ctx, lambda c: c.replace(ending=c.ending or ClaimResult(status=status, note=note))).ending
     assert ending is not None
-    raise _signal(ending)
+    raise _signal(ending, note if ending.note == note else None)
 
 
 @contextmanager
@@ -53,14 +53,18 @@ def holding(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
     if claim.ending:
         raise _signal(claim.ending)
     if not claim.reached(needs):
-        end(ctx, Status.FAILED, f"a step was passed over: the claim is {claim.phase}, not {needs}")
+        end(
+            ctx,
+            Status.FAILED,
+            Code.STEP_PASSED_OVER.because(f"a step was passed over: the claim is {claim.phase}, not {needs}"),
+        )
     try:
         with permit.required(ctx.claim):  # a task that stalls may lose its claim before any write
             yield claim
     except PitstopError as error:
         if not isinstance(error, GaveUp):
             with suppress(PitstopError, Unavailable):
-                end(ctx, Status.FAILED, str(error))
+                end(ctx, Status.FAILED, error.reason)
         raise
 
 
@@ -68,14 +72,19 @@ def why_too_late(ctx: ClusterContext, claim: Claim) -> str | None:
     """Why no further disruption may begin."""
     if ctx.mode(claim.kind) is Mode.DRY_RUN:
         return ctx.why_stopped()
-    if claim.kind not in {OperationType.MAINTENANCE, OperationType.UPGRADE}:
+    if not claim.traits.planned:
         return None
     if ctx.now() >= claim.trigger_by:
-        return f"the window closed at {ctx.policy.local(claim.trigger_by)}"
+        return Code.WINDOW_CLOSED.because(f"the window closed at {ctx.policy.local(claim.trigger_by)}")
     if not claim.reached(Phase.DRAINING) and ctx.now() > claim.deadline:
-        return "its tasks ran too late for the maintenance to fit in the window"
+        return Code.WINDOW_TOO_SHORT.because(
+            "its tasks ran too late for the maintenance to fit in the window"
+        )
     return None
 
 
-def _signal(ending: ClaimResult) -> Exception:
-    return GaveUp(f"Gave up: {ending.note}") if ending.status.bad else StandDown(f"Stood down: {ending.note}")
+def _signal(ending: ClaimResult, cause: str | None = None) -> Exception:
+    """The ledger keeps only the words, so the code goes with the task that ended the claim."""
+    if ending.status.bad:
+        return GaveUp(reworded(cause, f"Gave up: {ending.note}"))
+    return StandDown(reworded(cause, f"Stood down: {ending.note}"))

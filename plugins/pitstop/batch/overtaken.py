@@ -16,7 +16,7 @@ from pitstop.state.operation_types import OperationType
 
 
 def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
-    when = f" at {ctx.policy.local(claim.batch.deadline)}" * (claim.kind is OperationType.LAST_CALL)
+    when = f" at {ctx.policy.local(claim.batch.deadline)}" * (claim.traits.forced)
     message = (
         f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
         f"Stop that work by hand, or it will be killed. Run: {claim.holder}"
@@ -26,7 +26,7 @@ def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
 
 def give_way(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:
     """A blocked drain would hold off the last call, which saves whatever can be saved."""
-    if claim.kind is not OperationType.MAINTENANCE or ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
+    if not claim.traits.nightly or ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
         alert_blocked(ctx, claim, cause)
         end(ctx, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
     return _as_last_call(ctx, claim, nodes)
@@ -39,7 +39,7 @@ def instead_of_triggering(ctx: ClusterContext, claim: Claim, nodes: Mapping[str,
         for node in _imminent(ctx, claim, nodes)
         if eligibility.why_not_startable(node, ctx.policy, ctx.now())
     ]
-    fresh = claim.kind is OperationType.MAINTENANCE and not claim.reached(Phase.TRIGGERING)
+    fresh = claim.traits.nightly and not claim.reached(Phase.TRIGGERING)
     return _as_last_call(ctx, claim, nodes) if fresh and late else claim
 
 

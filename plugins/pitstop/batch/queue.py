@@ -91,7 +91,7 @@ def enqueue(ctx: ClusterContext, claims: list[Claim], **changes: object) -> list
         def is_free(claim: Claim) -> bool:
             if claim.fault:  # it goes ahead of queued maintenance, and waits for any that is under way
                 return claim.fault.node not in in_care
-            return claim.kind is OperationType.LAST_CALL or held.isdisjoint(claim.nodes)
+            return claim.traits.forced or held.isdisjoint(claim.nodes)
 
         return ledger.putting(
             each for each in claims if is_free(each) and each.id not in ledger.claims
@@ -120,7 +120,7 @@ def launches(ctx: ClusterContext, claims: Iterable[Claim]) -> list[Launch]:
             form["nodes"] = list(claim.members)
         elif claim.faulty:
             form |= {"node": claim.faulty} | (
-                {"action": "return_to_service"} if claim.kind is OperationType.RETURN else {}
+                {"action": "return_to_service"} if claim.traits.gives_back else {}
             )
         found.append(launch(ctx, claim.holder, **form))
     return found
@@ -137,7 +137,7 @@ def unused_run_id(ctx: ClusterContext, kind: OperationType, stem: str) -> str:
         run_id = f"{stem}__{attempt}"
         if history.outcome_of(run_id):
             continue
-        state = ctx.run_state(RunRef(dag_id=kind.dag_id, run_id=run_id))
+        state = ctx.run_state(RunRef(dag_id=kind.traits.dag_id, run_id=run_id))
         if state is RunState.UNKNOWN:
             raise Unavailable(f"Airflow did not say whether run {run_id} exists")
         if state is RunState.GONE:

@@ -20,7 +20,6 @@ from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.history import NodeResult, Outcome, Result
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
@@ -36,13 +35,19 @@ class StillUnderWay(GaveUp):
 
 
 def release_nodes(ctx: ClusterContext) -> str:
-    """Runs whatever went before, and whatever the mode has become."""
+    """Uncordons or quarantines each node, resumes any job that is still suspended, and frees the budget.
+
+    It runs whatever went before, and whatever the mode has become.
+    """
     claim = ctx.ledger.read().held_by(ctx.run.ref)
     return "Nothing is held" if claim is None else settle(ctx, claim).note
 
 
 def release_and_hand_on(ctx: ClusterContext) -> dict[str, Any]:
-    """For a run that may have queued the next one for its node."""
+    """Uncordons or quarantines the node, frees its claim, and hands on any run that was queued to follow.
+
+    It runs whatever went before, and whatever the mode has become.
+    """
     return {"note": release_nodes(ctx), "launches": queue.launches(ctx, queue.queued_by(ctx))}
 
 
@@ -176,7 +181,7 @@ def _not_before(
     rules = ctx.settings.maintenance
     if all(each.result.good for each in nodes.values()):
         return None
-    if claim.kind is OperationType.LAST_CALL:  # the event will not wait for a long back-off
+    if claim.traits.forced:  # the event will not wait for a long back-off
         refused = status is Status.NOT_APPROVED
         return claim.start_by if refused else ctx.now() + min(rules.retry_after, rules.last_call_lead / 6)
     if claim.fault and not treatments.may_recur(claim, status):

@@ -7,6 +7,7 @@ from pitstop.batch.holding import amend
 from pitstop.config.fields import suggestion
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code
 from pitstop.model.runs import BATCH_DAG
 from pitstop.model.text import count, grouped, show_list
 from pitstop.rules.faults.reports import LOCAL_SSD_WARNING
@@ -22,7 +23,11 @@ def own_claim(ctx: ClusterContext) -> Claim | None:
     claim = ctx.ledger.read().held_by(run.ref)
     # The history forgets, so a cleared run is not trusted to be in it.
     if claim is None and (run.planned_by or run.cleared or ctx.history.read().of_run(run)):
-        raise StandDown("This work has ended or was withdrawn, and is never run twice. Start a new run.")
+        raise StandDown(
+            Code.ALREADY_RAN.because(
+                "This work has ended or was withdrawn, and is never run twice. Start a new run."
+            )
+        )
     if claim is None:
         require_operator(ctx)
         require_reason(ctx)
@@ -53,7 +58,7 @@ def claim_question(ctx: ClusterContext) -> Question:
     if claim.report:
         remarks = [f"Description: {claim.report.description or 'none'}", LOCAL_SSD_WARNING]
     return Question(
-        f"{ctx.settings.name}: {claim.kind.phrase} {claim.faulty or count(len(claim.nodes), 'node')}",
+        f"{ctx.settings.name}: {claim.traits.phrase} {claim.faulty or count(len(claim.nodes), 'node')}",
         approvals.approval_request(
             [claim.batch],
             ctx.policy,
@@ -85,7 +90,9 @@ def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
 
 def end_dry_run(ctx: ClusterContext, verdict: str) -> NoReturn:
     cause = "as asked" if ctx.run.dry_run else f"""as {ctx.paused() or "the cluster's mode is dry_run"}"""
-    raise StandDown(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
+    raise StandDown(
+        Code.DRY_RUN.because(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
+    )
 
 
 def may_act(ctx: ClusterContext) -> bool:
@@ -98,8 +105,10 @@ def require_operator(ctx: ClusterContext) -> None:
     run, operators = ctx.run, ctx.live_settings.operators
     if not may_act(ctx):
         raise InputError(
-            f"Nothing was changed: {run.user or 'a run with no user'} is not among the operators of "
-            f"{ctx.settings.name} ({', '.join(operators)}). Anybody may start a dry run."
+            Code.NOT_OPERATOR.because(
+                f"Nothing was changed: {run.user or 'a run with no user'} is not among the operators of "
+                f"{ctx.settings.name} ({', '.join(operators)}). Anybody may start a dry run."
+            )
         )
 
 

@@ -20,7 +20,6 @@ from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Claim, Phase, Suspension
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +70,9 @@ def stop_keeping(ctx: ClusterContext, claim: Claim, jobs: list[str] | None = Non
 
 
 def resume_jobs(ctx: ClusterContext) -> str:
-    """For a repair, which can take weeks: the jobs run elsewhere, or queue for room like any other."""
+    """Resumes the suspended jobs at once, since a repair can take weeks. They run elsewhere, or wait for
+    room.
+    """
     with holding(ctx, Phase.DRAINED) as claim:
         refusals = resume_suspended(ctx, claim)
         resumed = [name for name in claim.pauses if name not in refusals]
@@ -80,9 +81,9 @@ def resume_jobs(ctx: ClusterContext) -> str:
 
 
 def resume_jobs_that_fit(ctx: ClusterContext) -> str:
-    """A job with room elsewhere runs again at once. The others get their own nodes back at the release."""
+    """Resumes each job that has room on other nodes. The rest get their own nodes back at the end."""
     with holding(ctx, Phase.TRIGGERED) as claim:
-        if claim.kind is OperationType.AWAITED_REPAIR:
+        if claim.traits.takes_days:
             return resume_jobs(ctx)
         jobs = still_suspended(ctx, claim)
         if not jobs:

@@ -6,24 +6,22 @@ from pitstop.rules.faults import xid
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.fault_history import Seen, Treatment
-from pitstop.state.operation_types import OperationType
 
 
 def treatment(ctx: ClusterContext, claim: Claim, node: Node | None) -> Treatment:
-    assert claim.fault is not None
     return Treatment(
         kind=claim.kind,
-        node=claim.fault.node,
-        host=claim.members[claim.fault.node].host,
+        node=claim.require_fault.node,
+        host=claim.members[claim.require_fault.node].host,
         reservation=node.vm.reservation if node and node.vm else None,
-        hardware=not claim.fault.signals or xid.is_hardware(claim.fault.signals),
+        hardware=not claim.require_fault.signals or xid.is_hardware(claim.require_fault.signals),
         at=claim.times.get(Phase.TRIGGERED, ctx.now()),
     )
 
 
 def close(ctx: ClusterContext, claim: Claim, node: Node | None, standing: Standing) -> None:
     """Note what the host went through, and which of its signals need no further run."""
-    treated = claim.kind is not OperationType.RETURN and standing.state is not State.UNTOUCHED
+    treated = not claim.traits.gives_back and standing.state is not State.UNTOUCHED
     # A report that Compute Engine never accepted treated nothing, and gives its place in the allowance back.
     treated &= (
         claim.reached(Phase.REPAIRING if claim.report else Phase.TRIGGERED) or standing.state is State.BACK
@@ -38,14 +36,13 @@ def may_recur(claim: Claim, status: Status) -> bool:
     if claim.external:
         return not claim.reached(Phase.TRIGGERED)
     return (
-        claim.kind is OperationType.TRIAGE
+        claim.traits.only_quarantines
         and not claim.reached(Phase.CORDONED)
         and status is not Status.NOT_APPROVED
     )
 
 
 def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> dict[str, Seen]:
-    assert claim.fault is not None
     member = claim.members[node.name]
     same_boot = node.boot_id == member.boot_id
     keys = {f"xid:{code}" for code in member.xids if same_boot}
@@ -59,7 +56,7 @@ def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> 
         return {
             node.name: Seen(boot_id=member.boot_id, until=claim.times.get(Phase.TRIGGERED, claim.held_since))
         }
-    keys |= {each.key for each in claim.fault.signals}
+    keys |= {each.key for each in claim.require_fault.signals}
     refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
     until = claim.held_since if refused else ctx.now()
     return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}

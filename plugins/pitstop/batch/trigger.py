@@ -9,10 +9,10 @@ from pitstop.batch.cordon import drop
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.config.settings import Mode
-from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.text import Json, grouped, show_list
+from pitstop.model.reasons import Code, code_of, together
+from pitstop.model.text import Json, show_list
 from pitstop.rules.batch import revalidation
 from pitstop.rules.batch.node_patches import Annotations, receipt
 from pitstop.rules.batch.recovery import was_started
@@ -20,22 +20,25 @@ from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim, Member, Phase, Status
-from pitstop.state.operation_types import OperationType
 from pitstop.state.stored import Call
 
 log = logging.getLogger(__name__)
 
 
 def trigger_maintenance(ctx: ClusterContext) -> str:
+    """Looks once more that the nodes are empty, and starts their maintenance or reboot, at most once.
+
+    For a last call it starts nothing, since Compute Engine is about to.
+    """
     with holding(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Triggered already"
         nodes = inventory.members(ctx, claim.nodes, vms=False)
-        join = inventory.with_vms_if_known if claim.kind is OperationType.LAST_CALL else inventory.with_vms
+        join = inventory.with_vms_if_known if claim.traits.forced else inventory.with_vms
         nodes = join(ctx.clients, ctx.policy, nodes.values())
         claim = overtaken.instead_of_triggering(ctx, claim, nodes)
         timeout = ctx.settings.maintenance.restart_timeout
-        if claim.kind in {OperationType.LAST_CALL, OperationType.AWAITED_REPAIR}:
+        if claim.traits.started_by_google:
             starts = [
                 node.event.latest_start or node.event.start
                 for node in nodes.values()
@@ -46,15 +49,14 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
 
         claim = prepare(ctx, claim, nodes)
         claim = pull_triggers(ctx, claim, claim.nodes)
-        return f"Started the {claim.kind.phrase} {show_list(claim.nodes, 20)}"
+        return f"Started the {claim.traits.phrase} {show_list(claim.nodes, 20)}"
 
 
 def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
     """By label, or for those that go down with their sub-block, by one call for each sub-block."""
-    key = gke.PERFORM_REBOOT if claim.kind is OperationType.REBOOT else gke.PERFORM_MAINTENANCE
     for name in names:
-        if not claim.members[name].sub_block:
-            claim = label(ctx, claim, name, key, "true")
+        if claim.traits.label and not claim.members[name].sub_block:
+            claim = label(ctx, claim, name, claim.traits.label, "true")
     for sub_block in sorted({each for name in names if (each := claim.members[name].sub_block)}):
         claim = _call(ctx, claim, sub_block)
     return enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.settings.maintenance.restart_timeout)
@@ -80,7 +82,7 @@ def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
     unsafe = {node.name: reason for node in present if (reason := why_unsafe(ctx, claim, node))}
     late = why_too_late(ctx, claim)
     if waiting == claim.nodes and unsafe:
-        end(ctx, Status.FAILED, "; ".join(grouped(unsafe)))
+        end(ctx, Status.FAILED, together(unsafe))
 
     reasons = dict.fromkeys(waiting, revalidation.GONE)
     for node in present:
@@ -103,13 +105,11 @@ def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collecti
     if not claim.same_node(node.name, node):
         return revalidation.GONE
     if not node.cordoned_by(claim.id):
-        return "somebody uncordoned it"
-    if not node.ready and (
-        claim.members[node.name].sub_block or claim.kind in {OperationType.REPORT, OperationType.UPGRADE}
-    ):
+        return Code.UNCORDONED.because("somebody uncordoned it")
+    if not node.ready and (claim.members[node.name].sub_block or claim.report or claim.upgrade):
         return None  # a node that is down counts as drained
     pods = [pod for pod in ctx.kube.pods(node=node.name) if pod.uid not in ignoring]
-    return f"it is not drained: {show_list(pods)} is on it" if pods else None
+    return Code.NOT_DRAINED.because(f"it is not drained: {show_list(pods)} is on it") if pods else None
 
 
 def label(
@@ -136,7 +136,7 @@ def label(
         log.info("%s has been labelled %s", name, f"{key}={value}")
         announce_action(ctx, [name], "Triggered", f"Labelled {key}={value}", once=True)
         return claim
-    if refusal and refusal != revalidation.GONE:
+    if refusal and code_of(refusal) is not Code.NODE_GONE:
         claim = amend(ctx, lambda each: each.replace(trouble=f"{name}: {refusal}"))
     return drop(ctx, claim, {name: refusal or stopped or revalidation.GONE})
 

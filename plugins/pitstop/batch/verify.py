@@ -6,25 +6,26 @@ from datetime import datetime, timedelta
 from pitstop.batch import health, resume
 from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting_for
 from pitstop.batch.holding import amend, enter, holding
-from pitstop.batch.release import release_back
+from pitstop.batch.release import free_for_jobs, release_back
 from pitstop.batch.resume import resume_those_with_room
 from pitstop.batch.trigger import sub_block_began, withdraw_call
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, together
 from pitstop.model.text import grouped, show_list
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.runtime.events import alert_once
+from pitstop.runtime.events import alert_once, was_raised
 from pitstop.state.claims import Claim, Phase
-from pitstop.state.operation_types import OperationType
 
 _BLIND_FOR = timedelta(minutes=5)
 _ONWARD = timedelta(days=1)
 
 
 def await_restart(ctx: ClusterContext) -> Progress:
+    """Waits until Compute Engine shows that each node has restarted. One that never does is quarantined."""
     with holding(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.VERIFYING):
             return Progress("Restarted already")
@@ -36,7 +37,7 @@ def await_restart(ctx: ClusterContext) -> Progress:
             begin_verifying(ctx)
             over = [name for name, each in found.items() if each.state not in {State.GONE, State.UNTOUCHED}]
             return Progress(
-                f"The {claim.kind.phrase} {show_list(over, 20)} is over"
+                f"The {claim.traits.phrase} {show_list(over, 20)} is over"
                 if over
                 else "No node is left to wait for"
             )
@@ -52,6 +53,11 @@ def begin_verifying(ctx: ClusterContext) -> None:
 
 
 def verify_health(ctx: ClusterContext) -> Progress:
+    """Waits until each node is Ready with all its GPUs, shows no new Xid, and passes its health check, if
+    any.
+
+    A node that fails this stays cordoned, in quarantine.
+    """
     with holding(ctx, Phase.VERIFYING) as claim:
         nodes, found = health.look(ctx, claim)
         start_checks(ctx, claim, nodes, found)
@@ -67,7 +73,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
         if unproven:
             return _within_deadline(ctx, health.waiting_for(unproven, claim))
         if unfit:
-            raise GaveUp("; ".join(grouped(unfit)))
+            raise GaveUp(together(unfit))
         passed = ", and passed its health check" + " unless work reached it first" * bool(claim.upgrade)
         checked = passed if ctx.settings.health_check.cron_job else ""
         gpus = (
@@ -91,8 +97,7 @@ def _go_on_without(
         alert_once(ctx, unverified_key(claim), min(unknown), "VerificationBlocked", message)
     if ctx.now() >= claim.deadline:
         jobs = [job.ref for job in resume.still_suspended(ctx, claim)]
-        resume.resume_suspended(ctx, claim)
-        release_back(ctx, claim, found)
+        free_for_jobs(ctx, claim, found)
         resume.stop_keeping(ctx, claim)
         if jobs:
             message = (
@@ -104,7 +109,7 @@ def _go_on_without(
 
 def _within_deadline(ctx: ClusterContext, progress: Progress) -> Progress:
     if progress.until and ctx.now() >= progress.until:
-        raise GaveUp(f"Out of time. {progress.note}")
+        raise GaveUp(Code.OUT_OF_TIME.because(f"Out of time. {progress.note}"))
     return progress
 
 
@@ -130,7 +135,7 @@ def failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
 def stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
     """When the nodes that are back stop waiting for the rest."""
     began = claim.times[Phase.TRIGGERED]
-    if claim.kind is OperationType.LAST_CALL:
+    if claim.traits.forced:
         began = max(began, claim.batch.deadline)
     return began + ctx.settings.maintenance.straggler_timeout
 
@@ -160,13 +165,9 @@ def verdict_can_move(ctx: ClusterContext) -> Progress:
     )
     if held_back or not (unproven or unknown) or any(each.check_due for each in found.values()):
         return Progress("There is news of the nodes' health")
-    if unknown and unverified_key(claim) not in ctx.history.read().notices and ctx.now() >= blind_from(claim):
+    if unknown and ctx.now() >= blind_from(claim) and not was_raised(ctx, unverified_key(claim)):
         return Progress("It is time to say that evidence is missing")
-    if (
-        late
-        and resume.still_suspended(ctx, claim)
-        and jobs_resumed_key(claim) not in ctx.history.read().notices
-    ):
+    if late and resume.still_suspended(ctx, claim) and not was_raised(ctx, jobs_resumed_key(claim)):
         return Progress("The jobs have waited long enough for their nodes")
     return waiting_for_evidence(ctx, claim, unproven | unknown) if unknown else waiting_for(unproven, claim)
 

@@ -59,7 +59,7 @@ def status(config: Config) -> None:
         )
         age = show_duration(found.read_at - claim.times[Phase.QUEUED])
         console.print(
-            f"Under way for {age}: {claim.kind.phrase} {claim.upgrade or show_list(claim.nodes)} "
+            f"Under way for {age}: {claim.traits.phrase} {claim.upgrade or show_list(claim.nodes)} "
             f"({phase}), in {claim.holder}"
         )
     for tile in found.quarantined:

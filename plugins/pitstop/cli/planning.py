@@ -76,4 +76,6 @@ def show(plan: Plan, settings: Settings) -> None:
         if rows:
             console.print(table)
     for line in describe.forecast_lines(plan, settings.policy):
-        console.print(line, style="yellow" if line.startswith("At risk") else None)
+        console.print(line)
+    for line in describe.at_risk_lines(plan):
+        console.print(line, style="yellow")

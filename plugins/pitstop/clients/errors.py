@@ -2,13 +2,16 @@
 
 import tenacity
 
-from pitstop.model.errors import PitstopError
+from pitstop.model.errors import CodedError, PitstopError
+from pitstop.model.reasons import Code
 
 REQUEST_TIMEOUT = 30
 
 
-class Unavailable(Exception):
+class Unavailable(CodedError):
     """The call may work later, and a write may have been applied."""
+
+    default_code = Code.UNAVAILABLE
 
 
 class NoConnection(Unavailable):
@@ -20,11 +23,13 @@ class RateLimited(Unavailable):
 
 
 class NotFound(PitstopError):
-    pass
+    default_code = Code.NOT_FOUND
 
 
 class Refused(PitstopError):
     """The server understood the call and turned it down."""
+
+    default_code = Code.REFUSED
 
 
 class Conflict(Exception):

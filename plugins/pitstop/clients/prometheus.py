@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlencode
 
 from pitstop.clients.errors import REQUEST_TIMEOUT, Refused, Unavailable
 from pitstop.clients.google.api import GoogleApi
+
+if TYPE_CHECKING:
+    from requests import Session
 
 Get = Callable[[str], dict[str, Any]]  # from a path with its query to the reply's JSON
 
@@ -18,9 +21,8 @@ class Prometheus:
         self._get = get
 
     @classmethod
-    def at(cls, url: str, login: str | None = None, password: str | None = None) -> Self:
-        """A password with no login is a bearer token."""
-        return cls(partial(_get, url.rstrip("/"), login, password))
+    def at(cls, url: str, session: "Session | None" = None) -> Self:
+        return cls(partial(_get, url.rstrip("/"), session))
 
     @classmethod
     def managed(cls, api: GoogleApi, project: str) -> Self:
@@ -67,18 +69,15 @@ def _number(text: str) -> float | None:
     return value if math.isfinite(value := float(text)) else None
 
 
-def _get(url: str, login: str | None, password: str | None, path: str) -> dict[str, Any]:
+def _get(url: str, session: "Session | None", path: str) -> dict[str, Any]:
     import requests
 
-    headers = {"Authorization": f"Bearer {password}"} if password and not login else {}
+    session = session or requests.Session()
+    # Left out, `verify` would give way to REQUESTS_CA_BUNDLE.
+    tls = None if session.verify is True else session.verify
     try:
-        reply = requests.get(
-            url + path,
-            auth=(login, password or "") if login else None,
-            headers=headers,
-            timeout=REQUEST_TIMEOUT,
-        )
-    except requests.RequestException as error:
+        reply = session.get(url + path, timeout=REQUEST_TIMEOUT, verify=tls)
+    except OSError as error:  # requests' own errors, and a certificate file that is missing
         raise Unavailable(f"Prometheus at {url} did not answer: {type(error).__name__}") from None
     try:
         return dict(reply.json())

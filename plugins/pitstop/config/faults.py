@@ -7,7 +7,7 @@ from pydantic import Field
 
 from pitstop.config.fields import Duration, NodeBudget, ObjectName, OneOrMore, PositiveDuration
 from pitstop.config.section import Section
-from pitstop.model import gke
+from pitstop.model.machine_families import REPORTABLE_MACHINE_TYPES
 from pitstop.rules.faults.breaker import Breaker
 from pitstop.rules.policy import Budget
 
@@ -47,8 +47,8 @@ class Faults(Section):
 
 
 class Reports(Section):
-    machine_types: Annotated[tuple[str, ...], OneOrMore] = gke.REPORTABLE_MACHINE_TYPES
-    """Those that can be reported: A4X Max, A4X, A4, A3 Ultra, A3 Mega, and A3 High with 8 GPUs."""
+    machine_types: Annotated[tuple[str, ...], OneOrMore] = REPORTABLE_MACHINE_TYPES
+    """Those that can be reported. By default, those of the [machine families](faults.md#machine-families)."""
     monthly_allowance: Count = 10
     """Reports in any 30 days for each reservation that is not `ALL_CAPACITY`."""
     allowances: dict[str, Count] = {}

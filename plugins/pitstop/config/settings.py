@@ -127,8 +127,8 @@ class Connections(Section):
     kubernetes: str | None = None
     """A Kubernetes connection for the cluster itself. Compute Engine is still reached through `google`."""
     prometheus: str | None = None
-    """An HTTP connection whose login and password, or password alone as a bearer token, go to
-    `activity.url`."""
+    """An HTTP connection for `activity.url`: its login and password, or its password alone as a bearer
+    token, and its extras for TLS and headers."""
 
     @model_validator(mode="after")
     def _one_route(self) -> Self:
@@ -202,7 +202,7 @@ class Settings(Section):
     polling: Polling = Polling()
 
     def mode_for(self, kind: OperationType) -> Mode:
-        return getattr(self.modes, kind.mode_key) or self.mode
+        return getattr(self.modes, kind.traits.mode_key) or self.mode
 
     @property
     def modes_in_words(self) -> str:

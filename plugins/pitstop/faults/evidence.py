@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.rules.faults import remedies, signals
-from pitstop.rules.faults.signals import LogLine
+from pitstop.rules.faults.detectors import Evidence, LogLine, detect
 from pitstop.runtime import inventory, serial_logs
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim
@@ -17,11 +17,7 @@ from pitstop.state.ledger import Ledger
 def signals_on(
     ctx: ClusterContext, node: Node, fault_history: FaultHistory, lines: list[LogLine]
 ) -> list[Signal]:
-    return [
-        *signals.of_conditions(node, ctx.policy),
-        *signals.of_log(node, lines),
-        *signals.of_gpus(node, ctx.policy, ctx.now(), fault_history.without_gpus.get(node.name)),
-    ]
+    return detect(Evidence(node, ctx.policy, ctx.now(), lines, fault_history.without_gpus.get(node.name)))
 
 
 def signals_of_boot(ctx: ClusterContext, node: Node, known: Iterable[Signal] = ()) -> list[Signal]:
@@ -38,8 +34,10 @@ def choice_for(ctx: ClusterContext, node: Node, found: list[Signal]) -> remedies
 
 def faulty_node(ctx: ClusterContext, claim: Claim) -> Node | None:
     """A fresh read of the node that the claim is a remedy for; None if it has gone or been replaced."""
-    assert claim.faulty is not None
-    return claim.same_node(claim.faulty, inventory.members(ctx, [claim.faulty]).get(claim.faulty))
+    return claim.same_node(
+        claim.require_fault.node,
+        inventory.members(ctx, [claim.require_fault.node]).get(claim.require_fault.node),
+    )
 
 
 def out_for_faults(fleet: Fleet, ledger: Ledger) -> set[str]:

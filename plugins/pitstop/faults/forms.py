@@ -8,11 +8,11 @@ from pitstop.faults.evidence import out_for_faults
 from pitstop.model.errors import InputError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, reworded
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim
 from pitstop.state.fault_history import Trip
-from pitstop.state.operation_types import OperationType
 
 
 def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:
@@ -26,35 +26,36 @@ def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:
 
 def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str], intent: str) -> Claim:
     """Queue the claim, unless anything stands in its way or this is a dry run. `intent` follows "would"."""
-    assert claim.faulty is not None
-    name, ledger, size = claim.faulty, ctx.ledger.read(), ctx.policy.size(fleet)
+    name, ledger, size = claim.require_fault.node, ctx.ledger.read(), ctx.policy.size(fleet)
     faulty = out_for_faults(fleet, ledger)
     obstacles = list(obstacles)
     if reason := ctx.policy.why_not_managed(fleet.nodes[name]):
-        obstacles.append(f"Pitstop does not manage it: {reason}")
+        obstacles.append(reworded(reason, f"Pitstop does not manage it: {reason}"))
     if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
-        obstacles.append(f"it is in the hands of run {holder.holder}")
+        obstacles.append(Code.HELD.because(f"it is in the hands of run {holder.holder}"))
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
-    capped = claim.kind is not OperationType.RETURN and name not in faulty
+    capped = not claim.traits.gives_back and name not in faulty
     rule = ctx.settings.faults.breaker.rule
 
     def breaker_refusal(trip: Trip) -> str:
         way_on = rule.way_on(ctx.fault_history.read(), name, faulty, size, ctx.now())
-        return f"the breaker lets no further node out, as {trip.reason}; to go on, {way_on}"
+        return Code.BREAKER.because(
+            f"the breaker lets no further node out, as {trip.reason}; to go on, {way_on}"
+        )
 
     if capped and (trip := rule.admitting(ctx.fault_history.read(), {name}, faulty, size, ctx.now()).trip):
         obstacles.append(breaker_refusal(trip))
     if ctx.live_config is None:
-        obstacles.append("the cluster file has become unusable")
+        obstacles.append(Code.FILE_UNUSABLE.because("the cluster file has become unusable"))
 
     listed = " ".join(f"({number}) {text}." for number, text in enumerate(obstacles, 1))
     refusal = f"{name}: {obstacles[0]}." if len(obstacles) == 1 else f"{name}: {listed}"
     if ctx.mode(claim.kind) is Mode.DRY_RUN:
         end_dry_run(ctx, f"refuse {refusal}" if obstacles else intent)
     if obstacles:
-        raise InputError(f"Nothing was changed. {refusal}")
+        raise InputError(reworded(obstacles[0], f"Nothing was changed. {refusal}"))
     if capped and (trip := quarantine.pass_breaker(ctx, {name}, faulty, size).trip):
-        raise InputError(f"Nothing was changed. {name}: {breaker_refusal(trip)}.")
+        raise InputError(Code.BREAKER.because(f"Nothing was changed. {name}: {breaker_refusal(trip)}."))
     if not queue.enqueue(ctx, [claim]):
-        raise InputError(f"Nothing was changed: another run has just taken {name}.")
+        raise InputError(Code.HELD.because(f"Nothing was changed: another run has just taken {name}."))
     return claim

@@ -25,11 +25,10 @@ def pass_breaker(ctx: ClusterContext, nodes: Set[str], faulty: Set[str], size: i
 
 
 def put_in_quarantine(ctx: ClusterContext, claim: Claim) -> None:
-    assert claim.faulty is not None
-    before = ctx.kube.node(claim.faulty)
-    after = cordon.patch_node(ctx.kube, claim.faulty, partial(_quarantining, ctx, claim))
+    before = ctx.kube.node(claim.require_fault.node)
+    after = cordon.patch_node(ctx.kube, claim.require_fault.node, partial(_quarantining, ctx, claim))
     if before and after and after.quarantine != before.quarantine:
-        announce_action(ctx, [claim.faulty], "Quarantined", f"Quarantined: {claim.batch.reason}")
+        announce_action(ctx, [claim.require_fault.node], "Quarantined", f"Quarantined: {claim.batch.reason}")
 
 
 def _quarantining(ctx: ClusterContext, claim: Claim, node: Node) -> Json | None:

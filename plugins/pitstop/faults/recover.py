@@ -10,6 +10,7 @@ from pitstop.faults.watch import FaultWatch
 from pitstop.model import gke
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list
 from pitstop.rules.batch import recovery
 from pitstop.rules.faults import reports
@@ -28,6 +29,7 @@ RECOVERY_ACTIONS = ("retry_report", RETURN, RESET)
 
 
 def open_recovery(ctx: ClusterContext) -> str:
+    """Checks the form, and chooses a branch by its action."""
     run = ctx.run
     if run.action == RETURN:
         return request.introduce(ctx, request.own_claim(ctx) or _claim_for_return(ctx))
@@ -70,19 +72,25 @@ def record_recovery_decision(ctx: ClusterContext, decision: Decision) -> str | N
 
 
 def claim_node(ctx: ClusterContext) -> Progress:
+    """Claims the node, so that no other run acts on it meanwhile."""
     if ctx.run.action != RETURN:
         raise StandDown("There is no node to claim")
     return claim_budget(ctx)
 
 
 def retry_report(ctx: ClusterContext) -> str:
+    """Queues a new report of the host, with the reason and description of the one that failed."""
     if not queue.queued_by(ctx):
         request.require_operator(ctx)
         if ctx.run.cleared or any(
             each.claim.origin.run == ctx.run.ref and each.ended_at >= ctx.run.due_at
             for each in ctx.history.read().outcomes
         ):
-            raise StandDown("This run has made its retry, and never makes a second. Start a new run.")
+            raise StandDown(
+                Code.ALREADY_RAN.because(
+                    "This run has made its retry, and never makes a second. Start a new run."
+                )
+            )
         fleet, node = forms.named_node(ctx)
         earlier = [each.claim for each in ctx.history.read().outcomes if each.claim.faulty == node.name]
         last = next((claim.report for claim in reversed(earlier) if claim.report), None)
@@ -101,14 +109,20 @@ def retry_report(ctx: ClusterContext) -> str:
 
 
 def begin_checks(ctx: ClusterContext) -> str:
+    """Starts the time within which the node must prove healthy. It stays cordoned until then."""
     with holding(ctx, Phase.CORDONED) as claim:
         begin_verifying(ctx)
         return f"{claim.faulty} stays cordoned until it has proved healthy"
 
 
 def reset_breaker(ctx: ClusterContext) -> str:
+    """Resets the breaker and its count of faults, so that nodes can be quarantined again."""
     if ctx.mode(OperationType.TRIAGE) is Mode.APPROVE and _why_reset(ctx, ctx.fault_history.read()):
-        raise GaveUp("The breaker is not reset, as that has not been approved. Start a new run.")
+        raise GaveUp(
+            Code.NOT_APPROVED.because(
+                "The breaker is not reset, as that has not been approved. Start a new run."
+            )
+        )
     return _reset(ctx)
 
 
@@ -127,7 +141,11 @@ def _reset(ctx: ClusterContext) -> str:
     watch, now = FaultWatch(ctx, fleet, ctx.ledger.read(), ctx.history.read()), ctx.now()
     trip, why = watch.fault_history.trip, _why_reset(ctx, watch.fault_history)
     if why is None:
-        raise StandDown("The breaker is not tripped and has counted no fault, so there is nothing to reset.")
+        raise StandDown(
+            Code.NOTHING_TO_DO.because(
+                "The breaker is not tripped and has counted no fault, so there is nothing to reset."
+            )
+        )
     if trip and trip.at > ctx.run.due_at:
         raise StandDown("The breaker tripped after this run was started. Start a new run to reset it.")
     cleared = watch.fault_history.replace(trip=None, incidents={})
@@ -164,7 +182,7 @@ def _claim_for_return(ctx: ClusterContext) -> Claim:
     if not (node.quarantined or gke.REPORT_FAILED in node.taints):
         obstacles.append("it is neither quarantined nor tainted by a failed report")
     if unhealthy_reason := recovery.unhealthy_reason(node, OperationType.RETURN) or node.defect:
-        obstacles.append(f"it is not fit for work, as {unhealthy_reason}")
+        obstacles.append(Code.UNHEALTHY.because(f"it is not fit for work, as {unhealthy_reason}"))
     fault = Fault(node=node.name, why="a person asked for its return to service")
     claim = queue.draft_for_fault(ctx, OperationType.RETURN, fault, fleet, own=True)
     return forms.submit(ctx, claim, fleet, obstacles, f"verify {node.name}, and return it to service.")

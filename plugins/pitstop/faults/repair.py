@@ -3,19 +3,19 @@
 import uuid
 from typing import Any
 
-from pitstop.batch.holding import end, holding
+from pitstop.batch.holding import amend, end, holding
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.config.settings import Mode
 from pitstop.faults import reportable
 from pitstop.faults.evidence import faulty_node
 from pitstop.faults.report import note_in_report, present, stage_of, waiting
-from pitstop.model import gke
 from pitstop.model.errors import StandDown
+from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node, VmName
+from pitstop.model.reasons import Code
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.faults import reports
-from pitstop.rules.faults.reports import ReservationMode
 from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import alert_once, announce_action
@@ -25,6 +25,7 @@ from pitstop.state.stored import Call
 
 
 def read_reservation_mode(ctx: ClusterContext) -> dict[str, Any]:
+    """Chooses a branch by the reservation's mode: the VM waits for its own host, or moves to a spare one."""
     with holding(ctx, Phase.REPAIRING) as claim:
         node = present(ctx, claim)
         mode, source = reportable.reservation_mode(ctx, node)
@@ -32,7 +33,7 @@ def read_reservation_mode(ctx: ClusterContext) -> dict[str, Any]:
         if mode is ReservationMode.ALL_CAPACITY:
             outlook = "The VM waits for its own host, whose repair takes 3 to 14 days or more"
         else:
-            live = node.machine_type in gke.LIVE_MIGRATING_MACHINE_TYPES
+            live = node.family.live_migrates
             how = "migrates live to a spare host, or restarts on one" if live else "restarts on a spare host"
             outlook = f"The VM {how}; if there is none, that can take 3 to 14 days or more"
         task = "await_same_host" if mode is ReservationMode.ALL_CAPACITY else "await_spare_host"
@@ -40,11 +41,13 @@ def read_reservation_mode(ctx: ClusterContext) -> dict[str, Any]:
 
 
 def await_repair(ctx: ClusterContext) -> Progress:
+    """Waits until the VM is back, or has been left `TERMINATED`. That can take two weeks or more."""
     with holding(ctx, Phase.REPAIRING):
         return repair_has_news(ctx)
 
 
 def read_vm_state(ctx: ClusterContext) -> dict[str, Any]:
+    """Chooses a branch by whether the VM must be started, and whether that needs approval."""
     with holding(ctx, Phase.REPAIRING) as claim:
         node = _in_repair(ctx, claim)
         if not needs_start(ctx, node):
@@ -69,30 +72,38 @@ def start_question(ctx: ClusterContext) -> Question:
 
 
 def record_start_decision(ctx: ClusterContext, decision: Decision) -> None:
-    note_in_report(ctx, start_decision=str(decision), start_approved=decision.approved)
+    amend(
+        ctx,
+        lambda claim: claim.replace(
+            report=claim.require_report.with_start_decision(decision.approved, decision.by)
+        ),
+    )
 
 
 def start_vm(ctx: ClusterContext) -> Progress:
+    """Starts the VM, and tries again for as long as that fails, as when capacity is lacking."""
     with holding(ctx, Phase.REPAIRING) as claim:
-        assert claim.report is not None
         node = _in_repair(ctx, claim)
         if node.vm_name is None or is_started(node):
             return Progress(f"The VM is {node.vm.status if node.vm else 'gone'}")
         if not (progress := start_can_move(ctx)).done:
             return progress
-        if (call := claim.report.start) and call.operation:
+        if (call := claim.require_report.start) and call.operation:
             error = ctx.clients.compute.operation(*node.vm_name[:2], call.operation).error
             if error is None and is_started(present(ctx, claim)):
                 return Progress("The VM has started")
             return _try_later(ctx, claim, error or "it started, and stopped again")
         if ctx.set_mode(OperationType.REPORT) is Mode.DRY_RUN or not _may_start(ctx, claim):
             raise StandDown(
-                "The VM is not started: that has not been approved, or the mode has become dry_run"
+                Code.NOT_APPROVED.because(
+                    "The VM is not started: that has not been approved, or the mode has become dry_run"
+                )
             )
         return _start(ctx, claim, node.vm_name, call or Call(request_id=str(uuid.uuid4())))
 
 
 def await_vm(ctx: ClusterContext) -> Progress:
+    """Waits until the VM runs on a repaired host, or on another one."""
     with holding(ctx, Phase.REPAIRING) as claim:
         progress = vm_is_back(ctx)
         if progress.done:
@@ -104,7 +115,13 @@ def await_vm(ctx: ClusterContext) -> Progress:
 def _in_repair(ctx: ClusterContext, claim: Claim) -> Node:
     node = present(ctx, claim)
     if (stage := stage_of(ctx, claim, node)).failed:
-        end(ctx, Status.FAILED, f"the report was accepted, but its label has gone, and the status is {stage}")
+        end(
+            ctx,
+            Status.FAILED,
+            Code.REPORT_FAILED.because(
+                f"the report was accepted, but its label has gone, and the status is {stage}"
+            ),
+        )
     return node
 
 
@@ -156,8 +173,7 @@ def needs_start(ctx: ClusterContext, node: Node) -> bool:
 
 def start_can_move(ctx: ClusterContext) -> Progress:
     claim = ctx.claim()
-    node, report = faulty_node(ctx, claim), claim.report
-    assert report is not None
+    node, report = faulty_node(ctx, claim), claim.require_report
     if node and node.vm and node.vm_name and not is_started(node):
         if node.vm.status != "TERMINATED":  # a start can still fail from here
             return waiting(ctx, f"The VM is {node.vm.status}")

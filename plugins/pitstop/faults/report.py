@@ -13,6 +13,7 @@ from pitstop.faults.evidence import faulty_node
 from pitstop.model import gke, versions
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, reworded
 from pitstop.rules.batch.recovery import was_started
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.faults import reports
@@ -29,6 +30,7 @@ _ONWARD = timedelta(days=1)  # these waits never run out: each look moves the li
 
 
 def open_report(ctx: ClusterContext) -> str:
+    """Checks the node against Google's requirements and the allowance of reports. A dry run ends here."""
     claim = request.own_claim(ctx)
     if claim is None:
         fleet, node = forms.named_node(ctx)
@@ -41,7 +43,7 @@ def open_report(ctx: ClusterContext) -> str:
             if claim.nodes[0] in fleet.nodes
             else [GONE]
         ):
-            end(ctx, Status.FAILED, f"it cannot be reported: {'; '.join(obstacles)}")
+            end(ctx, Status.FAILED, reworded(obstacles[0], f"it cannot be reported: {'; '.join(obstacles)}"))
     log.warning(LOCAL_SSD_WARNING)
     return request.introduce(ctx, claim)
 
@@ -59,6 +61,7 @@ def submit(ctx: ClusterContext, fleet: Fleet, node: Node, report: Report, why: s
 
 
 def report_host(ctx: ClusterContext) -> str:
+    """Labels the node, at most once, so that GKE reports its host. This cannot be taken back."""
     with holding(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Reported already"
@@ -69,8 +72,7 @@ def report_host(ctx: ClusterContext) -> str:
             )
         elif not was_started(claim, node.name, node):
             _label(ctx, claim, node)
-        report = enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.policy.status_timeout).report
-        assert report is not None
+        report = enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.policy.status_timeout).require_report
         if report.external:
             return f"Following a report of {node.name} that was made outside Pitstop"
         note = f"Labelled {node.name} {gke.FAULT_BEHAVIOR}={report.behavior}"
@@ -84,6 +86,7 @@ def report_host(ctx: ClusterContext) -> str:
 
 
 def await_status(ctx: ClusterContext, status: str) -> Progress:
+    """Waits until GKE's status for the report has reached the one that this task is named for, or failed."""
     with holding(ctx, Phase.TRIGGERED) as claim:
         _, stage, operation = _observe(ctx, claim)
         if not stage.reached(Stage(status)):
@@ -93,13 +96,18 @@ def await_status(ctx: ClusterContext, status: str) -> Progress:
 
 
 def read_status(ctx: ClusterContext) -> dict[str, Any]:
+    """Chooses a branch by how the report ended. `OperationDONE` means reported, and not yet repaired."""
     with holding(ctx, Phase.TRIGGERED) as claim:
         _, stage, _ = _observe(ctx, claim)
         if stage.failed:
             task = "handle_operation_failed" if stage is Stage.FAILED else "handle_error"
             return {"note": f"The report ended as {stage}", "task": task}
         if stage is not Stage.DONE:
-            end(ctx, Status.FAILED, f"a step was passed over: the status is only {stage}")
+            end(
+                ctx,
+                Status.FAILED,
+                Code.STEP_PASSED_OVER.because(f"a step was passed over: the status is only {stage}"),
+            )
         enter(ctx, Phase.REPAIRING, claim.times[Phase.TRIGGERED] + ctx.settings.reports.overdue_after)
         return {
             "note": "The host has been reported, which is not to say repaired",
@@ -108,17 +116,30 @@ def read_status(ctx: ClusterContext) -> dict[str, Any]:
 
 
 def handle_failure(ctx: ClusterContext) -> str:
-    """Red on purpose. The node stays quarantined, and a passing failure gets another run."""
+    """Fails on purpose, with the error and the next step. The node stays quarantined.
+
+    After a failure that may pass, it queues another try.
+    """
     with holding(ctx, Phase.TRIGGERED) as claim:
         node, stage, operation = _observe(ctx, claim)
         if stage is Stage.LOST:
-            end(ctx, Status.FAILED, f"{gke.FAULT_BEHAVIOR} was removed, and nothing came of the report")
+            end(
+                ctx,
+                Status.FAILED,
+                Code.REPORT_FAILED.because(
+                    f"{gke.FAULT_BEHAVIOR} was removed, and nothing came of the report"
+                ),
+            )
         error = _error_of(ctx, node, operation)
         advice = reports.next_step(error)
         if stage is Stage.ERROR:
             advice = advice or "a requirement is not met; a dry run of gke_report_faulty_host lists them"
         advice = advice or _retry(ctx, claim, node) or "gke_recover_node can retry the report"
-        end(ctx, Status.FAILED, f"the report ended as {stage} ({error}). Next: {advice}")
+        end(
+            ctx,
+            Status.FAILED,
+            Code.REPORT_FAILED.because(f"the report ended as {stage} ({error}). Next: {advice}"),
+        )
 
 
 def present(ctx: ClusterContext, claim: Claim) -> Node:
@@ -133,10 +154,9 @@ def note_in_report(ctx: ClusterContext, **changes: object) -> Claim:
 
 
 def _label(ctx: ClusterContext, claim: Claim, node: Node) -> None:
-    assert claim.report is not None
     if unmet := reportable.requirements(ctx, node):
-        end(ctx, Status.FAILED, f"it cannot be reported: {'; '.join(unmet)}")
-    report = claim.report
+        end(ctx, Status.FAILED, Code.NOT_REPORTABLE.because(f"it cannot be reported: {'; '.join(unmet)}"))
+    report = claim.require_report
     send = bool(report.description) and versions.at_least(
         ctx.clients.container.version(), *versions.DESCRIPTIONS_SINCE
     )
@@ -167,21 +187,20 @@ def _spend_allowance(ctx: ClusterContext, claim: Claim, node: Node) -> None:
 
     ctx.fault_history.update(spend)
     if refusal:
-        end(ctx, Status.FAILED, f"it cannot be reported: {refusal}")
+        end(ctx, Status.FAILED, reworded(refusal, f"it cannot be reported: {refusal}"))
 
 
 def _observe(ctx: ClusterContext, claim: Claim) -> tuple[Node, Stage, str | None]:
     """Read the status, and put it on record with the operation's ID."""
-    assert claim.report is not None
     node = present(ctx, claim)
     stage, (_, operation) = stage_of(ctx, claim, node), reports.status_of(node)
     if (
-        claim.report.stale
-        and operation == claim.report.stale[1]
+        claim.require_report.stale
+        and operation == claim.require_report.stale[1]
         and not (claim.external and stage is Stage.DONE)
     ):
         operation = None
-    operation = operation or claim.report.operation
+    operation = operation or claim.require_report.operation
     if stage is not Stage.REQUESTED:
         note_in_report(ctx, status=stage, operation=operation)
     return node, stage, operation
@@ -198,14 +217,12 @@ def _error_of(ctx: ClusterContext, node: Node, operation: str | None) -> str:
 
 
 def _retry(ctx: ClusterContext, claim: Claim, node: Node) -> str | None:
-    assert claim.report is not None
-    assert claim.fault is not None
-    rules, last = ctx.settings.reports, claim.report
+    rules, last = ctx.settings.reports, claim.require_report
     if last.external or last.attempt > rules.retries or ctx.mode(OperationType.REPORT) is Mode.DRY_RUN:
         return None
     report = Report(behavior=last.behavior, description=last.description, attempt=last.attempt + 1)
     retry = queue.draft_for_fault(
-        ctx, OperationType.REPORT, claim.fault, Fleet({node.name: node}), report=report
+        ctx, OperationType.REPORT, claim.require_fault, Fleet({node.name: node}), report=report
     )
     at = ctx.now() + rules.retry_after
     # The node is empty and still quarantined, so the first approval holds.

@@ -2,11 +2,12 @@
 
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.model.fleet import Fleet
+from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.text import count
 from pitstop.rules.drain import stopping
 from pitstop.rules.faults import reports
-from pitstop.rules.faults.reports import ReservationMode
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.fault_history import MONTH, FaultHistory
 
@@ -15,7 +16,7 @@ def obstacles(ctx: ClusterContext, fleet: Fleet, name: str) -> list[str]:
     """Everything that stands in the way of reporting this node."""
     node = fleet.nodes[name]
     found = [
-        *requirements(ctx, node),
+        *map(Code.NOT_REPORTABLE.because, requirements(ctx, node)),
         node.defect if node.vm else None,
         stopping.blocker(fleet, name, ctx.policy, ctx.now()),
         over_allowance(ctx, ctx.fault_history.read(), node, reservation_mode(ctx, node)[0]),
@@ -37,7 +38,7 @@ def reservation_mode(ctx: ClusterContext, node: Node) -> tuple[ReservationMode, 
         mode, doubt = "", f"the reservation could not be read: {error}"
     if mode in set(ReservationMode):
         return ReservationMode(mode), f"The mode of {reservation} is {mode}"
-    usual = ReservationMode.usual_for(node)
+    usual = node.family.reservation_mode
     return usual, f"The mode is inferred to be {usual}, as is usual for {node.machine_type}, since {doubt}"
 
 
@@ -51,7 +52,7 @@ def over_allowance(
     if len(made) < allowed:
         return None
     renewal = f"; the next is free on {ctx.policy.local(made[-allowed].at + MONTH)}" if allowed else ""
-    return (
+    return Code.ALLOWANCE_USED.because(
         f"reservation {reservation.rsplit('/', 1)[-1]} has used its allowance of {count(allowed, 'report')} "
         f"in 30 days (reports.monthly_allowance){renewal}"
     )

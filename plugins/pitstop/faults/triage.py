@@ -10,6 +10,7 @@ from pitstop.faults import forms, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.text import json_time, show_duration, show_list
 from pitstop.rules.batch.revalidation import GONE, MOVED
 from pitstop.rules.faults import signals
@@ -33,14 +34,15 @@ _TASKS = {
 
 
 def open_triage(ctx: ClusterContext) -> str:
+    """Finds the fault that the patrol saw, or looks for one on the node that the form names."""
     claim = request.own_claim(ctx) or _claim_from_form(ctx)
-    assert claim.fault is not None
-    for signal in claim.fault.signals:
+    for signal in claim.require_fault.signals:
         log.info("%s%s", signal.meaning, signal.text and f": {signal.text}")
     return request.introduce(ctx, claim)
 
 
 def quarantine_node(ctx: ClusterContext) -> str:
+    """Cordons the faulty node. Its pods run on until a remedy drains them."""
     with holding(ctx, Phase.CLAIMED) as claim:
         if not claim.reached(Phase.CORDONED):
             if reason := why_too_late(ctx, claim):
@@ -51,20 +53,22 @@ def quarantine_node(ctx: ClusterContext) -> str:
 
 
 def await_booking(ctx: ClusterContext) -> Progress:
+    """For a fault that Google usually repairs unasked, waits for it to book the repair, to save a report."""
     with holding(ctx, Phase.CORDONED) as claim:
         _, choice = _judge(ctx, claim)
         return booking_settled(ctx) if choice.awaits_booking else Progress("There is no booking to wait for")
 
 
 def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
+    """Reads the node's signals again, and chooses the mildest remedy that can work."""
     with holding(ctx, Phase.CORDONED) as claim:
         fault, choice = _judge(ctx, claim)
         if choice.remedy and ctx.mode(choice.remedy) is Mode.DRY_RUN:
-            key = choice.remedy.mode_key
+            key = choice.remedy.traits.mode_key
             choice = Choice(None, f"{choice.why}; but {ctx.paused() or f'the mode for {key} is dry_run'}")
         amend(ctx, lambda each: each.replace(fault=fault.replace(remedy=choice.remedy, why=choice.why)))
         chosen = (
-            f"The remedy is the {choice.remedy.phrase} {fault.node}"
+            f"The remedy is the {choice.remedy.traits.phrase} {fault.node}"
             if choice.remedy
             else "A person has to decide"
         )
@@ -72,10 +76,15 @@ def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
 
 
 def queue_remedy(ctx: ClusterContext) -> str:
+    """Queues a run for the remedy that was chosen."""
     with holding(ctx, Phase.CORDONED) as claim:
         fault = claim.fault
         if fault is None or fault.remedy is None:
-            end(ctx, Status.FAILED, "a step was passed over: no remedy has been chosen")
+            end(
+                ctx,
+                Status.FAILED,
+                Code.STEP_PASSED_OVER.because("a step was passed over: no remedy has been chosen"),
+            )
         fleet = inventory.read_all(ctx.clients, ctx.policy)
         if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
             end(ctx, Status.STOOD_DOWN, GONE)
@@ -88,15 +97,13 @@ def queue_remedy(ctx: ClusterContext) -> str:
 
 
 def hand_to_person(ctx: ClusterContext) -> str:
-    """Red on purpose: the node stays out until somebody acts."""
+    """Fails on purpose: no remedy is safe to choose, so the node stays quarantined until somebody acts."""
     with holding(ctx, Phase.CORDONED) as claim:
-        assert claim.fault is not None
-        end(ctx, Status.FAILED, claim.fault.why)
+        end(ctx, Status.FAILED, Code.NEEDS_PERSON.because(claim.require_fault.why))
 
 
 def _judge(ctx: ClusterContext, claim: Claim) -> tuple[Fault, Choice]:
     """One fault often raises several signals, seconds apart, so they are all read again."""
-    assert claim.fault is not None
     node = faulty_node(ctx, claim)
     if node is None:
         end(ctx, Status.STOOD_DOWN, GONE)
@@ -104,16 +111,22 @@ def _judge(ctx: ClusterContext, claim: Claim) -> tuple[Fault, Choice]:
         end(
             ctx,
             Status.STOOD_DOWN,
-            "somebody has reported its host, which is not followed, as reports are in dry_run",
+            Code.REPORTED.because(
+                "somebody has reported its host, which is not followed, as reports are in dry_run"
+            ),
         )
     if node.reported:
-        end(ctx, Status.DONE, "somebody has reported its host, and the patrol will follow that report")
+        end(
+            ctx,
+            Status.DONE,
+            Code.REPORTED.because("somebody has reported its host, and the patrol will follow that report"),
+        )
     if not node.quarantined:
-        end(ctx, Status.STOOD_DOWN, "somebody lifted its quarantine")
+        end(ctx, Status.STOOD_DOWN, Code.UNCORDONED.because("somebody lifted its quarantine"))
     if claim.members[node.name].moved(node):
         end(ctx, Status.STOOD_DOWN, MOVED)
-    found = signals_of_boot(ctx, node, claim.fault.signals)
-    return claim.fault.replace(signals=tuple(found)), choice_for(ctx, node, found)
+    found = signals_of_boot(ctx, node, claim.require_fault.signals)
+    return claim.require_fault.replace(signals=tuple(found)), choice_for(ctx, node, found)
 
 
 def _report(fault: Fault) -> Report:
@@ -130,10 +143,16 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     if not (found := signals_of_boot(ctx, node)):
         since = ctx.now() - ctx.settings.faults.log_lookback
         if doubt := serial_logs.read_with_proof(ctx, [node], since).unknown.get(node.name):
-            raise GaveUp(f"Whether {node.name} has a fault is unknown: its status shows none, but {doubt}")
+            raise GaveUp(
+                Code.LOGS_UNKNOWN.because(
+                    f"Whether {node.name} has a fault is unknown: its status shows none, but {doubt}"
+                )
+            )
         raise StandDown(_nothing_found(ctx, node))
     choice = choice_for(ctx, node, found)
-    remedy = f"start the {choice.remedy.phrase} {node.name}" if choice.remedy else "leave it to a person"
+    remedy = (
+        f"start the {choice.remedy.traits.phrase} {node.name}" if choice.remedy else "leave it to a person"
+    )
     if choice.awaits_booking:
         wait = show_duration(ctx.settings.faults.booking_wait)
         intent = f"wait up to {wait} for Google to book a repair, or else {remedy}."
@@ -141,7 +160,7 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
         intent = f"{remedy}: {choice.why}."
     fault = Fault(node=node.name, signals=tuple(found), why=show_list(each.meaning for each in found))
     claim = queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, fleet, own=True)
-    obstacles = ["a report of it is under way already"] if node.reported else []
+    obstacles = [Code.REPORTED.because("a report of it is under way already")] if node.reported else []
     return forms.submit(ctx, claim, fleet, obstacles, f"quarantine it and {intent}")
 
 
@@ -153,7 +172,7 @@ def _nothing_found(ctx: ClusterContext, node: Node) -> str:
         else "gke_report_faulty_host reports it anyway"
     )
     logged = f"or in {lookback} of its log" if ctx.live_settings.faults.logs else "and faults.logs is off"
-    return f"{node.name} shows no fault in its status, {logged}. {onward}."
+    return Code.NO_FAULT.because(f"{node.name} shows no fault in its status, {logged}. {onward}.")
 
 
 def booking_settled(ctx: ClusterContext) -> Progress:

@@ -6,7 +6,8 @@ from pitstop.config.settings import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of
 from pitstop.model.errors import InputError
-from pitstop.model.text import grouped, show_duration, show_list
+from pitstop.model.reasons import Code, reworded, together
+from pitstop.model.text import show_duration, show_list
 from pitstop.rules.planning import planner
 from pitstop.rules.planning.plans import Plan
 from pitstop.runtime import inventory
@@ -18,6 +19,7 @@ OVERRIDE_HINT = "To go ahead now, start a new run with `override_window` and a r
 
 
 def open_batch(ctx: ClusterContext) -> str:
+    """Finds the batch that was planned for this run, or plans one from the form. A dry run ends here."""
     return introduce(ctx, own_claim(ctx) or _claim_from_form(ctx))
 
 
@@ -36,23 +38,31 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     if dry_run:
         end_dry_run(ctx, f"refuse: {refusal}" if refusal else f"take {show_list(plan.batches[0].nodes, 20)}.")
     if refusal:
-        raise InputError(f"Nothing was changed: {refusal}")
+        raise InputError(reworded(refusal, f"Nothing was changed: {refusal}"))
     claim = queue.draft(ctx, OperationType.MAINTENANCE, plan.batches[0], fleet, window, own=True)
     claim = claim.replace(origin=claim.origin.replace(refused=dict(plan.skipped)))
     if not queue.enqueue(ctx, [claim]):
-        raise InputError("Nothing was changed: another run has just taken some of these nodes.")
+        raise InputError(
+            Code.HELD.because("Nothing was changed: another run has just taken some of these nodes.")
+        )
     return claim
 
 
 def _why_not_now(ctx: ClusterContext, plan: Plan) -> str | None:
     window, policy = plan.window, ctx.policy
     if not plan.batches:
-        return "; ".join(grouped(plan.skipped)) + "."
+        return reworded(reason := together(plan.skipped), f"{reason}.")
     if plan.at < window.start:
-        return f"the next window opens at {policy.local(window.start)}. {OVERRIDE_HINT}"
+        return Code.WINDOW_NOT_OPEN.because(
+            f"the next window opens at {policy.local(window.start)}. {OVERRIDE_HINT}"
+        )
     if plan.at >= window.end:
-        return f"this run's window closed at {policy.local(window.end)}. {OVERRIDE_HINT}"
+        return Code.WINDOW_CLOSED.because(
+            f"this run's window closed at {policy.local(window.end)}. {OVERRIDE_HINT}"
+        )
     if window.end - plan.at < policy.expected_duration and not plan.batches[0].urgent:
         duration = show_duration(policy.expected_duration)
-        return f"a batch takes about {duration}, and the window closes sooner than that. {OVERRIDE_HINT}"
+        return Code.WINDOW_TOO_SHORT.because(
+            f"a batch takes about {duration}, and the window closes sooner than that. {OVERRIDE_HINT}"
+        )
     return None

@@ -11,6 +11,7 @@ from pitstop.config.settings import Mode
 from pitstop.maintenance.window import window_of
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.runs import BATCH_DAG, RunRef, RunState
 from pitstop.model.text import count, grouped, show_list
 from pitstop.rules.planning import describe, planner
@@ -33,13 +34,13 @@ def log_plan(ctx: ClusterContext, plan: Plan) -> None:
 
 
 def plan_night(ctx: ClusterContext) -> Summary:
-    """Reads only."""
+    """Plans the window, and changes nothing. The log gives a reason for every node that is taken or left."""
     request.require_operator(ctx)
     plan, _ = _plan(ctx)
     _warn_of_deadlines(ctx, plan)
     note = describe.headline(plan)
     if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
-        note = f"Dry run, so nothing is started: {note}"
+        note = Code.DRY_RUN.because(f"Dry run, so nothing is started: {note}")
     return {"note": note, "plan": _summary(plan)}
 
 
@@ -63,24 +64,31 @@ def night_question(ctx: ClusterContext, plan: Summary) -> Question:
 
 
 def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary | None) -> Summary:
-    """Plan afresh, since hours may have passed, and queue what is allowed."""
+    """Plans afresh, since hours may have passed, and queues each batch that mode and approval allow."""
     request.require_operator(ctx)
     mode = ctx.mode(OperationType.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
     if mode is Mode.DRY_RUN or ctx.live_config is None:
-        raise StandDown(
-            f"Nothing is started: {ctx.why_stopped() if ctx.live_config else 'the cluster file is unusable'}"
+        cause = (
+            ctx.why_stopped()
+            if ctx.live_config
+            else Code.FILE_UNUSABLE.because("the cluster file is unusable")
         )
+        raise StandDown(reworded(cause, f"Nothing is started: {cause}"))
     if answer and not answer.approved:
-        raise StandDown(f"Nothing is started: {answer}")
+        raise StandDown(Code.NOT_APPROVED.because(f"Nothing is started: {answer}"))
     fresh, fleet = _plan(ctx, _batches(plan or {"batches": []}) if answer else None)
     if ctx.now() < fresh.window.start:
-        raise GaveUp("The window has not opened yet, so nothing is started")
+        raise GaveUp(Code.WINDOW_NOT_OPEN.because("The window has not opened yet, so nothing is started"))
     window = ctx.live_settings.policy.calendar.window_at(ctx.now())
     if not ctx.run.override_window and not (window and window.is_open(ctx.now())):
-        raise StandDown("The cluster file no longer has a window that is open now, so nothing is started")
+        raise StandDown(
+            Code.WINDOW_CLOSED.because(
+                "The cluster file no longer has a window that is open now, so nothing is started"
+            )
+        )
     if fresh.batches and (halt := ctx.halt()):
-        raise GaveUp(f"Nothing is started: {halt}")
+        raise GaveUp(reworded(halt, f"Nothing is started: {halt}"))
 
     claims = [
         queue.draft(ctx, OperationType.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
@@ -97,11 +105,16 @@ def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary |
 
 
 def await_batches(ctx: ClusterContext, run_ids: list[str] | None) -> Progress:
+    """Waits until the run of every batch has ended."""
     if not run_ids:
-        raise StandDown("No batch was started")
+        raise StandDown(Code.NOTHING_TO_DO.because("No batch was started"))
     progress = batches_ended(ctx, run_ids)
     if progress.until and ctx.now() >= progress.until:
-        raise GaveUp(f"{progress.note}, long after the window closed. Is gke_host_maintenance paused?")
+        raise GaveUp(
+            Code.OUT_OF_TIME.because(
+                f"{progress.note}, long after the window closed. Is gke_host_maintenance paused?"
+            )
+        )
     return progress
 
 
@@ -109,7 +122,11 @@ def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Pla
     policy = ctx.planning_policy()
     window, now = window_of(ctx, policy), ctx.now()
     if now >= window.end:
-        raise StandDown(f"This run's window closed at {ctx.policy.local(window.end)}, so nothing is started")
+        raise StandDown(
+            Code.WINDOW_CLOSED.because(
+                f"This run's window closed at {ctx.policy.local(window.end)}, so nothing is started"
+            )
+        )
     ledger = ctx.ledger.read()
     fleet = inventory.read_all(ctx.clients, ctx.policy)
     check_names(fleet, ctx.run.nodes)
@@ -141,7 +158,7 @@ def _warn_of_deadlines(ctx: ClusterContext, plan: Plan) -> None:
 
 
 def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
-    reasons = dict.fromkeys(fleet.nodes, "it was not in the approved plan")
+    reasons = dict.fromkeys(fleet.nodes, Code.APPROVAL_VOID.because("it was not in the approved plan"))
     for batch in approved:
         together = batch.workloads or batch.method == "sub_block"
         for nodes in [batch.nodes] if together else [(name,) for name in batch.nodes]:
@@ -149,7 +166,9 @@ def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
             for name in nodes:
                 reasons.pop(name, None)
                 if added:
-                    reasons[name] = f"the approval is void: it does not name {added[0]}"
+                    reasons[name] = Code.APPROVAL_VOID.because(
+                        f"the approval is void: it does not name {added[0]}"
+                    )
     return reasons
 
 
@@ -159,7 +178,7 @@ def _within(plan: Plan, approved: list[Batch]) -> Plan:
     grown = [
         b for b in plan.batches if b.needs_approval and not any(set(b.nodes) <= each for each in allowed)
     ]
-    reason = "it has come to exceed the budget, which the approval did not cover"
+    reason = Code.APPROVAL_VOID.because("it has come to exceed the budget, which the approval did not cover")
     return replace(
         plan,
         batches=tuple(batch for batch in plan.batches if batch not in grown),

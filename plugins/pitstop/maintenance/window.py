@@ -1,6 +1,7 @@
 """Which window a run is for, and whether it has opened."""
 
 from pitstop.model.errors import InputError, StandDown
+from pitstop.model.reasons import Code
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
 from pitstop.rules.policy import Policy
@@ -19,12 +20,20 @@ def window_of(ctx: ClusterContext, policy: Policy | None = None) -> Window:
     else:
         window = calendar.window_at(run.due_at)
     if window is None:
-        raise StandDown("No window opens for this run: its date is blacked out, or the windows have changed")
+        raise StandDown(
+            Code.WINDOW_CLOSED.because(
+                "No window opens for this run: its date is blacked out, or the windows have changed"
+            )
+        )
     return window
 
 
 def window_open(ctx: ClusterContext) -> Progress:
+    """Waits until this run's maintenance window opens."""
     window = window_of(ctx, ctx.planning_policy())
     if ctx.now() < window.start:
-        return Progress(f"The window opens at {ctx.policy.local(window.start)}", window.start)
+        return Progress(
+            Code.WINDOW_NOT_OPEN.because(f"The window opens at {ctx.policy.local(window.start)}"),
+            window.start,
+        )
     return Progress(f"The window opened at {ctx.policy.local(window.start)}")

@@ -4,7 +4,9 @@ import hashlib
 from datetime import datetime
 from typing import ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+from pitstop.model.reasons import Code
 
 DO_NOT_DISTURB = "pitstop/do-not-disturb"
 EXPECTED_END = "pitstop/expected-end"
@@ -55,7 +57,14 @@ class Quarantine(Annotation, frozen=True):
     claim: str
     at: datetime
     reason: str
+    code: str | None = Field(None, exclude_if=lambda code: code is None)  # of the reason
     our_cordon: bool = True  # false if somebody had cordoned the node already
+
+    @property
+    def cause(self) -> str | None:
+        """Release 0.1.0 stored no code, and knew one cause by these words."""
+        old = self.reason == "its host was quarantined before the upgrade"
+        return self.code or (Code.SUSPECT_HOST if old else None)
 
 
 class SuspendedBy(Annotation, frozen=True):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
-from pitstop.model import gke
+from pitstop.model.machine_families import family_of
 from pitstop.model.versions import Version
 
 
@@ -71,8 +71,11 @@ class Pool:
     @property
     def unsupported(self) -> str | None:
         """Why Pitstop does not upgrade it."""
-        if gke.is_tpu(self.machine_type):
-            return "it is a TPU pool, which Pitstop cannot drain, and GKE would recreate it under its jobs"
+        if (family := family_of(self.machine_type)).unsupported:
+            return (
+                f"it is a {family.name} pool, which Pitstop cannot drain, "
+                "and GKE would recreate it under its jobs"
+            )
         return "it is an Autopilot pool, which only GKE upgrades" if self.autopilot else None
 
 

@@ -1,17 +1,34 @@
 """Errors whose message is written for the person on call."""
 
+from typing import ClassVar
 
-class PitstopError(Exception):
+from pitstop.model.reasons import Code, code_of
+
+
+class CodedError(Exception):
+    """Its message may be a `Reason`. Otherwise its code is that of its class."""
+
+    default_code: ClassVar[Code | None] = None
+
+    @property
+    def reason(self) -> str:
+        code = code_of(next(iter(self.args), None)) or self.default_code
+        return code.because(str(self)) if code else str(self)
+
+
+class PitstopError(CodedError):
     """Something that trying again will not mend. The message names the cause and the next step."""
 
 
 class InputError(PitstopError):
     """A file, flag or form field is wrong."""
 
+    default_code = Code.INVALID_REQUEST
+
 
 class GaveUp(PitstopError):
     """A batch cannot go on safely."""
 
 
-class StandDown(Exception):
+class StandDown(CodedError):
     """A run ends early and green: there is nothing that it should do, and it has disrupted nothing."""

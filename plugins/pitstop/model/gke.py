@@ -1,8 +1,5 @@
 """What GKE calls things: labels, annotations, taints and conditions."""
 
-import re
-from functools import lru_cache
-
 SCHEDULED_TIME = "cloud.google.com/scheduled-maintenance-time"
 PERFORM_MAINTENANCE = "cloud.google.com/perform-maintenance"
 ACTIVE_MAINTENANCE = "cloud.google.com/active-node-maintenance"
@@ -36,15 +33,6 @@ REPORT_FAILED = "cloud.google.com/report-and-replace-failed"
 XID_CONDITION = "XidCriticalError"
 
 FAULT_BEHAVIORS = ("PERFORMANCE", "SDC", "XID", "unspecified")
-REPORTABLE_MACHINE_TYPES = (
-    "a4x-maxgpu-4g-metal",
-    "a4x-highgpu-4g",
-    "a4-highgpu-8g",
-    "a3-ultragpu-8g",
-    "a3-megagpu-8g",
-    "a3-highgpu-8g",
-)
-LIVE_MIGRATING_MACHINE_TYPES = frozenset({"a4-highgpu-8g", "a3-ultragpu-8g"})
 
 # While a node carries one of these, GKE is taking it down or has been asked to.
 DISRUPTION_LABELS = frozenset({PERFORM_MAINTENANCE, ACTIVE_MAINTENANCE, PERFORM_REBOOT, FAULT_BEHAVIOR})
@@ -56,21 +44,6 @@ DISRUPTION_TAINTS = frozenset(
     }
 )
 
-# A4X, A4X Max and A5X, whose NVLink domain goes down as one.
-NVLINK_MACHINE_PREFIXES = ("a4x-", "a5x-")
-NVLINK_ACCELERATORS = frozenset({"nvidia-gb200", "nvidia-gb300", "nvidia-vr200"})
-
 
 def is_system_namespace(name: str) -> bool:
     return name in {"kube-system", "gmp-system", "gke-gmp-system"} or name.startswith("gke-managed-")
-
-
-def is_tpu(machine_type: str) -> bool:
-    return re.match(r"ct\d|tpu\d", machine_type) is not None
-
-
-@lru_cache
-def gpus_of(machine_type: str) -> int:
-    """The GPU count that a name such as `a4-highgpu-8g` promises, or 0 if it names none."""
-    found = re.search(r"gpu-(\d+)g\b", machine_type)
-    return int(found[1]) if found else 0

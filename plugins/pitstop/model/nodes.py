@@ -5,8 +5,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from pitstop.deprecations import with_old_names
 from pitstop.model import gke
 from pitstop.model.annotations import DUE_TAINT, EXEMPTION, RESERVED_TAINT, Cordon, Quarantine, Receipt
+from pitstop.model.machine_families import TPU, MachineFamily, accelerators_of, family_of
+from pitstop.model.reasons import Code
 
 TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
 
@@ -56,6 +59,7 @@ class Condition(NamedTuple):
     since: str
 
 
+@with_old_names
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
@@ -147,12 +151,18 @@ class Node:
         return self.labels.get(gke.MACHINE_TYPE, "")
 
     @property
+    def family(self) -> MachineFamily:
+        if gke.TPU_ACCELERATOR in self.labels:
+            return TPU
+        return family_of(self.machine_type, self.labels.get(gke.ACCELERATOR))
+
+    @property
     def pool(self) -> str:
         return self.labels.get(gke.NODE_POOL, "")
 
     @property
     def expected_gpus(self) -> int:
-        return max(self.gpu_capacity, gke.gpus_of(self.machine_type))
+        return max(self.gpu_capacity, accelerators_of(self.machine_type))
 
     @property
     def has_gpus(self) -> bool:
@@ -162,14 +172,16 @@ class Node:
     def unsupported(self) -> str | None:
         """Why Pitstop cannot manage this kind of node."""
         if self.name.startswith(gke.AUTOPILOT_NODE_PREFIX):
-            return "it is an Autopilot node, which only GKE may service"
-        if gke.TPU_ACCELERATOR in self.labels or gke.is_tpu(self.machine_type):
-            return "it is a TPU node, and TPUs are not supported"
+            return Code.UNSUPPORTED.because("it is an Autopilot node, which only GKE may service")
+        if self.family.unsupported:
+            return Code.UNSUPPORTED.because(
+                f"it is a {self.family.name} node, and {self.family.name}s are not supported"
+            )
         return None
 
     @property
     def has_accelerators(self) -> bool:
-        return self.has_gpus or gke.TPU_ACCELERATOR in self.labels or gke.is_tpu(self.machine_type)
+        return self.has_gpus or self.family.unsupported
 
     @property
     def vm_id(self) -> str | None:

@@ -1,5 +1,6 @@
 """Airflow's DAG runs, as far as decisions need to know them."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -14,6 +15,18 @@ REPORT_DAG = "gke_report_faulty_host"
 RECOVER_DAG = "gke_recover_node"
 UPGRADE_DAG = "gke_upgrade_cluster"
 PATROL_PREFIX = "gke_patrol__"
+
+NIGHTLY_PREFIX = "gke_nightly_maintenance__"
+
+GATE_PREFIX = "gke_upgrade_gate__"
+
+
+def cluster_of(dag_id: str, params: Mapping[str, Any]) -> str | None:
+    """Only Pitstop's own DAGs have a cluster in their id. Any other names it in its params."""
+    for prefix in (PATROL_PREFIX, NIGHTLY_PREFIX, GATE_PREFIX):
+        if dag_id.startswith(prefix):
+            return dag_id.removeprefix(prefix)
+    return str(params["cluster"]) if params.get("cluster") else None
 
 
 class RunState(StrEnum):

@@ -1,4 +1,7 @@
-"""The kinds of workload that Pitstop can stop, and how. A cluster file can declare more."""
+"""The kinds of workload that Pitstop can stop, and how. A cluster file can declare more.
+
+Each is one row, from which `make docs` writes the RBAC rules and the manual's table.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +14,6 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 LEADER_WORKER_SET = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
 GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index")
 RAY_JOB = "RayJob.ray.io"
-RAY_CLUSTER = "RayCluster.ray.io"
 
 
 class Stop(Enum):
@@ -43,18 +45,48 @@ class Switch:
 
 Kinds = Mapping[str, Switch | Stop]
 
-KNOWN: Kinds = {
-    "Job": Switch(),
-    "JobSet.jobset.x-k8s.io": Switch(),
-    "TrainJob.trainer.kubeflow.org": Switch(),
-    "PyTorchJob.kubeflow.org": Switch(("spec", "runPolicy", "suspend")),
-    RAY_JOB: Switch(),
-    RAY_CLUSTER: Switch(),
-    LEADER_WORKER_SET: Stop.GROUP,
-    "Deployment": Stop.EVICT,
-    "ReplicaSet": Stop.EVICT,
-    "StatefulSet": Stop.EVICT,
-    # Kueue undoes a direct suspension, so a job that it manages is suspended through these.
-    KUEUE_WORKLOAD: Switch(("spec", "active"), stopped=False, running=True),
-    CLUSTER_QUEUE: Switch(("spec", "stopPolicy"), stopped="Hold", running="None"),
-}
+
+@dataclass(frozen=True)
+class WorkloadKind:
+    kind: str  # `Kind.group`, or only `Kind` for one that is built into Kubernetes
+    plural: str
+    way: Switch | Stop = Switch()
+    built_in: str | None = None  # the API version of such a kind. That of any other is discovered.
+    loses: str | None = None  # what suspending it destroys, of which a plan warns
+    note: str = ""  # for the manual
+
+    @property
+    def group(self) -> str:
+        return self.built_in.partition("/")[0] if self.built_in else self.kind.partition(".")[2]
+
+
+KINDS = (
+    WorkloadKind("Job", "jobs", built_in="batch/v1", note="The Job of a CronJob counts as the top"),
+    WorkloadKind("JobSet.jobset.x-k8s.io", "jobsets"),
+    WorkloadKind("TrainJob.trainer.kubeflow.org", "trainjobs"),
+    WorkloadKind("PyTorchJob.kubeflow.org", "pytorchjobs", Switch(("spec", "runPolicy", "suspend"))),
+    WorkloadKind(
+        RAY_JOB,
+        "rayjobs",
+        loses="its Ray cluster, and all that it has not saved",
+        note="One without `shutdownAfterJobFinishes` cannot be suspended, and keeps its nodes",
+    ),
+    WorkloadKind("RayCluster.ray.io", "rayclusters", loses="its head, and loses every job submitted to it"),
+    WorkloadKind(LEADER_WORKER_SET, "leaderworkersets", Stop.GROUP),
+    WorkloadKind("Deployment", "deployments", Stop.EVICT, "apps/v1"),
+    WorkloadKind("ReplicaSet", "replicasets", Stop.EVICT, "apps/v1"),
+    WorkloadKind("StatefulSet", "statefulsets", Stop.EVICT, "apps/v1"),
+    WorkloadKind(
+        KUEUE_WORKLOAD,
+        "workloads",
+        Switch(("spec", "active"), stopped=False, running=True),
+        note="Kueue undoes a direct suspension, so this is how Pitstop stops any job that Kueue manages",
+    ),
+    WorkloadKind(
+        CLUSTER_QUEUE,
+        "clusterqueues",
+        Switch(("spec", "stopPolicy"), stopped="Hold", running="None"),
+        note="Held only to keep a suspended job's quota for it",
+    ),
+)
+KNOWN: Kinds = {each.kind: each.way for each in KINDS}

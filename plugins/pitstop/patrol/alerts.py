@@ -1,23 +1,66 @@
 """The alerts that the patrol raises about work that is late, or that will be killed."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from pitstop.batch.verify import unverified_key
+from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import digest, show_duration, show_list
+from pitstop.patrol.scan import FAULTS, LAST_CALLS, RECREATED, PatrolScan
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.runtime.events import Notice
 from pitstop.state.claims import Batch, Claim, Phase
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 
 _OVERDUE_AFTER = timedelta(minutes=10)
 # With those, the keys of its hourly reminders.
 BROKEN_FILE, FAILED = "file", "failed"
+
+
+def due(scan: PatrolScan) -> list[Notice]:
+    """The alerts that are due. A cluster that is meant to be in `dry_run` has none."""
+    ctx = scan.ctx
+    if ctx.settings.read_only and not ctx.pinned_config.salvaged:
+        return []
+    sources: dict[str, Callable[[], Iterable[Notice]]] = {
+        "look for runs that are late": lambda: overdue(scan.ledger, scan.history, scan.now),
+        FAULTS: lambda: scan.faults.notices,
+        RECREATED: lambda: _recreated_left_alone(scan),
+        LAST_CALLS: lambda: _without_last_calls(scan),
+        "look at the kinds of node": lambda: _not_managed(scan.nodes, scan.policy),
+    }
+    found: list[Notice] = []
+    for what, source in sources.items():
+        with scan.attempt(what):
+            found += source()
+    with scan.attempt("read its history"):
+        found = [notice for notice in found if notice.key not in scan.history.notices]
+    return [notice for notice in found if not ctx.on_call.was_told(notice.key)]
+
+
+def _recreated_left_alone(scan: PatrolScan) -> Iterator[Notice]:
+    if scan.ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
+        nodes = (scan.nodes.nodes[name] for name in scan.recreated)
+        yield from (_serves_unchecked(node) for node in nodes if not node.cordoned)
+
+
+def _without_last_calls(scan: PatrolScan) -> Iterator[Notice]:
+    """Work that Compute Engine is about to kill, and that no last call is stopping."""
+    if scan.ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
+        yield from map(_left_alone, scan.last_calls)
+    for claim, nodes in _held_too_long(scan.ledger, scan.nodes, scan.policy, scan.now):
+        cause = f"run {claim.holder} has not stopped its work"
+        yield from _about_to_be_killed(scan.fleet, nodes, f"blocked:{claim.id}", cause, claim)
+    for (pool, reason), nodes in _unsupported(scan.nodes, scan.policy).items():
+        if due := [node for node in nodes if node.falls_due_within(scan.policy.last_call_lead, scan.now)]:
+            key = f"last-call:{pool}:{min(node.event.start for node in due if node.event).timestamp():.0f}"
+            yield from _about_to_be_killed(scan.fleet, due, key, reason)
 
 
 def overdue(ledger: Ledger, history: History, now: datetime) -> Iterator[Notice]:
@@ -26,7 +69,7 @@ def overdue(ledger: Ledger, history: History, now: datetime) -> Iterator[Notice]
             yield _overdue(claim, now)
 
 
-def left_alone(batch: Batch) -> Notice:
+def _left_alone(batch: Batch) -> Notice:
     return Notice(
         f"last-call:{batch.nodes[0]}:{batch.deadline.timestamp():.0f}",
         batch.nodes[0],
@@ -36,7 +79,7 @@ def left_alone(batch: Batch) -> Notice:
     )
 
 
-def serves_unchecked(node: Node) -> Notice:
+def _serves_unchecked(node: Node) -> Notice:
     message = (
         f"{node.name} was recreated while out of service, and takes work unchecked, as quarantine is paused "
         "or in dry_run. Cordon it by hand."
@@ -44,7 +87,7 @@ def serves_unchecked(node: Node) -> Notice:
     return Notice(f"recreated:{node.uid}", node.name, "FaultLeftAlone", message)
 
 
-def held_too_long(
+def _held_too_long(
     ledger: Ledger, nodes: Fleet, policy: Policy, now: datetime
 ) -> list[tuple[Claim, list[Node]]]:
     """The runs that hold off a last call, or are one, and whose nodes' work should be stopping by now."""
@@ -58,7 +101,7 @@ def held_too_long(
     return found
 
 
-def about_to_be_killed(
+def _about_to_be_killed(
     fleet: Fleet, nodes: list[Node], key: str, cause: str, claim: Claim | None = None
 ) -> Iterator[Notice]:
     names = [node.name for node in nodes]
@@ -75,7 +118,7 @@ def about_to_be_killed(
         yield Notice(key, names[0], "LastCallBlocked", message, claim.holder if claim else None)
 
 
-def unsupported(nodes: Fleet, policy: Policy) -> dict[tuple[str, str], list[Node]]:
+def _unsupported(nodes: Fleet, policy: Policy) -> dict[tuple[str, str], list[Node]]:
     """By pool and reason. Node selectors that leave them out say that this is known."""
     found = defaultdict(list)
     for node in nodes.nodes.values():
@@ -84,8 +127,8 @@ def unsupported(nodes: Fleet, policy: Policy) -> dict[tuple[str, str], list[Node
     return found
 
 
-def not_managed(nodes: Fleet, policy: Policy) -> Iterator[Notice]:
-    for (pool, reason), some in unsupported(nodes, policy).items():
+def _not_managed(nodes: Fleet, policy: Policy) -> Iterator[Notice]:
+    for (pool, reason), some in _unsupported(nodes, policy).items():
         message = (
             f"Pool {pool} gets no maintenance and no last calls from Pitstop. {some[0].name}: {reason}. "
             "Service it by hand."

@@ -10,6 +10,7 @@ from pitstop.model.annotations import DUE_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, count, json_time, show_list
 from pitstop.model.windows import Window
+from pitstop.patrol import alerts
 from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
 from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, PatrolScan, with_failures
 from pitstop.rules.batch import new_claim
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
-    """Last calls, and idle nodes for which the budget has room."""
+    """Queues last calls, and idle nodes that fit the budget. Then raises the alerts that are due."""
     if ctx.live_config is None:
         message = broken_file_message("Airflow's import errors name the line, as does `pitstop check`.")
         ctx.on_call.remind(BROKEN_FILE, "ClusterFileBroken", message, ctx.run.ref)
@@ -49,7 +50,7 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
             for batch in found.idle_batches:
                 want(OperationType.MAINTENANCE, batch, window)
     queued = [claim for claim in queue.enqueue(ctx, claims) if not claim.fault]
-    for notice in found.notices:
+    for notice in alerts.due(found):
         with found.attempt("raise alerts"):
             alert_once(ctx, notice.key, notice.node, notice.reason, notice.message, notice.run)
     note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
@@ -86,12 +87,7 @@ def _gauges(ctx: ClusterContext, found: PatrolScan) -> dict[str, int]:
 
 def _unasked(ctx: ClusterContext, found: PatrolScan) -> list[dict[str, Any]]:
     """It shows as ONGOING for hours, so some scan is sure to see it."""
-    ours = {
-        name
-        for claim in found.ledger.live
-        if claim.kind is not OperationType.LAST_CALL
-        for name in claim.nodes
-    }
+    ours = {name for claim in found.ledger.live if not claim.traits.forced for name in claim.nodes}
     return [
         {"node": node.name, "host": node.vm.host, "start": json_time(node.event.start)}
         for node in found.nodes.nodes.values()

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def settle_abandoned(ctx: ClusterContext) -> dict[str, Any]:
-    """Clean-up, so it runs in every mode. A claim whose maintenance has begun gets a new run."""
+    """Undoes what runs that died have left behind, in every mode. Work that has begun gets a new run."""
     found = PatrolScan(ctx)
     settled, adopted = [], []
     for stale in found.abandoned:
@@ -110,7 +110,7 @@ def _adopted(ctx: ClusterContext, claim: Claim) -> Claim:
     adoptions = claim.adoptions + 1
     run_id = f"{claim.id[:200]}__adopted__{adoptions}"
     return claim.replace(
-        holder=RunRef(dag_id=claim.kind.dag_id, run_id=run_id),
+        holder=RunRef(dag_id=claim.traits.dag_id, run_id=run_id),
         held_since=ctx.now(),
         adoptions=adoptions,
         # With a receipt it is carried on to verification; without, the new run only tries the undo again.

@@ -21,6 +21,10 @@ from pitstop.state.operation_types import OperationType
 
 
 def quarantine_faulty_nodes(ctx: ClusterContext) -> dict[str, Any]:
+    """Quarantines each node that shows a new fault or was recreated unchecked, and queues a run for it.
+
+    It also takes up reports that somebody made without Pitstop.
+    """
     found = PatrolScan(ctx)
     acts = {
         kind: ctx.mode(kind) is not Mode.DRY_RUN and ctx.live_config is not None for kind in OperationType
@@ -40,7 +44,7 @@ def quarantine_faulty_nodes(ctx: ClusterContext) -> dict[str, Any]:
             claims += [_adoption(ctx, found, node) for node in found.faults.external]
     queued = [claim for claim in queue.enqueue(ctx, claims) if claim.fault]
     for claim in queued:
-        if claim.kind is OperationType.TRIAGE and not claim.awaits_approval:
+        if claim.traits.only_quarantines and not claim.awaits_approval:
             with found.attempt(FAULTS):
                 put_in_quarantine(ctx, claim)
     names = [f"{claim.faulty} ({claim.batch.reason})" for claim in queued]

@@ -1,6 +1,6 @@
-"""What the patrol looks for."""
+"""One scan of the cluster by the patrol, and all that it can find there."""
 
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -10,7 +10,6 @@ from typing import Any
 from propcache.api import cached_property
 
 from pitstop.batch import resume
-from pitstop.batch.resume import resume_key
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.settings import Mode
@@ -20,16 +19,13 @@ from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.runs import RunState
-from pitstop.model.text import count
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Controller, Ref
-from pitstop.patrol import alerts
 from pitstop.rules.batch import admission, new_claim
 from pitstop.rules.faults import recreated
 from pitstop.rules.planning import due_taint, eligibility, last_call, planner
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
-from pitstop.runtime.events import Notice
 from pitstop.state.claims import Batch, Claim, Phase
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
@@ -38,7 +34,6 @@ from pitstop.state.operation_types import OperationType
 _TIME_TO_APPEAR = timedelta(minutes=10)  # between queueing a batch and Airflow knowing its run
 _NIGHTLY_HEAD_START = timedelta(minutes=15)  # so that idle nodes do not take the budget of due ones
 _TIME_TO_LAND = timedelta(minutes=2)
-_RETRY_AFTER = timedelta(minutes=2)  # into a run, for what has failed before and been alerted
 _LONGEST_ADOPTION_DELAY = timedelta(hours=1)
 # Its duties, as they read after "it cannot".
 FAULTS = "see to faults"
@@ -55,12 +50,12 @@ class PatrolScan:
     """
 
     def __init__(self, ctx: ClusterContext) -> None:
-        self._ctx = ctx
+        self.ctx = ctx
         self.failures: dict[str, str] = {}  # by what could not be done
         self.now = ctx.now()
-        self._policy = ctx.policy
+        self.policy = ctx.policy
         with self.attempt("read the freezes"):
-            self._policy = ctx.planning_policy()
+            self.policy = ctx.planning_policy()
         # Annotations are read before the ledger. A claim is stored before them and removed after them,
         # so one whose claim is missing is either an orphan or has just been cleared.
         nodes = ctx.kube.nodes()
@@ -82,18 +77,18 @@ class PatrolScan:
 
     @cached_property
     def fleet(self) -> Fleet:
-        read = partial(inventory.with_workloads, self._ctx.clients, self._policy, self.nodes)
+        read = partial(inventory.with_workloads, self.ctx.clients, self.policy, self.nodes)
         return replace(
-            self._ctx.shared("workloads", self._ctx.settings.polling.pod_interval, read),
+            self.ctx.shared("workloads", self.ctx.settings.polling.pod_interval, read),
             nodes=self.nodes.nodes,
         )
 
     @cached_property
     def _plannable(self) -> Fleet:
-        read = partial(inventory.sub_block_use, self._ctx.clients, self._policy, self.nodes.nodes.values())
+        read = partial(inventory.sub_block_use, self.ctx.clients, self.policy, self.nodes.nodes.values())
         return replace(
             self.fleet,
-            sub_block_use=self._ctx.shared("sub-blocks", self._ctx.settings.polling.pod_interval, read),
+            sub_block_use=self.ctx.shared("sub-blocks", self.ctx.settings.polling.pod_interval, read),
         )
 
     @cached_property
@@ -104,14 +99,14 @@ class PatrolScan:
             for node in self.nodes.nodes.values()
             if not (node.defect or node.cordon or node.name in self.ledger.faulty)
             if (node.quarantine and not node.quarantined)
-            or (node.exemption and not (node.held and self._ctx.settings.read_only))
+            or (node.exemption and not (node.held and self.ctx.settings.read_only))
         ]
 
     @cached_property
     def recreated(self) -> dict[str, str]:
-        since = self.now - self._ctx.settings.faults.memory
+        since = self.now - self.ctx.settings.faults.memory
         found = recreated.unchecked(self.nodes.nodes, self.ledger, self.history, since)
-        return {name: claim for name, claim in found.items() if self._policy.manages(self.nodes.nodes[name])}
+        return {name: claim for name, claim in found.items() if self.policy.manages(self.nodes.nodes[name])}
 
     @cached_property
     def to_check(self) -> list[str]:
@@ -130,25 +125,25 @@ class PatrolScan:
         present, wanted = due_taint.tainted(self.nodes), set()
         if not self._sees_all:
             return {}
-        if self._ctx.mode(OperationType.MAINTENANCE) is Mode.AUTO and due_taint.any_near(
-            self.nodes, self._policy, self.now
+        if self.ctx.mode(OperationType.MAINTENANCE) is Mode.AUTO and due_taint.any_near(
+            self.nodes, self.policy, self.now
         ):
             held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
-            wanted = due_taint.wanted(self._plannable, self._policy, self.now, held)
+            wanted = due_taint.wanted(self._plannable, self.policy, self.now, held)
         return {name: name in wanted for name in present ^ wanted}
 
     @cached_property
     def resumed(self) -> list[tuple[Controller, str | None]]:
         """Resumed jobs that need no more watching: each runs, or is out of time and comes with the cause."""
-        found, settings = [], self._ctx.settings
+        found, settings = [], self.ctx.settings
         for switch in self._suspended:
             if annotation := switch.resumed:
                 job = Ref.parse(annotation.job)
                 trouble = resume.why_not_running(
-                    self._ctx,
+                    self.ctx,
                     job,
                     annotation.pods,
-                    resume.as_it_is(self._ctx, job, settings.polling.pod_interval),
+                    resume.as_it_is(self.ctx, job, settings.polling.pod_interval),
                 )
                 if (
                     switch.suspended
@@ -160,11 +155,11 @@ class PatrolScan:
 
     @cached_property
     def history(self) -> History:
-        return self._ctx.history.read()
+        return self.ctx.history.read()
 
     @cached_property
     def faults(self) -> FaultWatch:
-        return FaultWatch(self._ctx, self.nodes, self.ledger, self.history)
+        return FaultWatch(self.ctx, self.nodes, self.ledger, self.history)
 
     @cached_property
     def abandoned(self) -> list[Claim]:
@@ -196,33 +191,33 @@ class PatrolScan:
         imminent = {
             name
             for name, node in self.nodes.nodes.items()
-            if last_call.is_imminent(node, self._policy, self.now)
+            if last_call.is_imminent(node, self.policy, self.now)
         }
         if imminent - held:
             with self.attempt("read its history"):
                 held |= self.history.back_offs(OperationType.LAST_CALL, self.now).keys()
-        return last_call.plan_last_calls(self.fleet, self._policy, self.now, held) if imminent - held else []
+        return last_call.plan_last_calls(self.fleet, self.policy, self.now, held) if imminent - held else []
 
     @cached_property
     def idle_window(self) -> Window | None:
         """The window within which idle nodes may be caught now, if they may."""
-        calendar, mode = self._policy.calendar, self._ctx.mode(OperationType.MAINTENANCE)
+        calendar, mode = self.policy.calendar, self.ctx.mode(OperationType.MAINTENANCE)
         window = calendar.window_at(self.now)
         if window and window.is_open(self.now):
             planned = self.ledger.planned_window == window.start
             # In `approve`, a window's work is what was approved for it.
             if mode is Mode.APPROVE or not (planned or self.now >= window.start + _NIGHTLY_HEAD_START):
                 return None
-            if not self._policy.idle_any_time:
+            if not self.policy.idle_any_time:
                 return window
-        if not self._policy.idle_any_time:
+        if not self.policy.idle_any_time:
             return None
-        window = calendar.cut_at_blackout(new_claim.window_from(self.now, self._policy))
+        window = calendar.cut_at_blackout(new_claim.window_from(self.now, self.policy))
         return window if window.is_open(self.now) else None
 
     @cached_property
     def idle_batches(self) -> list[Batch]:
-        policy, window = self._policy, self.idle_window
+        policy, window = self.policy, self.idle_window
         # The nodes of a job that has just been resumed only look idle.
         if (
             window is None
@@ -240,7 +235,7 @@ class PatrolScan:
             and node.name not in held
             and not eligibility.why_not_startable(node, policy, self.now)
         ]
-        if not startable or self._ctx.halt():
+        if not startable or self.ctx.halt():
             return []
         out, limit = policy.out(self.nodes), policy.limit(self.nodes)
         down = admission.spoken_for(self.ledger, out, limit)
@@ -252,115 +247,21 @@ class PatrolScan:
         )
         return [batch for batch in plan.batches if not batch.needs_approval]  # the nightly run asks for those
 
-    @cached_property
-    def notices(self) -> list[Notice]:
-        """The alerts that are due. A cluster that is meant to be in `dry_run` has none."""
-        ctx = self._ctx
-        if ctx.settings.read_only and not ctx.pinned_config.salvaged:
-            return []
-        sources: dict[str, Callable[[], Iterable[Notice]]] = {
-            "look for runs that are late": lambda: alerts.overdue(self.ledger, self.history, self.now),
-            FAULTS: lambda: self.faults.notices,
-            RECREATED: self._recreated_left_alone,
-            LAST_CALLS: self._without_last_calls,
-            "look at the kinds of node": lambda: alerts.not_managed(self.nodes, self._policy),
-        }
-        found: list[Notice] = []
-        for what, source in sources.items():
-            with self.attempt(what):
-                found += source()
-        with self.attempt("read its history"):
-            found = [notice for notice in found if notice.key not in self.history.notices]
-        return [notice for notice in found if not ctx.on_call.was_told(notice.key)]
-
-    def _recreated_left_alone(self) -> Iterator[Notice]:
-        if self._ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
-            nodes = (self.nodes.nodes[name] for name in self.recreated)
-            yield from (alerts.serves_unchecked(node) for node in nodes if not node.cordoned)
-
-    def _without_last_calls(self) -> Iterator[Notice]:
-        """Work that Compute Engine is about to kill, and that no last call is stopping."""
-        if self._ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
-            yield from map(alerts.left_alone, self.last_calls)
-        for claim, nodes in alerts.held_too_long(self.ledger, self.nodes, self._policy, self.now):
-            cause = f"run {claim.holder} has not stopped its work"
-            yield from alerts.about_to_be_killed(self.fleet, nodes, f"blocked:{claim.id}", cause, claim)
-        for (pool, reason), nodes in alerts.unsupported(self.nodes, self._policy).items():
-            if due := [
-                node for node in nodes if node.falls_due_within(self._policy.last_call_lead, self.now)
-            ]:
-                key = (
-                    f"last-call:{pool}:{min(node.event.start for node in due if node.event).timestamp():.0f}"
-                )
-                yield from alerts.about_to_be_killed(self.fleet, due, key, reason)
-
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
-        if claim.holder == self._ctx.run.ref:
+        if claim.holder == self.ctx.run.ref:
             return True  # an earlier try of this very patrol took it over
-        if self._ctx.pinned_config.salvaged and claim.may_have_begun:
+        if self.ctx.pinned_config.salvaged and claim.may_have_begun:
             return False  # its nodes must not be judged by what is left of the file
-        state = self._ctx.run_state(claim.holder)
+        state = self.ctx.run_state(claim.holder)
         age = self.now - claim.held_since
         if state is RunState.GONE and claim.phase is Phase.QUEUED:
-            if self._ctx.run_state(claim.origin.run).over:
+            if self.ctx.run_state(claim.origin.run).over:
                 return True
             # The task that starts its run may still be waiting for a worker.
-            return age >= _TIME_TO_APPEAR and not self._ctx.is_starting_runs(claim.origin.run)
-        delay = self._ctx.settings.polling.patrol_interval * (2 ** min(claim.adoptions, 10) - 1)
+            return age >= _TIME_TO_APPEAR and not self.ctx.is_starting_runs(claim.origin.run)
+        delay = self.ctx.settings.polling.patrol_interval * (2 ** min(claim.adoptions, 10) - 1)
         return state.over and age >= min(delay, _LONGEST_ADOPTION_DELAY)
-
-    def work(self) -> list[str]:
-        ctx = self._ctx
-        acts = {kind: ctx.mode(kind) is not Mode.DRY_RUN for kind in OperationType}
-        retries = not ctx.run.scheduled or self.now >= ctx.run.due_at + _RETRY_AFTER
-        duties: list[tuple[str, str, bool, Callable[[], Sized]]] = [
-            (
-                "faulty node",
-                FAULTS,
-                acts[OperationType.TRIAGE],
-                lambda: [] if self.faults.fault_history.trip else self.faults.incidents,
-            ),
-            ("external report", FAULTS, acts[OperationType.REPORT], lambda: self.faults.external),
-            ("GPU count change", FAULTS, acts[OperationType.TRIAGE], lambda: self.faults.gpu_changes),
-            (
-                "recreated node",
-                RECREATED,
-                acts[OperationType.TRIAGE],
-                lambda: {
-                    *self.to_check,
-                    *(name for name in self.recreated if not self.nodes.nodes[name].quarantined),
-                },
-            ),
-            ("abandoned claim", CLEAN_UP, True, lambda: self.abandoned),
-            (
-                "leftover",
-                CLEAN_UP,
-                True,
-                lambda: [*self.orphan_nodes, *self.stray_reservations, *self.stale_annotations],
-            ),
-            (
-                "suspended job",
-                CLEAN_UP,
-                True,
-                lambda: [
-                    job
-                    for job, holder in self.orphan_jobs
-                    if retries or resume_key(job.ref, holder) not in self.history.notices
-                ],
-            ),
-            ("resumed job", CLEAN_UP, True, lambda: self.resumed),
-            ("taint", IDLE, True, lambda: self.due_taints),
-            ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: self.last_calls),
-            ("idle batch", IDLE, acts[OperationType.MAINTENANCE], lambda: self.idle_batches),
-            ("alert", "raise alerts", True, lambda: self.notices),
-        ]
-        found = []
-        for noun, what, applies, find in duties:
-            with self.attempt(what):
-                found += [count(len(items), noun)] if applies and (items := find()) else []
-        found += ["an alert to send again"] * (retries and ctx.on_call.has_unsent())
-        return found + [f"that it cannot {what}" for what in self.failures if not ctx.on_call.was_told(what)]
 
 
 def with_failures(ctx: ClusterContext, found: PatrolScan, result: dict[str, Any]) -> dict[str, Any]:

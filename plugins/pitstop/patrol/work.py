@@ -1,13 +1,25 @@
 """Whether the patrol has anything to do, and so needs a worker."""
 
+from collections.abc import Callable, Sized
+from datetime import timedelta
+
+from pitstop.batch.resume import resume_key
 from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Mode
 from pitstop.model.errors import PitstopError
+from pitstop.model.reasons import Code
+from pitstop.model.text import count
+from pitstop.patrol import alerts
 from pitstop.patrol.alerts import BROKEN_FILE, FAILED
-from pitstop.patrol.scan import PatrolScan
+from pitstop.patrol.scan import CLEAN_UP, FAULTS, IDLE, LAST_CALLS, RECREATED, PatrolScan
 from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.state.operation_types import OperationType
+
+_RETRY_AFTER = timedelta(minutes=2)  # into a run, for what has failed before and been alerted
 
 
 def has_work(ctx: ClusterContext) -> Progress:
+    """Scans the cluster every few seconds, until there is work or `polling.patrol_round` is over."""
     polling = ctx.settings.polling
     ends = ctx.run.due_at + max(polling.patrol_round, polling.patrol_interval)
     # A continuous schedule starts the next run at once, so this rest is all that keeps a failing patrol
@@ -15,12 +27,12 @@ def has_work(ctx: ClusterContext) -> Progress:
     if ctx.run.scheduled and ctx.now() < ctx.run.due_at + polling.patrol_interval:
         return Progress("Resting between runs", ends)
     if ctx.live_config is None and not ctx.on_call.was_told(BROKEN_FILE):
-        return Progress("The cluster file is unusable")
+        return Progress(Code.FILE_UNUSABLE.because("The cluster file is unusable"))
     if ctx.live_config and ctx.live_config.sha256 != ctx.pinned_config.sha256:
         return Progress("The cluster file has changed")
     try:
         found = PatrolScan(ctx)
-        work, failures = found.work(), found.failures
+        work, failures = _work(found), found.failures
         blind = not (failures or ctx.settings.read_only) and found.faults.search_failed
     except (PitstopError, Unavailable) as error:
         # The tasks that follow fail too, and that raises the alert.
@@ -33,3 +45,56 @@ def has_work(ctx: ClusterContext) -> Progress:
     if ctx.now() >= ends or not ctx.run.scheduled:
         return Progress(note)
     return Progress(f"{note} so far", ends)
+
+
+def _work(scan: PatrolScan) -> list[str]:
+    ctx = scan.ctx
+    acts = {kind: ctx.mode(kind) is not Mode.DRY_RUN for kind in OperationType}
+    retries = not ctx.run.scheduled or scan.now >= ctx.run.due_at + _RETRY_AFTER
+    duties: list[tuple[str, str, bool, Callable[[], Sized]]] = [
+        (
+            "faulty node",
+            FAULTS,
+            acts[OperationType.TRIAGE],
+            lambda: [] if scan.faults.fault_history.trip else scan.faults.incidents,
+        ),
+        ("external report", FAULTS, acts[OperationType.REPORT], lambda: scan.faults.external),
+        ("GPU count change", FAULTS, acts[OperationType.TRIAGE], lambda: scan.faults.gpu_changes),
+        (
+            "recreated node",
+            RECREATED,
+            acts[OperationType.TRIAGE],
+            lambda: {
+                *scan.to_check,
+                *(name for name in scan.recreated if not scan.nodes.nodes[name].quarantined),
+            },
+        ),
+        ("abandoned claim", CLEAN_UP, True, lambda: scan.abandoned),
+        (
+            "leftover",
+            CLEAN_UP,
+            True,
+            lambda: [*scan.orphan_nodes, *scan.stray_reservations, *scan.stale_annotations],
+        ),
+        (
+            "suspended job",
+            CLEAN_UP,
+            True,
+            lambda: [
+                job
+                for job, holder in scan.orphan_jobs
+                if retries or resume_key(job.ref, holder) not in scan.history.notices
+            ],
+        ),
+        ("resumed job", CLEAN_UP, True, lambda: scan.resumed),
+        ("taint", IDLE, True, lambda: scan.due_taints),
+        ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: scan.last_calls),
+        ("idle batch", IDLE, acts[OperationType.MAINTENANCE], lambda: scan.idle_batches),
+        ("alert", "raise alerts", True, lambda: alerts.due(scan)),
+    ]
+    found = []
+    for noun, what, applies, find in duties:
+        with scan.attempt(what):
+            found += [count(len(items), noun)] if applies and (items := find()) else []
+    found += ["an alert to send again"] * (retries and ctx.on_call.has_unsent())
+    return found + [f"that it cannot {what}" for what in scan.failures if not ctx.on_call.was_told(what)]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pitstop.model.annotations import NAMESPACE
+from pitstop.model.workload_kinds import KINDS, Switch
 
 
 class Right(NamedTuple):
@@ -18,22 +19,12 @@ class Right(NamedTuple):
 
 
 GRACEFUL_TERMINATION = Right("get", "", "configmaps", "kube-system", "gke-disruption-handling")
-_SUSPENDED = [
-    ("batch", "jobs"),
-    ("jobset.x-k8s.io", "jobsets"),
-    ("kubeflow.org", "pytorchjobs"),
-    ("trainer.kubeflow.org", "trainjobs"),
-    ("ray.io", "rayjobs"),
-    ("ray.io", "rayclusters"),
-    ("kueue.x-k8s.io", "workloads"),
-    ("kueue.x-k8s.io", "clusterqueues"),
-]
+_SUSPENDED = [(each.group, each.plural) for each in KINDS if isinstance(each.way, Switch)]
 _CHANGED = [("", "nodes"), ("", "pods"), *_SUSPENDED]
 
 RBAC_TO_READ = [
     *(Right(verb, *each) for each in _CHANGED for verb in ("get", "list")),
-    *(Right("list", "apps", each) for each in ("deployments", "statefulsets", "replicasets")),
-    Right("list", "leaderworkerset.x-k8s.io", "leaderworkersets"),
+    *(Right("list", each.group, each.plural) for each in KINDS if not isinstance(each.way, Switch)),
     Right("list", "policy", "poddisruptionbudgets"),
     *(Right("list", "resource.k8s.io", each) for each in ("resourceslices", "resourceclaims")),
     Right("get", "", "configmaps", NAMESPACE),

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from typing import Self
 
-from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.selectors import Selector
 from pitstop.model.text import show_time
 from pitstop.model.windows import Calendar
@@ -68,15 +68,15 @@ class Policy:
     def why_not_managed(self, node: Node) -> str | None:
         if self.manages(node):
             return None
-        return node.unsupported or ("the node selectors leave it out" if node.has_gpus else "it has no GPUs")
+        return node.unsupported or (
+            Code.NOT_MANAGED.because("the node selectors leave it out")
+            if node.has_gpus
+            else Code.NOT_MANAGED.because("it has no GPUs")
+        )
 
     def goes_down_together(self, node: Node) -> bool:
         """Whether this node's sub-block goes down as one, whoever starts its maintenance."""
-        return (
-            node.machine_type.startswith(gke.NVLINK_MACHINE_PREFIXES)
-            or node.labels.get(gke.ACCELERATOR) in gke.NVLINK_ACCELERATORS
-            or node.machine_type in self.sub_block_machine_types
-        )
+        return node.family.sub_block or node.machine_type in self.sub_block_machine_types
 
     def by_sub_block(self, node: Node) -> bool:
         """Whether this node's maintenance is started for its whole sub-block, and never by label.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pitstop.model.errors import GaveUp
+from pitstop.model.reasons import Code
 from pitstop.model.text import count, digest
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import ClusterContext
@@ -71,5 +72,9 @@ def pin(ctx: ClusterContext, task_id: str, question: Question) -> None:
     text = question.body.replace(ctx.policy.local(question.expires), "")
     stem = f"asked:{ctx.run.key}:{task_id}:"
     if any(key.startswith(stem) and key != stem + digest(text) for key in ctx.history.read().notices):
-        raise GaveUp("The work has changed since this run first asked for approval. Start a new run.")
+        raise GaveUp(
+            Code.APPROVAL_VOID.because(
+                "The work has changed since this run first asked for approval. Start a new run."
+            )
+        )
     ctx.history.update(lambda history: history.noting(stem + digest(text)))

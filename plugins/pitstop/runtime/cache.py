@@ -1,52 +1,79 @@
-"""Costly reads, shared between the waits in one triggerer. A worker reads afresh before it acts."""
+"""Costly reads, shared within one process: between a triggerer's waits, or between the views of a page.
+
+A worker shares nothing, and reads afresh before it acts.
+"""
 
 import threading
 import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from pitstop.clients.errors import Unavailable
+
+T = TypeVar("T")
 
 _REST = 4  # a read is repeated only after this many times its own duration
 _FORGOTTEN_AFTER = 600  # seconds past its expiry
 
-T = TypeVar("T")
-
 
 @dataclass
-class _Entry:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    value: Any = None
-    error: Exception | None = None
+class SharedRead(Generic[T]):
+    value: T | None = None  # of the last read that succeeded
+    error: Exception | None = None  # of the last read
     expires: float | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def under_way(self) -> bool:
+        return self._lock.locked()
+
+    def wait(self, seconds: float) -> None:
+        if self._lock.acquire(timeout=max(0, seconds)):
+            self._lock.release()
+
+    def begin(self) -> bool:
+        """Whether it is due, and this caller is the one to `refresh` it."""
+        return (self.expires is None or time.monotonic() >= self.expires) and self._lock.acquire(
+            blocking=False
+        )
+
+    def refresh(self, read: Callable[[], T], lasts: timedelta, error_lasts: timedelta = timedelta()) -> None:
+        began = time.monotonic()
+        try:
+            self.value, self.error = read(), None
+        except Exception as error:
+            self.error, lasts = error, error_lasts
+        finally:
+            now = time.monotonic()
+            self.expires = now + max(lasts.total_seconds(), _REST * (now - began))
+            self._lock.release()
 
 
-_entries: dict[Hashable, _Entry] = {}
+_reads: dict[Hashable, SharedRead[Any]] = {}
 
 
 def shared(key: Hashable, lasts: timedelta, read: Callable[[], T]) -> T:
     """Nobody waits for another's read, so that one slow cluster holds one thread and no more."""
-    entry = _entries.setdefault(key, _Entry())
-    if (entry.expires is None or time.monotonic() >= entry.expires) and entry.lock.acquire(blocking=False):
-        began = time.monotonic()
-        try:
-            entry.value, entry.error = read(), None
-        except Exception as error:
-            entry.value, entry.error = None, error
-        finally:
-            now = time.monotonic()
-            entry.expires = now + max(0 if entry.error else lasts.total_seconds(), _REST * (now - began))
-            entry.lock.release()
-        forget(before=now - _FORGOTTEN_AFTER)
+    entry = _reads.setdefault(key, SharedRead())
+    if entry.begin():
+        entry.refresh(read, lasts)
+        forget(before=time.monotonic() - _FORGOTTEN_AFTER)
     if entry.expires is None or entry.error:
         raise entry.error or Unavailable("another wait is making the same read")
-    value: T = entry.value
-    return value
+    return cast(T, entry.value)
+
+
+def in_background(key: Hashable, lasts: timedelta, read: Callable[[], T]) -> SharedRead[T]:
+    """What is known now. If that has expired, a thread reads it again."""
+    entry = _reads.setdefault(key, SharedRead())
+    if entry.begin():
+        threading.Thread(target=entry.refresh, args=(read, lasts, lasts), daemon=True).start()
+    return entry
 
 
 def forget(before: float = float("inf")) -> None:
-    for key, entry in list(_entries.items()):
+    for key, entry in list(_reads.items()):
         if entry.expires is not None and entry.expires < before:
-            _entries.pop(key, None)
+            _reads.pop(key, None)

@@ -1,12 +1,11 @@
 """One run's handle on one cluster, which every check and step receives."""
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Protocol, TypeVar
 
+from cachetools import TTLCache, cachedmethod
 from propcache.api import cached_property
 
 from pitstop.clients.google.compute import Compute
@@ -17,7 +16,9 @@ from pitstop.clients.prometheus import Prometheus
 from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Mode, Settings
 from pitstop.config.upgrades import Upgrades
+from pitstop.deprecations import with_old_names
 from pitstop.model.errors import GaveUp
+from pitstop.model.reasons import Code
 from pitstop.model.runs import Run, RunRef, RunState
 from pitstop.rules.policy import Policy
 from pitstop.runtime import cache
@@ -57,7 +58,9 @@ class Clients(Protocol):
 class LostClaim(GaveUp):
     def __init__(self) -> None:
         super().__init__(
-            "This run holds no claim: it has ended, or the patrol took it over. Start a new run."
+            Code.CLAIM_LOST.because(
+                "This run holds no claim: it has ended, or the patrol took it over. Start a new run."
+            )
         )
 
 
@@ -77,6 +80,7 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
+@with_old_names
 @dataclass
 class ClusterContext:
     pinned_config: ClusterFile  # as it was when the run began
@@ -87,7 +91,7 @@ class ClusterContext:
     now: Callable[[], datetime] = utc_now
     on_call: OnCall = field(default_factory=OnCall)
     is_starting_runs: Callable[[RunRef], bool] = lambda run: False
-    _switch: tuple[float, Ledger] | None = field(default=None, init=False)
+    _recent: TTLCache[object, Ledger] = field(default_factory=lambda: TTLCache(1, _SWITCH_LASTS), init=False)
     actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
     polling: bool = False  # in the triggerer, where nothing is decided
 
@@ -150,19 +154,24 @@ class ClusterContext:
         mode = self.set_mode(kind)
         return (
             Mode.DRY_RUN
-            if mode is not Mode.DRY_RUN and kind is not OperationType.RETURN and self.paused()
+            if mode is not Mode.DRY_RUN and not kind.traits.gives_back and self.paused()
             else mode
         )
 
     def paused(self) -> GlobalPause | None:
-        read_at, ledger = self._switch or (-math.inf, Ledger())
-        if time.monotonic() - read_at > _SWITCH_LASTS:
-            self._switch = time.monotonic(), (ledger := self.ledger.read())
-        return ledger.paused(self.now())
+        return self._recent_ledger().paused(self.now())
+
+    @cachedmethod(lambda self: self._recent)
+    def _recent_ledger(self) -> Ledger:
+        return self.ledger.read()
 
     def why_stopped(self) -> str:
         """For work that finds its mode to be `dry_run`."""
-        return str(self.paused() or "the cluster's mode has become dry_run")
+        return (
+            pause.as_reason
+            if (pause := self.paused())
+            else Code.DRY_RUN.because("the cluster's mode has become dry_run")
+        )
 
     def claim(self) -> Claim:
         claim = self.ledger.read().held_by(self.run.ref)

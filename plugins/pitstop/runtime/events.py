@@ -85,6 +85,11 @@ def alert_once(
             ctx.on_call.note_told(key)
 
 
+def was_raised(ctx: ClusterContext, key: str) -> bool:
+    """Whether `alert_once` would stay silent, so that a wait need not wake a worker for it."""
+    return key in ctx.history.read().notices or ctx.on_call.was_told(key)
+
+
 def announce_action(
     ctx: ClusterContext, nodes: Sequence[str | None], reason: str, what: str, *, once: bool = False
 ) -> None:

@@ -11,12 +11,12 @@ from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node, Vm
+from pitstop.model.reasons import Code
 from pitstop.model.workload_kinds import KUEUE_WORKLOAD
 from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import Clients, ClusterContext
 from pitstop.state.claims import Claim
-from pitstop.state.operation_types import OperationType
 
 
 def read_all(clients: Clients, policy: Policy) -> Fleet:
@@ -71,7 +71,7 @@ def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
         for node in fleet.nodes.values()
         if node.name in names or node.labels.get(gke.SUB_BLOCK_ID, "") in racks
     ]
-    if claim.kind is OperationType.LAST_CALL:
+    if claim.traits.forced:
         return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(clients, policy, near)})
     return with_sub_blocks(
         clients, policy, replace(fleet, nodes={**fleet.nodes, **with_vms(clients, policy, near)})
@@ -79,9 +79,17 @@ def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
 
 
 def members(ctx: ClusterContext, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
+    """As `read_named`, but waits share their reads of the VMs."""
+    nodes = read_named(ctx.clients, ctx.policy, names, vms=False)
+    return joined(ctx, nodes.values()) if vms else nodes
+
+
+def read_named(
+    clients: Clients, policy: Policy, names: Iterable[str], *, vms: bool = True
+) -> dict[str, Node]:
     """A fresh read of each named node that still exists."""
-    nodes = [node for node in map(ctx.kube.node, names) if node]
-    return joined(ctx, nodes) if vms else {node.name: node for node in nodes}
+    nodes = [node for node in map(clients.kube.node, names) if node]
+    return with_vms(clients, policy, nodes) if vms else {node.name: node for node in nodes}
 
 
 def joined(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, Node]:
@@ -165,7 +173,10 @@ def _with_reservation(clients: Clients, policy: Policy, node: Node) -> Node:
 
 def _join(node: Node, vm: Vm | None, policy: Policy) -> Node:
     if vm is None and policy.manages(node):
-        return replace(node, defect=node.defect or "Compute Engine has no VM under its providerID")
+        return replace(
+            node,
+            defect=node.defect or Code.DAMAGED_NODE.because("Compute Engine has no VM under its providerID"),
+        )
     return replace(node, vm=vm)
 
 

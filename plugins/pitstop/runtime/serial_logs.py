@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.model.nodes import Node
-from pitstop.rules.faults.signals import LogLine
+from pitstop.rules.faults.detectors import LogLine
 from pitstop.runtime.context import ClusterContext
 
 OFF = "its serial-port logging is off"

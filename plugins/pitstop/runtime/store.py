@@ -11,6 +11,7 @@ from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.clients.kubernetes.kube import CONFLICT_ATTEMPTS
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.errors import PitstopError
+from pitstop.model.reasons import Code
 from pitstop.model.text import Json
 from pitstop.state.stored import StoredModel
 
@@ -49,9 +50,11 @@ class Store(Generic[R]):
         except ValidationError as error:
             problem = error.errors()[0]
             raise PitstopError(
-                f"ConfigMap {NAMESPACE}/{self._name} is damaged, or from a newer Pitstop "
-                f"({'.'.join(map(str, problem['loc'])) or _KEY}: {problem['msg']}). It is left as it is, "
-                "and nothing is disrupted until it can be read; see docs/operating.md"
+                Code.STATE_DAMAGED.because(
+                    f"ConfigMap {NAMESPACE}/{self._name} is damaged, or from a newer Pitstop "
+                    f"({'.'.join(map(str, problem['loc'])) or _KEY}: {problem['msg']}). It is left as it is, "
+                    "and nothing is disrupted until it can be read; see docs/operating.md"
+                )
             ) from None
 
     def _attempt(self, change: Callable[[R], R], sent: dict[str, R]) -> R:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from pitstop.model.runs import Run
+from pitstop.model.runs import GATE_PREFIX, PATROL_PREFIX, Run
 from pitstop.state.claims import Decision
 from pitstop.state.history import Outcome
 from pitstop.state.upgrades import Rollout
@@ -15,6 +15,7 @@ class TaskNote(BaseModel):
     task: str
     state: str
     note: str = ""
+    code: str | None = None  # of the reason that the note gives
 
 
 class Unasked(BaseModel):
@@ -59,8 +60,6 @@ class AuditRecord(RunSummary):
     @property
     def quiet(self) -> bool:
         """A run of the patrol or the gate that found nothing to do."""
-        routine = self.run.scheduled and self.run.ref.dag_id.startswith(
-            ("gke_patrol__", "gke_upgrade_gate__")
-        )
+        routine = self.run.scheduled and self.run.ref.dag_id.startswith((PATROL_PREFIX, GATE_PREFIX))
         changes = self.gate and self.gate.get("planned_changes")
         return routine and not (self.problems or self.batches or self.unasked or self.actions or changes)

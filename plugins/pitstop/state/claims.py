@@ -2,16 +2,19 @@
 
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
+from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import reworded
 from pitstop.model.runs import Run, RunRef
 from pitstop.state.faults import Fault, Report
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import OperationType, Traits
 from pitstop.state.stored import Call, StoredModel, unless_empty
 
+T = TypeVar("T")
 STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
 
 
@@ -77,16 +80,12 @@ class Member(StoredModel, frozen=True):
 
     @classmethod
     def of(cls, node: Node, kind: OperationType, fault: Fault | None, *, by_sub_block: bool) -> Self:
-        together = by_sub_block and kind in {
-            OperationType.MAINTENANCE,
-            OperationType.LAST_CALL,
-            OperationType.REPAIR,
-        }
+        together = by_sub_block and kind.traits.by_sub_block
         return cls(
             uid=node.uid,
             boot_id=node.boot_id,
             vm_started_at=node.vm.started_at if node.vm else None,
-            event_start=node.event.start if node.event and kind.is_host_event else None,
+            event_start=node.event.start if node.event and kind.traits.host_event else None,
             host=node.vm.host if node.vm else None,
             sub_block=node.vm.sub_block if node.vm and together else None,
             was_down=(not node.ready or node.quarantined) and not (fault and fault.node == node.name),
@@ -177,30 +176,51 @@ class Claim(StoredModel, frozen=True):
     deadline: datetime  # of the present phase
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
-    pauses: dict[str, Suspension] = {}
+    pauses: dict[str, Suspension] = {}  # the jobs that it suspends
     awaits_quiet: bool = False
     calls: dict[str, Call] = {}
     unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
     trouble: str | None = None  # the batch goes on, but will end red
     ending: ClaimResult | None = None  # the batch goes no further
     # These matter only while it is under way, and do not go into the history.
-    suspended: dict[str, str] = unless_empty(
-        {}
-    )  # the UID of each object that it has suspended and not let go
+    suspended: dict[str, str] = unless_empty({})  # the UID of each object that it holds suspended
     pods_before: tuple[str, ...] = unless_empty(())  # the UIDs of the pods to evict, as the drain began
     replicas: dict[str, int] = unless_empty({})  # the size of each evicted workload that tolerates the cordon
     staying: tuple[str, ...] = unless_empty(())  # the UIDs of the pods that GKE evicts, in an upgrade
     vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
 
+    @property
+    def traits(self) -> Traits:
+        return self.kind.traits
+
+    @property
+    def require_fault(self) -> Fault:
+        return self._required(self.fault, "fault")
+
+    @property
+    def require_report(self) -> Report:
+        return self._required(self.report, "report")
+
+    @property
+    def require_upgrade(self) -> Upgrade:
+        return self._required(self.upgrade, "upgrade")
+
+    def _required(self, part: T | None, name: str) -> T:
+        if part is None:
+            raise GaveUp(
+                f"This task needs a claim with a {name}, and run {self.holder} holds a {self.kind} claim"
+            )
+        return part
+
     def ended(self) -> Self:
         return self.replace(suspended={}, pods_before=(), replicas={}, staying=(), vouched={})
 
     def began_in(self, run: Run) -> bool:
-        return self.kind.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
+        return self.traits.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
 
     @property
     def holds_off_last_calls(self) -> bool:
-        return self.phase is not Phase.QUEUED or self.kind is OperationType.LAST_CALL
+        return self.phase is not Phase.QUEUED or self.traits.forced
 
     @property
     def nodes(self) -> list[str]:
@@ -215,9 +235,7 @@ class Claim(StoredModel, frozen=True):
     @property
     def voluntary(self) -> bool:
         """Whether it takes healthy nodes out by choice, and so waits for the budget."""
-        return self.kind in {OperationType.MAINTENANCE, OperationType.UPGRADE} or (
-            self.kind is OperationType.REPAIR and len(self.members) > 1
-        )
+        return self.traits.planned or (self.fault is not None and len(self.members) > 1)
 
     @property
     def external(self) -> bool:
@@ -227,7 +245,7 @@ class Claim(StoredModel, frozen=True):
     @property
     def checks_a_newcomer(self) -> bool:
         """Whether it returns a recreated node, whose faults nobody has judged."""
-        return self.kind is OperationType.RETURN and not self.origin.by_person
+        return self.traits.gives_back and not self.origin.by_person
 
     @property
     def approved(self) -> bool:
@@ -240,7 +258,7 @@ class Claim(StoredModel, frozen=True):
     @property
     def may_have_begun(self) -> bool:
         """Whether the hosts may be going down. Before that, a batch can simply be undone."""
-        return self.reached(Phase.CORDONED if self.kind is OperationType.LAST_CALL else Phase.TRIGGERING)
+        return self.reached(Phase.CORDONED if self.traits.forced else Phase.TRIGGERING)
 
     @property
     def awaits_gke(self) -> bool:
@@ -262,9 +280,9 @@ class Claim(StoredModel, frozen=True):
         if reasons and self.upgrade and not self.may_have_begun:  # GKE would take every node of the pool
             name, reason = next(iter(reasons.items()))
             dropped = dict.fromkeys(
-                self.nodes, f"its pool is upgraded as one, and {name} cannot be: {reason}"
+                self.nodes, reworded(reason, f"its pool is upgraded as one, and {name} cannot be: {reason}")
             )
-        if self.kind is not OperationType.LAST_CALL:
+        if not self.traits.forced:
             for name, reason in reasons.items():
                 for other in self.in_sub_block(self.members[name].sub_block):
                     dropped.setdefault(other, f"its sub-block goes down as one, and {name} cannot: {reason}")

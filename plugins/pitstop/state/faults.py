@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
+from typing import Self
 
 from pitstop.state.operation_types import OperationType
 from pitstop.state.stored import Call, StoredModel
@@ -55,6 +56,16 @@ class Report(StoredModel, frozen=True):
     start_approved: bool = False
     start: Call | None = None
     start_after: datetime | None = None
+
+    def with_start_decision(self, approved: bool, by: str | None) -> Self:
+        """`start_decision` is stored as `approved by NAME`, `rejected by NAME` or a sentence with no name."""
+        verb = "approved" if approved else "rejected"
+        stored = f"{verb} by {by}" if by else "nobody answered the request for approval in time"
+        return self.replace(start_decision=stored, start_approved=approved)
+
+    @property
+    def start_decided_by(self) -> str | None:
+        return (self.start_decision or "").partition(" by ")[2] or None
 
 
 def gravest(signals: Iterable[Signal]) -> Action:

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal, Self
 
+from pitstop.model.reasons import Code
 from pitstop.model.runs import Run
 from pitstop.model.text import count, show_list, show_time
 from pitstop.state.claims import Claim, Phase, Status
@@ -146,7 +147,7 @@ class History(StoredModel, frozen=True):
         failed: list[Outcome] = []
         for outcome in self.outcomes:
             claim = outcome.claim
-            if claim.kind is not OperationType.MAINTENANCE or not claim.reached(Phase.CLAIMED):
+            if not claim.traits.nightly or not claim.reached(Phase.CLAIMED):
                 continue
             if outcome.status.bad and now - outcome.ended_at < memory:
                 failed.append(outcome)
@@ -155,7 +156,7 @@ class History(StoredModel, frozen=True):
         if len(failed) < max_failures:
             return None
         runs = show_list(each.claim.holder.run_id for each in failed)
-        return (
+        return Code.TOO_MANY_FAILURES.because(
             f"{count(len(failed), 'batch')} failed ({runs}), "
             f"so no more start before {show_time(failed[-max_failures].ended_at + memory)}, "
             "or until a batch that a person starts succeeds"

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, Self
 
+from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_time
 from pitstop.state.claims import Claim, Phase
@@ -23,6 +24,10 @@ class GlobalPause(StoredModel, frozen=True):
             f"{self.by} has paused Pitstop{f' until {show_time(self.until)}' if self.until else ''}: "
             f"{self.reason}"
         )
+
+    @property
+    def as_reason(self) -> str:
+        return Code.PAUSED.because(str(self))
 
 
 class Ledger(StoredModel, frozen=True):
@@ -64,10 +69,12 @@ class Ledger(StoredModel, frozen=True):
     def holds(self, now: datetime) -> dict[str, str]:
         """The reason for each node that is spoken for."""
         queued = {
-            name: f"queued in run {claim.holder.run_id}" for claim in self.queued(now) for name in claim.nodes
+            name: Code.HELD.because(f"queued in run {claim.holder.run_id}")
+            for claim in self.queued(now)
+            for name in claim.nodes
         }
         kept = {
-            name: f"kept for {job}"
+            name: Code.HELD.because(f"kept for {job}")
             for claim in self.live
             for job, each in claim.pauses.items()
             for name in each.nodes
@@ -76,7 +83,7 @@ class Ledger(StoredModel, frozen=True):
             queued
             | kept
             | {
-                name: f"in the hands of run {claim.holder.run_id}"
+                name: Code.HELD.because(f"in the hands of run {claim.holder.run_id}")
                 for claim in self.live
                 for name in claim.nodes
             }

@@ -1,62 +1,85 @@
-"""The kinds of work for which a run can hold nodes."""
+"""The types of work for which a run can hold nodes. Each is one row.
 
+The steps that the flows share go by a row's traits, and never by its name.
+"""
+
+from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
+from pitstop.model import gke
 from pitstop.model.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, TRIAGE_DAG, UPGRADE_DAG
 
 
+@dataclass(frozen=True)
+class Traits:
+    phrase: str  # what is done, as it reads before the names of nodes
+    dag_id: str = BATCH_DAG  # whose runs carry it out
+    mode_key: str = "maintenance"  # its key under `modes` in a cluster file
+    label: str | None = None  # the node label with which `trigger_maintenance` starts it
+    host_event: bool = False  # it is about the node's pending maintenance event
+    by_sub_block: bool = False  # it takes a whole sub-block, where the nodes of one go down together
+    planned: bool = False  # Pitstop chose its time, so it waits for the budget and keeps to the window
+    nightly: bool = False  # the nightly planner's rules hold: blackouts, `max_failures` and idle nodes first
+    forced: bool = False  # the nodes go down in any case, so work is stopped in spite of do-not-disturb
+    drains: bool = True
+    reboots: bool = False  # it needs a GKE version that reboots safely, and is proved by a new boot ID
+    takes_days: bool = False  # so its jobs run elsewhere meanwhile, and no node is kept for them
+    gives_back: bool = False  # it only returns a node to service, so neither pause nor breaker stops it
+
+    @property
+    def started_by_google(self) -> bool:
+        """Whether Pitstop only drains, and then waits for Compute Engine's own start."""
+        return self.host_event and self.label is None
+
+    @property
+    def only_quarantines(self) -> bool:
+        """Whether it takes a node out, and leaves the remedy to another claim."""
+        return not (self.drains or self.gives_back)
+
+
 class OperationType(StrEnum):
-    MAINTENANCE = "maintenance"
-    LAST_CALL = "last_call"
-    TRIAGE = "triage"
-    REBOOT = "reboot"
-    REPAIR = "repair"  # that Google has booked, started early
-    AWAITED_REPAIR = "awaited_repair"  # that Google has booked, and that cannot be started early
-    REPORT = "report"
-    RETURN = "return"
-    UPGRADE = "upgrade"
+    """A row's first value is stored in the ledger, and is part of its runs' ids."""
 
-    @property
-    def dag_id(self) -> str:
-        return {
-            OperationType.TRIAGE: TRIAGE_DAG,
-            OperationType.REPORT: REPORT_DAG,
-            OperationType.RETURN: RECOVER_DAG,
-            OperationType.UPGRADE: UPGRADE_DAG,
-        }.get(self, BATCH_DAG)
+    traits: Traits
 
-    @property
-    def mode_key(self) -> str:
-        """Its key under `modes` in a cluster file."""
-        return {
-            OperationType.LAST_CALL: "last_calls",
-            OperationType.TRIAGE: "quarantine",
-            OperationType.RETURN: "quarantine",
-            OperationType.REPORT: "reports",
-            OperationType.UPGRADE: "upgrades",
-        }.get(self, "maintenance")
+    def __new__(cls, value: str, traits: Traits) -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.traits = value, traits
+        return member
 
-    @property
-    def phrase(self) -> str:
-        """What is done, as it reads before the names of nodes."""
-        return {
-            OperationType.MAINTENANCE: "maintenance of",
-            OperationType.LAST_CALL: "last call for",
-            OperationType.TRIAGE: "quarantine of",
-            OperationType.REBOOT: "reboot of",
-            OperationType.REPAIR: "booked repair of",
-            OperationType.AWAITED_REPAIR: "drain for the booked repair of",
-            OperationType.REPORT: "faulty-host report for",
-            OperationType.RETURN: "return to service of",
-            OperationType.UPGRADE: "upgrade of",
-        }[self]
-
-    @property
-    def is_host_event(self) -> bool:
-        """Whether it is about the node's pending maintenance event."""
-        return self in {
-            OperationType.MAINTENANCE,
-            OperationType.LAST_CALL,
-            OperationType.REPAIR,
-            OperationType.AWAITED_REPAIR,
-        }
+    MAINTENANCE = (
+        "maintenance",
+        Traits(
+            "maintenance of",
+            label=gke.PERFORM_MAINTENANCE,
+            host_event=True,
+            by_sub_block=True,
+            planned=True,
+            nightly=True,
+        ),
+    )
+    LAST_CALL = (
+        "last_call",
+        Traits("last call for", mode_key="last_calls", host_event=True, by_sub_block=True, forced=True),
+    )
+    TRIAGE = "triage", Traits("quarantine of", TRIAGE_DAG, "quarantine", drains=False)
+    REBOOT = "reboot", Traits("reboot of", label=gke.PERFORM_REBOOT, reboots=True)
+    # Google has booked these two. The first is started early, and the second cannot be.
+    REPAIR = (
+        "repair",
+        Traits("booked repair of", label=gke.PERFORM_MAINTENANCE, host_event=True, by_sub_block=True),
+    )
+    AWAITED_REPAIR = (
+        "awaited_repair",
+        Traits("drain for the booked repair of", host_event=True, takes_days=True),
+    )
+    REPORT = "report", Traits("faulty-host report for", REPORT_DAG, "reports", takes_days=True)
+    RETURN = (
+        "return",
+        Traits("return to service of", RECOVER_DAG, "quarantine", drains=False, gives_back=True),
+    )
+    UPGRADE = (
+        "upgrade",
+        Traits("upgrade of", UPGRADE_DAG, "upgrades", label=gke.PERFORM_MAINTENANCE, planned=True),
+    )

@@ -1,8 +1,9 @@
 """What is stored about upgrades: the freezes from the form, and the latest rollout."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, tzinfo
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pitstop.model.clusters import Scope
 from pitstop.model.runs import RunRef
@@ -10,6 +11,8 @@ from pitstop.model.versions import Version
 from pitstop.model.windows import DAY, Window
 from pitstop.state.claims import Decision, Origin
 from pitstop.state.stored import StoredModel
+
+COMPLETE = "complete"  # what `Rollout.ended` holds once every step is done
 
 
 class Freeze(StoredModel, frozen=True):
@@ -28,6 +31,30 @@ class Freeze(StoredModel, frozen=True):
         return Window(
             *(datetime.combine(day, time(), zone).astimezone(UTC) for day in (self.first, self.last + DAY))
         )
+
+
+class GateChange(StoredModel, frozen=True):
+    """One change to the exclusions, as the gate's tasks hand it on through XCom.
+
+    Times move on while an approval waits, so a change is approved by its code: its verb, name and scope.
+    """
+
+    code: str
+    text: str
+
+    @classmethod
+    def of(cls, verb: str, name: str, scope: Scope | None, detail: str) -> Self:
+        return cls(code=f"{verb}:{name}:{scope}", text=f"{verb} {name} ({detail})")
+
+    @classmethod
+    def read_all(cls, stored: list[Any] | None) -> list[Self]:
+        """Release 0.1.0 stored only the text."""
+        return [
+            cls(code=re.sub(r"^(\w+) (\S+) \((\w+) .*", r"\1:\2:\3", each), text=each)
+            if isinstance(each, str)
+            else cls.model_validate(each)
+            for each in stored or ()
+        ]
 
 
 class Extent(StoredModel, frozen=True):

@@ -30,6 +30,7 @@ class Row:
     dag_id: str = ""
     run_id: str = ""
     cluster_file_sha256: str = ""
+    decided_by: str = ""  # each person who approved or rejected it, one on each line
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Query:
             "node": {row.node},
             "host": {row.host, row.host_after},
             "job": jobs,
-            "user": {row.started_by, *(each.partition(" by ")[2] for each in row.approval.split("; "))},
+            "user": {row.started_by, *row.decided_by.splitlines()},
         }
         return all(
             not (wanted := getattr(self, key).strip()) or wanted in values for key, values in known.items()
@@ -95,6 +96,7 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
         result=record.result,
         started_by=run.user or "the schedule",
         approval="; ".join(map(str, record.approvals)),
+        decided_by=_lines(each.by for each in record.approvals),
         reason=run.reason,
         summary=" ".join([record.summary, *record.problems[:1]]).strip(),
         dag_id=run.ref.dag_id,
@@ -142,6 +144,9 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
         started_by="somebody, with kubectl" if claim.external else claim.origin.user or "the schedule",
         approval=f"{claim.decision or ''}{start}".removeprefix("; "),
         reason="; ".join(filter(None, [claim.origin.reason, claim.batch.reason, description])),
+        decided_by=_lines(
+            [claim.decision.by if claim.decision else None, report.start_decided_by if report else None]
+        ),
         operation=" ".join(filter(None, operations)),
         summary=outcome.note,
         dag_id=claim.holder.dag_id,
@@ -161,3 +166,7 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
             boot_id=before.boot_id,
             boot_id_after=after.boot_id or "",
         )
+
+
+def _lines(names: Iterable[str | None]) -> str:
+    return "\n".join(dict.fromkeys(filter(None, names)))

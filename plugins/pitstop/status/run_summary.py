@@ -8,6 +8,7 @@ from pitstop.model.text import count
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.audit import PatrolChange, RunSummary, Unasked
 from pitstop.state.history import Result
+from pitstop.state.upgrades import GateChange
 
 Summary = dict[str, Any]
 
@@ -66,9 +67,10 @@ def summarise_patrol(
     )
 
 
-def summarise_gate(ctx: ClusterContext, status: Summary | None, changes: list[str] | None) -> RunSummary:
+def summarise_gate(ctx: ClusterContext, status: Summary | None, changes: list[Any] | None) -> RunSummary:
+    planned = changes and [each.text for each in GateChange.read_all(changes)]
     return RunSummary(
-        gate=status and status | {"planned_changes": changes}, problems=status["refused"] if status else []
+        gate=status and status | {"planned_changes": planned}, problems=status["refused"] if status else []
     )
 
 

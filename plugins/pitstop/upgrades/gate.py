@@ -10,6 +10,7 @@ from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
 from pitstop.config.settings import Mode
 from pitstop.model.errors import GaveUp, InputError, StandDown
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, digest
 from pitstop.rules.upgrades.freezes import freeze_name
 from pitstop.runtime import approvals
@@ -19,17 +20,17 @@ from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Decision
 from pitstop.state.history import History
 from pitstop.state.operation_types import OperationType
+from pitstop.state.upgrades import GateChange
 from pitstop.upgrades import freeze_form, gate_status, maintenance_policy, rollout_opening
 
 log = logging.getLogger(__name__)
 
 _WRITES = 5  # in one run, against other writers of the policy
-
-
 _ASK_AGAIN_AFTER = timedelta(days=7)
 
 
 def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
+    """Works out which maintenance exclusions must change, and logs the difference. It writes none of them."""
     require_operator(ctx)
     request = freeze_form.check(ctx, ctx.upgrades.read())
     found = maintenance_policy.review(ctx, partial(freeze_form.applying, ctx))
@@ -42,16 +43,20 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
                 f"Nothing was changed: GKE's limits leave room for this freeze or for {name}, not both."
             )
         deadlines = freeze_form.deadlines_inside(ctx, added[1])
-    changes = [*filter(None, [request]), *plan.changes.values()]
-    for line in (*changes, *plan.covered.values(), *deadlines):
+    changes = [*([GateChange(code="form", text=request)] if request else []), *plan.changes.values()]
+    lines = [each.text for each in changes]
+    for line in (*lines, *plan.covered.values(), *deadlines):
         log.info("%s", line)
 
     mode, writer = ctx.set_mode(OperationType.UPGRADE), found.state.writer
-    note, task = "; ".join(changes), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
+    note, task = "; ".join(lines), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
     if not changes:
         note, task = "The exclusions are as they should be", "report_status"
     elif mode is Mode.DRY_RUN or ctx.live_config is None:
-        note, task = f"Dry run, so nothing is changed. A real run would {note}", "report_status"
+        note, task = (
+            Code.DRY_RUN.because(f"Dry run, so nothing is changed. A real run would {note}"),
+            "report_status",
+        )
     elif ctx.run.scheduled and mode is Mode.APPROVE and (until := _rejected_until(ctx, changes)):
         note = f"It was rejected, and is not asked again before {ctx.policy.local(until)}: {note}"
         task = "report_status"
@@ -60,42 +65,49 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
     else:
         ctx.upgrades.update(lambda state: state.replace(writer=ctx.run.ref, operation=None, writes=0))
     return {
-        "note": ". ".join([note, *deadlines[:20]]),
-        "changes": changes,
+        "note": reworded(note, ". ".join([note, *deadlines[:20]])),
+        "changes": [each.model_dump() for each in changes],
         "deadlines": deadlines[:200],
         "task": task,
     }
 
 
-def gate_question(ctx: ClusterContext, changes: list[str], deadlines: list[str]) -> Question:
+def gate_question(ctx: ClusterContext, changes: list[Any], deadlines: list[str]) -> Question:
     expires = ctx.run.due_at + ctx.upgrade_rules.approval_timeout
+    lines = [each.text for each in GateChange.read_all(changes)]
     body = approvals.list_request(
-        [*changes, *deadlines], ctx.policy, expires, user=ctx.run.user, reason=ctx.run.reason
+        [*lines, *deadlines], ctx.policy, expires, user=ctx.run.user, reason=ctx.run.reason
     )
     return Question(
         f"{ctx.settings.name}: {count(len(changes), 'change')} to the upgrade gate", body, expires
     )
 
 
-def record_gate_decision(ctx: ClusterContext, decision: Decision, changes: list[str], **_: object) -> None:
+def record_gate_decision(ctx: ClusterContext, decision: Decision, changes: list[Any], **_: object) -> None:
     """Silence is no rejection: a request that nobody answered is made again."""
-    for line in changes if decision.by and not decision.approved else ():
-        key = f"{_rejection(line)}{ctx.now().isoformat()}"
-        ctx.history.update(partial(History.noting, key=key))
+    for change in GateChange.read_all(changes) if decision.by and not decision.approved else ():
+        ctx.history.update(partial(History.noting, key=f"{_rejection(change)}{ctx.now().isoformat()}"))
 
 
 def apply_exclusions(
-    ctx: ClusterContext, changes: list[str] | None, decision: dict[str, Any] | None
+    ctx: ClusterContext, changes: list[Any] | None, decision: dict[str, Any] | None
 ) -> Progress:
+    """Writes the exclusions and reads them back. It waits while GKE is busy with another operation."""
     require_operator(ctx)
     mode = ctx.set_mode(OperationType.UPGRADE)
     if mode is Mode.DRY_RUN or (
         mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
     ):
-        raise StandDown("Nothing is changed: it has not been approved, or the mode has become dry_run")
+        raise StandDown(
+            Code.NOT_APPROVED.because(
+                "Nothing is changed: it has not been approved, or the mode has become dry_run"
+            )
+        )
     if ctx.now() > ctx.run.due_at + ctx.upgrade_rules.approval_timeout:
         raise GaveUp(
-            "This run is too old to change the gate, as GKE stayed busy or it was cleared. Start a new one."
+            Code.OUT_OF_TIME.because(
+                "This run is too old to write: GKE stayed busy, or it was cleared. Start a new one."
+            )
         )
     ctx.upgrades.update(partial(freeze_form.applying, ctx))
     for _ in range(_WRITES):
@@ -104,18 +116,25 @@ def apply_exclusions(
         found = maintenance_policy.review(ctx)
         if not found.plan.changes:
             return Progress("Read back: the exclusions are as they should be")
-        if decision and (extra := _beyond(found.plan.changes, changes or [])):
-            raise StandDown(f"The approval is void, as it does not cover: {extra}. The next run asks again.")
+        if decision and (extra := _beyond(found.plan.changes, GateChange.read_all(changes))):
+            raise StandDown(
+                Code.APPROVAL_VOID.because(
+                    f"The approval is void, as it does not cover: {extra}. The next run asks again."
+                )
+            )
         if found.state.writes >= _WRITES:
             break
         if not _write(ctx, found):
-            return _wait(ctx, "Waiting: GKE is busy with another operation")
+            return _wait(ctx, Code.GKE_BUSY.because("Waiting: GKE is busy with another operation"))
     raise GaveUp(
-        f"After {_WRITES} tries the policy does not read back as written; something else keeps changing it"
+        Code.POLICY_NOT_WRITTEN.because(
+            f"After {_WRITES} tries the policy is not as written; something else keeps changing it"
+        )
     )
 
 
 def report_status(ctx: ClusterContext) -> dict[str, Any]:
+    """Logs which upgrades are blocked and until when, and when support ends. It may propose an upgrade."""
     found = maintenance_policy.review(ctx)
     status = gate_status.status(found.cluster, found.outlook, ctx.now())
     status |= {"warnings": list(found.plan.warnings.values()), "refused": list(found.plan.refused.values())}
@@ -159,8 +178,9 @@ def _write(ctx: ClusterContext, found: maintenance_policy.PolicyReview) -> bool:
             raise
         log.info("Somebody else changed the policy meanwhile; starting again from theirs")
         return True
-    log.info("Asked GKE to %s (operation %s)", "; ".join(found.plan.changes.values()), operation)
-    announce_action(ctx, [None], "ExclusionsChanged", "; ".join(found.plan.changes.values()))
+    what = "; ".join(each.text for each in found.plan.changes.values())
+    log.info("Asked GKE to %s (operation %s)", what, operation)
+    announce_action(ctx, [None], "ExclusionsChanged", what)
     ctx.upgrades.update(
         lambda state: state.replace(writer=ctx.run.ref, operation=operation, writes=state.writes + 1)
     )
@@ -173,7 +193,11 @@ def _own_write(ctx: ClusterContext) -> Progress | None:
         return None
     operation = ctx.clients.container.operation(state.operation)
     if operation.error:
-        raise GaveUp(f"GKE did not change the policy: {operation.error} (operation {operation.name})")
+        raise GaveUp(
+            Code.POLICY_NOT_WRITTEN.because(
+                f"GKE did not change the policy: {operation.error} (operation {operation.name})"
+            )
+        )
     return None if operation.done else _wait(ctx, f"Waiting for operation {operation.name}")
 
 
@@ -181,11 +205,11 @@ def _wait(ctx: ClusterContext, note: str) -> Progress:
     return Progress(note, ctx.run.due_at + ctx.upgrade_rules.approval_timeout)
 
 
-def _rejection(change: str) -> str:
-    return f"rejected:{digest(change.partition(' from ')[0])}:"
+def _rejection(change: GateChange) -> str:
+    return f"rejected:{digest(change.code)}:"
 
 
-def _rejected_until(ctx: ClusterContext, changes: list[str]) -> datetime | None:
+def _rejected_until(ctx: ClusterContext, changes: list[GateChange]) -> datetime | None:
     """None unless every one of them has been rejected of late."""
     notices, ends = ctx.history.read().notices, []
     for stem in map(_rejection, changes):
@@ -194,7 +218,6 @@ def _rejected_until(ctx: ClusterContext, changes: list[str]) -> datetime | None:
     return min(ends) if min(ends) > ctx.now() else None
 
 
-def _beyond(changes: dict[str, str], approved: list[str]) -> str | None:
-    """Times move on while an approval waits, so a change counts as approved by its verb, name and scope."""
-    named = {line.partition(" from ")[0] for line in approved}
-    return next((line for line in changes.values() if line.partition(" from ")[0] not in named), None)
+def _beyond(changes: dict[str, GateChange], approved: list[GateChange]) -> str | None:
+    codes = {each.code for each in approved}
+    return next((each.text for each in changes.values() if each.code not in codes), None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pitstop.model.clusters import Cluster, Outlook, Scope
 from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workloads import Ref
 from pitstop.rules.upgrades import freezes
@@ -60,7 +61,7 @@ def freezes_and_holds(ctx: ClusterContext, state: UpgradeState, fleet: Fleet) ->
 def cluster_is_free(ctx: ClusterContext, **_: object) -> Progress:
     if running := [each for each in ctx.clients.container.operations() if not each.done]:
         return Progress(
-            f"Waiting: GKE is busy with {show_list(running)}",
+            Code.GKE_BUSY.because(f"Waiting: GKE is busy with {show_list(running)}"),
             ctx.run.due_at + ctx.upgrade_rules.approval_timeout,
         )
     return Progress("GKE has no operation running")

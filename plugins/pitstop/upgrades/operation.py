@@ -16,7 +16,7 @@ from pitstop.rules.batch import node_patches
 from pitstop.rules.batch.recovery import State, was_released
 from pitstop.rules.upgrades.rollouts import SUSPECT
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.runtime.events import alert_once
+from pitstop.runtime.events import alert_once, was_raised
 from pitstop.state.claims import Claim, Member, Phase
 from pitstop.state.operation_types import OperationType
 from pitstop.upgrades import rollout_state, turns
@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 
 
 def await_operation(ctx: ClusterContext) -> Progress:
+    """Waits for GKE's operation, and cordons each new node as it appears, until it has been verified."""
     with holding(ctx, Phase.UPGRADING) as claim:
-        assert claim.upgrade is not None
-        if claim.reached(Phase.VERIFYING) or claim.upgrade.operation is None:
+        if claim.reached(Phase.VERIFYING) or claim.require_upgrade.operation is None:
             return Progress("There is no operation to wait for")
         if (
-            claim.upgrade.ended_at is None
-            and (operation := ctx.clients.container.operation(claim.upgrade.operation)).done
+            claim.require_upgrade.ended_at is None
+            and (operation := ctx.clients.container.operation(claim.require_upgrade.operation)).done
         ):
             claim = note_in_upgrade(ctx, ended_at=ctx.now(), error=operation.error)
         nodes = rollout_state.pool_nodes(ctx, claim)
@@ -84,16 +84,14 @@ def _cordon_newcomers(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> C
 
 
 def _cordoning(ctx: ClusterContext, claim: Claim, seen: Node, node: Node) -> Json | None:
-    assert claim.upgrade is not None
-    if seen.vm and seen.vm.host in claim.upgrade.suspect_hosts and claim.same_node(node.name, node):
+    if seen.vm and seen.vm.host in claim.require_upgrade.suspect_hosts and claim.same_node(node.name, node):
         cordon = Cordon(claim=claim.id, our_cordon=False).annotation()
         return node_patches.quarantining(node, claim.id, SUSPECT, ctx.now(), cordon)
     return node_patches.cordoning(claim, ctx.now(), node)
 
 
 def _trouble(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> str | None:
-    upgrade = claim.upgrade
-    assert upgrade is not None
+    upgrade = claim.require_upgrade
     if upgrade.error:
         return f"operation {upgrade.operation} failed: {upgrade.error}"
     if len(nodes) < upgrade.size:
@@ -122,8 +120,7 @@ def newcomers(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> list[Node
 
 
 def operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Progress:
-    upgrade, now = claim.upgrade, ctx.now()
-    assert upgrade is not None
+    upgrade, now = claim.require_upgrade, ctx.now()
     if upgrade.ended_at is None:
         new = sum(node.version.removeprefix("v").startswith(upgrade.target) for node in nodes)
         tally = f": {new} of {upgrade.size} nodes run {upgrade.target}" if upgrade.size else ""
@@ -136,14 +133,13 @@ def operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Prog
 
 def operation_has_news(ctx: ClusterContext) -> Progress:
     claim = ctx.claim()
-    upgrade, nodes = claim.upgrade, pool_nodes(ctx, claim)
-    assert upgrade is not None
+    upgrade, nodes = claim.require_upgrade, pool_nodes(ctx, claim)
     ended = (
         upgrade.operation and not upgrade.ended_at and ctx.clients.container.operation(upgrade.operation).done
     )
     if ended or newcomers(ctx, claim, nodes):
         return Progress("There is news of the upgrade")
     found = turns.look(ctx, claim, nodes)
-    if found.can_move or (found.stuck and turns.alert_key(claim) not in ctx.history.read().notices):
+    if found.can_move or (found.stuck and not was_raised(ctx, turns.alert_key(claim))):
         return Progress("There is news of the nodes that go in turns")
     return operation_wait(ctx, claim, nodes)

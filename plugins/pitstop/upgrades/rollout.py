@@ -5,6 +5,7 @@ from typing import Any
 from pitstop.batch import queue
 from pitstop.config.settings import Mode
 from pitstop.model.errors import StandDown
+from pitstop.model.reasons import Code
 from pitstop.model.runs import UPGRADE_DAG
 from pitstop.model.text import grouped
 from pitstop.rules.upgrades import gates, rollouts
@@ -13,7 +14,7 @@ from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Batch, Claim, Status, Upgrade
 from pitstop.state.operation_types import OperationType
-from pitstop.state.upgrades import Rollout
+from pitstop.state.upgrades import COMPLETE, Rollout
 from pitstop.upgrades import rollout_state
 from pitstop.upgrades.rollout_state import (
     amend_rollout,
@@ -30,15 +31,21 @@ from pitstop.upgrades.rollout_state import (
 
 
 def await_gates(ctx: ClusterContext) -> Progress:
-    """Holds nothing while it waits, which can be for nights on end."""
+    """Waits until every gate is open for the next step. It holds nothing meanwhile, which can be for days."""
     if ctx.ledger.read().held_by(ctx.run.ref):
         return Progress("The gates were passed")
     if outcome_of_run(ctx):
-        raise StandDown("This step has ended, and is never run twice. Start a new run.")
+        raise StandDown(
+            Code.ALREADY_RAN.because("This step has ended, and is never run twice. Start a new run.")
+        )
     case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
     if ctx.set_mode(OperationType.UPGRADE) is Mode.DRY_RUN or ctx.live_config is None:
         amend_rollout(ctx, ended="the mode became dry_run, or the cluster file unusable")
-        raise StandDown("The rollout ends here: the mode has become dry_run, or the cluster file is unusable")
+        raise StandDown(
+            Code.DRY_RUN.because(
+                "The rollout ends here: the mode has become dry_run, or the cluster file is unusable"
+            )
+        )
     if not rollout_state.has_step(case):
         return Progress("No upgrade is due in this run")
     if not (progress := gates_wait(case)).done:
@@ -48,13 +55,20 @@ def await_gates(ctx: ClusterContext) -> Progress:
     if case.now >= case.rollout.expires:
         stop(ctx, "its approval has lapsed")
     if rollout_needs_approval(ctx, case):
-        raise StandDown(f"The approval does not cover {case.step} as it now is, so the next run asks again")
+        raise StandDown(
+            Code.APPROVAL_VOID.because(
+                f"The approval does not cover {case.step} as it now is, so the next run asks again"
+            )
+        )
     if not queue.enqueue(ctx, [_claim_for(ctx, case)]):
-        return Progress("Waiting: another run has just taken some of its nodes", case.rollout.expires)
+        return Progress(
+            Code.HELD.because("Waiting: another run has just taken some of its nodes"), case.rollout.expires
+        )
     return Progress(f"Every gate is open for {case.step}")
 
 
 def choose_step(ctx: ClusterContext) -> dict[str, Any]:
+    """Chooses a branch: a GPU pool is drained first, and anything else goes straight to GKE."""
     claim = ctx.ledger.read().held_by(ctx.run.ref)
     if claim is None or claim.upgrade is None:
         return {"note": "There is nothing to claim", "task": None}
@@ -65,6 +79,7 @@ def choose_step(ctx: ClusterContext) -> dict[str, Any]:
 
 
 def judge_step(ctx: ClusterContext) -> str:
+    """Stops the rollout if this step failed, and says how to go back."""
     outcome = outcome_of_run(ctx)
     if outcome and outcome.status.bad and outcome.claim.upgrade:
         stop(ctx, f"{outcome.note}{_way_back(ctx, outcome.claim.upgrade)}")
@@ -73,6 +88,7 @@ def judge_step(ctx: ClusterContext) -> str:
 
 
 def soak_canary(ctx: ClusterContext) -> Progress:
+    """After the canary pool's upgrade, watches its nodes for `upgrades.soak`. A fault stops the rollout."""
     case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
     rollout = case.rollout
     if not rollouts.must_soak(case.state, rollout, case.steps):
@@ -82,7 +98,7 @@ def soak_canary(ctx: ClusterContext) -> Progress:
             node.name
             for node in rollouts.nodes_of(case.fleet, rollout.canary or "")
             if rollout.waive_repairs
-            and (node.in_repair or (node.quarantine and node.quarantine.reason == rollouts.SUSPECT))
+            and (node.in_repair or (node.quarantine and node.quarantine.cause == Code.SUSPECT_HOST))
         ]
         rollout = amend_rollout(
             ctx, soak_until=ctx.now() + ctx.upgrade_rules.soak, soak_ignores=tuple(waived)
@@ -98,11 +114,12 @@ def soak_canary(ctx: ClusterContext) -> Progress:
 
 
 def queue_next(ctx: ClusterContext) -> dict[str, Any]:
+    """Queues the run for the next step, or ends the rollout if no step is left."""
     rollout = ctx.upgrades.read().rollout
     if rollout is None or rollout.last_holder != ctx.run.ref:
         case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
         if not case.steps:
-            amend_rollout(ctx, ended="complete")
+            amend_rollout(ctx, ended=COMPLETE)
             return {"note": f"The rollout to {case.target} is complete", "launches": []}
         if case.rollout.decision is None or case.now >= case.rollout.expires:
             stop(ctx, "it has no approval that still holds")
@@ -186,10 +203,12 @@ def gates_wait(case: Situation) -> Progress:
     if not all(each.passes for each in closed) or case.now >= rollout.expires:
         return Progress("The gates will not open")
     if closed:
-        return Progress(f"Waiting. {'; '.join(map(str, closed))}", rollout.expires)
+        return Progress(Code.GATE_CLOSED.because(f"Waiting. {'; '.join(map(str, closed))}"), rollout.expires)
     if rollout.not_before and case.now < rollout.not_before:
         return Progress(
-            f"The last try stood down, so the next is at {case.policy.local(rollout.not_before)}",
+            Code.NOT_BEFORE.because(
+                f"The last try stood down, so the next is at {case.policy.local(rollout.not_before)}"
+            ),
             rollout.expires,
         )
     return Progress("The gates are open")

@@ -7,6 +7,7 @@ from pitstop.batch import queue, request
 from pitstop.batch.request import end_dry_run
 from pitstop.config.settings import Mode
 from pitstop.model.errors import InputError, StandDown
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count
 from pitstop.model.windows import DAY
 from pitstop.rules.upgrades import gates
@@ -16,7 +17,7 @@ from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Decision
 from pitstop.state.operation_types import OperationType
-from pitstop.state.upgrades import Rollout
+from pitstop.state.upgrades import COMPLETE, Rollout
 from pitstop.upgrades import rollout_form, rollout_state
 from pitstop.upgrades.rollout_state import (
     amend_rollout,
@@ -33,6 +34,7 @@ _PROPOSE_AGAIN_AFTER = 7 * DAY
 
 
 def open_upgrade(ctx: ClusterContext) -> dict[str, Any]:
+    """Begins a rollout from the form, or carries on with one. The log has every step and every gate."""
     if claim := ctx.ledger.read().held_by(ctx.run.ref):
         return {"note": f"Carrying on with {claim.upgrade}", "task": "await_gates"}
     latest = ctx.upgrades.read().rollout
@@ -98,7 +100,7 @@ def propose(ctx: ClusterContext) -> list[queue.Launch]:
         return [launch_step(ctx, latest)]
     if latest and (
         _is_under_way(ctx, latest)
-        or (latest.ended != "complete" and ctx.now() < latest.began + _PROPOSE_AGAIN_AFTER)
+        or (latest.ended != COMPLETE and ctx.now() < latest.began + _PROPOSE_AGAIN_AFTER)
     ):
         return []
     case = rollout_state.situation(ctx, rollout_form.draft(ctx, proposal=True))
@@ -115,18 +117,31 @@ def _begin(ctx: ClusterContext) -> Situation:
     case = rollout_state.situation(ctx, rollout_form.draft(ctx))
     left_out = rollout_form.left_out(case)
     if not case.steps:
-        raise StandDown(f"There is nothing to do: all that was named runs {case.target} already.{left_out}")
+        raise StandDown(
+            Code.NOTHING_TO_DO.because(
+                f"There is nothing to do: all that was named runs {case.target} already.{left_out}"
+            )
+        )
     for line in rollout_form.described(ctx, case):
         log.info("%s", line)
     closed = log_gates(case, ignoring=gates.WINDOW)
     if latest and _is_under_way(ctx, latest):
-        closed.append(f"run {latest.holder} leads a rollout to {latest.target}; mark it failed to end that")
+        closed.append(
+            Code.ROLLOUT_UNDER_WAY.because(
+                f"run {latest.holder} leads a rollout to {latest.target}; mark it failed to end that"
+            )
+        )
     refusal = "; ".join(closed)
     if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
         intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.target}"
         end_dry_run(ctx, f"refuse: {refusal}." if closed else f"{intent}.{left_out}")
     if closed or not _store(ctx, case.rollout, latest):
-        raise InputError(f"Nothing was changed: {refusal or 'another rollout has just begun'}.")
+        raise InputError(
+            reworded(
+                next(iter(closed), None),
+                f"Nothing was changed: {refusal or 'another rollout has just begun'}.",
+            )
+        )
     return case
 
 

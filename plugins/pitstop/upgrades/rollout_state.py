@@ -8,6 +8,7 @@ from pitstop.batch.holding import amend
 from pitstop.config.settings import Mode
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.runs import UPGRADE_DAG, RunRef
 from pitstop.rules.batch import new_claim
 from pitstop.rules.upgrades import gates, rollouts
@@ -36,7 +37,9 @@ def amend_rollout(ctx: ClusterContext, **changes: object) -> Rollout:
 
 
 def stop(ctx: ClusterContext, reason: str) -> NoReturn:
-    message = f"The rollout has stopped: {reason}. Once that is mended, a new run carries on from here."
+    message = Code.ROLLOUT_STOPPED.because(
+        f"The rollout has stopped: {reason}. Once that is mended, a new run carries on from here."
+    )
     alert_once(ctx, f"rollout:{ctx.run.key}", None, "RolloutStopped", f"{message} Run: {ctx.run.ref}")
     ctx.upgrades.update(
         lambda state: (
@@ -69,7 +72,7 @@ def log_gates(case: Situation, ignoring: str | None = None) -> list[str]:
     verdicts = gates.judge(case)
     for verdict in verdicts:
         log.info("Gate %s", verdict)
-    return [str(each) for each in verdicts if each.closed and each.gate != ignoring]
+    return [Code.GATE_CLOSED.because(str(each)) for each in verdicts if each.closed and each.gate != ignoring]
 
 
 def rollout_needs_approval(ctx: ClusterContext, case: Situation) -> bool:
@@ -93,7 +96,7 @@ def note_in_upgrade(ctx: ClusterContext, **changes: object) -> Claim:
 def own_rollout(ctx: ClusterContext) -> Rollout:
     rollout = ctx.upgrades.read().rollout
     if rollout is None or rollout.holder != ctx.run.ref or rollout.ended:
-        raise StandDown("This run leads no rollout that is under way.")
+        raise StandDown(Code.ALREADY_RAN.because("This run leads no rollout that is under way."))
     return rollout
 
 
@@ -127,7 +130,6 @@ def has_step(case: Situation) -> bool:
 
 def pool_nodes(ctx: ClusterContext, claim: Claim) -> list[Node]:
     """A fresh read of the drained pool. It is claimed by name, as all its nodes are replaced."""
-    assert claim.upgrade is not None
-    if claim.upgrade.pool is None or not claim.upgrade.size:
+    if claim.require_upgrade.pool is None or not claim.require_upgrade.size:
         return []
-    return rollouts.nodes_of(inventory.read_nodes(ctx.clients, ctx.policy), claim.upgrade.pool)
+    return rollouts.nodes_of(inventory.read_nodes(ctx.clients, ctx.policy), claim.require_upgrade.pool)

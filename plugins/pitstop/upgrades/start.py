@@ -11,6 +11,7 @@ from pitstop.clients.google.container import Busy
 from pitstop.config.settings import Mode
 from pitstop.model.clusters import Cluster, ClusterOperation
 from pitstop.model.errors import GaveUp, StandDown
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.versions import Version
 from pitstop.rules.batch import recovery, revalidation
@@ -27,11 +28,14 @@ from pitstop.upgrades.rollout_state import note_in_upgrade
 
 
 def maintain_first(ctx: ClusterContext) -> str:
-    """The pool is empty anyway, so its pending host maintenance costs no further stop."""
+    """Starts the pool's pending host maintenance if the form asked for that, so that its jobs stop once."""
     with holding(ctx, Phase.DRAINED) as claim:
-        assert claim.upgrade is not None
         if not claim.reached(Phase.TRIGGERING):
-            due = _due(ctx, claim) if claim.upgrade.maintenance_first and not why_too_late(ctx, claim) else {}
+            due = (
+                _due(ctx, claim)
+                if claim.require_upgrade.maintenance_first and not why_too_late(ctx, claim)
+                else {}
+            )
             claim = enter(ctx, Phase.TRIGGERING, members=claim.members | due)
         names = [
             name for name in claim.nodes if claim.members[name].event_start or claim.members[name].sub_block
@@ -46,6 +50,7 @@ def maintain_first(ctx: ClusterContext) -> str:
 
 
 def await_maintenance(ctx: ClusterContext) -> Progress:
+    """Waits until any host maintenance that this run started is over."""
     with holding(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.UPGRADING):
             return Progress("Over already")
@@ -53,16 +58,16 @@ def await_maintenance(ctx: ClusterContext) -> Progress:
         if progress.done:  # what is left of its time is for waiting out a busy cluster
             amend(ctx, lambda each: each.replace(deadline=ctx.now() + ctx.policy.drain_timeout))
         elif ctx.now() >= claim.deadline:
-            raise GaveUp(f"Out of time. {progress.note}")
+            raise GaveUp(Code.OUT_OF_TIME.because(f"Out of time. {progress.note}"))
         return progress
 
 
 def start_upgrade(ctx: ClusterContext) -> Progress:
+    """Looks once more at freezes, the approval and the drain, and asks GKE for the upgrade, at most once."""
     with holding(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.UPGRADING):
             return Progress("Started or called off already")
-        upgrade, container = claim.upgrade, ctx.clients.container
-        assert upgrade is not None
+        upgrade, container = claim.require_upgrade, ctx.clients.container
         cluster, operations = container.cluster(), container.operations()
         own = [
             each
@@ -130,15 +135,14 @@ def _why_not_drained(ctx: ClusterContext, claim: Claim) -> str | None:
         if node.name in claim.nodes:
             reason = trigger.why_unsafe(ctx, claim, node, ignoring=claim.staying)
         elif node.ready and (not node.cordoned or ctx.kube.pods(node=node.name)):
-            reason = "it is in the pool, and has not been drained"
+            reason = Code.NOT_DRAINED.because("it is in the pool, and has not been drained")
         if reason:
             return f"{node.name}: {reason}"
     return None
 
 
 def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[ClusterOperation]) -> Progress:
-    upgrade = claim.upgrade
-    assert upgrade is not None
+    upgrade = claim.require_upgrade
     pool = cluster.pools[upgrade.pool] if upgrade.pool else None
     if upgrade.earlier is None:
         note_in_upgrade(ctx, earlier=tuple(each.name for each in own), etag=pool.etag if pool else "")
@@ -154,10 +158,9 @@ def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[Cluster
                 )
             )
     claim = note_in_upgrade(ctx, sent=True)
-    assert claim.upgrade is not None
     try:
         operation = ctx.clients.container.upgrade(
-            pool, upgrade.target, claim.upgrade.etag, rollback=upgrade.rollback
+            pool, upgrade.target, claim.require_upgrade.etag, rollback=upgrade.rollback
         )
     except Busy as error:
         return _busy(ctx, claim, str(error))

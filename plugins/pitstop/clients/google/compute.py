@@ -1,13 +1,14 @@
 """Compute Engine: VMs, their maintenance, and their reservations."""
 
+import math
 import re
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from cachetools import TTLCache
 from propcache.api import cached_property
 
 from pitstop.clients.errors import NotFound, Refused
@@ -49,7 +50,7 @@ class Reservation:
 class Compute:
     def __init__(self, api: GoogleApi) -> None:
         self._api = api
-        self._kept: dict[tuple[str, ...], tuple[float, Any]] = {}
+        self._kept: TTLCache[tuple[str, ...], Any] = TTLCache(math.inf, _RESERVATIONS_LAST)
 
     @without_collections()
     def vms(self, names: Collection[VmName]) -> dict[VmName, Vm]:
@@ -184,13 +185,12 @@ class Compute:
 
     def _keep(self, key: tuple[str, ...], read: Callable[[], T]) -> T:
         """A reservation hardly changes, and nor does a refusal to show it."""
-        expires, value = self._kept.get(key, (0, None))
-        if time.monotonic() >= expires:
+        if (value := self._kept.get(key)) is None:
             try:
                 value = read()
             except (Refused, NotFound) as error:
                 value = error
-            self._kept[key] = time.monotonic() + _RESERVATIONS_LAST, value
+            self._kept[key] = value
         if isinstance(value, Exception):
             raise value.with_traceback(None)
         return cast(T, value)

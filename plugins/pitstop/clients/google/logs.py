@@ -14,7 +14,7 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google.api import GoogleApi
 from pitstop.model.text import json_time, parse_time, unescaped
 from pitstop.rules.faults import xid
-from pitstop.rules.faults.signals import LogLine
+from pitstop.rules.faults.detectors import LogLine
 
 PAGE_SIZE = 1000
 MAX_PAGES = 10  # of one search, newest first

@@ -1,10 +1,10 @@
 """The Kubernetes objects that Pitstop reads and changes."""
 
-import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+
+from cachetools import TTLCache, cachedmethod
 
 from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
@@ -12,18 +12,13 @@ from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.annotations import SUSPENDED_LABEL
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
-from pitstop.model.workload_kinds import KNOWN, Kinds, Switch
+from pitstop.model.workload_kinds import KINDS, KNOWN, Kinds, Switch
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.permissions import Right
 
 _NODES = "/api/v1/nodes"
 _DRA = "/apis/resource.k8s.io/v1"
-_BUILT_IN = {
-    "Job": ("/apis/batch/v1", "jobs"),
-    "ReplicaSet": ("/apis/apps/v1", "replicasets"),
-    "Deployment": ("/apis/apps/v1", "deployments"),
-    "StatefulSet": ("/apis/apps/v1", "statefulsets"),
-}
+_BUILT_IN = {each.kind: (f"/apis/{each.built_in}", each.plural) for each in KINDS if each.built_in}
 _DISCOVERY_LASTS = 300  # seconds
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 CONFLICT_ATTEMPTS = 20
@@ -33,8 +28,7 @@ class Kube:
     def __init__(self, api: KubeApi, kinds: Kinds = KNOWN) -> None:
         self.api = api
         self.kinds = kinds
-        self._served: dict[str, tuple[str, str]] = {}
-        self._discovered_at = -math.inf
+        self._discovered: TTLCache[object, dict[str, tuple[str, str]]] = TTLCache(1, _DISCOVERY_LASTS)
 
     def nodes(self) -> list[Node]:
         return self._counted(self.api.collect(_NODES, objects.node))
@@ -59,7 +53,7 @@ class Kube:
                 path, partial(workload_objects.controller, kind=kind, kinds=self.kinds), **query
             )
         except NotFound as error:
-            self._discovered_at = -math.inf
+            self._discovered.clear()
             raise Unavailable(f"The API of {kind} has changed. {error}") from None
 
     def controller(self, ref: Ref) -> Controller | None:
@@ -184,15 +178,10 @@ class Kube:
         return dra_objects.with_slices(nodes, slices)
 
     def _collection(self, kind: str, namespace: str | None) -> str | None:
-        if (
-            kind not in _BUILT_IN
-            and kind in self.kinds
-            and time.monotonic() - self._discovered_at > _DISCOVERY_LASTS
-        ):
-            self._served, self._discovered_at = self._discover(), time.monotonic()
-        found = _BUILT_IN.get(kind) or self._served.get(kind)
+        found = _BUILT_IN.get(kind) or (self._discover().get(kind) if kind in self.kinds else None)
         return _path(found[0], namespace, found[1]) if found else None
 
+    @cachedmethod(lambda self: self._discovered)
     def _discover(self) -> dict[str, tuple[str, str]]:
         """The version and plural under which each known kind is served. Versions come preferred first."""
         served: dict[str, tuple[str, str]] = {}

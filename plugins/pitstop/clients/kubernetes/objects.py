@@ -10,7 +10,9 @@ from pydantic import ValidationError
 from pitstop.clients.kubernetes.gpu_sharing import units_per_gpu
 from pitstop.model import gke
 from pitstop.model.annotations import EXEMPTION, FIELD_MANAGER, Annotation, Cordon, Quarantine, Receipt
+from pitstop.model.machine_families import RESOURCES
 from pitstop.model.nodes import Condition, MaintenanceEvent, Node, VmName
+from pitstop.model.reasons import Code
 from pitstop.model.text import Json, parse_time
 
 M = TypeVar("M", bound=Annotation)
@@ -72,13 +74,13 @@ def node(raw: Json) -> Node:
         cordon=read_annotation(Cordon, annotations, defects),
         receipt=read_annotation(Receipt, annotations, defects),
         quarantine=read_annotation(Quarantine, annotations, defects),
-        defect="; ".join(defects) or None,
+        defect=Code.DAMAGED_NODE.because("; ".join(defects)) if defects else None,
     )
 
 
 def gpu_count(resources: Json) -> int:
     """Kubernetes stores 1000 as `1k`, and accepts a pod that asks for that many."""
-    text = str(resources.get(gke.GPU, 0))
+    text = next((str(resources[name]) for name in RESOURCES if name in resources), "0")
     if text.isdecimal():
         return int(text)
     from kubernetes.utils import parse_quantity

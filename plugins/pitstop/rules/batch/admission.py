@@ -2,6 +2,7 @@
 
 from datetime import datetime, timedelta
 
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import LEADER_WORKER_SET
 from pitstop.rules.planning.planner import no_budget
@@ -16,7 +17,7 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
     nodes = set(claim.nodes)
     for other in ledger.live:
         if shared := nodes.intersection(other.nodes):
-            return f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}"
+            return Code.HELD.because(f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}")
     if not claim.voluntary:
         return None
     if reason := _why_not_together(claim, ledger, now):
@@ -33,17 +34,21 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
     if claim.batch.oversized:
         others = ahead + [other for other in ledger.live if other.voluntary]
         return (
-            f"an oversized batch goes alone, after {show_list(o.holder.run_id for o in others)}"
+            Code.MORE_URGENT.because(
+                f"an oversized batch goes alone, after {show_list(o.holder.run_id for o in others)}"
+            )
             if others
             else None
         )
     for other in ahead:
         if other.batch.oversized or nodes.intersection(other.nodes):
-            return f"run {other.holder.run_id} is more urgent"
+            return Code.MORE_URGENT.because(f"run {other.holder.run_id} is more urgent")
     if reason := over_budget(nodes, taken(ledger, out), limit):
         return reason
     if nodes - out and len(taken(ledger, out).union(nodes, *(other.nodes for other in ahead))) > limit:
-        return f"the budget is kept for more urgent runs: {show_list(other.holder.run_id for other in ahead)}"
+        return Code.MORE_URGENT.because(
+            f"the budget is kept for more urgent runs: {show_list(other.holder.run_id for other in ahead)}"
+        )
     return None
 
 
@@ -86,11 +91,15 @@ def _why_not_together(claim: Claim, ledger: Ledger, now: datetime) -> str | None
 
     for other in ledger.live:
         if shared := sets(claim) & sets(other):
-            return f"run {other.holder.run_id} has another group of {show_list(shared)}"
+            return Code.GROUP_IN_TURN.because(
+                f"run {other.holder.run_id} has another group of {show_list(shared)}"
+            )
         # A job gets its quota back only when the last holder of its queue lets go, so they go in waves.
         late = now - other.times[Phase.CLAIMED] > _JOINING
         if late and (shared := set(claim.batch.queues).intersection(other.batch.queues)):
-            return f"run {other.holder.run_id} holds ClusterQueue {show_list(shared)}"
+            return Code.QUEUE_HELD.because(
+                f"run {other.holder.run_id} holds ClusterQueue {show_list(shared)}"
+            )
     return None
 
 

@@ -29,10 +29,10 @@ def last_call_window(batch: Batch, now: datetime) -> Window:
 
 def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:
     """The faulty node alone; or with its whole sub-block, if its repair can be started no other way."""
-    domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind is OperationType.REPAIR else None
+    domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind.traits.by_sub_block else None
     others = eligibility.domains(fleet, policy).get(domain, []) if domain else []
     names = sorted({fault.node, *(node.name for node in others)})
-    together, stops = len(names) > 1, kind not in {OperationType.TRIAGE, OperationType.RETURN}
+    together, stops = len(names) > 1, kind.traits.drains
     return Batch(
         nodes=tuple(names),
         workloads=tuple(str(each.ref) for each in fleet.workloads_on(names) if stops),
@@ -45,7 +45,7 @@ def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy,
 
 
 def start_by(batch: Batch, kind: OperationType, window: Window, policy: Policy, now: datetime) -> datetime:
-    if kind is not OperationType.MAINTENANCE:
+    if not kind.traits.nightly:
         return window.end
     if not batch.urgent:
         return window.end - policy.expected_duration
@@ -58,7 +58,7 @@ def run_id_stem(cluster: str, kind: OperationType, batch: Batch, fleet: Fleet) -
     nodes = [fleet.nodes[name] for name in batch.nodes]
     if batch.method == "sub_block" and nodes[0].vm and nodes[0].vm.sub_block:
         subject = nodes[0].vm.sub_block.rsplit("/", 1)[-1]
-    elif batch.workloads and kind in {OperationType.MAINTENANCE, OperationType.LAST_CALL}:
+    elif batch.workloads and (kind.traits.nightly or kind.traits.forced):
         subject = Ref.parse(batch.workloads[0]).name
     else:
         subject = nodes[0].name if len(nodes) == 1 else f"{len(nodes)}-idle-nodes"
@@ -83,7 +83,7 @@ def queued_claim(
     nodes = [fleet.nodes[name] for name in batch.nodes]
     return Claim(
         id=run_id,
-        holder=RunRef(dag_id=kind.dag_id, run_id=run_id),
+        holder=RunRef(dag_id=kind.traits.dag_id, run_id=run_id),
         held_since=now,
         kind=kind,
         batch=batch,

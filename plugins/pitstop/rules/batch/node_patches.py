@@ -7,6 +7,7 @@ from typing import Any
 from pitstop.model import gke
 from pitstop.model.annotations import DUE_TAINT, RESERVED_TAINT, Cordon, Quarantine, Receipt, reservation_of
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import code_of
 from pitstop.model.text import Json
 from pitstop.state.claims import Claim, Phase
 
@@ -47,7 +48,9 @@ def quarantining(
     node: Node, claim_id: str, reason: str, now: datetime, more: Annotations | None = None
 ) -> Json:
     ours = not node.cordoned or _claim_owns_cordon(node) or _quarantine_owns_cordon(node)
-    annotation = Quarantine(claim=claim_id, at=now, reason=reason, our_cordon=ours).annotation()
+    annotation = Quarantine(
+        claim=claim_id, at=now, reason=reason, code=code_of(reason), our_cordon=ours
+    ).annotation()
     return {
         "metadata": {"annotations": {Cordon.KEY: None, **annotation, **(more or {})}},
         "spec": {"unschedulable": True},

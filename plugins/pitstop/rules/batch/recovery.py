@@ -7,10 +7,11 @@ from enum import Enum, auto
 
 from pitstop.model import gke
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.faults import reports, signals
-from pitstop.rules.faults.signals import LogLine
+from pitstop.rules.faults.detectors import Evidence, LogLine, detect
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Member, Phase
 from pitstop.state.operation_types import OperationType
@@ -38,7 +39,7 @@ def was_started(claim: Claim, name: str, node: Node | None) -> bool:
     """Whether there is a receipt for this member, or for a last call, a cordon."""
     if name in claim.dropped:
         return False
-    if claim.kind is OperationType.LAST_CALL:
+    if claim.traits.forced:
         return claim.may_have_begun
     member = claim.members[name]
     if claim.upgrade and not (claim.upgrade.sent or member.event_start or member.sub_block):
@@ -78,7 +79,7 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
         return Standing(State.UNTOUCHED, reason)
     if claim.report and (stage := reports.stage(node, claim, policy, now)).failed:
         return Standing(State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}")
-    must_restart = claim.kind is OperationType.REBOOT or member.event_start is not None
+    must_restart = claim.traits.reboots or member.event_start is not None
     away = (
         reports.why_in_repair(node, claim) if claim.report else _why_away(node, member, policy, must_restart)
     )
@@ -94,26 +95,27 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
 
 def unhealthy_reason(node: Node, kind: OperationType) -> str | None:
     """The failure taint does not count against a node that a person returns: the release removes it."""
-    if kind is OperationType.RETURN:
+    if kind.traits.gives_back:
         node = replace(node, taint_specs=node.taints_without(gke.REPORT_FAILED))
     return node.unhealthy_reason
 
 
-def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy) -> Standing | None:
+def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy, now: datetime) -> Standing | None:
     """The signs of a fault on a node that is otherwise back."""
     member = claim.members[node.name]
     # With no restart, as after a live migration, the device plugin goes on listing the old codes.
     same_boot = node.boot_id == member.boot_id and not claim.checks_a_newcomer
     old = member.xids if same_boot else ()
-    standing_now = [each for each in signals.of_conditions(node, policy) if each.xid not in old]
+
     after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
     after = claim.times.get(Phase.UPGRADING, after)
-    logged = signals.of_log(node, lines, after) if after or claim.checks_a_newcomer else []
-    if not (found := signals.serious([*standing_now, *logged])):
+    new_lines = [line for line in lines if (line.at > after if after else claim.checks_a_newcomer)]
+    shown = detect(Evidence(node, policy, now, new_lines))
+    if not (found := signals.serious(each for each in shown if each.at or each.xid not in old)):
         return None
     # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
     state = State.UNFIT if any(each.xid is not None or each.at for each in found) else State.UNPROVEN
-    return Standing(state, f"it shows {show_list(each.meaning for each in found)}")
+    return Standing(state, Code.UNFIT.because(f"it shows {show_list(each.meaning for each in found)}"))
 
 
 def _why_away(node: Node, member: Member, policy: Policy, must_restart: bool) -> str | None:
@@ -136,9 +138,9 @@ def _why_called_off(node: Node, claim: Claim, policy: Policy, now: datetime) -> 
     member, event = claim.members[node.name], node.event
     if node.vm is None or node.vm.status != "RUNNING" or member.restarted(node) or member.event_start is None:
         return None
-    if claim.kind is OperationType.AWAITED_REPAIR and event is None:
+    if claim.traits.started_by_google and claim.fault and event is None:
         return "Compute Engine cancelled the repair"
     distant = event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
-    if claim.kind is OperationType.LAST_CALL and distant and not node.unhealthy_reason:
+    if claim.traits.forced and distant and not node.unhealthy_reason:
         return "Compute Engine cancelled or postponed the event"
     return None

@@ -7,7 +7,6 @@ from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status, Upgrade
 from pitstop.state.history import NodeResult, Result
-from pitstop.state.operation_types import OperationType
 
 
 def node_result(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
@@ -54,7 +53,7 @@ def _good_result(claim: Claim, node: Node) -> Result:
 
 def _verdict(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | None) -> ClaimResult:
     if claim.fault and nodes[claim.fault.node].result is Result.QUARANTINED:
-        if successor and claim.kind is OperationType.TRIAGE:
+        if successor and claim.traits.only_quarantines:
             return ClaimResult(
                 status=Status.DONE, note=f"{claim.fault.why}; run {successor.id} takes it from here"
             )
@@ -104,6 +103,6 @@ def _of_upgrade(claim: Claim, upgrade: Upgrade) -> ClaimResult:
 
 
 def _remedy(claim: Claim) -> str | None:
-    if claim.fault is None or claim.kind is OperationType.RETURN:
+    if claim.fault is None or claim.traits.gives_back:
         return None
-    return f"the {'external ' * claim.external}{claim.kind.phrase} {claim.faulty} is complete"
+    return f"the {'external ' * claim.external}{claim.traits.phrase} {claim.faulty} is complete"

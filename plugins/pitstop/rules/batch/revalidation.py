@@ -4,15 +4,15 @@ from datetime import datetime
 
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.rules.drain import stopping
 from pitstop.rules.faults import remedies
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim
-from pitstop.state.operation_types import OperationType
 
-GONE = "the node was deleted, or replaced by a new one of the same name"
-MOVED = "its VM has moved to another host since the fault"
+GONE = Code.NODE_GONE.because("the node was deleted, or replaced by a new one of the same name")
+MOVED = Code.NODE_MOVED.because("its VM has moved to another host since the fault")
 
 
 def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, str]:
@@ -22,8 +22,10 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
     workloads = fleet.workloads_on(node.name for node in nodes)
     added = [workload for workload in workloads if str(workload.ref) not in claim.batch.workloads]
     if added and claim.approved:
-        return dict.fromkeys(claim.nodes, f"the approval is void: it does not name {added[0].ref}")
-    if claim.kind is OperationType.LAST_CALL or claim.external:
+        return dict.fromkeys(
+            claim.nodes, Code.APPROVAL_VOID.because(f"the approval is void: it does not name {added[0].ref}")
+        )
+    if claim.traits.forced or claim.external:
         return reasons
 
     for node in nodes:
@@ -49,17 +51,19 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
     """Why this member's own state rules out taking it down."""
     faulty = node.name == claim.faulty
     if faulty and not (node.quarantined or claim.origin.by_person):
-        return "somebody lifted its quarantine"
+        return Code.UNCORDONED.because("somebody lifted its quarantine")
     if faulty and claim.members[node.name].moved(node):
         return MOVED
-    if claim.kind is OperationType.REBOOT:
+    if claim.traits.reboots:
         return remedies.why_not_reboot(node)
-    if claim.kind in {OperationType.REPORT, OperationType.AWAITED_REPAIR}:
+    if claim.traits.takes_days or not (claim.traits.host_event or claim.upgrade):
         return node.defect
     if claim.members[node.name].sub_block or claim.upgrade:
         return eligibility.why_not_member(node, policy)
     if policy.by_sub_block(node):
-        return "it can be maintained only with its whole sub-block, which Compute Engine does not name"
+        return Code.SUB_BLOCK_UNKNOWN.because(
+            "it can be maintained only with its whole sub-block, which Compute Engine does not name"
+        )
     reason = eligibility.why_not_startable(node, policy, now)
     return reason if reason or faulty else eligibility.why_left_alone(node, policy)
 
@@ -68,18 +72,20 @@ def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: da
     """Why the sub-block call may not be made for exactly these nodes."""
     for node in members:
         if node.event and node.event.ongoing and node.ready:
-            return f"maintenance is already under way on {node.name}"
+            return Code.UNDER_WAY.because(f"maintenance is already under way on {node.name}")
     reasons = [eligibility.why_not_startable(node, policy, now) for node in members]
     return reasons[0] if all(reasons) else eligibility.sub_block_refusal(fleet, members, policy)
 
 
 def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:
     """Why workloads that the plan did not know keep the node. A node that is due goes in spite of most."""
-    for workload in added if claim.kind is OperationType.MAINTENANCE else ():
+    for workload in added if claim.traits.nightly else ():
         if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):
-            return f"it is no longer idle: {workload.ref} has landed on it"
+            return Code.NEW_WORKLOAD.because(f"it is no longer idle: {workload.ref} has landed on it")
         if stopping.stops_whole(workload, policy):
             for name in sorted(workload.nodes.intersection(fleet.nodes).difference(claim.nodes)):
                 if not eligibility.why_not_startable(fleet.nodes[name], policy, now):
-                    return f"{workload.ref} has landed on it, and would be suspended a second time for {name}"
+                    return Code.NEW_WORKLOAD.because(
+                        f"{workload.ref} has landed on it, and would be suspended a second time for {name}"
+                    )
     return None

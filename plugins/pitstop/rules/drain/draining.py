@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Controller, Pod, Ref
@@ -12,7 +13,6 @@ from pitstop.rules.drain import stopping, timing
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Phase, Suspension
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
 
 _KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
 _TIME_TO_RETURN = timedelta(minutes=5)
@@ -38,7 +38,7 @@ class Drain:
     @property
     def note(self) -> str:
         if waits := self.blocked + self.may_return + self.waiting:
-            return "; ".join(waits[:3])
+            return reworded(waits[0], "; ".join(waits[:3]))
         return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
 
     def must_give_way(self, now: datetime) -> bool:
@@ -54,16 +54,16 @@ def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
     node = claim.same_node(name, fleet.nodes.get(name))
     if node is None:
         return GONE
-    return None if node.cordoned_by(claim.id) else "somebody uncordoned it"
+    return None if node.cordoned_by(claim.id) else Code.UNCORDONED.because("somebody uncordoned it")
 
 
 def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
     nodes = set(claim.without(drain.lost).nodes)
-    if claim.kind is not OperationType.LAST_CALL and (due := timing.falls_due(fleet, nodes, now)):
+    if not claim.traits.forced and (due := timing.falls_due(fleet, nodes, now)):
         drain.last_call_at = due - policy.last_call_lead
     # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
-    patient = claim.kind is OperationType.REPORT and now < claim.times[Phase.DRAINING] + policy.unready_wait
+    patient = claim.report is not None and now < claim.times[Phase.DRAINING] + policy.unready_wait
     awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
     jobs, groups = [], []
     for workload in fleet.workloads.values():
@@ -139,16 +139,16 @@ def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Worklo
     taken = set()
     for group in groups:
         parent = str(group.ref).rpartition("/")[0]
-        in_turn = None if claim.kind is OperationType.LAST_CALL else stopping.sibling_down(fleet, group)
+        in_turn = None if claim.traits.forced else stopping.sibling_down(fleet, group)
         if reason := in_turn or stopping.suspend_refusal(fleet, [group]):
             drain.blocked.append(reason)
-        elif parent not in taken or claim.kind is OperationType.LAST_CALL:
+        elif parent not in taken or claim.traits.forced:
             taken.add(parent)
             drain.evict += [pod for pod in group.pods if not pod.ends_by]
 
 
 def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
-    if claim.kind is OperationType.LAST_CALL:  # save whichever can be saved
+    if claim.traits.forced:  # save whichever can be saved
         for job in jobs:
             if reason := stopping.suspend_refusal(fleet, [*drain.suspend, job]):
                 drain.blocked.append(reason)
@@ -167,10 +167,10 @@ def _refusal(
     if isinstance(stop, str):
         return stop
     if str(workload.ref) not in claim.stopped and not workload.system:
-        return f"{workload.ref} arrived in spite of the cordon"
+        return Code.NEW_WORKLOAD.because(f"{workload.ref} arrived in spite of the cordon")
     if workload.switch and workload.switch.suspended_by and claim.id in workload.switch.suspended_by.holders:
         return f"somebody resumed {workload.ref}"
-    if claim.kind is OperationType.LAST_CALL:
+    if claim.traits.forced:
         return None
     return stopping.protection(workload, pods if stop is Stop.EVICT else workload.pods, now)
 

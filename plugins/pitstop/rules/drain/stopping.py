@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from pitstop.model.annotations import DO_NOT_DISTURB
 from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
-from pitstop.model.workload_kinds import QUEUE_LABEL, RAY_CLUSTER, RAY_JOB, Stop
+from pitstop.model.workload_kinds import KINDS, QUEUE_LABEL, Stop
 from pitstop.model.workloads import DisruptionBudget, Pod
 from pitstop.rules.policy import Policy
 
@@ -22,21 +23,25 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
     if ref.kind == "Pod":
         if policy.evict_bare_pods:
             return Stop.EVICT
-        return f"pod {workload.pods[0]} has no controller to recreate it (see maintenance.bare_pods)"
+        return Code.BARE_POD.because(
+            f"pod {workload.pods[0]} has no controller to recreate it (see maintenance.bare_pods)"
+        )
     way = Stop.EVICT if ref.kind == "ReplicationController" else policy.kinds.get(ref.kind)
     if way is None:
-        return f"Pitstop does not know how to stop {ref} safely (see workloads.kinds)"
+        return Code.UNKNOWN_KIND.because(
+            f"Pitstop does not know how to stop {ref} safely (see workloads.kinds)"
+        )
     for controller in (*workload.controllers, *filter(None, [workload.admission])):
         if controller.defect:
-            return f"{controller.ref}: {controller.defect}"
+            return Code.CANNOT_SUSPEND.because(f"{controller.ref}: {controller.defect}")
     if isinstance(way, Stop):
         return way
     # Labels can betray a parent, which would undo the suspension, where the chain of owners shows none.
     labels = {*workload.pods[0].labels, *(key for each in workload.controllers for key in each.labels)}
     if QUEUE_LABEL in labels and workload.admission is None:
-        return f"Kueue manages {ref}, and has no Workload for it"
+        return Code.CANNOT_SUSPEND.because(f"Kueue manages {ref}, and has no Workload for it")
     if ref.kind == "Job" and _JOB_SET_LABEL in labels:
-        return f"{ref} is labelled as part of a JobSet, which does not own it"
+        return Code.CANNOT_SUSPEND.because(f"{ref} is labelled as part of a JobSet, which does not own it")
     return Stop.SUSPEND
 
 
@@ -46,11 +51,11 @@ def stops_whole(workload: Workload, policy: Policy) -> bool:
 
 
 def loss_warning(workload: Workload) -> str | None:
-    return {
-        "Pod": f"{workload.ref} has no controller, so evicting it loses it for good",
-        RAY_CLUSTER: f"suspending {workload.ref} deletes its head, and loses every job submitted to it",
-        RAY_JOB: f"suspending {workload.ref} deletes its Ray cluster, and all that it has not saved",
-    }.get(workload.ref.kind)
+    ref = workload.ref
+    if ref.kind == "Pod":
+        return f"{ref} has no controller, so evicting it loses it for good"
+    lost = next((each.loses for each in KINDS if each.kind == ref.kind), None)
+    return lost and f"suspending {ref} deletes {lost}"
 
 
 def queue_of(workload: Workload, policy: Policy) -> str | None:
@@ -71,7 +76,7 @@ def sibling_down(fleet: Fleet, group: Workload) -> str | None:
     up = [each for each in peers if sum(pod.ready and not pod.ends_by for pod in each.pods) == size]
     wanted = group.controllers[0].parallelism if group.controllers else len(peers)
     if group in up and len(up) < wanted:
-        return (
+        return Code.GROUP_IN_TURN.because(
             f"only {len(up)} of the {wanted} groups of {group.ref.namespace}/{name} are up, and they go "
             "one at a time"
         )
@@ -85,15 +90,17 @@ def protection(workload: Workload, pods: Iterable[Pod], at: datetime) -> str | N
     for bearer, value in found:
         if value is None or value.strip().lower() == "false":
             continue
-        protected = f"{bearer} is protected by {DO_NOT_DISTURB}"
+        protected = Code.DO_NOT_DISTURB.because(f"{bearer} is protected by {DO_NOT_DISTURB}")
         if value.strip().lower() == "true":
             return protected
         try:
             until = parse_time(value, default_zone=UTC)
         except ValueError:
-            return f"{protected}: {value[:60]!r} is neither true, false nor a time, so it counts as true"
+            return Code.DO_NOT_DISTURB.because(
+                f"{protected}: {value[:60]!r} is neither true, false nor a time, so it counts as true"
+            )
         if at < until:
-            return f"{protected} until {show_time(until)}"
+            return Code.DO_NOT_DISTURB.because(f"{protected} until {show_time(until)}")
     return None
 
 
@@ -115,7 +122,7 @@ def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
         allowed = max(0, min(budget.allowed, healthy - budget.desired_healthy))
         if number > allowed:
             workload, pod = first[budget]
-            return (
+            return Code.DISRUPTION_BUDGET.because(
                 f"suspending {workload.ref} would stop {count(number, 'pod')}, {pod} among them, "
                 f"and {budget} allows {allowed}"
             )
@@ -139,12 +146,16 @@ def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str |
     """The PodDisruptionBudget that forbids evicting `pod` now; with `for_good`, even at full health."""
     budgets = [] if pod.pending else fleet.budgets_of(pod)
     if len(budgets) > 1:
-        return f"pod {pod} is under both {budgets[0]} and {budgets[1]}, so Kubernetes refuses to evict it"
+        return Code.DISRUPTION_BUDGET.because(
+            f"pod {pod} is under both {budgets[0]} and {budgets[1]}, so Kubernetes refuses to evict it"
+        )
     for budget in budgets:
         if budget.allowed < 1 and not (pod.ready or budget.lets_unhealthy_go):
-            return f"{budget} is not met, so pod {pod} cannot be evicted although it is not Ready"
+            return Code.DISRUPTION_BUDGET.because(
+                f"{budget} is not met, so pod {pod} cannot be evicted although it is not Ready"
+            )
         if budget.allowed < 1 and pod.ready and (budget.at_full_health or not for_good):
-            return f"{budget} does not allow pod {pod} to be evicted"
+            return Code.DISRUPTION_BUDGET.because(f"{budget} does not allow pod {pod} to be evicted")
     return None
 
 
@@ -200,7 +211,9 @@ def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> str | 
     )
     for (node, budget), number in together.items():
         if number > max(1, budget.allowed):
-            return f"{budget} does not let the {number} replicas on {node} go together; loosen it"
+            return Code.DISRUPTION_BUDGET.because(
+                f"{budget} does not let the {number} replicas on {node} go together; loosen it"
+            )
     return None
 
 

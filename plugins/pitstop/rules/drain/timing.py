@@ -5,11 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from pitstop.model.annotations import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.reasons import Code
 from pitstop.model.text import parse_time
 from pitstop.rules.drain import stopping
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Suspension
-from pitstop.state.operation_types import OperationType
 
 # A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
 FRESH = timedelta(minutes=2)
@@ -32,7 +32,7 @@ def latest_stop(
     fleet: Fleet, workload: Workload, waits_for: str | None, claim: Claim, policy: Policy, now: datetime
 ) -> datetime:
     """No wait runs past this. A checkpoint is worth half of the lead that a last call has."""
-    last_call = claim.kind is OperationType.LAST_CALL
+    last_call = claim.traits.forced
     lead = policy.last_call_lead / (1 if waits_for == "end" and not last_call else 2)
     own = claim.batch.deadline - lead if last_call else claim.trigger_by - policy.drain_timeout / 2
     due = falls_due(fleet, workload.nodes.union(claim.nodes), now)
@@ -43,10 +43,7 @@ def plan_suspension(
     fleet: Fleet, workload: Workload, claim: Claim, policy: Policy, now: datetime
 ) -> Suspension:
     """How this claim will suspend the job, and what it waits for first."""
-    brief = claim.kind not in {
-        OperationType.REPORT,
-        OperationType.AWAITED_REPAIR,
-    }  # after these the job runs elsewhere
+    brief = not claim.traits.takes_days
     keeps_nodes = brief and policy.reserve and len(workload.nodes) > 1 and workload.admission is None
     suspension = Suspension(
         switch=str((workload.admission or workload).ref),
@@ -69,9 +66,11 @@ def why_not_yet(workload: Workload, suspension: Suspension, announced: datetime,
     if suspension.until is None or now >= suspension.until:
         return None
     if suspension.waits_for == "end":
-        return f"{workload.ref} is about to finish"
+        return Code.JOB_FINISHING.because(f"{workload.ref} is about to finish")
     saved = any(announced - FRESH <= at <= now + FRESH for at in _times(workload.annotated(LAST_CHECKPOINT)))
-    return None if saved else f"{workload.ref} has yet to write a checkpoint"
+    return (
+        None if saved else Code.AWAITING_CHECKPOINT.because(f"{workload.ref} has yet to write a checkpoint")
+    )
 
 
 def _times(texts: Iterable[str]) -> list[datetime]:

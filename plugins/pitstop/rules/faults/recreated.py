@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.rules.batch.recovery import was_started
 from pitstop.state.claims import Claim
 from pitstop.state.history import History, Result
 from pitstop.state.ledger import Ledger
 
-REASON = "it was recreated while out of service, and has yet to be checked"
+REASON = Code.RECREATED.because("it was recreated while out of service, and has yet to be checked")
 
 
 def unchecked(nodes: Mapping[str, Node], ledger: Ledger, history: History, since: datetime) -> dict[str, str]:
@@ -23,7 +24,7 @@ def unchecked(nodes: Mapping[str, Node], ledger: Ledger, history: History, since
         for name, claim in dict(_last_holders(ledger, history, since)).items()
         if claim and (node := nodes.get(name)) and not claim.same_node(name, node)
         if node.pool not in upgrading and not node.cordon
-        if not (node.quarantine and node.quarantined and node.quarantine.reason != REASON)
+        if not (node.quarantine and node.quarantined and node.quarantine.cause != Code.RECREATED)
     }
 
 

@@ -26,7 +26,7 @@ def choose(
     node: Node, found: list[Signal], past: list[Treatment], control_plane: str, policy: Policy, now: datetime
 ) -> Choice:
     last = next((each for each in reversed(past) if each.hardware or not xid.is_hardware(found)), None)
-    treated_by = f"the {last.kind.phrase} {last.node} on {policy.local(last.at)}" if last else None
+    treated_by = f"the {last.kind.traits.phrase} {last.node} on {policy.local(last.at)}" if last else None
     action, why = xid.judge(found, treated_by)
     if node.event and signals.of_booking(node):
         return _booked(node, node.event.start, found, policy, now)

@@ -21,15 +21,6 @@ _LASTING_ERRORS = {
 }
 
 
-class ReservationMode(StrEnum):
-    ALL_CAPACITY = "ALL_CAPACITY"
-    MANAGED = "HIGHLY_AVAILABLE_CAPACITY"
-
-    @classmethod
-    def usual_for(cls, node: Node) -> "ReservationMode":
-        return cls.ALL_CAPACITY if node.machine_type.startswith(gke.NVLINK_MACHINE_PREFIXES) else cls.MANAGED
-
-
 class Stage(StrEnum):
     """GKE's statuses in their order, between two of Pitstop's own."""
 
@@ -86,14 +77,13 @@ def status_of(node: Node) -> tuple[str | None, str | None]:
 
 def stage(node: Node, claim: Claim, policy: Policy, now: datetime) -> Stage:
     """How far this claim's report has got. GKE leaves an earlier report's status on the node."""
-    assert claim.report is not None
     status, operation = status_of(node)
-    fresh = (status, operation) != claim.report.stale
+    fresh = (status, operation) != claim.require_report.stale
     accepted = claim.reached(Phase.REPAIRING)
     begun = _is_back(node, claim) or node.vm is None or node.vm.status != "RUNNING"
     if not node.reported:
         # GKE removes the label on failure, so a failure beside the label is an earlier one.
-        if status in {Stage.FAILED, Stage.ERROR} and (fresh or claim.report.status):
+        if status in {Stage.FAILED, Stage.ERROR} and (fresh or claim.require_report.status):
             return Stage(status)
         if begun:
             return Stage.DONE

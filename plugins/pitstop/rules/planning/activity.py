@@ -7,9 +7,10 @@ from datetime import datetime, tzinfo
 from statistics import fmean
 
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code
 from pitstop.rules.policy import Policy
 
-NOT_QUIET = "the cluster is not quiet"
+_NOT_QUIET = "the cluster is not quiet"
 WEEK_HOURS = 7 * 24
 REAL_DIP = 0.85  # of the mean. Anything shallower is not worth moving a window for.
 _MIN_DAYS = 5  # of the seven, with data for every hour of a window
@@ -22,8 +23,10 @@ class Utilisation:
 
     def why_not_quiet(self, threshold: float) -> str | None:
         if self.percent is None:
-            return f"{NOT_QUIET} for certain: {self.source}"
-        busy = f"{NOT_QUIET}: {self.source} is {self.percent:.0f}%, and the threshold {threshold:g}%"
+            return Code.NOT_QUIET.because(f"{_NOT_QUIET} for certain: {self.source}")
+        busy = Code.NOT_QUIET.because(
+            f"{_NOT_QUIET}: {self.source} is {self.percent:.0f}%, and the threshold {threshold:g}%"
+        )
         return busy if self.percent >= threshold else None
 
 

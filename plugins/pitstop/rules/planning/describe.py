@@ -23,6 +23,7 @@ def plan_lines(plan: Plan, policy: Policy) -> list[str]:
         lines
         + [f"Left: {line}" for line in grouped(plan.skipped, most=len(plan.skipped))]
         + forecast_lines(plan, policy)
+        + at_risk_lines(plan)
     )
 
 
@@ -41,6 +42,9 @@ def forecast_lines(plan: Plan, policy: Policy) -> list[str]:
             f"  {policy.local(window.start)}: {count(nodes, 'node')} in "
             f"{count(len(batches), 'batch')}, stopping {stops} ({lost:,.0f} GPU-hours)"
         )
-    return lines + [
-        f"At risk: {line}" for line in grouped({name: why for name, (_, why) in forecast.at_risk.items()})
-    ]
+    return lines
+
+
+def at_risk_lines(plan: Plan) -> list[str]:
+    at_risk = plan.forecast.at_risk if plan.forecast else {}
+    return [f"At risk: {line}" for line in grouped({name: why for name, (_, why) in at_risk.items()})]

@@ -6,6 +6,7 @@ from datetime import datetime
 from pitstop.model import gke, versions
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import show_list
 from pitstop.rules.policy import Policy
 
@@ -19,35 +20,45 @@ def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
     """Why this node's maintenance event cannot be started early at `at`."""
     event = node.event
     if reason := policy.why_not_managed(node):
-        return f"not managed: {reason}"
+        return reworded(reason, f"not managed: {reason}")
     if node.defect:
         return node.defect
     if gke.SCALING_DOWN in node.taints:
-        return "the autoscaler is removing it"
+        return Code.SCALING_DOWN.because("the autoscaler is removing it")
     if node.reported:
-        return "its host has been reported as faulty"
+        return Code.REPORTED.because("its host has been reported as faulty")
     if event is None:
         if node.labelled_event:
-            return "its maintenance label is stale: Compute Engine has nothing pending"
-        return "it has no maintenance pending"
+            return Code.STALE_LABEL.because(
+                "its maintenance label is stale: Compute Engine has nothing pending"
+            )
+        return Code.NO_MAINTENANCE.because("it has no maintenance pending")
     if event.ongoing or gke.ACTIVE_MAINTENANCE in node.labels or gke.PERFORM_MAINTENANCE in node.labels:
-        return "its maintenance is already under way"
+        return Code.UNDER_WAY.because("its maintenance is already under way")
     if node.receipt and node.receipt.event_start == event.start:
-        return f"this event was already started by {node.receipt.claim}, and is never started twice"
+        return Code.ALREADY_STARTED.because(
+            f"this event was already started by {node.receipt.claim}, and is never started twice"
+        )
     when = policy.local(event.start)
     if not event.can_reschedule:
-        return f"the event cannot be rescheduled; it gets a last call before {when}"
+        return Code.CANNOT_RESCHEDULE.because(
+            f"the event cannot be rescheduled; it gets a last call before {when}"
+        )
     if event.start <= at:
-        return f"Compute Engine's own start, {when}, comes first; that is a case for a last call"
+        return Code.CANNOT_RESCHEDULE.because(
+            f"Compute Engine's own start, {when}, comes first; that is a case for a last call"
+        )
     return None
 
 
 def why_left_alone(node: Node, policy: Policy) -> str | None:
     """Why a node that goes down by itself is not touched in its present state."""
     if node.quarantine and node.quarantined:
-        return f"it is quarantined: {node.quarantine.reason}"
+        return Code.QUARANTINED.because(f"it is quarantined: {node.quarantine.reason}")
     if node.unhealthy_reason:
-        return f"it is unhealthy, so a person should look first: {node.unhealthy_reason}"
+        return Code.UNHEALTHY.because(
+            f"it is unhealthy, so a person should look first: {node.unhealthy_reason}"
+        )
     return why_not_member(node, policy)
 
 
@@ -56,7 +67,7 @@ def why_not_member(node: Node, policy: Policy) -> str | None:
     if reason := policy.why_not_managed(node):
         return reason
     if node.cordoned and not (node.cordon or node.quarantined or policy.maintain_cordoned):
-        return "somebody cordoned it, and maintenance.cordoned_nodes is skip"
+        return Code.CORDONED.because("somebody cordoned it, and maintenance.cordoned_nodes is skip")
     return node.defect
 
 
@@ -84,16 +95,18 @@ def sub_block_refusal(fleet: Fleet, members: list[Node], policy: Policy) -> str 
         return None
     name = names.pop()
     if name is None or names:
-        return "Compute Engine does not place these VMs in one reservation sub-block"
+        return Code.SUB_BLOCK_UNKNOWN.because(
+            "Compute Engine does not place these VMs in one reservation sub-block"
+        )
     short = name.rsplit("/", 1)[-1]
     in_use = fleet.sub_block_use.get(name, "it was not asked")
     if isinstance(in_use, str):
-        return f"cannot tell who else uses sub-block {short}: {in_use}"
+        return Code.SUB_BLOCK_UNKNOWN.because(f"cannot tell who else uses sub-block {short}: {in_use}")
     ours = sum(vm.uses_reservation for vm in vms)
     if in_use > ours:
         way_out = "" if any(map(policy.goes_down_together, members)) else " (see maintenance.grouped)"
         shared = f"sub-block {short} holds {in_use} VMs, only {ours} of them ours"
-        return f"{shared}; the call would stop all{way_out}"
+        return Code.SUB_BLOCK_SHARED.because(f"{shared}; the call would stop all{way_out}")
     return None
 
 

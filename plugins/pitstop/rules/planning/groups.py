@@ -7,6 +7,7 @@ from datetime import datetime
 
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.workloads import Ref
 from pitstop.rules.drain import stopping, timing
 from pitstop.rules.planning import eligibility
@@ -59,7 +60,9 @@ def find_groups(
                 refusals[domain] = _domain_refusal(fleet, policy, members, map(obstacle, members))
             reason = refusals[domain]
         elif not reason and policy.by_sub_block(node):
-            reason = "it can be maintained only with its whole sub-block, which its labels do not name"
+            reason = Code.SUB_BLOCK_UNKNOWN.because(
+                "it can be maintained only with its whole sub-block, which its labels do not name"
+            )
         elif not reason:
             reason = eligibility.why_left_alone(node, policy) or obstacle(node)
         if reason:
@@ -76,7 +79,7 @@ def _domain_refusal(
 ) -> str | None:
     for member, obstacle in zip(members, obstacles, strict=True):
         if reason := eligibility.why_not_member(member, policy) or obstacle:
-            return f"its sub-block goes down as one, and {member.name} cannot: {reason}"
+            return reworded(reason, f"its sub-block goes down as one, and {member.name} cannot: {reason}")
     return eligibility.sub_block_refusal(fleet, members, policy)
 
 

@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from pitstop.model.fleet import Fleet, without_collections
+from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
 from pitstop.rules.drain import stopping
@@ -22,7 +23,7 @@ from pitstop.rules.planning.waves import MAX_BATCHES, Filling, fill
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch
 
-_FULL = f"the limit of {MAX_BATCHES} batches in one plan is reached"
+_FULL = Code.WINDOW_FULL.because(f"the limit of {MAX_BATCHES} batches in one plan is reached")
 
 
 @without_collections()
@@ -53,12 +54,12 @@ def plan_window(
     for urgency in backlog.rank(0, at):
         group = urgency.group
         if only and set(only).isdisjoint(group.nodes):
-            left.append((group, "not among the nodes that were asked for"))
+            left.append((group, Code.NOT_ASKED_FOR.because("not among the nodes that were asked for")))
         elif not group.idle and (idle_now or not urgency.due):
             left.append(
                 (
                     group,
-                    (
+                    Code.BUSY.because(
                         f"busy with {show_list(group.workloads)}, which may end first; "
                         f"{urgency.reason(policy, at)}"
                     ),
@@ -107,7 +108,9 @@ def _forecast(
         at_risk |= {
             name: (
                 each.group.deadline,
-                f"{last}: {_FULL}" if full and each in capped else f"{last} within the budget of {limit}",
+                Code.WINDOW_FULL.because(f"{last}: {_FULL}")
+                if full and each in capped
+                else Code.OVER_BUDGET.because(f"{last} within the budget of {limit}"),
             )
             for each in (*filling.overflow, *unplaced)
             for name in each.group.nodes
@@ -157,18 +160,26 @@ def plan_request(
     chosen = [group for group in groups if not set(names).isdisjoint(group.nodes)]
     limit, out = policy.limit(fleet), policy.out(fleet)
     nodes = {name for group in chosen for name in group.nodes}
-    left = {name: skipped.get(name, "it has no maintenance pending") for name in names if name not in nodes}
+    left = {
+        name: skipped.get(name, Code.NO_MAINTENANCE.because("it has no maintenance pending"))
+        for name in names
+        if name not in nodes
+    }
 
     batches = []
     if len(chosen) > 1 and len(nodes) > limit:
-        reason = f"these {len(nodes)} nodes need not go together, and the budget is {limit}: name fewer"
+        reason = Code.OVER_BUDGET.because(
+            f"these {len(nodes)} nodes need not go together, and the budget is {limit}: name fewer"
+        )
         left |= dict.fromkeys(nodes, reason)
     elif chosen:
         parts = list(Backlog(chosen, policy, window, limit).rank(0, now))
         batch = _batch(parts, policy, limit, now, asked=True)
         if added := sorted(nodes - set(names)):
             reason = f"{batch.reason}; {show_list(added)} must go too, and nobody has agreed to that yet"
-            batch = batch.model_copy(update={"needs_approval": True, "reason": reason})
+            batch = batch.model_copy(
+                update={"needs_approval": True, "reason": reworded(batch.reason, reason)}
+            )
         batches.append(batch)
     return Plan(window, now, limit, out, tuple(batches), left, _warnings(fleet, policy, tuple(batches)))
 
@@ -190,9 +201,12 @@ def _batch(parts: list[Urgency], policy: Policy, limit: int, at: datetime, *, as
     groups = [part.group for part in parts]
     size = sum(len(group.nodes) for group in groups)
     if all(group.idle for group in groups):
-        reason = f"idle, so nothing is stopped (deadline {policy.local(first.group.deadline)})"
+        reason = Code.IDLE.because(
+            f"idle, so nothing is stopped (deadline {policy.local(first.group.deadline)})"
+        )
     else:
-        reason = "asked for by a person" if asked else first.reason(policy, at)
+        reason = Code.ASKED_FOR.because("asked for by a person") if asked else first.reason(policy, at)
+    cause = reason
     if first.group.by_sub_block:
         reason += "; a sub-block goes down as one"
     elif len(first.group.nodes) > 1:
@@ -204,6 +218,7 @@ def _batch(parts: list[Urgency], policy: Policy, limit: int, at: datetime, *, as
         reason += "within max_oversized_batch" if allowed else "so it needs approval"
     return batch_of(groups, reason).model_copy(
         update={
+            "reason": reworded(cause, reason),
             "deadline": first.deadline,
             "due": first.due,
             "urgent": first.why is Why.LAST_WINDOW,
@@ -215,7 +230,7 @@ def _batch(parts: list[Urgency], policy: Policy, limit: int, at: datetime, *, as
 
 
 def no_budget(cost: int, limit: int, out: Collection[str]) -> str:
-    return (
+    return Code.OVER_BUDGET.because(
         f"the budget is {count(limit, 'node')}, with {len(out)} out already ({show_list(sorted(out))}), "
         f"and this needs {cost} more"
     )
@@ -226,5 +241,9 @@ def _no_room(policy: Policy, limit: int, *, fits: bool, batches: int) -> str:
         return _FULL
     duration = show_duration(policy.expected_duration)
     if not fits:
-        return f"a batch takes about {duration}, which does not fit in what is left of the window"
-    return f"the window is full, at a budget of {count(limit, 'node')} and about {duration} a batch"
+        return Code.WINDOW_TOO_SHORT.because(
+            f"a batch takes about {duration}, which does not fit in what is left of the window"
+        )
+    return Code.WINDOW_FULL.because(
+        f"the window is full, at a budget of {count(limit, 'node')} and about {duration} a batch"
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from pitstop.model.reasons import code_of
 from pitstop.model.text import json_time
 from pitstop.model.windows import Window
 from pitstop.state.claims import Batch
@@ -33,7 +34,7 @@ class Forecast:
             ],
             "gpu_hours_lost": self.gpu_hours_lost,
             "at_risk": [
-                {"node": node, "deadline": json_time(at), "reason": why}
+                {"node": node, "deadline": json_time(at), **_with_code(why)}
                 for node, (at, why) in sorted(self.at_risk.items())
             ],
         }
@@ -58,8 +59,15 @@ class Plan:
                 "open": self.window.is_open(self.at),
             },
             "budget": {"limit": self.limit, "out": sorted(self.out)},
-            "batches": [batch.model_dump(mode="json") for batch in self.batches],
-            "skipped": [{"node": node, "reason": reason} for node, reason in sorted(self.skipped.items())],
+            "batches": [batch.model_dump(mode="json") | _with_code(batch.reason) for batch in self.batches],
+            "skipped": [
+                {"node": node, **_with_code(reason)} for node, reason in sorted(self.skipped.items())
+            ],
             "warnings": list(self.warnings),
             "forecast": self.forecast and self.forecast.to_json(),
         }
+
+
+def _with_code(reason: str) -> dict[str, str | None]:
+    code = code_of(reason)
+    return {"reason": str(reason), "code": code and code.value}

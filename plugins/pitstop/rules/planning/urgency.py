@@ -7,6 +7,7 @@ from enum import IntEnum, auto
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
+from pitstop.model.reasons import Code
 from pitstop.model.text import show_duration
 from pitstop.model.windows import Window
 from pitstop.rules.planning.groups import Group
@@ -41,11 +42,13 @@ class Urgency(NamedTuple):
         )
         match self.why:
             case Why.LAST_WINDOW:
-                return f"this is the last window before its {when}"
+                return Code.LAST_WINDOW.because(f"this is the last window before its {when}")
             case Why.CROWDED:
-                return f"started early, as more nodes are due than the later windows can hold ({when})"
+                return Code.CROWDED.because(
+                    f"started early, as more nodes are due than the later windows can hold ({when})"
+                )
             case Why.HORIZON:
-                return f"within the horizon of {show_duration(policy.horizon)} ({when})"
+                return Code.HORIZON.because(f"within the horizon of {show_duration(policy.horizon)} ({when})")
             case Why.ENDS_FIRST if self.group.ends:
                 return f"its work is expected to end on {policy.local(self.group.ends)}, in time ({when})"
         return f"there is time ({when}, {show_duration(self.deadline - at)} away)"

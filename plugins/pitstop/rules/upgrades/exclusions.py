@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from pitstop.model.clusters import Cluster, Exclusion, Scope, UpgradeKind
 from pitstop.model.text import show_time
 from pitstop.rules.upgrades import exclusion_limits
+from pitstop.state.upgrades import GateChange
 
 OURS = "pitstop-"  # every other exclusion is somebody else's
 STANDING = f"{OURS}standing"
@@ -26,7 +27,7 @@ class Want:
 @dataclass
 class ExclusionPlan:
     ours: dict[str, Exclusion] = field(default_factory=dict)
-    changes: dict[str, str] = field(default_factory=dict)  # by name: a line of the diff
+    changes: dict[str, GateChange] = field(default_factory=dict)  # by name
     covered: dict[str, str] = field(default_factory=dict)  # wants that need no exclusion of their own
     warnings: dict[str, str] = field(default_factory=dict)  # wants that are cut short, or put off
     refused: dict[str, str] = field(default_factory=dict)
@@ -162,11 +163,17 @@ def _cover(
     return sorted(found)
 
 
-def _diff(before: Mapping[str, Exclusion], after: Mapping[str, Exclusion]) -> dict[str, str]:
-    lines = {name: f"remove {name} ({describe(each)})" for name, each in before.items() if name not in after}
+def _diff(before: Mapping[str, Exclusion], after: Mapping[str, Exclusion]) -> dict[str, GateChange]:
+    changes = {
+        name: GateChange.of("remove", name, each.scope, describe(each))
+        for name, each in before.items()
+        if name not in after
+    }
     for name, each in after.items():
         if name not in before:
-            lines[name] = f"add {name} ({describe(each)})"
+            changes[name] = GateChange.of("add", name, each.scope, describe(each))
         elif each != before[name]:
-            lines[name] = f"change {name} ({describe(each)}; was {describe(before[name])})"
-    return lines
+            changes[name] = GateChange.of(
+                "change", name, each.scope, f"{describe(each)}; was {describe(before[name])}"
+            )
+    return changes

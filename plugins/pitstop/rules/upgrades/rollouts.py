@@ -7,12 +7,13 @@ from math import ceil
 from pitstop.model.clusters import Cluster, Offer, Outlook, Pool, UpgradeKind
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.versions import Version
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.upgrades import Rollout, UpgradeState
 
-SUSPECT = "its host was quarantined before the upgrade"
+SUSPECT = Code.SUSPECT_HOST.because("its host was quarantined before the upgrade")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,79 @@
+"""
+### Host maintenance of one batch
+
+Takes a few GPU nodes through their pending host maintenance, and gives them back healthy. The nightly
+run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
+to reboot a faulty node, or to bring forward a repair that Google has booked.
+
+**What it changes.** It cordons the nodes, evicts their pods and pauses their jobs whole, after a
+checkpoint if they ask for that. It then sets
+`cloud.google.com/perform-maintenance`, or on A4X and A4X Max asks Compute Engine to maintain the
+sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its nodes back, and undoes its own cordons and pauses, and nobody else's.
+
+#### Starting one by hand
+
+Press **Trigger**, choose the cluster, name the nodes and give a reason.
+
+- **Dry run** is on until you turn it off. The log of `open_batch` then says what would happen.
+- The nodes are taken even if their deadline is far off. The budget, PodDisruptionBudgets and
+  `pitstop/do-not-disturb` still hold.
+- Outside the window, or in a blackout, tick **Override the window**.
+- You are asked for approval (*Required Actions*) if the cluster is in `approve`, if the batch exceeds the
+  budget, or if a job or a sub-block ties in nodes that you did not name.
+
+#### Reading a run
+
+The last lines of `record_outcome` sum it up. A green run with skipped tasks stood down: it found a reason
+not to go on, and says which.
+
+| Red task | What it means | What to do |
+|---|---|---|
+| `open_batch` | The request was refused. Nothing changed. | Read the reason, and start a new run. |
+| `drain_nodes` | A pod would not go in time, or somebody uncordoned a node. All is undone. | See to the pod or the PodDisruptionBudget that it names. |
+| `trigger_maintenance` | The last look found a node no longer drained, or Google refused the call. | Read the reason. Nodes that were not triggered are released. |
+| `await_restart`, `verify_health` | A node did not come back healthy. It is **quarantined**: left cordoned. | `kubectl describe node` shows why. If it shows a fault, the patrol starts triage. When it is fit, `gke_recover_node` returns it. |
+| `release_nodes` | The cluster was out of reach, or maintenance is still under way. | Nothing: the patrol takes the batch over. |
+
+#### Stopping or repeating
+
+Mark the run failed to stop it. The patrol undoes a batch that has triggered nothing, and sees through one
+that has. Clearing a task is safe, and never triggers twice. To try again, start a new run.
+
+**Do not pause this DAG:** its runs would freeze, with nodes cordoned and jobs suspended. To stop new work,
+run `pitstop pause`.
+"""
+
+from airflow.sdk import DAG, TriggerRule
+
+from pitstop.airflow import parts
+from pitstop.airflow.operators import BranchingStep, Step
+from pitstop.airflow.record import Record
+from pitstop.airflow.sites import catalogue
+from pitstop.airflow.waiting import Wait
+from pitstop.checks import batch, findings
+from pitstop.core.runs import BATCH_DAG
+from pitstop.steps import fence, pause, release, request, trigger, verify
+
+with DAG(
+    BATCH_DAG,
+    description="Drain a batch of GPU nodes, start their host maintenance, and give them back healthy",
+    doc_md=__doc__,
+    tags=["pitstop", "maintenance"],
+    params={"cluster": parts.cluster_field(catalogue(__file__)), **parts.run_fields(nodes_required=True)},
+    **parts.ON_DEMAND,
+):
+    open_batch = BranchingStep(task_id="open_batch", step=request.open_batch, choose=request.after_opening)
+    (
+        parts.approve_and_claim(open_batch, "claim_budget")
+        >> Step(task_id="check_drainable", step=fence.check_drainable)
+        >> Step(task_id="cordon_nodes", step=fence.fence_nodes)
+        >> parts.drain("drain_nodes")
+        >> Step(task_id="trigger_maintenance", step=trigger.trigger_maintenance)
+        >> Step(task_id="resume_jobs_that_fit", step=pause.resume_jobs_that_fit)
+        >> Wait(task_id="await_restart", step=verify.await_restart, wake_on=batch.restart_can_move)
+        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> parts.hand_back_nodes()
+        # Not a teardown: marking a run failed while it waits for a retry would turn the run green.
+        >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
+        >> Record(task_id="record_outcome", findings=findings.of_batch)
+    )

@@ -1,0 +1,88 @@
+"""
+### Patrol
+
+Always on. Each run waits in `await_work` until there is something to do or its round is over, does it, and
+ends; the next starts at once. It waits for no other run and for no approval.
+
+| It finds | It does |
+|---|---|
+| A node that shows a GPU fault | Quarantines it, and starts `gke_triage_gpu_fault`. In a storm of faults it trips the **breaker** instead, and quarantines nothing until `gke_recover_node` resets it. |
+| A host that somebody reported with `kubectl` | Starts a `gke_report_faulty_host` run that sees it through, and records it as external. |
+| A batch whose run was marked failed or deleted | Undoes its cordons and pauses. If the maintenance had been started, it starts a run that sees it through. This happens in every mode. |
+| A node that Compute Engine is about to take down anyway | Starts a **last call**, which fences the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
+| An idle node with maintenance pending | Starts a batch if the budget has room: inside the window, or at any hour with `idle_nodes: any_time`. |
+| A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
+| A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
+
+In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for itself.
+
+#### Starting one by hand
+
+There is no need, and only one runs at a time.
+
+#### Reading a run
+
+Green is normal, however many there are. Red means that the cluster could not be read or written; the log
+names the connection or permission. The next run tries again, so there is nothing to clear.
+
+**Keep it unpaused.** Without it, nobody cleans up after a run that died, no faulty node is fenced, and there
+are no last calls.
+"""
+
+from airflow.sdk import DAG, TriggerRule
+
+from pitstop.airflow import parts
+from pitstop.airflow.operators import Step
+from pitstop.airflow.record import Record
+from pitstop.airflow.sites import catalogue
+from pitstop.airflow.waiting import Wait
+from pitstop.checks import findings
+from pitstop.checks.patrol import has_work
+from pitstop.steps import incidents, patrol
+
+# A broken file is left out here, and reported by cluster_file_errors.py.
+for name, file in catalogue(__file__).clusters.items():
+    with DAG(
+        f"gke_patrol__{name}",
+        description=f"Fence faulty nodes, settle abandoned runs, catch idle nodes and make last calls on {name}",
+        doc_md=parts.runbook(__doc__, file),
+        tags=["pitstop", "patrol", f"cluster:{name}"],
+        schedule="@continuous",
+        is_paused_upon_creation=not file.settings.connections.google,
+        max_active_runs=1,
+        **parts.DAG_DEFAULTS,
+    ):
+        await_work = Wait(
+            task_id="await_work", step=has_work, interval=lambda settings: settings.polling.patrol_interval
+        )
+        # Each goes on whatever became of the one before: a claim that will not settle must not hold up a last call.
+        fence_faulty_nodes = Step(
+            task_id="fence_faulty_nodes",
+            step=incidents.fence_faulty_nodes,
+            trigger_rule=TriggerRule.ALL_DONE,
+            retries=1,
+        )
+        settle_abandoned = Step(
+            task_id="settle_abandoned",
+            step=patrol.settle_abandoned,
+            trigger_rule=TriggerRule.ALL_DONE,
+            retries=1,
+        )
+        queue_batches = Step(
+            task_id="queue_batches", step=patrol.queue_batches, trigger_rule=TriggerRule.ALL_DONE, retries=1
+        )
+        record_round = Record(
+            task_id="record_round",
+            findings=findings.of_patrol,
+            inputs={
+                "fenced": ("fence_faulty_nodes", "actions"),
+                "settled": ("settle_abandoned", "actions"),
+                "queued": ("queue_batches", "actions"),
+                "unasked": ("queue_batches", "unasked"),
+            },
+        )
+
+        await_work >> fence_faulty_nodes >> settle_abandoned >> queue_batches
+        parts.start_runs("start_fault_runs", fence_faulty_nodes) >> record_round
+        parts.start_runs("start_adoptions", settle_abandoned) >> record_round
+        parts.start_runs("start_batches", queue_batches) >> record_round

@@ -1,0 +1,137 @@
+"""
+### Gated upgrade
+
+Takes a cluster to one version: the control plane, a canary pool, a soak, and then the other pools. Each run makes
+one step, inside a maintenance window, and starts the run of the next. It lifts no exclusion.
+
+**What it changes.** GKE picks the order of a pool's nodes and forces eviction after an hour. So a GPU pool is
+cordoned and drained as one batch, with its Jobs suspended whole, before GKE is called. Its new nodes are
+cordoned and verified before the Jobs resume. A pool without GPUs is left to GKE's own rolling upgrade.
+
+#### Starting one by hand
+
+Press **Trigger**. **Dry run** is on until you turn it off; the log of `open_upgrade` then shows each step, and
+each gate with its verdict. A closed gate refuses the run, except the window, which it waits for.
+
+You are always asked for approval (*Required Actions*), with each pool's size and estimated time.
+
+#### Reading a run
+
+`await_gates` may wait for days, holding nothing; its log names the gate. `start_next` links to the next step.
+
+| Red task | What it means | What to do |
+|---|---|---|
+| `open_upgrade` | A gate is closed. Nothing changed. | Its log says why. |
+| `await_gates` | A gate closed for good, or the approval lapsed. | Mend it, and start a new run. |
+| `judge_step`, `soak_canary` | The step failed, or the canary is not well. The rollout has stopped, and bad nodes are quarantined. | Its log gives the way back. |
+
+#### The way back, and carrying on
+
+After an upgrade that failed part-way, choose `roll_back` and name the pool. After one that finished, name the pool
+and its old version as the target. To carry on instead, start a run with the same target: it skips what is done.
+
+Mark a run failed to end its rollout. A step that GKE has begun is seen through by a run that the patrol starts.
+"""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, Param, TriggerRule
+
+from pitstop.airflow import parts
+from pitstop.airflow.approval import Approval
+from pitstop.airflow.operators import BranchingStep, Step
+from pitstop.airflow.record import Record
+from pitstop.airflow.sites import catalogue
+from pitstop.airflow.waiting import Wait
+from pitstop.checks import batch, findings
+from pitstop.checks import upgrade as checks
+from pitstop.core.runs import UPGRADE_DAG
+from pitstop.steps import claim, fence, release, rollout, rollout_form, rollout_opening, upgrade, verify
+
+JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
+
+with DAG(
+    UPGRADE_DAG,
+    description="Upgrade a cluster one gated step at a time: control plane, canary pool, then the rest",
+    doc_md=__doc__,
+    tags=["pitstop", "upgrades"],
+    params={
+        "cluster": parts.cluster_field(catalogue(__file__)),
+        "action": Param(
+            rollout_form.UPGRADE,
+            type="string",
+            enum=list(rollout_form.ACTIONS),
+            title="Action",
+            description="Upgrade, or roll back one pool whose upgrade failed part-way.",
+        ),
+        "target": parts.optional_text(
+            "Target version", "Such as 1.35.6-gke.1300000. Empty for the release channel's target."
+        ),
+        "pools": Param(
+            None,
+            type=["null", "array"],
+            items={"type": "string", "maxLength": 1000},
+            maxItems=1000,
+            title="Pools",
+            description="One name on each line. Empty for all.",
+        ),
+        "maintenance_first": parts.switch(
+            "Host maintenance first",
+            "Do a pool's pending host maintenance in the same pause, so that its jobs stop once.",
+            on=True,
+        ),
+        "waive_repairs": parts.switch(
+            "Waive repairs", "Upgrade a pool although some of its nodes are quarantined or away for repair."
+        ),
+        "reason": parts.reason_field(),
+        "dry_run": parts.dry_run_field(),
+        "override_window": parts.override_field(),
+    },
+    **parts.ON_DEMAND,
+):
+    open_upgrade = BranchingStep(task_id="open_upgrade", step=rollout_opening.open_upgrade)
+    request_approval = Approval(
+        task_id="request_approval", question=rollout_opening.question, record=rollout_opening.record_decision
+    )
+    await_gates = Wait(
+        task_id="await_gates",
+        step=rollout.await_gates,
+        wake_on=checks.gates_can_move,
+        reread_after=timedelta(minutes=30),
+        trigger_rule=JOIN,
+    )
+    choose_step = BranchingStep(task_id="choose_step", step=rollout.choose_step)
+    start_upgrade = Wait(
+        task_id="start_upgrade", step=upgrade.start_upgrade, wake_on=checks.gke_is_free, trigger_rule=JOIN
+    )
+    queue_next = Step(task_id="queue_next", step=rollout.queue_next)
+
+    open_upgrade >> [request_approval, await_gates]
+    request_approval >> await_gates >> choose_step
+    (
+        choose_step
+        >> Wait(task_id="claim_turn", step=claim.claim_budget, wake_on=batch.may_claim)
+        >> start_upgrade
+    )
+    (
+        choose_step
+        >> Wait(task_id="claim_pool", step=claim.claim_budget, wake_on=batch.may_claim)
+        >> Step(task_id="check_drainable", step=fence.check_drainable)
+        >> Step(task_id="cordon_pool", step=fence.fence_nodes)
+        >> parts.drain("drain_pool")
+        >> Step(task_id="trigger_maintenance", step=upgrade.maintain_first)
+        >> Wait(
+            task_id="await_maintenance", step=upgrade.await_maintenance, wake_on=checks.maintenance_is_over
+        )
+        >> start_upgrade
+        >> Wait(task_id="await_operation", step=upgrade.await_operation, wake_on=checks.operation_has_news)
+        >> Wait(task_id="verify_health", step=verify.verify_health, wake_on=batch.verdict_can_move)
+        >> parts.hand_back_nodes()
+        >> Step(task_id="release_nodes", step=release.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
+        >> Step(task_id="judge_step", step=rollout.judge_step)
+        >> Wait(task_id="soak_canary", step=rollout.soak_canary, wake_on=checks.soak_can_move)
+        >> queue_next
+    )
+    parts.start_runs("start_next", queue_next) >> Record(
+        task_id="record_outcome", findings=findings.of_upgrade
+    )
