@@ -93,7 +93,7 @@ class ClusterOperator(BaseOperator):
                 self.set_upstream(task)
 
     def arguments(self, context: Context) -> dict[str, Any]:
-        resolved = {name: _resolved(context, value) for name, value in self.op_kwargs.items()}
+        resolved: dict[str, Any] = _resolved(context, self.op_kwargs)
         return resolved | pull(context, self.inputs)
 
     def document(self, function: Callable[..., Any]) -> None:
@@ -102,6 +102,10 @@ class ClusterOperator(BaseOperator):
 
 
 def _resolved(context: Context, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _resolved(context, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_resolved(context, each) for each in value]
     try:
         return value.resolve(context) if isinstance(value, XComArg) else value
     except XComNotFound:

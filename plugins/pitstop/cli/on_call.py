@@ -3,7 +3,6 @@
 import getpass
 import json
 import sys
-from dataclasses import asdict
 from datetime import UTC, date, timedelta
 from enum import StrEnum
 from typing import Annotated
@@ -171,7 +170,7 @@ def audit(
         print(
             audit_search.as_csv(rows)
             if output is Format.CSV
-            else json.dumps(list(map(asdict, rows)), indent=2) + "\n",
+            else json.dumps([row.exported() for row in rows], indent=2) + "\n",
             end="",
         )
         return

@@ -3,7 +3,8 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from pitstop.model.text import json_time
 from pitstop.state.audit import AuditRecord
@@ -30,7 +31,13 @@ class Row:
     dag_id: str = ""
     run_id: str = ""
     cluster_file_sha256: str = ""
-    decided_by: str = ""  # each person who approved or rejected it, one on each line
+    decided_by: tuple[str | None, ...] = ()  # for the search alone: `approval` says it in words
+
+    def exported(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in _COLUMNS}
+
+
+_COLUMNS = [field.name for field in fields(Row) if field.name != "decided_by"]
 
 
 @dataclass(frozen=True)
@@ -46,11 +53,11 @@ class Query:
         jobs = {
             name for ref in row.workloads.split() for name in (ref, *(ref.split("/", n)[-1] for n in (1, 2)))
         }
-        known = {
+        known: dict[str, set[Any]] = {
             "node": {row.node},
             "host": {row.host, row.host_after},
             "job": jobs,
-            "user": {row.started_by, *row.decided_by.splitlines()},
+            "user": {row.started_by, *row.decided_by},
         }
         return all(
             not (wanted := getattr(self, key).strip()) or wanted in values for key, values in known.items()
@@ -69,10 +76,10 @@ def rows(records: Iterable[AuditRecord], query: Query) -> list[Row]:
 def as_csv(found: Iterable[Row]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(field.name for field in fields(Row))
+    writer.writerow(_COLUMNS)
     # A spreadsheet would run a cell that begins with one of these as a formula.
     writer.writerows(
-        ["'" * cell.lstrip().startswith(("=", "+", "-", "@")) + cell for cell in astuple(row)]
+        ["'" * cell.lstrip().startswith(("=", "+", "-", "@")) + cell for cell in row.exported().values()]
         for row in found
     )
     return text.getvalue()
@@ -96,7 +103,7 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
         result=record.result,
         started_by=run.user or "the schedule",
         approval="; ".join(map(str, record.approvals)),
-        decided_by=_lines(each.by for each in record.approvals),
+        decided_by=tuple(each.by for each in record.approvals),
         reason=run.reason,
         summary=" ".join([record.summary, *record.problems[:1]]).strip(),
         dag_id=run.ref.dag_id,
@@ -144,8 +151,9 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
         started_by="somebody, with kubectl" if claim.external else claim.origin.user or "the schedule",
         approval=f"{claim.decision or ''}{start}".removeprefix("; "),
         reason="; ".join(filter(None, [claim.origin.reason, claim.batch.reason, description])),
-        decided_by=_lines(
-            [claim.decision.by if claim.decision else None, report.start_decided_by if report else None]
+        decided_by=(
+            claim.decision.by if claim.decision else None,
+            report.start_decided_by if report else None,
         ),
         operation=" ".join(filter(None, operations)),
         summary=outcome.note,
@@ -166,7 +174,3 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
             boot_id=before.boot_id,
             boot_id_after=after.boot_id or "",
         )
-
-
-def _lines(names: Iterable[str | None]) -> str:
-    return "\n".join(dict.fromkeys(filter(None, names)))

@@ -2,7 +2,6 @@
 
 import json
 import time
-from dataclasses import asdict
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
@@ -83,7 +82,11 @@ def audit(
     )
     rows = audit_search.rows(records, query)
     if export:
-        text = audit_search.as_csv(rows) if export == "csv" else json.dumps(list(map(asdict, rows)), indent=2)
+        text = (
+            audit_search.as_csv(rows)
+            if export == "csv"
+            else json.dumps([row.exported() for row in rows], indent=2)
+        )
         headers = {"Content-Disposition": f"attachment; filename=pitstop-audit.{export}"}
         return Response(
             text, headers=headers, media_type="text/csv" if export == "csv" else "application/json"
