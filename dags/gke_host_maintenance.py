@@ -7,8 +7,9 @@ to reboot a faulty node, or to bring forward a repair that Google has booked.
 
 **What it changes.** It cordons the nodes, evicts their pods and suspends their jobs whole, after a
 checkpoint if they ask for that. It then sets
-`cloud.google.com/perform-maintenance`, or on A4X and A4X Max asks Compute Engine to maintain the
-sub-block; for a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its nodes back, and undoes its own cordons and suspensions, and nobody else's.
+`cloud.google.com/perform-maintenance`, or, for nodes that go by sub-block as A4X does, asks Compute Engine to
+maintain the sub-block. For a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its
+nodes back, and undoes its own cordons and suspensions, and nobody else's.
 
 #### Starting one by hand
 
@@ -30,7 +31,7 @@ not to go on, and says which.
 |---|---|---|
 | `open_batch` | The request was refused. Nothing changed. | Read the reason, and start a new run. |
 | `drain_nodes` | A pod would not go in time, or somebody uncordoned a node. All is undone. | See to the pod or the PodDisruptionBudget that it names. |
-| `trigger_maintenance` | The last look found a node no longer drained, or Google refused the call. | Read the reason. Nodes that were not triggered are released. |
+| `trigger_maintenance` | The last check found a node no longer drained, or Google refused the call. | Read the reason. Nodes that were not triggered are released. |
 | `await_restart`, `verify_health` | A node did not come back healthy. It is **quarantined**: left cordoned. | `kubectl describe node` shows why. If it shows a fault, the patrol starts triage. When it is fit, `gke_recover_node` returns it. |
 | `release_nodes` | The cluster was out of reach, or maintenance is still under way. | Nothing: the patrol takes the batch over. |
 

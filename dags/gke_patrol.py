@@ -1,8 +1,8 @@
 """
 ### Patrol
 
-Always on. Each run waits in `await_work` until there is something to do or `polling.patrol_round` is over, does it, and
-ends; the next starts at once. It waits for no other run and for no approval.
+Always on. Each run scans the cluster in `await_work` until there is something to do, or until
+`polling.patrol_round` is over. It then does that work and ends, and the next run starts at once. It waits for no other run and for no approval.
 
 | It finds | It does |
 |---|---|
@@ -15,7 +15,7 @@ ends; the next starts at once. It waits for no other run and for no approval.
 | A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
 | A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
 
-In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for itself.
+In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for its own approval.
 
 #### Starting one by hand
 
@@ -23,7 +23,7 @@ There is no need, and only one runs at a time.
 
 #### Reading a run
 
-Green is normal, however many there are. Red means that something could not be read or written; the log
+Many green runs are normal. Red means that something could not be read or written; the log
 names it, and `PatrolFailing` is raised. The other duties go on: without Compute Engine, last calls go by GKE's
 labels. The next run tries again, so there is nothing to clear.
 

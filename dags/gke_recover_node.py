@@ -1,11 +1,11 @@
 """
 ### Recover a node
 
-For what Pitstop leaves to a person. Your name and your reason go on record.
+Use this when Pitstop has left a faulty node, or the breaker, to a person. Your name and your reason go on record.
 
 | Action | What it does |
 |---|---|
-| `return_to_service` | Verifies a quarantined node: Ready, every GPU, and the health check if there is one. It then lifts Pitstop's cordon and GKE's `report-and-replace-failed` taint. Xid errors that it shows already are taken as judged by you. |
+| `return_to_service` | Verifies a quarantined node: Ready, every GPU, and the health check if there is one. It then lifts Pitstop's cordon and GKE's `report-and-replace-failed` taint. It ignores the Xid errors that the node already shows, since you have judged those. |
 | `retry_report` | Reports the host again, with the same reason and description, in a new run of `gke_report_faulty_host`. |
 | `reset_breaker` | Lets nodes be quarantined and reported again, and starts the count of faults afresh. If the signals that still stand would trip it at once, they are set aside, and those nodes stay in service. In `approve`, `request_approval` makes the reset when it is approved. |
 

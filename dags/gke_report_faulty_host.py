@@ -37,7 +37,7 @@ A run that waits for days is normal, and holds no worker. `OperationDONE` means 
 | `open_report` | The node cannot be reported. Nothing changed. | Its log lists every cause. |
 | `drain_node` | A pod would not go. The node stays quarantined. | See to the pod, and start a new run. |
 | `handle_error` | GKE found a requirement unmet. The node stays quarantined. | Its log has the error and the next step. |
-| `handle_operation_failed` | Compute Engine failed. The node stays quarantined. | After a passing failure `start_retry` links to the next try. Otherwise use `gke_recover_node`. |
+| `handle_operation_failed` | Compute Engine failed. The node stays quarantined. | After a transient failure `start_retry` links to the next try. Otherwise use `gke_recover_node`. |
 | `verify_health` | The VM is back, but the node is not well. It stays quarantined. | Take it to Cloud Customer Care. |
 
 #### Stopping or repeating

@@ -11,7 +11,7 @@ incident. The remedy gets a run of its own, to which `start_remedy` links.
 | A repair that Google has booked | `queue_booked_repair` starts it, at any hour. On A4X that takes the whole sub-block, and needs approval. |
 | Xid 79, or memory past its limits | `await_booking` waits up to 6 hours for such a booking. If none comes, `queue_report`. |
 | An error that a reset clears, or a missing GPU | `queue_reboot`, from GKE 1.37.0-gke.3503000 on. |
-| A fault on a host that was treated in the last 30 days | `queue_report`. |
+| A fault on a host that had a remedy in the last 30 days | `queue_report`. |
 | An unknown code; a fault that survived a report; a reboot on an older GKE | `hand_to_person`. |
 
 Application errors, such as Xid 13 and 31, start no run.

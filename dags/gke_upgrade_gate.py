@@ -10,7 +10,7 @@ at a bad time. It changes only exclusions whose names begin with `pitstop-`.
 | `pitstop-freeze-<name>` | For the dates of a freeze, from the cluster file or from this form. |
 | `pitstop-hold-<scope>` | While a matching or `pitstop/do-not-disturb` workload runs. |
 
-Where another exclusion gives the cover already, it adds none. Freezes and holds also stop `gke_upgrade_cluster`.
+It adds no exclusion that another one already covers. Freezes and holds also stop `gke_upgrade_cluster`.
 
 **Exclusions do not stop host maintenance.**
 
@@ -20,7 +20,7 @@ Press **Trigger**. **Dry run** is on until you turn it off; the log of `plan_exc
 
 - `add_freeze` needs a first day, a last day and a reason. A name in use can only extend that freeze.
   Tick **Black out host maintenance** to stop Pitstop's
-  own too. The log lists each deadline in those dates that cannot be moved.
+  host maintenance on those dates too. The log lists each deadline in those dates that cannot be moved.
 - `lift_freeze` needs the freeze's name and a reason. It can lift one that the cluster file declares.
 
 #### Reading a run

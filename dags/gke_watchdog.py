@@ -5,7 +5,7 @@ Watches the patrols of all clusters, every four minutes. It changes nothing in a
 
 | It finds | It does |
 |---|---|
-| A patrol that has not looked for five minutes | Raises `PatrolStalled`. |
+| A patrol that has not scanned its cluster for five minutes | Raises `PatrolStalled`. |
 | A cluster file that is broken | Raises `ClusterFileBroken`, through the channels of its last valid version if need be. |
 | An alert that no channel took | Sends it again. |
 

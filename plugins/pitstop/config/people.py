@@ -37,8 +37,8 @@ AlertReason = Literal[
 
 class Approvals(Section):
     approvers: Annotated[tuple[str, ...], OneOrMore] = ()
-    """The Airflow users who may approve. Anybody may reject; a yes from somebody else is asked for again.
-    By default, anybody may."""
+    """The Airflow users who may approve. By default, anybody may. Anybody may reject; if somebody else
+    approves, Pitstop asks again."""
     self_approval: bool = True
     """Whether the person who started a run may approve it."""
 

@@ -62,45 +62,52 @@ class Maintenance(Section):
     """Local dates with no maintenance. A window that runs into one ends at midnight, and deadlines inside
     one are pulled ahead of it."""
     horizon: Duration = timedelta(days=3)
-    """A busy node is drained once its deadline is this near."""
+    """Pitstop drains a busy node once its deadline is this near."""
     idle_nodes: Literal["in_window", "any_time"] = "in_window"
-    """Or `any_time`, to take idle nodes at any hour outside blackouts."""
+    """When Pitstop takes idle nodes: `in_window`, or `any_time` for any hour outside blackouts."""
     fence_lead: PositiveDuration | None = None
-    """In `auto`, taint a node this long before its deadline, so that it takes no new work and can fall
-    idle. Nothing is evicted. Tainted nodes count as out, and take at most half of the budget."""
+    """In `auto`, Pitstop taints a node with `pitstop/maintenance-due` this long before its deadline, so that
+    it takes no new work and can fall idle. Nothing is evicted. Tainted nodes count as out, and take at most
+    half of the budget."""
     cordoned_nodes: Literal["maintain", "skip"] = "maintain"
-    """A node that somebody cordoned is maintained, and keeps its cordon. Or `skip`."""
+    """With `maintain`, a node that somebody else cordoned is maintained, and keeps its cordon. With `skip`,
+    it is left alone."""
     bare_pods: Literal["block", "evict"] = "block"
-    """A pod with no controller keeps its node. Or `evict`, which loses it for good."""
+    """With `block`, a pod that has no controller keeps its node from being drained. With `evict`, the pod is
+    evicted, and lost for good."""
     sub_block_machine_types: Annotated[tuple[str, ...], OneOrMore] = ()
-    """Machine types to maintain a sub-block at a time, as A4X and A4X Max always are."""
+    """More machine types to maintain a sub-block at a time, as some [machine
+    families](faults.md#machine-families) always are."""
     grouped: Literal["sub_block", "label"] = "sub_block"
     """How the nodes of a reservation with grouped scheduling are maintained: a sub-block at a time, as Google
     says, or by `label`, if you share sub-blocks with other clusters. A4X never goes by label."""
     expected_duration: PositiveDuration = timedelta(hours=4)
-    """A batch starts only if this fits in the window, unless its deadline forbids waiting."""
+    """How long a batch is expected to take. It starts only if this much of the window is left, unless its
+    deadline forbids waiting."""
     approval_lead: Annotated[Duration, Field(le=timedelta(days=3))] = timedelta(hours=6)
     """In `approve`, how long before the window its plan goes up for approval. At most `3d`."""
     last_call_lead: PositiveDuration = timedelta(minutes=30)
-    """How long before Compute Engine's own start the work is stopped. Make it longer than your longest
+    """How long before Compute Engine's own start a last call stops the work. Make it longer than your longest
     grace period."""
     drain_timeout: PositiveDuration = timedelta(hours=1)
-    """Then a blocked drain is undone. A pod that is using its grace period gets all of it."""
+    """How long a drain may be blocked before Pitstop undoes it. A pod that is using its grace period still
+    gets all of it."""
     straggler_timeout: PositiveDuration = timedelta(hours=5)
-    """Then the nodes that are back are released without the rest."""
+    """How long after the trigger Pitstop releases the nodes that are back, without waiting for the rest."""
     restart_timeout: PositiveDuration = timedelta(hours=8)
-    """Then a node that is not back is quarantined."""
+    """How long a node has to come back before Pitstop quarantines it."""
     verify_timeout: PositiveDuration = timedelta(minutes=30)
     """How long a restarted node has to show that it is healthy."""
     wait_for_ongoing: bool = True
-    """Hold a node while Compute Engine says `ONGOING`, as it may shut down again. `false` can release it
-    hours sooner."""
+    """Whether a restarted node stays cordoned while Compute Engine says `ONGOING`, as it may shut down again.
+    `false` can release it hours sooner."""
     retry_after: PositiveDuration = timedelta(hours=1)
-    """How long the patrol leaves the nodes of a batch that did not succeed."""
+    """How long the patrol waits before it tries the nodes of an unsuccessful batch again."""
     max_failures: Annotated[int, Field(ge=1)] = 2
-    """This many failed batches stop further ones."""
+    """After this many failed batches within `failure_memory`, Pitstop starts no further ones."""
     failure_memory: PositiveDuration = timedelta(hours=12)
-    """How long a failure counts towards that, and how long a refused approval is not asked again."""
+    """How long a failed batch counts towards `max_failures`, and how long Pitstop waits before it repeats a
+    rejected request for approval."""
 
 
 class Modes(Section):
@@ -142,18 +149,18 @@ class Connections(Section):
 class Nodes(Section):
     include: Labels = {}
     """Labels that a GPU node must all have to be managed, each with a value or a list of them. By default,
-    all are."""
+    every GPU node is managed."""
     exclude: Labels = {}
-    """Labels of which any one leaves a node out."""
+    """A node that has any one of these labels is not managed."""
 
 
 class Polling(Section):
     interval: PositiveDuration = timedelta(seconds=60)
-    """Between the looks of a waiting task."""
+    """How often a waiting task polls."""
     drain_interval: PositiveDuration = timedelta(seconds=5)
-    """The same while pods stop or start, when GPUs stand idle."""
+    """How often it polls while pods stop or start, when GPUs stand idle."""
     patrol_interval: PositiveDuration = timedelta(seconds=15)
-    """Between the patrol's looks, each of which lists the nodes and their VMs and makes one Cloud Logging
+    """How often the patrol scans. Each scan lists the nodes and their VMs, and makes one Cloud Logging
     query."""
     pod_interval: PositiveDuration = timedelta(minutes=2)
     """The least time between two lists of every pod by one waiting task."""
@@ -163,7 +170,7 @@ class Polling(Section):
     """The most calls to Cloud Logging in any minute, of the 60 that a project has. See
     [rate limits](operating.md#rate-limits)."""
     compute_calls: Annotated[int, Field(ge=3)] = 300
-    """Likewise, reads of Compute Engine."""
+    """The most reads of Compute Engine in any minute."""
 
 
 class Settings(Section):
@@ -174,7 +181,7 @@ class Settings(Section):
     location: fields.Location
     """Its region or zone."""
     gke_name: fields.ClusterName | None = None
-    """Its name in GKE, for two clusters that share one. By default, `name`."""
+    """Its name in GKE, for when two of your clusters have the same name there. By default, `name`."""
     mode: Mode = Mode.DRY_RUN
     """`dry_run` plans and reports; `approve` asks in the Airflow UI; `auto` acts."""
     modes: Modes = Modes()
@@ -182,7 +189,8 @@ class Settings(Section):
     """How many managed nodes may be out at once, for any reason: a count, or a share rounded down to at
     least 1."""
     max_oversized_batch: Annotated[int, Field(ge=0)] = 0
-    """A job or sub-block that exceeds the budget needs approval, unless it has at most this many nodes."""
+    """A job or sub-block that is larger than the budget needs approval even in `auto`, unless it has at most
+    this many nodes."""
     connections: Connections = Connections()
     nodes: Nodes = Nodes()
     maintenance: Maintenance

@@ -66,40 +66,45 @@ class BadVersionSettings(Section):
 
 class Upgrades(Section):
     standing: Literal["NO_MINOR_OR_NODE_UPGRADES", "NO_MINOR_UPGRADES", "none"] = "NO_MINOR_OR_NODE_UPGRADES"
-    """The scope that holds until the end of support. Or `NO_MINOR_UPGRADES`, or `none`."""
+    """The scope of an exclusion that lasts until the version's end of support. Or `NO_MINOR_UPGRADES`, or
+    `none`."""
     freezes: Annotated[tuple[FreezeSettings, ...], OneOrMore, Field(max_length=100)] = ()
-    """Each a date, or `from` and `to` (both included), with a `name` and a `scope` (`NO_UPGRADES`) if you
-    like."""
+    """Dates on which upgrades are blocked. Each is a date, or `from` and `to` (both included), and may have a
+    `name` and a `scope` (by default `NO_UPGRADES`)."""
     holds: Annotated[tuple[HoldSettings, ...], Field(max_length=100)] = ()
-    """Each has `labels`, which a workload or its pods must all have, and may have a `scope`."""
+    """Workloads that block upgrades while they run. Each has `labels`, which a workload or its pods must all
+    have, and may have a `scope`."""
     hold_scope: Scope = Scope.NO_MINOR_OR_NODE_UPGRADES
-    """For holds that name none, and for `pitstop/do-not-disturb`."""
+    """The scope for holds that name none, and for `pitstop/do-not-disturb`."""
     lookahead: Annotated[Duration, Field(ge=timedelta(days=2), le=timedelta(days=60))] = timedelta(days=14)
-    """How far ahead a hold runs, renewed daily, and so how long Airflow may be down. From `2d` to `60d`."""
+    """How far ahead a hold's exclusion ends. The gate renews it daily, so a hold survives about this long
+    without Airflow. From `2d` to `60d`."""
     gate_interval: Annotated[Duration, Field(ge=timedelta(seconds=10), le=timedelta(days=1))] = timedelta(
         hours=1
     )
-    """Between the gate's runs. From `10s` to `1d`."""
+    """How often the gate runs. From `10s` to `1d`."""
     support_warning: Duration = timedelta(days=60)
-    """From this long before the end of support, a weekly alert."""
+    """How long before the version's end of support Pitstop begins a weekly alert."""
     propose: bool = False
-    """Let the gate ask for approval of the channel's target, at most weekly."""
+    """Whether the gate asks for approval to upgrade to the release channel's target, at most weekly."""
     bad_versions: Annotated[tuple[BadVersionSettings, ...], OneOrMore] = ()
-    """Beside those that break A4X Max. Each a version, or `from`, `fixed` and perhaps `machine_types`."""
+    """Versions to refuse, besides those that break A4X Max. Each is a version, or a range with `from`,
+    `fixed` and perhaps `machine_types`."""
     good_versions: Annotated[tuple[GkeVersion, ...], OneOrMore] = ()
     """Versions to allow although a list calls them bad."""
     canary_pool: ShortName | None = None
     """The GPU pool that goes first. By default, the smallest."""
     soak: Duration = timedelta(hours=12)
-    """How long it must stay well before the others go."""
+    """How long the canary pool must stay healthy before the other pools are upgraded."""
     control_plane_duration: PositiveDuration = timedelta(minutes=30)
-    """An estimate, for the approval and the window."""
+    """An estimate of the control plane's upgrade, which the request for approval shows, and which must fit
+    the window."""
     node_duration: PositiveDuration = timedelta(minutes=20)
-    """Likewise, for each wave of `maxUnavailable` nodes."""
+    """The same estimate for each set of `maxUnavailable` nodes of a pool."""
     approval_timeout: PositiveDuration = timedelta(days=3)
     """How long a request for approval stays open, and a gate run waits for a busy cluster."""
     rollout_timeout: PositiveDuration = timedelta(days=14)
-    """After this no further step of a rollout starts."""
+    """How long a rollout may last. After this, no further step starts."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

@@ -16,13 +16,14 @@ class Workloads(Section):
     """More kinds, each with `evict` or the field that suspends it: `{MPIJob.kubeflow.org:
     spec.runPolicy.suspend}`. Add them to the RBAC role too."""
     reserve: bool = True
-    """Keep a suspended multi-node job's nodes, or its Kueue quota, for it."""
+    """Whether Pitstop keeps a suspended multi-node job's nodes, or its Kueue quota, for it."""
     checkpoint_wait: Duration = timedelta(minutes=30)
     """The longest wait for a checkpoint."""
     finish_wait: Duration = timedelta(hours=2)
-    """The longest wait, behind the cordon, for a job's expected end."""
+    """The longest that a drain waits, with the nodes cordoned, for a job's expected end."""
     resume_timeout: PositiveDuration = timedelta(minutes=15)
-    """Then a resumed job that does not run raises an alert, and its nodes are kept no longer."""
+    """How long a resumed job has to start running. Pitstop then raises an alert, and keeps its nodes no
+    longer."""
     restart_cost: Duration = timedelta(minutes=45)
     """The work that one stop costs a job, for the plan's estimate."""
 
@@ -53,7 +54,8 @@ class Activity(Section):
     threshold: Threshold = 90
     """A drain that can wait does so until activity is below this. Or `none`."""
     source: Literal["requests", "prometheus", "managed_prometheus"] = "requests"
-    """Or `prometheus`, or `managed_prometheus` for Google's, in the cluster's project."""
+    """Where activity comes from: the pods' `requests`, a `prometheus`, or `managed_prometheus` for Google's,
+    in the cluster's project."""
     url: HttpUrl | None = None
     """The address of a plain Prometheus."""
     metric: Annotated[str, Field(min_length=1)] = "DCGM_FI_DEV_GPU_UTIL"
