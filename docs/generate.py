@@ -49,15 +49,13 @@ def meaning(field: Any) -> str:
 
 def default(key: str, field: Any) -> str:
     value = field.default
-    if field.is_required() or value in (None, (), {}):
-        return "required" if field.is_required() else ""
+    if field.is_required():
+        return "required"
+    if value in (None, {}) or isinstance(value, tuple):  # a list's default is given in its meaning
+        return ""
     if isinstance(value, timedelta):
         value = show_duration(value)
-    return (
-        "Google's six"
-        if isinstance(value, tuple)
-        else f"`{json.dumps(value) if isinstance(value, bool) else value}{'%' * key.endswith('threshold')}`"
-    )
+    return f"`{json.dumps(value) if isinstance(value, bool) else value}{'%' * key.endswith('threshold')}`"
 
 
 def cluster_files() -> str:
