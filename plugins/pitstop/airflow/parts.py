@@ -126,10 +126,7 @@ def run_fields(*, nodes_required: bool) -> dict[str, Param]:
             "nodes": Param(None, type=["null", "array"], description=only, **nodes),
             "reason": Param(None, type=["null", "string"], **_REASON),
         }
-    return fields | {
-        "dry_run": dry_run_field(),
-        "override_window": override_field(),
-    }
+    return fields | {"dry_run": dry_run_field(), "override_window": override_field()}
 
 
 def nightly_schedule(settings: Settings) -> MultipleCronTriggerTimetable:

@@ -36,13 +36,7 @@ class Record(ClusterOperator):
 
     ui_color = "#e6f4ea"
 
-    def __init__(
-        self,
-        *,
-        findings: Callable[..., RunSummary],
-        reports: bool = False,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, findings: Callable[..., RunSummary], reports: bool = False, **kwargs: Any) -> None:
         kwargs.setdefault("trigger_rule", TriggerRule.ALL_DONE)
         super().__init__(**kwargs)
         self.findings = findings

@@ -79,8 +79,7 @@ class PatrolScan:
     def fleet(self) -> Fleet:
         read = partial(inventory.with_workloads, self.ctx.clients, self.policy, self.nodes)
         return replace(
-            self.ctx.shared("workloads", self.ctx.settings.polling.pod_interval, read),
-            nodes=self.nodes.nodes,
+            self.ctx.shared("workloads", self.ctx.settings.polling.pod_interval, read), nodes=self.nodes.nodes
         )
 
     @cached_property

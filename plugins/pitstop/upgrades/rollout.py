@@ -170,13 +170,7 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
         needs_approval=True,
     )
     claim = queue.draft(
-        ctx,
-        OperationType.UPGRADE,
-        batch,
-        case.fleet,
-        case.window,
-        decision=rollout.decision,
-        own=True,
+        ctx, OperationType.UPGRADE, batch, case.fleet, case.window, decision=rollout.decision, own=True
     )
     start_by = min(claim.start_by, case.now + ctx.settings.maintenance.retry_after)
     origin = rollout.origin.replace(run=ctx.run.ref)
