@@ -1,6 +1,7 @@
 """Fixtures for every test: the sandbox, and a guard that keeps tests on this machine."""
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -12,7 +13,7 @@ import pytest
 import yaml
 from hypothesis import settings
 
-from pitstop_sandbox import Sandbox, SandboxError, loopback
+from pitstop_sandbox import Sandbox, SandboxError, loopback, tuning
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.demo import airflow as demo_airflow
@@ -26,6 +27,8 @@ ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+tuning.collect_garbage_less_often()
+tuning.remember_valid_schemas()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -37,6 +40,10 @@ def pytest_configure(config: pytest.Config) -> None:
     os.environ.update(demo_airflow.settings(home, ROOT))
     (home / "clusters").mkdir()
     (home / "clusters/sandbox.yaml").write_text(yaml.safe_dump(cluster_file()))
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # What has been imported stays to the end, so no collection needs to walk it again.
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:

@@ -31,10 +31,10 @@ class Machine(RuleBasedStateMachine):
     def __init__(self, rig):
         super().__init__()
         self.rig = rig.load({"name": "gpu", "count": len(NODES)}, budget=BUDGET)
-        self.sites, self.ended, self.theirs = [], set(), set()
+        self.contexts, self.ended, self.theirs = [], set(), set()
         self.numbers = itertools.count()
 
-    def ctx(self, dag_id, nodes=()):
+    def context(self, dag_id, nodes=()):
         file = files.load(self.rig.file)
         ref = RunRef(dag_id=dag_id, run_id=f"run-{next(self.numbers)}")
         run = Run(ref=ref, due_at=self.rig.now(), nodes=tuple(nodes), reason="a test")
@@ -45,15 +45,15 @@ class Machine(RuleBasedStateMachine):
 
     @rule(nodes=st.sets(st.sampled_from(NODES), min_size=1, max_size=2), steps=st.integers(0, 2))
     def start(self, nodes, steps):
-        self.sites.append(ctx := self.site(BATCH_DAG, sorted(nodes)))
+        self.contexts.append(ctx := self.context(BATCH_DAG, sorted(nodes)))
         for step in (batch_form.open_batch, *STEPS[:steps]):
             with contextlib.suppress(PitstopError, StandDown):
                 step(ctx)
 
-    @precondition(lambda self: self.sites)
+    @precondition(lambda self: self.contexts)
     @rule(number=st.integers(1, 4), step=st.sampled_from(STEPS))
     def take_any_step(self, number, step):
-        ctx = self.sites[-number % len(self.sites)]
+        ctx = self.contexts[-number % len(self.contexts)]
         before = self.rig.ledger(), len(self.rig.writes())
         with contextlib.suppress(PitstopError, StandDown):
             step(ctx)
@@ -61,10 +61,10 @@ class Machine(RuleBasedStateMachine):
         assert others == [each for each in self.rig.ledger().claims.values() if each.holder != ctx.run.ref]
         assert before[0].held_by(ctx.run.ref) or len(self.rig.writes()) == before[1]
 
-    @precondition(lambda self: self.sites)
+    @precondition(lambda self: self.contexts)
     @rule(number=st.integers(1, 4))
     def end_a_run(self, number):
-        self.ended.add(self.sites[-number % len(self.sites)].run.ref)
+        self.ended.add(self.contexts[-number % len(self.contexts)].run.ref)
 
     @rule(name=st.sampled_from(NODES))
     def cordon_by_hand(self, name):
@@ -75,7 +75,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def settle(self):
         alive = [each for each in self.rig.ledger().claims.values() if each.holder not in self.ended]
-        cleanup.settle_abandoned(self.site("gke_patrol__sandbox"))
+        cleanup.settle_abandoned(self.context("gke_patrol__sandbox"))
         assert list(self.rig.ledger().claims.values()) == alive
 
     @invariant()
@@ -86,7 +86,7 @@ class Machine(RuleBasedStateMachine):
         assert self.theirs <= self.rig.cordoned() <= self.theirs.union(held)
 
     def teardown(self):
-        self.ended |= {ctx.run.ref for ctx in self.sites}
+        self.ended |= {ctx.run.ref for ctx in self.contexts}
         self.settle()
         self.rig.assert_clean(cordoned=self.theirs)
 

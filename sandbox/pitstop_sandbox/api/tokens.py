@@ -37,7 +37,8 @@ class Tokens:
         self.email = f"pitstop@{project}.iam.gserviceaccount.com"
         self.lifetime = DEFAULT_LIFETIME
         self._project = project
-        self._key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+        # The smaller of the two sizes that Google issues. Every new client spends its time checking the key.
+        self._key = rsa.generate_private_key(public_exponent=65537, key_size=1024)
         self._refresh_token = secrets.token_urlsafe()
         self._issued: dict[str, Grant] = {}
         self._signed_since = 0

@@ -5,7 +5,6 @@ import secrets
 import shutil
 from pathlib import Path
 
-import urllib3
 import yaml
 
 from pitstop_sandbox.cluster import custom
@@ -19,6 +18,9 @@ _CONTROLLERS = (
     "job,disruption,replicaset,deployment,daemonset,statefulset,garbagecollector,podgc,namespace,"
     "resourceclaim-controller"
 )
+
+# Requests mostly come one at a time, so further threads would only spin, and memory is cheaper than time.
+_GO_RUNTIME = {"GOMAXPROCS": "1", "GOGC": "400"}
 
 
 def kubeconfig(name: str, server: str, ca: Path, token: str) -> str:
@@ -67,6 +69,7 @@ class ControlPlane:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
             "--unsafe-no-fsync",
+            "--log-level=warn",
         )
         users = f"{self._token},admin,admin,system:masters\n"
         self._run(
@@ -86,6 +89,8 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--enable-priority-and-fairness=false",
+            # A list from the cache first waits for it to catch up with etcd, which costs more than it saves.
+            "--watch-cache=false",
         )
 
     def await_api_server(self, admin: Kube) -> None:
@@ -116,8 +121,8 @@ class ControlPlane:
         self._run("kube-scheduler", f"--config={config}", "--secure-port=0")
 
     def _run(self, name: str, *flags: str) -> None:
-        # An empty environment keeps out proxies, and ETCD_* variables that would clash with the flags.
-        self._processes.start(name, [self._binaries / name, *flags], env={})
+        # Inheriting nothing keeps out proxies, and ETCD_* variables that would clash with the flags.
+        self._processes.start(name, [self._binaries / name, *flags], env=_GO_RUNTIME)
 
     def _is_ready(self, admin: Kube) -> bool:
         self._processes.check()
@@ -125,7 +130,7 @@ class ControlPlane:
             return admin.send("GET", "/readyz").status == 200 and bool(
                 admin.get("/api/v1/namespaces/default")
             )
-        except (urllib3.exceptions.HTTPError, KubeError):
+        except (OSError, KubeError):
             return False
 
 

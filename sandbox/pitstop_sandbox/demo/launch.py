@@ -2,13 +2,14 @@
 
 import ast
 import ctypes
+import gc
 import importlib
 import os
 import signal
 import sys
 from pathlib import Path
 
-from pitstop_sandbox import loopback
+from pitstop_sandbox import loopback, tuning
 
 _PR_SET_PDEATHSIG = 1
 
@@ -32,6 +33,8 @@ def _imported_by_dags() -> set[str]:
 
 
 def main() -> None:
+    tuning.collect_garbage_less_often()
+    tuning.remember_valid_schemas()
     loopback.guard()
     if sys.platform == "linux":  # Airflow moves each task out of the process group that would end it
         prctl = ctypes.CDLL(None).prctl
@@ -42,6 +45,7 @@ def main() -> None:
             importlib.import_module(name)
     if sys.argv[1] == "api-server":
         importlib.import_module("pitstop_sandbox.demo.api_server").adapt()
+    gc.freeze()  # or a forked task would copy every page that a collection touches
     airflow.main()
 
 

@@ -1,6 +1,7 @@
 """Small controllers for the ML kinds. Like the real ones, each parent overwrites what its children say."""
 
 import copy
+import itertools
 from collections.abc import Callable
 
 from pitstop_sandbox.cluster.kube import Json, Kube, collection, path_of, typed
@@ -19,6 +20,7 @@ from pitstop_sandbox.cluster.objects import (
 
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+_PASSES_BETWEEN_SEARCHES = 10
 _FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 
 
@@ -47,10 +49,22 @@ class MlOperators:
             "RayCluster": self._ray_cluster,
             "LeaderWorkerSet": self._leader_worker_set,
         }
+        self._in_use: set[str] = set()
+        self._passes = itertools.count()
+
+    def expect(self, *kinds: str) -> None:
+        """Look for objects of these kinds in the next pass."""
+        self._in_use.update(kinds)
 
     def reconcile(self) -> None:
+        """Looking for a kind of which there was none can wait a few passes, unless a parent has made one."""
+        if next(self._passes) % _PASSES_BETWEEN_SEARCHES == 0:
+            self.expect(*self._controllers)
         for kind, controller in self._controllers.items():
-            for item in self._kube.list(collection(kind)):
+            items = self._kube.list(collection(kind)) if kind in self._in_use else []
+            if not items:
+                self._in_use.discard(kind)
+            for item in items:
                 if not has_condition(item, "Failed"):
                     controller(item)
 
@@ -172,6 +186,7 @@ class MlOperators:
     def _create(self, parent: Json, kind: str, metadata: Json, spec: Json) -> None:
         manifest = typed(kind) | {"metadata": metadata | {"ownerReferences": owned_by(parent)}, "spec": spec}
         self._kube.create(collection(kind, parent["metadata"]["namespace"]), manifest)
+        self.expect(kind)
 
     def _patch(self, item: Json, patch: Json) -> None:
         unchanged = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube, KubeError
-from pitstop_sandbox.cluster.objects import is_cordoned, uid_of
+from pitstop_sandbox.cluster.objects import annotations_of, is_cordoned, labels_of, uid_of
 from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.clock import timestamp
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
@@ -42,8 +42,11 @@ class Nodes:
             dra.publish(self._kube, vm)
 
     def report_status(self, vm: Vm) -> None:
-        if self._kube.get(f"{NODES}/{vm.name}"):
+        try:
             self._kube.patch(f"{NODES}/{vm.name}/status", {"status": _status(vm)})
+        except KubeError as error:
+            if error.status != 404:
+                raise
         if vm.spec.dra:
             dra.publish(self._kube, vm)
         unhealthy = _NOT_READY if vm.status == "RUNNING" else _UNREACHABLE
@@ -67,6 +70,8 @@ class Nodes:
         while node := self._kube.get(f"{NODES}/{vm.name}"):
             taints = [each for each in node["spec"].get("taints", []) if each["key"] not in replaced]
             taints += [*add, taint(UNSCHEDULABLE)] if is_cordoned(node) else add
+            if _has_all(node, taints, labels or {}, annotations or {}):
+                return
             metadata = {
                 "resourceVersion": node["metadata"]["resourceVersion"],
                 "labels": dict(labels or {}),
@@ -106,6 +111,16 @@ class Nodes:
             **(dra.LABELS if vm.spec.dra else {}),
             **vm.spec.labels,
         }
+
+
+def _has_all(
+    node: Json, taints: list[Json], labels: Mapping[str, str | None], annotations: Mapping[str, str | None]
+) -> bool:
+    return (
+        taints == node["spec"].get("taints", [])
+        and all(labels_of(node).get(key) == value for key, value in labels.items())
+        and all(annotations_of(node).get(key) == value for key, value in annotations.items())
+    )
 
 
 def _status(vm: Vm) -> Json:

@@ -115,6 +115,8 @@ class Workloads:
             dra.offer_template(self._kube, workload.namespace, gpus)
         for manifest in manifests(workload, vms):
             made = self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
+            with self._clock.lock:
+                self._operators.expect(workload.kind)
             if workload.queue and self._kueue:
                 self._kueue.enqueue(made, len(workload.nodes), pod_template(workload, self._vms(workload)))
 
