@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 from rich.console import Console
 
-from pitstop_sandbox.demo import faults, stack, summary, upgrade
+from pitstop_sandbox.demo import faults, night, stack, upgrade
 from pitstop_sandbox.demo.airflow import USER
 from pitstop_sandbox.demo.progress import Progress
 from pitstop_sandbox.errors import SandboxError
@@ -62,10 +62,12 @@ def _conclude(what: str, problems: list[str], began: float, directory: Path) -> 
 def demo(directory: Directory = Path(".sandbox/demo")) -> None:
     """Let Airflow's scheduler run one maintenance night, and judge it."""
     began = time.monotonic()
-    with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "night") as running:
-        night = _watch(running, began).until(lambda: running.rest.ended(stack.NIGHTLY_DAG))[0]
-        result = summary.read(running, night)
-    summary.show(result, console)
+    with (
+        _plain_endings(interrupted=130),
+        stack.running(Path.cwd(), directory, console, "night", oversized=5) as running,
+    ):
+        result = night.play(running, _watch(running, began), console)
+    night.show(result, console)
     _conclude("The night", result.problems(), began, directory)
 
 

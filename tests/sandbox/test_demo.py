@@ -12,15 +12,16 @@ import psutil
 import pytest
 
 from pitstop_sandbox import wait_for
-from pitstop_sandbox.demo import faults, summary
+from pitstop_sandbox.demo import faults, night
 from pitstop_sandbox.demo.rest import Rest
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "pitstop_sandbox"]
-GOOD = summary.Summary(
+GOOD = night.Summary(
     night="success",
     batches=["success"] * 5,
-    maintained=summary.MAINTAINED,
+    approver="admin",
+    maintained=night.MAINTAINED,
     cordoned={"parked"},
     skipped={"protected": "by pitstop/do-not-disturb"}
     | dict.fromkeys(("busy", "dra-1"), "its job may end first")
@@ -54,6 +55,7 @@ def test_each_demo_goes_as_it_should(tmp_path, demo, line):
         {"night": "failed"},
         {"batches": ["success"] * 3},
         {"maintained": GOOD.maintained | {"protected"}},
+        {"approver": None},
         {"cordoned": set()},
         {"skipped": GOOD.skipped | {"busy": "no budget"}},
         {"interruptions": GOOD.interruptions | {"pretrain": 2}},

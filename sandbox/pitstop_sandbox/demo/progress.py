@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
 from pitstop_sandbox.cluster.kube import Json
-from pitstop_sandbox.demo.rest import ENDED
 from pitstop_sandbox.demo.stack import BATCH_DAG, FAULT_DAGS, GATE_DAG, NIGHTLY_DAG, UPGRADE_DAG, Stack
 from pitstop_sandbox.errors import SandboxError
 
 T = TypeVar("T")
 _TIMEOUT = 600
+_REPORTED_WITHIN = timedelta(seconds=15)  # a task's end is stored a little later than it is dated
+_SHOWN = {NIGHTLY_DAG, GATE_DAG, BATCH_DAG, UPGRADE_DAG, *FAULT_DAGS}
 _SUBJECTS = {NIGHTLY_DAG: "night", GATE_DAG: "gate"}
 _STYLES = {"success": "green", "failed": "red", "skipped": "dim"}
 
@@ -23,8 +25,8 @@ class Progress:
         self._stack = stack
         self._console = console
         self._began = began
-        self._told: set[tuple[str, str]] = set()
-        self._closed: set[str] = set()
+        self._told: set[tuple[str, str, str]] = set()
+        self._latest = datetime.now(UTC) - timedelta(seconds=time.monotonic() - began)
 
     def until(self, found: Callable[[], T | None]) -> T:
         """Print progress until `found` returns something."""
@@ -41,29 +43,23 @@ class Progress:
     def update(self) -> None:
         """Print what is new."""
         self._stack.check()
-        rest = self._stack.rest
-        dags = (NIGHTLY_DAG, GATE_DAG, BATCH_DAG, UPGRADE_DAG, *FAULT_DAGS)
-        news = [line for dag_id in dags for run in rest.runs(dag_id) for line in self._news(run)]
-        minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
-        for _, line in sorted(news, key=lambda each: each[0]):
-            self._console.print(Text(f"{minutes}:{seconds:02} ", style="dim") + line, soft_wrap=True)
+        since = self._latest - _REPORTED_WITHIN
+        for task in self._stack.rest.ended_tasks(since, _STYLES):
+            self._latest = max(self._latest, datetime.fromisoformat(task["end_date"]))
+            key = task["dag_id"], task["dag_run_id"], task["task_id"]
+            if task["dag_id"] in _SHOWN and task["map_index"] < 0 and key not in self._told:
+                self._told.add(key)
+                self._tell(task)
 
-    def _news(self, run: Json) -> list[tuple[str, Text]]:
-        run_id = f"{run['dag_id']}/{run['dag_run_id']}"
-        if run_id in self._closed:
-            return []
-        if run["state"] in ENDED:
-            self._closed.add(run_id)
-        parts = run["dag_run_id"].split("__")
-        subject = _SUBJECTS.get(run["dag_id"], parts[2] if len(parts) > 2 else "by hand")
-        lines = []
-        for task in self._stack.rest.tasks(run):
-            task_id = task["task_id"]
-            if task["state"] in _STYLES and task["map_index"] < 0 and (run_id, task_id) not in self._told:
-                self._told.add((run_id, task_id))
-                if note := self._stack.rest.xcom(run, task_id, "note"):
-                    line = Text.assemble(
-                        (f"{subject:<14}", "bold"), (f"{task_id:<24}", _STYLES[task["state"]]), note
-                    )
-                    lines.append((task["end_date"] or "", line))
-        return lines
+    def _tell(self, task: Json) -> None:
+        if note := self._stack.rest.xcom(task, task["task_id"], "note"):
+            minutes, seconds = divmod(round(time.monotonic() - self._began), 60)
+            parts = task["dag_run_id"].split("__")
+            subject = _SUBJECTS.get(task["dag_id"], parts[2] if len(parts) > 2 else "by hand")
+            line = Text.assemble(
+                (f"{minutes}:{seconds:02} ", "dim"),
+                (f"{subject:<14}", "bold"),
+                (f"{task['task_id']:<24}", _STYLES[task["state"]]),
+                note,
+            )
+            self._console.print(line, soft_wrap=True)

@@ -1,5 +1,7 @@
 """Airflow's REST API, as one logged-in user."""
 
+from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
@@ -60,6 +62,12 @@ class Rest:
     def tasks(self, run: Json) -> list[Json]:
         found = self.call("GET", f"{run_path(run)}/taskInstances", limit=100)
         return list(found["task_instances"]) if found else []
+
+    def ended_tasks(self, since: datetime, states: Iterable[str]) -> list[Json]:
+        """The latest hundred of all runs, oldest first."""
+        query = {"state": list(states), "end_date_gt": since.isoformat(), "order_by": "-end_date"}
+        found = self.call("GET", "/dags/~/dagRuns/~/taskInstances", None, limit=100, **query)
+        return list(reversed(found["task_instances"]))
 
     def xcom(self, run: Json, task_id: str, key: str) -> Any:
         path = f"{run_path(run)}/taskInstances/{task_id}/xcomEntries/{key}"

@@ -43,9 +43,17 @@ class Stack:
 
 @contextmanager
 def running(
-    project: Path, directory: Path, console: Console, scenario: str, port: int | None = None
+    project: Path,
+    directory: Path,
+    console: Console,
+    scenario: str,
+    port: int | None = None,
+    oversized: int = 6,
 ) -> Iterator[Stack]:
-    """`directory` is emptied first, and keeps the logs afterwards."""
+    """`directory` is emptied first, and keeps the logs afterwards.
+
+    A batch over the budget needs approval if it has more than `oversized` nodes.
+    """
     if not (project / "dags").is_dir():
         raise SandboxError(f"There is no dags/ in {project}; run this from the top of the checkout")
     with _emptied(directory), Airflow(directory / "airflow", project, port) as airflow:
@@ -54,7 +62,9 @@ def running(
             box.load(SCENARIOS / f"{scenario}.yaml")
             now = datetime.now(UTC)
             template = Template((SCENARIOS / "cluster-file.yaml").read_text())
-            text = template.substitute(start=f"{now:%H:%M}", end=f"{now + _WINDOW:%H:%M}")
+            text = template.substitute(
+                start=f"{now:%H:%M}", end=f"{now + _WINDOW:%H:%M}", oversized=oversized
+            )
             (airflow.clusters / "sandbox.yaml").write_text(text)
             console.print("Starting Airflow")
             connection, env = login(box)

@@ -4,7 +4,7 @@ project: sandbox-project
 location: us-central1
 mode: auto
 max_unavailable: 5
-max_oversized_batch: 6
+max_oversized_batch: $oversized
 connections:
   google: sandbox
 maintenance:

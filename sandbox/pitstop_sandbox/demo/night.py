@@ -1,4 +1,4 @@
-"""What the night did, read back from the cluster and held against what it should have done."""
+"""The night's demo: the approval that a person gives, and what the night did and should have done."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,10 @@ from rich.console import Console
 from rich.table import Table
 
 from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.demo.airflow import USER
+from pitstop_sandbox.demo.progress import Progress
 from pitstop_sandbox.demo.readback import cordoned, differences, running_pods, show_verdict, violations
-from pitstop_sandbox.demo.stack import BATCH_DAG, Stack
+from pitstop_sandbox.demo.stack import BATCH_DAG, NIGHTLY_DAG, Stack
 
 # For scenarios/night.yaml.
 MAINTAINED = {
@@ -27,6 +29,7 @@ _SKIPPED = {
 }
 _CORDONED = {"parked"}
 _BATCHES = 5
+_RACK = "rack-a"  # larger than the budget, so it needs approval
 _INTERRUPTIONS = {"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0, "distil": 0, "embed": 0}
 _PODS = {"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil": 1, "embed": 2}
 
@@ -35,6 +38,7 @@ _PODS = {"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil
 class Summary:
     night: str
     batches: list[str]  # the state of each run
+    approver: str | None  # of the rack, as its record has it
     maintained: set[str]
     cordoned: set[str]
     skipped: dict[str, str]
@@ -50,6 +54,7 @@ class Summary:
         comparisons = [
             ("The nightly run", self.night, "success"),
             ("Batch runs", self.batches, ["success"] * _BATCHES),
+            ("The rack's approver", self.approver, USER),
             ("Maintained", sorted(self.maintained), sorted(MAINTAINED)),
             ("Cordoned", sorted(self.cordoned), sorted(_CORDONED)),
             ("Skipped", reasons, _SKIPPED),
@@ -59,12 +64,30 @@ class Summary:
         return differences(comparisons) + self.violations
 
 
-def read(stack: Stack, night: Json) -> Summary:
+def play(stack: Stack, progress: Progress, console: Console) -> Summary:
+    rest = stack.rest
+    # By then the question has long been open, so the answer cannot overtake the executor; see Rest.answer.
+    progress.until(lambda: rest.ended(BATCH_DAG) or rest.ended(NIGHTLY_DAG))
+    rack = next((run for run in rest.runs(BATCH_DAG) if _RACK in run["dag_run_id"]), None)
+    if rack:
+        console.print(f"\n{_RACK} is larger than the budget. A person approves it.", style="bold")
+        progress.until(lambda: rest.answer(rack, "Approve") or rest.ended(NIGHTLY_DAG))
+    return _read(stack, progress.until(lambda: rest.ended(NIGHTLY_DAG))[0], rack)
+
+
+def _approver(stack: Stack, run: Json | None) -> str | None:
+    record = run and stack.rest.xcom(run, "record_outcome", "audit_record")
+    decisions = [batch["claim"].get("decision") for batch in record["batches"]] if record else []
+    return next((each["by"] for each in decisions if each and each["approved"]), None)
+
+
+def _read(stack: Stack, night: Json, rack: Json | None) -> Summary:
     box = stack.box
     record = stack.rest.xcom(night, "record_night", "audit_record") or {}
     return Summary(
         night=night["state"],
         batches=[run["state"] for run in stack.rest.runs(BATCH_DAG)],
+        approver=_approver(stack, rack),
         maintained=box.maintained(),
         cordoned=cordoned(box),
         skipped={each["node"]: each["reason"] for each in (record.get("plan") or {}).get("skipped", ())},
