@@ -1,29 +1,19 @@
-"""Both routes to a cluster, and the survey that is made over them."""
+"""Both routes to a cluster."""
 
 import json
-import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 
 from pitstop.airflow.clients import AirflowClients
-from pitstop.clients.errors import Unavailable
-from pitstop.clients.kubernetes import api
 from pitstop.config import files
-from pitstop.model.gke import SCHEDULED_TIME
-from pitstop.runtime.inventory import read_all
 from pitstop_sandbox.demo.airflow import login
-from tests.rig.scenarios import CLEAR, LINGERING, PAIR, TRAIN
+from tests.rig.scenarios import LINGERING, PAIR, TRAIN
 
 
 def doors(rig):
     return {request.door for request in rig.box.requests if request.api == "kubernetes"}
-
-
-def read(rig):
-    settings = files.load(rig.file).settings
-    return read_all(AirflowClients(settings), settings.policy)
 
 
 @pytest.mark.parametrize("endpoint", ["public", "private", "dns"])
@@ -114,42 +104,3 @@ def test_without_an_explicit_connection_pitstop_refuses(rig, monkeypatch, connec
     assert run.state == "failed"
     assert cause in run.note("open_batch")
     assert (rig.box.requests, rig.cordoned()) == ([], set())
-
-
-def test_the_survey_is_paged_with_no_call_for_a_single_node(rig, monkeypatch):
-    monkeypatch.setattr(api, "PAGE_SIZE", 10)
-    rig.load({"name": "gpu", "count": 25}, workloads=[TRAIN])
-    monkeypatch.setattr(rig.box.cloud, "page_size", 7)
-    fleet = read(rig)
-
-    assert len(fleet.nodes) == 25
-    assert all(node.vm.event.start == node.labelled_event.start for node in fleet.nodes.values())
-    paths = [request.path for request in rig.box.requests]
-    assert paths.count("/api/v1/nodes") == math.ceil(25 / 10)
-    assert sum(path.endswith("/instances") for path in paths) == math.ceil(25 / 7)
-    assert not [path for path in paths if "gpu-" in path and "/reservations/" not in path]
-
-
-def test_a_survey_that_loses_a_page_of_vms_is_not_used(rig, monkeypatch):
-    rig.load({"name": "gpu", "count": 4})
-    monkeypatch.setattr(rig.box.cloud, "page_size", 1)
-    rig.box.intercept(lambda request: "pageToken" in request.query, status=503, times=None)
-    with pytest.raises(Unavailable, match=r"compute\.instances\.list"):
-        read(rig)
-
-
-def test_on_an_old_version_it_says_so_and_uses_compute_engines_word(rig):
-    rig.load({"name": "gpu"}, version="1.31.1-gke.2007000")
-    assert SCHEDULED_TIME not in rig.node("gpu")["metadata"]["labels"]
-    assert "only from 1.31.1-gke.2008000 on" in rig.night().finish().record["plan"]["warnings"][0]
-    assert rig.box.maintained() == {"gpu"}
-
-
-def test_a_node_with_a_malformed_mark_is_skipped_and_the_night_goes_on(rig):
-    rig.load(PAIR, {"name": "odd"} | CLEAR)
-    rig.box.kube.patch_node("odd", {"metadata": {"labels": {SCHEDULED_TIME: "soon"}}})
-    rig.box.kube.patch_node("gpu-0", {"metadata": {"annotations": {"pitstop/receipt": "{"}}})
-    skipped = {each["node"]: each["reason"] for each in rig.night().finish().record["plan"]["skipped"]}
-    assert "not a time" in skipped["odd"]
-    assert "damaged" in skipped["gpu-0"]
-    assert rig.box.maintained() == {"gpu-1"}

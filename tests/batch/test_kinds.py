@@ -26,7 +26,7 @@ def get(rig, kind, name, version=None):
 
 
 @pytest.mark.parametrize("kind", sample(KINDS, "Job", "JobSet", "TrainJob", "RayJob"))
-def test_the_top_owner_is_paused_once_and_gets_its_nodes_back_ahead_of_a_backlog(rig, kind):
+def test_the_top_owner_is_suspended_once_and_gets_its_nodes_back_ahead_of_a_backlog(rig, kind):
     rig.load(*HALF_DUE, workloads=[BIG | {"kind": kind}, *backlog()])
     (run,) = rig.planned()
     run.through("await_restart")
@@ -66,7 +66,7 @@ def test_under_kueue_the_workload_is_deactivated_and_its_quota_kept(rig, kind, v
 
 
 @pytest.mark.parametrize("queue", [None, "q"])
-def test_without_that_the_backlog_wins_and_a_person_is_told(rig, queue):
+def test_with_nothing_kept_for_the_job_the_backlog_wins_and_a_person_is_told(rig, queue):
     workloads = [BIG | {"queue": queue}, *backlog(queue=queue)]
     rig.load(*HALF_DUE, workloads=workloads, queues={"q": 32}, settings={"workloads": {"reserve": False}})
     (run,) = rig.planned()
@@ -178,7 +178,7 @@ def test_an_unknown_kind_blocks_until_the_file_declares_it(rig):
     rig.assert_clean()
 
 
-def test_the_plan_warns_of_what_is_lost_for_good_and_leaves_what_cannot_be_paused(rig):
+def test_the_plan_warns_of_what_is_lost_for_good_and_leaves_what_cannot_be_suspended(rig):
     jobs = [
         {"kind": "RayCluster", "name": "shared", "nodes": ["gpu-0"]},
         {"kind": "RayJob", "name": "kept", "nodes": ["gpu-1"]},

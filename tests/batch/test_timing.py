@@ -1,4 +1,4 @@
-"""When a job is stopped: after a checkpoint, after its end, in a quiet hour; and the fence."""
+"""When a job is stopped: after a checkpoint, after its end, or in a quiet hour."""
 
 import runpy
 from datetime import timedelta
@@ -16,7 +16,6 @@ from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, PAIR, TRAIN
 
 JOB = "/apis/batch/v1/namespaces/ml/jobs/train"
 CHECKPOINTS = {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
-DUE = "pitstop/maintenance-due"
 BY_REQUESTS = {"activity": {"threshold": "80%"}}
 
 
@@ -128,49 +127,3 @@ def test_if_it_never_gets_quiet_the_batch_is_left_until_its_deadline_forbids_tha
     assert (run.finish().state, rig.box.maintained()) == ("success", set())
     rig.advance(39.5 * HOUR)
     assert (rig.night().finish().state, len(rig.box.maintained())) == ("success", 2)
-
-
-def test_the_fence_keeps_new_work_off_within_half_the_budget_and_evicts_nothing(rig):
-    nodes = [{"name": f"gpu-{n}", "maintenance": {"starts_in": (5 + n) * DAY}} for n in range(3)]
-    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(3)]
-    rig.load(*nodes, workloads=jobs)
-
-    def fenced():
-        rig.patrol()
-        return [node["name"] for node in nodes if DUE in rig.taints(node["name"])]
-
-    assert fenced() == []
-    rig.configure(maintenance={"fence_lead": "8d"})
-    assert (fenced(), len(rig.pods("job"))) == (["gpu-0", "gpu-1"], 3)
-    assert rig.batch("gpu-0").finish().state == "success"
-    assert fenced() == ["gpu-1", "gpu-2"]
-    rig.configure(mode="dry_run")
-    assert fenced() == []
-
-
-def test_a_quiet_patrol_does_not_list_pods_at_every_poll(rig):
-    rig.load(
-        PAIR | FAR,
-        workloads=[TRAIN],
-        settings={"maintenance": {"idle_nodes": "any_time"}, "polling": {"pod_interval": "2m"}},
-    )
-    run = rig.scheduler.start("gke_patrol__sandbox", scheduled=True, due_at=rig.now() - timedelta(seconds=1))
-    run.until_waiting("await_work")
-    rig.box.requests.clear()
-    run.poll(10)
-    paths = [request.path for request in rig.box.requests]
-    assert (paths.count("/api/v1/nodes"), paths.count("/api/v1/pods")) == (10, 1)
-
-
-def test_waiting_batches_share_one_list_of_the_nodes(rig):
-    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(6)]
-    settings = {"maintenance": {"expected_duration": "1h"}, "polling": {"interval": "60s"}}
-    rig.load({"name": "gpu", "count": 6}, workloads=jobs, budget=1, settings=settings)
-    first, *others = rig.planned()
-    first.through("claim_budget")
-    for run in others:
-        run.until_waiting("claim_budget")
-    rig.box.requests.clear()
-    for run in others:
-        run.poll()
-    assert (len(others), [request.path for request in rig.box.requests].count("/api/v1/nodes")) == (5, 1)

@@ -17,8 +17,9 @@ from tests.rig.faults import (
     report_with_kubectl,
 )
 from tests.rig.rig import sets_label
-from tests.rig.scenarios import A4X, CLEAR, HOUR, NEVER, PROTECTED, RACK
+from tests.rig.scenarios import A4X, CLEAR, HOUR, NEVER, PROTECTED, RACK, serve
 
+OPERATION = "node.gke.io/report-and-replace-operation"
 SAME, SPARE = "await_same_host", "await_spare_host"
 AT_ONCE = {"reports": {"start_after": "0s", "retry_after": "0s"}}
 
@@ -45,7 +46,7 @@ def test_each_family_takes_the_branch_of_its_reservation(rig, machine, repair, b
     assert run.note(branch) == f"The VM runs {outcome}"
     assert rig.box.cloud.reported == [{"node": "gpu", "behavior": "XID", "description": "Xid 48 twice"}]
     assert claim_of(run)["report"]["operation"] in rig.box.cloud.operations
-    assert rig.mark("gpu", "quarantine") is None
+    assert rig.annotation("gpu", "quarantine") is None
     assert rig.patrol().children == []
     rig.assert_clean()
 
@@ -135,7 +136,7 @@ def test_the_description_is_sent_only_where_the_control_plane_forwards_it(rig, v
     rig.assert_clean()
 
 
-def test_a_job_is_paused_whole_and_runs_elsewhere_while_the_repair_lasts(rig):
+def test_a_job_is_suspended_whole_and_runs_elsewhere_while_the_repair_lasts(rig):
     job = {"name": "train", "nodes": ["gpu-0", "gpu-1"], "pinned": False}
     rig.load(GPU | {"count": 3}, workloads=[job], timing={"repair": NEVER}, budget=1)
     rig.box.set_ready("gpu-2", False)  # the budget is used up, and a faulty node does not wait for it
@@ -315,7 +316,7 @@ def test_a_node_that_shows_a_new_xid_stays_out_and_is_not_reported_again(rig, re
     run = rig.report("gpu").through("await_vm")
     rig.box.inject_fault("gpu", xid=95, cured_by="nothing")
     assert run.finish().tasks("failed") == ["verify_health", "record_outcome"]
-    assert "Xid 95" in rig.mark("gpu", "quarantine")["reason"]
+    assert "Xid 95" in rig.annotation("gpu", "quarantine")["reason"]
     for triage in rig.patrol().finish().children:
         assert "reported before" in triage.note("hand_to_person")
     assert len(rig.box.cloud.reported) == 1
@@ -388,3 +389,40 @@ def test_a_crash_in_mid_report_is_not_taken_for_the_repair(rig):
     rig.box.cloud.vm("gpu").boot_id = "after-a-crash"
     rig.box.set_ready("gpu", True)
     assert run.poll().states[SPARE] == "deferred"
+
+
+@pytest.mark.parametrize("stale", ["OperationDONE", "Error", "OperationFAILED"])
+def test_an_earlier_status_is_not_taken_for_this_reports(rig, stale):
+    rig.load(GPU | {"labels": {STATUS: stale, OPERATION: "operation-old"}}, timing={"report_step": NEVER})
+    run = rig.report("gpu").until_waiting("await_pods_evicted").poll()
+    assert run.states["await_pods_evicted"] == "deferred"
+
+    labels = {BEHAVIOR: None, STATUS: "OperationFAILED", OPERATION: "operation-new"}
+    rig.box.kube.patch_node("gpu", {"metadata": {"labels": labels}})
+    run.through("record_outcome")
+    assert claim_of(run)["report"]["operation"] == "operation-new"
+    assert run.states["handle_operation_failed"] == "failed"
+
+
+def test_an_earlier_status_is_not_taken_for_that_of_a_report_made_with_kubectl(rig):
+    rig.load(
+        GPU | {"labels": {STATUS: "OperationDONE", OPERATION: "operation-old"}}, timing={"report_step": NEVER}
+    )
+    report_with_kubectl(rig, "gpu")
+    (run,) = rig.patrol().children
+    assert run.until_waiting("await_pods_evicted").poll().states["await_pods_evicted"] == "deferred"
+    rig.box.kube.patch_node("gpu", {"metadata": {"labels": {BEHAVIOR: None}}})
+    rig.advance(2 * HOUR)
+    assert (run.finish().states["handle_error"], rig.cordoned()) == ("failed", {"gpu"})
+
+
+def test_pods_that_stay_terminating_on_a_dead_node_get_a_bounded_wait(rig):
+    job = {"name": "train", "nodes": ["gpu-0", "gpu-1"], "gpus": 4}
+    rig.load(GPU | {"count": 2}, workloads=[job, serve("gpu-0")])
+    rig.box.set_ready("gpu-0", False)
+    run = rig.report("gpu-0").until_waiting("drain_node")
+    assert (run.poll().states["drain_node"], rig.box.cloud.reported) == ("deferred", [])
+    rig.advance(timedelta(minutes=5))
+    run.finish().assert_path([*REPAIRED, "await_spare_host"])
+    assert "cannot end" in run.note("drain_node")
+    rig.assert_clean()

@@ -24,10 +24,6 @@ DAYTIME = {"maintenance": {"windows": window(opens_in=9)}}
 CONDITIONS = {"faults": {"conditions": {"GpuMemWatch": "reboot", "GpuSdc": "report"}}}
 
 
-def is_log_query(request):
-    return request.path.endswith("entries:list")
-
-
 @pytest.mark.parametrize(
     "fault",
     [
@@ -51,15 +47,6 @@ def test_each_kind_of_signal_gets_one_run_and_a_reboot_at_any_hour(rig, fault):
     assert reboot.record["summary"] == "Returned gpu-0 to service; the reboot of gpu-0 is complete"
     assert (rig.box.referee.interruptions, rig.patrol().children, rig.alerts()) == ({"train": 1}, [], [])
     rig.assert_clean()
-
-
-def test_application_errors_and_conditions_that_nobody_named_get_nothing(rig):
-    rig.load(GPU)
-    for fault in ({"xid": 13}, {"xid": 31, "text": "TEX fault"}, {"xid": 94}, {"condition": "GpuMemWatch"}):
-        rig.box.inject_fault("gpu", **fault)
-    assert rig.patrol().children == []
-    assert "shows no fault" in rig.triage("gpu").finish().note("open_triage")
-    assert rig.writes() == []
 
 
 @pytest.mark.parametrize(
@@ -258,39 +245,6 @@ def test_a_patrol_that_dies_at_the_cordon_still_starts_one_run(rig, when):
     assert (died.is_set(), rig.cordoned(), len(rig.ledger().claims)) == (True, {"gpu"}, 1)
 
 
-def test_a_node_with_no_gpus_at_all_is_given_time(rig):
-    rig.load(GPU)
-    rig.box.inject_fault("gpu", lost_gpus=8)
-    assert rig.patrol().children == []
-    rig.box.inject_fault("gpu")  # the device plugin is back
-    rig.patrol()
-    rig.advance(HOUR)
-    rig.box.inject_fault("gpu", lost_gpus=8)
-    assert rig.patrol().children == []
-    rig.advance(timedelta(minutes=15))
-    (run,) = rig.patrol().finish().children
-    assert "0 of 8 GPUs" in run.note("hand_to_person")
-
-
-def test_without_cloud_logging_the_other_signals_still_count(rig):
-    rig.load(GPU, GPU | {"name": "well"}, version=REBOOTS_SAFELY)
-    rig.box.intercept(is_log_query, status=403, times=None)
-    incident(rig, xid=48).through("quarantine_node")
-    assert rig.mark("gpu", "quarantine")
-    rig.patrol(), rig.patrol()
-    ((reason, message),) = rig.alerts()
-    assert (reason, "logging.logEntries.list" in message) == ("LogsUnreadable", True)
-
-
-def test_a_flood_of_application_errors_does_not_hide_a_fault(rig):
-    rig.load(GPU)
-    rig.box.cloud.page_size = 2
-    rig.box.inject_fault("gpu", xid=95)
-    for _ in range(20):
-        rig.box.inject_fault("gpu", xid=13, text="Graphics Exception")
-    assert "Xid 95" in rig.patrol().note("fence_faulty_nodes")
-
-
 def test_a_vm_that_has_left_the_faulty_host_is_not_reported(rig):
     rig.load(GPU | {"count": 2}, settings=CONDITIONS)
     waiting = incident(rig, "gpu-0", xid=79).until_waiting("await_booking")
@@ -311,28 +265,3 @@ def test_no_answer_raises_an_alert_and_hides_no_later_fault(rig):
     run.answer("Reject", user=None).finish()
     (again,) = rig.patrol().children
     assert (reasons(rig), again.conf["reason"]) == (["FaultLeftAlone"], "Xid 79 (a GPU fell off the bus)")
-
-
-def test_a_fault_that_is_logged_while_the_breaker_is_tripped_is_taken_up_after_the_reset(rig):
-    rig.load(GPU | {"count": 2}, settings={"faults": {"breaker": {"max_new": 1}}})
-    rig.box.inject_fault("gpu-0", xid=95)
-    rig.box.inject_fault("gpu-1", lost_gpus=1)
-    rig.patrol()
-    rig.box.inject_fault("gpu-1")
-    rig.advance(8 * HOUR)
-    rig.recover("reset_breaker").finish()
-    assert [run.conf["node"] for run in rig.patrol().children] == ["gpu-0"]
-
-
-def test_a_logged_xid_keeps_its_node_out_however_long_the_batch_and_whatever_becomes_of_logging(rig):
-    rig.load({"name": "gpu"})
-    run = rig.batch("gpu").through("await_restart")
-    rig.box.inject_fault("gpu", xid=95)
-    rig.box.intercept(is_log_query, status=503, times=None)
-    run.until_waiting("verify_health")
-    rig.box.clear_intercepts()
-    rig.advance(2 * HOUR)
-    run.through("verify_health")
-    rig.box.intercept(is_log_query, status=403, times=None)
-    assert "Xid 95" in run.finish().record["summary"]
-    rig.assert_clean(cordoned=["gpu"])

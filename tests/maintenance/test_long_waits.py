@@ -34,14 +34,14 @@ def test_a_waiting_night_follows_the_stricter_of_its_file_then_and_now(rig, befo
     [{"maintenance": {"blackouts": [{"from": day(-1), "to": day(1)}]}}, {"max_unavailable": 1}],
     ids=["a blackout", "a smaller budget"],
 )
-def test_so_does_a_batch_that_waits_for_its_approval(rig, change):
+def test_a_batch_that_waits_for_its_approval_follows_the_stricter_file(rig, change):
     rig.load(PAIR, settings={"mode": "approve"})
     run = rig.batch("gpu-0", "gpu-1").until_waiting("request_approval")
     rig.configure(**change)
     assert (run.answer("Approve").finish().state, rig.box.maintained()) == ("success", set())
 
 
-def test_and_an_oversized_batch_whose_allowance_is_withdrawn(rig):
+def test_an_oversized_batch_whose_allowance_is_withdrawn_stands_down(rig):
     rig.load(PAIR, workloads=[TRAIN], budget=1, settings={"max_oversized_batch": 2})
     run = rig.batch("gpu-0", "gpu-1").through("open_batch")
     rig.configure(max_oversized_batch=0)

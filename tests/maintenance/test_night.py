@@ -2,18 +2,17 @@
 
 import pytest
 
-from pitstop.model.gke import PERFORM_MAINTENANCE
-from pitstop_sandbox import wait_for
+from pitstop.model.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
 from tests.rig.faults import BATCH
 from tests.rig.rig import is_eviction, sets_label
-from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, NEVER, PAIR, TRAIN
+from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PAIR, TRAIN
 
 
 def one_each(number, kind="Job"):
     return [{"kind": kind, "name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(number)]
 
 
-def test_a_job_is_paused_once_for_all_its_due_nodes_and_the_record_says_so(rig):
+def test_a_job_is_suspended_once_for_all_its_due_nodes_and_the_record_says_so(rig):
     rig.load(PAIR, {"name": "other"} | CLEAR, workloads=[TRAIN | {"nodes": ["gpu-0", "gpu-1", "other"]}])
     boot_id = rig.node("gpu-0")["status"]["nodeInfo"]["bootID"]
     night = rig.night().finish()
@@ -132,37 +131,6 @@ def test_a_task_marked_successful_by_hand_cannot_skip_the_drain(rig):
     rig.assert_clean()
 
 
-def test_a_job_with_room_elsewhere_resumes_at_once(rig):
-    spare = {"name": "spare", "count": 2} | CLEAR
-    rig.load(PAIR, spare, workloads=[TRAIN | {"pinned": False}], timing={"down": NEVER})
-    rig.batch("gpu-0", "gpu-1").until_waiting("await_restart")
-    rig.await_pods("train", 2)
-    assert {pod["spec"]["nodeName"] for pod in rig.pods("train")} == {"spare-0", "spare-1"}
-
-
-def test_nodes_are_released_together_until_a_straggler_has_had_its_time(rig):
-    slow = {"name": "gpu-1", "timing": {"down": NEVER}}
-    rig.load({"name": "gpu-0"}, slow, workloads=[TRAIN])
-    run = rig.batch("gpu-0", "gpu-1").until_waiting("await_restart")
-    wait_for(lambda: rig.box.maintained() and "gpu-0" not in run.poll().notes[-1])
-    assert (rig.cordoned(), rig.suspended("train")) == ({"gpu-0", "gpu-1"}, True)
-
-    rig.advance(6 * HOUR)
-    run.poll()
-    assert (rig.cordoned(), rig.suspended("train")) == ({"gpu-1"}, False)
-    rig.advance(3 * HOUR)
-    assert run.finish().record["summary"].startswith("Maintained gpu-0; quarantined gpu-1")
-
-
-def test_a_job_that_its_owner_suspends_meanwhile_stays_suspended(rig):
-    rig.load(PAIR, workloads=[TRAIN])
-    run = rig.batch("gpu-0", "gpu-1").through("trigger_maintenance")
-    for suspend in (False, True):
-        rig.box.kube.patch("/apis/batch/v1/namespaces/ml/jobs/train", {"spec": {"suspend": suspend}})
-    assert run.finish().state == "success"
-    assert rig.suspended("train")
-
-
 def test_an_event_that_is_called_off_in_mid_drain_triggers_nothing(rig):
     rig.load({"name": "gpu"})
     run = rig.batch("gpu").through("drain_nodes")
@@ -172,12 +140,15 @@ def test_an_event_that_is_called_off_in_mid_drain_triggers_nothing(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("text", ["{", '{"version": 2}', '{"version": 1, "claims": 1}'])
-def test_a_ledger_that_cannot_be_read_stops_everything_and_is_kept(rig, text):
-    rig.load({"name": "gpu"})
-    body = {"metadata": {"name": "ledger"}, "data": {"state.json": text}}
-    rig.box.kube.create("/api/v1/namespaces/pitstop/configmaps", body)
-    for run in (rig.night().finish(), rig.batch("gpu").finish(), rig.patrol()):
-        assert run.state == "failed"
-        assert "damaged, or from a newer Pitstop" in "".join(run.record["problems"])
-    assert rig.writes() == []
+def test_a_lingering_label_causes_no_second_drain(rig):
+    rig.load(PAIR, workloads=[TRAIN], timing={"label_lingers": NEVER})
+    rig.night().finish()
+    rig.await_pods("train", 2)
+    assert SCHEDULED_TIME in rig.node("gpu-0")["metadata"]["labels"]
+
+    again = rig.night().finish()
+    assert again.children == rig.patrol().children == []
+    assert "label is stale" in again.record["plan"]["skipped"][0]["reason"]
+    assert rig.batch("gpu-0").finish().tasks("failed") == ["open_batch", "record_outcome"]
+    assert rig.box.referee.interruptions == {"train": 1}
+    rig.assert_clean()

@@ -118,7 +118,7 @@ def test_a_broken_cluster_file_raises_an_alert(rig, pager, how):
     assert "sandbox.yaml" in pager.message("ClusterFileBroken")
 
 
-def test_its_patrol_still_cleans_up_and_warns_but_starts_nothing(rig, pager):
+def test_the_patrol_of_a_broken_file_still_cleans_up_and_warns_but_starts_nothing(rig, pager):
     rig.load(PAIR | IMMINENT, {"name": "held"}, workloads=[TRAIN], settings=PAGED)
     rig.batch("held").through("cordon_nodes").delete()
     break_file(rig, "bad YAML")
@@ -126,7 +126,7 @@ def test_its_patrol_still_cleans_up_and_warns_but_starts_nothing(rig, pager):
     assert sorted(pager.reasons) == ["ClusterFileBroken", "LastCallBlocked"]
 
 
-def test_nor_does_it_release_a_restarted_node_by_what_is_left_of_the_file(rig, pager):
+def test_a_restarted_node_is_not_released_by_what_is_left_of_a_broken_file(rig, pager):
     rig.load({"name": "gpu"}, settings=PAGED)
     rig.batch("gpu").through("await_restart").delete()
     break_file(rig, "bad YAML")
@@ -158,7 +158,7 @@ def test_any_failed_run_raises_one_alert(rig, pager):
     assert (run.run_id in pager.message("RunFailed"), "absent" in pager.message("RunFailed")) == (True, True)
 
 
-def test_so_does_an_audit_record_that_cannot_be_stored(rig, pager, monkeypatch):
+def test_an_audit_record_that_cannot_be_stored_raises_an_alert(rig, pager, monkeypatch):
     rig.load(PAIR, settings=PAGED)
     monkeypatch.setenv("AIRFLOW__PITSTOP__AUDIT_PATH", str(rig.file))
     with pytest.raises(NotADirectoryError):

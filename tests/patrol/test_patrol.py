@@ -1,21 +1,15 @@
-"""The patrol: abandoned claims, leftovers, idle nodes and last calls."""
+"""The patrol: abandoned claims, leftovers, and nodes that are idle or due."""
 
 from datetime import timedelta
 
 import pytest
 
-from pitstop_sandbox import wait_for
 from tests.rig.cluster_files import window
-from tests.rig.scenarios import CLEAR, FAR, HOUR, NEVER, PAIR, PROTECTED, TRAIN, serve
+from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, NEVER, PAIR, TRAIN
 
+DUE = "pitstop/maintenance-due"
 LEDGER = "/api/v1/namespaces/pitstop/configmaps/ledger"
 CLOSED = {"windows": window(opens_in=5)}
-IMMINENT = {"maintenance": {"starts_in": 100, "can_reschedule": False}}
-
-
-def begin_now(rig, *nodes):
-    for name in nodes:
-        rig.box.schedule_maintenance(name, 0, can_reschedule=False)
 
 
 def test_a_quiet_patrol_rests_reads_no_pods_and_ends_green(rig):
@@ -68,7 +62,7 @@ def test_a_run_that_wakes_after_losing_its_claim_changes_nothing(rig):
     assert len(rig.writes()) == before
 
 
-def test_marks_that_outlive_the_ledger_are_undone_or_quarantined(rig):
+def test_annotations_that_outlive_the_ledger_are_undone_or_quarantined(rig):
     rig.load(
         PAIR, {"name": "begun"}, workloads=[TRAIN], timing={"down": NEVER}, settings={"maintenance": CLOSED}
     )
@@ -76,7 +70,7 @@ def test_marks_that_outlive_the_ledger_are_undone_or_quarantined(rig):
     rig.batch("begun", override_window=True).through("trigger_maintenance")
     rig.box.kube.delete(LEDGER)
     rig.patrol()
-    assert "ledger lost its claim" in rig.mark("begun", "quarantine")["reason"]
+    assert "ledger lost its claim" in rig.annotation("begun", "quarantine")["reason"]
     rig.assert_clean(cordoned=["begun"])
 
 
@@ -110,60 +104,48 @@ def test_a_failed_batch_is_not_tried_again_before_its_back_off_ends(rig):
     assert (second.state, second.run_id) == ("success", first.run_id.removesuffix("1") + "2")
 
 
-def test_a_last_call_overrides_window_budget_and_protection_and_triggers_nothing(rig):
-    train = TRAIN | {"annotations": PROTECTED}
-    rig.load(PAIR | IMMINENT, budget=1, workloads=[train], settings={"maintenance": CLOSED})
-    (run,) = rig.patrol().children
-    run.until_waiting("await_restart")
+@pytest.mark.parametrize("fate", ["failed", "success", "deleted"])
+def test_the_patrol_undoes_a_run_that_ended_in_mid_drain(rig, fate):
+    rig.load(PAIR, workloads=[TRAIN | {"stops_in": 1}])
+    run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
     assert rig.suspended("train")
-    assert rig.patrol().children == []
+    if fate == "deleted":
+        run.delete()
+    run.marked = fate
 
-    begin_now(rig, "gpu-0", "gpu-1")
-    assert run.finish().record["summary"] == "Maintained gpu-0, gpu-1"
+    assert rig.patrol().record["batches"][0]["status"] == "abandoned"
     assert not rig.box.referee.triggers
     rig.await_pods("train", 2)
     rig.assert_clean()
 
 
-def test_a_last_call_for_an_event_that_is_postponed_lets_go(rig):
-    rig.load(PAIR | IMMINENT, workloads=[TRAIN], settings={"maintenance": CLOSED})
-    (run,) = rig.patrol().children
-    run.until_waiting("await_restart")
-    for name in ("gpu-0", "gpu-1"):
-        rig.box.schedule_maintenance(name, 86400)
-    assert "postponed" in run.finish().record["summary"]
-    rig.assert_clean()
+def test_the_taint_on_due_nodes_keeps_new_work_off_within_half_the_budget_and_evicts_nothing(rig):
+    nodes = [{"name": f"gpu-{n}", "maintenance": {"starts_in": (5 + n) * DAY}} for n in range(3)]
+    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(3)]
+    rig.load(*nodes, workloads=jobs)
+
+    def tainted():
+        rig.patrol()
+        return [node["name"] for node in nodes if DUE in rig.taints(node["name"])]
+
+    assert tainted() == []
+    rig.configure(maintenance={"fence_lead": "8d"})
+    assert (tainted(), len(rig.pods("job"))) == (["gpu-0", "gpu-1"], 3)
+    assert rig.batch("gpu-0").finish().state == "success"
+    assert tainted() == ["gpu-1", "gpu-2"]
+    rig.configure(mode="dry_run")
+    assert tainted() == []
 
 
-def test_a_last_call_never_overrides_a_disruption_budget_and_alerts_once(rig):
-    workloads = [serve("gpu-0", pdb={"minAvailable": 1}), TRAIN | {"gpus": 1}]
-    rig.load(PAIR | IMMINENT, workloads=workloads)
-    (run,) = rig.patrol().children
-    run.until_waiting("drain_nodes").clear("drain_nodes").until_waiting("drain_nodes")
-    assert [reason for reason, _ in rig.alerts()] == ["LastCallBlocked"]
-    assert (len(rig.pods("serve")), rig.suspended("train")) == (1, True)
-
-    begin_now(rig, "gpu-0", "gpu-1")
-    assert "the last call was blocked" in run.finish().record["summary"]
-    assert run.state == "failed"
-    assert {violation.rule for violation in rig.box.referee.verdict()} == {"pods-killed"}
-
-
-def test_last_calls_have_a_mode_of_their_own(rig):
-    rig.load(PAIR | IMMINENT, workloads=[TRAIN], settings={"modes": {"last_calls": "dry_run"}})
-    assert rig.patrol().children == rig.patrol().children == []
-    assert [reason for reason, _ in rig.alerts()] == ["LastCallBlocked"]
-
-    rig.configure(modes={"last_calls": "approve"})
-    (run,) = rig.patrol().children
-    run.until_waiting("request_approval")
-    assert not rig.cordoned()
-    run.answer("Reject").finish()
-    assert rig.patrol().children == []
-
-
-def test_with_no_last_call_the_event_kills_the_job(rig):
-    rig.load(PAIR | IMMINENT, workloads=[TRAIN])
-    begin_now(rig, "gpu-0")
-    wait_for(rig.box.maintained)
-    assert {violation.rule for violation in rig.box.referee.verdict()} == {"pods-killed", "job-failed"}
+def test_a_quiet_patrol_does_not_list_pods_at_every_poll(rig):
+    rig.load(
+        PAIR | FAR,
+        workloads=[TRAIN],
+        settings={"maintenance": {"idle_nodes": "any_time"}, "polling": {"pod_interval": "2m"}},
+    )
+    run = rig.scheduler.start("gke_patrol__sandbox", scheduled=True, due_at=rig.now() - timedelta(seconds=1))
+    run.until_waiting("await_work")
+    rig.box.requests.clear()
+    run.poll(10)
+    paths = [request.path for request in rig.box.requests]
+    assert (paths.count("/api/v1/nodes"), paths.count("/api/v1/pods")) == (10, 1)

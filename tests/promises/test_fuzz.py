@@ -145,10 +145,10 @@ KEYS = [
     ),
     *(each.KEY for each in Annotation.__subclasses__()),
 ]
-MARKS = st.dictionaries(st.sampled_from(sorted(KEYS)), ODD | JSON.map(json.dumps), max_size=3)
+METADATA = st.dictionaries(st.sampled_from(sorted(KEYS)), ODD | JSON.map(json.dumps), max_size=3)
 
 
-@given(MARKS, MARKS)
+@given(METADATA, METADATA)
 def test_one_nodes_labels_and_annotations_never_stop_the_others(labels, annotations):
     raw = big_fleet.node(0, DUE)
     raw["metadata"]["labels"] |= {key: value[:63] for key, value in labels.items()}

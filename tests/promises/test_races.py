@@ -104,15 +104,15 @@ def test_thirty_runs_at_once(rig, seed, threads):
             assert len(held) <= BUDGET
     for job in JOBS:
         assert sum(1 if stop else -1 for stop in switches(rig, job)) == 0
-    # Separate requests may each pause a job, one after another.
+    # Separate requests may each suspend a job, one after another.
     assert [each for each in rig.box.referee.verdict() if each.rule != "suspended-twice"] == [], story(rig)
-    assert all(rig.mark(name, "quarantine") for name in rig.cordoned())
+    assert all(rig.annotation(name, "quarantine") for name in rig.cordoned())
     kinds = {claim.kind for ledger in versions for claim in ledger.live}
     assert {OperationType.MAINTENANCE, OperationType.UPGRADE} <= kinds
     assert kinds & {OperationType.TRIAGE, OperationType.REPORT}
 
 
-def test_a_job_that_is_paused_for_two_reasons_resumes_once_when_both_are_over(rig):
+def test_a_job_that_is_suspended_for_two_reasons_resumes_once_when_both_are_over(rig):
     rig.load(
         PAIR | {"maintenance": None},
         workloads=[TRAIN | {"grace": NEVER, "stops_in": NEVER}],
@@ -121,8 +121,8 @@ def test_a_job_that_is_paused_for_two_reasons_resumes_once_when_both_are_over(ri
     batch, report = rig.batch("gpu-0").through("cordon_nodes"), rig.report("gpu-1").through("cordon_node")
     batch.until_waiting("drain_nodes")
     report.until_waiting("drain_node")
-    mark = rig.box.kube.job("train")["metadata"]["annotations"]["pitstop/paused-by"]
-    assert json.loads(mark)["holders"] == list(rig.ledger().claims)
+    annotation = rig.box.kube.job("train")["metadata"]["annotations"]["pitstop/paused-by"]
+    assert json.loads(annotation)["holders"] == list(rig.ledger().claims)
     rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
     batch.through("drain_nodes")
     report.finish()

@@ -108,7 +108,7 @@ def run_to_rest(rig, move=advance):
 
 
 def assert_safe(rig):
-    """No broken promise, no disruptive call twice, no job paused, no cordon but a recorded quarantine."""
+    """No broken promise, no disruptive call twice, no job suspended, no cordon but a recorded quarantine."""
     box = rig.box
     assert box.referee.verdict() == []
     assert max([0, *(vm.starts for vm in box.cloud.vms.values()), *box.referee.triggers.values()]) <= 1
@@ -116,7 +116,10 @@ def assert_safe(rig):
     recorded = {name for each in rig.history().outcomes for name in each.named(Result.QUARANTINED)}
     assert rig.cordoned() <= recorded
     for name in box.cloud.vms:
-        assert (rig.mark(name, "fence"), bool(rig.mark(name, "quarantine"))) == (None, name in rig.cordoned())
+        assert (rig.annotation(name, "fence"), bool(rig.annotation(name, "quarantine"))) == (
+            None,
+            name in rig.cordoned(),
+        )
 
 
 def story(rig):

@@ -179,7 +179,7 @@ class Rig:
     def labels(self, name):
         return self.node(name)["metadata"]["labels"]
 
-    def mark(self, name, key):
+    def annotation(self, name, key):
         text = self.node(name)["metadata"].get("annotations", {}).get(f"pitstop/{key}")
         return text and json.loads(text)
 

@@ -157,7 +157,7 @@ def test_without_a_channel_it_says_to_enrol_and_sets_what_it_can(rig):
 
 
 @pytest.mark.parametrize("channel", ["REGULAR", "EXTENDED"])
-def test_25_an_exclusion_past_the_end_of_support_is_clamped_or_refused_and_the_old_one_kept(rig, channel):
+def test_an_exclusion_past_the_end_of_support_is_clamped_or_refused_and_the_old_one_kept(rig, channel):
     settings = {"upgrades": {"standing": "none", "freezes": [freeze(1, 60, NO_MINOR, name="a")]}}
     rig.load(GPU, support_days=30, channel=channel, settings=settings)
     (warning,) = rig.gate().finish().record["gate"]["warnings"]
@@ -174,7 +174,7 @@ def test_25_an_exclusion_past_the_end_of_support_is_clamped_or_refused_and_the_o
     )
 
 
-def test_26_terraform_edits_the_policy_while_we_do(rig):
+def test_an_edit_by_terraform_between_our_read_and_our_write_survives(rig):
     rig.load(GPU)
     rig.box.intercept(
         is_policy_write, before=lambda _: rig.box.cloud.policy.update(policy(terraform=exclusion(5, 6)))
@@ -330,7 +330,7 @@ def test_it_gives_up_on_a_policy_that_somebody_keeps_reverting(rig):
     assert len(rig.box.cloud.cluster_operations) == 5
 
 
-def test_a_hold_lasts_while_pitstop_has_its_job_paused(rig):
+def test_a_hold_lasts_while_pitstop_has_its_job_suspended(rig):
     job = {"name": "train", "nodes": ["gpu"], "labels": {"tier": "hero"}}
     rig.load(
         {"name": "gpu"},

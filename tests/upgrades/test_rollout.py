@@ -218,7 +218,7 @@ def test_in_approve_a_workload_that_the_approval_does_not_name_needs_another(rig
     [(BIG | FAR, True), (BIG | FAR, False), (RACK | FAR, True)],
     ids=["A4", "not asked", "A4X"],
 )
-def test_pending_host_maintenance_can_be_done_in_the_same_pause(rig, pool, first):
+def test_pending_host_maintenance_can_be_done_in_the_same_suspension(rig, pool, first):
     names = [f"{pool['name']}-{n}" for n in range(3)]
     load_behind(rig, pool, workloads=[{"name": "train", "nodes": names}])
     run = rig.upgrade(maintenance_first=first).until_waiting("request_approval")

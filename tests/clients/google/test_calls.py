@@ -63,10 +63,10 @@ def test_runs_keep_to_their_share_of_logging_and_leave_the_patrol_its_part(rig):
     for run in runs:
         run.poll(2)
     assert len(calls(rig, "logging")) == 2
-    assert not any(rig.mark(name, "quarantine") for name in names)
+    assert not any(rig.annotation(name, "quarantine") for name in names)
     rig.box.inject_fault("bad", xid=48, shows_in=["log"])
     rig.scheduler.start("gke_patrol__sandbox").mark_success("await_work").through("fence_faulty_nodes")
-    assert (bool(rig.mark("bad", "quarantine")), len(calls(rig, "logging"))) == (True, 3)
+    assert (bool(rig.annotation("bad", "quarantine")), len(calls(rig, "logging"))) == (True, 3)
 
 
 def test_processes_count_their_calls_together(tmp_path):

@@ -34,7 +34,7 @@ def test_a_node_whose_log_is_unknown_is_neither_released_nor_quarantined(rig, ca
     run = rig.batch("gpu").until_waiting("verify_health")
     rig.advance(5 * HOUR)
     assert run.poll(3).states["verify_health"] == "deferred"
-    assert (rig.cordoned(), rig.mark("gpu", "quarantine")) == ({"gpu"}, None)
+    assert (rig.cordoned(), rig.annotation("gpu", "quarantine")) == ({"gpu"}, None)
     assert reasons(rig) == ["VerificationBlocked"]
 
     if cause == "an outage":
@@ -56,7 +56,7 @@ def test_the_alert_comes_within_ten_minutes_and_other_nodes_go_back_at_the_deadl
     assert rig.cordoned() == {"silent"}
 
 
-def test_a_job_is_not_kept_paused_for_nodes_whose_logs_stay_unknown(rig):
+def test_a_job_is_not_kept_suspended_for_nodes_whose_logs_stay_unknown(rig):
     rig.load(PAIR | {"serial_log": "off"}, workloads=[TRAIN])
     run = rig.batch("gpu-0", "gpu-1").until_waiting("verify_health")
     rig.advance(timedelta(minutes=6))
@@ -111,5 +111,5 @@ def test_an_xid_between_the_boot_and_ready_keeps_the_node_out(rig):
     rig.load(GPU, version=REBOOTS_SAFELY)
     triage = incident(rig, xid=95, shows_in=["log"], cured_by="report", before_ready=3).finish()
     (reboot,) = triage.children
-    assert (reboot.state, bool(rig.mark("gpu", "quarantine"))) == ("failed", True)
+    assert (reboot.state, bool(rig.annotation("gpu", "quarantine"))) == ("failed", True)
     assert rig.box.referee.verdict() == []

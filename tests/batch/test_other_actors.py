@@ -64,7 +64,7 @@ def test_an_uncordon_ends_a_quarantine_and_its_exemption_for_good(rig):
 
     cordon(rig, "gpu", None)
     rig.patrol()
-    assert (rig.mark("gpu", "quarantine"), exemptions(rig)) == (None, {})
+    assert (rig.annotation("gpu", "quarantine"), exemptions(rig)) == (None, {})
 
 
 def test_a_second_cordon_is_its_owners_although_the_uncordon_went_unseen(rig):
@@ -74,7 +74,7 @@ def test_a_second_cordon_is_its_owners_although_the_uncordon_went_unseen(rig):
     cordon(rig, "gpu", True)
     rig.box.schedule_maintenance("gpu", 86400)
     assert (rig.batch("gpu").finish().state, rig.box.maintained()) == ("success", {"gpu"})
-    assert (rig.cordoned(), rig.mark("gpu", "quarantine")) == ({"gpu"}, None)
+    assert (rig.cordoned(), rig.annotation("gpu", "quarantine")) == ({"gpu"}, None)
 
 
 @pytest.mark.parametrize("cured_by", ["reboot", "report"])
@@ -94,16 +94,16 @@ def test_a_node_that_is_recreated_in_mid_repair_is_checked_before_it_serves(rig,
     rig.assert_clean(cordoned=["gpu"] * (cured_by == "report"))
 
 
-def test_so_is_a_quarantined_node_and_an_xid_of_its_new_boot_counts(rig):
+def test_a_recreated_node_stays_quarantined_and_an_xid_of_its_new_boot_counts(rig):
     rig.load(GPU)
     incident(rig, xid=9999, shows_in=["log"], cured_by="nothing").finish()
     rig.box.auto_repair("gpu")
     run_to_rest(rig)
-    assert rig.mark("gpu", "quarantine")
+    assert rig.annotation("gpu", "quarantine")
     rig.assert_clean(cordoned=["gpu"])
 
 
-def test_one_that_pitstop_may_not_cordon_again_raises_an_alert(rig):
+def test_a_recreated_node_that_pitstop_may_not_cordon_again_raises_an_alert(rig):
     rig.load(GPU)
     incident(rig, xid=9999, shows_in=["log"], cured_by="reboot").finish()
     rig.configure(modes={"quarantine": "dry_run"})

@@ -118,3 +118,16 @@ def test_runs_of_one_name_each_do_their_own_work(rig):
     assert (report.finish().state, [each["node"] for each in rig.box.cloud.reported]) == ("success", ["gpu"])
     assert (list(again.record["batches"][0]["nodes"]), rig.box.maintained()) == (["other"], {"gpu", "other"})
     rig.assert_clean()
+
+
+def test_only_an_approver_who_did_not_ask_for_it_can_approve(rig):
+    rig.load(
+        PAIR,
+        settings={"mode": "approve", "approvals": {"approvers": ["ada", "grace"], "self_approval": False}},
+    )
+    run = rig.batch("gpu-0")
+    for user in ("mallory", "ada"):
+        run.until_waiting("request_approval").answer("Approve", user)
+        assert (user in run.note("request_approval"), rig.cordoned()) == (True, set())
+    run.until_waiting("request_approval").answer("Approve", "grace").finish()
+    assert (rig.box.maintained(), run.record["approvals"][0]["by"]) == ({"gpu-0"}, "grace")

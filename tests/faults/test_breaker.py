@@ -1,0 +1,51 @@
+"""The breaker, which stops a storm of faults from emptying the cluster."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.rig.faults import (
+    GPU,
+    incident,
+    reasons,
+)
+from tests.rig.scenarios import HOUR
+
+
+def test_a_storm_trips_the_breaker_which_latches_until_a_person_resets_it(rig):
+    rig.load(GPU | {"count": 100})
+    for number in range(80):
+        rig.box.inject_fault(f"gpu-{number}", xid=119)
+    assert (rig.patrol().children, rig.patrol().children) == ([], [])
+    rig.advance(24 * HOUR)
+    assert (rig.patrol().children, rig.cordoned(), reasons(rig)) == ([], set(), ["BreakerTripped"])
+    assert "breaker" in rig.report("gpu-0").finish().note("open_report")
+
+    assert "would reset" in rig.recover("reset_breaker", dry_run=True).finish().note("reset_breaker")
+    reset = rig.recover("reset_breaker", reason="The driver was rolled back").finish()
+    reset.assert_path(["open_recovery", "reset_breaker", "release_node", "record_outcome"])
+    assert "set aside the signals of 80 nodes" in reset.note("reset_breaker")
+    assert rig.patrol().children == []
+    incident(rig, "gpu-99", xid=79)
+    assert rig.cordoned() == {"gpu-99"}
+
+
+@pytest.mark.parametrize("gap", [timedelta(), 2 * HOUR], ids=["too fast", "too many"])
+def test_a_storm_that_builds_slowly_is_capped_as_well(rig, gap):
+    rig.load(GPU | {"count": 6}, settings={"faults": {"breaker": {"max_out": 3 if gap else 6}}})
+    for number in range(6):
+        rig.box.inject_fault(f"gpu-{number}", xid=48)
+        rig.patrol().finish()
+        rig.advance(gap)
+    assert (len(rig.cordoned()), reasons(rig).count("BreakerTripped")) == (3, 1)
+
+
+def test_a_fault_that_is_logged_while_the_breaker_is_tripped_is_taken_up_after_the_reset(rig):
+    rig.load(GPU | {"count": 2}, settings={"faults": {"breaker": {"max_new": 1}}})
+    rig.box.inject_fault("gpu-0", xid=95)
+    rig.box.inject_fault("gpu-1", lost_gpus=1)
+    rig.patrol()
+    rig.box.inject_fault("gpu-1")
+    rig.advance(8 * HOUR)
+    rig.recover("reset_breaker").finish()
+    assert [run.conf["node"] for run in rig.patrol().children] == ["gpu-0"]
