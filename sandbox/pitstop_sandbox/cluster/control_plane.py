@@ -89,8 +89,6 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
             "--enable-priority-and-fairness=false",
-            # A list from the cache first waits for it to catch up with etcd, which costs more than it saves.
-            "--watch-cache=false",
         )
 
     def await_api_server(self, admin: Kube) -> None:
