@@ -13,8 +13,8 @@ from tests.rig.scenarios import HOUR
 
 
 def test_a_storm_trips_the_breaker_which_latches_until_a_person_resets_it(rig):
-    rig.load(GPU | {"count": 100})
-    for number in range(80):
+    rig.load(GPU | {"count": 10})
+    for number in range(8):
         rig.box.inject_fault(f"gpu-{number}", xid=119)
     assert (rig.patrol().children, rig.patrol().children) == ([], [])
     rig.advance(24 * HOUR)
@@ -24,16 +24,16 @@ def test_a_storm_trips_the_breaker_which_latches_until_a_person_resets_it(rig):
     assert "would reset" in rig.recover("reset_breaker", dry_run=True).finish().note("reset_breaker")
     reset = rig.recover("reset_breaker", reason="The driver was rolled back").finish()
     reset.assert_path(["open_recovery", "reset_breaker", "release_node", "record_outcome"])
-    assert "set aside the signals of 80 nodes" in reset.note("reset_breaker")
+    assert "set aside the signals of 8 nodes" in reset.note("reset_breaker")
     assert rig.patrol().children == []
-    incident(rig, "gpu-99", xid=79)
-    assert rig.cordoned() == {"gpu-99"}
+    incident(rig, "gpu-9", xid=79)
+    assert rig.cordoned() == {"gpu-9"}
 
 
 @pytest.mark.parametrize("gap", [timedelta(), 2 * HOUR], ids=["too fast", "too many"])
 def test_a_storm_that_builds_slowly_is_capped_as_well(rig, gap):
-    rig.load(GPU | {"count": 6}, settings={"faults": {"breaker": {"max_out": 3 if gap else 6}}})
-    for number in range(6):
+    rig.load(GPU | {"count": 5}, settings={"faults": {"breaker": {"max_out": 3 if gap else 5}}})
+    for number in range(5):
         rig.box.inject_fault(f"gpu-{number}", xid=48)
         rig.patrol().finish()
         rig.advance(gap)

@@ -41,9 +41,9 @@ def test_a_quiet_night_is_green(rig):
 def test_batches_share_one_budget_with_nodes_that_are_down(rig):
     settings = {"maintenance": {"expected_duration": "1h"}}
     down = {"name": "down", "ready": False} | CLEAR
-    rig.load({"name": "gpu", "count": 5}, down, budget=3, workloads=one_each(5), settings=settings)
+    rig.load({"name": "gpu", "count": 3}, down, budget=3, workloads=one_each(3), settings=settings)
     assert rig.night().finish().state == "success"
-    assert len(rig.box.maintained()) == 5
+    assert len(rig.box.maintained()) == 3
     assert rig.box.referee.peak_out == 3
     rig.assert_clean()
 

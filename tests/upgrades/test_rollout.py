@@ -101,12 +101,10 @@ def under_maintenance(rig):
 
 PROTECTED_JOB = [{"name": "train", "nodes": ["small"], "annotations": PROTECTED}]
 BEHIND = {"version": MINOR, "node": {"version": OLD}}
+# One case for each thing that a gate has to read. tests/rules/upgrades/test_gates.py has the decisions.
 CLOSED = {
     "valid target": {"form": {"target": "1.36.9-gke.1"}},
-    "one minor at a time": {"offered": ["1.37.1-gke.1"], "form": {"target": "1.37.1-gke.1"}},
-    "version skew": {"node": {"version": "1.33.1-gke.1"}},
     "emulated version": BEHIND | {"emulated_version": "1.35"},
-    "bad versions/A4X Max": {"node": {"machine": "a4x-maxgpu-4g-metal"}, "offered": ["1.36.4-gke.1057999"]},
     "bad versions/the file": {"settings": {"upgrades": {"bad_versions": MINOR}}},
     "surge settings/maxSurge": {"pools": {"small": {"max_surge": 1}}},
     "surge settings/blue-green": {"pools": {"small": {"strategy": "BLUE_GREEN"}}},
@@ -289,12 +287,6 @@ def test_done_with_an_error_has_failed_and_there_is_a_way_back_and_a_way_on(rig,
     rig.await_pods("train", 3)
     assert (approved(rig, **form).finish().state, set(versions(rig).values())) == ("success", {version})
     assert (rig.cordoned(), rig.suspended("train")) == (set(), False)
-
-
-def test_an_upgrade_that_finished_cannot_be_rolled_back(rig):
-    load_behind(rig, SMALL)
-    approved(rig).finish()
-    assert "downgrade" in rig.upgrade(action="roll_back", pools=["small"]).finish().note("open_upgrade")
 
 
 def test_a_person_may_waive_a_long_repair(rig):
