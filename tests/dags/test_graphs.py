@@ -1,14 +1,13 @@
 """Each graph under `dag.test()`, which must end every task as the miniature scheduler does."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from airflow import settings
 from airflow.dag_processing.dagbag import DagBag
+from airflow.models import Connection
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.utils.session import create_session
 from typer.testing import CliRunner
 
 from pitstop.cli.main import app
@@ -110,8 +109,8 @@ def test_a_command_finds_a_connection_in_airflows_database(rig, monkeypatch):
     # The rig gives each test an Airflow home of its own, which has no database.
     monkeypatch.setenv("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", settings.SQL_ALCHEMY_CONN)
     rig.load({"name": "gpu"}, settings={"connections": {"google": "stored"}})
-    tools, stored = Path(sys.executable).parent, os.environ["AIRFLOW_CONN_SANDBOX"]
-    add = [tools / "airflow", "connections", "add", "stored", "--conn-json", stored]
-    subprocess.run(add, check=True, capture_output=True, timeout=120)
+    with create_session() as session:
+        stored = os.environ["AIRFLOW_CONN_SANDBOX"]
+        session.add(Connection.from_json(stored, "stored"))  # noqa: AIR311 - the SDK's is not a table
     assert CliRunner().invoke(app, ["pause", "--config", str(rig.file), "--reason", "x"]).exit_code == 0
     assert rig.ledger().standstill.reason == "x"

@@ -69,7 +69,7 @@ def test_a_missing_iam_permission_fails_at_once_and_is_named(rig):
     assert (run.state, len(refused(rig))) == ("failed", 1)
 
 
-def test_so_does_a_refused_impersonation(rig, monkeypatch):
+def test_a_refused_impersonation_fails_at_once_and_is_named(rig, monkeypatch):
     google = connection(rig.box)
     google["extra"]["api_endpoints"]["iam"] = rig.box.google_tls_url
     monkeypatch.setenv("AIRFLOW_CONN_SANDBOX", json.dumps(google))
@@ -84,7 +84,7 @@ def test_so_does_a_refused_impersonation(rig, monkeypatch):
     assert (run.states["open_batch"], len(refused(rig))) == ("failed", 1)
 
 
-def test_so_does_one_that_is_withdrawn_during_a_wait_and_the_work_is_seen_through_later(rig):
+def test_a_permission_that_is_withdrawn_fails_a_wait_and_the_work_is_seen_through_later(rig):
     rig.load({"name": "gpu"}, timing={"repair": NEVER})
     run = rig.report("gpu").until_waiting("await_spare_host")
     rig.box.intercept(lambda request: "/instances/" in request.path, status=403, times=None)
