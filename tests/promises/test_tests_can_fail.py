@@ -51,7 +51,7 @@ def test_a_test_goes_red_without_it(tmp_path, check):
     result = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *files_of(check), "-k", check["noticed_by"]],
         cwd=ROOT,
-        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT / "sandbox")])},
         capture_output=True,
         text=True,
         timeout=300,
