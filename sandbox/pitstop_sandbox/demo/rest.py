@@ -67,7 +67,8 @@ class Rest:
         """The latest hundred of all runs, oldest first."""
         query = {"state": list(states), "end_date_gt": since.isoformat(), "order_by": "-end_date"}
         found = self.call("GET", "/dags/~/dagRuns/~/taskInstances", None, limit=100, **query)
-        return list(reversed(found["task_instances"]))
+        # A task that another one has skipped can lack a date, and Airflow's filter lets it through.
+        return [task for task in reversed(found["task_instances"]) if task["end_date"]]
 
     def xcom(self, run: Json, task_id: str, key: str) -> Any:
         path = f"{run_path(run)}/taskInstances/{task_id}/xcomEntries/{key}"
