@@ -21,7 +21,7 @@
   noticed_by: 'a_pause_ends_a_drain'
 - file: batch/holding.py
   replace: 'if ctx.now() >= claim.trigger_by'
-  noticed_by: '18_a_batch_task'
+  noticed_by: 'a_batch_task_that_runs_after'
 - file: maintenance/batch_form.py
   replace: 'if plan.at < window.start'
   noticed_by: 'outside_the_window_a_batch'
@@ -82,11 +82,11 @@
 # 2. Drained means drained
 - file: batch/trigger.py
   replace: 'if not node.cordoned_by(claim.id)'
-  noticed_by: '08_an_uncordon or 08_so_does'
+  noticed_by: 'an_uncordon_after_the_drain or an_uncordon_between'
 - file: batch/trigger.py
   replace: 'if pods else None'
   with: 'if False else None'
-  noticed_by: '08_a_pod_that'
+  noticed_by: 'a_pod_that_slips_in'
 - file: batch/holding.py
   replace: 'if not claim.reached(needs)'
   noticed_by: 'marked_successful_by_hand'
@@ -101,11 +101,11 @@
 # 3. Jobs survive
 - file: rules/drain/stopping.py
   replace: 'if number > allowed'
-  noticed_by: '01_a_job_under_a_budget'
+  noticed_by: 'a_job_under_a_budget'
 - file: rules/drain/stopping.py
   replace: 'if value is None or value.strip().lower() == "false"'
   with: 'if True'
-  noticed_by: '02_a_protected_node'
+  noticed_by: 'a_protected_node_is_skipped'
 - file: rules/drain/stopping.py
   replace: 'if way is None:'
   with: 'if (way := way or Stop.EVICT) is None:'
@@ -117,14 +117,14 @@
 - file: clients/kubernetes/kube.py
   replace: '{"preconditions": {"uid": pod.uid}}'
   with: '{}'
-  noticed_by: '03_a_new_pod'
+  noticed_by: 'a_new_pod_of_the_same_name'
 - file: rules/drain/draining.py
   replace: 'return limit if self.blocked else'
   with: 'return limit if True else'
-  noticed_by: '04_a_pod_gets'
+  noticed_by: 'a_pod_gets_its_whole_grace'
 - file: batch/resume.py
   replace: 'if others := tuple(each for each in annotation.holders if each != holder)'
-  noticed_by: 'paused_for_two_reasons'
+  noticed_by: 'suspended_for_two_reasons'
 
 # 4. One budget
 - file: rules/batch/admission.py
@@ -149,11 +149,11 @@
 - file: rules/faults/breaker.py
   replace: 'if len(incidents) > (limit'
   with: 'if False > (limit'
-  noticed_by: '21_a_storm'
+  noticed_by: 'trips_it_at_the_first_node_too_many'
 - file: rules/faults/breaker.py
   replace: 'elif len(faulty | new) > (limit'
   with: 'elif False > (limit'
-  noticed_by: '21_a_storm'
+  noticed_by: 'trips_it_at_the_first_node_too_many'
 - file: state/history.py
   replace: 'if len(failed) < max_failures'
   with: 'if True'
@@ -163,11 +163,11 @@
 - file: rules/batch/node_patches.py
   replace: '    if _claim_owns_cordon(node):'
   with: '    if True:'
-  noticed_by: '07_a_persons_cordon'
+  noticed_by: 'a_persons_cordon_and_taint'
 - file: rules/batch/node_patches.py
   replace: 'our_cordon and node.cordoned and not node.cordoned_by_other'
   with: 'our_cordon and node.cordoned'
-  noticed_by: '07_so_does_a_cordon'
+  noticed_by: 'a_cordon_that_a_person_renews'
 - file: batch/resume.py
   replace: 'and not found.suspended_by_other'
   with: 'and True'
@@ -175,11 +175,11 @@
 - file: clients/kubernetes/api.py
   replace: ', "resourceVersion": resource_version}'
   with: '}'
-  noticed_by: '08_so_does_one or 09_a_taint'
+  noticed_by: 'an_uncordon_between or a_taint_added_between'
 - file: clients/google/gke_objects.py
   replace: 'if not name.startswith(OURS) or'
   with: 'if False or'
-  noticed_by: '26_terraform'
+  noticed_by: 'an_edit_by_terraform'
 - file: runtime/store.py
   replace: 'except ValidationError as error:'
   with: "except ValidationError as error:\n            return self._model(), raw"
@@ -189,7 +189,7 @@
 - file: rules/batch/recovery.py
   replace: 'return bool(node and node.receipt and node.receipt.claim == claim.id)'
   with: 'return False'
-  noticed_by: '11_a_task_killed'
+  noticed_by: 'a_task_killed_at_every_write'
 - file: rules/planning/eligibility.py
   replace: 'if node.receipt and node.receipt.event_start == event.start'
   noticed_by: 'an_event_is_never_started_twice'
@@ -223,13 +223,13 @@
 # 7. Back means healthy
 - file: rules/batch/recovery.py
   replace: 'if must_restart and node.boot_id in {member.boot_id, ""}'
-  noticed_by: '12_a_restarted_vm'
+  noticed_by: 'a_restarted_vm_whose_node'
 - file: rules/batch/recovery.py
   replace: 'if event and event.ongoing and policy.wait_for_ongoing'
-  noticed_by: '12_a_lingering_ongoing'
+  noticed_by: 'a_lingering_ongoing'
 - file: model/nodes.py
   replace: 'if self.gpus < self.expected_gpus'
-  noticed_by: '12_only_a_new_boot'
+  noticed_by: 'only_a_new_boot'
 - file: batch/health.py
   replace: 'doubt or _health_check'
   with: '_health_check'
@@ -251,7 +251,7 @@
 - file: airflow/record.py
   replace: '        if problems:'
   with: '        if False:'
-  noticed_by: '14_a_failed_drain'
+  noticed_by: 'a_failed_drain_is_red'
 - file: airflow/record.py
   replace: 'archive.store(record)'
   with: 'None'
