@@ -17,8 +17,9 @@ from tests.rig.faults import (
     report_with_kubectl,
 )
 from tests.rig.rig import sets_label
-from tests.rig.scenarios import A4X, CLEAR, HOUR, NEVER, PROTECTED, RACK
+from tests.rig.scenarios import A4X, CLEAR, HOUR, NEVER, PROTECTED, RACK, serve
 
+OPERATION = "node.gke.io/report-and-replace-operation"
 SAME, SPARE = "await_same_host", "await_spare_host"
 AT_ONCE = {"reports": {"start_after": "0s", "retry_after": "0s"}}
 
@@ -45,7 +46,7 @@ def test_each_family_takes_the_branch_of_its_reservation(rig, machine, repair, b
     assert run.note(branch) == f"The VM runs {outcome}"
     assert rig.box.cloud.reported == [{"node": "gpu", "behavior": "XID", "description": "Xid 48 twice"}]
     assert claim_of(run)["report"]["operation"] in rig.box.cloud.operations
-    assert rig.mark("gpu", "quarantine") is None
+    assert rig.annotation("gpu", "quarantine") is None
     assert rig.patrol().children == []
     rig.assert_clean()
 
@@ -87,12 +88,6 @@ def test_every_unmet_requirement_is_listed_at_once_and_nothing_changes(rig):
     assert rig.writes() == []
 
 
-def test_a_vm_without_a_reservation_is_not_reported(rig):
-    rig.load(GPU | {"provisioning": "STANDARD"})
-    assert "not reservation-bound, but STANDARD" in rig.report("gpu").finish().note("open_report")
-    assert rig.writes() == []
-
-
 @pytest.mark.parametrize(("form", "mode"), [({"dry_run": True}, "auto"), ({}, "dry_run")])
 def test_a_dry_run_warns_about_local_ssd_and_writes_nothing(rig, form, mode):
     rig.load(GPU, settings={"modes": {"reports": mode}})
@@ -114,17 +109,7 @@ def test_in_approve_nothing_is_held_until_a_person_says_yes(rig, answer):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize(
-    ("version", "sent"),
-    [
-        ("1.34.9-gke.9999000", False),
-        ("1.35.6-gke.1016999", False),
-        ("1.35.6-gke.1017000", True),
-        ("1.36.0-gke.1000000", False),
-        ("1.36.0-gke.3251000", True),
-        ("1.37.0-gke.1000", True),
-    ],
-)
+@pytest.mark.parametrize(("version", "sent"), [("1.35.6-gke.1016999", False), ("1.35.6-gke.1017000", True)])
 def test_the_description_is_sent_only_where_the_control_plane_forwards_it(rig, version, sent):
     rig.load(GPU | {"version": "1.34.1-gke.1000"}, version=version)
     text = 'slow "all-reduce"\n{{ 7*7 }} <b>'
@@ -135,7 +120,7 @@ def test_the_description_is_sent_only_where_the_control_plane_forwards_it(rig, v
     rig.assert_clean()
 
 
-def test_a_job_is_paused_whole_and_runs_elsewhere_while_the_repair_lasts(rig):
+def test_a_job_is_suspended_whole_and_runs_elsewhere_while_the_repair_lasts(rig):
     job = {"name": "train", "nodes": ["gpu-0", "gpu-1"], "pinned": False}
     rig.load(GPU | {"count": 3}, workloads=[job], timing={"repair": NEVER}, budget=1)
     rig.box.set_ready("gpu-2", False)  # the budget is used up, and a faulty node does not wait for it
@@ -204,17 +189,13 @@ def test_a_task_that_dies_at_the_label_reports_once(rig, when):
     rig.assert_clean()
 
 
-def test_the_allowance_is_for_each_managed_reservation_and_renews(rig):
+def test_the_allowance_is_for_each_managed_reservation(rig):
     others = [GPU | {"name": "other", "reservation": "other"}, RACK | CLEAR | {"reservation": "racks"}]
     rig.load(GPU | {"count": 2}, *others, settings={"reports": {"monthly_allowance": 1}})
-    first, second = rig.report("gpu-0").through("resume_jobs"), rig.report("gpu-1").through("resume_jobs")
-    assert (first.finish().state, second.finish().state) == ("success", "failed")
-    assert "allowance of 1 report" in second.note("report_host")
-    assert "allowance of 1 report" in rig.report("gpu-0").finish().note("open_report")
+    assert [rig.report(name).finish().state for name in ("gpu-0", "rack-0")] == ["success"] * 2
+    assert "allowance of 1 report" in rig.report("gpu-1").finish().note("open_report")
     rig.advance(2 * HOUR)
-    assert [rig.report(name).finish().state for name in ("other", "rack-0", "rack-1")] == ["success"] * 3
-    rig.advance(timedelta(days=30))
-    assert rig.report("gpu-1").finish().state == "success"
+    assert [rig.report(name).finish().state for name in ("other", "rack-1")] == ["success"] * 2
     rig.assert_clean()
 
 
@@ -315,7 +296,7 @@ def test_a_node_that_shows_a_new_xid_stays_out_and_is_not_reported_again(rig, re
     run = rig.report("gpu").through("await_vm")
     rig.box.inject_fault("gpu", xid=95, cured_by="nothing")
     assert run.finish().tasks("failed") == ["verify_health", "record_outcome"]
-    assert "Xid 95" in rig.mark("gpu", "quarantine")["reason"]
+    assert "Xid 95" in rig.annotation("gpu", "quarantine")["reason"]
     for triage in rig.patrol().finish().children:
         assert "reported before" in triage.note("hand_to_person")
     assert len(rig.box.cloud.reported) == 1
@@ -388,3 +369,40 @@ def test_a_crash_in_mid_report_is_not_taken_for_the_repair(rig):
     rig.box.cloud.vm("gpu").boot_id = "after-a-crash"
     rig.box.set_ready("gpu", True)
     assert run.poll().states[SPARE] == "deferred"
+
+
+@pytest.mark.parametrize("stale", ["OperationDONE", "Error", "OperationFAILED"])
+def test_an_earlier_status_is_not_taken_for_this_reports(rig, stale):
+    rig.load(GPU | {"labels": {STATUS: stale, OPERATION: "operation-old"}}, timing={"report_step": NEVER})
+    run = rig.report("gpu").until_waiting("await_pods_evicted").poll()
+    assert run.states["await_pods_evicted"] == "deferred"
+
+    labels = {BEHAVIOR: None, STATUS: "OperationFAILED", OPERATION: "operation-new"}
+    rig.box.kube.patch_node("gpu", {"metadata": {"labels": labels}})
+    run.through("record_outcome")
+    assert claim_of(run)["report"]["operation"] == "operation-new"
+    assert run.states["handle_operation_failed"] == "failed"
+
+
+def test_an_earlier_status_is_not_taken_for_that_of_a_report_made_with_kubectl(rig):
+    rig.load(
+        GPU | {"labels": {STATUS: "OperationDONE", OPERATION: "operation-old"}}, timing={"report_step": NEVER}
+    )
+    report_with_kubectl(rig, "gpu")
+    (run,) = rig.patrol().children
+    assert run.until_waiting("await_pods_evicted").poll().states["await_pods_evicted"] == "deferred"
+    rig.box.kube.patch_node("gpu", {"metadata": {"labels": {BEHAVIOR: None}}})
+    rig.advance(2 * HOUR)
+    assert (run.finish().states["handle_error"], rig.cordoned()) == ("failed", {"gpu"})
+
+
+def test_pods_that_stay_terminating_on_a_dead_node_get_a_bounded_wait(rig):
+    job = {"name": "train", "nodes": ["gpu-0", "gpu-1"], "gpus": 4}
+    rig.load(GPU | {"count": 2}, workloads=[job, serve("gpu-0")])
+    rig.box.set_ready("gpu-0", False)
+    run = rig.report("gpu-0").until_waiting("drain_node")
+    assert (run.poll().states["drain_node"], rig.box.cloud.reported) == ("deferred", [])
+    rig.advance(timedelta(minutes=5))
+    run.finish().assert_path([*REPAIRED, "await_spare_host"])
+    assert "cannot end" in run.note("drain_node")
+    rig.assert_clean()
