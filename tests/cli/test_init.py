@@ -1,7 +1,46 @@
-"""`pitstop init`."""
+"""`pitstop init`, in a new folder and on a project that an earlier release wrote."""
 
+import shutil
+
+from tests.compatibility.conftest import RELEASE
 from tests.conftest import ROOT
 from tests.rig.commands import pitstop
+
+
+def contents(folder, pattern="*"):
+    return {
+        str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob(pattern) if path.is_file()
+    }
+
+
+def test_it_refreshes_the_dags_names_each_one_and_keeps_the_old(tmp_path):
+    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+    old = contents(tmp_path / "dags", "*.py")
+    said = pitstop("init", tmp_path).stdout
+    assert contents(tmp_path / "dags", "*.py") == contents(ROOT / "dags", "*.py")
+    assert contents(tmp_path / "dags", "*.bak") == {f"{name}.1.bak": text for name, text in old.items()}
+    assert all(name in said for name in [*old, "gke_watchdog.py", "wait_for_safe_nodes.py"])
+    assert contents(tmp_path / "include/examples", "*.py") == contents(RELEASE / "include/examples", "*.py")
+
+    (tmp_path / "dags/gke_patrol.py").write_text("edited")
+    assert "gke_watchdog.py" not in pitstop("init", tmp_path).stdout
+    kept = contents(tmp_path / "dags", "gke_patrol*.bak")
+    assert kept == {"gke_patrol.py.1.bak": old["gke_patrol.py"], "gke_patrol.py.2.bak": b"edited"}
+
+
+def test_a_dry_run_shows_the_difference_and_writes_nothing(tmp_path):
+    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+    before = contents(tmp_path)
+    assert "-from pitstop.steps import night" in pitstop("init", tmp_path, "--dry-run").stdout.splitlines()
+    assert contents(tmp_path) == before
+
+
+def test_a_file_that_windows_saved_again_counts_as_unchanged(tmp_path):
+    pitstop("init", tmp_path)
+    path = tmp_path / "dags/gke_patrol.py"
+    path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    before = contents(tmp_path)
+    assert (pitstop("init", tmp_path).exit_code, contents(tmp_path)) == (0, before)
 
 
 def test_init_writes_a_project_and_keeps_what_a_person_has_changed(tmp_path):

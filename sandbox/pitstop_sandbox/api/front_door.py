@@ -4,6 +4,8 @@ import secrets
 from http import HTTPStatus
 from ipaddress import ip_address, ip_network
 
+from urllib3.exceptions import HTTPError
+
 from pitstop_sandbox.api.iam import Iam
 from pitstop_sandbox.api.tokens import Tokens
 from pitstop_sandbox.api.traffic import RESET, Reply, Request
@@ -50,7 +52,7 @@ class FrontDoor:
             if request.is_write:
                 return self._referee.judge(request, lambda: self._forward(request))
             return self._forward(request)
-        except OSError:
+        except HTTPError:
             return self.error(503, "The API server does not answer.")
 
     def error(self, status: int, message: str) -> Reply:
@@ -68,4 +70,4 @@ class FrontDoor:
         }
         headers["Impersonate-User"] = request.principal or "system:anonymous"
         response = self._upstream.send(request.method, request.target, request.data or None, headers)
-        return Reply(response.status, response.data, response.headers.get("content-type", "application/json"))
+        return Reply(response.status, response.data, response.headers.get("Content-Type", "application/json"))

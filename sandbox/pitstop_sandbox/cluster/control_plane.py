@@ -5,6 +5,7 @@ import secrets
 import shutil
 from pathlib import Path
 
+import urllib3
 import yaml
 
 from pitstop_sandbox.cluster import custom
@@ -128,7 +129,7 @@ class ControlPlane:
             return admin.send("GET", "/readyz").status == 200 and bool(
                 admin.get("/api/v1/namespaces/default")
             )
-        except (OSError, KubeError):
+        except (urllib3.exceptions.HTTPError, KubeError):
             return False
 
 

@@ -2,11 +2,12 @@
 
 import builtins
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pitstop_sandbox.cluster.wire import Pool, Response
+import urllib3
+
 from pitstop_sandbox.errors import SandboxError
 
 Json = dict[str, Any]
@@ -68,17 +69,17 @@ class Kube:
     """Talks straight to the API server. `manager` is the field manager that its writes are recorded under."""
 
     def __init__(self, url: str, ca: Path, token: str, manager: str) -> None:
-        self._pool = Pool(url, ca)
+        self._pool = urllib3.connection_from_url(url, ca_certs=str(ca), maxsize=16, retries=False, timeout=60)
         self._headers = {"Authorization": f"Bearer {token}", "User-Agent": manager}
         self.after_node_patch: Callable[[Json], None] = lambda node: None
 
     def send(
         self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> Response:
-        return self._pool.send(method, path, body or b"", {**self._headers, **(headers or {})})
+    ) -> urllib3.BaseHTTPResponse:
+        return self._pool.urlopen(method, path, body, {**self._headers, **(headers or {})})
 
-    def stream(self, path: str) -> Iterator[bytes]:
-        return self._pool.stream(path, self._headers)
+    def stream(self, path: str) -> urllib3.BaseHTTPResponse:
+        return self._pool.urlopen("GET", path, headers=self._headers, preload_content=False, timeout=None)
 
     def close(self) -> None:
         self._pool.close()

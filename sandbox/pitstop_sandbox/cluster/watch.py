@@ -4,6 +4,8 @@ import json
 import threading
 from collections.abc import Callable
 
+import urllib3
+
 from pitstop_sandbox.cluster.kube import Json, Kube, KubeError
 from pitstop_sandbox.processes import wait_for
 
@@ -33,7 +35,7 @@ class Watch:
         while not self._stopped.is_set():
             try:
                 self._follow()
-            except (OSError, KubeError):
+            except (urllib3.exceptions.HTTPError, KubeError):
                 self._stopped.wait(0.5)
 
     def _follow(self) -> None:
@@ -41,11 +43,12 @@ class Watch:
         for item in listing["items"]:
             self._handle(item, False)
         self._version = int(listing["metadata"]["resourceVersion"])
-        pending = b""
-        for chunk in self._kube.stream(f"{self._path}?watch=true&resourceVersion={self._version}"):
-            *lines, pending = (pending + chunk).split(b"\n")
-            for event in map(json.loads, lines):
-                if self._stopped.is_set() or event.get("type", "ERROR") == "ERROR":
-                    return
-                self._handle(event["object"], event["type"] == "DELETED")
-                self._version = int(event["object"]["metadata"]["resourceVersion"])
+        with self._kube.stream(f"{self._path}?watch=true&resourceVersion={self._version}") as response:
+            pending = b""
+            for chunk in response.stream():
+                *lines, pending = (pending + chunk).split(b"\n")
+                for event in map(json.loads, lines):
+                    if self._stopped.is_set() or event.get("type", "ERROR") == "ERROR":
+                        return
+                    self._handle(event["object"], event["type"] == "DELETED")
+                    self._version = int(event["object"]["metadata"]["resourceVersion"])
