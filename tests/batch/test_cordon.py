@@ -3,6 +3,7 @@
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
+from pitstop.model.reasons import Code
 from tests.rig.rig import is_node_patch, sets_label
 from tests.rig.scenarios import A4X, PAIR
 
@@ -58,7 +59,8 @@ def test_a_pod_that_slips_in_after_the_drain_ends_the_run(rig):
     run = rig.batch("gpu").through("drain_nodes")
     spec = {"nodeName": "gpu", "containers": [{"name": "main", "image": "none"}]}
     rig.box.kube.create("/api/v1/namespaces/default/pods", {"metadata": {"name": "late"}, "spec": spec})
-    assert "not drained: default/late" in run.finish().record["summary"]
+    assert Code.NOT_DRAINED in run.finish().codes
+    assert "default/late" in run.record["summary"]
     rig.box.kube.delete("/api/v1/namespaces/default/pods", gracePeriodSeconds=0)
     rig.assert_clean()
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
 from tests.rig.rig import is_eviction
@@ -51,7 +52,8 @@ def test_a_job_under_a_budget_is_not_suspended_round_it(rig):
     rig.load(PAIR, workloads=[TRAIN | {"pdb": {"minAvailable": 1}}])
     night = rig.night().finish()
     assert night.children == []
-    assert "PodDisruptionBudget ml/train allows 1" in night.record["plan"]["skipped"][0]["reason"]
+    assert night.record["plan"]["skipped"][0]["code"] == Code.DISRUPTION_BUDGET
+    assert "ml/train" in night.record["plan"]["skipped"][0]["reason"]
     rig.assert_clean()
 
 
@@ -131,7 +133,8 @@ def test_only_live_workloads_keep_a_node_busy_and_a_bare_pod_blocks_it(rig):
         "quiet": [],
         "shm": ["Job/ml/train"],
     }
-    assert "ml/notebook has no controller" in plan["skipped"][0]["reason"]
+    assert plan["skipped"][0]["code"] == Code.BARE_POD
+    assert "ml/notebook" in plan["skipped"][0]["reason"]
     assert rig.box.maintained() == {"quiet", "shm"}
 
     rig.configure(maintenance={"bare_pods": "evict"})
@@ -148,7 +151,8 @@ def test_a_job_that_lands_before_the_cordon_keeps_its_node(rig):
     run.finish()
 
     assert run.state == "success"
-    assert "gpu-0: it is no longer idle: Job/ml/late" in run.record["summary"]
+    assert Code.NEW_WORKLOAD in run.codes
+    assert "Job/ml/late" in run.record["summary"]
     assert rig.box.maintained() == {"gpu-1"}
     assert not rig.box.referee.interruptions
     rig.assert_clean()

@@ -1,5 +1,6 @@
 """The health check that every flow can run before it gives a node back."""
 
+from pitstop.model.reasons import Code
 from tests.rig.faults import (
     HEALTH_CHECK,
     install_health_check,
@@ -18,7 +19,7 @@ def test_the_health_check_keeps_back_a_node_that_only_looks_well(rig):
     run = rig.batch("gpu-0", "gpu-1").finish()
     assert run.tasks("failed") == ["verify_health", "record_outcome"]
     assert sorted(job["spec"]["template"]["spec"]["nodeName"] for job in checks(rig)) == ["gpu-0", "gpu-1"]
-    assert "health check failed" in rig.annotation("gpu-1", "quarantine")["reason"]
+    assert rig.annotation("gpu-1", "quarantine")["code"] == Code.UNFIT
     assert rig.recover("return_to_service", "gpu-1").finish().tasks("failed") == [
         "verify_health",
         "record_outcome",
@@ -49,6 +50,6 @@ def test_nodes_that_stop_waiting_for_a_straggler_are_checked_first(rig):
 
 def test_a_missing_health_check_stops_maintenance_before_any_cordon(rig):
     rig.load({"name": "gpu"}, settings=HEALTH_CHECK)
-    assert "no such CronJob" in rig.batch("gpu").finish().note("check_drainable")
+    assert rig.batch("gpu").finish().code("check_drainable") == Code.NOT_FOUND
     assert rig.box.maintained() == set()
     rig.assert_clean()

@@ -3,6 +3,7 @@
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
+from pitstop.model.reasons import Code, code_of
 from tests.rig.sampling import soak
 from tests.rig.scenarios import A4X, LINGERING, PAIR, TRAIN, serve
 
@@ -89,7 +90,7 @@ def test_a_refusal_during_a_wait_is_never_read_as_gone(rig, api, status):
     rig.box.intercept(lambda r: r.api == api and r.path != "/token", status=status, times=None)
     run.poll(1)
     assert run.states["await_restart"] == "deferred"
-    assert run.notes[-1].startswith("Cannot tell, so the wait goes on")
+    assert run.waits_for is Code.CANNOT_TELL
 
     rig.box.clear_intercepts()
     rig.end_maintenance("gpu")
@@ -104,4 +105,4 @@ def test_a_token_that_expires_during_a_wait_is_renewed(rig):
     rig.end_maintenance("gpu")
     assert run.finish().state == "success"
     assert any(request.status == 401 for request in rig.box.requests)
-    assert not any("Cannot tell" in note for note in run.notes)
+    assert Code.CANNOT_TELL not in map(code_of, run.notes)

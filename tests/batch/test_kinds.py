@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
 from tests.rig.faults import BATCH, reasons
@@ -107,7 +108,7 @@ def test_nodes_are_not_kept_for_ever_for_a_job_that_cannot_use_them(rig):
     rig.box.delete_node("gpu-3")
     run.until_waiting("hand_back")
     rig.advance(timedelta(minutes=15))
-    assert "kept no longer" in run.finish().note("hand_back")
+    assert run.finish().code("hand_back") == Code.OUT_OF_TIME
     rig.patrol()
     assert reasons(rig) == ["JobNotRunning"]
     rig.assert_clean()
@@ -145,7 +146,7 @@ def test_a_leader_worker_set_goes_a_group_at_a_time(rig):
     first, second = rig.planned()
     assert [len(run.conf["nodes"]) for run in (first, second)] == [2, 2]
     first.through("drain_nodes")
-    assert "another group" in second.until_waiting("claim_budget").poll().notes[-1]
+    assert second.until_waiting("claim_budget").poll().waits_for is Code.GROUP_IN_TURN
     survivors = {pod["metadata"]["uid"] for pod in rig.pods("serve")}
     assert len(survivors) == 2
 
@@ -202,4 +203,4 @@ def test_batches_that_share_a_queue_go_in_rounds(rig):
     first, second = rig.planned()
     first.through("await_restart")
     rig.advance(HOUR)
-    assert "holds ClusterQueue q" in second.until_waiting("claim_budget").poll().notes[-1]
+    assert second.until_waiting("claim_budget").poll().waits_for is Code.QUEUE_HELD

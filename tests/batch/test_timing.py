@@ -8,6 +8,7 @@ import yaml
 from kubernetes.client import CustomObjectsApi
 from kubernetes.config import new_client_from_config
 
+from pitstop.model.reasons import Code
 from pitstop.model.text import parse_time
 from pitstop.rules.planning.affinity import avoid_maintenance
 from pitstop_sandbox.cluster.kube import collection
@@ -95,7 +96,7 @@ def test_a_job_that_is_about_to_end_is_left_to_finish_behind_the_cordon(rig):
     annotate(rig, "expected-end", rig.now() + 1.5 * HOUR)
     run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
     rig.advance(1.5 * HOUR)
-    assert "about to finish" in run.poll().notes[-1]
+    assert run.poll().waits_for is Code.JOB_FINISHING
     rig.box.kube.delete(JOB)
     assert "ended by itself" in run.finish().note("drain_nodes")
     assert (len(rig.box.maintained()), rig.box.referee.interruptions) == (2, {})
@@ -113,7 +114,7 @@ def test_a_drain_waits_for_quiet_without_keeping_the_budget_and_waiting_jobs_cou
     )
     rig.scheduler.drive(lambda: [], lambda: len(rig.box.kube.pods()) == 4, "the waiting pods")
     busy, idle = rig.planned()
-    assert "demand for GPUs is 100%" in busy.until_waiting("claim_budget").poll().notes[-1]
+    assert busy.until_waiting("claim_budget").poll().waits_for is Code.NOT_QUIET
     assert (idle.finish().state, rig.box.maintained()) == ("success", {"idle"})
     rig.box.kube.delete(JOB.replace("train", "queued"))
     assert (busy.finish().state, len(rig.box.maintained())) == ("success", 3)

@@ -3,6 +3,7 @@
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
+from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from tests.rig.scenarios import HOUR, NEVER
 
@@ -42,7 +43,7 @@ def test_a_restarted_vm_whose_node_shows_the_old_boot_id_is_not_back(rig):
     run.through("await_restart").until_waiting("verify_health")
     rig.advance(9 * HOUR)
     assert run.finish().state == "failed"
-    assert "old boot ID" in rig.annotation("gpu", "quarantine")["reason"]
+    assert rig.annotation("gpu", "quarantine")["code"] == Code.NOT_RESTARTED
 
 
 def test_a_node_that_is_still_ready_after_the_trigger_is_not_taken_for_done(rig):

@@ -3,6 +3,7 @@
 import json
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
+from pitstop.model.reasons import Code
 from tests.rig.cluster_files import window
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU, reasons
@@ -35,7 +36,8 @@ def test_while_paused_nothing_new_is_disrupted_and_work_under_way_ends_safely(ri
     rig.box.inject_fault("bad", xid=79)
 
     assert [run.finish().state for run in (drained, begun, queued)] == ["success"] * 3
-    assert "ada has paused Pitstop: an outage" in drained.record["summary"]
+    assert Code.PAUSED in drained.codes
+    assert "an outage" in drained.record["summary"]
     assert (rig.night().finish().children, rig.patrol().children, rig.box.maintained()) == ([], [], {"begun"})
     assert sorted(reasons(rig)) == ["FaultLeftAlone", "LastCallBlocked"]
     assert "paused" in rig.upgrade().finish().note("open_upgrade")
@@ -72,7 +74,7 @@ def test_a_pause_ends_a_drain_that_waits(rig):
     rig.load(PAIR, workloads=[TRAIN | {"grace": NEVER, "stops_in": NEVER}])
     run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
     pause(rig)
-    assert "has paused" in run.finish().record["summary"]
+    assert Code.PAUSED in run.finish().codes
     rig.assert_clean()
 
 

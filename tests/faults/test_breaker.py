@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from tests.rig.faults import (
     GPU,
     incident,
@@ -21,7 +22,7 @@ def test_a_storm_trips_the_breaker_which_latches_until_a_person_resets_it(rig):
     assert (rig.patrol().children, rig.cordoned(), reasons(rig)) == ([], set(), ["BreakerTripped"])
     assert "breaker" in rig.report("gpu-0").finish().note("open_report")
 
-    assert "would reset" in rig.recover("reset_breaker", dry_run=True).finish().note("reset_breaker")
+    assert rig.recover("reset_breaker", dry_run=True).finish().code("reset_breaker") == Code.DRY_RUN
     reset = rig.recover("reset_breaker", reason="The driver was rolled back").finish()
     reset.assert_path(["open_recovery", "reset_breaker", "release_node", "record_outcome"])
     assert "set aside the signals of 8 nodes" in reset.note("reset_breaker")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pitstop.model.reasons import Code
 from tests.rig.faults import (
     FAILED_TAINT,
     GPU,
@@ -84,4 +85,4 @@ def test_a_dry_run_changes_nothing(rig, action):
     rig.report("gpu").finish()
     rig.box.requests.clear()
     run = rig.recover(action, "gpu", dry_run=True).finish()
-    assert (run.state, "A real run would" in run.record["summary"], rig.writes()) == ("success", True, [])
+    assert (run.state, Code.DRY_RUN in run.codes, rig.writes()) == ("success", True, [])

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from tests.rig.faults import (
     BEHAVIOR,
@@ -193,7 +194,7 @@ def test_the_allowance_is_for_each_managed_reservation(rig):
     others = [GPU | {"name": "other", "reservation": "other"}, RACK | CLEAR | {"reservation": "racks"}]
     rig.load(GPU | {"count": 2}, *others, settings={"reports": {"monthly_allowance": 1}})
     assert [rig.report(name).finish().state for name in ("gpu-0", "rack-0")] == ["success"] * 2
-    assert "allowance of 1 report" in rig.report("gpu-1").finish().note("open_report")
+    assert rig.report("gpu-1").finish().code("open_report") == Code.ALLOWANCE_USED
     rig.advance(2 * HOUR)
     assert [rig.report(name).finish().state for name in ("other", "rack-1")] == ["success"] * 2
     rig.assert_clean()
@@ -298,7 +299,7 @@ def test_a_node_that_shows_a_new_xid_stays_out_and_is_not_reported_again(rig, re
     assert run.finish().tasks("failed") == ["verify_health", "record_outcome"]
     assert "Xid 95" in rig.annotation("gpu", "quarantine")["reason"]
     for triage in rig.patrol().finish().children:
-        assert "reported before" in triage.note("hand_to_person")
+        assert triage.code("hand_to_person") == Code.NEEDS_PERSON
     assert len(rig.box.cloud.reported) == 1
     rig.assert_clean(cordoned=["gpu"])
 

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from pitstop.model.reasons import Code
 from tests.rig.faults import (
     GPU,
     REBOOTS_SAFELY,
@@ -26,7 +27,7 @@ def test_an_xid_from_before_the_last_repair_is_not_acted_on_again(rig):
     rig.load(GPU, version=REBOOTS_SAFELY)
     incident(rig, xid=95).finish()
     assert rig.patrol().children == []
-    assert "shows no fault" in rig.triage("gpu").finish().note("open_triage")
+    assert rig.triage("gpu").finish().code("open_triage") == Code.NO_FAULT
 
     # The device plugin has yet to withdraw a condition of the boot before.
     old = {"reason": '{"79":true}', "message": "an-earlier-boot"}
@@ -55,7 +56,7 @@ def test_application_errors_and_conditions_that_nobody_named_get_nothing(rig):
     for fault in ({"xid": 13}, {"xid": 31, "text": "TEX fault"}, {"xid": 94}, {"condition": "GpuMemWatch"}):
         rig.box.inject_fault("gpu", **fault)
     assert rig.patrol().children == []
-    assert "shows no fault" in rig.triage("gpu").finish().note("open_triage")
+    assert rig.triage("gpu").finish().code("open_triage") == Code.NO_FAULT
     assert rig.writes() == []
 
 

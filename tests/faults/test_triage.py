@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from tests.rig.cluster_files import window
 from tests.rig.faults import (
     BATCH,
@@ -246,7 +247,7 @@ def test_a_vm_that_has_left_the_faulty_host_is_not_reported(rig):
     for vm in rig.box.cloud.vms.values():
         vm.moves += 1
     rig.advance(6 * HOUR)
-    assert all("another host" in run.finish().record["summary"] for run in (waiting, queued))
+    assert all(Code.NODE_MOVED in run.finish().codes for run in (waiting, queued))
     assert (rig.box.cloud.reported, reasons(rig)) == ([], ["NodeQuarantined"] * 2)
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pitstop.model.reasons import Code
 from tests.rig.cluster_files import window
 from tests.rig.scenarios import FAR, HOUR, PAIR, TRAIN, serve
 
@@ -21,7 +22,8 @@ def test_dry_run_plans_with_the_read_only_role_and_starts_nothing(rig, monkeypat
     assert [run.state for run in (night, batch, patrol)] == ["success"] * 3
     assert night.children == patrol.children == []
     assert "Job/ml/train" in json.dumps(night.record["plan"]["batches"])
-    assert "A real run would take gpu-0, gpu-1" in batch.record["summary"]
+    assert Code.DRY_RUN in batch.codes
+    assert "gpu-0, gpu-1" in batch.record["summary"]
     assert "dry run, so left: soon (last call" in patrol.record["summary"]
     assert rig.writes() == []
 
@@ -32,8 +34,8 @@ def test_the_forms_dry_run_is_on_by_default_and_beats_auto(rig):
     batch = rig.scheduler.start(
         "gke_host_maintenance", cluster="sandbox", nodes=["gpu-0"], reason="x"
     ).finish()
-    assert "Dry run" in night.record["summary"]
-    assert "Dry run, as asked" in batch.record["summary"]
+    assert Code.DRY_RUN in night.codes
+    assert Code.DRY_RUN in batch.codes
     assert rig.writes() == []
 
 
@@ -85,7 +87,7 @@ def test_marking_the_approval_successful_is_not_an_approval(rig, dag):
         (child,) = run.through("start_batches").children
         child.until_waiting("request_approval")
     else:
-        assert "not been approved" in run.finish().record["summary"]
+        assert Code.NOT_APPROVED in run.finish().codes
     assert not rig.cordoned()
 
 
@@ -96,7 +98,7 @@ def test_an_approval_is_void_once_a_workload_is_added(rig, dag):
     rig.box.add_workload(serve("gpu-1"))
     run.answer("Approve").finish()
 
-    assert "the approval is void: it does not name Deployment/ml/serve" in json.dumps(run.record)
+    assert all(each in json.dumps(run.record) for each in (Code.APPROVAL_VOID, "Deployment/ml/serve"))
     assert not rig.box.referee.interruptions
     rig.assert_clean()
 
@@ -107,7 +109,9 @@ def test_a_node_that_falls_due_after_the_approval_is_left(rig):
     rig.box.schedule_maintenance("new", 86400)
     night.answer("Approve").finish()
     assert rig.box.maintained() == {"old"}
-    assert night.record["plan"]["skipped"] == [{"node": "new", "reason": "it was not in the approved plan"}]
+    assert [(each["node"], each["code"]) for each in night.record["plan"]["skipped"]] == [
+        ("new", Code.APPROVAL_VOID)
+    ]
 
 
 def test_a_quiet_night_asks_nobody(rig):
@@ -141,7 +145,7 @@ def test_a_broken_file_starts_nothing_new_and_lets_a_drain_finish(rig):
     rig.file.write_text("name: [")
 
     assert first.finish().record["summary"] == "Maintained gpu-0, gpu-1"
-    assert "cluster file has become unusable" in second.finish().record["summary"]
+    assert Code.FILE_UNUSABLE in second.finish().codes
     rig.assert_clean()
 
 
@@ -169,7 +173,7 @@ def test_a_batch_that_ties_in_unnamed_nodes_asks_first(rig):
 
 def test_names_may_be_pasted_and_a_wrong_one_gets_a_suggestion(rig):
     rig.load(PAIR)
-    assert "did you mean gpu-1?" in rig.batch("gpu-0", "gpu1").finish().note("open_batch")
+    assert "gpu-1" in rig.batch("gpu-0", "gpu1").finish().note("open_batch")
     assert rig.writes() == []
     assert (
         rig.batch("node/gpu-0, gpu-1 ", "", "gpu-0").finish().record["summary"] == "Maintained gpu-0, gpu-1"
@@ -182,7 +186,7 @@ def test_a_question_is_never_asked_again_about_other_work(rig):
     run = rig.night().until_waiting("request_approval")
     rig.box.schedule_maintenance("late", 86400)
     run.clear("plan_night").finish()
-    assert (run.state, "has changed" in run.note("request_approval")) == ("failed", True)
+    assert (run.state, run.code("request_approval")) == ("failed", Code.APPROVAL_VOID)
 
 
 def test_an_approval_covers_the_plan_that_was_shown_although_the_night_is_planned_again(rig):

@@ -3,6 +3,7 @@
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
+from pitstop.model.reasons import Code
 from tests.rig.faults import BATCH
 from tests.rig.rig import is_eviction, sets_label
 from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PAIR, TRAIN
@@ -52,7 +53,7 @@ def test_a_node_that_goes_down_after_the_claim_stops_the_cordon(rig):
     rig.load({"name": "gpu"}, {"name": "other"} | CLEAR, budget=1)
     run = rig.batch("gpu").through("check_drainable")
     rig.box.set_ready("other", False)
-    assert "the budget is 1 node, with 1 out already" in run.finish().record["summary"]
+    assert Code.OVER_BUDGET in run.finish().codes
     rig.assert_clean()
 
 
@@ -62,7 +63,7 @@ def test_room_is_kept_for_the_most_urgent_batch(rig):
     rig.load(urgent, {"name": "idle"} | FAR, budget=2, workloads=[TRAIN], settings=settings)
     big, small = rig.planned()
     small.until_waiting("claim_budget").poll()
-    assert f"kept for more urgent runs: {big.run_id}" in small.notes[-1]
+    assert (small.waits_for, big.run_id in small.notes[-1]) == (Code.MORE_URGENT, True)
     assert (big.finish().state, small.finish().state) == ("success", "success")
 
 
@@ -92,7 +93,7 @@ def test_repeated_failures_stop_further_batches_until_a_person_succeeds(rig):
     )
 
     rig.box.clear_intercepts()
-    assert "2 batches failed" in rig.night().finish().note("queue_batches")
+    assert rig.night().finish().code("queue_batches") == Code.TOO_MANY_FAILURES
     assert rig.batch("gpu-0").finish().state == "success"
     later = rig.night().finish()
     assert later.state == "success"
@@ -126,7 +127,7 @@ def test_a_task_marked_successful_by_hand_cannot_skip_the_drain(rig):
     rig.load(PAIR, workloads=[TRAIN])
     run = rig.batch("gpu-0", "gpu-1").through("cordon_nodes")
     run.states["drain_nodes"] = "success"
-    assert "a step was passed over" in run.finish().record["summary"]
+    assert Code.STEP_PASSED_OVER in run.finish().codes
     assert not rig.box.referee.triggers
     rig.assert_clean()
 
@@ -135,7 +136,7 @@ def test_an_event_that_is_called_off_in_mid_drain_triggers_nothing(rig):
     rig.load({"name": "gpu"})
     run = rig.batch("gpu").through("drain_nodes")
     rig.box.cancel_maintenance("gpu")
-    assert "no maintenance pending" in run.finish().record["summary"]
+    assert Code.NO_MAINTENANCE in run.finish().codes
     assert not list(filter(sets_label(PERFORM_MAINTENANCE), rig.writes()))
     rig.assert_clean()
 
@@ -148,7 +149,7 @@ def test_a_lingering_label_causes_no_second_drain(rig):
 
     again = rig.night().finish()
     assert again.children == rig.patrol().children == []
-    assert "label is stale" in again.record["plan"]["skipped"][0]["reason"]
+    assert again.record["plan"]["skipped"][0]["code"] == Code.STALE_LABEL
     assert rig.batch("gpu-0").finish().tasks("failed") == ["open_batch", "record_outcome"]
     assert rig.box.referee.interruptions == {"train": 1}
     rig.assert_clean()

@@ -3,6 +3,7 @@
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
+from pitstop.model.reasons import Code
 from tests.rig.rig import sets_label
 from tests.rig.scenarios import CLEAR, PROTECTED, RACK
 
@@ -49,7 +50,7 @@ def test_one_member_that_cannot_go_keeps_them_all(rig, scenario, reason):
 def test_a_sub_block_that_cannot_be_read_is_left(rig):
     rig.load(RACK)
     rig.box.intercept(lambda request: "/reservationSubBlocks/" in request.path, status=403, times=None)
-    assert "cannot tell who else uses" in rig.night().finish().record["plan"]["skipped"][0]["reason"]
+    assert rig.night().finish().record["plan"]["skipped"][0]["code"] == Code.SUB_BLOCK_UNKNOWN
 
 
 def test_a_member_that_is_down_counts_as_drained(rig):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pitstop.model.reasons import Code
 from tests.rig.scenarios import HOUR, PAIR, TRAIN
 
 
@@ -26,5 +27,5 @@ def test_a_late_night_does_not_slip_into_the_next_window(rig, hours_late):
     night = rig.night().through("await_window")
     rig.advance(hours_late * HOUR)
     assert night.finish().state == "success"
-    assert "window closed" in night.note("queue_batches")
+    assert night.code("queue_batches") == Code.WINDOW_CLOSED
     assert rig.writes() == []

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from tests.rig.cluster_files import window
 from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, NEVER, PAIR, TRAIN
 
@@ -70,7 +71,7 @@ def test_annotations_that_outlive_the_ledger_are_undone_or_quarantined(rig):
     rig.batch("begun", override_window=True).through("trigger_maintenance")
     rig.box.kube.delete(LEDGER)
     rig.patrol()
-    assert "ledger lost its claim" in rig.annotation("begun", "quarantine")["reason"]
+    assert rig.annotation("begun", "quarantine")["code"] == Code.CLAIM_LOST
     rig.assert_clean(cordoned=["begun"])
 
 

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from pitstop.cli.main import app
 from pitstop.model import gke
+from pitstop.model.reasons import Code
 from tests.rig.cluster_files import window
 from tests.rig.faults import GPU
 from tests.rig.flows import FLOWS, advance, prepared, run_to_rest
@@ -87,7 +88,7 @@ def test_a_ledger_from_a_newer_pitstop_stops_every_kind_of_work(rig, name):
     flow, text = prepared(rig, name), '{"version": 2}'
     rig.box.kube.delete(STORES)
     rig.box.kube.create(STORES, {"metadata": {"name": "ledger"}, "data": {"state.json": text}})
-    assert "damaged, or from a newer Pitstop" in "".join(flow.start(rig).finish().record["problems"])
+    assert Code.STATE_DAMAGED in flow.start(rig).finish().codes
     assert (rig.writes(), rig.stored("ledger")) == ([], text)
 
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
@@ -136,7 +137,7 @@ def test_a_batch_waits_for_a_node_that_another_run_holds(rig):
     rig.load({"name": "gpu"})
     batch, report = rig.batch("gpu").through("open_batch"), rig.report("gpu").through("open_report")
     report.through("claim_node")
-    assert "in the hands of run" in batch.until_waiting("claim_budget").poll().notes[-1]
+    assert batch.until_waiting("claim_budget").poll().waits_for is Code.HELD
 
 
 def test_two_reports_cannot_both_take_the_last_of_the_allowance(rig):

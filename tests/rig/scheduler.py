@@ -22,6 +22,7 @@ from airflow.sdk.exceptions import (
 )
 
 from pitstop.clients.errors import Conflict, Unavailable
+from pitstop.model.reasons import code_of
 from pitstop.runtime.context import utc_now
 
 FAILED = {"failed", "upstream_failed"}
@@ -94,6 +95,15 @@ class DagRun:
     @property
     def record(self):
         return next(value for (_, key), value in self.xcoms.items() if key == "audit_record")
+
+    @property
+    def codes(self):
+        """Those of its tasks, as its audit record has them."""
+        return {task["code"] for task in self.record["tasks"]}
+
+    @property
+    def waits_for(self):
+        return code_of(self.notes[-1])
 
     @property
     def family(self):

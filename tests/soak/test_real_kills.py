@@ -5,6 +5,7 @@ import threading
 import psutil
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.demo.airflow import Airflow, connection
 from pitstop_sandbox.demo.databases import postgres
@@ -123,7 +124,7 @@ def test_clearing_a_run_in_mid_drain_in_mid_wait_and_long_after_it_has_ended(rea
     for name in ("gpu-0", "gpu-1"):
         rig.box.schedule_maintenance(name, 30 * DAY)
     clear(real, run, "open_batch")
-    assert "never run twice" in real.record(run)["summary"]
+    assert Code.ALREADY_RAN in {task["code"] for task in real.record(run)["tasks"]}
     assert (rig.box.referee.triggers, rig.box.referee.interruptions) == (
         {"gpu-0": 1, "gpu-1": 1},
         {"train": 1},

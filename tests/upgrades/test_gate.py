@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop_sandbox.api.container import NEWER_FIELD
 from tests.rig.cluster_files import window
 from tests.rig.faults import GPU, reasons
@@ -293,7 +294,7 @@ def test_the_form_can_black_out_maintenance_and_lists_what_cannot_be_moved(rig):
     assert "in a blackout" in batch.conf["reason"]
 
     rig.gate(action="add_freeze", first_day=day(0), black_out_maintenance=True).finish()
-    assert ("blacked out" in batch.finish().note("claim_budget"), rig.box.maintained()) == (True, set())
+    assert (batch.finish().code("claim_budget"), rig.box.maintained()) == (Code.BLACKOUT, set())
 
 
 @pytest.mark.parametrize("first", [0, 30], ids=["in force", "ahead"])
@@ -326,7 +327,7 @@ def test_it_gives_up_on_a_policy_that_somebody_keeps_reverting(rig):
         after=lambda _: rig.box.cloud.policy.clear(),
         times=None,
     )
-    assert "keeps changing it" in rig.gate().finish().note("apply_exclusions")
+    assert rig.gate().finish().code("apply_exclusions") == Code.POLICY_NOT_WRITTEN
     assert len(rig.box.cloud.cluster_operations) == 5
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from tests.rig.cluster_files import window
 from tests.rig.faults import HEALTH_CHECK, incident, install_health_check, reasons
@@ -78,7 +79,7 @@ def test_control_plane_then_canary_then_soak_then_the_rest_with_each_job_stopped
     assert canary.poll().states["soak_canary"] == "deferred"
     rig.advance(HOUR)
     (big,) = canary.through("record_outcome").children
-    assert "next window" in big.until_waiting("await_gates").poll().notes[-1]
+    assert big.until_waiting("await_gates").poll().waits_for is Code.GATE_CLOSED
     rig.advance(11.5 * HOUR)
     big.finish().assert_path([*STEP, *DRAINED, "start_next"])
     big.children[0].assert_path([*STEP, "claim_turn"])
@@ -90,7 +91,7 @@ def test_control_plane_then_canary_then_soak_then_the_rest_with_each_job_stopped
     assert (set(versions(rig).values()), rig.box.referee.interruptions) == ({MINOR}, {"train": 1})
     assert big.record["batches"][0]["claim"]["decision"]["by"] == "grace"
     assert not any(map(is_policy_write, rig.box.requests))
-    assert "nothing to do" in rig.upgrade().finish().note("open_upgrade")
+    assert rig.upgrade().finish().code("open_upgrade") == Code.NOTHING_TO_DO
     rig.assert_clean()
 
 
@@ -171,7 +172,7 @@ def test_a_wrong_form_or_a_dry_run_changes_nothing(rig, form, cause):
 def test_even_in_auto_no_means_no(rig, user):
     load(rig, SMALL)
     run = rig.upgrade().until_waiting("request_approval")
-    assert "leads a rollout" in rig.upgrade().finish().note("open_upgrade")
+    assert rig.upgrade().finish().code("open_upgrade") == Code.ROLLOUT_UNDER_WAY
     run.answer("Reject", user).finish().assert_path(
         ["open_upgrade", "request_approval", "release_nodes", "record_outcome"]
     )
@@ -253,10 +254,10 @@ def test_a_bad_canary_stops_the_rollout_and_can_be_downgraded(rig):
     assert (run.tasks("failed"), run.children) == (["verify_health", "judge_step", "record_outcome"], [])
     assert f"target {OLD}, pool small" in run.note("judge_step")
     assert sorted(reasons(rig)) == ["NodeQuarantined", "RolloutStopped"]
-    assert "canary is not well" in approved(rig).finish().note(
-        "soak_canary"
+    assert (
+        approved(rig).finish().code("soak_canary") == Code.ROLLOUT_STOPPED
     )  # running it again is no way round
-    assert "canary is not well" in approved(rig, waive_repairs=True).finish().note("soak_canary")
+    assert approved(rig, waive_repairs=True).finish().code("soak_canary") == Code.ROLLOUT_STOPPED
     assert versions(rig)["big-0"] == OLD
 
     assert approved(rig, target=OLD, pools=["small"], waive_repairs=True).finish().state == "success"

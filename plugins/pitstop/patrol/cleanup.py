@@ -11,6 +11,7 @@ from pitstop.clients.errors import Unavailable
 from pitstop.model.annotations import RESERVED_TAINT, SUSPENDED_LABEL, Resumed
 from pitstop.model.errors import PitstopError
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.model.text import Json, count
 from pitstop.model.workloads import Controller
@@ -129,7 +130,12 @@ def _clear_orphan(ctx: ClusterContext, seen: Node) -> None:
         begun = (node.receipt and node.receipt.claim == claim_id) or (seen.event and seen.event.ongoing)
         if node.quarantined or not (begun or node.unhealthy_reason or seen.unhealthy_reason):
             return uncordoning(node)
-        return quarantining(node, claim_id, "the ledger lost its claim, so nothing verified it", ctx.now())
+        return quarantining(
+            node,
+            claim_id,
+            Code.CLAIM_LOST.because("the ledger lost its claim, so nothing verified it"),
+            ctx.now(),
+        )
 
     node = cordon.patch_node(ctx.kube, seen.name, clear)
     fate = "quarantined" if node and node.quarantined else "freed"

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from pitstop.model.nodes import Vm
+from pitstop.model.reasons import Code
 from pitstop.rules.faults import remedies, xid
 from pitstop.state.fault_history import FaultHistory, Treatment
 from pitstop.state.operation_types import OperationType
@@ -50,7 +51,7 @@ def test_a_reboot_counts_against_its_physical_host_for_thirty_days(days_ago, hos
 def test_a_node_is_not_reported_twice_wherever_its_vm_went(host):
     choice = choose(48, treated=REPORT, host=host)
     assert choice.remedy is None
-    assert "reported before" in choice.why
+    assert choice.why.code is Code.REPORTED_BEFORE
 
 
 def test_a_gpu_that_fell_off_the_bus_is_reported_only_if_no_repair_is_booked_in_time():

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pitstop.model.annotations import Receipt
+from pitstop.model.reasons import Code
 from pitstop.rules.planning.planner import plan_window
 from pitstop.rules.policy import Budget
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings, taken
@@ -17,7 +18,7 @@ def test_idle_nodes_go_however_far_off_and_share_a_batch():
 def test_a_busy_node_waits_until_the_horizon():
     result = plan(fleet(node("near", 3), node("far", 3.1), jobs={"x": ["near"], "y": ["far"]}))
     assert taken(result) == [["near"]]
-    assert "may end first" in result.skipped["far"]
+    assert result.skipped["far"].code is Code.BUSY
 
 
 def test_a_due_node_takes_the_other_pending_nodes_of_its_job_and_of_theirs():
@@ -40,7 +41,7 @@ def test_the_last_window_counts_although_the_horizon_is_far_off():
     weekly = settings(windows=[{"days": "mon", "start": "22:00", "end": "06:00"}])
     result = plan(fleet(node("a", 6), node("b", 8), jobs={"x": ["a"], "y": ["b"]}), weekly)
     assert taken(result) == [["a"]]
-    assert "last window" in result.batches[0].reason
+    assert result.batches[0].reason.code is Code.LAST_WINDOW
 
 
 def test_a_deadline_in_a_blackout_is_pulled_ahead_of_it():
@@ -61,26 +62,27 @@ def test_it_starts_early_when_the_later_windows_cannot_hold_everything(nodes, to
 def test_a_batch_must_fit_in_the_window_unless_its_deadline_forbids_waiting():
     result = plan(fleet(node("urgent", 0.8), node("idle", 30)), at=MONDAY_NIGHT + timedelta(hours=5))
     assert taken(result) == [["urgent"]]
-    assert "does not fit" in result.skipped["idle"]
+    assert result.skipped["idle"].code is Code.WINDOW_TOO_SHORT
 
 
 def test_due_nodes_come_before_idle_ones():
     cluster = fleet(node("idle-a", 20), node("idle-b", 21), node("due", 2), jobs={"x": ["due"]})
     result = plan(cluster, settings(budget=1))
     assert taken(result) == [["due"], ["idle-a"]]
-    assert "window is full" in result.skipped["idle-b"]
+    assert result.skipped["idle-b"].code is Code.WINDOW_FULL
 
 
 @pytest.mark.parametrize("trouble", [{"ready": False}, {"cordoned": True}, {"gpus": 7}])
 def test_nodes_that_are_out_for_any_reason_use_the_budget(trouble):
     result = plan(fleet(node("a", 1), node("out", **trouble)), settings(budget=1))
-    assert "1 out already (out)" in result.skipped["a"]
+    assert result.skipped["a"].code is Code.OVER_BUDGET
+    assert "(out)" in result.skipped["a"]
 
 
 def test_a_cordoned_node_costs_nothing_unless_the_file_says_to_skip_it():
     cluster = fleet(node("parked", 5, cordoned=True))
     assert taken(plan(cluster, settings(budget=1))) == [["parked"]]
-    assert "somebody cordoned it" in plan(cluster, settings(cordoned_nodes="skip")).skipped["parked"]
+    assert plan(cluster, settings(cordoned_nodes="skip")).skipped["parked"].code is Code.CORDONED
 
 
 @pytest.mark.parametrize(
@@ -100,11 +102,12 @@ def test_do_not_disturb(value, protected):
 
 def test_an_unknown_owner_blocks():
     result = plan(fleet(node("a", 1), jobs={"x": ["a"]}, kind="Thing.example.com"))
-    assert "does not know how to stop Thing.example.com/ml/x" in result.skipped["a"]
+    assert result.skipped["a"].code is Code.UNKNOWN_KIND
+    assert "Thing.example.com/ml/x" in result.skipped["a"]
 
 
 def test_an_event_that_cannot_be_moved_is_left_to_the_last_call():
-    assert "last call" in plan(fleet(node("a", 1, can_reschedule=False))).skipped["a"]
+    assert plan(fleet(node("a", 1, can_reschedule=False))).skipped["a"].code is Code.CANNOT_RESCHEDULE
 
 
 @pytest.mark.parametrize(("nodes", "limit"), [(0, 1), (9, 1), (19, 1), (20, 2), (100, 10)])
@@ -184,4 +187,4 @@ def test_a_job_that_expects_to_end_in_time_is_left_to(ends_in, tonight, lost):
 def test_an_event_is_never_started_twice():
     due = node("a", 1)
     receipt = Receipt(claim="earlier", at=MONDAY_NIGHT, event_start=due.event.start)
-    assert "already started by earlier" in plan(fleet(node("a", 1, receipt=receipt))).skipped["a"]
+    assert plan(fleet(node("a", 1, receipt=receipt))).skipped["a"].code is Code.ALREADY_STARTED

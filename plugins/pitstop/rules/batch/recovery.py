@@ -89,7 +89,7 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
     if reason := unhealthy_reason(node, claim.kind):
         return Standing(State.UNPROVEN, reason)
     if must_restart and node.boot_id in {member.boot_id, ""}:
-        return Standing(State.UNPROVEN, "it is Ready, but with its old boot ID")
+        return Standing(State.UNPROVEN, Code.NOT_RESTARTED.because("it is Ready, but with its old boot ID"))
     return Standing(State.BACK)
 
 

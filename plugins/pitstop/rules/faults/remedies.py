@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from pitstop.model import versions
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.rules.faults import signals, xid
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
@@ -33,7 +34,12 @@ def choose(
     if action is Action.REVIEW:
         return Choice(None, why)
     if any(each.kind is OperationType.REPORT for each in past):
-        return Choice(None, f"{why}; it has been reported before, so take it to Cloud Customer Care")
+        return Choice(
+            None,
+            Code.REPORTED_BEFORE.because(
+                f"{why}; it has been reported before, so take it to Cloud Customer Care"
+            ),
+        )
     if action is Action.REBOOT:
         refusal = why_not_reboot(node, control_plane)
         return Choice(None, f"{why}, but {refusal}") if refusal else Choice(OperationType.REBOOT, why)
