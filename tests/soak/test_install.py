@@ -23,7 +23,7 @@ def from_a_wheel(folder):
 
 
 def from_git(folder):
-    return f"git+file://{ROOT}"
+    return f"git+file://{ROOT}"  # the last commit
 
 
 @pytest.mark.airflow

@@ -1,0 +1,73 @@
+"""A real Airflow is upgraded from release 0.1.0 while one run is deferred and another awaits its approval."""
+
+import io
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from pitstop_sandbox.demo.airflow import Airflow, connection
+from tests.conftest import ROOT
+from tests.rig.real import BATCH, Real
+from tests.rig.scenarios import LINGERING, PAIR, TRAIN
+
+pytestmark = [pytest.mark.soak, pytest.mark.airflow]
+RELEASE = "970dfd4"
+
+
+@pytest.fixture
+def project(tmp_path):
+    """That release's DAGs and package. It needs a clone with the project's history."""
+    archive = subprocess.run(
+        ["git", "archive", RELEASE, "dags", "plugins"], cwd=ROOT, capture_output=True, check=True, timeout=60
+    )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(tmp_path / "project", filter="data")
+    # This environment's entry points name one module that it lacks.
+    provider = "plugins/pitstop/airflow/provider.py"
+    shutil.copyfile(ROOT / provider, tmp_path / "project" / provider)
+    return tmp_path / "project"
+
+
+def test_its_runs_finish_on_its_dag_files_and_this_package(rig, tmp_path, project):
+    rig.load(PAIR, {"name": "idle"}, workloads=[TRAIN], timing=LINGERING)
+    package = project / "plugins/pitstop"
+    with Airflow(tmp_path / "airflow", project, env={"PYTHONPATH": str(package.parent)}) as airflow:
+        real = Real(airflow, None)
+        # That release lacks the keys for rate limits, and the scope by which GKE would know its account.
+        settings = {
+            "connections": {"google": "sandbox", "kubernetes": "cluster"},
+            "polling": {
+                "interval": "1s",
+                "patrol_interval": "4s",
+                "logging_calls": None,
+                "compute_calls": None,
+            },
+        }
+        real.configure(**settings)
+        real.rest = airflow.start(
+            {"sandbox": connection(rig.box), "cluster": rig.box.kubernetes_connection()}
+        )
+        real.until("the DAG", lambda: real.rest.call("GET", f"/dags/{BATCH}"))
+        deferred = real.start("gpu-0", "gpu-1")
+        real.reach(deferred, "await_restart", "deferred")
+        real.configure(**settings, mode="approve")
+        asking = real.start("idle")
+        real.reach(asking, "request_approval", "awaiting_input")
+        assert "salvaged" not in real.rest.xcom(
+            deferred, "open_batch", "cluster_file"
+        )  # so the old package ran
+
+        airflow.processes.stop()
+        shutil.rmtree(package)
+        shutil.copytree(ROOT / "plugins/pitstop", package)
+        real.rest = airflow.restart()
+        real.answer(asking, "Approve")
+        rig.end_maintenance("gpu-0", "gpu-1", "idle")
+        assert [real.record(run)["result"] for run in (deferred, asking)] == ["succeeded"] * 2
+    assert (rig.box.referee.triggers, rig.suspended("train")) == (
+        dict.fromkeys(["gpu-0", "gpu-1", "idle"], 1),
+        False,
+    )
+    rig.assert_clean()
