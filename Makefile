@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak test quick lint docs lock
+.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak test test-airflow quick lint docs lock
 
 help: ## List the targets
 	@grep -hE '^[a-z.-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -35,8 +35,12 @@ fault: setup ## Break a node of `make up`: make fault NODE=idle-0 XID=48 CURED_B
 up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
-test: lint ## Run what CI runs: every check, and all tests but those of `make soak`
+test: setup ## Run what CI runs: every check, and all tests but those of `make soak`
 	timeout --signal=KILL 840 $(BIN)/pytest -m "not soak and not airflow" --numprocesses 2 --dist loadgroup
+	$(MAKE) --jobs 2 --output-sync=target lint test-airflow
+
+# Airflow leaves part of the two cores idle, which the linters can use.
+test-airflow: setup
 	timeout --signal=KILL 420 $(BIN)/pytest -m "not soak and airflow"
 
 quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
@@ -48,7 +52,7 @@ bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchma
 	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg
 
-soak: setup ## Run the tests that take too long for CI: two to three hours, and two need chromium
+soak: setup ## Run the tests that take too long for CI: about two hours, and two need chromium
 	timeout --signal=KILL 14400 $(BIN)/pytest -m "soak and not airflow" --numprocesses 2 --dist loadgroup
 	timeout --signal=KILL 7200 $(BIN)/pytest -m "soak and airflow"
 

@@ -151,7 +151,7 @@ def test_a_job_that_lands_before_the_cordon_keeps_its_node(rig):
     run.finish()
 
     assert run.state == "success"
-    assert Code.NEW_WORKLOAD in run.codes
+    assert list(run.record["batches"][0]["claim"]["dropped"]) == ["gpu-0"]
     assert "Job/ml/late" in run.record["summary"]
     assert rig.box.maintained() == {"gpu-1"}
     assert not rig.box.referee.interruptions

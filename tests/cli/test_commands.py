@@ -136,3 +136,12 @@ def test_xid_does_not_call_a_log_clean_that_it_cannot_read(tmp_path):
     for name, cause in (("kern.log.gz", "compressed"), ("absent", "cannot be read")):
         result = pitstop("xid", tmp_path / name, "--json")
         assert (result.exit_code, result.stdout, cause in result.stderr) == (2, "", True)
+
+
+def test_the_example_snapshot_gives_a_plan():
+    files = "--config", EXAMPLE, "--snapshot", EXAMPLE.parents[1] / "examples/snapshot.json"
+    found = json.loads(pitstop("plan", *files, "--at", "2027-01-13T12:00Z", "--json").stdout)
+    assert [(each["nodes"], each["workloads"]) for each in found["batches"]] == [
+        (["gpu-0"], []),
+        (["gpu-1"], ["Job/ml/train"]),
+    ]

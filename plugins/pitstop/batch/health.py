@@ -33,7 +33,7 @@ def start_checks(
 def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
     found = recovery.standings(nodes, claim, ctx.policy, ctx.now())
     found |= {
-        name: Standing(State.UNFIT, note)
+        name: Standing(State.UNFIT, Code.UNFIT.because(note))
         for name, note in claim.unfit.items()
         if found[name].state is not State.GONE
     }

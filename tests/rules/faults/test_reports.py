@@ -3,6 +3,7 @@
 import pytest
 
 from pitstop.model import gke
+from pitstop.model.machine_families import REPORTABLE_MACHINE_TYPES
 from pitstop.model.nodes import Vm
 from pitstop.rules.faults import reports
 from tests.rig.fleets import node
@@ -13,7 +14,7 @@ RESERVED = Vm("RUNNING", provisioning="RESERVATION_BOUND")
 
 def unmet(control_plane=FIRST, version=FIRST, machine="a4-highgpu-8g", vm=RESERVED, labels=None):
     faulty = node("gpu", version=version, vm=vm, labels={gke.MACHINE_TYPE: machine} | (labels or {}))
-    return reports.unmet(faulty, control_plane, gke.REPORTABLE_MACHINE_TYPES)
+    return reports.unmet(faulty, control_plane, REPORTABLE_MACHINE_TYPES)
 
 
 @pytest.mark.parametrize(
