@@ -1,7 +1,6 @@
 """What only a real scheduler, triggerer and API server can show."""
 
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
@@ -86,9 +85,14 @@ def test_a_yes_from_somebody_who_is_no_approver_is_asked_for_again_in_the_same_t
         question = real.rest.call("GET", f"{task}/-1/hitlDetails")
         return real.state(run, "request_approval") == "awaiting_input" and not question["response_received"]
 
-    for _ in range(2):
-        real.until("the question", is_open)
-        time.sleep(5)  # for the executor's report; see Rest.answer
+    def reports():
+        """Of the executor on this task. An answer that overtakes one fails the try; see Rest.answer."""
+        log = (real.airflow.home / "logs/scheduler.log").read_text()
+        about = f"task_id='request_approval', run_id='{run['dag_run_id']}'"
+        return sum("executor event with state success" in line and about in line for line in log.splitlines())
+
+    for answers in range(2):
+        real.until("the question", lambda answers=answers: is_open() and reports() > answers)
         real.rest.answer(run, "Approve")
     real.until("the question", is_open)
     assert real.rest.call("GET", task)["try_number"] == 1
