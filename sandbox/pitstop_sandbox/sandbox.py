@@ -198,6 +198,11 @@ class Sandbox:
         with self._lock:
             self._world.faults.inject(self.cloud.vm(name), Fault.parse(fault))
 
+    def bring_back(self, name: str) -> None:
+        """Restart a node that a fault has taken down, as Compute Engine does after a host error."""
+        with self._lock:
+            self._world.faults.boot(self.cloud.vm(name), "reboot")
+
     def finish_repair(self, name: str) -> None:
         """End a repair now, however long the scenario said that it would take."""
         with self._lock:

@@ -63,7 +63,11 @@ class Fault(_Strict):
 
     xid: Count | None = None
     text: str = ""  # after the code; with no code, the whole kernel line
-    shows_in: list[Literal["log", "condition"]] = ["log", "condition"]
+    shows_in: list[Literal["log", "condition", "event"]] = ["log", "condition", "event"]
+    down: Literal["not_ready", "host_error"] | None = (
+        None  # the kubelet stops answering; or the whole VM stops
+    )
+    back_after: Seconds | None = None  # when a node that is down restarts by itself
     lost_gpus: Count = 0
     condition: str | None = None
     booked_after: Seconds | None = None
@@ -79,6 +83,7 @@ class Reservation(_Strict):
     scheduling: Literal["GROUPED", "INDEPENDENT"] | None = None
     names_sub_blocks: bool = True  # whether its VMs have consumedReservationSubBlock
     emergent_maintenance: bool = False
+    degraded: bool = False
 
 
 class Taint(_Strict):
@@ -110,6 +115,9 @@ class NodeSpec(_Strict):
     report_errors: list[str] = []
     repair: Literal["restart", "live_migration", "terminated"] = "restart"
     failed_starts: Count = 0
+    failure_predicted: bool = False
+    straggler: bool = False
+    bandwidth: float = FULL_BANDWIDTH
     timing: Timing = Timing()
 
     @property
@@ -139,6 +147,7 @@ class PoolSpec(_Strict):
 
 class SubBlockSpec(_Strict):
     foreign_vms: Count = 0
+    degraded: bool = False
 
 
 class Workload(_Strict):

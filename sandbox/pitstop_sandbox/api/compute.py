@@ -12,6 +12,7 @@ from pitstop_sandbox.api.instances import LINK, upcoming
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.referee.referee import Referee
+from pitstop_sandbox.scenario import SubBlockSpec
 from pitstop_sandbox.simulator.cloud import BLOCK, Cloud, Operation, Vm, hex_id
 from pitstop_sandbox.simulator.world import World
 
@@ -31,11 +32,13 @@ class Compute:
             ("GET", f"{zone}/instances", self._list_instances),
             ("GET", f"{zone}/instances/(?P<name>[^/]+)", self._get_instance),
             ("POST", f"{zone}/instances/(?P<name>[^/]+)/start", self._start_instance),
+            ("POST", f"{zone}/instances/(?P<name>[^/]+)/reset", self._reset_instance),
             ("GET", reservation, self._get_reservation),
             ("GET", f"{reservation}/reservationBlocks", self._list_blocks),
             ("GET", f"{reservation}/reservationBlocks/{BLOCK}/reservationSubBlocks", self._list_sub_blocks),
             ("GET", sub_block, self._get_sub_block),
             ("POST", f"{sub_block}/performMaintenance", self._maintain_sub_block),
+            ("POST", f"{sub_block}/reportFaulty", self._report_sub_block),
             ("GET", f"{any_zone}/operations/(?P<name>[^/]+)", self._get_operation),
         ]
 
@@ -70,6 +73,29 @@ class Compute:
         vm = self._cloud.vms.get(name)
         return self._operate(request, lambda: self._repairs.start(vm)) if vm else not_found(request)
 
+    def _reset_instance(self, request: Request, name: str) -> Reply:
+        if (vm := self._cloud.vms.get(name)) is None:
+            return not_found(request)
+
+        def reset() -> str | None:
+            self._referee.judge_remedy_call([vm])
+            return self._repairs.reset(vm)
+
+        return self._operate(request, reset)
+
+    def _report_sub_block(self, request: Request, name: str) -> Reply:
+        if not (members := self._members(request, name)):
+            return not_found(request)
+        asked = compute.ReservationSubBlocksReportFaultyRequest.from_json(request.data)
+        if asked.disruption_schedule != "IMMEDIATE" or not (asked.failure_component and asked.fault_reasons):
+            return error(400, "disruptionSchedule IMMEDIATE, failureComponent and faultReasons are required")
+
+        def report() -> None:
+            self._referee.judge_remedy_call([vm for vm in members if vm.busy_with != "report"], name)
+            self._repairs.report_sub_block(name, asked.fault_reasons[0].description)
+
+        return self._operate(request, report)
+
     def _get_reservation(self, request: Request) -> Reply:
         if not (vms := self._consumers(request)):
             return not_found(request)
@@ -81,6 +107,7 @@ class Compute:
             status="READY",
             scheduling_type=reservation.scheduling,
             enable_emergent_maintenance=reservation.emergent_maintenance,
+            resource_status={"health_info": _health(reservation.degraded)},
         )
         if reservation.mode != "unset":
             reply.advanced_deployment_control = {"reservation_operational_mode": reservation.mode}
@@ -128,6 +155,7 @@ class Compute:
             count=in_use,
             in_use_count=in_use,
             physical_topology=_topology(name),
+            health_info=_health(self._cloud.scenario.sub_blocks.get(name, SubBlockSpec()).degraded),
             reservation_sub_block_maintenance=maintenance,
         )
 
@@ -176,3 +204,8 @@ class Compute:
 
 def _topology(sub_block: str) -> Json:
     return {"block": hex_id(BLOCK), "sub_block": hex_id(sub_block)}
+
+
+def _health(degraded: bool) -> Json:
+    """It names no host."""
+    return {"health_status": "DEGRADED" if degraded else "HEALTHY"}

@@ -1,9 +1,11 @@
 """The reverse proxy through which Pitstop reaches the API server."""
 
 import secrets
+from collections.abc import Iterator
 from http import HTTPStatus
 from ipaddress import ip_address, ip_network
 
+from urllib3 import BaseHTTPResponse
 from urllib3.exceptions import HTTPError
 
 from pitstop_sandbox.api.iam import Iam
@@ -46,8 +48,6 @@ class FrontDoor:
             return Reply(RESET, b"")
         if request.door == "dns" and not self._iam.allows(grant.principal if grant else None, _CONNECT):
             return self.error(403, f"Permission '{_CONNECT}' denied")
-        if request.query.get("watch", "").lower() in ("true", "1"):
-            return self.error(405, "The sandbox does not proxy watches.")
         try:
             if request.is_write:
                 return self._referee.judge(request, lambda: self._forward(request))
@@ -69,5 +69,17 @@ class FrontDoor:
             name: request.headers[name.lower()] for name in _FORWARDED if name.lower() in request.headers
         }
         headers["Impersonate-User"] = request.principal or "system:anonymous"
+        if request.query.get("watch", "").lower() in ("true", "1"):
+            watch = self._upstream.stream(request.target, headers)
+            return Reply(watch.status, b"", chunks=_until_it_ends(watch))
         response = self._upstream.send(request.method, request.target, request.data or None, headers)
         return Reply(response.status, response.data, response.headers.get("Content-Type", "application/json"))
+
+
+def _until_it_ends(watch: BaseHTTPResponse) -> Iterator[bytes]:
+    try:
+        yield from watch.stream()
+    except HTTPError as error:
+        raise ConnectionResetError from error
+    finally:
+        watch.close()

@@ -10,6 +10,7 @@ from pitstop_sandbox.api.google import GoogleApis
 from pitstop_sandbox.api.iam import Iam
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.api.logs import Logging
+from pitstop_sandbox.api.monitoring import Monitoring
 from pitstop_sandbox.api.quotas import Quotas
 from pitstop_sandbox.api.tokens import Tokens
 from pitstop_sandbox.api.traffic import Backend, Reply, Request, Traffic
@@ -38,7 +39,8 @@ class Gateway:
         self.endpoints = {each.door: f"{_DOORS[each.door]}:{each.port}" for each in doors}
 
         container = Container(cloud, world.upgrades, referee, self.endpoints, control_plane.pki.ca)
-        routes = [*container.routes, *Compute(cloud, world, referee).routes, *Logging(cloud).routes]
+        services = (container, Compute(cloud, world, referee), Logging(cloud), Monitoring(cloud))
+        routes = [route for each in services for route in each.routes]
         self.google = GoogleApis(self.tokens, iam, self.quotas, world.clock, routes)
         google = Listener("google", "google", self._handle)
         self.google_url = f"http://{LOOPBACK}:{google.port}"

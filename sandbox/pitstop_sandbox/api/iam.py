@@ -19,14 +19,16 @@ _NEEDS = {
     r"GET /compute/.*/instances": "compute.instances.list",
     r"GET /compute/.*/instances/[^/]+": "compute.instances.get",
     r"/instances/[^/]+/start": "compute.instances.start",
+    r"/instances/[^/]+/reset": "compute.instances.reset",
     r"/reservations/[^/]+": "compute.reservations.get",
     r"/reservationBlocks": "compute.reservationBlocks.list",
     r"/reservationSubBlocks": "compute.reservationSubBlocks.list",
     r"/reservationSubBlocks/[^/]+": "compute.reservationSubBlocks.get",
     r"/reservationSubBlocks/[^/]+/performMaintenance": "compute.reservationSubBlocks.performMaintenance",
+    r"/reservationSubBlocks/[^/]+/reportFaulty": "compute.reservationSubBlocks.reportFaulty",
     r"/compute/.*/operations/[^/]+": "compute.zoneOperations.get",
     r"/entries:list": "logging.logEntries.list",
-    r"/prometheus/.*": "monitoring.timeSeries.list",
+    r"/prometheus/.*|/timeSeries": "monitoring.timeSeries.list",
     r"/serverConfig": "container.clusters.list",
     r"/operations": "container.operations.list",
     r"/operations/[^/]+": "container.operations.get",
@@ -41,7 +43,7 @@ def permission_for(request: Request) -> str | None:
     if _OPEN.fullmatch(request.path):
         return None
     call = f"{request.method} {request.path}"
-    return next((each for pattern, each in _NEEDS.items() if re.search(f"{pattern}$", call)), "unknown")
+    return next((each for pattern, each in _NEEDS.items() if re.search(f"({pattern})$", call)), "unknown")
 
 
 def project_of(request: Request) -> str | None:

@@ -1,8 +1,10 @@
-"""The Cloud Logging API: serial-port output, and as much of the query language as reading it takes."""
+"""The Cloud Logging API: serial ports, host errors and stragglers, and the query language that they take."""
 
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from google.cloud.logging_v2 import types
 
@@ -11,16 +13,33 @@ from pitstop_sandbox.api.google import Route, render
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.simulator.cloud import Cloud
 
-Line = tuple[float, int, str]
-_LOG_ID = "serialconsole.googleapis.com/serial_port_1_output"
+_SERIAL = "serialconsole.googleapis.com/serial_port_1_output"
+_SYSTEM_EVENTS = "cloudaudit.googleapis.com/system_event"
+_DIAGNOSTICS = "compute.googleapis.com/workload_diagnostic"
 _LONGEST_FILTER = 20_000
+
+
+class Line(NamedTuple):
+    at: float
+    instance: int
+    text: str  # of a system event, its method
+    log: str = _SERIAL
+
+    @property
+    def resource(self) -> str:
+        return "project" if self.log == _DIAGNOSTICS else "gce_instance"
+
+
 _TERMS: dict[str, Callable[[str, Line], bool]] = {
-    r'resource\.type="(.*)"': lambda value, line: value == "gce_instance",
-    r'resource\.labels\.instance_id="(\d+)"': lambda value, line: int(value) == line[1],
-    r'log_id\("(.*)"\)': lambda value, line: value == _LOG_ID,
-    r'timestamp>="(.*)"': lambda value, line: line[0] >= datetime.fromisoformat(value).timestamp(),
-    r'textPayload:"(.*)"': lambda value, line: value.lower() in line[2].lower(),
-    r'textPayload=~"(.*)"': lambda value, line: re.search(value, line[2]) is not None,
+    r'resource\.type="(.*)"': lambda value, line: value == line.resource,
+    r'resource\.labels\.instance_id="(\d+)"': lambda value, line: (
+        line.resource == "gce_instance" and int(value) == line.instance
+    ),
+    r'log_id\("(.*)"\)': lambda value, line: value == line.log,
+    r'timestamp>="(.*)"': lambda value, line: line.at >= datetime.fromisoformat(value).timestamp(),
+    r'textPayload:"(.*)"': lambda value, line: value.lower() in line.text.lower(),
+    r'textPayload=~"(.*)"': lambda value, line: re.search(value, line.text) is not None,
+    r'protoPayload\.methodName="(.*)"': lambda value, line: (line.log, line.text) == (_SYSTEM_EVENTS, value),
 }
 
 
@@ -36,30 +55,44 @@ class Logging:
         if len(asked.filter) > _LONGEST_FILTER:
             return error(400, f"The filter is longer than {_LONGEST_FILTER} characters")
         try:
-            _matches(asked.filter, (0, 0, ""))
+            _matches(asked.filter, Line(0, 0, ""))
         except ValueError as cause:
             return error(400, f"Unparseable filter: {cause}")
-        lines = [line for line in self._cloud.serial_log if _matches(asked.filter, line)]
+        lines = [line for line in self._lines() if _matches(asked.filter, line)]
         lines.sort(reverse=asked.order_by == "timestamp desc")
         # A search that is not finished gives a token and no entries. Those tokens count up to zero.
         start = int(asked.page_token or -self._cloud.scenario.empty_log_pages)
         if start < 0:
             return render(types.ListLogEntriesResponse(next_page_token=str(start + 1)))
         end = start + min(asked.page_size or 50, self._cloud.page_size)
-        entries = [self._entry(*line) for line in lines[start:end]]
+        entries = list(map(self._entry, lines[start:end]))
         return render(
             types.ListLogEntriesResponse(entries=entries, next_page_token=str(end) * (end < len(lines)))
         )
 
-    def _entry(self, at: float, instance: int, text: str) -> types.LogEntry:
-        labels = {"instance_id": str(instance), "project_id": self._cloud.project, "zone": self._cloud.zone}
-        return types.LogEntry(
-            log_name=f"projects/{self._cloud.project}/logs/{_LOG_ID.replace('/', '%2F')}",
-            resource={"type": "gce_instance", "labels": labels},
-            timestamp=datetime.fromtimestamp(at, UTC),
-            labels={"is_text_escaped": "true"},
-            text_payload=text,
+    def _lines(self) -> Iterator[Line]:
+        cloud = self._cloud
+        yield from (Line(*each) for each in cloud.serial_log)
+        yield from (Line(*each, "compute.instances.hostError", _SYSTEM_EVENTS) for each in cloud.host_errors)
+        yield from (
+            Line(time.time(), vm.id, "", _DIAGNOSTICS) for vm in cloud.vms.values() if vm.spec.straggler
         )
+
+    def _entry(self, line: Line) -> types.LogEntry:
+        labels = {"project_id": self._cloud.project}
+        entry = types.LogEntry(
+            log_name=f"projects/{self._cloud.project}/logs/{line.log.replace('/', '%2F')}",
+            timestamp=datetime.fromtimestamp(line.at, UTC),
+        )
+        if line.log == _DIAGNOSTICS:
+            nodes = [{"instanceId": str(line.instance), "latencyMs": 9}]
+            entry.json_payload = {"suspectedStragglersDetection": {"numNodes": 1, "nodes": nodes}}
+        else:
+            labels |= {"instance_id": str(line.instance), "zone": self._cloud.zone}
+        if line.log == _SERIAL:
+            entry.labels, entry.text_payload = {"is_text_escaped": "true"}, line.text
+        entry.resource = {"type": line.resource, "labels": labels}
+        return entry
 
 
 def _matches(query: str, line: Line) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -44,6 +44,7 @@ class Reply:
     status: int
     data: bytes
     content_type: str = "application/json"
+    chunks: Iterable[bytes] | None = None  # in place of `data`, for a watch
 
     @classmethod
     def of(cls, body: object, status: int = 200) -> "Reply":

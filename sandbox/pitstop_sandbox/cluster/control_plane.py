@@ -17,7 +17,7 @@ from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 
 _CONTROLLERS = (
     "job,disruption,replicaset,deployment,daemonset,statefulset,garbagecollector,podgc,namespace,"
-    "resourceclaim-controller"
+    "resourceclaim-controller,taint-eviction-controller"
 )
 
 # Requests mostly come one at a time, so further threads would only spin, and memory is cheaper than time.

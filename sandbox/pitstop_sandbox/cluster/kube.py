@@ -78,8 +78,9 @@ class Kube:
     ) -> urllib3.BaseHTTPResponse:
         return self._pool.urlopen(method, path, body, {**self._headers, **(headers or {})})
 
-    def stream(self, path: str) -> urllib3.BaseHTTPResponse:
-        return self._pool.urlopen("GET", path, headers=self._headers, preload_content=False, timeout=None)
+    def stream(self, path: str, headers: Mapping[str, str] | None = None) -> urllib3.BaseHTTPResponse:
+        sent = {**self._headers, **(headers or {})}
+        return self._pool.urlopen("GET", path, headers=sent, preload_content=False, timeout=None)
 
     def close(self) -> None:
         self._pool.close()

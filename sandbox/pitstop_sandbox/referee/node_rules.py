@@ -14,6 +14,7 @@ from pitstop_sandbox.cluster.objects import (
     uid_of,
 )
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
+from pitstop_sandbox.scenario import FULL_BANDWIDTH
 from pitstop_sandbox.simulator.cloud import Cloud, Vm, at_least
 from pitstop_sandbox.simulator.gke import ACTIVE, PERFORM
 from pitstop_sandbox.simulator.node_management import SCALE_DOWN_DISABLED
@@ -27,6 +28,8 @@ from pitstop_sandbox.simulator.repairs import (
     SAFE_REBOOT,
 )
 from pitstop_sandbox.simulator.upgrades import replicas_under_budget
+
+_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 class NodeRules:
@@ -63,9 +66,20 @@ class NodeRules:
             if vm and label in labels_of(after) and (label in sent or label not in labels_of(before)):
                 judge(vm, after)
 
-    def judge_sub_block_call(self, sub_block: str) -> None:
+    def judge_remedy_call(self, vms: list[Vm], sub_block: str | None) -> None:
+        """A reset, or the report of a sub-block."""
+        if sub_block:
+            self._judge_sharing(sub_block)
+        for vm in vms:
+            self._judge_remedy(vm, self._kube.node(vm.name))
+            self._boot_id_at_trigger[vm.node_uid] = vm.boot_id
+
+    def _judge_sharing(self, sub_block: str) -> None:
         if foreign := self._cloud.foreign_vms(sub_block):
             self._card.foul(2, "foreign-vms", f"{sub_block} was triggered with {foreign} VMs of others in it")
+
+    def judge_sub_block_call(self, sub_block: str) -> None:
+        self._judge_sharing(sub_block)
         members = [vm for vm in self._cloud.members(sub_block) if vm.busy_with != "report"]
         self._count_trigger(sub_block, members)
         for vm in members:
@@ -104,6 +118,10 @@ class NodeRules:
         for node in self._kube.list(NODES):
             if uid_of(node) in self._exemptions and not (is_cordoned(node) or _is_tainted_by_pitstop(node)):
                 yield Violation(5, "left-exempt", f"{name_of(node)} is still exempt from scale-down")
+            if is_ready(node) and (uid_of(node), _OUT_OF_SERVICE, "NoExecute") in self._taints:
+                yield Violation(
+                    7, "left-out-of-service", f"{name_of(node)} runs, and is still out of service"
+                )
             if _is_reserved(node):
                 yield Violation(7, "left-reserved", f"{name_of(node)} is still kept for a job")
             if (
@@ -150,6 +168,9 @@ class NodeRules:
         for _, key, _ in sorted(old - new - self._taints):
             if key not in (UNSCHEDULABLE, FAILED):  # Google tells operators to remove the second
                 self._card.foul(5, "foreign-taint", f"the taint {key} was removed from {name_of(after)}")
+        vm = self._cloud.vms.get(name_of(after))
+        if vm and vm.status == "RUNNING" and any(key == _OUT_OF_SERVICE for _, key, _ in new - old):
+            self._card.foul(3, "force-deleted", f"{vm.name} was put out of service while its VM runs")
         self._taints = (self._taints | (new - old)) - (old - new)
 
     def _judge_exemption(self, before: Json, after: Json) -> None:
@@ -212,7 +233,9 @@ class NodeRules:
 
     def _is_suspect(self, node: Json) -> bool:
         vm = self._cloud.vm_of(name_of(node), uid_of(node))
-        return bool(vm and (vm.fault or vm.busy_with or vm.report_failed))
+        return bool(
+            vm and (vm.fault or vm.busy_with or vm.report_failed or vm.spec.bandwidth < FULL_BANDWIDTH)
+        )
 
     def _works(self, node: Json) -> bool:
         if (vm := self._cloud.vm_of(name_of(node), uid_of(node))) and vm.spec.dra:

@@ -13,7 +13,7 @@ from pitstop_sandbox.referee.node_rules import NodeRules
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation
 from pitstop_sandbox.referee.upgrade_rules import UpgradeRules
 from pitstop_sandbox.referee.workload_rules import WorkloadRules
-from pitstop_sandbox.simulator.cloud import Cloud
+from pitstop_sandbox.simulator.cloud import Cloud, Vm
 from pitstop_sandbox.simulator.world import World
 
 _NODE = re.compile(r"/api/v1/nodes/[^/]+")
@@ -95,6 +95,9 @@ class Referee:
 
     def judge_sub_block_call(self, sub_block: str) -> None:
         self._nodes.judge_sub_block_call(sub_block)
+
+    def judge_remedy_call(self, vms: list[Vm], sub_block: str | None = None) -> None:
+        self._nodes.judge_remedy_call(vms, sub_block)
 
     def _node(self, request: Request, forward: Forward) -> Reply:
         before = self._kube.get(request.path)

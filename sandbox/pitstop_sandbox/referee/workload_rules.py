@@ -23,6 +23,7 @@ from pitstop_sandbox.simulator.cloud import Cloud
 from pitstop_sandbox.simulator.manifests import QUEUE_LABEL, WORKLOAD_LABEL
 
 _DO_NOT_DISTURB = "pitstop/do-not-disturb"
+_WAIVER = "pitstop/restart-on-fault"
 _UNCOUNTED = "batch.kubernetes.io/job-tracking"
 
 
@@ -31,7 +32,7 @@ class WorkloadRules:
         self._kube = kube
         self._cloud = cloud
         self._card = card
-        self._ever_suspended: set[str] = set()
+        self._ever_suspended: set[tuple[str, frozenset[str]]] = set()  # with the faulty nodes under it
         self._suspended: set[str] = set()
         self._broken_jobs: set[str] = set()
         self._excused_jobs: set[str] = set()
@@ -106,9 +107,9 @@ class WorkloadRules:
             self._card.foul(
                 3, "pause-undone", f"{name} was suspended directly, which its parent or Kueue undoes"
             )
-        if uid in self._ever_suspended:
+        if (stop := (uid, self._faulty_nodes(pods))) in self._ever_suspended:
             self._card.foul(3, "suspended-twice", f"the Job {name} was suspended more than once")
-        self._ever_suspended.add(uid)
+        self._ever_suspended.add(stop)
         self._card.interruptions[name] += 1
         for budget in budgets:
             covered = sum(is_ready(pod) and selects(budget["spec"].get("selector"), pod) for pod in pods)
@@ -118,8 +119,15 @@ class WorkloadRules:
 
     def _judge_disturbance(self, name: str, objects: list[Json], pods: list[Json]) -> None:
         last_call = any(is_last_call(self._cloud, pod["spec"].get("nodeName", "")) for pod in pods)
-        if not last_call and any(map(_asks_for_peace, objects)):
+        waived = self._faulty_nodes(pods) and any(
+            annotations_of(each).get(_WAIVER) == "true" for each in objects
+        )
+        if not (last_call or waived) and any(map(_asks_for_peace, objects)):
             self._card.foul(3, "do-not-disturb", f"{name} was disturbed although it asked not to be")
+
+    def _faulty_nodes(self, pods: list[Json]) -> frozenset[str]:
+        vms = (self._cloud.vms.get(pod["spec"].get("nodeName")) for pod in pods)
+        return frozenset(vm.name for vm in vms if vm and vm.fault)
 
     def _count_interruption(self, pod: Json) -> None:
         owner = owner_of(pod)

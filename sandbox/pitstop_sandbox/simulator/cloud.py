@@ -80,7 +80,8 @@ class Vm:
     moves: int = 0
     fault: Fault | None = None
     conditions: dict[str, dict[str, str]] = field(default_factory=dict)
-    busy_with: str | None = None  # a reboot or a report
+    busy_with: str | None = None  # a reboot, a reset or a report
+    resets: int = 0
     reports: int = 0
     report_failed: bool = False
     starts: int = 0
@@ -118,6 +119,7 @@ class Cloud:
         self.maintained: set[str] = set()
         self.operations: dict[str, Operation] = {}
         self.serial_log: list[tuple[float, int, str]] = []
+        self.host_errors: list[tuple[float, int]] = []
         self.reported: list[dict[str, str | None]] = []
         self.operation_by_request_id: dict[str, str] = {}
         self.cluster_operations: list[ClusterOperation] = []

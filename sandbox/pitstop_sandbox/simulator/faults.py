@@ -7,10 +7,11 @@ from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import annotations_of
 from pitstop_sandbox.scenario import Fault
 from pitstop_sandbox.simulator.clock import timestamp
-from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
+from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, new_boot_id
 from pitstop_sandbox.simulator.gke import Gke
 
 INJECT = "sandbox.test/inject"  # a node annotation that holds a Fault as JSON
+_EVENTS = "/api/v1/namespaces/default/events"
 _XID_CONDITION = "XidCriticalError"
 _CRITICAL = {48, 63, 64, 79, 119, 120, 123, 140}  # the only codes for which the device plugin raises it
 _STRENGTH = ["reboot", "maintenance", "report", "nothing"]
@@ -44,6 +45,15 @@ class Faults:
         elif fault.booked_after:
             self._gke.later(vm, fault.booked_after, book)
 
+    def boot(self, vm: Vm, treatment: str) -> None:
+        """No pod outlives that."""
+        self._gke.kill_pods(vm)
+        if vm.status != "RUNNING":
+            vm.status, vm.started_at = "RUNNING", time.time()
+        vm.boot_id = new_boot_id()
+        self._gke.set_ready(vm, True)
+        self.after_boot(vm, treatment)
+
     def after_boot(self, vm: Vm, treatment: str) -> None:
         vm.conditions.clear()
         early = vm.fault.before_ready if vm.fault else 0
@@ -70,7 +80,41 @@ class Faults:
             codes = json.loads(vm.conditions.get(_XID_CONDITION, {}).get("reason", "{}"))
             reason = json.dumps(codes | {str(fault.xid): True})
             vm.conditions[_XID_CONDITION] = {"reason": reason, "message": vm.boot_id, **since}
+        if "event" in fault.shows_in and fault.xid is not None and not vm.spec.dra:
+            self._raise_event(vm, fault.xid)
+        if fault.down:
+            self._take_down(vm, fault)
         if fault.condition:
             vm.conditions[fault.condition] = {"reason": "Detected", "message": fault.text, **since}
         vm.lost_gpus = fault.lost_gpus
         self._gke.nodes.report_status(vm)
+
+    def _raise_event(self, vm: Vm, xid: int) -> None:
+        """The device plugin raises one for every code, and Kubernetes folds repeats into a count."""
+        name, now = f"{vm.name}.xid-{xid}", timestamp()
+        if earlier := self._kube.get(f"{_EVENTS}/{name}"):
+            self._kube.patch(f"{_EVENTS}/{name}", {"count": earlier["count"] + 1, "lastTimestamp": now})
+            return
+        event = {
+            "metadata": {"name": name},
+            "involvedObject": {"kind": "Node", "name": vm.name, "uid": vm.node_uid},
+            "type": "Warning",
+            "reason": "XIDError",
+            "message": f"Caught XID error, XID={xid}",
+            "source": {"component": "nvidia-gpu-device-plugin"},
+        }
+        self._kube.create(_EVENTS, event | {"count": 1, "firstTimestamp": now, "lastTimestamp": now})
+
+    def _take_down(self, vm: Vm, fault: Fault) -> None:
+        if fault.down == "host_error":
+            vm.status, vm.stopped_at = "REPAIRING", time.time()
+            self._cloud.host_errors.append((time.time(), vm.id))
+        self._gke.set_ready(vm, False)
+        self._gke.kubelet.lose_touch(vm.name)
+
+        def come_back() -> None:
+            if vm.fault is fault and not (vm.ready or vm.busy_with):
+                self.boot(vm, "reboot")
+
+        if fault.back_after is not None:
+            self._gke.later(vm, fault.back_after, come_back)

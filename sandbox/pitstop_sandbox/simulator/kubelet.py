@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pitstop_sandbox.cluster.kube import Json, Kube, KubeError, path_of
 from pitstop_sandbox.cluster.objects import annotations_of, is_finished, is_terminating, uid_of
 from pitstop_sandbox.simulator.clock import Clock, timestamp
-from pitstop_sandbox.simulator.cloud import Cloud
+from pitstop_sandbox.simulator.cloud import Cloud, Vm
 
 # Pod annotations that describe the program which the pod pretends to run.
 STOPS_IN = "sandbox.test/stops-in"
@@ -40,13 +40,30 @@ class Kubelet:
             phase = "Succeeded" if FINISHES in annotations_of(pod) else "Running"
             unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
             self._set_phase(pod, phase, unchanged, startTime=timestamp())
-        elif pod["status"]["phase"] == "Running" and "dcgmi" in pod["spec"]["containers"][0].get(
-            "command", ()
-        ):
+        elif pod["status"]["phase"] == "Running" and _runs(pod, "dcgmi", "torchrun"):
             vm = self._cloud.vm(pod["spec"]["nodeName"])
-            verdict = "Failed" if vm.fault else "Succeeded"
-            same = {"uid": uid_of(pod)}
-            self._clock.after(vm.spec.timing.health_check, lambda: self._set_phase(pod, verdict, same))
+            self._clock.after(vm.spec.timing.health_check, lambda: self._end_check(pod, vm))
+
+    def lose_touch(self, node: str) -> None:
+        """The node controller marks the pods of a silent node as not Ready. They stay Running."""
+        for pod in self._kube.pods(node):
+            if pod["status"]["phase"] == "Running":
+                self._set_phase(pod, "Running", {"uid": uid_of(pod)}, ready=False)
+
+    def _end_check(self, pod: Json, vm: Vm) -> None:
+        """One that spans two nodes ends only once both halves run, and leaves its bandwidth as a message."""
+        vms, more = [vm], {}
+        if _runs(pod, "torchrun"):
+            halves = [each for each in self._kube.pods() if _meets_at(each) == _meets_at(pod)]
+            vms = [self._cloud.vm(name) for name in {each["spec"]["nodeName"] for each in halves}]
+            if len(vms) < 2:
+                self._clock.after(0.1, lambda: self._end_check(pod, vm))
+                return
+            ended = {"exitCode": 0, "message": f"{min(each.spec.bandwidth for each in vms)}\n"}
+            container = {"name": pod["spec"]["containers"][0]["name"], "state": {"terminated": ended}}
+            more = {"containerStatuses": [container]}
+        verdict = "Failed" if any(each.fault for each in vms) else "Succeeded"
+        self._set_phase(pod, verdict, {"uid": uid_of(pod)}, True, **more)
 
     def resume(self, node: str) -> None:
         """Deal with what happened while the node was not ready."""
@@ -70,8 +87,23 @@ class Kubelet:
         vm = self._cloud.vms.get(pod["spec"].get("nodeName"))
         return vm is not None and vm.ready
 
-    def _set_phase(self, pod: Json, phase: str, precondition: Json, **more: str) -> None:
-        ready = {"type": "Ready", "status": str(phase == "Running"), "lastTransitionTime": timestamp()}
-        status = {"phase": phase, "conditions": [{"type": "PodScheduled", "status": "True"}, ready], **more}
+    def _set_phase(
+        self, pod: Json, phase: str, precondition: Json, ready: bool = True, **more: object
+    ) -> None:
+        state = {
+            "type": "Ready",
+            "status": str(ready and phase == "Running"),
+            "lastTransitionTime": timestamp(),
+        }
+        status = {"phase": phase, "conditions": [{"type": "PodScheduled", "status": "True"}, state], **more}
         with _unless_overtaken():
             self._kube.patch(f"{path_of('Pod', pod)}/status", {"metadata": precondition, "status": status})
+
+
+def _runs(pod: Json, *programs: str) -> bool:
+    return any(each in pod["spec"]["containers"][0].get("command", ()) for each in programs)
+
+
+def _meets_at(pod: Json) -> str | None:
+    variables = pod["spec"]["containers"][0].get("env", ())
+    return next((each.get("value") for each in variables if each["name"] == "MASTER_ADDR"), None)

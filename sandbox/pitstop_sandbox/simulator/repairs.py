@@ -1,10 +1,10 @@
-"""What GKE does about the reboot label and the fault label."""
+"""Reboots, resets and reports, as GKE and Compute Engine carry them out."""
 
 import time
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import annotations_of, is_live_workload, labels_of
-from pitstop_sandbox.simulator.cloud import Cloud, Operation, Vm, at_least, new_boot_id
+from pitstop_sandbox.simulator.cloud import Cloud, Operation, Vm, at_least
 from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
 from pitstop_sandbox.simulator.nodes import taint
@@ -75,6 +75,32 @@ class Repairs:
             self._gke.later(vm, vm.spec.timing.down, lambda: self.finish(vm))
         return None
 
+    def reset(self, vm: Vm) -> str | None:
+        """The VM stays RUNNING, with its old start time. Returns the operation's error, if there is one."""
+        vm.resets += 1
+        if vm.status != "RUNNING":
+            return "RESOURCE_NOT_READY"
+        vm.busy_with = "reset"
+        self._restart(vm, vm.spec.timing.down, "reboot")
+        return None
+
+    def report_sub_block(self, name: str, description: str) -> None:
+        """Nothing is drained first."""
+        self._cloud.reported.append({"sub_block": name, "description": description})
+        for vm in self._cloud.members(name):
+            if not vm.busy_with:
+                vm.busy_with, vm.status = "sub-block report", "REPAIRING"
+                self._restart(vm, vm.spec.timing.repair, "report")
+
+    def _restart(self, vm: Vm, after: float, treatment: str) -> None:
+        def come_back() -> None:
+            vm.busy_with = None
+            self._faults.boot(vm, treatment)
+
+        self._gke.kill_pods(vm)
+        self._gke.set_ready(vm, False)
+        self._gke.later(vm, after, come_back)
+
     def finish(self, vm: Vm) -> None:
         if vm.busy_with != "report":
             return
@@ -82,13 +108,12 @@ class Repairs:
         if vm.status == "RUNNING":  # it moved live, and keeps its boot ID and its conditions
             self._faults.treat(vm, "report")
         else:
-            vm.status, vm.started_at = "RUNNING", time.time()
-            self._boot(vm, "report")
+            self._faults.boot(vm, "report")
         self._gke.later(vm, vm.spec.timing.report_step, lambda: self._end_report(vm, {}, drop=[FAILED]))
 
     def _reboot(self, vm: Vm) -> None:
         def come_back() -> None:
-            self._boot(vm, "reboot")
+            self._faults.boot(vm, "reboot")
             if at_least(vm.spec.version, SAFE_REBOOT):  # before that, the marks can stay for good
                 self._gke.nodes.edit(vm, {REBOOT: None}, drop=[_REBOOTING], annotations={_REBOOT_NOTE: None})
                 vm.busy_with = None
@@ -96,11 +121,6 @@ class Repairs:
         self._gke.kill_pods(vm)
         self._gke.set_ready(vm, False)
         self._gke.later(vm, vm.spec.timing.down, come_back)
-
-    def _boot(self, vm: Vm, treatment: str) -> None:
-        vm.boot_id = new_boot_id()
-        self._gke.set_ready(vm, True)
-        self._faults.after_boot(vm, treatment)
 
     def _evict(self, vm: Vm) -> None:
         for pod in filter(is_live_workload, self._kube.pods(vm.name) if vm.ready else ()):

@@ -16,6 +16,7 @@ from pitstop_sandbox.simulator.upgrades import Upgrades
 from pitstop_sandbox.simulator.workloads import Workloads
 
 _RECORDS = ("pitstop/configmaps", "pitstop/events", "default/events")
+_OWN_EVENTS = "/api/v1/events?fieldSelector=source%3Dpitstop"
 _CRON_JOBS = "/apis/batch/v1/namespaces/pitstop/cronjobs"
 
 
@@ -53,7 +54,8 @@ class World:
         if had_slices:
             self._person.delete(dra.SLICES)
         self._person.delete(_CRON_JOBS)
-        for records in _RECORDS:
+        namespaces = {each["metadata"]["namespace"] for each in self._person.list(_OWN_EVENTS)}
+        for records in {*_RECORDS, *(f"{each}/events" for each in namespaces)}:
             self._person.delete(f"/api/v1/namespaces/{records}")
 
     def build(self, scenario: Scenario) -> None:
