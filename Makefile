@@ -22,7 +22,7 @@ setup: .venv/installed ## Build .venv with Airflow, Pitstop and the sandbox
 demo: setup ## Run one maintenance night in the sandbox and judge it
 	@exec $(BIN)/python -m pitstop_sandbox demo
 
-demo-faults: setup ## Take one faulty host through each reservation mode, and judge it
+demo-faults: setup ## Move running jobs off a dead GPU and a dead node, mend the hosts, and judge it
 	@exec $(BIN)/python -m pitstop_sandbox demo-faults
 
 demo-upgrade: setup ## Show an upgrade held back by a running job, and then going through

@@ -1,9 +1,10 @@
-"""The time from a fault's signal to its node's cordon, on a real scheduler with the default polling.
+"""The time from a fault to its node's cordon, and from there to its job running on a spare.
 
-    python benchmarks/cordon_latency.py
+    python -m benchmarks.cordon_latency
 
-Every other fault comes just after the last cordon, which is the worst moment: the patrol has to finish its
-round first. The rest come a seeded 0 to 40 s later.
+It uses a real scheduler, the default polling and 100 nodes. Each fault is under a four-node Job of its own,
+whose pods stop at once. Every other one comes just after the last job has moved, while that incident's tasks
+still run. The rest come a seeded 0 to 40 s later.
 """
 
 import random
@@ -17,48 +18,65 @@ import yaml
 
 from pitstop_sandbox import Sandbox, wait_for
 from pitstop_sandbox.demo.airflow import Airflow, connection
+from pitstop_sandbox.demo.readback import running_pods
 
 ROOT = Path(__file__).parent.parent
-FAULTS = 10
-TARGET = 60
+SOURCES = ["condition"] * 6 + ["event"] * 2 + ["log"] * 2
+WIDTH = 4
 CLUSTER = {
     "name": "sandbox",
     "project": "sandbox-project",
     "location": "us-central1",
-    "modes": {"quarantine": "auto"},
+    "modes": {"quarantine": "auto", "restarts": "auto"},
     "connections": {"google": "sandbox"},
     "maintenance": {"timezone": "UTC", "windows": [{"days": "sun", "start": "22:00", "end": "06:00"}]},
-    "faults": {"breaker": {"max_new": FAULTS, "max_out": FAULTS}},
+    "faults": {"breaker": {"max_new": len(SOURCES), "max_out": len(SOURCES)}},
 }
+JOBS = [
+    {"name": f"job{job}", "nodes": [f"gpu-{WIDTH * job + each}" for each in range(WIDTH)], "pinned": False}
+    for job in range(len(SOURCES))
+]
 
 
 def is_cordoned(box: Sandbox, node: str) -> bool:
     return bool(box.kube.node(node)["spec"].get("unschedulable"))
 
 
+def has_moved(box: Sandbox, job: str, node: str) -> bool:
+    time.sleep(0.3)  # this process shares the cores with Airflow
+    return running_pods(box, [job], but_on=node)[job] == WIDTH
+
+
 def main() -> None:
-    chance, delays = random.Random(1), []
+    chance = random.Random(1)
+    delays: dict[str, list[float]] = {}
     with (
         tempfile.TemporaryDirectory() as folder,
         Airflow(Path(folder, "airflow"), ROOT) as airflow,
         Sandbox(Path(folder, "cluster"), rbac=ROOT / "include/rbac/operator.yaml") as box,
     ):
-        box.load({"nodes": [{"name": "gpu", "count": 100}]})
+        box.load({"nodes": [{"name": "gpu", "count": 100}], "workloads": JOBS})
         (airflow.clusters / "sandbox.yaml").write_text(yaml.safe_dump(CLUSTER))
-        rest = airflow.start({"sandbox": connection(box)})
-        wait_for(lambda: rest.runs("gke_patrol__sandbox"), 240, "the patrol")
-        for number in range(FAULTS):
+        airflow.start({"sandbox": connection(box)})
+        wait_for(lambda: any("watch" in each.query for each in box.requests), 240, "the patrol's watch")
+        for number, source in enumerate(SOURCES):
             time.sleep(chance.uniform(0, 40) if number % 2 == 0 else 0)
-            node, source = f"gpu-{number}", chance.choice(["log", "condition"])
-            began = time.monotonic()
+            node, began = f"gpu-{WIDTH * number}", time.monotonic()
             box.inject_fault(node, xid=79, shows_in=[source])
-            wait_for(partial(is_cordoned, box, node), 10 * TARGET, "the cordon")
-            delays.append(time.monotonic() - began)
-            print(f"{node}, by {source}: {delays[-1]:.0f} s", flush=True)
-    median, worst = statistics.median(delays), max(delays)
-    print(
-        f"Median {median:.0f} s; worst {worst:.0f} s, which is {worst / TARGET:.2f} of the {TARGET} s allowed"
-    )
+            wait_for(partial(is_cordoned, box, node), 600, "the cordon")
+            cordoned = time.monotonic()
+            wait_for(partial(has_moved, box, f"job{number}", node), 600, "the job's restart")
+            delays.setdefault(f"From the {source} to the cordon", []).append(cordoned - began)
+            delays.setdefault("From the cordon to the job running", []).append(time.monotonic() - cordoned)
+            print(
+                f"{node}, by {source}: {cordoned - began:.1f} s, then {time.monotonic() - cordoned:.0f} s",
+                flush=True,
+            )
+        if broken := box.referee.verdict(settled=False):
+            raise SystemExit(f"The figures do not count: {broken}")
+    print("\n| | Faults | Median | Worst |\n|---|---|---|---|")
+    for what, some in sorted(delays.items()):
+        print(f"| {what} | {len(some)} | {statistics.median(some):.1f} s | {max(some):.1f} s |")
 
 
 if __name__ == "__main__":

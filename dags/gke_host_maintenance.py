@@ -3,12 +3,12 @@
 
 Takes a few GPU nodes through their pending host maintenance, and gives them back healthy. The nightly
 run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
-to reboot a faulty node, or to bring forward a repair that Google has booked.
+to reboot or reset a faulty node, to bring forward a repair that Google has booked, or to report a whole sub-block.
 
 **What it changes.** It cordons the nodes, evicts their pods and suspends their jobs whole, after a
 checkpoint if they ask for that. It then sets
 `cloud.google.com/perform-maintenance`, or, for nodes that go by sub-block as A4X does, asks Compute Engine to
-maintain the sub-block. For a reboot it sets `cloud.google.com/perform-reboot`. At the end it gives each job its
+maintain the sub-block. For a reboot it sets `cloud.google.com/perform-reboot`; a reset or a report is a call. At the end it gives each job its
 nodes back, and undoes its own cordons and suspensions, and nobody else's.
 
 #### Starting one by hand

@@ -2,17 +2,20 @@
 ### Patrol
 
 Always on. Each run scans the cluster in `await_work` until there is something to do, or until
-`polling.patrol_round` is over. It then does that work and ends, and the next run starts at once. It waits for no other run and for no approval.
+`polling.patrol_round` is over. It then does that work and ends, and the next run starts at once. Meanwhile it watches the nodes and their
+Events, and in `auto` cordons a faulty node before any task has started. It waits for no other run and for no approval.
 
 | It finds | It does |
 |---|---|
-| A node that shows a GPU fault | Quarantines it, and starts `gke_triage_gpu_fault`. In a storm of faults it trips the **breaker** instead, and quarantines nothing until `gke_recover_node` resets it. |
+| A node that shows a GPU fault, or has gone down | Quarantines it, and starts `gke_triage_gpu_fault`. In a storm of faults it trips the **breaker** instead, and quarantines nothing until `gke_recover_node` resets it. |
 | A node that was recreated while out of service, as by GKE's auto-repair | Quarantines it, and starts a `gke_recover_node` run that checks it. |
 | A host that somebody reported with `kubectl` | Starts a `gke_report_faulty_host` run that sees it through, and records it as external. |
 | A batch whose run was marked failed or deleted | Undoes its cordons and suspensions. If the maintenance had been started, it starts a run that sees it through. This happens in every mode. |
 | A node that Compute Engine is about to take down anyway | Starts a **last call**, which cordons the node and stops its work gracefully. It overrides window, blackout, budget and `pitstop/do-not-disturb`, but never the mode or a PodDisruptionBudget. |
 | An idle node with maintenance pending | Starts a batch if the budget has room: inside the window, or at any hour with `idle_nodes: any_time`. |
 | A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
+| A pool with too few or too many standbys; a node on probation | Taints or untaints idle nodes; lets small jobs onto the node, and ends its probation. |
+| A sign that only advises, such as a predicted failure | Raises `NodeSuspect`, and changes nothing. |
 | A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
 
 In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for its own approval.

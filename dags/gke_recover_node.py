@@ -5,7 +5,9 @@ Use this when Pitstop has left a faulty node, or the breaker, to a person. Your 
 
 | Action | What it does |
 |---|---|
-| `return_to_service` | Verifies a quarantined node: Ready, every GPU, and the health check if there is one. It then lifts Pitstop's cordon and GKE's `report-and-replace-failed` taint. It ignores the Xid errors that the node already shows, since you have judged those. |
+| `return_to_service` | Verifies a quarantined node: Ready, every GPU, and the health check if there is one. It then lifts Pitstop's cordon and GKE's `report-and-replace-failed` taint. If the node still lists an Xid, the patrol takes it out again, unless a health check has passed or you tick **Its GPUs have been reset**. |
+| `check` | Cordons an idle node that is in service, and runs the cluster's health checks on it. It is released if they pass, and quarantined if not. |
+| `report_sub_block` | Reports the node's whole sub-block, as for a fault of its NVLink switches, in a run of `gke_host_maintenance` that drains it first. That run always asks for approval. |
 | `retry_report` | Reports the host again, with the same reason and description, in a new run of `gke_report_faulty_host`. |
 | `reset_breaker` | Lets nodes be quarantined and reported again, and starts the count of faults afresh. If the signals that still stand would trip it at once, they are set aside, and those nodes stay in service. In `approve`, `request_approval` makes the reset when it is approved. |
 
@@ -17,10 +19,10 @@ Press **Trigger**. Leave **Node** empty to reset the breaker. **Dry run** is on 
 
 | Red task | What it means | What to do |
 |---|---|---|
-| `open_recovery`, `retry_report` | The request was refused. Nothing changed. | Its log lists every cause. |
+| `open_recovery`, `retry_report`, `report_sub_block` | The request was refused. Nothing changed. | Its log lists every cause. |
 | `verify_health` | The node is not well, and stays quarantined. | Its log says why. `gke_report_faulty_host` reports it. |
 
-A green retry has only started the report: follow `start_report` to its run.
+A green retry or sub-block report has only been started: follow `start_report` to its run.
 """
 
 from airflow.sdk import DAG, Param, TriggerRule
@@ -35,7 +37,7 @@ from pitstop.model import RECOVER_DAG
 
 with DAG(
     RECOVER_DAG,
-    description="Return a quarantined node to service, retry its report, or reset the breaker",
+    description="Check a node or return it to service, retry its report, report its sub-block, or reset the breaker",
     doc_md=__doc__,
     tags=["pitstop", "faults"],
     params={
@@ -44,7 +46,7 @@ with DAG(
             type="string",
             enum=list(faults.RECOVERY_ACTIONS),
             title="Action",
-            description="Retry a failed report, return a quarantined node to service, or reset the breaker.",
+            description="What to do. The DAG's page says what each one does.",
         ),
         "node": Param(
             None,
@@ -54,6 +56,10 @@ with DAG(
             description="Empty only to reset the breaker.",
         ),
         "reason": parts.reason_field(),
+        "gpus_reset": parts.switch(
+            "Its GPUs have been reset",
+            "For a return: the Xids that the node still lists are over, as after `nvidia-smi --gpu-reset`.",
+        ),
         "dry_run": parts.dry_run_field(),
     },
     **parts.ON_DEMAND,
@@ -75,6 +81,7 @@ with DAG(
         open_recovery
         >> [
             Step(task_id="retry_report", step=faults.retry_report),
+            Step(task_id="report_sub_block", step=faults.report_sub_block),
             Step(task_id="reset_breaker", step=faults.reset_breaker),
         ]
         >> release_node

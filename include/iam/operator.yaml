@@ -14,9 +14,11 @@ includedPermissions:
   - compute.reservationBlocks.list # finding a sub-block that its VMs do not name
   - compute.reservationSubBlocks.list # finding a sub-block that its VMs do not name
   - compute.reservationSubBlocks.get # checking that an A4X sub-block holds only this cluster's VMs
-  - logging.logEntries.list # Xid lines
-  - monitoring.timeSeries.list # activity from Google's managed Prometheus
+  - logging.logEntries.list # Xid lines, host errors and stragglers
+  - monitoring.timeSeries.list # predicted failures, and activity from Google's managed Prometheus
   - container.clusters.update # exclusions and upgrades
   - compute.instances.start # starting a VM after its repair
+  - compute.instances.reset # faults.reset
   - compute.reservationSubBlocks.performMaintenance # maintenance of A4X
+  - compute.reservationSubBlocks.reportFaulty # the report of a whole sub-block
   - compute.zoneOperations.get # why a call or a report failed

@@ -14,5 +14,5 @@ includedPermissions:
   - compute.reservationBlocks.list # finding a sub-block that its VMs do not name
   - compute.reservationSubBlocks.list # finding a sub-block that its VMs do not name
   - compute.reservationSubBlocks.get # checking that an A4X sub-block holds only this cluster's VMs
-  - logging.logEntries.list # Xid lines
-  - monitoring.timeSeries.list # activity from Google's managed Prometheus
+  - logging.logEntries.list # Xid lines, host errors and stragglers
+  - monitoring.timeSeries.list # predicted failures, and activity from Google's managed Prometheus

@@ -13,7 +13,10 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, patch]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create] # to see XIDError, and to tell a job's owner in the job's namespace
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch] # to ask for a checkpoint, and to let a resumed job onto the nodes kept for it
@@ -69,7 +72,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, create, update]
-  # These two rules are needed only with health_check.cron_job. They let Pitstop run pods in this namespace.
+  # These two rules are needed only for health checks. They let Pitstop run pods in this namespace.
   - apiGroups: [batch]
     resources: [cronjobs]
     verbs: [get]
@@ -82,31 +85,6 @@ kind: RoleBinding
 metadata:
   name: pitstop
   namespace: pitstop
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: pitstop
-subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: User
-    name: pitstop@PROJECT_ID.iam.gserviceaccount.com
----
-# Events about nodes belong in the default namespace.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: pitstop
-  namespace: default
-rules:
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: pitstop
-  namespace: default
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role

@@ -73,12 +73,10 @@ def demo(directory: Directory = Path(".sandbox/demo")) -> None:
 
 @app.command()
 def demo_faults(directory: Directory = Path(".sandbox/demo-faults")) -> None:
-    """Break three nodes, let Airflow's scheduler deal with them, and judge it."""
+    """Break GPUs and a whole node, let Airflow's scheduler deal with them, and judge it."""
     began = time.monotonic()
     with _plain_endings(interrupted=130), stack.running(Path.cwd(), directory, console, "faults") as running:
-        faults.inject(running, console)
-        _watch(running, began).until(lambda: faults.is_over(running))
-        result = faults.read(running)
+        result = faults.play(running, _watch(running, began), console)
     faults.show(result, console)
     _conclude("The handling of the faults", result.problems(), began, directory)
 

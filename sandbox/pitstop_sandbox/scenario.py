@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.machines import machine
 
+FULL_BANDWIDTH = 380  # in GB/s, as a check between two good nodes measures it
 Seconds = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=0)]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", max_length=63)]

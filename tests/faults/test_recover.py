@@ -41,10 +41,21 @@ def test_a_returned_node_is_not_taken_for_its_old_xid_but_is_for_a_new_one(rig):
     rig.load(GPU)
     incident(rig, xid=48).finish()
     rig.box.cloud.vm("gpu").fault = None  # as by `nvidia-smi --gpu-reset`, which leaves the condition
-    rig.recover("return_to_service", "gpu").finish().assert_path(RETURNED)
+    rig.recover("return_to_service", "gpu", gpus_reset=True).finish().assert_path(RETURNED)
     assert rig.patrol().children == []
     incident(rig, xid=48)
     assert rig.cordoned() == {"gpu"}
+
+
+@pytest.mark.parametrize("how", ["the DAG", "kubectl"])
+def test_a_node_that_is_returned_with_its_fault_still_showing_is_picked_up_again(rig, how):
+    rig.load(GPU)
+    incident(rig, xid=48).finish()
+    if how == "kubectl":
+        rig.box.kube.patch_node("gpu", {"spec": {"unschedulable": None}})
+    else:
+        rig.recover("return_to_service", "gpu").finish().assert_path(RETURNED)
+    assert (rig.cordoned(), len(rig.patrol().children), rig.cordoned()) == (set(), 1, {"gpu"})
 
 
 def test_a_retry_repeats_the_report(rig):

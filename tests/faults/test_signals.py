@@ -3,12 +3,14 @@
 from datetime import timedelta
 
 from pitstop.model.reasons import Code
+from pitstop_sandbox import wait_for
 from tests.rig.faults import (
     GPU,
     REBOOTS_SAFELY,
     incident,
+    reasons,
 )
-from tests.rig.scenarios import HOUR
+from tests.rig.scenarios import HOUR, NEVER
 
 
 def test_only_the_node_with_the_real_fault_is_acted_on(rig):
@@ -91,3 +93,38 @@ def test_a_flood_of_application_errors_does_not_hide_a_fault(rig):
     for _ in range(20):
         rig.box.inject_fault("gpu", xid=13, text="Graphics Exception")
     assert "Xid 95" in rig.patrol().note("fence_faulty_nodes")
+
+
+def test_an_event_alone_is_a_signal_unless_its_code_is_harmless_or_needs_its_wording(rig):
+    rig.load(GPU | {"count": 2}, version=REBOOTS_SAFELY)
+    for code in (13, 45, 145, 154):
+        rig.box.inject_fault("gpu-1", xid=code, shows_in=["event"])
+    incident(rig, "gpu-0", xid=95, shows_in=["event"]).finish()
+    assert (rig.box.referee.triggers, rig.patrol().children) == ({"gpu-0": 1}, [])
+    rig.assert_clean()
+
+
+def test_a_node_that_stays_not_ready_is_a_fault_to_the_patrol_and_to_a_person(rig):
+    rig.load(GPU)
+    rig.box.inject_fault("gpu", down="not_ready")
+    assert (rig.patrol().children, rig.triage("gpu").finish().code("open_triage")) == ([], Code.UNHEALTHY)
+    rig.advance(timedelta(minutes=2))
+    assert rig.triage("gpu", dry_run=True).finish().code("open_triage") == Code.DRY_RUN
+    assert (len(rig.patrol().children), rig.cordoned()) == (1, {"gpu"})
+
+
+def test_maintenance_that_google_began_and_a_new_node_are_no_faults(rig):
+    rig.load(GPU | {"count": 2, "comes_back": "never"}, timing={"new_node": NEVER})
+    rig.box.schedule_maintenance("gpu-0", 0)
+    rig.box.replace_node("gpu-1")
+    wait_for(lambda: not rig.box.cloud.vm("gpu-0").ready, 30, "the shutdown")
+    rig.advance(timedelta(minutes=8))
+    assert (rig.patrol().children, rig.cordoned()) == ([], set())
+
+
+def test_a_zone_that_goes_down_trips_the_breaker_before_any_node_is_taken(rig):
+    rig.load(GPU | {"count": 6})
+    rig.box.inject_fault("gpu-0", down="host_error")
+    for number in range(1, 6):  # these are still within their grace
+        rig.box.inject_fault(f"gpu-{number}", down="not_ready")
+    assert (rig.patrol().children, rig.cordoned(), reasons(rig)) == ([], set(), ["BreakerTripped"])

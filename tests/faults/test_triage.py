@@ -46,7 +46,8 @@ def test_each_kind_of_signal_gets_one_run_and_a_reboot_at_any_hour(rig, fault):
     (reboot,) = triage.children
     reboot.assert_path(BATCH)
     assert reboot.record["summary"] == "Returned gpu-0 to service; the reboot of gpu-0 is complete"
-    assert (rig.box.referee.interruptions, rig.patrol().children, rig.alerts()) == ({"train": 1}, [], [])
+    assert (rig.box.referee.interruptions, rig.patrol().children) == ({"train": 1}, [])
+    assert reasons(rig) == ["JobNotRestarted"]  # it has no spare, so it waits for the reboot
     rig.assert_clean()
 
 
@@ -58,12 +59,9 @@ def test_a_fault_with_no_safe_remedy_goes_to_a_person(rig):
     )
     run = incident(rig, xid=95).finish()
     run.assert_path(TRIAGING, failed=["hand_to_person", "record_outcome"])
-    ((reason, message),) = rig.alerts()
-    assert (reason, "the control plane runs" in message, len(rig.pods("train"))) == (
-        "NodeQuarantined",
-        True,
-        1,
-    )
+    alerts = dict(rig.alerts())
+    assert (sorted(reasons(rig)), len(rig.pods("train"))) == (["JobNotRestarted", "NodeQuarantined"], 1)
+    assert "the control plane runs" in alerts["NodeQuarantined"]
     rig.box.inject_fault("gpu", xid=95)
     assert rig.patrol().children == []
     rig.assert_clean(cordoned=["gpu"])
@@ -164,7 +162,9 @@ def test_a_protected_job_keeps_even_a_faulty_node_and_a_person_is_told(rig):
     )
     (reboot,) = incident(rig, xid=95).finish().children
     assert (reboot.state, len(rig.pods("train"))) == ("failed", 1)
-    assert "do-not-disturb" in rig.alerts()[0][1]
+    assert all(
+        "do-not-disturb" in dict(rig.alerts())[each] for each in ("JobNotRestarted", "NodeQuarantined")
+    )
     rig.assert_clean(cordoned=["gpu"])
 
 
@@ -223,6 +223,8 @@ def test_marking_triage_failed_leaves_the_incident_to_a_person(rig):
 def test_triage_gives_way_to_a_person_who_uncordons_or_reports(rig):
     rig.load(GPU | {"count": 2}, timing={"repair": NEVER})
     runs = [incident(rig, name, xid=79).until_waiting("await_booking") for name in ("gpu-0", "gpu-1")]
+    rig.box.set_ready("gpu-0", False)
+    rig.box.bring_back("gpu-0")  # the person has rebooted it
     rig.box.kube.patch_node("gpu-0", {"spec": {"unschedulable": None}})
     report_with_kubectl(rig, "gpu-1")
     assert [(run.finish().state, run.children) for run in runs] == [("success", [])] * 2

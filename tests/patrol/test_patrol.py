@@ -13,6 +13,10 @@ LEDGER = "/api/v1/namespaces/pitstop/configmaps/ledger"
 CLOSED = {"windows": window(opens_in=5)}
 
 
+def lists_live_pods(request):
+    return "pods" in request.path and request.query.get("fieldSelector") != "status.phase=Failed"
+
+
 def test_a_quiet_patrol_rests_reads_no_pods_and_ends_green(rig):
     rig.load(PAIR | CLEAR, workloads=[TRAIN], settings={"polling": {"patrol_interval": "1m"}})
     run = rig.scheduler.start("gke_patrol__sandbox", scheduled=True).until_waiting("await_work").poll()
@@ -21,7 +25,7 @@ def test_a_quiet_patrol_rests_reads_no_pods_and_ends_green(rig):
     assert run.poll().notes == ["Resting between runs", "All quiet so far"]
     rig.advance(HOUR)
     assert run.finish().state == "success"
-    assert not [request for request in rig.box.requests if request.is_write or "pods" in request.path]
+    assert not [request for request in rig.box.requests if request.is_write or lists_live_pods(request)]
 
 
 def test_neither_time_nor_silence_makes_a_claim_abandoned(rig):
@@ -149,4 +153,5 @@ def test_a_quiet_patrol_does_not_list_pods_at_every_poll(rig):
     rig.box.requests.clear()
     run.poll(10)
     paths = [request.path for request in rig.box.requests]
-    assert (paths.count("/api/v1/nodes"), paths.count("/api/v1/pods")) == (10, 1)
+    assert (paths.count("/api/v1/nodes"), sum(map(lists_live_pods, rig.box.requests))) == (10, 1)
+    assert paths.count("/api/v1/pods") == 2  # and the failed ones, once

@@ -3,7 +3,7 @@
 import yaml
 
 from tests.conftest import ROOT
-from tests.rig.scenarios import CLEAR
+from tests.rig.scenarios import CLEAR, TRAIN
 
 GPU = {"name": "gpu"} | CLEAR
 REBOOTS_SAFELY = "1.37.0-gke.3503000"
@@ -11,6 +11,10 @@ BEHAVIOR = "cloud.google.com/fault-behavior"
 STATUS = "cloud.google.com/report-and-replace-status"
 FAILED_TAINT = "cloud.google.com/report-and-replace-failed"
 HEALTH_CHECK = {"health_check": {"cron_job": "gpu-health"}}
+PAIR_CHECK = {"health_check": {"checks": [{"cron_job": "gpu-pair", "nodes": 2, "min_bandwidth": 300}]}}
+STANDBY, PROBATION = "pitstop/standby", "pitstop/probation"
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+ROAMING = TRAIN | {"pinned": False}  # it may run on any node
 
 REPORTING = [
     *(
@@ -32,7 +36,10 @@ REPAIRED = [
     "verify_health",
     "record_outcome",
 ]
-TRIAGING = ["open_triage", "claim_node", "quarantine_node", "await_booking", "choose_remedy", "close_triage"]
+TRIAGING = [
+    *("open_triage", "claim_node", "quarantine_node", "restart_jobs"),
+    *("await_booking", "choose_remedy", "close_triage"),
+]
 HANDED_ON = [*TRIAGING, "start_remedy", "record_outcome"]
 BATCH = [
     *("open_batch", "claim_budget", "check_drainable", "cordon_nodes", "drain_nodes", "trigger_maintenance"),
@@ -47,8 +54,8 @@ BATCH = [
 ]
 
 
-def install_health_check(rig):
-    template = yaml.safe_load((ROOT / "include/workloads/health-check.yaml").read_text())
+def install_health_check(rig, name="health-check"):
+    *_, template = yaml.safe_load_all((ROOT / f"include/workloads/{name}.yaml").read_text())
     rig.box.kube.create("/apis/batch/v1/namespaces/pitstop/cronjobs", template)
 
 

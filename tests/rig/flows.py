@@ -4,8 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pitstop.state.history import Result
-from tests.rig.faults import FAILED_TAINT, GPU, HEALTH_CHECK, REBOOTS_SAFELY, install_health_check
-from tests.rig.scenarios import PAIR, RACK, TRAIN, serve
+from tests.rig.faults import (
+    FAILED_TAINT,
+    GPU,
+    HEALTH_CHECK,
+    PAIR_CHECK,
+    REBOOTS_SAFELY,
+    ROAMING,
+    install_health_check,
+)
+from tests.rig.scenarios import CLEAR, PAIR, RACK, TRAIN, serve
 from tests.rig.upgrades import MINOR, OLD, day, scopes
 
 
@@ -19,6 +27,40 @@ class Flow:
 def prepare_reboot(rig):
     rig.load(GPU | {"count": 2}, version=REBOOTS_SAFELY, workloads=[TRAIN])
     rig.box.inject_fault("gpu-0", xid=48)
+
+
+def prepare_restart(rig):
+    """A standby takes the job, and the node is reset, checked against a peer, and becomes the standby."""
+    settings = PAIR_CHECK | {"faults": {"reset": True, "standbys": {"gpu": 2}}}
+    rig.load(GPU | {"count": 4}, workloads=[ROAMING], settings=settings)
+    install_health_check(rig, "nccl-check")
+    rig.patrol()
+    rig.box.inject_fault("gpu-0", xid=48)
+
+
+def prepare_outage(rig):
+    """The node comes back once its triage waits for it."""
+    settings = {"faults": {"out_of_service": True, "standbys": {"gpu": 1}, "probation": {"duration": "1s"}}}
+    rig.load(GPU | {"count": 3}, workloads=[ROAMING], settings=settings)
+    rig.box.inject_fault("gpu-0", down="host_error")
+
+    def is_time(request):
+        waits = any(run.states.get("await_booking") for run in list(rig.scheduler.runs.values()))
+        return waits and rig.box.cloud.vm("gpu-0").fault
+
+    rig.box.intercept(is_time, before=lambda _: rig.box.bring_back("gpu-0"))
+
+
+def has_moved(rig):
+    return (
+        is_cured(rig)
+        and rig.box.referee.interruptions == {"train": 1}
+        and "gpu-0" not in rig.nodes_of("train")
+    )
+
+
+def patrol(rig):
+    return rig.scheduler.start("gke_patrol__sandbox")
 
 
 def prepare_report(rig):
@@ -54,7 +96,14 @@ FLOWS = {
         lambda rig: rig.batch("rack-0", "rack-1"),
         lambda rig: rig.box.maintained() == {"rack-0", "rack-1"} and not rig.cordoned(),
     ),
-    "reboot": Flow(prepare_reboot, lambda rig: rig.scheduler.start("gke_patrol__sandbox"), is_cured),
+    "reboot": Flow(prepare_reboot, patrol, is_cured),
+    "restart": Flow(prepare_restart, patrol, has_moved),
+    "outage": Flow(prepare_outage, patrol, has_moved),
+    "rack_report": Flow(
+        lambda rig: rig.load(RACK | CLEAR | {"count": 2}),
+        lambda rig: rig.recover("report_sub_block", "rack-0"),
+        lambda rig: len(rig.box.cloud.reported) == 1 and not rig.cordoned(),
+    ),
     "report": Flow(prepare_report, lambda rig: rig.report("gpu-0"), is_cured),
     "recovery": Flow(
         prepare_recovery,
@@ -111,7 +160,12 @@ def assert_safe(rig):
     """No broken promise, no disruptive call twice, no job suspended, no cordon but a recorded quarantine."""
     box = rig.box
     assert box.referee.verdict() == []
-    assert max([0, *(vm.starts for vm in box.cloud.vms.values()), *box.referee.triggers.values()]) <= 1
+    assert (
+        max(
+            [0, *(max(vm.starts, vm.resets) for vm in box.cloud.vms.values()), *box.referee.triggers.values()]
+        )
+        <= 1
+    )
     assert rig.ledger().claims == {}
     recorded = {name for each in rig.history().outcomes for name in each.named(Result.QUARANTINED)}
     assert rig.cordoned() <= recorded

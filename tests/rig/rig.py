@@ -199,8 +199,11 @@ class Rig:
     def await_pods(self, workload, number):
         wait_for(lambda: len(self.pods(workload)) == number, 30, f"{number} pods of {workload}")
 
-    def alerts(self, kind="Warning"):
-        events = self.box.kube.list("/api/v1/namespaces/default/events")
+    def nodes_of(self, workload):
+        return {pod["spec"]["nodeName"] for pod in self.pods(workload)}
+
+    def alerts(self, kind="Warning", namespace="default"):
+        events = self.box.kube.list(f"/api/v1/namespaces/{namespace}/events")
         return [
             (each["reason"], each["message"])
             for each in events

@@ -83,9 +83,8 @@ def test_the_demo_notices_each_thing_that_can_be_wrong(wrong):
 
 
 def test_the_fault_demo_notices_each_thing_that_can_be_wrong():
-    good = faults.Summary(
-        faults.RUNS, {"a4-0"}, set(), {"pretrain": 1, "buggy": 0}, {"pretrain": 2, "buggy": 1}, []
-    )
+    first = {"pretrain": True, "finetune": True}
+    good = faults.Summary(faults.RUNS, {"dev"}, set(), faults.INTERRUPTIONS, faults.PODS, [], first)
     assert good.problems() == []
     wrong = {
         "runs": {},
@@ -94,8 +93,9 @@ def test_the_fault_demo_notices_each_thing_that_can_be_wrong():
         "interruptions": {},
         "running": {},
         "violations": ["x"],
+        "moved_first": first | {"finetune": False},
     }
-    assert [len(replace(good, **{key: value}).problems()) for key, value in wrong.items()] == [1] * 6
+    assert [len(replace(good, **{key: value}).problems()) for key, value in wrong.items()] == [1] * 7
 
 
 @pytest.mark.airflow

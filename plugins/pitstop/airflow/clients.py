@@ -12,6 +12,7 @@ from pitstop.clients.google.api import GoogleApi
 from pitstop.clients.google.compute import Compute
 from pitstop.clients.google.container import Container, ControlPlane
 from pitstop.clients.google.logs import Logs
+from pitstop.clients.google.monitoring import Monitoring
 from pitstop.clients.google.quota import Share
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.clients.prometheus import Prometheus
@@ -44,6 +45,10 @@ class AirflowClients:
     @cached_property
     def logs(self) -> Logs:
         return Logs(self._google)
+
+    @cached_property
+    def monitoring(self) -> Monitoring:
+        return Monitoring(self._google)
 
     @cached_property
     def prometheus(self) -> Prometheus:

@@ -18,7 +18,7 @@ from pitstop.batch.drain import drain_can_move, drain_nodes
 from pitstop.batch.hand_back import jobs_have_news
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
-from pitstop.faults import recover
+from pitstop.faults import job_first, recover
 from pitstop.model.runs import RECOVER_DAG
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "optional_text",
     "override_field",
     "reason_field",
+    "restart_jobs",
     "run_fields",
     "runbook",
     "start_runs",
@@ -166,6 +167,17 @@ def approve_and_claim(opening: BaseOperator, task_id: str) -> BaseOperator:
 
 def drain(task_id: str) -> Wait:
     return Wait(task_id=task_id, step=drain_nodes, wake_on=drain_can_move, interval=_briskly)
+
+
+def restart_jobs() -> Wait:
+    return Wait(
+        task_id="restart_jobs",
+        step=job_first.restart_jobs,
+        wake_on=job_first.jobs_can_move,
+        interval=_briskly,
+        trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
+        priority_weight=priority.CLEAN_UP,
+    )
 
 
 def hand_back_nodes() -> Wait:

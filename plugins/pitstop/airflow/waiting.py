@@ -1,4 +1,4 @@
-"""The one sensor and its trigger. Only a worker writes: the triggerer's clients refuse to."""
+"""The one sensor and its trigger. A check never writes: in the triggerer, its clients refuse to."""
 
 import asyncio
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -28,6 +29,7 @@ from pitstop.config.settings import Settings
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.model.runs import PATROL_PREFIX
+from pitstop.patrol.watch import NodeWatch, keep_watching
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress, utc_now
 
 __all__ = ["Wait"]
@@ -41,6 +43,7 @@ _THREADS: dict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(
 )
 # A token that has just expired is refused once, so only several refusals in a row wake the worker to fail.
 _REFUSALS = 3
+_LEAST_PAUSE = 1  # second between news from the watch and the scan, so that a storm of news makes few scans
 _UNIMPORTABLE = "unimportable"
 
 
@@ -207,9 +210,15 @@ class CheckTrigger(BaseTrigger):
         except Exception as error:  # a module can raise anything as it loads
             yield TriggerEvent({"status": _UNIMPORTABLE, "note": f"{self.check}: {error}"})
             return
+        loop, news = asyncio.get_running_loop(), asyncio.Event()
         while (left := (min([until, *latest]) - utc_now()).total_seconds()) > 0:
-            await asyncio.sleep(min(self.interval, left))
-            progress = await asyncio.get_running_loop().run_in_executor(threads, self.ask, until)
+            if patrols:
+                await loop.run_in_executor(threads, self.watch, partial(loop.call_soon_threadsafe, news.set))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), min(self.interval, left))
+                await asyncio.sleep(_LEAST_PAUSE)
+            news.clear()
+            progress = await loop.run_in_executor(threads, self.ask, until)
             if progress.until is None:
                 yield TriggerEvent({"status": "ready", "note": str(progress.note)})
                 return
@@ -217,6 +226,26 @@ class CheckTrigger(BaseTrigger):
                 self.log.info("%s", progress.note)
             last_note, until = str(progress.note), progress.until
         yield TriggerEvent({"status": "expired", "note": last_note})
+
+    def watch(self, wake: Callable[[], Any]) -> None:
+        """Keep the patrol's watch going, and let its scan read the nodes from there."""
+        path, fingerprint = self.site["file"]["path"], self.fingerprint
+
+        def is_current() -> bool:
+            return fingerprint is not None and files.fingerprint(path) == fingerprint
+
+        def start() -> NodeWatch:
+            return NodeWatch(contexts.unpack(self.site), is_current)
+
+        try:
+            self._ctx = self._ctx or contexts.unpack(self.site)
+            live = self._ctx.live_config
+            version = fingerprint, self._ctx.pinned_config.sha256, live and live.sha256
+            watch = keep_watching(self._ctx.settings.name, version, start)
+            watch.renew(wake)
+            self._ctx.kube.read_from(watch.reflectors)
+        except Exception as error:  # the scan meets the same error, and raises the alert
+            self.log.info("There is no watch, so the patrol polls: %s", error)
 
     def ask(self, until: datetime) -> Progress:
         changed = self.fingerprint and files.fingerprint(self.site["file"]["path"]) not in {

@@ -76,7 +76,9 @@ def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | 
     refusal = None
     if ctx.mode(claim.kind) is Mode.DRY_RUN:
         refusal = ctx.why_stopped()
-    elif (pause := ledger.paused(now)) and not claim.traits.gives_back:  # read in the very write that claims
+    elif (
+        pause := ledger.paused(now)
+    ) and not claim.traits.ignores_pause:  # read in the very write that claims
         refusal = pause.as_reason
     elif ctx.live_config is None:
         refusal = Code.FILE_UNUSABLE.because("the cluster file has become unusable, so nothing new starts")

@@ -28,8 +28,8 @@ def check_drainable(ctx: ClusterContext) -> str:
     with holding(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.CORDONED):
             return "Checked already"
-        if cron_job := ctx.settings.health_check.cron_job if claim.voluntary else None:
-            health_checks.template(ctx.kube.api, cron_job)  # without it, no node could be released
+        for check in ctx.settings.health_check.all if claim.voluntary else ():
+            health_checks.template(ctx.kube.api, check.cron_job)  # without it, no node could be released
         claim, _ = revalidate_claim(ctx, claim)
         return f"{count(len(claim.nodes), 'node')} can be drained"
 

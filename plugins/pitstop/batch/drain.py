@@ -1,28 +1,23 @@
 """Emptying cordoned nodes: pods are evicted, whole jobs are suspended, and nothing is forced."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from pitstop.batch import overtaken, suspend
+from pitstop.batch import overtaken, restart, suspend
 from pitstop.batch.cordon import drop, revalidate_claim
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.clients.errors import NotFound, Refused, Unavailable
-from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, code_of, reworded, together
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
-from pitstop.model.workloads import Pod, Ref
+from pitstop.model.workloads import Ref
 from pitstop.rules.drain import draining, stopping, timing
 from pitstop.rules.drain.draining import Drain
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim, Phase, Status, Suspension
-
-log = logging.getLogger(__name__)
 
 _PASSES = 5  # evict, suspend, look again; and two to spare, for a dropped node or a change of plan
 
@@ -37,8 +32,10 @@ def drain_nodes(ctx: ClusterContext) -> Progress:
         if claim.reached(Phase.DRAINED):
             return Progress("Drained already")
         if claim.external:
+            if not (progress := restart.restart_jobs(ctx, claim)).done:
+                return progress
             enter(ctx, Phase.DRAINED)
-            return Progress("GKE drains the node itself, as it has been reported already")
+            return Progress(f"GKE drains the node itself, as it has been reported already. {progress.note}")
         if reason := why_too_late(ctx, claim):
             end(ctx, Status.STOOD_DOWN, reason)
         if not claim.reached(Phase.DRAINING):
@@ -145,7 +142,7 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     _ask_for_checkpoints(ctx, claim, fleet, drain)
     for job in drain.suspend:
         suspend.suspend_job(ctx, claim, job.ref)
-    refusals = [reason for pod in drain.evict if (reason := _evict(ctx, fleet, pod))]
+    refusals = [reason for pod in drain.evict if (reason := suspend.evict(ctx, fleet, pod))]
     drain.blocked += refusals
     if drain.must_give_way(ctx.now()):
         return overtaken.give_way(ctx, claim, fleet.nodes, drain.note), drain, True
@@ -175,24 +172,6 @@ def _ask_for_checkpoints(ctx: ClusterContext, claim: Claim, fleet: Fleet, drain:
             suspend.announce(ctx, workload, suspension.until)
 
 
-def _evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
-    """Returns the refusal, if there is one."""
-    budgets = fleet.budgets_of(pod)
-    if len(budgets) > 1 and not pod.pending:
-        return stopping.eviction_refusal(fleet, pod)
-    try:
-        ctx.kube.evict(pod)
-    except EvictionDenied as denial:
-        return Code.DISRUPTION_BUDGET.because(
-            f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
-        )
-    except NamespaceTerminating:
-        return f"pod {pod} is going with its namespace"
-    log.info("Evicted pod %s from %s", pod, pod.node)
-    announce_action(ctx, [pod.node], "PodEvicted", f"Evicted {pod}")
-    return None
-
-
 def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
     trouble = f"the last call was blocked: {drain.note}" if drain.blocked else None
     amend(ctx, lambda each: each.replace(trouble=trouble))
@@ -202,7 +181,9 @@ def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
 
 def drain_can_move(ctx: ClusterContext) -> Progress:
     claim = ctx.claim()
-    if ctx.mode(claim.kind) is Mode.DRY_RUN and not claim.external:
+    if claim.external:
+        return restart.restart_jobs(ctx, claim)
+    if ctx.mode(claim.kind) is Mode.DRY_RUN:
         return Progress(ctx.why_stopped())
     fleet, drain = look_at_drain(ctx, claim)
     refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]

@@ -3,15 +3,19 @@
 import hashlib
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
+from pitstop.clients.errors import Refused
 from pitstop.clients.kubernetes import health_checks
+from pitstop.config.faults import Check
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.model.text import grouped
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.faults import spares
 from pitstop.runtime import inventory, serial_logs
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase
@@ -22,12 +26,17 @@ log = logging.getLogger(__name__)
 def start_checks(
     ctx: ClusterContext, claim: Claim, nodes: dict[str, Node], found: dict[str, Standing]
 ) -> None:
-    check = ctx.settings.health_check
-    for name, standing in found.items():
-        if standing.check_due and check.cron_job:
-            job = check_name(claim, nodes[name])
-            health_checks.start(ctx.kube.api, check.cron_job, job, name, check.timeout)
-            log.info("Started health check %s on %s", job, name)
+    """The next check of each node that is ready for one."""
+    api, timeout = ctx.kube.api, ctx.settings.health_check.timeout
+    for node in (nodes[name] for name, standing in found.items() if standing.check_due):
+        checks = _checks(ctx, claim, node).items()
+        for job, check in [each for each in checks if health_checks.state(api, each[0]) is None][:1]:
+            if check.nodes == 1:
+                health_checks.start(api, check.cron_job, job, node.name, timeout)
+                log.info("Started health check %s on %s", job, node.name)
+            elif peer := health_checks.peer_of(api, job) or _idle_peer(ctx, claim, node):
+                health_checks.start_pair(api, check.cron_job, job, node.name, peer, timeout)
+                log.info("Started health check %s on %s and %s", job, node.name, peer)
 
 
 def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
@@ -47,28 +56,59 @@ def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> d
     read = serial_logs.read if vouched >= {node.name for node in back} else serial_logs.read_with_proof
     unread = [node for node in back if not (ctx.polling and node.name in vouched)]
     logged = read(ctx, unread, min([claim.times[Phase.QUEUED], *starts]))
+    events = {}
+    with suppress(Refused):  # the patrol says so, and the log has all that an Event has
+        events = serial_logs.xid_events(ctx) if back else {}
     for node in back:
         gap = None if node.name in vouched or not node.cordoned else logged.unknown.get(node.name)
-        doubt = recovery.relapse(node, claim, logged.of(node), ctx.policy, ctx.now())
+        doubt = recovery.relapse(
+            node, claim, logged.of(node), events.get(node.name, []), ctx.policy, ctx.now()
+        )
         silent = Standing(State.UNKNOWN, gap) if gap else None
         standing = doubt or _health_check(ctx, claim, node) or silent or found[node.name]
         found[node.name] = replace(standing, log_read=node.name in logged.lines and not (gap or doubt))
     return found
 
 
-def check_name(claim: Claim, node: Node) -> str:
-    """One check for each claim and boot."""
+def _checks(ctx: ClusterContext, claim: Claim, node: Node) -> dict[str, Check]:
+    """By the name of its Job: one for each claim and boot. Planned work takes no peer away from the jobs."""
     digest = hashlib.sha256(f"{claim.id} {node.uid} {node.boot_id}".encode()).hexdigest()
-    return f"check-{node.name[-40:].strip('-.')}-{digest[:8]}"
+    stem = f"check-{node.name[-40:].strip('-.')}-{digest[:8]}"
+    return {
+        f"{stem}-{number}" if number else stem: check
+        for number, check in enumerate(ctx.settings.health_check.all)
+        if check.nodes == 1 or node.name == claim.faulty or claim.traits.gives_back
+    }
+
+
+def _idle_peer(ctx: ClusterContext, claim: Claim, node: Node) -> str | None:
+    """It may be one that is kept for a job which waits for this very node."""
+    fleet, held = inventory.recent(ctx, vms=False), ctx.ledger.read().removing(claim.id).holds(ctx.now())
+    peers = (each.name for each in spares.peers(node, fleet.nodes.values(), ctx.policy))
+    return next((name for name in peers if name not in held and not fleet.workloads_on([name])), None)
 
 
 def _health_check(ctx: ClusterContext, claim: Claim, node: Node) -> Standing | None:
-    if not ctx.settings.health_check.cron_job:
+    """How the first check stands that has not passed."""
+    found = (_check(ctx, claim, node, name, check) for name, check in _checks(ctx, claim, node).items())
+    return next(filter(None, found), None)
+
+
+def _below_floor(ctx: ClusterContext, name: str, floor: float) -> Standing | None:
+    measured = health_checks.bandwidth(ctx.kube.api, name)
+    if measured is not None and measured >= floor:
         return None
-    name = check_name(claim, node)
+    result = "stated no bandwidth" if measured is None else f"measured {measured:g} GB/s"
+    peer = health_checks.peer_of(ctx.kube.api, name)
+    return Standing(
+        State.UNFIT, Code.UNFIT.because(f"its check against {peer} {result}, and the floor is {floor:g} GB/s")
+    )
+
+
+def _check(ctx: ClusterContext, claim: Claim, node: Node, name: str, check: Check) -> Standing | None:
     match health_checks.state(ctx.kube.api, name):
         case "Complete":
-            return None
+            return _below_floor(ctx, name, check.min_bandwidth) if check.min_bandwidth else None
         case "Failed":
             return Standing(
                 State.UNFIT,
@@ -77,7 +117,8 @@ def _health_check(ctx: ClusterContext, claim: Claim, node: Node) -> Standing | N
         case None if claim.upgrade and not all(pod.system for pod in ctx.kube.pods(node=node.name)):
             return None  # work reached the new node before our cordon did, and holds its GPUs
         case None:
-            return Standing(State.UNPROVEN, "its health check has not started", check_due=True)
+            needs = ", and needs an idle, healthy peer in its pool" * (check.nodes > 1)
+            return Standing(State.UNPROVEN, f"its health check has not started{needs}", check_due=True)
     return Standing(State.UNPROVEN, "its health check is running")
 
 

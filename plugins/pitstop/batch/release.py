@@ -14,6 +14,7 @@ from pitstop.model.nodes import Node
 from pitstop.model.text import Json, grouped, show_list
 from pitstop.rules.batch import node_patches, recovery, results
 from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.faults import set_aside
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, LostClaim
 from pitstop.runtime.events import alert_once, announce_action
@@ -169,7 +170,9 @@ def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) 
         raise StillUnderWay({node.name: unhealthy_reason})
     receipt = node_patches.receipt(claim, node, ctx.now(), verified=back)
     if back and faulty:
-        return node_patches.returning(node, receipt)
+        return node_patches.returning(
+            node, receipt, set_aside.taint_after_repair(node, claim, ctx.policy, ctx.now())
+        )
     if back or (node.quarantined and not faulty):
         return node_patches.uncordoning(node, receipt)
     return node_patches.quarantining(node, claim.id, standing.note, ctx.now(), receipt)

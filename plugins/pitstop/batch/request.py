@@ -16,6 +16,11 @@ from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, ClaimResult, Decision, Phase, Status
 
+_WARNINGS = {
+    "reset": "A reset is no clean shutdown, and can damage the file systems on the node's Local SSD.",
+    "report": "Every node of the sub-block goes down, perhaps for weeks, and loses its Local SSD data.",
+}
+
 
 def own_claim(ctx: ClusterContext) -> Claim | None:
     """None for a run that a person has just started."""
@@ -57,6 +62,8 @@ def claim_question(ctx: ClusterContext) -> Question:
     remarks = [f"The node says: {text}" for text in said[:3]]
     if claim.report:
         remarks = [f"Description: {claim.report.description or 'none'}", LOCAL_SSD_WARNING]
+    if claim.traits.call != "maintain":
+        remarks.append(_WARNINGS[claim.traits.call])
     return Question(
         f"{ctx.settings.name}: {claim.traits.phrase} {claim.faulty or count(len(claim.nodes), 'node')}",
         approvals.approval_request(

@@ -170,13 +170,7 @@ def with_room_elsewhere(ctx: ClusterContext, claim: Claim) -> list[str]:
     jobs = [job for job in still_suspended(ctx, claim) if job.placement]
     if not jobs:
         return []
-    fleet = ctx.shared(
-        "inventory",
-        ctx.settings.polling.pod_interval,
-        lambda: inventory.with_workloads(
-            ctx.clients, ctx.policy, inventory.read_nodes(ctx.clients, ctx.policy)
-        ),
-    )
+    fleet = inventory.recent(ctx)
     stopped = [job for job in jobs if job.ref not in fleet.workloads]
     return [
         str(job.ref)

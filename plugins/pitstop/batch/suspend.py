@@ -1,4 +1,4 @@
-"""Suspending a job as a whole, and keeping its nodes or its quota for it."""
+"""Stopping work: evicting a pod, or suspending a job as a whole and keeping its nodes or its quota for it."""
 
 import logging
 from datetime import datetime
@@ -6,13 +6,16 @@ from functools import partial
 
 from pitstop.batch import cordon
 from pitstop.batch.holding import amend
+from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model.annotations import STOP_BY, SUSPENDED_LABEL, Resumed, SuspendedBy
-from pitstop.model.fleet import Workload
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.reasons import Code
 from pitstop.model.text import Json, json_time
 from pitstop.model.workload_kinds import CLUSTER_QUEUE, Switch
-from pitstop.model.workloads import Controller, Ref
+from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.batch import node_patches
+from pitstop.rules.drain import stopping
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim
@@ -59,6 +62,24 @@ def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
     ):
         log.info("Suspended %s", job)
         announce_action(ctx, claim.nodes[:1], "JobPaused", f"Suspended {job}")
+
+
+def evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
+    """Returns the refusal, if there is one."""
+    budgets = fleet.budgets_of(pod)
+    if len(budgets) > 1 and not pod.pending:
+        return stopping.eviction_refusal(fleet, pod)
+    try:
+        ctx.kube.evict(pod)
+    except EvictionDenied as denial:
+        return Code.DISRUPTION_BUDGET.because(
+            f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
+        )
+    except NamespaceTerminating:
+        return f"pod {pod} is going with its namespace"
+    log.info("Evicted pod %s from %s", pod, pod.node)
+    announce_action(ctx, [pod.node], "PodEvicted", f"Evicted {pod}")
+    return None
 
 
 def cluster_queue(name: str) -> Ref:

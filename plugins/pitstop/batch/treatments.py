@@ -2,7 +2,7 @@
 
 from pitstop.model.nodes import Node
 from pitstop.rules.batch.recovery import Standing, State
-from pitstop.rules.faults import xid
+from pitstop.rules.faults import signals, xid
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.fault_history import Seen, Treatment
@@ -21,7 +21,9 @@ def treatment(ctx: ClusterContext, claim: Claim, node: Node | None) -> Treatment
 
 def close(ctx: ClusterContext, claim: Claim, node: Node | None, standing: Standing) -> None:
     """Note what the host went through, and which of its signals need no further run."""
-    treated = not claim.traits.gives_back and standing.state is not State.UNTOUCHED
+    # A return counts only after an outage, so that a host that keeps going down climbs the ladder.
+    treated = bool(claim.require_fault.signals) or not claim.traits.gives_back
+    treated &= standing.state is not State.UNTOUCHED
     # A report that Compute Engine never accepted treated nothing, and gives its place in the allowance back.
     treated &= (
         claim.reached(Phase.REPAIRING if claim.report else Phase.TRIGGERED) or standing.state is State.BACK
@@ -47,7 +49,9 @@ def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> 
     same_boot = node.boot_id == member.boot_id
     keys = {f"xid:{code}" for code in member.xids if same_boot}
     if standing.state is State.BACK:
-        until = claim.times.get(Phase.VERIFYING, ctx.now())
+        # The device plugin lists an Xid until the next boot, so it takes some other proof that it is over.
+        proved = not claim.traits.gives_back or claim.require_fault.cleared or ctx.settings.health_check.all
+        until, keys = claim.times.get(Phase.VERIFYING, ctx.now()), keys if proved else set()
         return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)))}
     refused = claim.ending is not None and claim.ending.status is Status.NOT_APPROVED
     if claim.phase is Phase.QUEUED and not (refused or node.quarantined):
@@ -58,5 +62,7 @@ def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> 
         }
     keys |= {each.key for each in claim.require_fault.signals}
     refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
+    if not refused:  # should somebody uncordon it, whatever it still shows is a fault again
+        keys = {key for key in keys if key.startswith(signals.BOOKING)}
     until = claim.held_since if refused else ctx.now()
     return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}

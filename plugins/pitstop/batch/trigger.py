@@ -1,4 +1,4 @@
-"""Starting maintenance, a reboot or a report, at most once: no trigger precedes its receipt."""
+"""Starting maintenance, a reboot, a reset or a report, at most once: no trigger precedes its receipt."""
 
 import logging
 import uuid
@@ -8,6 +8,7 @@ from pitstop.batch import overtaken
 from pitstop.batch.cordon import drop
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.clients.errors import NotFound, Refused
+from pitstop.clients.google.compute import ZoneOperation
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def trigger_maintenance(ctx: ClusterContext) -> str:
-    """Looks once more that the nodes are empty, and starts their maintenance or reboot, at most once.
+    """Looks once more that the nodes are empty, and starts their maintenance or remedy, at most once.
 
     For a last call it starts nothing, since Compute Engine is about to.
     """
@@ -53,21 +54,22 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
 
 
 def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
-    """By label, or for those that go down with their sub-block, by one call for each sub-block."""
+    """By label, or by one call to Compute Engine for each sub-block, or for each VM that is reset."""
     for name in names:
         if claim.traits.label and not claim.members[name].sub_block:
             claim = label(ctx, claim, name, claim.traits.label, "true")
-    for sub_block in sorted({each for name in names if (each := claim.members[name].sub_block)}):
-        claim = _call(ctx, claim, sub_block)
-    return enter(ctx, Phase.TRIGGERED, ctx.now() + ctx.settings.maintenance.restart_timeout)
+    for target in sorted(set(filter(None, map(claim.target_of, names)))):
+        claim = _call(ctx, claim, target)
+    repair, restart = ctx.settings.reports.overdue_after, ctx.settings.maintenance.restart_timeout
+    return enter(ctx, Phase.TRIGGERED, ctx.now() + (repair if claim.traits.takes_days else restart))
 
 
-def withdraw_call(ctx: ClusterContext, sub_block: str, reason: str) -> Claim:
+def withdraw_call(ctx: ClusterContext, target: str, reason: str) -> Claim:
     """For a call that is known not to have started anything."""
 
     def withdraw(claim: Claim) -> Claim:
-        calls = {name: call for name, call in claim.calls.items() if name != sub_block}
-        return claim.without(dict.fromkeys(claim.in_sub_block(sub_block), reason)).replace(
+        calls = {name: call for name, call in claim.calls.items() if name != target}
+        return claim.without(dict.fromkeys(claim.taken_by(target), reason)).replace(
             calls=calls, trouble=reason
         )
 
@@ -106,7 +108,7 @@ def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collecti
         return revalidation.GONE
     if not node.cordoned_by(claim.id):
         return Code.UNCORDONED.because("somebody uncordoned it")
-    if not node.ready and (claim.members[node.name].sub_block or claim.report or claim.upgrade):
+    if not node.ready and (claim.target_of(node.name) or claim.report or claim.upgrade):
         return None  # a node that is down counts as drained
     pods = [pod for pod in ctx.kube.pods(node=node.name) if pod.uid not in ignoring]
     return Code.NOT_DRAINED.because(f"it is not drained: {show_list(pods)} is on it") if pods else None
@@ -141,64 +143,80 @@ def label(
     return drop(ctx, claim, {name: refusal or stopped or revalidation.GONE})
 
 
-def _call(ctx: ClusterContext, claim: Claim, sub_block: str) -> Claim:
-    first_try = sub_block not in claim.calls
+def _call(ctx: ClusterContext, claim: Claim, target: str) -> Claim:
+    """`target` is a sub-block, or for a reset, a node."""
+    first_try = target not in claim.calls
     if first_try:
-        claim = _with_call(ctx, sub_block, Call(request_id=str(uuid.uuid4())))
-    call = claim.calls[sub_block]
-    if call.operation or (not first_try and sub_block_began(ctx, claim, sub_block)):
-        return _announce_call(ctx, claim, sub_block)
+        claim = _with_call(ctx, target, Call(request_id=str(uuid.uuid4())))
+    call = claim.calls[target]
+    if call.operation or (not first_try and call_began(ctx, claim, target)):
+        return _announce_call(ctx, claim, target)
 
-    refusal = why_too_late(ctx, claim) or _why_not_call(ctx, claim, sub_block)
+    refusal = why_too_late(ctx, claim) or _why_not_call(ctx, claim, target)
     if not refusal:
         try:
-            operation = ctx.clients.compute.maintain_sub_block(sub_block, call.request_id)
+            operation = _send(ctx, claim, target, call.request_id)
         except (Refused, NotFound) as error:
             refusal = str(error)
         else:
-            log.info("Asked Compute Engine to maintain %s: operation %s", sub_block, operation.name)
-            claim = _with_call(ctx, sub_block, call.replace(operation=operation.name))
-            return _announce_call(ctx, claim, sub_block)
+            log.info("Asked Compute Engine to %s %s: operation %s", claim.traits.call, target, operation.name)
+            claim = _with_call(ctx, target, call.replace(operation=operation.name))
+            return _announce_call(ctx, claim, target)
     if first_try:
-        return withdraw_call(ctx, sub_block, refusal)
+        return withdraw_call(ctx, target, refusal)
     log.warning("Not calling again (%s). An earlier try may have got through, so the cordon stays.", refusal)
     return claim
 
 
-def _announce_call(ctx: ClusterContext, claim: Claim, sub_block: str) -> Claim:
+def _send(ctx: ClusterContext, claim: Claim, target: str, request_id: str) -> ZoneOperation:
+    compute = ctx.clients.compute
+    if claim.traits.call == "maintain":
+        return compute.maintain_sub_block(target, request_id)
+    if claim.traits.call == "report":
+        return compute.report_sub_block(target, request_id, claim.require_fault.why[:1000])
+    if (node := claim.same_node(target, ctx.kube.node(target))) is None or node.vm_name is None:
+        raise NotFound(revalidation.GONE)
+    return compute.reset(node.vm_name, request_id)
+
+
+def _announce_call(ctx: ClusterContext, claim: Claim, target: str) -> Claim:
     """A try that died before it had noted the operation leaves none to name."""
-    operation = claim.calls[sub_block].operation
-    what = f"Started operation {operation}" if operation else "The sub-block's maintenance has begun"
-    announce_action(ctx, claim.in_sub_block(sub_block), "Triggered", what, once=True)
+    operation = claim.calls[target].operation
+    what = f"Started operation {operation}" if operation else "Compute Engine has begun what it was asked for"
+    announce_action(ctx, claim.taken_by(target), "Triggered", what, once=True)
     return claim
 
 
-def _with_call(ctx: ClusterContext, sub_block: str, call: Call) -> Claim:
-    return amend(ctx, lambda claim: claim.replace(calls={**claim.calls, sub_block: call}))
+def _with_call(ctx: ClusterContext, target: str, call: Call) -> Claim:
+    return amend(ctx, lambda claim: claim.replace(calls={**claim.calls, target: call}))
 
 
-def _why_not_call(ctx: ClusterContext, claim: Claim, sub_block: str) -> str | None:
+def _why_not_call(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
     """The call cannot be made conditional as a patch can, so the drain is read last of all."""
-    names = claim.in_sub_block(sub_block)
-    everything = inventory.read_nodes(ctx.clients, ctx.policy).nodes.values()
-    rack = [node for node in everything if node.vm and node.vm.sub_block == sub_block]
-    nodes = {node.name: node for node in everything if node.name in names}
-    fleet = Fleet(nodes, sub_block_use=inventory.sub_block_use(ctx.clients, ctx.policy, rack))
-    if nodes and (
-        reason := revalidation.why_not_sub_block(fleet, list(nodes.values()), ctx.policy, ctx.now())
-    ):
+    if claim.in_sub_block(target) and (reason := _why_not_sub_block(ctx, claim, target)):
         return reason
-    for name in names:
+    for name in claim.taken_by(target):
         node = ctx.kube.node(name)
         if reason := why_unsafe(ctx, claim, node) if node else revalidation.GONE:
             return f"{name}: {reason}"
     return None
 
 
-def sub_block_began(ctx: ClusterContext, claim: Claim, sub_block: str) -> bool:
-    nodes = inventory.members(ctx, claim.in_sub_block(sub_block))
+def _why_not_sub_block(ctx: ClusterContext, claim: Claim, sub_block: str) -> str | None:
+    everything = inventory.read_nodes(ctx.clients, ctx.policy).nodes.values()
+    rack = [node for node in everything if node.vm and node.vm.sub_block == sub_block]
+    members = [node for node in everything if node.name in claim.in_sub_block(sub_block)]
+    fleet = Fleet(
+        {}, sub_block_use=inventory.sub_block_use(ctx.clients, ctx.policy, rack, pending_only=False)
+    )
+    return revalidation.why_not_sub_block(fleet, members, claim, ctx.policy, ctx.now()) if members else None
+
+
+def call_began(ctx: ClusterContext, claim: Claim, target: str) -> bool:
+    nodes = inventory.members(ctx, claim.taken_by(target))
     return any(
-        (node.event and node.event.ongoing) or claim.members[name].restarted(node)
+        (claim.traits.call == "maintain" and node.event and node.event.ongoing)
+        or claim.members[name].restarted(node)
         for name, node in nodes.items()
         if not claim.members[name].was_down
     )

@@ -8,7 +8,7 @@ from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting
 from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.release import free_for_jobs, release_back
 from pitstop.batch.resume import resume_those_with_room
-from pitstop.batch.trigger import sub_block_began, withdraw_call
+from pitstop.batch.trigger import call_began, withdraw_call
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, together
@@ -29,8 +29,8 @@ def await_restart(ctx: ClusterContext) -> Progress:
     with holding(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.VERIFYING):
             return Progress("Restarted already")
-        for sub_block, error in failed_calls(ctx, claim).items():
-            claim = withdraw_call(ctx, sub_block, f"Compute Engine did not start the maintenance: {error}")
+        for target, error in failed_calls(ctx, claim).items():
+            claim = withdraw_call(ctx, target, f"Compute Engine did not carry the call out: {error}")
         nodes, found = look_for_restart(ctx, claim)
         away = health.awaited(claim, found, State.AWAY)
         if not away:
@@ -75,7 +75,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
         if unfit:
             raise GaveUp(together(unfit))
         passed = ", and passed its health check" + " unless work reached it first" * bool(claim.upgrade)
-        checked = passed if ctx.settings.health_check.cron_job else ""
+        checked = passed if ctx.settings.health_check.all else ""
         gpus = (
             "all its GPUs"
             if all(node.gpus_counted for node in nodes.values())
@@ -122,14 +122,15 @@ def look_for_restart(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node]
 
 
 def failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
-    """The error of each sub-block call that Compute Engine accepted and then did not carry out."""
-    operations = {
-        name: ctx.clients.compute.sub_block_operation(name, call.operation)
-        for name, call in claim.calls.items()
-        if call.operation and claim.in_sub_block(name)
-    }
-    errors = {name: each.error for name, each in operations.items() if each.done and each.error}
-    return {name: error for name, error in errors.items() if not sub_block_began(ctx, claim, name)}
+    """The error of each call that Compute Engine accepted and then did not carry out."""
+    compute, operations = ctx.clients.compute, {}
+    for target, call in claim.calls.items():
+        if call.operation and claim.in_sub_block(target):
+            operations[target] = compute.sub_block_operation(target, call.operation)
+        elif call.operation and claim.taken_by(target) and (node := ctx.kube.node(target)) and node.vm_name:
+            operations[target] = compute.operation(*node.vm_name[:2], call.operation)
+    errors = {target: each.error for target, each in operations.items() if each.done and each.error}
+    return {target: error for target, error in errors.items() if not call_began(ctx, claim, target)}
 
 
 def stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:

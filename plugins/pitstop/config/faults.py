@@ -1,9 +1,9 @@
 """The keys of a cluster file that concern faulty hosts."""
 
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from pitstop.config.fields import Duration, NodeBudget, ObjectName, OneOrMore, PositiveDuration
 from pitstop.config.section import Section
@@ -29,25 +29,73 @@ class BreakerSettings(Section):
         return Breaker(self.max_new, self.window, self.max_out)
 
 
+class Probation(Section):
+    duration: PositiveDuration | None = None
+    """How long a repaired node takes only small jobs. By default there is no probation."""
+    max_pods: Annotated[int, Field(ge=1)] = 1
+    """The most pods that a job may have, and count as small."""
+
+
+class Advice(Section):
+    enabled: bool = True
+    """Whether the patrol reads the signs that only [advise](faults.md#advice)."""
+    interval: PositiveDuration = timedelta(minutes=10)
+    """How often it reads them."""
+    failed_jobs: Annotated[int, Field(ge=2)] = 3
+    """How many different jobs must have had a pod fail on a node within a day, for it to be suspect."""
+
+
 class Faults(Section):
     logs: bool = True
-    """Whether Pitstop looks for Xid lines in Cloud Logging."""
+    """Whether Pitstop looks in Cloud Logging for Xid lines, host errors and stragglers."""
     log_lookback: PositiveDuration = timedelta(hours=1)
     """How far back it searches. After a tripped breaker or an undone batch, it also searches the time in
     which faults went unheeded."""
     conditions: dict[str, Literal["reboot", "maintenance", "report", "review"]] = {}
     """Node conditions that count as faults, each with `reboot`, `maintenance`, `report` or `review`:
     `{GpuMemWatch: reboot}`."""
+    can_wait: Annotated[tuple[str, ...], OneOrMore] = ()
+    """Those of the `conditions` under which a job goes on working, so that it is stopped at a checkpoint."""
+    not_ready_grace: Duration = timedelta(minutes=2)
+    """How long a node whose VM runs may be NotReady, before that counts as a fault. Keep it well under the
+    five minutes after which Kubernetes evicts its pods."""
+    reset: bool = False
+    """Whether Pitstop resets a drained node's VM where GKE cannot reboot it safely. That is no clean
+    shutdown, and can damage the file systems on its Local SSD."""
+    out_of_service: bool = False
+    """Whether Pitstop sets Kubernetes' out-of-service taint on a node whose VM is down, which deletes its
+    pods by force."""
+    standbys: dict[str, Count] = {}
+    """How many idle nodes of each pool are kept free for a job that loses one: `{training: 2}`."""
     gpu_grace: Duration = timedelta(minutes=15)
     """How long some GPUs may be missing after a node turns Ready, or all of them at any time, before that
     counts as a fault."""
     booking_wait: Duration = timedelta(hours=6)
-    """How long Pitstop waits for Google to book a repair, before it reports the host."""
+    """How long Pitstop waits for Google to book a repair before it reports the host, and for a node that is
+    down to come back before it asks a person."""
     memory: PositiveDuration = timedelta(days=30)
     """How long Pitstop remembers a host's remedy. Another fault within this time leads to a report."""
     approval_timeout: PositiveDuration = timedelta(hours=12)
     """How long a request for approval about a fault stays open."""
     breaker: BreakerSettings = BreakerSettings()
+    probation: Probation = Probation()
+    advice: Advice = Advice()
+
+    @field_validator("conditions")
+    @classmethod
+    def _are_faults_when_true(cls, conditions: dict[str, str]) -> dict[str, str]:
+        if any(name.lower() == "ready" for name in conditions):
+            raise ValueError(
+                "a condition counts as a fault while it is True, and Ready is True on every healthy node. "
+                "Take it out: Pitstop sees NotReady by itself (see faults.not_ready_grace)"
+            )
+        return conditions
+
+    @model_validator(mode="after")
+    def _names_its_own_conditions(self) -> Self:
+        if unknown := [name for name in self.can_wait if name not in self.conditions]:
+            raise ValueError(f"`can_wait` names {unknown[0]}, which is not among the `conditions`")
+        return self
 
 
 class Reports(Section):
@@ -79,8 +127,27 @@ class Reports(Section):
         return self.allowances.get(reservation.rsplit("/", 1)[-1], self.monthly_allowance)
 
 
+class Check(Section):
+    cron_job: ObjectName
+    nodes: Annotated[int, Field(ge=1, le=2)] = 1
+    min_bandwidth: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+
+    @model_validator(mode="after")
+    def _measures_between_two(self) -> Self:
+        if self.min_bandwidth and self.nodes == 1:
+            raise ValueError("`min_bandwidth` is for a check with `nodes: 2`")
+        return self
+
+
 class HealthCheck(Section):
     cron_job: ObjectName | None = None
     """A suspended CronJob in namespace `pitstop`, whose Job must pass on a node before its release."""
+    checks: Annotated[tuple[Check, ...], Field(max_length=9)] = ()
+    """More checks, which run in order after that one. Each has a `cron_job`; and to run against a peer,
+    `nodes: 2` and a `min_bandwidth` in GB/s."""
     timeout: PositiveDuration = timedelta(minutes=30)
-    """That Job's time limit, which is added to `verify_timeout`."""
+    """The time limit of each check, which is added to `verify_timeout`."""
+
+    @property
+    def all(self) -> tuple[Check, ...]:
+        return (Check(cron_job=self.cron_job), *self.checks) if self.cron_job else self.checks

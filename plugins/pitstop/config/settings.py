@@ -112,11 +112,13 @@ class Maintenance(Section):
 
 class Modes(Section):
     maintenance: Mode | None = None
-    """The mode for maintenance, reboots and booked repairs. By default, `mode`."""
+    """The mode for maintenance, reboots, resets and booked repairs. By default, `mode`."""
     last_calls: Mode | None = None
     """The mode for last calls, which often cannot wait for a person. By default, `mode`."""
     quarantine: Mode | None = None
     """The mode for cordoning a faulty node, and for returning one to service. By default, `mode`."""
+    restarts: Mode | None = None
+    """The mode for restarting a faulty node's jobs on healthy nodes. By default, `mode`."""
     reports: Mode | None = None
     """The mode for reporting a host. By default, `mode`."""
     upgrades: Mode | None = None
@@ -160,8 +162,8 @@ class Polling(Section):
     drain_interval: PositiveDuration = timedelta(seconds=5)
     """How often it polls while pods stop or start, when GPUs stand idle."""
     patrol_interval: PositiveDuration = timedelta(seconds=15)
-    """How often the patrol scans. Each scan lists the nodes and their VMs, and makes one Cloud Logging
-    query."""
+    """How often the patrol scans, unless its watch of the nodes wakes it sooner. Each scan lists the VMs, and
+    makes one Cloud Logging query."""
     pod_interval: PositiveDuration = timedelta(minutes=2)
     """The least time between two lists of every pod by one waiting task."""
     patrol_round: PositiveDuration = timedelta(minutes=30)
@@ -222,7 +224,7 @@ class Settings(Section):
     @property
     def time_to_verify(self) -> timedelta:
         check = self.health_check
-        return self.maintenance.verify_timeout + (check.timeout if check.cron_job else timedelta())
+        return self.maintenance.verify_timeout + check.timeout * len(check.all)
 
     @property
     def read_only(self) -> bool:
@@ -262,6 +264,11 @@ class Settings(Section):
             wait_for_ongoing=rules.wait_for_ongoing,
             sub_block_machine_types=frozenset(rules.sub_block_machine_types),
             conditions={name: Action(action) for name, action in self.faults.conditions.items()},
+            conditions_that_can_wait=frozenset(self.faults.can_wait),
+            not_ready_grace=self.faults.not_ready_grace,
+            may_reset=self.faults.reset,
+            standbys=self.faults.standbys,
+            probation=self.faults.probation.duration,
             gpu_grace=self.faults.gpu_grace,
             unready_wait=min(self.reports.unready_wait, rules.drain_timeout),
             status_timeout=self.reports.status_timeout,

@@ -1,10 +1,12 @@
 """Faulty hosts: finding the signals, triage, the report to Google, the repair, and a person's recovery."""
 
+from pitstop.faults.job_first import after_quarantine, record_restart_decision, restart_question
 from pitstop.faults.recover import (
     RECOVERY_ACTIONS,
     begin_checks,
     choose_recovery,
     open_recovery,
+    report_sub_block,
     reset_breaker,
     retry_report,
 )
@@ -36,10 +38,12 @@ from pitstop.faults.triage import (
     open_triage,
     quarantine_node,
     queue_remedy,
+    remedy_branch,
 )
 
 __all__ = [
     "RECOVERY_ACTIONS",
+    "after_quarantine",
     "await_booking",
     "await_repair",
     "await_status",
@@ -58,10 +62,14 @@ __all__ = [
     "read_reservation_mode",
     "read_status",
     "read_vm_state",
+    "record_restart_decision",
     "record_start_decision",
+    "remedy_branch",
     "repair_has_news",
     "report_host",
+    "report_sub_block",
     "reset_breaker",
+    "restart_question",
     "retry_report",
     "start_can_move",
     "start_question",

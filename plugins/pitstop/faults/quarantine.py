@@ -5,13 +5,20 @@ from collections.abc import Set
 from functools import partial
 
 from pitstop.batch import cordon
+from pitstop.config.settings import Mode
+from pitstop.faults.evidence import held_by_runs, out_for_faults
+from pitstop.model.annotations import Quarantine
+from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.rules.batch import node_patches
+from pitstop.rules.faults import signals
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
+from pitstop.state.faults import Signal, summary
+from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +29,31 @@ def pass_breaker(ctx: ClusterContext, nodes: Set[str], faulty: Set[str], size: i
     return ctx.fault_history.update(
         lambda fault_history: rule.admitting(fault_history, nodes, faulty, size, ctx.now())
     )
+
+
+def quarantine_ahead(ctx: ClusterContext, node: Node, shown: list[Signal]) -> bool:
+    """Cordon the node before the patrol has queued a claim for it, wherever the patrol would not ask.
+
+    Returns whether it did.
+    """
+    if ctx.live_config is None or ctx.mode(OperationType.TRIAGE) is not Mode.AUTO:
+        return False
+    news = signals.news(node, shown, ctx.fault_history.read().seen.get(node.name))
+    if not news or node.name in ctx.history.read().back_offs(OperationType.TRIAGE, ctx.now()):
+        return False
+    fleet, ledger = Fleet({each.name: each for each in ctx.kube.nodes()}), ctx.ledger.read()
+    if ledger.paused(ctx.now()) or node.name in held_by_runs(fleet, ledger):
+        return False
+    if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip:
+        return False
+
+    def quarantining(fresh: Node) -> Json | None:
+        if (fresh.uid, fresh.boot_id) != (node.uid, node.boot_id) or fresh.cordon or fresh.quarantined:
+            return None
+        return node_patches.quarantining(fresh, Quarantine.BY_WATCH, summary(news), ctx.now())
+
+    after = cordon.patch_node(ctx.kube, node.name, quarantining)
+    return bool(after and after.awaits_triage)
 
 
 def put_in_quarantine(ctx: ClusterContext, claim: Claim) -> None:

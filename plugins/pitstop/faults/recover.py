@@ -1,38 +1,42 @@
-"""What a person can ask for: retry a report, return a node to service, or reset the breaker."""
+"""What a person can ask for: a node's check or return, a further report, or a reset of the breaker."""
 
 from pitstop.batch import queue, request
 from pitstop.batch.admit import claim_budget
-from pitstop.batch.holding import holding
+from pitstop.batch.holding import end, holding
 from pitstop.batch.verify import begin_verifying
+from pitstop.clients.kubernetes import health_checks
 from pitstop.config.settings import Mode
 from pitstop.faults import forms, report
 from pitstop.faults.watch import FaultWatch
 from pitstop.model import gke
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list
-from pitstop.rules.batch import recovery
+from pitstop.rules.batch import new_claim, recovery
 from pitstop.rules.faults import reports
 from pitstop.rules.faults.reports import Stage
 from pitstop.runtime import approvals, inventory
 from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import announce_action
-from pitstop.state.claims import Claim, Decision, Phase
+from pitstop.state.claims import Batch, Claim, Decision, Phase, Status
 from pitstop.state.fault_history import FaultHistory, Seen
 from pitstop.state.faults import Fault, Report
 from pitstop.state.operation_types import OperationType
 
-RETURN, RESET = "return_to_service", "reset_breaker"
-RECOVERY_ACTIONS = ("retry_report", RETURN, RESET)
+RETURN, RESET, CHECK = "return_to_service", "reset_breaker", "check"
+RECOVERY_ACTIONS = ("retry_report", RETURN, RESET, CHECK, "report_sub_block")
+_CLAIMING = {RETURN, CHECK}  # the actions for which this run holds the node itself
 
 
 def open_recovery(ctx: ClusterContext) -> str:
     """Checks the form, and chooses a branch by its action."""
     run = ctx.run
-    if run.action == RETURN:
-        return request.introduce(ctx, request.own_claim(ctx) or _claim_for_return(ctx))
+    if run.action in _CLAIMING:
+        draft = _claim_for_return if run.action == RETURN else _claim_for_check
+        return request.introduce(ctx, request.own_claim(ctx) or draft(ctx))
     request.require_operator(ctx)
     request.require_reason(ctx)
     if run.action == RESET and run.nodes:
@@ -47,7 +51,7 @@ def choose_recovery(ctx: ClusterContext) -> str:
         and _why_reset(ctx, ctx.fault_history.read())
     ):
         return "request_approval"
-    return request.after_opening(ctx) if ctx.run.action == RETURN else str(ctx.run.action)
+    return request.after_opening(ctx) if ctx.run.action in _CLAIMING else str(ctx.run.action)
 
 
 def recovery_question(ctx: ClusterContext) -> Question:
@@ -73,7 +77,7 @@ def record_recovery_decision(ctx: ClusterContext, decision: Decision) -> str | N
 
 def claim_node(ctx: ClusterContext) -> Progress:
     """Claims the node, so that no other run acts on it meanwhile."""
-    if ctx.run.action != RETURN:
+    if ctx.run.action not in _CLAIMING:
         raise StandDown("There is no node to claim")
     return claim_budget(ctx)
 
@@ -81,17 +85,7 @@ def claim_node(ctx: ClusterContext) -> Progress:
 def retry_report(ctx: ClusterContext) -> str:
     """Queues a new report of the host, with the reason and description of the one that failed."""
     if not queue.queued_by(ctx):
-        request.require_operator(ctx)
-        if ctx.run.cleared or any(
-            each.claim.origin.run == ctx.run.ref and each.ended_at >= ctx.run.due_at
-            for each in ctx.history.read().outcomes
-        ):
-            raise StandDown(
-                Code.ALREADY_RAN.because(
-                    "This run has made its retry, and never makes a second. Start a new run."
-                )
-            )
-        fleet, node = forms.named_node(ctx)
+        fleet, node = _node_to_report(ctx)
         earlier = [each.claim for each in ctx.history.read().outcomes if each.claim.faulty == node.name]
         last = next((claim.report for claim in reversed(earlier) if claim.report), None)
         failed = gke.REPORT_FAILED in node.taints or reports.status_of(node)[0] in {Stage.FAILED, Stage.ERROR}
@@ -108,11 +102,42 @@ def retry_report(ctx: ClusterContext) -> str:
     return f"Queued run {show_list(claim.id for claim in queue.queued_by(ctx))}"
 
 
+def report_sub_block(ctx: ClusterContext) -> str:
+    """Queues a run that asks for approval, drains the node's whole sub-block, and reports it as faulty."""
+    if not queue.queued_by(ctx):
+        fleet, node = _node_to_report(ctx)
+        fault = Fault(node=node.name, why=ctx.run.reason)
+        claim = queue.draft_for_fault(ctx, OperationType.SUB_BLOCK_REPORT, fault, fleet)
+        whole = ctx.policy.goes_down_together(node) and claim.members[node.name].sub_block
+        obstacle = Code.NOT_REPORTABLE.because("it is in no sub-block that goes down as one, as A4X does")
+        intent = f"ask for approval to report the sub-block of {show_list(claim.nodes, 20)}."
+        claim = claim.replace(origin=claim.origin.replace(by_person=True))
+        forms.submit(ctx, claim, fleet, [] if whole else [obstacle], intent)
+    return f"Queued run {show_list(claim.id for claim in queue.queued_by(ctx))}"
+
+
+def _node_to_report(ctx: ClusterContext) -> tuple[Fleet, Node]:
+    request.require_operator(ctx)
+    if ctx.run.cleared or any(
+        each.claim.origin.run == ctx.run.ref and each.ended_at >= ctx.run.due_at
+        for each in ctx.history.read().outcomes
+    ):
+        raise StandDown(
+            Code.ALREADY_RAN.because(
+                "This run has made its report, and never makes a second. Start a new run."
+            )
+        )
+    return forms.named_node(ctx)
+
+
 def begin_checks(ctx: ClusterContext) -> str:
     """Starts the time within which the node must prove healthy. It stays cordoned until then."""
     with holding(ctx, Phase.CORDONED) as claim:
+        fresh = claim.fault is None and not claim.reached(Phase.VERIFYING)
+        if fresh and (reason := _why_busy(inventory.around(ctx, claim), claim.nodes[0])):
+            end(ctx, Status.STOOD_DOWN, reason)
         begin_verifying(ctx)
-        return f"{claim.faulty} stays cordoned until it has proved healthy"
+        return f"{show_list(claim.nodes)} stays cordoned until it has proved healthy"
 
 
 def reset_breaker(ctx: ClusterContext) -> str:
@@ -183,6 +208,33 @@ def _claim_for_return(ctx: ClusterContext) -> Claim:
         obstacles.append("it is neither quarantined nor tainted by a failed report")
     if unhealthy_reason := recovery.unhealthy_reason(node, OperationType.RETURN) or node.defect:
         obstacles.append(Code.UNHEALTHY.because(f"it is not fit for work, as {unhealthy_reason}"))
-    fault = Fault(node=node.name, why="a person asked for its return to service")
+    cleared = bool(ctx.run.options.get("gpus_reset"))
+    fault = Fault(node=node.name, why="a person asked for its return to service", cleared=cleared)
     claim = queue.draft_for_fault(ctx, OperationType.RETURN, fault, fleet, own=True)
     return forms.submit(ctx, claim, fleet, obstacles, f"verify {node.name}, and return it to service.")
+
+
+def _claim_for_check(ctx: ClusterContext) -> Claim:
+    fleet, node = forms.named_node(ctx)
+    checks, now = ctx.settings.health_check.all, ctx.now()
+    for check in checks:
+        health_checks.template(ctx.kube.api, check.cron_job)
+    obstacles = [
+        None if checks else "the cluster file has no health_check",
+        Code.QUARANTINED.because(f"it is quarantined; {RETURN} checks it too") if node.quarantined else None,
+        node.unhealthy_reason and Code.UNHEALTHY.because(node.unhealthy_reason),
+        node.defect or _why_busy(fleet, node.name),
+    ]
+    batch = Batch(
+        nodes=(node.name,), workloads=(), method="label", reason="a person asked for a check", deadline=now
+    )
+    claim = queue.draft(
+        ctx, OperationType.CHECK, batch, fleet, new_claim.window_from(now, ctx.policy), own=True
+    )
+    intent = f"cordon {node.name}, run {count(len(checks), 'check')}, and release it if they pass."
+    return forms.submit(ctx, claim, fleet, list(filter(None, obstacles)), intent)
+
+
+def _why_busy(fleet: Fleet, name: str) -> str | None:
+    pods = [pod for pod in fleet.pods if pod.node == name and (pod.gpus or pod.claims)]
+    return Code.BUSY.because(f"a check needs its GPUs, which {show_list(pods)} has") if pods else None

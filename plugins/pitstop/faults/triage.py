@@ -1,12 +1,16 @@
-"""A triage run: quarantine the node, choose its remedy, and hand it to the run that applies that."""
+"""A triage run: quarantine the node, choose its remedy, and hand it to the run that applies that.
+
+The restart of its jobs, which comes between the first two, is in `job_first`.
+"""
 
 import logging
 from typing import Any
 
 from pitstop.batch import queue, request
+from pitstop.batch.admit import needs_approval
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.config.settings import Mode
-from pitstop.faults import forms, quarantine
+from pitstop.faults import forms, job_first, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
@@ -19,13 +23,16 @@ from pitstop.rules.planning import last_call
 from pitstop.runtime import inventory, serial_logs
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import STEP_ALLOWANCE, Claim, Phase, Status
-from pitstop.state.faults import Fault, Report
+from pitstop.state.faults import Action, Fault, Report, gravest, summary
 from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
 _TASKS = {
     OperationType.REBOOT: "queue_reboot",
+    OperationType.RESET: "queue_reboot",
+    OperationType.RETURN: "queue_reboot",  # the DAG file of 0.1.0 has no branch of its own for it
+    OperationType.SUB_BLOCK_REPORT: "queue_report",
     OperationType.REPAIR: "queue_booked_repair",
     OperationType.AWAITED_REPAIR: "queue_booked_repair",
     OperationType.REPORT: "queue_report",
@@ -38,25 +45,32 @@ def open_triage(ctx: ClusterContext) -> str:
     claim = request.own_claim(ctx) or _claim_from_form(ctx)
     for signal in claim.require_fault.signals:
         log.info("%s%s", signal.meaning, signal.text and f": {signal.text}")
-    return request.introduce(ctx, claim)
+    return request.introduce(ctx, job_first.name_jobs(ctx, claim) if needs_approval(ctx, claim) else claim)
 
 
 def quarantine_node(ctx: ClusterContext) -> str:
-    """Cordons the faulty node. Its pods run on until a remedy drains them."""
+    """Cordons the faulty node, so that no pod lands on it again."""
     with holding(ctx, Phase.CLAIMED) as claim:
         if not claim.reached(Phase.CORDONED):
             if reason := why_too_late(ctx, claim):
                 end(ctx, Status.STOOD_DOWN, reason)
             quarantine.put_in_quarantine(ctx, claim)
             enter(ctx, Phase.CORDONED, ctx.now() + ctx.settings.faults.booking_wait + STEP_ALLOWANCE)
-        return f"{claim.faulty} is quarantined: cordoned, with its pods left running"
+        return f"{claim.faulty} is quarantined"
 
 
 def await_booking(ctx: ClusterContext) -> Progress:
-    """For a fault that Google usually repairs unasked, waits for it to book the repair, to save a report."""
-    with holding(ctx, Phase.CORDONED) as claim:
-        _, choice = _judge(ctx, claim)
-        return booking_settled(ctx) if choice.awaits_booking else Progress("There is no booking to wait for")
+    """Waits for Google to book a repair, where it usually does, or for a node that is down to come back.
+
+    A job that could not be restarted so far gets its restart as soon as it can have one.
+    """
+    with holding(ctx, Phase.CORDONED):
+        if not (jobs := job_first.jobs_can_move(ctx)).done:
+            return jobs
+        fault, choice = _judge(ctx, ctx.claim())
+        if not choice.awaits_booking:
+            return Progress("There is no booking to wait for")
+        return _booking(ctx, amend(ctx, lambda each: each.replace(fault=fault)))
 
 
 def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
@@ -75,6 +89,10 @@ def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
         return {"note": f"{chosen}: {choice.why}", "task": _TASKS[choice.remedy]}
 
 
+def remedy_branch(ctx: ClusterContext, task: str) -> str:
+    return "queue_return" if ctx.claim().require_fault.remedy is OperationType.RETURN else task
+
+
 def queue_remedy(ctx: ClusterContext) -> str:
     """Queues a run for the remedy that was chosen."""
     with holding(ctx, Phase.CORDONED) as claim:
@@ -89,7 +107,9 @@ def queue_remedy(ctx: ClusterContext) -> str:
         if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
             end(ctx, Status.STOOD_DOWN, GONE)
         report = _report(fault) if fault.remedy is OperationType.REPORT else None
-        remedy = queue.draft_for_fault(ctx, fault.remedy, fault, fleet, report=report)
+        moved = signals.only_an_outage(fault.signals) and claim.members[node.name].moved(node)
+        blamed = fault.replace(signals=()) if moved else fault  # its new host has done nothing
+        remedy = queue.draft_for_fault(ctx, fault.remedy, blamed, fleet, report=report)
         if fault.remedy is OperationType.REBOOT and node.ready_since:
             remedy = remedy.replace(not_before=node.ready_since + REBOOT_SPACING)
         queue.enqueue(ctx, [remedy])
@@ -123,9 +143,9 @@ def _judge(ctx: ClusterContext, claim: Claim) -> tuple[Fault, Choice]:
         )
     if not node.quarantined:
         end(ctx, Status.STOOD_DOWN, Code.UNCORDONED.because("somebody lifted its quarantine"))
-    if claim.members[node.name].moved(node):
-        end(ctx, Status.STOOD_DOWN, MOVED)
     found = signals_of_boot(ctx, node, claim.require_fault.signals)
+    if claim.members[node.name].moved(node) and not signals.only_an_outage(found):
+        end(ctx, Status.STOOD_DOWN, MOVED)
     return claim.require_fault.replace(signals=tuple(found)), choice_for(ctx, node, found)
 
 
@@ -155,10 +175,11 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     )
     if choice.awaits_booking:
         wait = show_duration(ctx.settings.faults.booking_wait)
-        intent = f"wait up to {wait} for Google to book a repair, or else {remedy}."
+        awaited = "Google to book a repair" if node.ready else "it to come back"
+        intent = f"wait up to {wait} for {awaited}, or else {remedy}."
     else:
         intent = f"{remedy}: {choice.why}."
-    fault = Fault(node=node.name, signals=tuple(found), why=show_list(each.meaning for each in found))
+    fault = Fault(node=node.name, signals=tuple(found), why=summary(found))
     claim = queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, fleet, own=True)
     obstacles = [Code.REPORTED.because("a report of it is under way already")] if node.reported else []
     return forms.submit(ctx, claim, fleet, obstacles, f"quarantine it and {intent}")
@@ -171,21 +192,39 @@ def _nothing_found(ctx: ClusterContext, node: Node) -> str:
         if node.quarantined
         else "gke_report_faulty_host reports it anyway"
     )
+    if not node.ready:
+        return Code.UNHEALTHY.because(
+            f"{node.name} is NotReady, which is no fault within faults.not_ready_grace, nor while it is new, "
+            "cordoned by somebody else, under maintenance or being removed. The patrol keeps looking."
+        )
     logged = f"or in {lookback} of its log" if ctx.live_settings.faults.logs else "and faults.logs is off"
     return Code.NO_FAULT.because(f"{node.name} shows no fault in its status, {logged}. {onward}.")
 
 
 def booking_settled(ctx: ClusterContext) -> Progress:
     """Whether triage still has a reason to wait for Google to book a repair."""
-    claim = ctx.claim()
-    node = faulty_node(ctx, claim)
+    jobs = job_first.jobs_can_move(ctx)
+    return _booking(ctx, ctx.claim()) if jobs.done else jobs
+
+
+def _booking(ctx: ClusterContext, claim: Claim) -> Progress:
+    node, shown = faulty_node(ctx, claim), claim.require_fault.signals
     if node is None or node.reported or not node.quarantined:
         return Progress("There is nothing to wait for")
+    was_down = gravest(shown) is Action.REBOOT and any(each.outage for each in shown)
+    if was_down and node.ready:
+        return Progress("The node is back")
     if signals.of_booking(node):
         return Progress("Google has booked a repair")
     if last_call.is_imminent(node, ctx.policy, ctx.now()):
         return Progress("Compute Engine is about to take the node down, so its work cannot wait")
     until = claim.times[Phase.CORDONED] + ctx.settings.faults.booking_wait
+    if was_down:
+        return (
+            Progress("Waiting for the node to come back", until)
+            if ctx.now() < until
+            else Progress("It is still down")
+        )
     if ctx.now() >= until:
         return Progress("Google has booked no repair in time")
     return Progress("Waiting for Google to book a repair, which saves a report", until)

@@ -8,13 +8,14 @@ from propcache.api import cached_property
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.settings import Mode
-from pitstop.faults.evidence import out_for_faults, signals_on
+from pitstop.faults import advice
+from pitstop.faults.evidence import Sightings, held_by_runs, out_for_faults
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import digest, grouped, show_list
-from pitstop.rules.batch.recovery import was_released
 from pitstop.rules.faults import signals
+from pitstop.rules.faults.detectors import is_down_unexplained
 from pitstop.runtime import serial_logs
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import Notice
@@ -35,18 +36,9 @@ class FaultWatch:
         self._history = history
         self.fault_history = ctx.fault_history.read()
         self.faulty = out_for_faults(fleet, ledger)
-        # A node that a run holds is out of service already, and is looked at when that run has ended.
-        held = set(ledger.faulty) | {
-            name
-            for claim in ledger.live
-            for name in claim.nodes
-            if name in fleet.nodes and not was_released(fleet.nodes[name], claim)
-        }
-        self._nodes = [
-            node
-            for node in fleet.nodes.values()
-            if ctx.policy.manages(node) and not node.defect and node.name not in held
-        ]
+        self._managed = list(filter(ctx.policy.manages, fleet.nodes.values()))
+        held = held_by_runs(fleet, ledger)
+        self._nodes = [node for node in self._managed if not node.defect and node.name not in held]
 
     @cached_property
     def external(self) -> list[Node]:
@@ -60,9 +52,21 @@ class FaultWatch:
         found = {}
         for node in self._nodes:
             if node.name not in waiting and not _has_external_report(node):
-                present = signals_on(self._ctx, node, self.fault_history, self._logs.of(node))
+                present = self._seen.signals_on(node, self.fault_history)
                 found[node.name] = signals.news(node, present, self.fault_history.seen.get(node.name))
         return {name: news for name, news in found.items() if news}
+
+    @cached_property
+    def awaiting_triage(self) -> set[str]:
+        """The incidents that the watch has taken through the breaker already."""
+        return {node.name for node in self._nodes if node.awaits_triage} & self.incidents.keys()
+
+    @cached_property
+    def going_down(self) -> set[str]:
+        """With an outage among the incidents, the nodes that are next. A zone does not fail all at once."""
+        if not any(each.outage for news in self.incidents.values() for each in news):
+            return set()
+        return {node.name for node in self._nodes if is_down_unexplained(node, self._ctx.now())}
 
     @cached_property
     def without_gpus(self) -> dict[str, datetime]:
@@ -79,7 +83,9 @@ class FaultWatch:
 
     @cached_property
     def notices(self) -> list[Notice]:
-        found = []
+        found = advice.notices(self._ctx, self._managed)
+        if self._seen.unread:
+            found.append(advice.unreadable(self._ctx, self._seen.unread))
         if unknown := self._unknown_logs():
             causes = show_list(grouped(unknown), 3)
             message = f"Xids in Cloud Logging go unseen. Mend that, or turn faults.logs off. {causes}"
@@ -123,8 +129,12 @@ class FaultWatch:
             return {}  # the search for Xids has just worked, so this is a passing failure
         return {} if heard else dict.fromkeys(self._logs.lines, serial_logs.SILENT)
 
-    @cached_property
+    @property
     def _logs(self) -> serial_logs.Logged:
+        return self._seen.logs
+
+    @cached_property
+    def _seen(self) -> Sightings:
         """Further back than usual for a while after any time in which faults went unheeded."""
         now, lookback = self._ctx.now(), self._ctx.settings.faults.log_lookback
         gaps = [(self.fault_history.trip.at, now) if self.fault_history.trip else self.fault_history.blind]
@@ -135,7 +145,7 @@ class FaultWatch:
         ]
         since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
         with quota.as_patrol():
-            return serial_logs.read(self._ctx, self._nodes, since - lookback)
+            return Sightings(self._ctx, self._nodes, since - lookback)
 
 
 def _has_external_report(node: Node) -> bool:

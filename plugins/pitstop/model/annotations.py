@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from pitstop.model.reasons import Code
 
 DO_NOT_DISTURB = "pitstop/do-not-disturb"
+RESTART_ON_FAULT = "pitstop/restart-on-fault"  # "true" waives do-not-disturb on a faulty node
 EXPECTED_END = "pitstop/expected-end"
 LAST_CHECKPOINT = "pitstop/last-checkpoint"
 STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
@@ -17,6 +18,12 @@ SUSPENDED_LABEL = (
 )
 RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a suspended job; its value stands for the claim
 DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
+STANDBY_TAINT = "pitstop/standby"  # keeps a node free for a job that loses one to a fault
+PROBATION_TAINT = (
+    "pitstop/probation"  # keeps large jobs off a repaired node; its value is the end, in Unix time
+)
+# Kubernetes deletes the pods of a node with this taint at once. The value shows that Pitstop set it.
+OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": "pitstop", "effect": "NoExecute"}
 EXEMPTION = "pitstop/scale-down-disabled"  # Pitstop exempted the node; its value is what was there before
 FIELD_MANAGER = "pitstop"
 NAMESPACE = "pitstop"
@@ -59,6 +66,8 @@ class Quarantine(Annotation, frozen=True):
     reason: str
     code: str | None = Field(None, exclude_if=lambda code: code is None)  # of the reason
     our_cordon: bool = True  # false if somebody had cordoned the node already
+
+    BY_WATCH: ClassVar[str] = "watch"  # in place of a claim, until the patrol has queued one
 
     @property
     def cause(self) -> str | None:

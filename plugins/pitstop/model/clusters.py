@@ -67,6 +67,7 @@ class Pool:
     excluded: bool = False  # it has a node-pool exclusion, which lasts until the end of support
     etag: str = ""
     autopilot: bool = False
+    auto_repair: bool = False
 
     @property
     def unsupported(self) -> str | None:

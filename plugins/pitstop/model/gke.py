@@ -31,6 +31,8 @@ REPORT_OPERATIONS = (
 )
 REPORT_FAILED = "cloud.google.com/report-and-replace-failed"
 XID_CONDITION = "XidCriticalError"
+XID_EVENT = "XIDError"
+LARGE_TRAINING = "recommended-to-run-large-training-workload"  # a label's name, under whichever prefix
 
 FAULT_BEHAVIORS = ("PERFORMANCE", "SDC", "XID", "unspecified")
 

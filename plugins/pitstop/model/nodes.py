@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from pitstop.deprecations import with_old_names
 from pitstop.model import gke
-from pitstop.model.annotations import DUE_TAINT, EXEMPTION, RESERVED_TAINT, Cordon, Quarantine, Receipt
+from pitstop.model.annotations import (
+    DUE_TAINT,
+    EXEMPTION,
+    OUT_OF_SERVICE,
+    RESERVED_TAINT,
+    STANDBY_TAINT,
+    Cordon,
+    Quarantine,
+    Receipt,
+)
 from pitstop.model.machine_families import TPU, MachineFamily, accelerators_of, family_of
 from pitstop.model.reasons import Code
 
@@ -50,6 +59,11 @@ class Vm:
     def uses_reservation(self) -> bool:
         return self.status not in {"TERMINATED", "STOPPED", "SUSPENDED"}
 
+    @property
+    def down(self) -> bool:
+        """Whether nothing can be running on it. In the states between, something may."""
+        return self.status == "REPAIRING" or not self.uses_reservation
+
 
 class Condition(NamedTuple):
     """A node condition whose status is True."""
@@ -72,6 +86,8 @@ class Node:
     taint_specs: tuple[Mapping[str, str], ...] = ()
     ready: bool = True
     ready_since: datetime | None = None
+    not_ready_since: datetime | None = None
+    created_at: datetime | None = None  # read only for a node that is NotReady
     conditions: tuple[Condition, ...] = ()
     xids: tuple[int, ...] = ()  # that the device plugin has seen in this boot
     cordoned: bool = False
@@ -115,7 +131,9 @@ class Node:
     @property
     def held(self) -> bool:
         """Whether Pitstop keeps work off it, which would make the autoscaler take it for unneeded."""
-        return bool(self.cordon or self.quarantined or self.taints & {RESERVED_TAINT, DUE_TAINT})
+        return bool(
+            self.cordon or self.quarantined or self.taints & {RESERVED_TAINT, DUE_TAINT, STANDBY_TAINT}
+        )
 
     @property
     def exemption(self) -> dict[str, str | None]:
@@ -200,6 +218,18 @@ class Node:
         )
 
     @property
+    def awaits_triage(self) -> bool:
+        """Whether the watch has quarantined it, and no claim has taken that over."""
+        return (
+            self.quarantined and self.quarantine is not None and self.quarantine.claim == Quarantine.BY_WATCH
+        )
+
+    @property
+    def tainted_out_of_service(self) -> bool:
+        """By Pitstop."""
+        return any(OUT_OF_SERVICE.items() <= taint.items() for taint in self.taint_specs)
+
+    @property
     def disruption(self) -> str | None:
         """The label, taint or annotation which shows that GKE is at work on this node."""
         found = (gke.DISRUPTION_LABELS & self.labels.keys()) | (gke.DISRUPTION_TAINTS & self.taints)
@@ -225,9 +255,10 @@ class Node:
 
     @property
     def reserved_for(self) -> str | None:
-        return next(
-            (each.get("value", "") for each in self.taint_specs if each["key"] == RESERVED_TAINT), None
-        )
+        return self.taint_value(RESERVED_TAINT)
+
+    def taint_value(self, key: str) -> str | None:
+        return next((each.get("value", "") for each in self.taint_specs if each["key"] == key), None)
 
     def claimed_by(self, claim: str) -> bool:
         return self.cordon is not None and self.cordon.claim == claim

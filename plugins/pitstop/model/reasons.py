@@ -55,6 +55,7 @@ class Code(StrEnum):
         "The job has yet to write the checkpoint that Pitstop asked for",
     )
     NEW_WORKLOAD = "new_workload", "A workload has come to the node since the batch was planned"
+    NO_SPARE = "no_spare", "No healthy node has room for what the job had on the faulty one"
     # Why a batch is planned
     IDLE = "idle", "Nothing runs on the nodes"
     LAST_WINDOW = "last_window", "This is the last window before the deadline"

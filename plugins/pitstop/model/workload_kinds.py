@@ -13,6 +13,7 @@ CLUSTER_QUEUE = "ClusterQueue.kueue.x-k8s.io"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 LEADER_WORKER_SET = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
 GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index")
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 RAY_JOB = "RayJob.ray.io"
 
 

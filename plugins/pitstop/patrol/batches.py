@@ -10,9 +10,9 @@ from pitstop.model.annotations import DUE_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, count, json_time, show_list
 from pitstop.model.windows import Window
-from pitstop.patrol import alerts
+from pitstop.patrol import alerts, taints
 from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
-from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, PatrolScan, with_failures
+from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, SET_ASIDE, PatrolScan, with_failures
 from pitstop.rules.batch import new_claim
 from pitstop.rules.batch.node_patches import untainting
 from pitstop.runtime.context import ClusterContext
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
-    """Queues last calls, and idle nodes that fit the budget. Then raises the alerts that are due."""
+    """Queues last calls, and idle nodes that fit the budget. Then sees to standbys, and raises alerts."""
     if ctx.live_config is None:
         message = broken_file_message("Airflow's import errors name the line, as does `pitstop check`.")
         ctx.on_call.remind(BROKEN_FILE, "ClusterFileBroken", message, ctx.run.ref)
@@ -50,6 +50,8 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
             for batch in found.idle_batches:
                 want(OperationType.MAINTENANCE, batch, window)
     queued = [claim for claim in queue.enqueue(ctx, claims) if not claim.fault]
+    with found.attempt(SET_ASIDE):
+        taints.apply(found)
     for notice in alerts.due(found):
         with found.attempt("raise alerts"):
             alert_once(ctx, notice.key, notice.node, notice.reason, notice.message, notice.run)

@@ -16,7 +16,7 @@ from pitstop.rules.faults import recreated, reports
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim
-from pitstop.state.faults import Fault, Report
+from pitstop.state.faults import Fault, Report, summary
 from pitstop.state.operation_types import OperationType
 
 
@@ -74,16 +74,21 @@ def _admitted(ctx: ClusterContext, found: PatrolScan) -> tuple[list[Claim], str]
         ctx.fault_history.update(lambda fault_history: fault_history.replace(without_gpus=watch.without_gpus))
     if not watch.incidents:
         return [], ""
-    fault_history = quarantine.pass_breaker(
-        ctx, watch.incidents.keys(), watch.faulty, ctx.policy.size(found.nodes)
-    )
-    if fault_history.trip:
-        return [], f"; the breaker is tripped, so left: {show_list(watch.incidents)}"
+    size, storm = ctx.policy.size(found.nodes), watch.incidents.keys() | watch.going_down
+    trips = ctx.settings.faults.breaker.rule.admitting(
+        watch.fault_history, storm, watch.faulty, size, ctx.now()
+    ).trip
+    tripped = quarantine.pass_breaker(
+        ctx, storm if trips else watch.incidents.keys(), watch.faulty, size
+    ).trip
+    left = [name for name in watch.incidents if tripped and name not in watch.awaiting_triage]
     faults = [
-        Fault(node=name, signals=tuple(news), why=show_list(each.meaning for each in news))
+        Fault(node=name, signals=tuple(news), why=summary(news))
         for name, news in watch.incidents.items()
+        if name not in left
     ]
-    return [queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, found.nodes) for fault in faults], ""
+    note = f"; the breaker is tripped, so left: {show_list(left)}" * bool(left)
+    return [queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, found.nodes) for fault in faults], note
 
 
 def _adoption(ctx: ClusterContext, found: PatrolScan, node: Node) -> Claim:

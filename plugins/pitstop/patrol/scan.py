@@ -41,6 +41,7 @@ RECREATED = "check recreated nodes"
 CLEAN_UP = "clean up"
 LAST_CALLS = "make last calls"
 IDLE = "catch idle nodes"
+SET_ASIDE = "see to standbys and probation"
 
 
 class PatrolScan:
@@ -214,15 +215,16 @@ class PatrolScan:
         window = calendar.cut_at_blackout(new_claim.window_from(self.now, self.policy))
         return window if window.is_open(self.now) else None
 
+    @property
+    def can_tell_idle(self) -> bool:
+        """The nodes of a job that has just been resumed only look idle."""
+        landing = (each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._suspended)
+        return self._sees_all and not any(landing)
+
     @cached_property
     def idle_batches(self) -> list[Batch]:
         policy, window = self.policy, self.idle_window
-        # The nodes of a job that has just been resumed only look idle.
-        if (
-            window is None
-            or not self._sees_all
-            or any(each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._suspended)
-        ):
+        if window is None or not self.can_tell_idle:
             return []
         held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
         held |= self.ledger.holds(self.now)

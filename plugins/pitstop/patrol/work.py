@@ -9,9 +9,9 @@ from pitstop.config.settings import Mode
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.model.text import count
-from pitstop.patrol import alerts
+from pitstop.patrol import alerts, taints
 from pitstop.patrol.alerts import BROKEN_FILE, FAILED
-from pitstop.patrol.scan import CLEAN_UP, FAULTS, IDLE, LAST_CALLS, RECREATED, PatrolScan
+from pitstop.patrol.scan import CLEAN_UP, FAULTS, IDLE, LAST_CALLS, RECREATED, SET_ASIDE, PatrolScan
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.operation_types import OperationType
 
@@ -56,7 +56,7 @@ def _work(scan: PatrolScan) -> list[str]:
             "faulty node",
             FAULTS,
             acts[OperationType.TRIAGE],
-            lambda: [] if scan.faults.fault_history.trip else scan.faults.incidents,
+            lambda: scan.faults.awaiting_triage if scan.faults.fault_history.trip else scan.faults.incidents,
         ),
         ("external report", FAULTS, acts[OperationType.REPORT], lambda: scan.faults.external),
         ("GPU count change", FAULTS, acts[OperationType.TRIAGE], lambda: scan.faults.gpu_changes),
@@ -88,6 +88,8 @@ def _work(scan: PatrolScan) -> list[str]:
         ),
         ("resumed job", CLEAN_UP, True, lambda: scan.resumed),
         ("taint", IDLE, True, lambda: scan.due_taints),
+        ("node to taint or untaint", SET_ASIDE, not ctx.settings.read_only, lambda: taints.changes(scan)),
+        ("small job", SET_ASIDE, acts[OperationType.TRIAGE], lambda: taints.pods_to_let_on(scan)),
         ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: scan.last_calls),
         ("idle batch", IDLE, acts[OperationType.MAINTENANCE], lambda: scan.idle_batches),
         ("alert", "raise alerts", True, lambda: alerts.due(scan)),

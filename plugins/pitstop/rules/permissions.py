@@ -25,6 +25,8 @@ _CHANGED = [("", "nodes"), ("", "pods"), *_SUSPENDED]
 RBAC_TO_READ = [
     *(Right(verb, *each) for each in _CHANGED for verb in ("get", "list")),
     *(Right("list", each.group, each.plural) for each in KINDS if not isinstance(each.way, Switch)),
+    Right("watch", "", "nodes"),
+    *(Right(verb, "", "events") for verb in ("list", "watch")),
     Right("list", "policy", "poddisruptionbudgets"),
     *(Right("list", "resource.k8s.io", each) for each in ("resourceslices", "resourceclaims")),
     Right("get", "", "configmaps", NAMESPACE),
@@ -33,7 +35,7 @@ RBAC_TO_READ = [
 RBAC_TO_ACT = [
     *(Right("patch", *each) for each in _CHANGED),
     Right("create", "", "pods/eviction"),
-    Right("create", "", "events", "default"),
+    Right("create", "", "events"),
     *(Right(verb, "", "configmaps", NAMESPACE) for verb in ("create", "update")),
 ]
 RBAC_FOR_HEALTH_CHECKS = [
@@ -55,12 +57,14 @@ IAM_TO_READ = {
     "compute.reservationBlocks.list": "finding a sub-block that its VMs do not name",
     "compute.reservationSubBlocks.list": "finding a sub-block that its VMs do not name",
     "compute.reservationSubBlocks.get": "checking that an A4X sub-block holds only this cluster's VMs",
-    "logging.logEntries.list": "Xid lines",
-    "monitoring.timeSeries.list": "activity from Google's managed Prometheus",
+    "logging.logEntries.list": "Xid lines, host errors and stragglers",
+    "monitoring.timeSeries.list": "predicted failures, and activity from Google's managed Prometheus",
 }
 IAM_TO_ACT = {
     "container.clusters.update": "exclusions and upgrades",
     "compute.instances.start": "starting a VM after its repair",
+    "compute.instances.reset": "faults.reset",
     "compute.reservationSubBlocks.performMaintenance": "maintenance of A4X",
+    "compute.reservationSubBlocks.reportFaulty": "the report of a whole sub-block",
     "compute.zoneOperations.get": "why a call or a report failed",
 }

@@ -44,6 +44,11 @@ class Policy:
     wait_for_ongoing: bool
     sub_block_machine_types: frozenset[str]
     conditions: Mapping[str, Action]
+    conditions_that_can_wait: frozenset[str]
+    not_ready_grace: timedelta
+    may_reset: bool
+    standbys: Mapping[str, int]  # by pool
+    probation: timedelta | None
     gpu_grace: timedelta
     unready_wait: timedelta
     status_timeout: timedelta
@@ -96,6 +101,7 @@ class Policy:
             exclude=tuple(dict.fromkeys(self.exclude + later.exclude)),
             maintain_cordoned=self.maintain_cordoned and later.maintain_cordoned,
             evict_bare_pods=self.evict_bare_pods and later.evict_bare_pods,
+            may_reset=self.may_reset and later.may_reset,
         )
 
     def limit(self, fleet: Fleet) -> int:

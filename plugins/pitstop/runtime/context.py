@@ -11,6 +11,7 @@ from propcache.api import cached_property
 from pitstop.clients.google.compute import Compute
 from pitstop.clients.google.container import Container
 from pitstop.clients.google.logs import Logs
+from pitstop.clients.google.monitoring import Monitoring
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.clients.prometheus import Prometheus
 from pitstop.config.files import ClusterFile
@@ -50,6 +51,9 @@ class Clients(Protocol):
 
     @property
     def logs(self) -> Logs: ...
+
+    @property
+    def monitoring(self) -> Monitoring: ...
 
     @property
     def prometheus(self) -> Prometheus: ...
@@ -154,7 +158,7 @@ class ClusterContext:
         mode = self.set_mode(kind)
         return (
             Mode.DRY_RUN
-            if mode is not Mode.DRY_RUN and not kind.traits.gives_back and self.paused()
+            if mode is not Mode.DRY_RUN and not kind.traits.ignores_pause and self.paused()
             else mode
         )
 

@@ -11,8 +11,10 @@ from pitstop.clients.errors import Conflict, Refused, Unavailable
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.errors import PitstopError
+from pitstop.model.fleet import Workload
 from pitstop.model.runs import RunRef
 from pitstop.model.text import json_time
+from pitstop.model.workloads import Ref
 from pitstop.runtime.context import ClusterContext
 
 log = logging.getLogger(__name__)
@@ -38,8 +40,31 @@ def event(
     api: KubeApi, node: str | None, reason: str, message: str, kind: str = "Normal", *, once: bool = False
 ) -> None:
     """With `once`, a task that runs again does not make it look as if the action was taken twice."""
+    # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
+    about = {"kind": "Node", "name": node, "uid": node} if node else {"kind": "Namespace", "name": NAMESPACE}
+    _create(api, about, reason, message, kind, once=once)
+
+
+def tell_owner(ctx: ClusterContext, workload: Workload, reason: str, message: str, kind: str) -> None:
+    """An Event on the workload, in its own namespace, once. The triggerer leaves that to a worker."""
+    if ctx.polling:
+        return
+    top = workload.controller or next(iter(workload.controllers), None)
+    pod = workload.pods[0]
+    ref, uid = (top.ref, top.uid) if top else (Ref("Pod", pod.namespace, pod.name), pod.uid)
+    about = {
+        "apiVersion": ctx.kube.api_version(ref.kind),
+        "kind": ref.kind.partition(".")[0],
+        "namespace": ref.namespace,
+        "name": ref.name,
+        "uid": uid,
+    }
+    _create(ctx.kube.api, about, reason, f"{message}. Run: {ctx.run.ref}", kind, once=True)
+
+
+def _create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind: str, *, once: bool) -> None:
     name = (
-        hashlib.sha256(f"{node} {reason} {message}".encode()).hexdigest()[:16]
+        hashlib.sha256(f"{about.get('uid')} {reason} {message}".encode()).hexdigest()[:16]
         if once
         else secrets.token_hex(8)
     )
@@ -48,10 +73,7 @@ def event(
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"name": f"pitstop-{name}"},
-        # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
-        "involvedObject": {"kind": "Node", "name": node, "uid": node}
-        if node
-        else {"kind": "Namespace", "name": NAMESPACE},
+        "involvedObject": about,
         "type": kind,
         "reason": reason,
         "message": message[:1000],
@@ -60,7 +82,7 @@ def event(
         "lastTimestamp": now,
     }
     try:
-        api.call("POST", "/api/v1/namespaces/default/events", body)
+        api.call("POST", f"/api/v1/namespaces/{about.get('namespace', 'default')}/events", body)
     except Conflict:
         pass  # an earlier try wrote it
     except (PitstopError, Unavailable) as error:

@@ -73,9 +73,9 @@ def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
     ]
     if claim.traits.forced:
         return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(clients, policy, near)})
-    return with_sub_blocks(
-        clients, policy, replace(fleet, nodes={**fleet.nodes, **with_vms(clients, policy, near)})
-    )
+    joined = with_vms(clients, policy, near)
+    use = sub_block_use(clients, policy, joined.values(), pending_only=claim.traits.call != "report")
+    return replace(fleet, nodes={**fleet.nodes, **joined}, sub_block_use=use)
 
 
 def members(ctx: ClusterContext, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:
@@ -108,6 +108,20 @@ def all_nodes(ctx: ClusterContext) -> Fleet:
     return ctx.shared("nodes", lasts, partial(read_nodes, ctx.clients, ctx.policy))
 
 
+def recent(ctx: ClusterContext, *, vms: bool = True) -> Fleet:
+    """The nodes and all their workloads. Waits share one reading of that."""
+
+    def read() -> Fleet:
+        nodes = (
+            read_nodes(ctx.clients, ctx.policy)
+            if vms
+            else Fleet({each.name: each for each in ctx.kube.nodes()})
+        )
+        return with_workloads(ctx.clients, ctx.policy, nodes)
+
+    return ctx.shared(f"inventory, with VMs: {vms}", ctx.settings.polling.pod_interval, read)
+
+
 def around(ctx: ClusterContext, claim: Claim) -> Fleet:
     """A batch's nodes, and the namespaces of whatever runs or ran on them."""
     kube = ctx.kube
@@ -138,13 +152,15 @@ def in_namespace(kube: Kube, namespace: str, *, waiting: bool = False) -> Fleet:
     )
 
 
-def sub_block_use(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, int | str]:
-    """The VMs in each sub-block that has maintenance pending, less our own that are away for repair."""
-
+def sub_block_use(
+    clients: Clients, policy: Policy, nodes: Collection[Node], *, pending_only: bool = True
+) -> dict[str, int | str]:
+    """The VMs in each sub-block, or each with maintenance pending, less our own that are away for repair."""
     away = Counter(
         node.vm.sub_block for node in nodes if node.vm and node.in_repair and node.vm.uses_reservation
     )
-    names = {node.vm.sub_block for node in nodes if node.vm and node.event and policy.by_sub_block(node)}
+    asked = (node for node in nodes if (node.event or not pending_only) and policy.by_sub_block(node))
+    names = {node.vm.sub_block for node in asked if node.vm}
     found = clients.compute.vms_in_use(sorted(filter(None, names)))
     return {name: use if isinstance(use, str) else use - away[name] for name, use in found.items()}
 

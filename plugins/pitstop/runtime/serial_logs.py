@@ -34,7 +34,7 @@ def read(ctx: ClusterContext, nodes: Collection[Node], since: datetime) -> Logge
         return found
     found.unknown |= {node.name: OFF for node in nodes if node.vm and node.vm.serial_logging is False}
     found.unknown |= {node.name: "its VM is not known" for node in nodes if not (node.vm_id and node.vm_name)}
-    for project, names in _by_project([node for node in nodes if node.name not in found.unknown]).items():
+    for project, names in by_project([node for node in nodes if node.name not in found.unknown]).items():
         search = ctx.clients.logs.fault_lines(project, names, since)
         found.lines |= {name: search.lines.get(vm_id, []) for vm_id, name in names.items()}
         if search.unfinished:
@@ -65,12 +65,20 @@ def heard_from(ctx: ClusterContext, nodes: Collection[Node]) -> set[str]:
     since = min(starts, default=ctx.now() - ctx.settings.faults.memory) - _BEFORE_START
     return {
         names[vm_id]
-        for project, names in _by_project(nodes).items()
+        for project, names in by_project(nodes).items()
         for vm_id in ctx.clients.logs.heard_from(project, names, since)
     }
 
 
-def _by_project(nodes: Collection[Node]) -> dict[str, dict[str, str]]:
+def xid_events(ctx: ClusterContext) -> dict[str, list[LogLine]]:
+    """What the device plugin has passed on from the driver, by node."""
+    found = defaultdict(list)
+    for event in ctx.kube.xid_events():
+        found[event.node].append(LogLine(event.at, event.message))
+    return found
+
+
+def by_project(nodes: Collection[Node]) -> dict[str, dict[str, str]]:
     """The nodes' names, by VM ID."""
     projects: dict[str, dict[str, str]] = defaultdict(dict)
     for node in nodes:

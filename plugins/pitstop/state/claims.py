@@ -10,7 +10,7 @@ from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import reworded
 from pitstop.model.runs import Run, RunRef
-from pitstop.state.faults import Fault, Report
+from pitstop.state.faults import Fault, Report, Restart
 from pitstop.state.operation_types import OperationType, Traits
 from pitstop.state.stored import Call, StoredModel, unless_empty
 
@@ -187,6 +187,7 @@ class Claim(StoredModel, frozen=True):
     pods_before: tuple[str, ...] = unless_empty(())  # the UIDs of the pods to evict, as the drain began
     replicas: dict[str, int] = unless_empty({})  # the size of each evicted workload that tolerates the cordon
     staying: tuple[str, ...] = unless_empty(())  # the UIDs of the pods that GKE evicts, in an upgrade
+    restarts: dict[str, Restart] = unless_empty({})  # by job
     vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
 
     @property
@@ -213,7 +214,7 @@ class Claim(StoredModel, frozen=True):
         return part
 
     def ended(self) -> Self:
-        return self.replace(suspended={}, pods_before=(), replicas={}, staying=(), vouched={})
+        return self.replace(suspended={}, pods_before=(), replicas={}, staying=(), restarts={}, vouched={})
 
     def began_in(self, run: Run) -> bool:
         return self.traits.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
@@ -290,6 +291,17 @@ class Claim(StoredModel, frozen=True):
 
     def in_sub_block(self, sub_block: str | None) -> list[str]:
         return [name for name in self.nodes if sub_block and self.members[name].sub_block == sub_block]
+
+    def target_of(self, name: str) -> str | None:
+        """What the call to Compute Engine that takes this member down is about; None if a label does that."""
+        return name if self.traits.call == "reset" else self.members[name].sub_block
+
+    def taken_by(self, target: str) -> list[str]:
+        return [name for name in self.nodes if self.target_of(name) == target]
+
+    def restarting(self, job: str, **changes: object) -> Self:
+        restart = self.restarts.get(job, Restart()).replace(**changes)
+        return self.replace(restarts=self.restarts | {job: restart})
 
     def same_node(self, name: str, node: Node | None) -> Node | None:
         """`node`, unless it is a newcomer under a member's name."""

@@ -5,8 +5,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Self
 
+from pitstop.model.text import show_list
 from pitstop.state.operation_types import OperationType
-from pitstop.state.stored import Call, StoredModel
+from pitstop.state.stored import Call, StoredModel, unless_empty
 
 MAX_SIGNALS = 10
 
@@ -25,6 +26,14 @@ class Action(StrEnum):
         return list(Action).index(self)
 
 
+class Impact(StrEnum):
+    """What a signal means for the jobs on its node, mildest first."""
+
+    UNKNOWN = "unknown"  # so they are left to the remedy, or to a person
+    CAN_WAIT = "can_wait"  # they are restarted elsewhere at their next checkpoint
+    FATAL = "fatal"  # they are restarted elsewhere at once
+
+
 class Signal(StoredModel, frozen=True):
     key: str  # the same for every sighting of one symptom
     action: Action
@@ -33,6 +42,8 @@ class Signal(StoredModel, frozen=True):
     at: datetime | None = None  # of a log line; None for a symptom that stands
     xid: int | None = None
     hardware: bool = True
+    impact: Impact = unless_empty(Impact.FATAL)
+    outage: bool = unless_empty(False)  # the node itself was down
 
 
 class Fault(StoredModel, frozen=True):
@@ -40,6 +51,28 @@ class Fault(StoredModel, frozen=True):
     signals: tuple[Signal, ...] = ()
     remedy: OperationType | None = None  # None until triage has chosen, or if it left that to a person
     why: str = ""
+    cleared: bool = unless_empty(False)  # a person vouches that the Xids which the node still lists are over
+
+    @property
+    def impact(self) -> Impact:
+        """One with no signal is a person's report, which does not wait."""
+        return max((each.impact for each in self.signals), key=list(Impact).index, default=Impact.FATAL)
+
+
+class Restart(StoredModel, frozen=True):
+    """Of one job that was on the faulty node."""
+
+    asked: bool = False  # a request for approval names it
+    approved: bool = False
+    obstacle: str | None = None
+    began: datetime | None = None
+    spares: tuple[str, ...] = ()
+    resumed_at: datetime | None = None
+    done: bool = False
+
+    @property
+    def under_way(self) -> bool:
+        return self.began is not None and not self.done
 
 
 class Report(StoredModel, frozen=True):
@@ -78,3 +111,8 @@ def merged(signals: Iterable[Signal]) -> list[Signal]:
     for signal in sorted(signals, key=lambda each: (-each.action.gravity, each.xid or 0, not each.text)):
         found.setdefault(signal.key, signal)
     return list(found.values())[:MAX_SIGNALS]
+
+
+def summary(signals: Iterable[Signal]) -> str:
+    """It names each distinct signal once."""
+    return show_list(dict.fromkeys(each.meaning for each in signals), MAX_SIGNALS)

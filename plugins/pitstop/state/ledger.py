@@ -76,8 +76,11 @@ class Ledger(StoredModel, frozen=True):
         kept = {
             name: Code.HELD.because(f"kept for {job}")
             for claim in self.live
-            for job, each in claim.pauses.items()
-            for name in each.nodes
+            for job, names in (
+                *((job, each.nodes) for job, each in claim.pauses.items()),
+                *((job, each.spares) for job, each in claim.restarts.items() if each.under_way),
+            )
+            for name in names
         }
         return (
             queued

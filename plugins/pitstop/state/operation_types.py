@@ -5,7 +5,7 @@ The steps that the flows share go by a row's traits, and never by its name.
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
 from pitstop.model import gke
 from pitstop.model.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, TRIAGE_DAG, UPGRADE_DAG
@@ -17,15 +17,22 @@ class Traits:
     dag_id: str = BATCH_DAG  # whose runs carry it out
     mode_key: str = "maintenance"  # its key under `modes` in a cluster file
     label: str | None = None  # the node label with which `trigger_maintenance` starts it
+    call: Literal["maintain", "reset", "report"] = "maintain"  # to Compute Engine, where no label starts it
     host_event: bool = False  # it is about the node's pending maintenance event
     by_sub_block: bool = False  # it takes a whole sub-block, where the nodes of one go down together
     planned: bool = False  # Pitstop chose its time, so it waits for the budget and keeps to the window
     nightly: bool = False  # the nightly planner's rules hold: blackouts, `max_failures` and idle nodes first
     forced: bool = False  # the nodes go down in any case, so work is stopped in spite of do-not-disturb
     drains: bool = True
-    reboots: bool = False  # it needs a GKE version that reboots safely, and is proved by a new boot ID
+    reboots: bool = False  # it is proved by a new boot ID
     takes_days: bool = False  # so its jobs run elsewhere meanwhile, and no node is kept for them
-    gives_back: bool = False  # it only returns a node to service, so neither pause nor breaker stops it
+    gives_back: bool = False  # it only verifies a node, and returns it to service
+    always_asks: bool = False  # for approval, whatever the mode
+
+    @property
+    def ignores_pause(self) -> bool:
+        """Whether it takes no node out, so that the stop switch need not hold it."""
+        return self.gives_back and not self.planned
 
     @property
     def started_by_google(self) -> bool:
@@ -65,6 +72,9 @@ class OperationType(StrEnum):
     )
     TRIAGE = "triage", Traits("quarantine of", TRIAGE_DAG, "quarantine", drains=False)
     REBOOT = "reboot", Traits("reboot of", label=gke.PERFORM_REBOOT, reboots=True)
+    RESET = "reset", Traits("reset of", call="reset", reboots=True)
+    # This one has a mode, but no claim of its own: the claim for the fault carries it out.
+    RESTART = "restart", Traits("restart of the jobs on", TRIAGE_DAG, "restarts")
     # Google has booked these two. The first is started early, and the second cannot be.
     REPAIR = (
         "repair",
@@ -75,6 +85,22 @@ class OperationType(StrEnum):
         Traits("drain for the booked repair of", host_event=True, takes_days=True),
     )
     REPORT = "report", Traits("faulty-host report for", REPORT_DAG, "reports", takes_days=True)
+    SUB_BLOCK_REPORT = (
+        "sub_block_report",
+        Traits(
+            "report of the whole sub-block of",
+            mode_key="reports",
+            call="report",
+            by_sub_block=True,
+            reboots=True,
+            takes_days=True,
+            always_asks=True,
+        ),
+    )
+    CHECK = (
+        "check",
+        Traits("check of", RECOVER_DAG, "quarantine", planned=True, drains=False, gives_back=True),
+    )
     RETURN = (
         "return",
         Traits("return to service of", RECOVER_DAG, "quarantine", drains=False, gives_back=True),

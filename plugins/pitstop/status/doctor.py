@@ -36,7 +36,7 @@ _FEATURES = {
     "GKE's maintenance label": ((SCHEDULED_TIME_SINCE,), "Compute Engine's data is used instead"),
     "Reporting a host": ((REPORTS_SINCE,), "no host can be reported"),
     "Fault descriptions": (DESCRIPTIONS_SINCE, "they stay in the audit record"),
-    "Safe reboots": ((SAFE_REBOOT_SINCE,), "a person decides on each reboot"),
+    "Safe reboots": ((SAFE_REBOOT_SINCE,), "a person decides on each reboot, unless faults.reset is on"),
 }
 
 
@@ -98,7 +98,9 @@ def _iam(ctx: ClusterContext) -> Iterator[Finding]:
         "container.clusters.connect": bool(settings.connections.kubernetes)
         or not ctx.clients.container.control_plane(settings.connections.endpoint).by_dns,
         "logging.logEntries.list": not settings.faults.logs,
-        "monitoring.timeSeries.list": settings.activity.source != "managed_prometheus",
+        "monitoring.timeSeries.list": settings.activity.source != "managed_prometheus"
+        and not settings.faults.advice.enabled,
+        "compute.instances.reset": not settings.faults.reset,
     }
     needed = {name: use for name, use in needed.items() if not unused.get(name)}
     missing = sorted(needed.keys() - ctx.clients.container.granted(list(needed), settings.project))
@@ -135,7 +137,7 @@ def _networks(ctx: ClusterContext, *, reached: bool) -> Iterator[Finding]:
 
 
 def _rbac(ctx: ClusterContext) -> Iterator[Finding]:
-    acts, checks = not ctx.settings.read_only, bool(ctx.settings.health_check.cron_job)
+    acts, checks = not ctx.settings.read_only, bool(ctx.settings.health_check.all)
     needed = (
         permissions.RBAC_TO_READ
         + permissions.RBAC_TO_ACT * acts
@@ -166,6 +168,8 @@ def _cluster(ctx: ClusterContext) -> Iterator[Finding]:
         yield Finding("failed", "Nodes", "Pitstop manages none", "Check nodes.include and nodes.exclude.")
     for node in [each for each in nodes if each.defect][:5]:
         yield Finding("note", "Nodes", f"{node.name} is left alone: {node.defect}", "Mend that on the node.")
+    for pool in sorted(ctx.policy.standbys.keys() - {node.pool for node in nodes}):
+        yield Finding("failed", "Standbys", f"pool {pool} has no managed node", "Mend faults.standbys.")
     versions = {ctx.clients.container.version(), *(node.version for node in nodes)}
     for feature, (since, otherwise) in _FEATURES.items():
         if old := sorted(each for each in versions if not at_least(each, *since)):
@@ -269,8 +273,8 @@ def _termination(ctx: ClusterContext) -> Iterator[Finding]:
 def _state(ctx: ClusterContext) -> Iterator[Finding]:
     for store in (ctx.ledger, ctx.history, ctx.fault_history, ctx.upgrades):
         store.read()
-    if (cron_job := ctx.settings.health_check.cron_job) and not ctx.settings.read_only:
-        health_checks.template(ctx.kube.api, cron_job)
+    for check in () if ctx.settings.read_only else ctx.settings.health_check.all:
+        health_checks.template(ctx.kube.api, check.cron_job)
     yield (
         Finding("note", "Pitstop's state", str(paused), "pitstop resume")
         if (paused := ctx.paused())

@@ -95,7 +95,7 @@ def _due(ctx: ClusterContext, claim: Claim) -> dict[str, Member]:
             goes = (
                 {each.name for each in rack} <= drained
                 and node in rack
-                and not revalidation.why_not_sub_block(fleet, rack, policy, now)
+                and not revalidation.why_not_sub_block(fleet, rack, claim, policy, now)
             )
         else:
             goes = not (

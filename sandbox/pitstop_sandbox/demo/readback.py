@@ -13,11 +13,13 @@ def cordoned(box: Sandbox) -> set[str]:
     return {name_of(node) for node in box.kube.list(NODES) if is_cordoned(node)}
 
 
-def running_pods(box: Sandbox, workloads: Iterable[str]) -> dict[str, int]:
+def running_pods(box: Sandbox, workloads: Iterable[str], but_on: str | None = None) -> dict[str, int]:
     pods = [
         name_of(pod)
         for pod in box.kube.pods()
-        if pod["status"].get("phase") == "Running" and not is_terminating(pod)
+        if pod["status"].get("phase") == "Running"
+        and not is_terminating(pod)
+        and pod["spec"]["nodeName"] != but_on
     ]
     return {name: sum(pod.startswith(f"{name}-") for pod in pods) for name in workloads}
 

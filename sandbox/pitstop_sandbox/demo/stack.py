@@ -61,7 +61,8 @@ def running(
         with Sandbox(directory / "cluster", rbac=project / "include/rbac/operator.yaml") as box:
             box.load(SCENARIOS / f"{scenario}.yaml")
             now = datetime.now(UTC)
-            template = Template((SCENARIOS / "cluster-file.yaml").read_text())
+            own = SCENARIOS / f"{scenario}-cluster-file.yaml"
+            template = Template((own if own.exists() else SCENARIOS / "cluster-file.yaml").read_text())
             text = template.substitute(
                 start=f"{now:%H:%M}", end=f"{now + _WINDOW:%H:%M}", oversized=oversized
             )

@@ -1,4 +1,5 @@
-# The demos' cluster file. Its window opens as a demo starts, and its hours are shortened to match the sandbox.
+# The cluster file of a demo that has none of its own. Its window opens as the demo starts, and its hours are
+# shortened to match the sandbox.
 name: sandbox
 project: sandbox-project
 location: us-central1

@@ -1,5 +1,6 @@
 """Which remedy a fault gets, given what its host has been through."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,7 @@ from pitstop.model.nodes import Vm
 from pitstop.model.reasons import Code
 from pitstop.rules.faults import remedies, xid
 from pitstop.state.fault_history import FaultHistory, Treatment
+from pitstop.state.faults import Action, Signal
 from pitstop.state.operation_types import OperationType
 from tests.rig.faults import REBOOTS_SAFELY
 from tests.rig.fleets import MONDAY_NIGHT, node, settings
@@ -57,3 +59,62 @@ def test_a_node_is_not_reported_twice_wherever_its_vm_went(host):
 def test_a_gpu_that_fell_off_the_bus_is_reported_only_if_no_repair_is_booked_in_time():
     choice = choose(79)
     assert (choice.remedy, choice.awaits_booking) == (REPORT, True)
+
+
+RESET, RETURN, WHOLE = OperationType.RESET, OperationType.RETURN, OperationType.SUB_BLOCK_REPORT
+SILENT = Signal(key="not-ready", action=Action.REBOOT, meaning="NotReady", hardware=False, outage=True)
+HOST_ERROR = Signal(key="host-error", action=Action.REBOOT, meaning="a host error", outage=True)
+WAITS = "it is waited for"
+
+
+def rung(signal, *past, down_for=None, status="RUNNING", rack=None, may_reset=True, **facts):
+    """On a version whose reboot label is unsafe."""
+    since = None if down_for is None else MONDAY_NIGHT - timedelta(minutes=down_for)
+    vm = Vm(status, host="first", sub_block=rack)
+    faulty = node("gpu", rack=rack, vm=vm, ready=since is None, not_ready_since=since)
+    treated = [
+        Treatment(kind=kind, node="gpu", host="first", at=MONDAY_NIGHT, hardware=signal.hardware)
+        for kind in past
+    ]
+    policy = replace(settings().policy, may_reset=may_reset)
+    choice = remedies.choose(faulty, [signal], treated, "1.35.6-gke.1", policy, MONDAY_NIGHT, **facts)
+    return WAITS if choice.awaits_booking else choice.remedy
+
+
+def test_a_host_climbs_the_ladder_one_rung_for_each_fault():
+    ladder = [RESET, REPORT, WHOLE, None]
+    found = [rung(xid.signal_of(74), *ladder[:n], rack="a", degraded=True) for n in range(4)]
+    assert found == ladder
+
+
+@pytest.mark.parametrize("facts", [{"rack": "a"}, {"degraded": True}])
+def test_only_a_rack_that_google_calls_degraded_is_reported_whole(facts):
+    assert rung(xid.signal_of(74), RESET, REPORT, **facts) is None
+
+
+def test_a_reset_is_opt_in():
+    assert (rung(xid.signal_of(48), may_reset=False), rung(SILENT, down_for=2, may_reset=False)) == (
+        None,
+        WAITS,
+    )
+
+
+@pytest.mark.parametrize(
+    ("past", "state", "remedy"),
+    [
+        ([], {"down_for": 2}, RESET),
+        ([], {"down_for": 6}, WAITS),  # auto-repair would recreate it in mid-boot
+        ([], {"down_for": 6, "auto_repair": False}, RESET),
+        ([], {"down_for": 2, "status": "REPAIRING"}, WAITS),
+        ([RESET], {"down_for": 2}, WAITS),
+        ([], {}, RETURN),
+        ([RETURN], {}, RETURN),
+        ([RETURN, RETURN], {}, None),
+    ],
+)
+def test_a_node_that_fell_silent(past, state, remedy):
+    assert rung(SILENT, *past, **state) == remedy
+
+
+def test_a_second_host_error_gets_the_host_reported():
+    assert [rung(HOST_ERROR), rung(HOST_ERROR, RETURN)] == [RETURN, REPORT]

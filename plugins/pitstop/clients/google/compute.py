@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -45,6 +45,7 @@ class Reservation:
     mode: str  # empty if it states none
     grouped: bool
     emergent_maintenance: bool
+    degraded: bool
 
 
 class Compute:
@@ -82,6 +83,7 @@ class Compute:
                 mode=str(reply.advanced_deployment_control.reservation_operational_mode),
                 grouped=reply.scheduling_type == "GROUPED",
                 emergent_maintenance=reply.enable_emergent_maintenance,
+                degraded=reply.resource_status.health_info.health_status == "DEGRADED",
             )
 
         return self._keep((name,), read)
@@ -107,32 +109,49 @@ class Compute:
     def vms_in_use(self, sub_blocks: Collection[str]) -> dict[str, int | str]:
         """How many VMs run in each, in any cluster or project; or why that cannot be read."""
         found: dict[str, int | str] = {}
-        blocks = {name.rpartition("/reservationSubBlocks/")[0] for name in sub_blocks}
-        for block in sorted(blocks) if len(sub_blocks) > _MAX_GETS else ():
+        for block in _blocks_of(sub_blocks) if len(sub_blocks) > _MAX_GETS else ():
             with suppress(Refused, NotFound):  # each is then asked for alone, which takes another permission
-                where = _address(f"{block}/reservationSubBlocks/any")
-                del where["reservation_sub_block"]
-                for each in self._list("compute.reservationSubBlocks.list", self._sub_blocks, where):
-                    found[f"{block}/reservationSubBlocks/{each.name}"] = _in_use(each)
+                found |= {name: _in_use(each) for name, each in self._sub_blocks_of(block).items()}
         return {name: found[name] if name in found else self._sub_block_use(name) for name in sub_blocks}
+
+    def degraded(self, names: Collection[str]) -> set[str]:
+        """Those of these reservations and sub-blocks whose health is degraded."""
+        found = {name for name in filter(_RESERVATION.search, names) if self.reservation(name).degraded}
+        for block in _blocks_of(list(filter(_SUB_BLOCK.search, names))):
+            listed = self._sub_blocks_of(block).items()
+            found |= {name for name, each in listed if each.health_info.health_status == "DEGRADED"}
+        return found.intersection(names)
+
+    def report_sub_block(self, sub_block: str, request_id: str, description: str) -> ZoneOperation:
+        """Every host in it goes down at once, for repair."""
+        report = {
+            "disruption_schedule": "IMMEDIATE",
+            "failure_component": "NVLINK_SWITCH",
+            "fault_reasons": [{"behavior": "FAULT_BEHAVIOR_UNSPECIFIED", "description": description}],
+        }
+        request = {
+            **_address(sub_block),
+            "request_id": request_id,
+            "reservation_sub_blocks_report_faulty_request_resource": report,
+        }
+        return self._write(
+            "compute.reservationSubBlocks.reportFaulty", self._sub_blocks.report_faulty_unary, request
+        )
 
     def maintain_sub_block(self, sub_block: str, request_id: str) -> ZoneOperation:
         """Start maintenance on every host in it. Compute Engine ignores a repeated `request_id`."""
         request = {**_address(sub_block), "request_id": request_id}
-        return _operation(
-            self._api.write(
-                "compute.reservationSubBlocks.performMaintenance",
-                lambda: self._sub_blocks.perform_maintenance_unary(request=request, **ONE_TRY),
-            )
+        return self._write(
+            "compute.reservationSubBlocks.performMaintenance",
+            self._sub_blocks.perform_maintenance_unary,
+            request,
         )
 
     def start(self, vm: VmName, request_id: str) -> ZoneOperation:
-        request = {"project": vm.project, "zone": vm.zone, "instance": vm.name, "request_id": request_id}
-        return _operation(
-            self._api.write(
-                "compute.instances.start", lambda: self._instances.start_unary(request=request, **ONE_TRY)
-            )
-        )
+        return self._write("compute.instances.start", self._instances.start_unary, _about(vm, request_id))
+
+    def reset(self, vm: VmName, request_id: str) -> ZoneOperation:
+        return self._write("compute.instances.reset", self._instances.reset_unary, _about(vm, request_id))
 
     def sub_block_operation(self, sub_block: str, name: str) -> ZoneOperation:
         address = _address(sub_block)
@@ -143,6 +162,17 @@ class Compute:
         return _operation(
             self._api.call("compute.zoneOperations.get", lambda: self._operations.get(**where, **ONE_TRY))
         )
+
+    def _write(
+        self, permission: str, method: Callable[..., Any], request: Mapping[str, Any]
+    ) -> ZoneOperation:
+        return _operation(self._api.write(permission, lambda: method(request=request, **ONE_TRY)))
+
+    def _sub_blocks_of(self, block: str) -> dict[str, Any]:
+        where = _address(f"{block}/reservationSubBlocks/any")
+        del where["reservation_sub_block"]
+        listed = self._list("compute.reservationSubBlocks.list", self._sub_blocks, where)
+        return {f"{block}/reservationSubBlocks/{each.name}": each for each in listed}
 
     def _sub_block_use(self, name: str) -> int | str:
         try:
@@ -219,6 +249,14 @@ class Compute:
         from google.cloud import compute_v1
 
         return getattr(compute_v1, name)(**self._api.client_arguments("compute"))
+
+
+def _about(vm: VmName, request_id: str) -> dict[str, str]:
+    return {"project": vm.project, "zone": vm.zone, "instance": vm.name, "request_id": request_id}
+
+
+def _blocks_of(sub_blocks: Collection[str]) -> list[str]:
+    return sorted({name.rpartition("/reservationSubBlocks/")[0] for name in sub_blocks})
 
 
 def _in_use(sub_block: Any) -> int | str:

@@ -56,6 +56,7 @@ def _pool(raw: Json) -> Pool:
         max_unavailable=settings.get("maxUnavailable", 0),
         excluded=raw.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {}).get("enabled", False),
         etag=raw.get("etag", ""),
+        auto_repair=raw.get("management", {}).get("autoRepair", False),
         autopilot=raw.get("autopilotConfig", {}).get("enabled", False),
     )
 

@@ -1,4 +1,4 @@
-"""Cloud Logging: what VMs have written to their serial ports.
+"""Cloud Logging: what VMs have written to their serial ports, and what Google has logged about them.
 
 Google's client for it speaks only gRPC, so this makes the one REST call itself.
 """
@@ -20,6 +20,7 @@ PAGE_SIZE = 1000
 MAX_PAGES = 10  # of one search, newest first
 _MAX_NAMED = 300  # VMs in one filter, which holds 20,000 characters
 _TIMEOUT = 10  # the patrol has other signals to act on
+_SERIAL_PORT = "serialconsole.googleapis.com/serial_port_1_output"
 _PERMISSION = "logging.logEntries.list"
 
 
@@ -43,7 +44,7 @@ class Logs:
         ]
         found = Search()
         try:
-            for page in self._pages(project, vm_ids, since, clauses):
+            for page in self._pages(project, _SERIAL_PORT, since, [*_of_vms(vm_ids), *clauses]):
                 for entry in page:
                     escaped = entry.get("labels", {}).get("is_text_escaped") == "true"
                     text, at = entry.get("textPayload", ""), parse_time(entry["timestamp"])
@@ -55,23 +56,36 @@ class Logs:
 
     def heard_from(self, project: str, vm_ids: Collection[str], since: datetime) -> set[str]:
         """The VMs among the newest lines of any kind. It is empty only if none of them has a line."""
-        for page in self._pages(project, vm_ids, since, []):
+        for page in self._pages(project, _SERIAL_PORT, since, _of_vms(vm_ids)):
             if found := set(map(_vm_id, page)).intersection(vm_ids):
                 return found
         return set()
 
+    def host_errors(
+        self, project: str, vm_ids: Collection[str], since: datetime
+    ) -> dict[str, list[datetime]]:
+        """By VM ID."""
+        clauses = [*_of_vms(vm_ids), 'protoPayload.methodName="compute.instances.hostError"']
+        found = defaultdict(list)
+        for page in self._pages(project, "cloudaudit.googleapis.com/system_event", since, clauses):
+            for entry in page:
+                found[_vm_id(entry)].append(parse_time(entry["timestamp"]))
+        return found
+
+    def stragglers(self, project: str, since: datetime) -> set[str]:
+        """The IDs of the VMs that Google suspects of slowing a job."""
+        return {
+            str(node.get("instanceId"))
+            for page in self._pages(project, "compute.googleapis.com/workload_diagnostic", since, [])
+            for entry in page
+            for node in entry.get("jsonPayload", {}).get("suspectedStragglersDetection", {}).get("nodes", ())
+        }
+
     def _pages(
-        self, project: str, vm_ids: Collection[str], since: datetime, clauses: list[str]
+        self, project: str, log_id: str, since: datetime, clauses: list[str]
     ) -> Iterator[list[dict[str, Any]]]:
         """An empty page with a token means that the search goes on. Only a missing token is its end."""
-        clauses = [
-            'resource.type="gce_instance"',
-            'log_id("serialconsole.googleapis.com/serial_port_1_output")',
-            f'timestamp>="{json_time(since)}"',
-            *clauses,
-        ]
-        if len(vm_ids) <= _MAX_NAMED:
-            clauses.append(_any_of([f'resource.labels.instance_id="{each}"' for each in sorted(vm_ids)]))
+        clauses = [f'log_id("{log_id}")', f'timestamp>="{json_time(since)}"', *clauses]
         body = {
             "resourceNames": [f"projects/{project}"],
             "filter": "\n".join(clauses),
@@ -86,6 +100,11 @@ class Logs:
                 return
             body["pageToken"] = page["nextPageToken"]
         raise Unavailable(f"Cloud Logging had not finished its search after {MAX_PAGES} pages")
+
+
+def _of_vms(vm_ids: Collection[str]) -> list[str]:
+    named = [f'resource.labels.instance_id="{each}"' for each in sorted(vm_ids)]
+    return ['resource.type="gce_instance"', *([_any_of(named)] if len(named) <= _MAX_NAMED else [])]
 
 
 def _any_of(terms: list[str]) -> str:

@@ -6,7 +6,8 @@ Its generated models are bypassed: on a large fleet they take three times as lon
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pitstop.clients import permit
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
 PAGE_SIZE = 500
 
 
-class _ListExpired(Exception):
-    """The server no longer has the revision that the first page came from."""
+class Expired(Exception):
+    """The server no longer has the revision that a list or a watch began with."""
 
 
 class EvictionDenied(Exception):
@@ -47,10 +48,30 @@ class KubeApi:
 
     def collect(self, path: str, convert: Callable[[Json], T | None], **query: str) -> list[T]:
         """The whole collection. If it expires between pages the listing starts again."""
+        return self.listing(path, convert, **query)[0]
+
+    def listing(self, path: str, convert: Callable[[Json], T | None], **query: str) -> tuple[list[T], str]:
+        """As `collect`, with the resource version from which a watch can go on."""
         try:
-            return retrying(_ListExpired, 4)(self._collect, path, convert, query)
-        except _ListExpired as error:
+            return retrying(Expired, 4)(self._collect, path, convert, query)
+        except Expired as error:
             raise Unavailable(f"The list kept expiring between pages. {error}") from None
+
+    def watch(self, path: str, version: str, seconds: int, **query: str) -> Iterator[tuple[str, Json]]:
+        """Each change since `version`, and bookmarks, until the server hangs up after `seconds`."""
+        asked = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version}
+        with _answering(f"GET {path}"):
+            response = self._send("GET", path, None, query | asked | {"timeoutSeconds": seconds}, seconds)
+            if response.status >= 300:
+                raise self._failure(response.status, f"GET {path}", response.read())
+            with response.response as lines:
+                for change in map(json.loads, lines):
+                    if change["type"] == "ERROR":
+                        status = change["object"]
+                        raise self._failure(
+                            status.get("code", 500), f"GET {path}", json.dumps(status).encode()
+                        )
+                    yield change["type"], change["object"]
 
     def patch(self, path: str, resource_version: str, patch: Json) -> Json:
         """Apply a merge patch, only if the object is still at `resource_version`."""
@@ -65,39 +86,38 @@ class KubeApi:
         self._client.rest_client.close()
 
     @without_collections()
-    def _collect(self, path: str, convert: Callable[[Json], T | None], query: dict[str, str]) -> list[T]:
+    def _collect(
+        self, path: str, convert: Callable[[Json], T | None], query: dict[str, str]
+    ) -> tuple[list[T], str]:
         found: list[T] = []
         token: dict[str, str] = {}
         while True:
             page = self.call("GET", path, None, limit=PAGE_SIZE, **query, **token)
             found += [item for item in map(convert, page.get("items") or ()) if item is not None]
             if not (more := page["metadata"].get("continue")):
-                return found
+                return found, page["metadata"].get("resourceVersion", "")
             token = {"continue": more}
 
     def _once(self, method: str, path: str, body: Json | None, query: dict[str, Any]) -> Json:
-        from google.auth.exceptions import GoogleAuthError
-        from kubernetes.client.exceptions import ApiException
-        from urllib3.exceptions import HTTPError
-
         if method != "GET":
             permit.ask()
-        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        try:
-            request = self._client.param_serialize(
-                method,
-                path,
-                query_params=list(query.items()),
-                header_params={"Accept": "application/json", "Content-Type": kind},
-                auth_settings=["BearerToken"],
-            )
-            response = self._client.call_api(*request[:3], body=body, _request_timeout=REQUEST_TIMEOUT)
+        with _answering(f"{method} {path}"):
+            response = self._send(method, path, body, query)
             data = response.read()
-        except (HTTPError, ApiException, GoogleAuthError, OSError) as error:
-            raise Unavailable(f"Kubernetes did not answer {method} {path}: {error}") from error
         if response.status < 300:
             return dict(json.loads(data))
         raise self._failure(response.status, f"{method} {path}", data)
+
+    def _send(self, method: str, path: str, body: Json | None, query: dict[str, Any], lasts: int = 0) -> Any:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        request = self._client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={"Accept": "application/json", "Content-Type": kind},
+            auth_settings=["BearerToken"],
+        )
+        return self._client.call_api(*request[:3], body=body, _request_timeout=REQUEST_TIMEOUT + lasts)
 
     def _failure(self, status: int, call: str, data: bytes) -> Exception:
         try:
@@ -115,4 +135,16 @@ class KubeApi:
             return NamespaceTerminating(text)
         if status == 403 and " is forbidden: User " in str(detail):  # admission answers 403 too
             return Refused(f"{text}. include/rbac/ holds the roles that Pitstop needs")
-        return {404: NotFound, 409: Conflict, 410: _ListExpired}.get(status, Refused)(text)
+        return {404: NotFound, 409: Conflict, 410: Expired}.get(status, Refused)(text)
+
+
+@contextmanager
+def _answering(call: str) -> Iterator[None]:
+    from google.auth.exceptions import GoogleAuthError
+    from kubernetes.client.exceptions import ApiException
+    from urllib3.exceptions import HTTPError
+
+    try:
+        yield
+    except (HTTPError, ApiException, GoogleAuthError, OSError) as error:
+        raise Unavailable(f"Kubernetes did not answer {call}: {error}") from error

@@ -9,6 +9,10 @@ from cachetools import TTLCache, cachedmethod
 from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
 from pitstop.clients.kubernetes.api import KubeApi
+from pitstop.clients.kubernetes.objects import NodeEvent
+from pitstop.clients.kubernetes.reflector import Reflector
+from pitstop.clients.kubernetes.workload_objects import FailedPod
+from pitstop.model import gke
 from pitstop.model.annotations import SUSPENDED_LABEL
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
@@ -17,6 +21,8 @@ from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.permissions import Right
 
 _NODES = "/api/v1/nodes"
+_EVENTS = "/api/v1/events"
+_XID_EVENTS = f"reason={gke.XID_EVENT}"
 _DRA = "/apis/resource.k8s.io/v1"
 _BUILT_IN = {each.kind: (f"/apis/{each.built_in}", each.plural) for each in KINDS if each.built_in}
 _DISCOVERY_LASTS = 300  # seconds
@@ -28,10 +34,38 @@ class Kube:
     def __init__(self, api: KubeApi, kinds: Kinds = KNOWN) -> None:
         self.api = api
         self.kinds = kinds
+        self._watched: tuple[Reflector[Node], Reflector[NodeEvent]] | None = None
         self._discovered: TTLCache[object, dict[str, tuple[str, str]]] = TTLCache(1, _DISCOVERY_LASTS)
 
     def nodes(self) -> list[Node]:
-        return self._counted(self.api.collect(_NODES, objects.node))
+        watched = self._watched[0].items if self._watched else None
+        return self._counted(self.api.collect(_NODES, objects.node) if watched is None else watched)
+
+    def xid_events(self) -> list[NodeEvent]:
+        watched = self._watched[1].items if self._watched else None
+        if watched is None:
+            return self.api.collect(_EVENTS, objects.node_event, fieldSelector=_XID_EVENTS)
+        return watched
+
+    def watch(
+        self,
+        on_node: Callable[[Node | None, Node], None],
+        on_event: Callable[[NodeEvent | None, NodeEvent], None],
+    ) -> tuple[Reflector[Node], Reflector[NodeEvent]]:
+        """Watches of the nodes and of their XIDError Events, yet to be started."""
+        return (
+            Reflector(self.api, _NODES, objects.node, on_node),
+            Reflector(self.api, _EVENTS, objects.node_event, on_event, fieldSelector=_XID_EVENTS),
+        )
+
+    def read_from(self, watches: tuple[Reflector[Node], Reflector[NodeEvent]]) -> None:
+        """From now on these stand in for a list, whenever they are up to date."""
+        self._watched = watches
+
+    def failed_pods(self) -> list[FailedPod]:
+        return self.api.collect(
+            "/api/v1/pods", workload_objects.failed_pod, fieldSelector="status.phase=Failed"
+        )
 
     def node(self, name: str) -> Node | None:
         raw = self.api.get(f"{_NODES}/{name}")
@@ -63,6 +97,9 @@ class Kube:
             # This raises if it is the API that has gone, and not the object.
             self.controllers(ref.kind, ref.namespace, labelSelector=SUSPENDED_LABEL)
         return workload_objects.controller(raw, ref.kind, self.kinds) if raw else None
+
+    def api_version(self, kind: str) -> str:
+        return (self._collection(kind, None) or "/api/v1/").split("/", 2)[2].rpartition("/")[0]
 
     def annotated(self) -> list[Controller]:
         """The objects that Pitstop has suspended, or has resumed and not yet seen running."""

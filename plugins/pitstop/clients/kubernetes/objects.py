@@ -3,7 +3,7 @@
 import json
 import re
 from datetime import datetime
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -44,6 +44,9 @@ def node(raw: Json) -> Node:
         each["type"]: each for each in status.get("conditions") or () if each.get("status") == "True"
     }
     ready = conditions.pop("Ready", None)
+    changes = (
+        each.get("lastTransitionTime") for each in status.get("conditions") or () if each["type"] == "Ready"
+    )
     defects: list[str] = []
     return Node(
         name=name_of(meta),
@@ -56,6 +59,8 @@ def node(raw: Json) -> Node:
         taint_specs=tuple({**taint, "key": taint["key"]} for taint in spec.get("taints") or ()),
         ready=ready is not None,
         ready_since=_time_or_none(ready.get("lastTransitionTime")) if ready else None,
+        not_ready_since=None if ready else _time_or_none(next(changes, None)),
+        created_at=None if ready else _time_or_none(meta.get("creationTimestamp")),
         conditions=tuple(
             Condition(kind, str(each.get("message", "")), str(each.get("lastTransitionTime", "")))
             for kind, each in conditions.items()
@@ -76,6 +81,20 @@ def node(raw: Json) -> Node:
         quarantine=read_annotation(Quarantine, annotations, defects),
         defect=Code.DAMAGED_NODE.because("; ".join(defects)) if defects else None,
     )
+
+
+class NodeEvent(NamedTuple):
+    node: str
+    at: datetime
+    message: str
+
+
+def node_event(raw: Json) -> NodeEvent | None:
+    """With the time of its last repeat."""
+    about, series = raw.get("involvedObject") or {}, raw.get("series") or {}
+    at = _time_or_none(series.get("lastObservedTime") or raw.get("lastTimestamp") or raw.get("eventTime"))
+    known = at and about.get("kind") == "Node"
+    return NodeEvent(about.get("name", ""), at, raw.get("message", "")) if at and known else None
 
 
 def gpu_count(resources: Json) -> int:

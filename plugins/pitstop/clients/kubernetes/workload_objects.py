@@ -1,7 +1,8 @@
 """Pods, their owners and their disruption budgets, as parsed JSON, turned into the model's types."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
 
 from pitstop.clients.kubernetes.objects import gpu_count, name_of, read_annotation, set_by_other
 from pitstop.model.annotations import DO_NOT_DISTURB, Resumed, SuspendedBy
@@ -9,6 +10,7 @@ from pitstop.model.selectors import Requirement, Selector
 from pitstop.model.text import Json, parse_time
 from pitstop.model.workload_kinds import (
     CLUSTER_QUEUE,
+    JOB_SET_LABEL,
     KUEUE_WORKLOAD,
     LEADER_WORKER_SET,
     QUEUE_LABEL,
@@ -91,6 +93,28 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         placement=() if any("topology" in key for key in annotations) else _common_placement(templates),
         defect="; ".join(defects) or None,
     )
+
+
+class FailedPod(NamedTuple):
+    node: str
+    job: str  # the same for the retries of one job, and for the Jobs of one JobSet
+    at: datetime
+
+
+def failed_pod(raw: Json) -> FailedPod | None:
+    """None for one that had no GPU, or that was ended from outside, as by an eviction."""
+    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    states = (each.get("state") or {} for each in status.get("containerStatuses") or ())
+    ends = ((each.get("terminated") or {}).get("finishedAt") for each in states)
+    at = max(filter(None, ends), default=status.get("startTime"))
+    if (
+        not (at and (_gpus(spec) or _claims(spec, status)))
+        or _condition(status, "DisruptionTarget") == "True"
+    ):
+        return None
+    owner = _owner(meta)
+    name = (meta.get("labels") or {}).get(JOB_SET_LABEL) or (owner.name if owner else name_of(meta))
+    return FailedPod(spec.get("nodeName", ""), f"{meta.get('namespace')}/{name}", parse_time(at))
 
 
 def implied_admissions(controllers: Iterable[Controller]) -> dict[Ref, Controller]:

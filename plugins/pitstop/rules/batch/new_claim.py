@@ -28,7 +28,7 @@ def last_call_window(batch: Batch, now: datetime) -> Window:
 
 
 def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:
-    """The faulty node alone; or with its whole sub-block, if its repair can be started no other way."""
+    """The faulty node alone; or with its whole sub-block, if its remedy can be started no other way."""
     domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind.traits.by_sub_block else None
     others = eligibility.domains(fleet, policy).get(domain, []) if domain else []
     names = sorted({fault.node, *(node.name for node in others)})
@@ -40,7 +40,7 @@ def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy,
         reason=fault.why + f"; all {len(names)} nodes of its sub-block go down for it" * together,
         deadline=now,
         oversized=together and len(names) > policy.limit(fleet),
-        needs_approval=together,
+        needs_approval=together or kind.traits.always_asks,
     )
 
 

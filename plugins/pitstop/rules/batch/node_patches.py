@@ -1,11 +1,22 @@
 """The patches that cordon, taint and free a node. Each keeps track of whose cordon it is."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from pitstop.model import gke
-from pitstop.model.annotations import DUE_TAINT, RESERVED_TAINT, Cordon, Quarantine, Receipt, reservation_of
+from pitstop.model.annotations import (
+    DUE_TAINT,
+    OUT_OF_SERVICE,
+    PROBATION_TAINT,
+    RESERVED_TAINT,
+    STANDBY_TAINT,
+    Cordon,
+    Quarantine,
+    Receipt,
+    reservation_of,
+)
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import code_of
 from pitstop.model.text import Json
@@ -57,11 +68,13 @@ def quarantining(
     }
 
 
-def returning(node: Node, annotations: Annotations) -> Json:
-    """Lift our cordon and quarantine, and the taint that a failed report left."""
+def returning(node: Node, annotations: Annotations, taint: Mapping[str, str] | None = None) -> Json:
+    """Lift our cordon and quarantine, and the taints that its fault left. `taint` goes on in their place."""
     spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
-    if gke.REPORT_FAILED in node.taints:
-        spec["taints"] = list(node.taints_without(gke.REPORT_FAILED))
+    left = [gke.REPORT_FAILED, STANDBY_TAINT, PROBATION_TAINT]
+    left += [OUT_OF_SERVICE["key"]] * node.tainted_out_of_service
+    if taint or node.taints.intersection(left):
+        spec["taints"] = [*node.taints_without(*left), *filter(None, [taint])]
     return {
         "metadata": {"annotations": {Cordon.KEY: None, Quarantine.KEY: None, **annotations}},
         "spec": spec,
@@ -70,11 +83,21 @@ def returning(node: Node, annotations: Annotations) -> Json:
 
 def reserving(claim: Claim, node: Node) -> Json | None:
     taint = {"key": RESERVED_TAINT, "value": reservation_of(claim.id), "effect": "NoSchedule"}
-    return None if node.reserved_for is not None else {"spec": {"taints": [*node.taint_specs, taint]}}
+    return tainting(taint, node)
 
 
 def unreserving(claim: Claim, node: Node) -> Json | None:
     return untainting(RESERVED_TAINT, node) if node.reserved_for == reservation_of(claim.id) else None
+
+
+def tainting(taint: Mapping[str, str], node: Node) -> Json | None:
+    return None if taint["key"] in node.taints else {"spec": {"taints": [*node.taint_specs, taint]}}
+
+
+def taking_spare(claim: Claim, keep: bool, node: Node) -> Json | None:
+    """It ceases to be a standby in the very patch that keeps it for the job."""
+    free = replace(node, taint_specs=node.taints_without(STANDBY_TAINT))
+    return (reserving(claim, free) if keep else None) or untainting(STANDBY_TAINT, node)
 
 
 def untainting(key: str, node: Node) -> Json | None:

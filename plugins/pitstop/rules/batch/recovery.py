@@ -8,12 +8,12 @@ from enum import Enum, auto
 from pitstop.model import gke
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
-from pitstop.model.text import show_list
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.faults import reports, signals
 from pitstop.rules.faults.detectors import Evidence, LogLine, detect
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Member, Phase
+from pitstop.state.faults import summary
 from pitstop.state.operation_types import OperationType
 
 
@@ -44,7 +44,7 @@ def was_started(claim: Claim, name: str, node: Node | None) -> bool:
     member = claim.members[name]
     if claim.upgrade and not (claim.upgrade.sent or member.event_start or member.sub_block):
         return False
-    if member.sub_block in claim.calls or claim.reached(Phase.TRIGGERED):
+    if claim.target_of(name) in claim.calls or claim.reached(Phase.TRIGGERED):
         return True
     return bool(node and node.receipt and node.receipt.claim == claim.id)
 
@@ -100,7 +100,9 @@ def unhealthy_reason(node: Node, kind: OperationType) -> str | None:
     return node.unhealthy_reason
 
 
-def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy, now: datetime) -> Standing | None:
+def relapse(
+    node: Node, claim: Claim, lines: list[LogLine], events: list[LogLine], policy: Policy, now: datetime
+) -> Standing | None:
     """The signs of a fault on a node that is otherwise back."""
     member = claim.members[node.name]
     # With no restart, as after a live migration, the device plugin goes on listing the old codes.
@@ -109,13 +111,16 @@ def relapse(node: Node, claim: Claim, lines: list[LogLine], policy: Policy, now:
 
     after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
     after = claim.times.get(Phase.UPGRADING, after)
-    new_lines = [line for line in lines if (line.at > after if after else claim.checks_a_newcomer)]
-    shown = detect(Evidence(node, policy, now, new_lines))
+    new_lines, new_events = (
+        [each for each in some if (each.at > after if after else claim.checks_a_newcomer)]
+        for some in (lines, events)
+    )
+    shown = detect(Evidence(node, policy, now, new_lines, events=new_events))
     if not (found := signals.serious(each for each in shown if each.at or each.xid not in old)):
         return None
     # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
     state = State.UNFIT if any(each.xid is not None or each.at for each in found) else State.UNPROVEN
-    return Standing(state, Code.UNFIT.because(f"it shows {show_list(each.meaning for each in found)}"))
+    return Standing(state, Code.UNFIT.because(f"it shows {summary(found)}"))
 
 
 def _why_away(node: Node, member: Member, policy: Policy, must_restart: bool) -> str | None:

@@ -16,7 +16,7 @@ def node_result(claim: Claim, node: Node | None, standing: Standing, host: str |
     faulty = node.name == claim.faulty
     result, note = Result.LEFT, standing.note
     if standing.state is State.BACK:
-        result = Result.RETURNED if faulty else _good_result(claim, node)
+        result = Result.RETURNED if faulty or claim.traits.gives_back else _good_result(claim, node)
     elif node.quarantine and node.quarantined and (faulty or node.quarantine.claim == claim.id):
         result, note = Result.QUARANTINED, note or node.quarantine.reason
     return NodeResult(result=result, note=note, boot_id=node.boot_id, host=host)
@@ -37,7 +37,7 @@ def claim_result(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | 
         if (names := [name for name, each in nodes.items() if each.result is result])
     ]
     note = "; ".join(filter(None, [*parts, ending.note]))
-    nothing = "Nothing was done" if claim.fault else "Nothing was maintained"
+    nothing = "Nothing was done" if claim.fault or claim.traits.gives_back else "Nothing was maintained"
     return ending.replace(
         note=note[:1].upper() + note[1:] if parts or claim.upgrade else f"{nothing}: {note}"
     )

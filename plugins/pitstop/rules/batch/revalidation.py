@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from pitstop.model import gke
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
@@ -12,6 +13,7 @@ from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim
 
 GONE = Code.NODE_GONE.because("the node was deleted, or replaced by a new one of the same name")
+_NO_SUB_BLOCK = Code.SUB_BLOCK_UNKNOWN.because("Compute Engine does not name its sub-block")
 MOVED = Code.NODE_MOVED.because("its VM has moved to another host since the fault")
 
 
@@ -38,7 +40,7 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
             reasons[node.name] = reason
     for sub_block in {claim.members[node.name].sub_block for node in nodes}:
         members = [node for node in nodes if node.name in claim.in_sub_block(sub_block)]
-        if members and (reason := why_not_sub_block(fleet, members, policy, now)):
+        if members and (reason := why_not_sub_block(fleet, members, claim, policy, now)):
             reasons.setdefault(members[0].name, reason)
 
     left = claim.without(reasons).nodes
@@ -54,8 +56,14 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
         return Code.UNCORDONED.because("somebody lifted its quarantine")
     if faulty and claim.members[node.name].moved(node):
         return MOVED
-    if claim.traits.reboots:
+    if claim.traits.label == gke.PERFORM_REBOOT:
         return remedies.why_not_reboot(node)
+    if claim.traits.call == "reset":
+        return remedies.why_not_reset(node, policy)
+    if claim.traits.call == "report":
+        return (
+            eligibility.why_not_member(node, policy) if claim.members[node.name].sub_block else _NO_SUB_BLOCK
+        )
     if claim.traits.takes_days or not (claim.traits.host_event or claim.upgrade):
         return node.defect
     if claim.members[node.name].sub_block or claim.upgrade:
@@ -68,13 +76,16 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
     return reason if reason or faulty else eligibility.why_left_alone(node, policy)
 
 
-def why_not_sub_block(fleet: Fleet, members: list[Node], policy: Policy, now: datetime) -> str | None:
+def why_not_sub_block(
+    fleet: Fleet, members: list[Node], claim: Claim, policy: Policy, now: datetime
+) -> str | None:
     """Why the sub-block call may not be made for exactly these nodes."""
     for node in members:
         if node.event and node.event.ongoing and node.ready:
             return Code.UNDER_WAY.because(f"maintenance is already under way on {node.name}")
     reasons = [eligibility.why_not_startable(node, policy, now) for node in members]
-    return reasons[0] if all(reasons) else eligibility.sub_block_refusal(fleet, members, policy)
+    nothing_to_start = claim.traits.call == "maintain" and all(reasons)
+    return reasons[0] if nothing_to_start else eligibility.sub_block_refusal(fleet, members, policy)
 
 
 def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, show_list
@@ -14,7 +15,7 @@ from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Phase, Suspension
 from pitstop.state.ledger import Ledger
 
-_KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
+KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
 _TIME_TO_RETURN = timedelta(minutes=5)
 
 
@@ -46,7 +47,7 @@ class Drain:
 
     def deadline(self, limit: datetime) -> datetime:
         """`limit`, or later if all that is left to do is to let pods use their grace periods."""
-        ends = [pod.ends_by + _KUBELET_LAG for pod in self.remaining if pod.ends_by]
+        ends = [pod.ends_by + KUBELET_LAG for pod in self.remaining if pod.ends_by]
         return limit if self.blocked else max([limit, *ends])
 
 
@@ -172,7 +173,8 @@ def _refusal(
         return f"somebody resumed {workload.ref}"
     if claim.traits.forced:
         return None
-    return stopping.protection(workload, pods if stop is Stop.EVICT else workload.pods, now)
+    stopped = pods if stop is Stop.EVICT else workload.pods
+    return stopping.protection(workload, stopped, now, for_fault=claim.faulty in workload.nodes)
 
 
 def _holds(claim: Claim, controller: Controller | None) -> bool:
@@ -193,6 +195,7 @@ def fits_elsewhere(
         node
         for node in fleet.nodes.values()
         if node.pool in pools and node.has_gpus and not node.out and not fleet.workloads_on([node.name])
+        if node.taints.isdisjoint({STANDBY_TAINT, PROBATION_TAINT})
     ]
     held = ledger.removing(claim.id).holds(now)
     fitting = []

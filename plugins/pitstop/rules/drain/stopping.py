@@ -4,15 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from pitstop.model.annotations import DO_NOT_DISTURB
+from pitstop.model.annotations import DO_NOT_DISTURB, RESTART_ON_FAULT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
-from pitstop.model.workload_kinds import KINDS, QUEUE_LABEL, Stop
+from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, Stop
 from pitstop.model.workloads import DisruptionBudget, Pod
 from pitstop.rules.policy import Policy
-
-_JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 
 
 def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
@@ -40,7 +38,7 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
     labels = {*workload.pods[0].labels, *(key for each in workload.controllers for key in each.labels)}
     if QUEUE_LABEL in labels and workload.admission is None:
         return Code.CANNOT_SUSPEND.because(f"Kueue manages {ref}, and has no Workload for it")
-    if ref.kind == "Job" and _JOB_SET_LABEL in labels:
+    if ref.kind == "Job" and JOB_SET_LABEL in labels:
         return Code.CANNOT_SUSPEND.because(f"{ref} is labelled as part of a JobSet, which does not own it")
     return Stop.SUSPEND
 
@@ -83,8 +81,12 @@ def sibling_down(fleet: Fleet, group: Workload) -> str | None:
     return None
 
 
-def protection(workload: Workload, pods: Iterable[Pod], at: datetime) -> str | None:
+def protection(
+    workload: Workload, pods: Iterable[Pod], at: datetime, *, for_fault: bool = False
+) -> str | None:
     """Why `pitstop/do-not-disturb`, on the workload or on one of `pods`, forbids stopping them."""
+    if for_fault and {each.strip().lower() for each in workload.annotated(RESTART_ON_FAULT)} == {"true"}:
+        return None
     found = [(str(each.ref), each.annotations.get(DO_NOT_DISTURB)) for each in workload.controllers]
     found += [(f"pod {pod}", pod.annotations.get(DO_NOT_DISTURB)) for pod in pods]
     for bearer, value in found:
@@ -168,7 +170,8 @@ def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None
         if not here:
             continue
         stop = how_to_stop(workload, policy)
-        reason = protection(workload, here if stop is Stop.EVICT else workload.pods, at)
+        pods = here if stop is Stop.EVICT else workload.pods
+        reason = protection(workload, pods, at, for_fault=fleet.nodes[node].quarantined)
         if isinstance(stop, str):
             reason = reason or stop
         elif stop is not Stop.EVICT:

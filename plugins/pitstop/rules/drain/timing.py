@@ -10,6 +10,7 @@ from pitstop.model.text import parse_time
 from pitstop.rules.drain import stopping
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Suspension
+from pitstop.state.faults import Impact
 
 # A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
 FRESH = timedelta(minutes=2)
@@ -51,7 +52,7 @@ def plan_suspension(
         queue=stopping.queue_of(workload, policy) if brief else None,
         nodes=tuple(sorted(workload.nodes)) if keeps_nodes else (),
     )
-    if claim.faulty in workload.nodes:
+    if claim.faulty in workload.nodes and claim.require_fault.impact is Impact.FATAL:
         return suspension  # it is unlikely to get any further
     end, latest = expected_end(workload, now), latest_stop(fleet, workload, "end", claim, policy, now)
     if end and end <= min(now + policy.finish_wait, latest):

@@ -3,15 +3,20 @@
 The patrol, triage and the check of a node that has come back all run the whole list.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from pitstop.model import gke
 from pitstop.model.nodes import Node
 from pitstop.rules.faults import xid
 from pitstop.rules.policy import Policy
 from pitstop.state.faults import Action, Signal
+
+TIME_TO_BOOT = timedelta(minutes=15)  # for which a new node may be NotReady
+TIME_TO_NOTICE = timedelta(minutes=10)  # at most, from a VM's end to its node turning NotReady
 
 
 class LogLine(NamedTuple):
@@ -28,18 +33,34 @@ class Evidence:
     now: datetime
     lines: Sequence[LogLine] = ()  # of its serial log: those that have one of `xid.MARKERS`
     without_gpus_since: datetime | None = None
+    events: Sequence[LogLine] = ()  # the message of each of its XIDError Events, as last seen
+    host_errors: Sequence[datetime] = ()  # these are read only for a node that is NotReady
 
 
 def xid_condition(seen: Evidence) -> Iterator[Signal]:
     yield from map(xid.signal_of, seen.node.xids)
 
 
+def xid_events(seen: Evidence) -> Iterator[Signal]:
+    """An Event names no boot, but the device plugin raises none before its node is Ready."""
+    for event in seen.events:
+        found = re.search(r"XID=(\d{1,6})\b", event.text, re.ASCII)
+        present = seen.node.ready_since is not None and event.at >= seen.node.ready_since
+        if found and present and int(found[1]) not in xid.NEED_WORDING:
+            yield xid.signal_of(int(found[1])).replace(at=event.at)
+
+
 def named_conditions(seen: Evidence) -> Iterator[Signal]:
     """Those that the cluster file lists under `faults.conditions`."""
     for each in seen.node.conditions:
         if action := seen.policy.conditions.get(each.type):
-            key = f"condition:{each.type}:{each.since}"
-            yield Signal(key=key, action=action, meaning=f"condition {each.type}", text=each.message[:300])
+            yield Signal(
+                key=f"condition:{each.type}:{each.since}",
+                action=action,
+                meaning=f"condition {each.type}",
+                text=each.message[:300],
+                impact=xid.impact_of(action, can_wait=each.type in seen.policy.conditions_that_can_wait),
+            )
 
 
 def serial_log(seen: Evidence) -> Iterator[Signal]:
@@ -60,16 +81,58 @@ def missing_gpus(seen: Evidence) -> Iterator[Signal]:
     since = seen.without_gpus_since if node.gpus == 0 else node.ready_since
     if node.ready and node.gpus < node.expected_gpus and since and seen.now - since >= seen.policy.gpu_grace:
         action = Action.REBOOT if node.gpus else Action.REVIEW
-        yield Signal(
-            key=f"gpus:{node.gpus}", action=action, meaning=f"{node.gpus} of {node.expected_gpus} GPUs"
-        )
+        meaning = f"{node.gpus} of {node.expected_gpus} GPUs"
+        yield Signal(key=f"gpus:{node.gpus}", action=action, meaning=meaning, impact=xid.impact_of(action))
+
+
+def not_ready(seen: Evidence) -> Iterator[Signal]:
+    """A node whose VM runs may only be out of touch, so that has to last."""
+    node, since = seen.node, seen.node.not_ready_since
+    if since and is_down_unexplained(node, seen.now):
+        stopped = node.vm is not None and node.vm.down
+        if stopped or seen.now - since >= seen.policy.not_ready_grace:
+            yield Signal(
+                key=f"not-ready:{since.timestamp():.0f}",
+                action=Action.REBOOT,
+                meaning="NotReady" + (f" with its VM {node.vm.status}" if node.vm and stopped else ""),
+                hardware=False,
+                outage=True,
+            )
+
+
+def host_error(seen: Evidence) -> Iterator[Signal]:
+    """Compute Engine's own word, which counts even if it calls the repair that follows maintenance."""
+    since = seen.node.not_ready_since
+    for at in seen.host_errors if since and not seen.node.reported else ():
+        if since and at >= since - TIME_TO_NOTICE:
+            yield Signal(key="host-error", action=Action.REBOOT, meaning="a host error", at=at, outage=True)
+
+
+def is_down_unexplained(node: Node, now: datetime) -> bool:
+    """Whether it is NotReady, and not for maintenance, an upgrade, a scale-down, a preemption or its start.
+
+    GKE cordons a node before it upgrades or repairs it, as a person does before working on one.
+    """
+    vm = node.vm
+    started = vm.started_at if vm else node.created_at
+    explanations = (
+        node.disruption or (node.event and node.event.ongoing),
+        node.cordoned and not node.quarantined,
+        gke.SCALING_DOWN in node.taints,
+        vm and vm.provisioning == "SPOT" and vm.status != "RUNNING",
+        started and now - started < TIME_TO_BOOT and not (vm and vm.down),
+    )
+    return not (node.ready or any(explanations))
 
 
 DETECTORS: tuple[Callable[[Evidence], Iterator[Signal]], ...] = (
     xid_condition,
+    xid_events,
     named_conditions,
     serial_log,
     missing_gpus,
+    not_ready,
+    host_error,
 )
 
 

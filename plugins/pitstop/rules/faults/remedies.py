@@ -1,4 +1,8 @@
-"""Choosing the mildest remedy that can work, for one faulty node."""
+"""Choosing the mildest remedy that can work, for one faulty node.
+
+Each physical host climbs a ladder, one rung for each fault: a check, a reboot or reset, a report, and then a
+report of its sub-block or a person.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,39 +14,50 @@ from pitstop.rules.faults import signals, xid
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.fault_history import Treatment
-from pitstop.state.faults import Action, Signal, gravest
+from pitstop.state.faults import Action, Signal, gravest, summary
 from pitstop.state.operation_types import OperationType
 
 REBOOT_SPACING = timedelta(seconds=90)  # a label within 60 s of the last reboot can wedge a node
+# Auto-repair recreates a node that has been NotReady for ten minutes, and a boot takes about five.
+_TOO_LATE_TO_RESET = timedelta(minutes=5)
+_REPORTS = {OperationType.REPORT, OperationType.SUB_BLOCK_REPORT}
+_MOST_OUTAGES = 2  # that a host is forgiven, where nothing blames its hardware
 
 
 @dataclass(frozen=True)
 class Choice:
     remedy: OperationType | None  # None leaves it to a person
     why: str
-    awaits_booking: bool = False  # the remedy stands only if Google books no repair in time
+    awaits_booking: bool = False  # it stands only if Google books no repair in time, or the node stays down
 
 
 def choose(
-    node: Node, found: list[Signal], past: list[Treatment], control_plane: str, policy: Policy, now: datetime
+    node: Node,
+    found: list[Signal],
+    past: list[Treatment],
+    control_plane: str,
+    policy: Policy,
+    now: datetime,
+    *,
+    auto_repair: bool = True,
+    degraded: bool = False,
 ) -> Choice:
+    """`auto_repair` is its pool's, and `degraded` is what Compute Engine says of its sub-block."""
     last = next((each for each in reversed(past) if each.hardware or not xid.is_hardware(found)), None)
     treated_by = f"the {last.kind.traits.phrase} {last.node} on {policy.local(last.at)}" if last else None
     action, why = xid.judge(found, treated_by)
     if node.event and signals.of_booking(node):
         return _booked(node, node.event.start, found, policy, now)
+    if not node.ready and gravest(found) is Action.REBOOT and any(each.outage for each in found):
+        return _while_down(node, summary(found), past, policy, now, auto_repair=auto_repair)
+    if signals.only_an_outage(found) and not (treated_by and xid.is_hardware(found)):
+        return _after_outage(summary(found), past)
     if action is Action.REVIEW:
         return Choice(None, why)
-    if any(each.kind is OperationType.REPORT for each in past):
-        return Choice(
-            None,
-            Code.REPORTED_BEFORE.because(
-                f"{why}; it has been reported before, so take it to Cloud Customer Care"
-            ),
-        )
+    if _REPORTS.intersection(each.kind for each in past):
+        return _after_report(node, why, past, policy, degraded=degraded)
     if action is Action.REBOOT:
-        refusal = why_not_reboot(node, control_plane)
-        return Choice(None, f"{why}, but {refusal}") if refusal else Choice(OperationType.REBOOT, why)
+        return _reboot(node, why, control_plane, policy)
     if gravest(found) is Action.MAINTENANCE:
         return Choice(
             OperationType.REPORT,
@@ -59,6 +74,53 @@ def why_not_reboot(node: Node, control_plane: str | None = None) -> str | None:
     if not node.ready:
         return "GKE cannot reboot a node that is not Ready"
     return f"it carries {node.disruption}" if node.disruption else None
+
+
+def why_not_reset(node: Node, policy: Policy) -> str | None:
+    if not policy.may_reset:
+        return "faults.reset is off"
+    if node.vm and node.vm.status != "RUNNING":
+        return f"its VM is {node.vm.status}"
+    return f"it carries {node.disruption}" if node.disruption else node.defect
+
+
+def _reboot(node: Node, why: str, control_plane: str, policy: Policy) -> Choice:
+    if (refusal := why_not_reboot(node, control_plane)) is None:
+        return Choice(OperationType.REBOOT, why)
+    if (no_reset := why_not_reset(node, policy)) is None:
+        return Choice(OperationType.RESET, f"{why}; its VM is reset, since {refusal}")
+    return Choice(None, f"{why}, but {', and '.join(dict.fromkeys([refusal, no_reset]))}")
+
+
+def _while_down(
+    node: Node, what: str, past: list[Treatment], policy: Policy, now: datetime, *, auto_repair: bool
+) -> Choice:
+    """Compute Engine restarts a VM after a host error, and auto-repair recreates a node that stays silent."""
+    late = auto_repair and now - (node.not_ready_since or now) >= _TOO_LATE_TO_RESET
+    tried = any(each.kind is OperationType.RESET for each in past)
+    if late or tried or why_not_reset(node, policy):
+        return Choice(None, f"{what}, and it has not come back", awaits_booking=True)
+    return Choice(OperationType.RESET, f"{what}: its VM runs, and a reset may bring it back")
+
+
+def _after_outage(what: str, past: list[Treatment]) -> Choice:
+    if len(past) >= _MOST_OUTAGES:
+        return Choice(None, f"{what}: it is back, but it keeps going down, and nothing says why")
+    return Choice(OperationType.RETURN, f"{what}: it is back, and serves again once it has been checked")
+
+
+def _after_report(node: Node, why: str, past: list[Treatment], policy: Policy, *, degraded: bool) -> Choice:
+    whole = any(each.kind is OperationType.SUB_BLOCK_REPORT for each in past)
+    if degraded and not whole and policy.goes_down_together(node) and node.vm and node.vm.sub_block:
+        return Choice(
+            OperationType.SUB_BLOCK_REPORT, f"{why}, and Compute Engine calls its sub-block degraded"
+        )
+    return Choice(
+        None,
+        Code.REPORTED_BEFORE.because(
+            f"{why}; it has been reported before, so take it to Cloud Customer Care"
+        ),
+    )
 
 
 def _booked(node: Node, start: datetime, found: list[Signal], policy: Policy, now: datetime) -> Choice:

@@ -1,10 +1,11 @@
 """Which of a node's signals are serious, and which of those are news."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pitstop.model.nodes import Node
 from pitstop.state.fault_history import Seen
-from pitstop.state.faults import Action, Signal, merged
+from pitstop.state.faults import Action, Impact, Signal, merged
 
 BOOKING = "booking"
 
@@ -19,7 +20,13 @@ def of_booking(node: Node) -> list[Signal]:
     ):
         return []
     key = f"{BOOKING}:{node.event.start.timestamp():.0f}"
-    return [Signal(key=key, action=Action.MAINTENANCE, meaning="Google has booked a repair")]
+    meaning = "Google has booked a repair"
+    return [Signal(key=key, action=Action.MAINTENANCE, meaning=meaning, impact=Impact.UNKNOWN)]
+
+
+def only_an_outage(signals: Iterable[Signal]) -> bool:
+    """Whether the node went down, and showed nothing else."""
+    return {each.outage for each in signals} == {True}
 
 
 def serious(signals: Iterable[Signal]) -> list[Signal]:
@@ -28,6 +35,10 @@ def serious(signals: Iterable[Signal]) -> list[Signal]:
 
 def news(node: Node, signals: Iterable[Signal], seen: Seen | None) -> list[Signal]:
     """The signals that start an incident. While a node is quarantined, all that it says is one incident."""
+    if node.awaits_triage:  # it gets its run even if the signal has gone
+        reason = node.quarantine.reason if node.quarantine else ""
+        gone = Signal(key="gone", action=Action.REVIEW, meaning=reason, impact=Impact.UNKNOWN)
+        return news(replace(node, quarantine=None), signals, seen) or [gone]
     # On a node in service, a booked repair is maintenance like any other, and the planner takes it.
     booking = of_booking(node) if node.quarantined else []
     if seen is None or seen.boot_id != node.boot_id:

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pitstop.model.text import show_list
-from pitstop.state.faults import Action, Signal, gravest, merged
+from pitstop.state.faults import Action, Impact, Signal, gravest, merged, summary
 
 FELL_OFF_THE_BUS = "fallen off the bus"
 BOOT_BANNER = "Linux version"
@@ -27,6 +26,8 @@ _SUSPECT = re.compile("|".join(["Xid", *MARKERS]))
 _XID = re.compile(r"\bXid\s+\((?:PCI:)?[0-9A-Fa-f:.]{1,40}[^)]{0,80}\):\s+(\d{1,6})\b", re.ASCII)
 _BOOT = re.compile(r"\bLinux version \d|^-- (Boot [0-9a-f]+|Reboot) --")
 _NVLINK_5 = range(144, 151)
+NEED_WORDING = {*_NVLINK_5, 154}  # the code alone does not say whether these are harmless
+_CAN_WAIT = {63}  # the remapping takes effect at the next reset, and the job runs on until then
 _NOT_HARDWARE = {109, 149}  # a driver fault and a firmware fault, which another host would have too
 
 _TABLE: dict[tuple[int, ...], tuple[Action, str]] = {
@@ -68,7 +69,15 @@ def signal_of(code: int, line: str = "") -> Signal:
         text=" ".join(line.split())[:300],
         xid=code,
         hardware=code not in _NOT_HARDWARE,
+        impact=impact_of(action, can_wait=code in _CAN_WAIT),
     )
+
+
+def impact_of(action: Action, *, can_wait: bool = False) -> Impact:
+    """No job is stopped for what Pitstop cannot judge."""
+    if action in {Action.NONE, Action.REVIEW}:
+        return Impact.UNKNOWN
+    return Impact.CAN_WAIT if can_wait else Impact.FATAL
 
 
 def read_line(line: str) -> list[Signal]:
@@ -81,7 +90,13 @@ def read_line(line: str) -> list[Signal]:
     if not found and "NVRM" in line and FELL_OFF_THE_BUS in line:
         signals.append(signal_of(79, line[line.index("NVRM") :]))
     return signals + [
-        Signal(key=f"driver:{meaning}", action=action, meaning=meaning, text=" ".join(line.split())[:300])
+        Signal(
+            key=f"driver:{meaning}",
+            action=action,
+            meaning=meaning,
+            text=" ".join(line.split())[:300],
+            impact=impact_of(action),
+        )
         for marker, pattern, action, meaning in _WITHOUT_XID
         if marker in line and re.search(pattern, line)
     ]
@@ -114,7 +129,7 @@ def judge(signals: list[Signal], treated_by: str | None) -> tuple[Action, str]:
     """What these signals call for, on a host that may have had a fault treated before."""
     action = gravest(signals)
     causes = [each for each in signals if each.action is action]
-    what = show_list(each.meaning for each in causes)
+    what = summary(causes)
     if treated_by and action in {Action.REBOOT, Action.MAINTENANCE}:
         if not is_hardware(signals):
             return Action.REVIEW, f"{what}, even after {treated_by}; look at the driver, not the host"

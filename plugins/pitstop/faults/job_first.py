@@ -1,0 +1,133 @@
+"""The part of a triage run that comes before the host: getting the node's jobs running elsewhere."""
+
+from datetime import timedelta
+from functools import partial
+
+from pitstop.batch import cordon, restart
+from pitstop.batch.holding import amend, holding
+from pitstop.config.settings import Mode
+from pitstop.faults.evidence import faulty_node, signals_of_boot
+from pitstop.model.annotations import OUT_OF_SERVICE
+from pitstop.model.nodes import Node
+from pitstop.model.text import Json
+from pitstop.rules.batch import node_patches
+from pitstop.rules.faults import restarts
+from pitstop.runtime import approvals, inventory
+from pitstop.runtime.approvals import Question
+from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.runtime.events import announce_action
+from pitstop.state.claims import STEP_ALLOWANCE, Claim, Decision, Phase
+from pitstop.state.faults import Impact, summary
+from pitstop.state.operation_types import OperationType
+
+_SIGNALS_LAST = timedelta(seconds=30)
+
+
+def name_jobs(ctx: ClusterContext, claim: Claim) -> Claim:
+    """So that one approval of the quarantine covers their restart too."""
+    if claim.phase is not Phase.QUEUED or claim.decision or ctx.mode(OperationType.RESTART) is Mode.DRY_RUN:
+        return claim
+    named = claim.batch.model_copy(update={"workloads": tuple(_jobs(ctx, claim))})
+    return amend(ctx, lambda each: each if each.decision else each.replace(batch=named))
+
+
+def after_quarantine(ctx: ClusterContext) -> str:
+    """The task to go on with."""
+    claim = ctx.claim()
+    asks = ctx.mode(OperationType.RESTART) is Mode.APPROVE
+    jobs = [job for job in _jobs(ctx, claim) if restart.why_not_allowed(ctx, claim, job)] if asks else []
+    if not jobs:
+        return "restart_jobs"
+
+    def asking(now: Claim) -> Claim:
+        for job in jobs:
+            now = now.restarting(job, asked=True)
+        return now.replace(deadline=max(now.deadline, now.start_by + STEP_ALLOWANCE))
+
+    amend(ctx, asking)
+    return "approve_restart"
+
+
+def restart_question(ctx: ClusterContext) -> Question:
+    claim = ctx.claim()
+    node = ctx.kube.node(claim.require_fault.node)
+    due = node.falls_due(ctx.now()) if node else None  # the wait holds off a last call
+    expires = min(claim.start_by, due - ctx.policy.last_call_lead) if due else claim.start_by
+    items = [
+        *(f"Restart {job} on healthy nodes" for job, each in claim.restarts.items() if each.asked),
+        f"Why: {claim.faulty} shows {claim.batch.reason}",
+        "After a no, the job stays there until the remedy for the node drains it",
+    ]
+    body = approvals.list_request(
+        items, ctx.policy, expires, user=claim.origin.user, reason=claim.origin.reason
+    )
+    return Question(f"{ctx.settings.name}: restart of the jobs on {claim.faulty}", body, expires)
+
+
+def record_restart_decision(ctx: ClusterContext, decision: Decision) -> None:
+    def decide(claim: Claim) -> Claim:
+        for job in [job for job, each in claim.restarts.items() if each.asked]:
+            claim = claim.restarting(job, approved=decision.approved)
+        return claim
+
+    amend(ctx, decide)
+
+
+def restart_jobs(ctx: ClusterContext) -> Progress:
+    """Restarts the node's jobs whole on healthy nodes: at once, or at a checkpoint if the fault can wait.
+
+    A job that has no spare, or may not be stopped, stays where it is and raises `JobNotRestarted`.
+    """
+    with holding(ctx, Phase.CORDONED):
+        return jobs_can_move(ctx)
+
+
+def jobs_can_move(ctx: ClusterContext) -> Progress:
+    claim = _with_graver_signals(ctx, ctx.claim())
+    progress = restart.restart_jobs(ctx, claim)
+    if ctx.live_settings.faults.out_of_service:
+        _put_out_of_service(ctx, ctx.claim())
+    return progress
+
+
+def _jobs(ctx: ClusterContext, claim: Claim) -> list[str]:
+    known = claim.require_fault.impact is not Impact.UNKNOWN
+    return [str(each.ref) for each in restart.jobs_to_restart(ctx, claim)[1]] if known else []
+
+
+def _with_graver_signals(ctx: ClusterContext, claim: Claim) -> Claim:
+    """A fault that could wait may have been followed by one that cannot."""
+    fault = claim.require_fault
+    if fault.impact is Impact.FATAL or (node := faulty_node(ctx, claim)) is None:
+        return claim
+    read = partial(signals_of_boot, ctx, node, fault.signals)
+    graver = fault.replace(signals=tuple(ctx.shared(f"signals of {claim.id}", _SIGNALS_LAST, read)))
+    if graver.impact is fault.impact:
+        return claim
+    batch = claim.batch.model_copy(update={"reason": summary(graver.signals)})
+    return amend(ctx, lambda each: each.replace(fault=graver, batch=batch))
+
+
+def _put_out_of_service(ctx: ClusterContext, claim: Claim) -> None:
+    """Only after its jobs have been stopped, or Kubernetes would count the deleted pods against them."""
+    mode, node = ctx.mode(OperationType.RESTART), faulty_node(ctx, claim)
+    allowed = mode is Mode.AUTO or (
+        mode is Mode.APPROVE and any(each.began for each in claim.restarts.values())
+    )
+    if (
+        not (allowed and node and node.vm and node.vm.down)
+        or node.ready
+        or OUT_OF_SERVICE["key"] in node.taints
+    ):
+        return
+    near = inventory.around(ctx, claim)
+    if node.name not in near.nodes or restarts.stricken(near, node.name):
+        return
+
+    def tainting(fresh: Node) -> Json | None:
+        same = claim.same_node(fresh.name, fresh) and fresh.quarantined and not fresh.ready
+        return node_patches.tainting(OUT_OF_SERVICE, fresh) if same else None
+
+    if (after := cordon.patch_node(ctx.kube, node.name, tainting)) and after.tainted_out_of_service:
+        what = f"Tainted out of service, as its VM is {node.vm.status}; Kubernetes deletes its pods"
+        announce_action(ctx, [node.name], "Tainted", what, once=True)

@@ -1,0 +1,128 @@
+"""Restarting a faulty node's jobs on healthy nodes: which jobs, on which spares, and what forbids it."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.reasons import Code, reworded
+from pitstop.model.workload_kinds import Stop
+from pitstop.model.workloads import Pod
+from pitstop.rules.drain import stopping, timing
+from pitstop.rules.drain.draining import KUBELET_LAG
+from pitstop.rules.faults.spares import Room
+from pitstop.rules.policy import Policy
+from pitstop.state.claims import STEP_ALLOWANCE, Claim
+from pitstop.state.faults import Restart
+from pitstop.state.ledger import Ledger
+
+
+def stricken(fleet: Fleet, name: str) -> list[Workload]:
+    """The workloads that a fault of this node breaks. One that has left it already is not among them."""
+    node = fleet.nodes[name]
+    every_pod = not node.ready or node.reported
+    return [
+        workload
+        for workload in fleet.workloads_on([name])
+        if not (workload.switch and workload.switch.suspended)
+        if any(every_pod or pod.gpus or pod.claims for pod in pods_on(workload, name))
+    ]
+
+
+def not_begun(fleet: Fleet, claim: Claim) -> list[Workload]:
+    found = stricken(fleet, claim.require_fault.node)
+    return [each for each in found if not claim.restarts.get(str(each.ref), Restart()).began]
+
+
+def pods_on(workload: Workload, name: str) -> list[Pod]:
+    return [pod for pod in workload.pods if pod.node == name and not pod.ends_by]
+
+
+def pods_to_stop(workload: Workload, name: str, policy: Policy) -> list[Pod]:
+    whole = stopping.how_to_stop(workload, policy) is not Stop.EVICT
+    return [pod for pod in workload.pods if not pod.ends_by] if whole else pods_on(workload, name)
+
+
+def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, now: datetime) -> str | None:
+    stop, pods = stopping.how_to_stop(workload, policy), pods_to_stop(workload, name, policy)
+    if isinstance(stop, str):
+        return stop
+    if reason := stopping.protection(workload, pods, now, for_fault=True):
+        return reason
+    if stop is Stop.EVICT:
+        return next(filter(None, (stopping.eviction_refusal(fleet, pod) for pod in pods)), None)
+    return stopping.suspend_refusal(fleet, [workload])
+
+
+def planned(
+    claim: Claim,
+    fleet: Fleet,
+    ledger: Ledger,
+    why_not_allowed: Callable[[str], str | None],
+    policy: Policy,
+    now: datetime,
+) -> Claim:
+    """The claim with a restart begun for each job that can have one, and with the obstacle for the others."""
+    name = claim.require_fault.node
+    others = Ledger().putting(each for each in ledger.live if each.id != claim.id)
+    taken = {spare for each in claim.restarts.values() if each.under_way for spare in each.spares}
+    room = Room(fleet, {*others.holds(now), *taken}, policy, now)
+    for workload in sorted(not_begun(fleet, claim), key=lambda each: -fleet.gpus_of(each.pods)):
+        job = str(workload.ref)
+        obstacle = why_not_allowed(job) or why_not_stop(fleet, workload, name, policy, now)
+        spares = None if obstacle else room.take(workload, name)
+        # GKE evicts a reported node's pods in any case, and a job that is suspended first survives that.
+        if spares is None and (obstacle or not fleet.nodes[name].reported):
+            obstacle = obstacle or Code.NO_SPARE.because(
+                f"no healthy node of pool {fleet.nodes[name].pool} has room for it"
+            )
+            claim = claim.restarting(job, obstacle=obstacle)
+        else:
+            claim = _begun(claim, fleet, workload, spares, policy, now)
+    return claim
+
+
+def _begun(
+    claim: Claim,
+    fleet: Fleet,
+    workload: Workload,
+    spares: tuple[str, ...] | None,
+    policy: Policy,
+    now: datetime,
+) -> Claim:
+    job = str(workload.ref)
+    claim = claim.restarting(job, obstacle=None, began=now, spares=spares or ())
+    if stopping.how_to_stop(workload, policy) is not Stop.SUSPEND:
+        return claim.replace(stopped=claim.stopped | {job: "evicted"})
+    keeps_nodes = policy.reserve and spares is not None and workload.admission is None
+    kept = workload.nodes.union(spares or ()) - {claim.require_fault.node} if keeps_nodes else set()
+    suspension = timing.plan_suspension(fleet, workload, claim, policy, now).replace(
+        nodes=tuple(sorted(kept))
+    )
+    return claim.replace(
+        stopped=claim.stopped | {job: "paused"},
+        pauses=claim.pauses | {job: suspension},
+        deadline=max(claim.deadline, (suspension.until or now) + policy.drain_timeout + STEP_ALLOWANCE),
+    )
+
+
+def still_ending(fleet: Fleet, workload: Workload | None, now: datetime) -> list[Pod]:
+    """The pods of a suspended job that must go before it starts again.
+
+    Those on a dead node never do, and one that hangs on a dead GPU is given only its grace period.
+    """
+    return [
+        pod
+        for pod in (workload.pods if workload else ())
+        if not pod.ends_by
+        or (pod.node in fleet.nodes and fleet.nodes[pod.node].ready and now < pod.ends_by + KUBELET_LAG)
+    ]
+
+
+def stuck_message(fleet: Fleet, workload: Workload, claim: Claim, policy: Policy) -> str:
+    name, obstacle = claim.require_fault.node, claim.restarts[str(workload.ref)].obstacle
+    gpus = fleet.gpus_of(pods_to_stop(workload, name, policy))
+    return reworded(
+        obstacle,
+        f"{workload.ref} is still on {name} ({claim.batch.reason}), and its {gpus:g} GPUs stand idle. "
+        f"It was not restarted elsewhere: {obstacle}",
+    )

@@ -1,0 +1,81 @@
+"""Which healthy nodes have room for what a job had on a faulty one, and which can be a check's peer."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import datetime
+
+from pitstop.model import gke
+from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.nodes import Node
+from pitstop.model.workload_kinds import Stop
+from pitstop.rules.drain import stopping
+from pitstop.rules.policy import Policy
+
+
+class Room:
+    """The GPUs that are free on nodes in good order. It shrinks as jobs are given their spares."""
+
+    def __init__(self, fleet: Fleet, held: Collection[str], policy: Policy, now: datetime) -> None:
+        self._fleet = fleet
+        self._policy = policy
+        self._used: defaultdict[str, float] = defaultdict(float)
+        for pod in fleet.pods:
+            self._used[pod.node] += fleet.gpus_of([pod])
+        usable = (
+            node
+            for node in fleet.nodes.values()
+            if is_sound(node, policy) and node.name not in held and node.reserved_for is None
+            if not node.falls_due_within(policy.last_call_lead, now)
+        )
+        # Pending maintenance would stop the job again, and a standby is for when nothing else is free.
+        self._nodes = sorted(
+            usable, key=lambda each: (bool(each.event), STANDBY_TAINT in each.taints, each.name)
+        )
+
+    def take(self, workload: Workload, faulty: str) -> tuple[str, ...] | None:
+        """The spares for its pods that cannot go back to their nodes; None if there are too few."""
+        fleet, used, spares = self._fleet, self._used.copy(), set()
+        whole = stopping.stops_whole(workload, self._policy)
+        for pod in (each for each in workload.pods if each.gpus and each.node in fleet.nodes):
+            home, gpus = fleet.nodes[pod.node], fleet.gpus_of([pod])
+            if pod.node == faulty or (whole and home.out):
+                free = (node for node in self._nodes if node.gpus - used[node.name] >= gpus)
+                spare = next((node for node in free if self._suits(node, home, workload)), None)
+                if spare is None:
+                    return None
+                used[spare.name] += gpus
+                spares.add(spare.name)
+        self._used = used
+        return tuple(sorted(spares))
+
+    def _suits(self, node: Node, home: Node, workload: Workload) -> bool:
+        if node.pool != home.pool or _barriers(node) - _barriers(home) - {STANDBY_TAINT}:
+            return False
+        if stopping.how_to_stop(workload, self._policy) is not Stop.SUSPEND or workload.controller is None:
+            return True
+        if placement := workload.controller.placement:
+            return any(term.matches(node.labels) for term in placement)
+        return _same_sub_block(node, home)  # it is placed by topology, in some way that Pitstop cannot read
+
+
+def is_sound(node: Node, policy: Policy) -> bool:
+    return policy.manages(node) and not (node.out or node.defect or PROBATION_TAINT in node.taints)
+
+
+def peers(node: Node, others: Iterable[Node], policy: Policy) -> list[Node]:
+    """Those that a check of this node may run against if they are idle, nearest first."""
+    found = (
+        each
+        for each in others
+        if each.pool == node.pool and each.name != node.name and is_sound(each, policy)
+    )
+    return sorted(found, key=lambda each: (not _same_sub_block(each, node), STANDBY_TAINT not in each.taints))
+
+
+def _same_sub_block(one: Node, other: Node) -> bool:
+    return one.labels.get(gke.SUB_BLOCK_ID) == other.labels.get(gke.SUB_BLOCK_ID)
+
+
+def _barriers(node: Node) -> set[str]:
+    return {taint["key"] for taint in node.taint_specs if taint.get("effect") != "PreferNoSchedule"}
