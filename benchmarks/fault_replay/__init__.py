@@ -1,0 +1,1 @@
+"""A replay of real faults on a model cluster, for `benchmarks.faults`."""

@@ -1,0 +1,44 @@
+"""The policies that Pitstop is compared with."""
+
+from functools import partial
+
+from benchmarks.fault_replay import delays
+from benchmarks.fault_replay.cluster import Cluster
+from benchmarks.fault_replay.trace import TracedFault
+
+INVISIBLE = "An invisible fault"
+
+
+def bound(cluster: Cluster, fault: TracedFault) -> None:
+    """For an ideal cluster: every fault is known at once, even an invisible one."""
+    by_hand(cluster, fault.server)
+
+
+def person(cluster: Cluster, fault: TracedFault) -> None:
+    cluster.woken["A visible fault" if fault.sign else INVISIBLE] += 1
+    cluster.after(delays.PERSON, partial(by_hand, cluster, fault.server))
+
+
+def cordon_and_evict(cluster: Cluster, not_ready_grace: float, fault: TracedFault) -> None:
+    """It sees what Pitstop sees, as soon. It has no remedy, so each node that it cordons needs a person.
+
+    Evicting one pod frees no other. They wait for it until they time out, and the job then restarts itself.
+    """
+    if fault.sign is None:
+        person(cluster, fault)
+        return
+    noticed = fault.sign.time_to_cordon(not_ready_grace)
+
+    def evict() -> None:
+        job = cluster.job_on(fault.server)
+        hangs = max(0, delays.COLLECTIVE_TIMEOUT - noticed) if job and job.size > 1 else 0
+        cluster.take_out(fault.server, restart_in=hangs)
+        cluster.woken["A cordoned node"] += 1
+        cluster.after(delays.PERSON, partial(cluster.let_go, fault.server))
+
+    cluster.after(noticed, evict)
+
+
+def by_hand(cluster: Cluster, server: str) -> None:
+    cluster.take_out(server)
+    cluster.let_go(server)

@@ -1,0 +1,123 @@
+"""Servers, jobs that need all of theirs, and a clock. A policy says when a faulty server leaves."""
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from benchmarks.fault_replay import delays
+from benchmarks.fault_replay.trace import TracedFault
+
+
+@dataclass(eq=False)
+class Job:
+    name: str
+    size: int
+    checkpoint_phase: float
+    servers: set[str] = field(default_factory=set)
+    trains_from: float | None = 0  # None while it is stopped
+    held_until: float = 0  # nobody starts it again before this
+    trained: float = 0  # the seconds of work that it has kept
+
+    def stop(self, now: float) -> None:
+        if self.trains_from is not None:
+            checkpoint = now - (now - self.checkpoint_phase) % delays.CHECKPOINT_INTERVAL
+            self.trained += max(0, checkpoint - self.trains_from)
+            self.trains_from = None
+
+
+class Cluster:
+    def __init__(self, servers: Sequence[str], jobs: Sequence[Job], *, ideal: bool = False) -> None:
+        """In an `ideal` one, pods are placed at once, and a job that finds no spare runs without it."""
+        self.now: float = 0
+        self.servers = servers
+        self.jobs = sorted(jobs, key=lambda job: -job.size)
+        self.woken: Counter[str] = Counter()  # by cause
+        self.without_spare: float = 0  # the server-seconds of jobs that lacked a server while none was free
+        self._ideal = ideal
+        self._faulty: set[str] = set()  # from a fault's start until the server is back in service
+        self._let_go: set[str] = set()  # those of them for which the policy has nothing left to do
+        self._broken_until: dict[str, float] = {}
+        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
+        self._order = itertools.count()
+        unplaced = iter(servers)
+        for job in self.jobs:
+            job.servers = set(itertools.islice(unplaced, job.size))
+        self.free = set(unplaced)
+
+    def run(self, faults: Iterable[TracedFault], policy: Callable[[TracedFault], None], until: float) -> None:
+        for fault in faults:
+            self._at(fault.start, partial(self._strike, fault, policy))
+        while self._agenda and self._agenda[0][0] < until:
+            at, _, action = heapq.heappop(self._agenda)
+            self._advance(at)
+            action()
+            self._start_jobs()
+        self._advance(until)
+        for job in self.jobs:
+            job.trained += 0 if job.trains_from is None else max(0, until - job.trains_from)
+
+    def after(self, seconds: float, action: Callable[[], object]) -> None:
+        self._at(self.now + seconds, action)
+
+    def job_on(self, server: str) -> Job | None:
+        return next((job for job in self.jobs if server in job.servers), None)
+
+    def broken_for(self, server: str) -> float:
+        """The seconds until the trace ends the faults that it has now."""
+        return max(0, self._broken_until[server] - self.now)
+
+    def take_out(self, server: str, *, restart_in: float = 0, spares: Iterable[str] = ()) -> None:
+        """Its job gets `spares`, or else the next free server, and starts no sooner than `restart_in`."""
+        self.free.discard(server)
+        if job := self.job_on(server):
+            job.servers.remove(server)
+            job.servers.update(spares)
+            self.free -= job.servers
+            job.held_until = max(job.held_until, self.now + restart_in)
+            self.after(restart_in, self._start_jobs)
+
+    def let_go(self, server: str) -> None:
+        """It serves again as soon as the trace has ended its faults."""
+        self._let_go.add(server)
+        self._return_if_well(server)
+
+    def is_faulty(self, server: str) -> bool:
+        return server in self._faulty
+
+    def _at(self, time: float, action: Callable[[], object]) -> None:
+        heapq.heappush(self._agenda, (time, next(self._order), action))
+
+    def _strike(self, fault: TracedFault, policy: Callable[[TracedFault], None]) -> None:
+        server = fault.server
+        self._broken_until[server] = max(fault.end, self._broken_until.get(server, 0))
+        self._at(fault.end, partial(self._return_if_well, server))
+        if server not in self._faulty:  # a second fault only keeps it out for longer
+            self._faulty.add(server)
+            if job := self.job_on(server):
+                job.stop(self.now)
+            policy(fault)
+
+    def _return_if_well(self, server: str) -> None:
+        if server in self._let_go and not self.broken_for(server):
+            self._let_go.remove(server)
+            self._faulty.remove(server)
+            self.free.add(server)
+
+    def _start_jobs(self) -> None:
+        """The largest job has first call on the free servers, even while it may not start yet."""
+        for job in self.jobs:
+            if len(job.servers) < job.size:
+                job.servers.update(sorted(self.free)[: job.size - len(job.servers)])
+                self.free -= job.servers
+            ready = job.held_until <= self.now and (self._ideal or len(job.servers) == job.size)
+            if job.trains_from is None and ready and self._faulty.isdisjoint(job.servers):
+                job.trains_from = self.now + delays.RESTART + (0 if self._ideal else delays.CORDON_TO_PODS)
+
+    def _advance(self, to: float) -> None:
+        if not (self.free or self._ideal):
+            short = sum(job.size for job in self.jobs if len(job.servers) < job.size)
+            self.without_spare += short * (to - self.now)
+        self.now = to
