@@ -13,7 +13,7 @@ that raises `JobNotRestarted`. No job is stopped for a code that Pitstop does no
 | A repair that Google has booked | `queue_booked_repair` starts it, at any hour. On A4X that takes the whole sub-block, and needs approval. |
 | Xid 79, or memory past its limits | `await_booking` waits up to 6 hours for such a booking. If none comes, `queue_report`. |
 | An error that a reset clears, or a missing GPU | `queue_reboot`, from GKE 1.37.0-gke.3503000 on. With `faults.reset` it resets the VM on older versions. |
-| A node that is down | `await_booking` waits up to 6 hours for it. Once it is back, `queue_return` has it checked. |
+| A node that is down | `await_booking` waits up to 6 hours for it, or 14 days while Google repairs its VM. Once it is back, `queue_return` has it checked. |
 | A fault on a host that had a remedy in the last 30 days | `queue_report`. |
 | A fault that survived a report, in a degraded sub-block | `queue_report`, for the whole sub-block. That always needs approval. |
 | An unknown code; any other fault that survived a report; no safe way to reboot | `hand_to_person`. |

@@ -198,6 +198,11 @@ class Sandbox:
         with self._lock:
             self._world.faults.inject(self.cloud.vm(name), Fault.parse(fault))
 
+    def crash_pod(self, pod: Json) -> None:
+        with self._lock:
+            self._world.gke.on_lost(pod)
+            self._world.gke.kubelet.crash(pod)
+
     def bring_back(self, name: str) -> None:
         """Restart a node that a fault has taken down, as Compute Engine does after a host error."""
         with self._lock:

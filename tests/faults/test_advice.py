@@ -1,7 +1,6 @@
 """The signs that only advise."""
 
 from pitstop_sandbox import wait_for
-from pitstop_sandbox.simulator.kubelet import Kubelet
 from tests.rig.faults import GPU, reasons
 from tests.rig.scenarios import CLEAR, RACK
 
@@ -22,7 +21,7 @@ def test_a_node_under_several_failed_jobs_is_named(rig):
     for number in range(3):
         assert rig.patrol().children + rig.alerts() == []
         rig.box.add_workload({"name": f"job{number}", "nodes": ["gpu-1"]})
-        Kubelet(rig.box.kube, rig.box.cloud, None).kill(*rig.pods(f"job{number}"))
+        rig.box.crash_pod(*rig.pods(f"job{number}"))
         wait_for(lambda name=f"job{number}": not rig.pods(name), 30, "its failure")
     rig.patrol()
     assert [(reason, message.partition(":")[0]) for reason, message in rig.alerts()] == [

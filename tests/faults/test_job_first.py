@@ -85,6 +85,27 @@ def test_a_job_that_has_already_restarted_elsewhere_is_left_alone(rig):
     rig.assert_clean()
 
 
+def test_a_job_that_crashes_and_retries_by_itself_gets_a_standby_and_its_owner_is_told(rig):
+    rig.load(THREE, workloads=[ROAMING], settings={"faults": {"standbys": {"gpu": 1}}})
+    rig.box.kube.patch(JOB, {"spec": {"backoffLimit": 5}})
+    rig.patrol()
+    run = incident(rig, "gpu-0", xid=79)
+    assert STANDBY in rig.taints("gpu-2")
+    rig.box.crash_pod(*rig.box.kube.pods("gpu-0"))
+    run.until_waiting("await_booking")
+    rig.scheduler.drive(lambda: [rig.patrol()], lambda: rig.nodes_of("train") == MOVED, "the job's own retry")
+    assert (rig.box.referee.interruptions, told(rig), rig.alerts()) == ({}, ["NodeFault"], [])
+
+
+def test_a_vm_that_google_is_repairing_is_waited_for_in_silence_until_it_is_overdue(rig):
+    rig.load(GPU)
+    run = incident(rig, down="host_error").until_waiting("await_booking")
+    rig.advance(timedelta(days=13))
+    assert (run.poll().states["await_booking"], rig.patrol().children, rig.alerts()) == ("deferred", [], [])
+    rig.advance(timedelta(days=1))
+    assert (run.finish().code("hand_to_person"), reasons(rig)) == (Code.NEEDS_PERSON, ["NodeQuarantined"])
+
+
 @pytest.mark.parametrize("then", ["it checkpoints", "a fatal fault follows"])
 def test_for_a_fault_that_can_wait_the_job_is_stopped_at_its_next_checkpoint(rig, then):
     job = ROAMING | {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}

@@ -4,6 +4,7 @@ A job's other nodes and its spares are kept for it. It is then suspended, and re
 The triggerer runs the same code: where that would write, the task wakes on a worker.
 """
 
+from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 
@@ -15,18 +16,20 @@ from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list
-from pitstop.model.workloads import Ref
+from pitstop.model.workload_kinds import Switch
+from pitstop.model.workloads import Controller, Ref
 from pitstop.rules.batch import node_patches
 from pitstop.rules.drain import timing
 from pitstop.rules.faults import restarts
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress
 from pitstop.runtime.events import alert_once, announce_action, tell_owner
-from pitstop.state.claims import Claim
+from pitstop.state.claims import Claim, Phase
 from pitstop.state.faults import Impact, Restart
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
 
+_JUST_BEFORE = timedelta(minutes=10)
 _LOOKS = (
     20  # that a worker takes within two drain intervals, since deferring would cost the job more than that
 )
@@ -47,7 +50,7 @@ def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
     if notes:
         return Progress(f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + pause * _LOOKS))
     said = [
-        f"{job} was restarted" + f", with {show_list(each.spares)} as spare" * bool(each.spares)
+        f"{job} was restarted" + f", with {show_list(each.spares)} kept free for it" * bool(each.spares)
         if each.done
         else f"{job} was not restarted: {each.obstacle}"
         for job, each in claim.restarts.items()
@@ -76,7 +79,7 @@ def jobs_to_restart(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, list[Work
 def _begin(ctx: ClusterContext, claim: Claim) -> None:
     name, impact = claim.require_fault.node, claim.require_fault.impact
     near, jobs = jobs_to_restart(ctx, claim)
-    for job in jobs:
+    for job in [] if ctx.polling else [*near.workloads_on([name]), *_crashed(ctx, claim)]:
         tell_owner(ctx, job, "NodeFault", f"Node {name} has a fault: {claim.batch.reason}", "Warning")
     if not jobs or impact is Impact.UNKNOWN or not near.nodes[name].cordoned:
         return
@@ -98,6 +101,22 @@ def _begin(ctx: ClusterContext, claim: Claim) -> None:
             alert_once(
                 ctx, f"stuck:{claim.id}:{job.ref}", name, "JobNotRestarted", f"{message}. Run: {claim.holder}"
             )
+
+
+def _crashed(ctx: ClusterContext, claim: Claim) -> Iterator[Workload]:
+    """The jobs whose pod has just failed on the node. Their owners want to know why."""
+    since = claim.times[Phase.QUEUED] - _JUST_BEFORE
+    for ref in {pod.owner for pod in ctx.kube.failed_pods(claim.faulty) if pod.at >= since}:
+        chain: list[Controller] = []
+        while ref and ref not in [each.ref for each in chain] and (owner := _readable(ctx, ref)):
+            chain.append(owner)
+            ref = owner.owner
+        yield from (Workload(top.ref, (), (top,)) for top in chain[-1:])
+
+
+def _readable(ctx: ClusterContext, ref: Ref) -> Controller | None:
+    """Pitstop may get only the kinds that it suspends."""
+    return ctx.kube.controller(ref) if isinstance(ctx.kube.kinds.get(ref.kind), Switch) else None
 
 
 def _advance_all(ctx: ClusterContext) -> list[str]:

@@ -72,7 +72,7 @@ class Faults(Section):
     counts as a fault."""
     booking_wait: Duration = timedelta(hours=6)
     """How long Pitstop waits for Google to book a repair before it reports the host, and for a node that is
-    down to come back before it asks a person."""
+    down to come back before it asks a person. A VM that is `REPAIRING` gets `reports.overdue_after`."""
     memory: PositiveDuration = timedelta(days=30)
     """How long Pitstop remembers a host's remedy. Another fault within this time leads to a report."""
     approval_timeout: PositiveDuration = timedelta(hours=12)

@@ -17,7 +17,7 @@ from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.model.text import json_time, show_duration, show_list
 from pitstop.rules.batch.revalidation import GONE, MOVED
-from pitstop.rules.faults import signals
+from pitstop.rules.faults import remedies, signals
 from pitstop.rules.faults.remedies import REBOOT_SPACING, Choice
 from pitstop.rules.planning import last_call
 from pitstop.runtime import inventory, serial_logs
@@ -70,7 +70,10 @@ def await_booking(ctx: ClusterContext) -> Progress:
         fault, choice = _judge(ctx, ctx.claim())
         if not choice.awaits_booking:
             return Progress("There is no booking to wait for")
-        return _booking(ctx, amend(ctx, lambda each: each.replace(fault=fault)))
+        progress = _booking(ctx, amend(ctx, lambda each: each.replace(fault=fault)))
+        limit = (progress.until or ctx.now()) + STEP_ALLOWANCE
+        amend(ctx, lambda each: each.replace(deadline=max(each.deadline, limit)) if progress.until else each)
+        return progress
 
 
 def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
@@ -204,7 +207,9 @@ def _nothing_found(ctx: ClusterContext, node: Node) -> str:
 def booking_settled(ctx: ClusterContext) -> Progress:
     """Whether triage still has a reason to wait for Google to book a repair."""
     jobs = job_first.jobs_can_move(ctx)
-    return _booking(ctx, ctx.claim()) if jobs.done else jobs
+    progress = _booking(ctx, claim := ctx.claim()) if jobs.done else jobs
+    longer = jobs.done and progress.until and progress.until > claim.deadline
+    return Progress("The wait has grown past the claim's deadline") if longer else progress
 
 
 def _booking(ctx: ClusterContext, claim: Claim) -> Progress:
@@ -220,6 +225,8 @@ def _booking(ctx: ClusterContext, claim: Claim) -> Progress:
         return Progress("Compute Engine is about to take the node down, so its work cannot wait")
     until = claim.times[Phase.CORDONED] + ctx.settings.faults.booking_wait
     if was_down:
+        overdue = claim.times[Phase.CORDONED] + ctx.settings.reports.overdue_after
+        until = remedies.awaited_until(node, until, overdue)
         return (
             Progress("Waiting for the node to come back", until)
             if ctx.now() < until

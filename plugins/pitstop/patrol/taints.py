@@ -45,7 +45,9 @@ def changes(scan: PatrolScan) -> list[TaintChange]:
     ]
     if scan.ctx.live_config:  # what is left of a broken file may name no standbys
         held = scan.ledger.holds(scan.now)
-        wanted = set_aside.standby_changes(nodes, held, partial(_idle, scan), policy, scan.now)
+        wanted = set_aside.standby_changes(
+            nodes, held, partial(_idle, scan), partial(_missed, scan), policy, scan.now
+        )
         found += [TaintChange(name, STANDBY_TAINT, on) for name, on in sorted(wanted.items())]
     return found
 
@@ -84,11 +86,21 @@ def _idle(scan: PatrolScan) -> set[str]:
     ctx = scan.ctx
     if ctx.mode(OperationType.RESTART) is Mode.DRY_RUN or not scan.can_tell_idle:
         return set()
-    idle = set_aside.idle_nodes(scan.fleet)
-    waiting = (
-        ctx.shared("waiting pods", ctx.settings.polling.pod_interval, ctx.kube.waiting_pods) if idle else []
-    )
-    return set() if any(pod.gpus or pod.claims for pod in waiting) else idle
+    return set() if _a_pod_waits(scan) else set_aside.idle_nodes(scan.fleet)
+
+
+def _missed(scan: PatrolScan, faulty: list[str]) -> int:
+    """A node whose pods are still on it does not count: its triage takes a standby for them."""
+    if not _a_pod_waits(scan):
+        return 0
+    pods = (scan.ctx.kube.pods(node=name) for name in faulty)
+    return sum(not any((pod.gpus or pod.claims) and not pod.ends_by for pod in some) for some in pods)
+
+
+def _a_pod_waits(scan: PatrolScan) -> bool:
+    ctx = scan.ctx
+    waiting = ctx.shared("waiting pods", ctx.settings.polling.patrol_interval / 2, ctx.kube.waiting_pods)
+    return any(pod.gpus or pod.claims for pod in waiting)
 
 
 def _standing_by(node: Node) -> Json | None:

@@ -50,8 +50,11 @@ def tell_owner(ctx: ClusterContext, workload: Workload, reason: str, message: st
     if ctx.polling:
         return
     top = workload.controller or next(iter(workload.controllers), None)
-    pod = workload.pods[0]
-    ref, uid = (top.ref, top.uid) if top else (Ref("Pod", pod.namespace, pod.name), pod.uid)
+    if top:
+        ref, uid = top.ref, top.uid
+    else:
+        pod = workload.pods[0]
+        ref, uid = Ref("Pod", pod.namespace, pod.name), pod.uid
     about = {
         "apiVersion": ctx.kube.api_version(ref.kind),
         "kind": ref.kind.partition(".")[0],

@@ -4,7 +4,7 @@ budget: 5
 timing: { shutdown: 2, down: 3, report_step: 4, repair: 10 }
 nodes:
   - { name: a4, count: 9, pool: training, reservation: managed, repair: live_migration }
-  - { name: dev, pool: dev, reservation: managed, repair: live_migration }
+  - { name: dev, pool: dev, reservation: managed, repair: live_migration, taints: [{ key: dev }] }
   - { name: rack, count: 3, pool: rack, machine: a4x-highgpu-4g, sub_block: rack-a, reservation: all-capacity }
 workloads:
   - { kind: Job, name: pretrain, nodes: [a4-0, a4-1, a4-2, a4-3], pinned: false, stops_in: 2 }

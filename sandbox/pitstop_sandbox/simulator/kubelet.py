@@ -70,6 +70,12 @@ class Kubelet:
         for pod in self._kube.pods(node):
             self.on_pod(pod)
 
+    def crash(self, pod: Json) -> None:
+        """Its program exits with an error."""
+        ended = {"terminated": {"exitCode": 1, "finishedAt": timestamp()}}
+        container = {"name": pod["spec"]["containers"][0]["name"], "state": ended}
+        self._set_phase(pod, "Failed", {"uid": uid_of(pod)}, containerStatuses=[container])
+
     def kill(self, pod: Json) -> None:
         self._set_phase(pod, "Failed", {"uid": uid_of(pod)}, reason="Terminated")
 

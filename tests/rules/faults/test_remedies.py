@@ -49,9 +49,13 @@ def test_a_reboot_counts_against_its_physical_host_for_thirty_days(days_ago, hos
     assert choose(48, treated=REBOOT, days_ago=days_ago, host=host).remedy is remedy
 
 
-@pytest.mark.parametrize("host", ["first", "second"])
-def test_a_node_is_not_reported_twice_wherever_its_vm_went(host):
-    choice = choose(48, treated=REPORT, host=host)
+def test_a_new_host_starts_at_the_foot_of_the_ladder():
+    assert choose(48, treated=REPORT, host="second").remedy is REBOOT
+
+
+@pytest.mark.parametrize(("code", "host"), [(48, "first"), (79, "first"), (79, "second")])
+def test_a_node_is_not_reported_twice_wherever_its_vm_went(code, host):
+    choice = choose(code, treated=REPORT, host=host)
     assert choice.remedy is None
     assert choice.why.code is Code.REPORTED_BEFORE
 
@@ -118,3 +122,18 @@ def test_a_node_that_fell_silent(past, state, remedy):
 
 def test_a_second_host_error_gets_the_host_reported():
     assert [rung(HOST_ERROR), rung(HOST_ERROR, RETURN)] == [RETURN, REPORT]
+
+
+@pytest.mark.parametrize(
+    ("vm", "minutes"),
+    [
+        (Vm("TERMINATED"), 0),
+        (Vm("RUNNING", started_at=MONDAY_NIGHT - timedelta(days=1)), 0),
+        (Vm("RUNNING", started_at=MONDAY_NIGHT), 15),
+        (Vm("REPAIRING"), 600),
+        (Vm("STAGING"), 600),
+    ],
+)
+def test_a_node_that_is_down_gets_longer_while_its_vm_is_repaired_or_boots(vm, minutes):
+    until = remedies.awaited_until(node("gpu", vm=vm), MONDAY_NIGHT, MONDAY_NIGHT + timedelta(minutes=600))
+    assert until == MONDAY_NIGHT + timedelta(minutes=minutes)

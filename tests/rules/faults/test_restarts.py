@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from pitstop.model import gke
-from pitstop.model.annotations import PROBATION_TAINT
+from pitstop.model.annotations import PROBATION_TAINT, Quarantine
 from pitstop.model.selectors import Requirement, Selector
 from pitstop.rules.faults import restarts, set_aside
 from pitstop.rules.faults.set_aside import STANDBY
@@ -92,9 +92,21 @@ def standby(name, **fields):
 def test_each_pool_keeps_its_number_of_idle_maintained_nodes(nodes, changes):
     policy = replace(POLICY, standbys={"": 1})
     assert (
-        set_aside.standby_changes(nodes, ["held"], lambda: {"a", "b", "held"}, policy, MONDAY_NIGHT)
+        set_aside.standby_changes(nodes, ["held"], lambda: {"a", "b", "held"}, len, policy, MONDAY_NIGHT)
         == changes
     )
+
+
+@pytest.mark.parametrize(("missed", "changes"), [(0, {}), (1, {"b": False})])
+def test_a_standby_is_let_go_for_a_faulty_node_whose_pods_wait_for_room(missed, changes):
+    faulty = node("bad", cordoned=True, quarantine=Quarantine(claim="a", at=MONDAY_NIGHT, reason=""))
+    nodes, policy = [faulty, standby("a"), standby("b")], replace(POLICY, standbys={"": 2})
+    assert set_aside.standby_changes(nodes, ["bad"], set, lambda _: missed, policy, MONDAY_NIGHT) == changes
+
+
+def test_a_job_that_spans_two_pools_may_have_its_spare_in_either():
+    other = {"labels": {gke.NODE_POOL: "another"}}
+    assert spares(node("x", **other), well=node("well", **other)) == [("x",)]
 
 
 def test_no_node_counts_as_idle_while_a_job_of_its_pool_is_stopping():

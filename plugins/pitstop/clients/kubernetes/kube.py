@@ -62,10 +62,9 @@ class Kube:
         """From now on these stand in for a list, whenever they are up to date."""
         self._watched = watches
 
-    def failed_pods(self) -> list[FailedPod]:
-        return self.api.collect(
-            "/api/v1/pods", workload_objects.failed_pod, fieldSelector="status.phase=Failed"
-        )
+    def failed_pods(self, node: str | None = None) -> list[FailedPod]:
+        fields = "status.phase=Failed" + f",spec.nodeName={node}" * bool(node)
+        return self.api.collect("/api/v1/pods", workload_objects.failed_pod, fieldSelector=fields)
 
     def node(self, name: str) -> Node | None:
         raw = self.api.get(f"{_NODES}/{name}")

@@ -99,6 +99,7 @@ class FailedPod(NamedTuple):
     node: str
     job: str  # the same for the retries of one job, and for the Jobs of one JobSet
     at: datetime
+    owner: Ref | None
 
 
 def failed_pod(raw: Json) -> FailedPod | None:
@@ -114,7 +115,7 @@ def failed_pod(raw: Json) -> FailedPod | None:
         return None
     owner = _owner(meta)
     name = (meta.get("labels") or {}).get(JOB_SET_LABEL) or (owner.name if owner else name_of(meta))
-    return FailedPod(spec.get("nodeName", ""), f"{meta.get('namespace')}/{name}", parse_time(at))
+    return FailedPod(spec.get("nodeName", ""), f"{meta.get('namespace')}/{name}", parse_time(at), owner)
 
 
 def implied_admissions(controllers: Iterable[Controller]) -> dict[Ref, Controller]:

@@ -11,6 +11,7 @@ from pitstop.model import versions
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.rules.faults import signals, xid
+from pitstop.rules.faults.detectors import TIME_TO_BOOT
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.fault_history import Treatment
@@ -43,21 +44,23 @@ def choose(
     degraded: bool = False,
 ) -> Choice:
     """`auto_repair` is its pool's, and `degraded` is what Compute Engine says of its sub-block."""
-    last = next((each for each in reversed(past) if each.hardware or not xid.is_hardware(found)), None)
+    host = node.vm.host if node.vm else None
+    own = [each for each in past if not host or each.host == host]  # `past` has its node's reports too
+    last = next((each for each in reversed(own) if each.hardware or not xid.is_hardware(found)), None)
     treated_by = f"the {last.kind.traits.phrase} {last.node} on {policy.local(last.at)}" if last else None
     action, why = xid.judge(found, treated_by)
     if node.event and signals.of_booking(node):
         return _booked(node, node.event.start, found, policy, now)
     if not node.ready and gravest(found) is Action.REBOOT and any(each.outage for each in found):
-        return _while_down(node, summary(found), past, policy, now, auto_repair=auto_repair)
+        return _while_down(node, summary(found), own, policy, now, auto_repair=auto_repair)
     if signals.only_an_outage(found) and not (treated_by and xid.is_hardware(found)):
-        return _after_outage(summary(found), past)
+        return _after_outage(summary(found), own)
     if action is Action.REVIEW:
         return Choice(None, why)
-    if _REPORTS.intersection(each.kind for each in past):
-        return _after_report(node, why, past, policy, degraded=degraded)
     if action is Action.REBOOT:
         return _reboot(node, why, control_plane, policy)
+    if _REPORTS.intersection(each.kind for each in past):
+        return _after_report(node, why, past, policy, degraded=degraded)
     if gravest(found) is Action.MAINTENANCE:
         return Choice(
             OperationType.REPORT,
@@ -82,6 +85,15 @@ def why_not_reset(node: Node, policy: Policy) -> str | None:
     if node.vm and node.vm.status != "RUNNING":
         return f"its VM is {node.vm.status}"
     return f"it carries {node.disruption}" if node.disruption else node.defect
+
+
+def awaited_until(node: Node, usually: datetime, overdue: datetime) -> datetime:
+    """When a node that is down goes to a person, who could only wait while its VM is repaired or boots."""
+    vm = node.vm
+    if vm is None or not vm.uses_reservation:
+        return usually
+    booted = vm.started_at + TIME_TO_BOOT if vm.started_at else usually
+    return max(usually, min(booted, overdue) if vm.status == "RUNNING" else overdue)
 
 
 def _reboot(node: Node, why: str, control_plane: str, policy: Policy) -> Choice:

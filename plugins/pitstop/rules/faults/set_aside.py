@@ -34,10 +34,15 @@ def standby_changes(
     nodes: Collection[Node],
     held: Collection[str],
     idle: Callable[[], Set[str]],
+    missed: Callable[[list[str]], int],
     policy: Policy,
     now: datetime,
 ) -> dict[str, bool]:
-    """The nodes that should become standbys, or cease to be. `idle` is asked only if a pool is short."""
+    """The nodes that should become standbys, or cease to be. The two functions are called only if need be.
+
+    `missed` says how many of some faulty nodes have lost their pods while a pod waits for GPUs. A standby is
+    let go for each, since a job that restarts by itself cannot reach one otherwise.
+    """
     pools: dict[str, list[Node]] = defaultdict(list)
     for node in sorted(nodes, key=lambda each: (bool(each.event), each.name)):
         if node.name not in held and not node.defect:
@@ -52,6 +57,10 @@ def standby_changes(
             if not node.falls_due_within(policy.horizon, now)
         ]
         chosen = [node.name for node in fit if STANDBY_TAINT in node.taints][:wanted]
+        faulty = [node.name for node in nodes if node.pool == pool and node.quarantined] if chosen else []
+        if faulty and len(chosen) > wanted - len(faulty):
+            wanted = max(0, wanted - missed(faulty))
+            chosen = chosen[:wanted]
         if len(chosen) < wanted and (others := [node.name for node in fit if node.name not in chosen]):
             free = idle()
             chosen = [*chosen, *(name for name in others if name in free)][:wanted]

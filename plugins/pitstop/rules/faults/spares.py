@@ -50,13 +50,18 @@ class Room:
         return tuple(sorted(spares))
 
     def _suits(self, node: Node, home: Node, workload: Workload) -> bool:
-        if node.pool != home.pool or _barriers(node) - _barriers(home) - {STANDBY_TAINT}:
+        if _barriers(node) - _barriers(home) - {STANDBY_TAINT}:
             return False
+        same_pool = node.pool == home.pool
         if stopping.how_to_stop(workload, self._policy) is not Stop.SUSPEND or workload.controller is None:
-            return True
-        if placement := workload.controller.placement:
-            return any(term.matches(node.labels) for term in placement)
-        return _same_sub_block(node, home)  # it is placed by topology, in some way that Pitstop cannot read
+            return same_pool
+        if not (placement := workload.controller.placement):  # it goes by topology, in a way that is not read
+            return same_pool and _same_sub_block(node, home)
+        spans = any(
+            self._fleet.nodes[each].pool == node.pool for each in workload.nodes & self._fleet.nodes.keys()
+        )
+        alike = spans and node.machine_type == home.machine_type and not self._policy.goes_down_together(home)
+        return (same_pool or alike) and any(term.matches(node.labels) for term in placement)
 
 
 def is_sound(node: Node, policy: Policy) -> bool:
