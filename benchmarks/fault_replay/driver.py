@@ -104,7 +104,7 @@ class Pitstop:
                 for name in sorted(free)
             ]
 
-        changes = set_aside.standby_changes(tainted(), (), lambda: free, self._policy, self._now)
+        changes = set_aside.standby_changes(tainted(), (), lambda: free, len, self._policy, self._now)
         self._standbys = {name for name in free if changes.get(name, name in self._standbys)}
         return tainted()
 
@@ -125,7 +125,10 @@ class Pitstop:
 
     def _triage(self, node: Node, fault: Fault) -> None:
         """Google books no repair here, so only a node that comes back cuts the wait short."""
-        wait = self._settings.faults.booking_wait.total_seconds() * self._choice(node, fault).awaits_booking
+        until = self._now + self._settings.faults.booking_wait
+        if not node.ready:
+            until = remedies.awaited_until(node, until, self._now + self._settings.reports.overdue_after)
+        wait = (until - self._now).total_seconds() * self._choice(node, fault).awaits_booking
         if node.ready or self._cluster.broken_for(node.name) >= wait:
             self._cluster.after(wait, partial(self._treat, node, fault))
         else:

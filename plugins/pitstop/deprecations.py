@@ -85,7 +85,7 @@ RENAMED = {
     "steps.patrol:settle_abandoned": "patrol:settle_abandoned",
     "steps.pause:resume_jobs": "batch:resume_jobs",
     "steps.pause:resume_jobs_that_fit": "batch:resume_jobs_that_fit",
-    "steps.recover:ACTIONS": "faults:RECOVERY_ACTIONS",
+    "steps.recover:ACTIONS": "faults.recover:ACTIONS_OF_0_1_0",
     "steps.recover:after_opening": "faults:choose_recovery",
     "steps.recover:begin_checks": "faults:begin_checks",
     "steps.recover:open_recovery": "faults:open_recovery",

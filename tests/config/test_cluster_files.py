@@ -61,6 +61,16 @@ def test_a_file_as_people_save_it_reads_the_same(load, saved):
         (LEAST + "mode: yolo", ":8: mode: should be 'dry_run', 'approve' or 'auto', not 'yolo'"),
         (LEAST + "mode:", ":8: mode: has no value"),
         (LEAST + "max_unavailable: 0", ":8: max_unavailable: '0' should be a count of 1 or more"),
+        (
+            LEAST + "faults: {conditions: {Ready: reboot}}",
+            ":8: faults.conditions: a condition counts as a fault",
+        ),
+        (LEAST + "faults: {can_wait: FanSlow}", "`can_wait` names FanSlow"),
+        (LEAST + "faults: {standbys: {gpu: -1}}", ":8: faults.standbys.gpu"),
+        (
+            LEAST + "health_check: {checks: [{cron_job: a, min_bandwidth: 9}]}",
+            "is for a check with `nodes: 2`",
+        ),
         (LEAST + "max_unavailable: 101%", ":8: max_unavailable"),
         (LEAST + "  horizon: 3", ":8: maintenance.horizon: '3' is not a duration"),
         (LEAST + "  blackouts: [01/02/2027]", "'01/02/2027' is not a date"),

@@ -52,6 +52,7 @@ def test_a_node_that_fails_the_first_check_takes_no_peer(rig):
 def test_with_no_peer_a_node_is_not_proved_good(rig):
     load(rig, GPU, settings=PAIR_CHECK)
     run = rig.recover("check", "gpu").until_waiting("verify_health")
+    assert run.poll().notes[-1].startswith("Waiting")  # it wakes no worker meanwhile
     rig.advance(2 * HOUR)
     assert (run.finish().code("verify_health"), rig.cordoned()) == (Code.OUT_OF_TIME, {"gpu"})
 

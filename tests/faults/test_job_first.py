@@ -10,11 +10,13 @@ from pitstop_sandbox.cluster.kube import collection
 from tests.rig.faults import (
     GPU,
     HANDED_ON,
+    HEALTH_CHECK,
     OUT_OF_SERVICE,
     REBOOTS_SAFELY,
     ROAMING,
     STANDBY,
     incident,
+    install_health_check,
     reasons,
     report_with_kubectl,
 )
@@ -214,6 +216,74 @@ def test_a_job_is_resumed_if_its_triage_is_abandoned_in_mid_restart(rig):
     rig.patrol()
     wait_for(lambda: rig.nodes_of("train") == MOVED, 30, "the job")
     rig.assert_clean(cordoned=["gpu-0"])
+
+
+def test_a_resume_that_fails_is_tried_again_before_the_host_gets_its_turn(rig):
+    rig.load(THREE, workloads=[ROAMING])
+    rig.box.intercept(
+        lambda request: (
+            request.path == JOB and request.is_write and request.body["spec"] == {"suspend": False}
+        ),
+        status=403,
+        times=2,
+    )
+    incident(rig, "gpu-0", xid=79).until_waiting("await_booking")
+    assert (rig.suspended("train"), reasons(rig)) == (False, ["ResumeFailed"])
+
+
+def test_a_job_whose_node_was_only_out_of_touch_trains_on(rig):
+    rig.load(THREE, workloads=[ROAMING], settings=HEALTH_CHECK | {"faults": {"not_ready_grace": "0s"}})
+    install_health_check(rig)
+    rig.box.set_ready("gpu-0", False)
+    (run,) = rig.patrol().children
+    rig.box.set_ready("gpu-0", True)
+    run.finish().assert_path([*HANDED_ON, "queue_return"])
+    assert (rig.box.referee.interruptions, rig.box.kube.list(collection("Job", "pitstop"))) == ({}, [])
+    rig.assert_clean()
+
+
+def test_a_person_who_uncordons_the_node_calls_off_a_restart_that_waits(rig):
+    job = ROAMING | {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
+    rig.load(THREE, workloads=[job])
+    run = incident(rig, "gpu-0", xid=63).until_waiting("restart_jobs")
+    rig.box.kube.patch_node("gpu-0", {"spec": {"unschedulable": None}})
+    rig.advance(timedelta(minutes=30))
+    run.finish()
+    assert (rig.box.referee.interruptions, rig.box.kube.job("train")["metadata"].get("annotations", {})) == (
+        {},
+        {},
+    )
+    rig.assert_clean()
+
+
+def test_a_job_under_two_faulty_nodes_is_restarted_once(rig):
+    job = ROAMING | {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
+    rig.load(GPU | {"count": 4}, workloads=[job], version=REBOOTS_SAFELY)
+    rig.box.inject_fault("gpu-0", xid=63)
+    rig.box.inject_fault("gpu-1", xid=63)
+    runs = [run.until_waiting("restart_jobs") for run in rig.patrol().children]
+    rig.advance(timedelta(minutes=30))
+    assert [run.finish().state for run in runs] == ["success"] * 2
+    assert (rig.nodes_of("train"), rig.box.referee.interruptions, rig.alerts()) == (
+        {"gpu-2", "gpu-3"},
+        {"train": 1},
+        [],
+    )
+
+
+def test_a_replica_that_tolerates_the_cordon_is_evicted_only_once(rig):
+    rig.load(THREE, workloads=[serve("gpu-0", force=True)])
+    incident(rig, "gpu-0", xid=79).until_waiting("await_booking")
+    rig.await_pods("serve", 1)
+    assert rig.box.referee.interruptions == {"serve": 1}
+
+
+def test_people_are_told_of_a_pod_on_a_dead_node_that_nothing_replaces(rig):
+    rig.load(THREE, workloads=[{"kind": "StatefulSet", "name": "serve", "nodes": ["gpu-0"], "pinned": False}])
+    run = incident(rig, "gpu-0", down="host_error").until_waiting("restart_jobs")
+    rig.advance(timedelta(minutes=15))
+    run.until_waiting("await_booking")
+    assert reasons(rig) == ["JobNotRestarted"]
 
 
 def test_a_report_made_with_kubectl_gets_the_same_care_for_its_job(rig):

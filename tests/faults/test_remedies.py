@@ -1,12 +1,15 @@
 """The rungs beyond a reboot and a host's report: a reset, and the report of a whole sub-block."""
 
+from datetime import timedelta
+
 import pytest
 
 from pitstop.model.reasons import Code
 from tests.rig.faults import BATCH, GPU, HANDED_ON, incident, reasons
-from tests.rig.scenarios import CLEAR, NEVER, RACK, TRAIN
+from tests.rig.scenarios import CLEAR, NEVER, PROTECTED, RACK, TRAIN
 
 RESETS = {"faults": {"reset": True}}
+SILENCE = {"faults": {"reset": True, "not_ready_grace": "0s"}}
 SMALL_RACK = RACK | CLEAR | {"count": 2}
 
 
@@ -34,10 +37,28 @@ def test_a_fault_that_survives_its_reset_is_reported(rig):
 
 
 def test_a_silent_node_whose_vm_runs_is_reset(rig):
-    rig.load(GPU, settings={"faults": {"reset": True, "not_ready_grace": "0s"}})
+    rig.load(GPU, settings=SILENCE)
     incident(rig, down="not_ready").finish()
     assert (resets(rig), rig.alerts()) == ({"gpu": 1}, [])
     rig.assert_clean()
+
+
+def test_a_silent_node_is_not_reset_under_a_protected_job_that_may_still_run(rig):
+    rig.load(GPU, settings=SILENCE, workloads=[{"name": "train", "nodes": ["gpu"], "annotations": PROTECTED}])
+    (reset,) = incident(rig, down="not_ready").finish().children
+    assert (resets(rig), Code.DO_NOT_DISTURB in reset.codes) == ({}, True)
+
+
+@pytest.mark.parametrize("meanwhile", ["auto-repair draws near", "it comes back"])
+def test_the_reset_of_a_silent_node_is_judged_again_when_its_turn_comes(rig, meanwhile):
+    rig.load(GPU, settings=SILENCE, pools={"gpu": {"repair_after": NEVER}})
+    (reset,) = incident(rig, down="not_ready").through("start_remedy").children
+    if meanwhile == "it comes back":
+        rig.box.set_ready("gpu", True)
+    else:
+        rig.advance(timedelta(minutes=6))
+    reset.finish()
+    assert (resets(rig), reasons(rig)) == ({}, ["NodeQuarantined"])
 
 
 def test_turning_resets_off_stops_one_that_is_queued(rig):

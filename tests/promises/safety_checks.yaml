@@ -277,3 +277,37 @@
   replace: 'if not _deliver(settings, {"alert": alert})'
   with: 'if _deliver(settings, {"alert": alert}) is None'
   noticed_by: 'no_channel_took'
+
+# The watch, restarts for a fault, and the remedies that are opt-in
+- file: faults/quarantine.py
+  replace: 'if ctx.live_config is None or ctx.mode(OperationType.TRIAGE) is not Mode.AUTO'
+  noticed_by: 'only_wakes_the_patrol'
+- file: faults/quarantine.py
+  replace: 'if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip'
+  noticed_by: 'the_breaker_holds_it'
+- file: batch/restart.py
+  replace: 'if mode is Mode.AUTO or approved'
+  with: 'if True'
+  noticed_by: 'marking_the_approval_of_a_restart'
+- file: rules/faults/restarts.py
+  replace: 'if reason := stopping.protection(workload, pods, now, for_fault=True)'
+  noticed_by: 'may_not_be_stopped_stays'
+- file: rules/faults/restarts.py
+  replace: 'return stopping.suspend_refusal(fleet, [workload])'
+  with: 'return None'
+  noticed_by: 'may_not_be_stopped_stays'
+- file: faults/job_first.py
+  replace: 'and node.vm.down'
+  with: 'and True'
+  noticed_by: 'may_still_run_is_never_put_out'
+- file: rules/faults/remedies.py
+  replace: 'if not policy.may_reset'
+  noticed_by: 'turning_resets_off'
+- file: rules/batch/new_claim.py
+  replace: 'or kind.traits.always_asks'
+  with: 'or False'
+  noticed_by: 'a_sub_block_of_one_node'
+- file: batch/health.py
+  replace: 'and measured >= floor'
+  with: 'and True'
+  noticed_by: 'holds_the_floor'

@@ -2,10 +2,11 @@
 
 import pytest
 from google.auth.transport.requests import AuthorizedSession
+from google.cloud import compute_v1
 
 from pitstop_sandbox import wait_for
 from tests.rig.upgrades import NO_MINOR, OLD, exclusion, policy
-from tests.sandbox.actor import A4X, NEVER, await_maintenance, broken, load, running
+from tests.sandbox.actor import A4X, NEVER, ZONE, await_maintenance, broken, load, running
 
 A = {"name": "a"}
 RACK = {"name": "rack", "count": 2, "machine": A4X, "sub_block": "rack-a"}
@@ -333,3 +334,30 @@ def test_a_node_left_reserved(box):
     taints = [*box.kube.node("a")["spec"]["taints"], {"key": "pitstop/reserved", "effect": "NoSchedule"}]
     actor.patch_node("a", {"spec": {"taints": taints}})
     assert broken(box, settled=True) == {(7, "left-reserved")}
+
+
+def test_a_reset_under_a_pod_and_a_second_one(box):
+    actor = load(box, A, timing={"down": NEVER}, workloads=[SERVE])
+    actor.cordon("a")
+    client = actor.google(compute_v1.InstancesClient)
+    client.reset_unary(project=box.project, zone=ZONE, instance="a")
+    assert broken(box) == {(2, "not-drained"), (2, "pods-killed")}
+    client.reset_unary(project=box.project, zone=ZONE, instance="a")
+    assert (6, "second-trigger") in broken(box)
+
+
+@pytest.mark.parametrize(("down", "fouls"), [("not_ready", {(3, "force-deleted")}), ("host_error", set())])
+def test_the_out_of_service_taint_on_a_vm_that_runs_or_has_come_back(box, down, fouls):
+    actor = load(box, A)
+    box.inject_fault("a", down=down)
+    taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}
+    actor.patch_node("a", {"spec": {"taints": [*box.kube.node("a")["spec"]["taints"], taint]}})
+    assert broken(box, settled=True) == fouls
+    box.bring_back("a")
+    assert broken(box, settled=True) == fouls | {(7, "left-out-of-service")}
+
+
+def test_the_waiver_of_do_not_disturb_holds_only_on_a_faulty_node(box):
+    waived = {DO_NOT_DISTURB: "true", "pitstop/restart-on-fault": "true"}
+    load(box, A, workloads=[TRAIN | {"annotations": waived}]).suspend("train")
+    assert broken(box) == {(3, "do-not-disturb")}

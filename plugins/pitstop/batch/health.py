@@ -15,7 +15,7 @@ from pitstop.model.reasons import Code
 from pitstop.model.text import grouped
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
-from pitstop.rules.faults import spares
+from pitstop.rules.faults import signals, spares
 from pitstop.runtime import inventory, serial_logs
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase
@@ -34,7 +34,7 @@ def start_checks(
             if check.nodes == 1:
                 health_checks.start(api, check.cron_job, job, node.name, timeout)
                 log.info("Started health check %s on %s", job, node.name)
-            elif peer := health_checks.peer_of(api, job) or _idle_peer(ctx, claim, node):
+            elif peer := _peer(ctx, claim, node, job):
                 health_checks.start_pair(api, check.cron_job, job, node.name, peer, timeout)
                 log.info("Started health check %s on %s and %s", job, node.name, peer)
 
@@ -58,7 +58,7 @@ def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> d
     logged = read(ctx, unread, min([claim.times[Phase.QUEUED], *starts]))
     events = {}
     with suppress(Refused):  # the patrol says so, and the log has all that an Event has
-        events = serial_logs.xid_events(ctx) if back else {}
+        events = serial_logs.xid_events(ctx, ctx.settings.polling.interval / 2) if back else {}
     for node in back:
         gap = None if node.name in vouched or not node.cordoned else logged.unknown.get(node.name)
         doubt = recovery.relapse(
@@ -81,8 +81,18 @@ def _checks(ctx: ClusterContext, claim: Claim, node: Node) -> dict[str, Check]:
     }
 
 
-def _idle_peer(ctx: ClusterContext, claim: Claim, node: Node) -> str | None:
-    """It may be one that is kept for a job which waits for this very node."""
+def _never_stopped(ctx: ClusterContext, claim: Claim, node: Node) -> bool:
+    """Whether the node was only out of touch, and a job has had its GPUs all along."""
+    was_silent = claim.traits.gives_back and claim.fault and signals.only_an_outage(claim.fault.signals)
+    return bool(was_silent) and any(
+        pod.ready and (pod.gpus or pod.claims) for pod in ctx.kube.pods(node=node.name)
+    )
+
+
+def _peer(ctx: ClusterContext, claim: Claim, node: Node, job: str) -> str | None:
+    """An idle node. It may be one that is kept for a job which waits for this very node."""
+    if chosen := health_checks.peer_of(ctx.kube.api, job):
+        return chosen
     fleet, held = inventory.recent(ctx, vms=False), ctx.ledger.read().removing(claim.id).holds(ctx.now())
     peers = (each.name for each in spares.peers(node, fleet.nodes.values(), ctx.policy))
     return next((name for name in peers if name not in held and not fleet.workloads_on([name])), None)
@@ -116,9 +126,12 @@ def _check(ctx: ClusterContext, claim: Claim, node: Node, name: str, check: Chec
             )
         case None if claim.upgrade and not all(pod.system for pod in ctx.kube.pods(node=node.name)):
             return None  # work reached the new node before our cordon did, and holds its GPUs
+        case None if _never_stopped(ctx, claim, node):
+            return None
+        case None if check.nodes > 1 and not _peer(ctx, claim, node, name):
+            return Standing(State.UNPROVEN, "its health check needs an idle, healthy peer in its pool")
         case None:
-            needs = ", and needs an idle, healthy peer in its pool" * (check.nodes > 1)
-            return Standing(State.UNPROVEN, f"its health check has not started{needs}", check_due=True)
+            return Standing(State.UNPROVEN, "its health check has not started", check_due=True)
     return Standing(State.UNPROVEN, "its health check is running")
 
 

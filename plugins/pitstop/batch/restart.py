@@ -4,35 +4,31 @@ A job's other nodes and its spares are kept for it. It is then suspended, and re
 The triggerer runs the same code: where that would write, the task wakes on a worker.
 """
 
-from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
 
 import tenacity
 
 from pitstop.batch import cordon, hand_back, resume, suspend
-from pitstop.batch.holding import amend
+from pitstop.batch.holding import amend, end
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list
-from pitstop.model.workload_kinds import Switch
-from pitstop.model.workloads import Controller, Ref
+from pitstop.model.workloads import Ref
 from pitstop.rules.batch import node_patches
 from pitstop.rules.drain import timing
 from pitstop.rules.faults import restarts
-from pitstop.runtime import inventory
+from pitstop.runtime import inventory, owners
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress
-from pitstop.runtime.events import alert_once, announce_action, tell_owner
-from pitstop.state.claims import Claim, Phase
+from pitstop.runtime.events import alert_once, announce_action
+from pitstop.state.claims import Claim, Status
 from pitstop.state.faults import Impact, Restart
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
 
-_JUST_BEFORE = timedelta(minutes=10)
-_LOOKS = (
-    20  # that a worker takes within two drain intervals, since deferring would cost the job more than that
-)
+# A worker looks this often within two drain intervals before it defers, which would cost the job more.
+_LOOKS = 20
 
 
 def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
@@ -47,11 +43,12 @@ def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
         retry_error_callback=lambda state: state.outcome and state.outcome.result(),
     )(_advance_all, ctx)
     claim = ctx.claim()
+    notes += _in_other_hands(ctx, claim)
     if notes:
         return Progress(f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + pause * _LOOKS))
     said = [
         f"{job} was restarted" + f", with {show_list(each.spares)} kept free for it" * bool(each.spares)
-        if each.done
+        if not each.obstacle
         else f"{job} was not restarted: {each.obstacle}"
         for job, each in claim.restarts.items()
         if each.done or each.obstacle
@@ -72,15 +69,14 @@ def why_not_allowed(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
 
 def jobs_to_restart(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, list[Workload]]:
     """Those on the node whose restart has not begun, with the part of the cluster that is around them."""
-    near, name = inventory.around(ctx, claim), claim.require_fault.node
-    return near, restarts.not_begun(near, claim) if claim.same_node(name, near.nodes.get(name)) else []
+    near = inventory.around(ctx, claim)
+    return near, restarts.not_begun(near, claim)
 
 
 def _begin(ctx: ClusterContext, claim: Claim) -> None:
     name, impact = claim.require_fault.node, claim.require_fault.impact
     near, jobs = jobs_to_restart(ctx, claim)
-    for job in [] if ctx.polling else [*near.workloads_on([name]), *_crashed(ctx, claim)]:
-        tell_owner(ctx, job, "NodeFault", f"Node {name} has a fault: {claim.batch.reason}", "Warning")
+    owners.tell_of_fault(ctx, claim, near)
     if not jobs or impact is Impact.UNKNOWN or not near.nodes[name].cordoned:
         return
     fleet = inventory.recent(ctx, vms=False)
@@ -97,26 +93,17 @@ def _begin(ctx: ClusterContext, claim: Claim) -> None:
         stuck = claim.restarts.get(str(job.ref), Restart()).obstacle
         if stuck and impact is Impact.FATAL and fleet.gpus_of(job.pods):
             message = restarts.stuck_message(fleet, job, claim, ctx.policy)
-            tell_owner(ctx, job, "JobNotRestarted", message, "Warning")
+            owners.tell(ctx, job, "JobNotRestarted", message, "Warning")
             alert_once(
                 ctx, f"stuck:{claim.id}:{job.ref}", name, "JobNotRestarted", f"{message}. Run: {claim.holder}"
             )
 
 
-def _crashed(ctx: ClusterContext, claim: Claim) -> Iterator[Workload]:
-    """The jobs whose pod has just failed on the node. Their owners want to know why."""
-    since = claim.times[Phase.QUEUED] - _JUST_BEFORE
-    for ref in {pod.owner for pod in ctx.kube.failed_pods(claim.faulty) if pod.at >= since}:
-        chain: list[Controller] = []
-        while ref and ref not in [each.ref for each in chain] and (owner := _readable(ctx, ref)):
-            chain.append(owner)
-            ref = owner.owner
-        yield from (Workload(top.ref, (), (top,)) for top in chain[-1:])
-
-
-def _readable(ctx: ClusterContext, ref: Ref) -> Controller | None:
-    """Pitstop may get only the kinds that it suspends."""
-    return ctx.kube.controller(ref) if isinstance(ctx.kube.kinds.get(ref.kind), Switch) else None
+def _in_other_hands(ctx: ClusterContext, claim: Claim) -> list[str]:
+    """A job under two faulty nodes is restarted once. The other run waits, or its remedy would hold the job."""
+    others = restarts.under_way(ctx.ledger.read().removing(claim.id))
+    here = inventory.around(ctx, claim).workloads_on(claim.nodes) if others else []
+    return [f"another run is restarting {each.ref}" for each in here if str(each.ref) in others]
 
 
 def _advance_all(ctx: ClusterContext) -> list[str]:
@@ -130,23 +117,26 @@ def _advance_all(ctx: ClusterContext) -> list[str]:
 
 def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
     name, near = claim.require_fault.node, inventory.around(ctx, claim)
-    workload, suspension = near.workloads.get(Ref.parse(job)), claim.pauses.get(job)
+    workload, restart, suspension = (
+        near.workloads.get(Ref.parse(job)),
+        claim.restarts[job],
+        claim.pauses.get(job),
+    )
     switch = ctx.kube.controller(Ref.parse(suspension.switch)) if suspension else None
-    if (
-        switch
-        and switch.uid == claim.suspended.get(str(switch.ref))
-        and (switch.suspended or switch.suspended_by)
-    ):
+    ours = switch and switch.uid == claim.suspended.get(str(switch.ref))
+    if switch and ours and (switch.suspended or switch.suspended_by):
         return _resume_once_ended(ctx, claim, job, near, suspended=switch.suspended)
-    if not (workload and name in near.nodes and workload in restarts.stricken(near, name)):
-        _finish(ctx, claim, job, restarted=suspension is None)  # it has left by itself, or has been evicted
+    if suspension is None and not restarts.yet_to_evict(workload, restart):
+        return _await_successors(ctx, claim, job, near)
+    if not (workload and workload in restarts.still_stricken(near, claim) and near.nodes[name].cordoned):
+        _finish(ctx, claim, job, restarted=False)  # it has left by itself, or the fault is over
         return None
     if why_not_allowed(ctx, claim, job) or restarts.why_not_stop(near, workload, name, ctx.policy, ctx.now()):
         _finish(ctx, claim, job, restarted=False)
         _begin(ctx, ctx.claim())
         return f"{job} may no longer be stopped" if ctx.claim().restarts[job].under_way else None
 
-    restart, keep = claim.restarts[job], bool(suspension and suspension.nodes)
+    keep = bool(suspension and suspension.nodes)
     for spare in restart.spares:
         cordon.patch_node(ctx.kube, spare, partial(node_patches.taking_spare, claim, keep))
     since = restart.began if claim.require_fault.impact is not Impact.FATAL else None
@@ -154,12 +144,35 @@ def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
         if suspension.waits_for == "checkpoint":
             suspend.announce(ctx, workload, suspension.until)
         return note
-    tell_owner(ctx, workload, "JobRestarting", f"Pitstop is restarting it without node {name}", "Normal")
+    owners.tell(ctx, workload, "JobRestarting", f"Pitstop is restarting it without node {name}", "Normal")
     if suspension:
         suspend.suspend_job(ctx, claim, workload.ref)
         return f"{job} is being suspended"
-    refusals = [suspend.evict(ctx, near, pod) for pod in restarts.pods_to_stop(workload, name, ctx.policy)]
-    return next(filter(None, refusals), f"{job} is being evicted")
+    refusals = [suspend.evict(ctx, near, pod) for pod in restarts.yet_to_evict(workload, restart)]
+    refusal = next(filter(None, refusals), None)
+    return _within_time(ctx, claim, job, refusal) if refusal else f"{job} is being evicted"
+
+
+def _await_successors(ctx: ClusterContext, claim: Claim, job: str, near: Fleet) -> str | None:
+    """Some controllers replace no pod of a dead node, since it never ends."""
+    node, workload = near.nodes.get(claim.require_fault.node), near.workloads.get(Ref.parse(job))
+    placed, size = restarts.live_pods(workload), claim.restarts[job].size
+    if node and not node.ready and workload and node.name in workload.nodes and placed < size:
+        note = f"{job} has {placed} of its {size} pods, as those of a dead node never end (see faults.out_of_service)"
+        return _within_time(ctx, claim, job, note)
+    _finish(ctx, claim, job, restarted=True)
+    return None
+
+
+def _within_time(ctx: ClusterContext, claim: Claim, job: str, note: str) -> str | None:
+    """For an eviction. Past the time limit a person is told, and the host's turn comes."""
+    began = claim.restarts[job].began
+    if began and ctx.now() < began + ctx.settings.workloads.resume_timeout:
+        return note
+    message = f"{job} is not running again after the fault of {claim.faulty}: {note}. Run: {claim.holder}"
+    alert_once(ctx, f"stuck:{claim.id}:{job}", claim.faulty, "JobNotRestarted", message)
+    amend(ctx, lambda each: each.restarting(job, done=True, obstacle=note))
+    return None
 
 
 def _resume_once_ended(
@@ -174,13 +187,17 @@ def _resume_once_ended(
 
 def _hand_back(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
     """If the job does not run in time, its nodes are freed, and the patrol raises the alert."""
-    if claim.pauses[job].switch in claim.suspended:
-        resume.resume_suspended(ctx, claim, [job])
+    resumed_at = claim.restarts[job].resumed_at
+    in_time = resumed_at is not None and ctx.now() < resumed_at + ctx.settings.workloads.resume_timeout
+    held = claim.pauses[job].switch in claim.suspended
+    if held and (refusal := resume.resume_suspended(ctx, claim, [job]).get(job)):
+        if not in_time:  # the patrol goes on trying only once the claim has ended
+            end(ctx, Status.FAILED, refusal)
+        return refusal
     notes, barred = hand_back.handing_back(ctx, claim.replace(pauses={job: claim.pauses[job]}))
     for pod in barred:
         ctx.kube.tolerate(pod, hand_back.toleration(claim))
-    resumed_at = claim.restarts[job].resumed_at
-    if notes and resumed_at and ctx.now() < resumed_at + ctx.settings.workloads.resume_timeout:
+    if notes and in_time:
         return notes[0]
     _finish(ctx, claim, job, restarted=True)
     return None

@@ -2,10 +2,11 @@
 
 from pitstop.model.nodes import Node
 from pitstop.rules.batch.recovery import Standing, State
-from pitstop.rules.faults import signals, xid
+from pitstop.rules.faults import xid
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.fault_history import Seen, Treatment
+from pitstop.state.faults import BOOKING
 
 
 def treatment(ctx: ClusterContext, claim: Claim, node: Node | None) -> Treatment:
@@ -63,6 +64,6 @@ def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> 
     keys |= {each.key for each in claim.require_fault.signals}
     refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
     if not refused:  # should somebody uncordon it, whatever it still shows is a fault again
-        keys = {key for key in keys if key.startswith(signals.BOOKING)}
+        keys = {key for key in keys if key.startswith(BOOKING)}
     until = claim.held_since if refused else ctx.now()
     return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}

@@ -27,7 +27,8 @@ from pitstop.state.faults import Fault, Report
 from pitstop.state.operation_types import OperationType
 
 RETURN, RESET, CHECK = "return_to_service", "reset_breaker", "check"
-RECOVERY_ACTIONS = ("retry_report", RETURN, RESET, CHECK, "report_sub_block")
+ACTIONS_OF_0_1_0 = ("retry_report", RETURN, RESET)  # its DAG file has a branch for no other
+RECOVERY_ACTIONS = (*ACTIONS_OF_0_1_0, CHECK, "report_sub_block")
 _CLAIMING = {RETURN, CHECK}  # the actions for which this run holds the node itself
 
 

@@ -115,6 +115,10 @@ def queue_remedy(ctx: ClusterContext) -> str:
         remedy = queue.draft_for_fault(ctx, fault.remedy, blamed, fleet, report=report)
         if fault.remedy is OperationType.REBOOT and node.ready_since:
             remedy = remedy.replace(not_before=node.ready_since + REBOOT_SPACING)
+        if fault.remedy is OperationType.RESET and not node.ready:  # it must not run into auto-repair
+            choice = choice_for(ctx, node, list(fault.signals))
+            latest = choice.start_by if choice.remedy is fault.remedy else ctx.now()
+            remedy = remedy.replace(start_by=latest or remedy.start_by)
         queue.enqueue(ctx, [remedy])
         return f"Queued run {show_list(each.id for each in queue.queued_by(ctx))}"
 

@@ -34,16 +34,13 @@ def changes(scan: PatrolScan) -> list[TaintChange]:
     """The cluster file asks for standbys, so nobody is asked again. The stop switch holds only new ones."""
     nodes, policy = scan.nodes.nodes.values(), scan.policy
     found = [
-        TaintChange(node.name, PROBATION_TAINT)
-        for node in nodes
-        if set_aside.probation_is_over(node, policy, scan.now)
-    ]
-    found += [
         TaintChange(node.name, OUT_OF_SERVICE["key"])
         for node in nodes
         if node.tainted_out_of_service and (node.ready or (node.vm and not node.vm.down))
     ]
-    if scan.ctx.live_config:  # what is left of a broken file may name no standbys
+    if scan.ctx.live_config:  # what is left of a broken file may have lost these settings
+        over = (node for node in nodes if set_aside.probation_is_over(node, policy, scan.now))
+        found += [TaintChange(node.name, PROBATION_TAINT) for node in over]
         held = scan.ledger.holds(scan.now)
         wanted = set_aside.standby_changes(
             nodes, held, partial(_idle, scan), partial(_missed, scan), policy, scan.now
@@ -74,7 +71,7 @@ def pods_to_let_on(scan: PatrolScan) -> list[Pod]:
 
 def apply(scan: PatrolScan) -> None:
     ctx = scan.ctx
-    for node, key, on in [] if ctx.settings.read_only else changes(scan):
+    for node, key, on in changes(scan):
         cordon.patch_node(ctx.kube, node, _standing_by if on else partial(untainting, key))
         announce_action(ctx, [node], "Tainted" if on else "Untainted", f"{node} {_WORDS[key, on]}")
     for pod in pods_to_let_on(scan) if ctx.mode(OperationType.TRIAGE) is not Mode.DRY_RUN else ():

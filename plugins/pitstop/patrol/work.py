@@ -88,7 +88,7 @@ def _work(scan: PatrolScan) -> list[str]:
         ),
         ("resumed job", CLEAN_UP, True, lambda: scan.resumed),
         ("taint", IDLE, True, lambda: scan.due_taints),
-        ("node to taint or untaint", SET_ASIDE, not ctx.settings.read_only, lambda: taints.changes(scan)),
+        ("node to taint or untaint", SET_ASIDE, True, lambda: taints.changes(scan)),
         ("small job", SET_ASIDE, acts[OperationType.TRIAGE], lambda: taints.pods_to_let_on(scan)),
         ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: scan.last_calls),
         ("idle batch", IDLE, acts[OperationType.MAINTENANCE], lambda: scan.idle_batches),

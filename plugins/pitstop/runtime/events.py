@@ -11,10 +11,8 @@ from pitstop.clients.errors import Conflict, Refused, Unavailable
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.errors import PitstopError
-from pitstop.model.fleet import Workload
 from pitstop.model.runs import RunRef
 from pitstop.model.text import json_time
-from pitstop.model.workloads import Ref
 from pitstop.runtime.context import ClusterContext
 
 log = logging.getLogger(__name__)
@@ -42,30 +40,10 @@ def event(
     """With `once`, a task that runs again does not make it look as if the action was taken twice."""
     # `kubectl describe node` finds events whose UID is the node's name, as the kubelet writes them.
     about = {"kind": "Node", "name": node, "uid": node} if node else {"kind": "Namespace", "name": NAMESPACE}
-    _create(api, about, reason, message, kind, once=once)
+    create(api, about, reason, message, kind, once=once)
 
 
-def tell_owner(ctx: ClusterContext, workload: Workload, reason: str, message: str, kind: str) -> None:
-    """An Event on the workload, in its own namespace, once. The triggerer leaves that to a worker."""
-    if ctx.polling:
-        return
-    top = workload.controller or next(iter(workload.controllers), None)
-    if top:
-        ref, uid = top.ref, top.uid
-    else:
-        pod = workload.pods[0]
-        ref, uid = Ref("Pod", pod.namespace, pod.name), pod.uid
-    about = {
-        "apiVersion": ctx.kube.api_version(ref.kind),
-        "kind": ref.kind.partition(".")[0],
-        "namespace": ref.namespace,
-        "name": ref.name,
-        "uid": uid,
-    }
-    _create(ctx.kube.api, about, reason, f"{message}. Run: {ctx.run.ref}", kind, once=True)
-
-
-def _create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind: str, *, once: bool) -> None:
+def create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind: str, *, once: bool) -> None:
     name = (
         hashlib.sha256(f"{about.get('uid')} {reason} {message}".encode()).hexdigest()[:16]
         if once

@@ -70,10 +70,10 @@ def heard_from(ctx: ClusterContext, nodes: Collection[Node]) -> set[str]:
     }
 
 
-def xid_events(ctx: ClusterContext) -> dict[str, list[LogLine]]:
-    """What the device plugin has passed on from the driver, by node."""
+def xid_events(ctx: ClusterContext, lasts: timedelta | None = None) -> dict[str, list[LogLine]]:
+    """What the device plugin has passed on from the driver, by node. With `lasts`, waits share one list."""
     found = defaultdict(list)
-    for event in ctx.kube.xid_events():
+    for event in ctx.shared("events", lasts, ctx.kube.xid_events) if lasts else ctx.kube.xid_events():
         found[event.node].append(LogLine(event.at, event.message))
     return found
 

@@ -10,6 +10,7 @@ from pitstop.state.operation_types import OperationType
 from pitstop.state.stored import Call, StoredModel, unless_empty
 
 MAX_SIGNALS = 10
+BOOKING = "booking"  # begins the key of a repair that Google has booked
 
 
 class Action(StrEnum):
@@ -42,8 +43,15 @@ class Signal(StoredModel, frozen=True):
     at: datetime | None = None  # of a log line; None for a symptom that stands
     xid: int | None = None
     hardware: bool = True
-    impact: Impact = unless_empty(Impact.FATAL)
+    can_wait: bool = unless_empty(False)  # the node's jobs go on working
     outage: bool = unless_empty(False)  # the node itself was down
+
+    @property
+    def impact(self) -> Impact:
+        """No job is stopped for what Pitstop cannot judge."""
+        if self.action in {Action.NONE, Action.REVIEW} or self.key.startswith(BOOKING):
+            return Impact.UNKNOWN
+        return Impact.CAN_WAIT if self.can_wait else Impact.FATAL
 
 
 class Fault(StoredModel, frozen=True):
@@ -67,6 +75,8 @@ class Restart(StoredModel, frozen=True):
     obstacle: str | None = None
     began: datetime | None = None
     spares: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()  # the UIDs of those to evict, if it is not suspended,
+    size: int = 0  # and how many it had in all
     resumed_at: datetime | None = None
     done: bool = False
 

@@ -7,12 +7,13 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.rules.drain import stopping
-from pitstop.rules.faults import remedies
+from pitstop.rules.faults import remedies, signals
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim
 
 GONE = Code.NODE_GONE.because("the node was deleted, or replaced by a new one of the same name")
+_IS_BACK = Code.NO_FAULT.because("it has come back by itself, so it needs a check and no reset")
 _NO_SUB_BLOCK = Code.SUB_BLOCK_UNKNOWN.because("Compute Engine does not name its sub-block")
 MOVED = Code.NODE_MOVED.because("its VM has moved to another host since the fault")
 
@@ -34,7 +35,7 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
         reason = (
             why_not_now(node, claim, policy, now)
             or _newcomer(fleet, claim, policy, [each for each in added if node.name in each.nodes], now)
-            or stopping.blocker(fleet, node.name, policy, now)
+            or stopping.blocker(fleet, node.name, policy, now, even_if_silent=claim.traits.call != "maintain")
         )
         if reason:
             reasons[node.name] = reason
@@ -59,7 +60,8 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
     if claim.traits.label == gke.PERFORM_REBOOT:
         return remedies.why_not_reboot(node)
     if claim.traits.call == "reset":
-        return remedies.why_not_reset(node, policy)
+        is_back = node.ready and signals.only_an_outage(claim.require_fault.signals)
+        return _IS_BACK if is_back else remedies.why_not_reset(node, policy)
     if claim.traits.call == "report":
         return (
             eligibility.why_not_member(node, policy) if claim.members[node.name].sub_block else _NO_SUB_BLOCK

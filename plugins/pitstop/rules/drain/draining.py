@@ -64,7 +64,8 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     if not claim.traits.forced and (due := timing.falls_due(fleet, nodes, now)):
         drain.last_call_at = due - policy.last_call_lead
     # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
-    patient = claim.report is not None and now < claim.times[Phase.DRAINING] + policy.unready_wait
+    reports = claim.report is not None or claim.traits.call == "report"
+    patient = reports and now < claim.times[Phase.DRAINING] + policy.unready_wait
     awake = {name for name, node in fleet.nodes.items() if node.ready or (patient and name in nodes)}
     jobs, groups = [], []
     for workload in fleet.workloads.values():

@@ -161,9 +161,12 @@ def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str |
     return None
 
 
-def blocker(fleet: Fleet, node: str, policy: Policy, at: datetime) -> str | None:
-    """Why this node cannot be drained for voluntary work."""
-    if not fleet.nodes[node].ready:
+def blocker(
+    fleet: Fleet, node: str, policy: Policy, at: datetime, *, even_if_silent: bool = False
+) -> str | None:
+    """Why this node cannot be drained for voluntary work. The pods of a silent node run on while its VM does."""
+    vm = fleet.nodes[node].vm
+    if not (fleet.nodes[node].ready or (even_if_silent and not (vm and vm.down))):
         return None  # whatever ran there is lost already
     for workload in fleet.workloads_on([node]):
         here = [pod for pod in workload.pods if pod.node == node and not pod.ends_by]

@@ -59,7 +59,7 @@ def named_conditions(seen: Evidence) -> Iterator[Signal]:
                 action=action,
                 meaning=f"condition {each.type}",
                 text=each.message[:300],
-                impact=xid.impact_of(action, can_wait=each.type in seen.policy.conditions_that_can_wait),
+                can_wait=each.type in seen.policy.conditions_that_can_wait,
             )
 
 
@@ -82,7 +82,7 @@ def missing_gpus(seen: Evidence) -> Iterator[Signal]:
     if node.ready and node.gpus < node.expected_gpus and since and seen.now - since >= seen.policy.gpu_grace:
         action = Action.REBOOT if node.gpus else Action.REVIEW
         meaning = f"{node.gpus} of {node.expected_gpus} GPUs"
-        yield Signal(key=f"gpus:{node.gpus}", action=action, meaning=meaning, impact=xid.impact_of(action))
+        yield Signal(key=f"gpus:{node.gpus}", action=action, meaning=meaning)
 
 
 def not_ready(seen: Evidence) -> Iterator[Signal]:

@@ -15,7 +15,7 @@ from pitstop.rules.faults.detectors import TIME_TO_BOOT
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.fault_history import Treatment
-from pitstop.state.faults import Action, Signal, gravest, summary
+from pitstop.state.faults import BOOKING, Action, Signal, gravest, summary
 from pitstop.state.operation_types import OperationType
 
 REBOOT_SPACING = timedelta(seconds=90)  # a label within 60 s of the last reboot can wedge a node
@@ -30,6 +30,7 @@ class Choice:
     remedy: OperationType | None  # None leaves it to a person
     why: str
     awaits_booking: bool = False  # it stands only if Google books no repair in time, or the node stays down
+    start_by: datetime | None = None
 
 
 def choose(
@@ -108,11 +109,14 @@ def _while_down(
     node: Node, what: str, past: list[Treatment], policy: Policy, now: datetime, *, auto_repair: bool
 ) -> Choice:
     """Compute Engine restarts a VM after a host error, and auto-repair recreates a node that stays silent."""
-    late = auto_repair and now - (node.not_ready_since or now) >= _TOO_LATE_TO_RESET
+    start_by = (node.not_ready_since or now) + _TOO_LATE_TO_RESET if auto_repair else None
+    late = start_by is not None and now >= start_by
     tried = any(each.kind is OperationType.RESET for each in past)
     if late or tried or why_not_reset(node, policy):
         return Choice(None, f"{what}, and it has not come back", awaits_booking=True)
-    return Choice(OperationType.RESET, f"{what}: its VM runs, and a reset may bring it back")
+    return Choice(
+        OperationType.RESET, f"{what}: its VM runs, and a reset may bring it back", start_by=start_by
+    )
 
 
 def _after_outage(what: str, past: list[Treatment]) -> Choice:
@@ -136,7 +140,7 @@ def _after_report(node: Node, why: str, past: list[Treatment], policy: Policy, *
 
 
 def _booked(node: Node, start: datetime, found: list[Signal], policy: Policy, now: datetime) -> Choice:
-    symptoms = [each.meaning for each in found if not each.key.startswith(signals.BOOKING)]
+    symptoms = [each.meaning for each in found if not each.key.startswith(BOOKING)]
     why = ", and ".join([*symptoms[:1], f"Google has booked a repair for {policy.local(start)}"])
     # The label needs GKE's agent on the node, which the sub-block call does not.
     if eligibility.why_not_startable(node, policy, now) or not (node.ready or policy.by_sub_block(node)):

@@ -9,6 +9,7 @@ from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod
 from pitstop.rules.drain import stopping, timing
 from pitstop.rules.drain.draining import KUBELET_LAG
+from pitstop.rules.faults import signals
 from pitstop.rules.faults.spares import Room
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import STEP_ALLOWANCE, Claim
@@ -28,9 +29,31 @@ def stricken(fleet: Fleet, name: str) -> list[Workload]:
     ]
 
 
+def still_stricken(fleet: Fleet, claim: Claim) -> list[Workload]:
+    """None once a node that was only out of touch is back in the same boot: its jobs never stopped."""
+    fault = claim.require_fault
+    if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
+        return []
+    unharmed = node.ready and node.boot_id == claim.members[node.name].boot_id
+    return [] if unharmed and signals.only_an_outage(fault.signals) else stricken(fleet, node.name)
+
+
 def not_begun(fleet: Fleet, claim: Claim) -> list[Workload]:
-    found = stricken(fleet, claim.require_fault.node)
+    found = still_stricken(fleet, claim)
     return [each for each in found if not claim.restarts.get(str(each.ref), Restart()).began]
+
+
+def under_way(ledger: Ledger) -> set[str]:
+    return {job for claim in ledger.live for job, each in claim.restarts.items() if each.under_way}
+
+
+def yet_to_evict(workload: Workload | None, restart: Restart) -> list[Pod]:
+    """Only those that it had at the start. A successor that tolerates the cordon would only come back again."""
+    return [pod for pod in (workload.pods if workload else ()) if pod.uid in restart.pods and not pod.ends_by]
+
+
+def live_pods(workload: Workload | None) -> int:
+    return sum(not pod.ends_by for pod in workload.pods) if workload else 0
 
 
 def pods_on(workload: Workload, name: str) -> list[Pod]:
@@ -66,7 +89,8 @@ def planned(
     others = Ledger().putting(each for each in ledger.live if each.id != claim.id)
     taken = {spare for each in claim.restarts.values() if each.under_way for spare in each.spares}
     room = Room(fleet, {*others.holds(now), *taken}, policy, now)
-    for workload in sorted(not_begun(fleet, claim), key=lambda each: -fleet.gpus_of(each.pods)):
+    jobs = [each for each in not_begun(fleet, claim) if str(each.ref) not in under_way(others)]
+    for workload in sorted(jobs, key=lambda each: -fleet.gpus_of(each.pods)):
         job = str(workload.ref)
         obstacle = why_not_allowed(job) or why_not_stop(fleet, workload, name, policy, now)
         spares = None if obstacle else room.take(workload, name)
@@ -92,6 +116,8 @@ def _begun(
     job = str(workload.ref)
     claim = claim.restarting(job, obstacle=None, began=now, spares=spares or ())
     if stopping.how_to_stop(workload, policy) is not Stop.SUSPEND:
+        pods = tuple(pod.uid for pod in pods_to_stop(workload, claim.require_fault.node, policy))
+        claim = claim.restarting(job, pods=pods, size=live_pods(workload))
         return claim.replace(stopped=claim.stopped | {job: "evicted"})
     keeps_nodes = policy.reserve and spares is not None and workload.admission is None
     kept = workload.nodes.union(spares or ()) - {claim.require_fault.node} if keeps_nodes else set()

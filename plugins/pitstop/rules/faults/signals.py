@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from pitstop.model.nodes import Node
 from pitstop.state.fault_history import Seen
-from pitstop.state.faults import Action, Impact, Signal, merged
-
-BOOKING = "booking"
+from pitstop.state.faults import BOOKING, Action, Signal, merged
 
 
 def has_no_gpus(node: Node) -> bool:
@@ -21,7 +19,7 @@ def of_booking(node: Node) -> list[Signal]:
         return []
     key = f"{BOOKING}:{node.event.start.timestamp():.0f}"
     meaning = "Google has booked a repair"
-    return [Signal(key=key, action=Action.MAINTENANCE, meaning=meaning, impact=Impact.UNKNOWN)]
+    return [Signal(key=key, action=Action.MAINTENANCE, meaning=meaning)]
 
 
 def only_an_outage(signals: Iterable[Signal]) -> bool:
@@ -37,7 +35,7 @@ def news(node: Node, signals: Iterable[Signal], seen: Seen | None) -> list[Signa
     """The signals that start an incident. While a node is quarantined, all that it says is one incident."""
     if node.awaits_triage:  # it gets its run even if the signal has gone
         reason = node.quarantine.reason if node.quarantine else ""
-        gone = Signal(key="gone", action=Action.REVIEW, meaning=reason, impact=Impact.UNKNOWN)
+        gone = Signal(key="gone", action=Action.REVIEW, meaning=reason)
         return news(replace(node, quarantine=None), signals, seen) or [gone]
     # On a node in service, a booked repair is maintenance like any other, and the planner takes it.
     booking = of_booking(node) if node.quarantined else []

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pitstop.state.faults import Action, Impact, Signal, gravest, merged, summary
+from pitstop.state.faults import Action, Signal, gravest, merged, summary
 
 FELL_OFF_THE_BUS = "fallen off the bus"
 BOOT_BANNER = "Linux version"
@@ -69,15 +69,8 @@ def signal_of(code: int, line: str = "") -> Signal:
         text=" ".join(line.split())[:300],
         xid=code,
         hardware=code not in _NOT_HARDWARE,
-        impact=impact_of(action, can_wait=code in _CAN_WAIT),
+        can_wait=code in _CAN_WAIT,
     )
-
-
-def impact_of(action: Action, *, can_wait: bool = False) -> Impact:
-    """No job is stopped for what Pitstop cannot judge."""
-    if action in {Action.NONE, Action.REVIEW}:
-        return Impact.UNKNOWN
-    return Impact.CAN_WAIT if can_wait else Impact.FATAL
 
 
 def read_line(line: str) -> list[Signal]:
@@ -90,13 +83,7 @@ def read_line(line: str) -> list[Signal]:
     if not found and "NVRM" in line and FELL_OFF_THE_BUS in line:
         signals.append(signal_of(79, line[line.index("NVRM") :]))
     return signals + [
-        Signal(
-            key=f"driver:{meaning}",
-            action=action,
-            meaning=meaning,
-            text=" ".join(line.split())[:300],
-            impact=impact_of(action),
-        )
+        Signal(key=f"driver:{meaning}", action=action, meaning=meaning, text=" ".join(line.split())[:300])
         for marker, pattern, action, meaning in _WITHOUT_XID
         if marker in line and re.search(pattern, line)
     ]
