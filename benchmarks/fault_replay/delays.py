@@ -2,12 +2,12 @@
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
-# Pitstop's own. A silent node also waits out `faults.not_ready_grace`.
-CONDITION_TO_CORDON = 5  # from a node condition or an Event
-LOG_LINE_TO_CORDON = 20
-SILENCE_TO_NOT_READY = 50
-CORDON_TO_PODS = 60  # until the job's pods are on a spare; the other policies are given the same
+# Pitstop's own: the worst that `benchmarks.cordon_latency` measured, rounded up.
+CONDITION_TO_CORDON = 1  # from a node condition or an Event
+LOG_LINE_TO_CORDON = 22
+CORDON_TO_PODS = 25  # until the job's pods are on a spare; the other policies are given the same
 
+SILENCE_TO_NOT_READY = 50  # such a node then waits out `faults.not_ready_grace`
 PERSON = 30 * MINUTE  # from a stopped job or an alert until somebody has acted
 COLLECTIVE_TIMEOUT = 10 * MINUTE  # for which a job's other pods wait for one that has gone
 CHECKPOINT_INTERVAL = HOUR

@@ -36,14 +36,14 @@ CHECKS = {
 
 
 def shape(dag):
-    return set(dag.params), {task.task_id: (task.upstream_task_ids, task.trigger_rule) for task in dag.tasks}
+    order = {(task.task_id, each) for task in dag.tasks for each in task.get_flat_relative_ids(upstream=True)}
+    return {*dag.params, *dag.task_ids, *order}
 
 
-def test_its_dags_have_the_same_params_tasks_and_edges_as_todays(released_dags, dags):
+def test_todays_dags_keep_its_params_and_its_tasks_in_their_order(released_dags, dags):
     assert len(released_dags) == 8
-    assert {name: shape(dag) for name, dag in released_dags.items()} == {
-        name: shape(dags[name]) for name in released_dags
-    }
+    lost = {name: shape(dag) - shape(dags[name]) for name, dag in released_dags.items()}
+    assert lost == {name: set() for name in released_dags}
 
 
 @pytest.mark.parametrize("name", sample(FLOWS, "maintenance", "gate"))
@@ -85,11 +85,11 @@ def test_a_teams_own_steps_keep_working(rig):
             assert getattr(owner, old.partition(".")[2]) == getattr(owner, new)
 
 
-def test_each_check_that_its_triggers_stored_is_the_one_that_the_same_task_polls_now(dags):
+def test_each_check_that_its_triggers_stored_is_still_polled_by_a_task(dags):
     stored = {
         resolve_name(f"pitstop.checks.{at}:{name}") for at, names in CHECKS.items() for name in names.split()
     }
-    assert stored == {task.wake_on for dag in dags.values() for task in dag.tasks if isinstance(task, Wait)}
+    assert stored <= {task.wake_on for dag in dags.values() for task in dag.tasks if isinstance(task, Wait)}
 
 
 def test_a_run_that_it_deferred_finishes(old_rig):

@@ -249,11 +249,10 @@ def test_a_person_who_uncordons_the_node_calls_off_a_restart_that_waits(rig):
     rig.box.kube.patch_node("gpu-0", {"spec": {"unschedulable": None}})
     rig.advance(timedelta(minutes=30))
     run.finish()
-    assert (rig.box.referee.interruptions, rig.box.kube.job("train")["metadata"].get("annotations", {})) == (
-        {},
-        {},
-    )
-    rig.assert_clean()
+    assert rig.box.referee.interruptions == {}
+    assert rig.box.kube.job("train")["metadata"]["annotations"] == job["annotations"]
+    rig.patrol()  # which ends the node's exemption from scale-down
+    assert rig.box.referee.verdict() == []
 
 
 def test_a_job_under_two_faulty_nodes_is_restarted_once(rig):

@@ -239,8 +239,8 @@
   with: 'or'
   noticed_by: 'whose_log_is_unknown'
 - file: batch/health.py
-  replace: 'if not ctx.settings.health_check.cron_job'
-  with: 'if True'
+  replace: 'doubt or _health_check(ctx, claim, node)'
+  with: 'doubt'
   noticed_by: 'only_looks_well'
 - file: upgrades/rollout.py
   replace: "if unwell := unwell_in_canary(ctx, rollout):\n        stop("

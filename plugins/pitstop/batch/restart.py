@@ -100,7 +100,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> None:
 
 
 def _in_other_hands(ctx: ClusterContext, claim: Claim) -> list[str]:
-    """A job under two faulty nodes is restarted once. The other run waits, or its remedy would hold the job."""
+    """A job under two faulty nodes is restarted once. The other run waits, or its remedy would hold it."""
     others = restarts.under_way(ctx.ledger.read().removing(claim.id))
     here = inventory.around(ctx, claim).workloads_on(claim.nodes) if others else []
     return [f"another run is restarting {each.ref}" for each in here if str(each.ref) in others]
@@ -158,7 +158,7 @@ def _await_successors(ctx: ClusterContext, claim: Claim, job: str, near: Fleet) 
     node, workload = near.nodes.get(claim.require_fault.node), near.workloads.get(Ref.parse(job))
     placed, size = restarts.live_pods(workload), claim.restarts[job].size
     if node and not node.ready and workload and node.name in workload.nodes and placed < size:
-        note = f"{job} has {placed} of its {size} pods, as those of a dead node never end (see faults.out_of_service)"
+        note = f"{job} has {placed} of its {size} pods: a dead node's never end (see faults.out_of_service)"
         return _within_time(ctx, claim, job, note)
     _finish(ctx, claim, job, restarted=True)
     return None

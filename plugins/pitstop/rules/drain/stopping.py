@@ -164,7 +164,7 @@ def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str |
 def blocker(
     fleet: Fleet, node: str, policy: Policy, at: datetime, *, even_if_silent: bool = False
 ) -> str | None:
-    """Why this node cannot be drained for voluntary work. The pods of a silent node run on while its VM does."""
+    """Why this node cannot be drained for voluntary work. A silent node's pods run on while its VM does."""
     vm = fleet.nodes[node].vm
     if not (fleet.nodes[node].ready or (even_if_silent and not (vm and vm.down))):
         return None  # whatever ran there is lost already

@@ -48,7 +48,7 @@ def under_way(ledger: Ledger) -> set[str]:
 
 
 def yet_to_evict(workload: Workload | None, restart: Restart) -> list[Pod]:
-    """Only those that it had at the start. A successor that tolerates the cordon would only come back again."""
+    """Only those that it had at the start. A successor that tolerates the cordon would come back again."""
     return [pod for pod in (workload.pods if workload else ()) if pod.uid in restart.pods and not pod.ends_by]
 
 
