@@ -5,11 +5,11 @@ Takes a few GPU nodes through their pending host maintenance, and gives them bac
 run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
 to reboot or reset a faulty node, to bring forward a repair that Google has booked, or to report a whole sub-block.
 
-**What it changes.** It cordons the nodes, evicts their pods and suspends their jobs whole, after a
+**What it changes.** It keeps other nodes free as spares for the jobs. It cordons the nodes, evicts their pods and suspends their jobs whole, after a
 checkpoint if they ask for that. It then sets
 `cloud.google.com/perform-maintenance`, or, for nodes that go by sub-block as A4X does, asks Compute Engine to
-maintain the sub-block. For a reboot it sets `cloud.google.com/perform-reboot`; a reset or a report is a call. At the end it gives each job its
-nodes back, and undoes its own cordons and suspensions, and nobody else's.
+maintain the sub-block. For a reboot it sets `cloud.google.com/perform-reboot`; a reset or a report is a call. A job with spares starts again on them at once. Any other gets its
+nodes back at the end. The run undoes its own cordons, taints, suspensions and changes of Kueue quota, and nobody else's.
 
 #### Starting one by hand
 
@@ -66,6 +66,7 @@ with DAG(
     (
         parts.approve_and_claim(open_batch, "claim_budget")
         >> Step(task_id="check_drainable", step=batch.check_drainable)
+        >> Wait(task_id="gather_spares", step=batch.gather_spares, wake_on=batch.spares_have_news)
         >> Step(task_id="cordon_nodes", step=batch.cordon_nodes)
         >> parts.drain("drain_nodes")
         >> Step(task_id="trigger_maintenance", step=batch.trigger_maintenance)

@@ -2,13 +2,14 @@
 ### Nightly host maintenance
 
 Plans one maintenance window, starts a `gke_host_maintenance` run for each batch, waits for them and
-reports. It changes no node itself.
+reports. It changes no node itself, but can start the maintenance of a reservation's unused hosts.
 
 - Idle nodes go as soon as the budget allows.
 - Busy nodes wait until their deadline is near, since their job may end first, and then for low activity.
 - Nodes that share a job or an NVLink domain go together, so that a job stops once.
+- A job moves to spare nodes if there are any, and otherwise waits for its own.
 
-The log of `plan_night` has the plan, with a reason for every node that is taken or left, and a
+The log of `plan_night` begins with the jobs that stop. It has a reason for every node that is taken or left, and a
 forecast of the later nights.
 
 | Mode | What a run does |
@@ -81,6 +82,7 @@ for name, file in catalogue(__file__).clusters.items():
             wake_on=maintenance.batches_ended,
             trigger_rule=TriggerRule.ALL_DONE,  # some batches may be running although one did not start
         )
+        unused_hosts = Step(task_id="maintain_unused_hosts", step=maintenance.maintain_unused_hosts)
         record_night = Record(
             task_id="record_night",
             findings=status.summarise_night,
@@ -90,6 +92,7 @@ for name, file in catalogue(__file__).clusters.items():
         plan_night >> [request_approval, await_window]
         request_approval >> await_window >> queue_batches
         parts.start_runs("start_batches", queue_batches) >> await_batches >> record_night
+        queue_batches >> unused_hosts >> record_night
 
         # After the wiring, so that these add no edge along which a branch or a rejection would skip a task.
         queue_batches.add_op_kwargs(

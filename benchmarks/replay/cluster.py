@@ -12,6 +12,7 @@ MAINTENANCE = 4 * HOUR
 CHECKPOINT_EVERY = HOUR
 CHECKPOINT_ON_REQUEST = 2 * MINUTE  # the work that is lost even so
 RESTART = 15 * MINUTE
+COSTS = ("lost work", "restart", "held idle", "requeued")
 _BACKFILL = 30  # how far down the queue small jobs may overtake, into nodes that are partly used
 
 
@@ -23,7 +24,7 @@ class Job:
     long: bool = False
     nodes: list["Node"] = field(default_factory=list)  # that it runs on, or holds idle while it is stopped
     since: float | None = None  # when it last started; None while it does not run
-    interrupted: bool = False
+    first: bool = False  # it takes nodes as they come free, ahead of the queue
 
     @property
     def width(self) -> int:
@@ -40,7 +41,10 @@ class Node:
     event: float | None = None  # once it has been announced, and until it has begun
     out: bool = False
     jobs: list[Job] = field(default_factory=list)
+    maintained: float | None = None
     free: int = GPUS
+    kept: bool = False  # it takes no new job
+    avoided: bool = False  # it takes a new job only if no other node will do
 
 
 class Cluster:
@@ -50,7 +54,10 @@ class Cluster:
         self.queue: deque[Job] = deque()
         self.tally: dict[str, float] = defaultdict(float)
         self._stopped: set[Job] = set()
+        self._runs: dict[tuple[Job, float], tuple[float, list[Node]]] = {}  # by job and start
         self._cordoned: set[Node] = set()
+        self._kept: set[Node] = set()
+        self._requeued: set[Job] = set()
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
 
@@ -62,7 +69,10 @@ class Cluster:
             when, _, step = heapq.heappop(self._agenda)
             for job in self._stopped:
                 self._charge("held idle", job, GPUS * len(job.nodes) * (when - self.now))
-            self.tally["held idle"] += GPUS * len(self._cordoned) * (when - self.now) / HOUR
+            for job in self._requeued:
+                self._charge("requeued", job, job.gpus * (when - self.now))
+            idle = GPUS * len(self._cordoned) + sum(node.free for node in self._kept if not node.out)
+            self.tally["held idle"] += idle * (when - self.now) / HOUR
             self.now = when
             step()
             self._schedule()
@@ -74,7 +84,7 @@ class Cluster:
         ran = self.now - job.since
         lost = min(ran, CHECKPOINT_ON_REQUEST) if on_request else ran % CHECKPOINT_EVERY
         job.left += lost + RESTART - ran
-        job.since, job.interrupted = None, True
+        job.since = None
         self._charge("lost work", job, job.gpus * lost)
         self._charge("restart", job, job.gpus * RESTART)
         self.tally["interruptions"] += 1
@@ -83,10 +93,47 @@ class Cluster:
         if job.width == 1:
             self.vacate(job, job.nodes)
 
+    def crash(self, node: Node) -> None:
+        """Its jobs fail, and start again at once where the scheduler puts them. That is not charged."""
+        for job in [job for job in node.jobs if job.since is not None]:
+            began, own = job.since or 0, list(job.nodes)
+            self._runs[job, began] = self.now, own
+            job.left -= self.now - began
+            self.vacate(job, own)
+            room = [each for each in self.nodes if each.free >= job.share and not (each.out or each.kept)]
+            choice = sorted({*room, *own}, key=lambda each: (each.avoided, each not in own, each.name))
+            self._occupy(job, choice[: job.width])
+
+    @property
+    def runs(self) -> list[tuple[Job, float, float, list[Node]]]:
+        """Each job's spells on one set of nodes, with their start and end, if maintenance stops nothing."""
+        return [(job, start, end, nodes) for (job, start), (end, nodes) in self._runs.items()]
+
     def resume(self, job: Job) -> None:
-        """It goes to the head of the queue."""
+        """For a job that has lost a pod and stays admitted. The new pod is waiting, so it is first."""
         if job in self._stopped and job not in self.queue:
+            job.first = True
             self.queue.appendleft(job)
+
+    def restart(self, job: Job, nodes: Iterable[Node]) -> None:
+        """For a suspended job. It is first only on the nodes that were kept for it, and otherwise last."""
+        if job not in self._stopped or job in self.queue:
+            return
+        room = [node for node in nodes if node.free >= job.share and not node.out and node not in job.nodes]
+        if len(job.nodes) + len(room) >= job.width:
+            self._occupy(job, room[: job.width - len(job.nodes)])
+        else:
+            self.vacate(job, job.nodes)
+            job.first = False
+            self._requeued.add(job)
+            self.queue.append(job)
+
+    def keep(self, nodes: Iterable[Node]) -> None:
+        """These nodes, and no others. Whatever is free on them counts as held idle."""
+        wanted = set(nodes)
+        for node in wanted ^ self._kept:
+            node.kept = node in wanted
+        self._kept = wanted
 
     def cordon(self, node: Node) -> None:
         """Take an emptied node out, to stand idle until its maintenance begins."""
@@ -103,7 +150,7 @@ class Cluster:
                 self.resume(job)
         self.cordon(node)
         self._cordoned.discard(node)
-        node.event = None
+        node.event, node.maintained = None, self.now
         self.at(self.now + MAINTENANCE, lambda: setattr(node, "out", False))
 
     def vacate(self, job: Job, nodes: Iterable[Node]) -> None:
@@ -117,7 +164,7 @@ class Cluster:
         self.tally["on long jobs"] += gpu_seconds / HOUR * job.long
 
     def _schedule(self) -> None:
-        """First come, first served, on the fullest nodes that will do."""
+        """First come, first served, on the fullest nodes that will do. A soft taint outweighs fullness."""
         while self.queue and self._place(self.queue[0], backfill=False):
             self.queue.popleft()
         if self.queue and any(0 < node.free < GPUS and not node.out for node in self.nodes):
@@ -127,15 +174,24 @@ class Cluster:
 
     def _place(self, job: Job, *, backfill: bool) -> bool:
         share, needs = job.share, job.width - len(job.nodes)
-        room = [node for node in self.nodes if share <= node.free <= GPUS - backfill and not node.out]
+        room = [
+            node
+            for node in self.nodes
+            if share <= node.free <= GPUS - backfill and not (node.out or node.kept)
+        ]
         fits = len(room) >= needs
-        if fits or job.interrupted:  # one that was stopped takes nodes as they come free
-            for node in sorted(room, key=lambda each: each.free)[:needs]:
-                job.nodes.append(node)
-                node.jobs.append(job)
-                node.free -= share
-        if fits:
+        if fits or job.first:
+            self._occupy(job, sorted(room, key=lambda each: (each.avoided, each.free))[:needs])
+        return fits
+
+    def _occupy(self, job: Job, nodes: list[Node]) -> None:
+        for node in nodes:
+            job.nodes.append(node)
+            node.jobs.append(job)
+            node.free -= job.share
+        if len(job.nodes) == job.width:
             job.since = began = self.now
             self._stopped.discard(job)
+            self._requeued.discard(job)
+            self._runs[job, began] = began + job.left, list(job.nodes)
             self.at(self.now + job.left, lambda: self.vacate(job, job.nodes) if job.since == began else None)
-        return fits

@@ -2,20 +2,21 @@
 
 import itertools
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
+from benchmarks.replay import cluster as model
 from benchmarks.replay.baselines import clock
 from benchmarks.replay.cluster import GPUS, MAINTENANCE, Cluster, Job
 from pitstop.config.settings import Settings
-from pitstop.model.annotations import LAST_CHECKPOINT
+from pitstop.model.annotations import LAST_CHECKPOINT, RESERVED_TAINT, Receipt
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import MaintenanceEvent, Node, Vm
 from pitstop.model.runs import RunRef
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.batch import admission, new_claim, revalidation
-from pitstop.rules.drain import draining, timing
-from pitstop.rules.planning import activity, last_call, planner
+from pitstop.rules.drain import draining, gathering, spares, timing
+from pitstop.rules.planning import activity, due_taint, last_call, planner
 from pitstop.state.claims import Batch, Claim, Origin, Phase
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
@@ -40,6 +41,9 @@ class Pitstop:
         window = policy.calendar.window_at(now)
         window = window if window and window.is_open(now) else None
         pending = [node for node in self._cluster.nodes if node.event and not node.out]
+        for node in self._cluster.nodes:
+            if node.avoided != bool(node.event):
+                node.avoided = due_taint.is_avoided(_node(node), policy)
         if any(clock(node.event or 0) - now <= policy.last_call_lead for node in pending):
             fleet, live = self._fleet(), {name for claim in self._ledger.live for name in claim.nodes}
             for batch in last_call.plan_last_calls(fleet, policy, now, live):
@@ -58,8 +62,10 @@ class Pitstop:
         ):
             self._plan(window, now, down, idle_now=True)
             self._start_what_may(now)
+        for claim_id in [claim.id for claim in self._ledger.live if claim.phase is Phase.CLAIMED]:
+            self._gather(self._ledger.claims[claim_id], now)
         for claim_id in [key for key, jobs in self._suspended.items() if jobs]:
-            self._resume_those_that_fit(self._ledger.claims[claim_id], now)
+            self._move_jobs(self._ledger.claims[claim_id], now)
 
     def _plan(self, window: Window, now: datetime, down: frozenset[str], *, idle_now: bool) -> None:
         fleet = self._fleet()
@@ -91,10 +97,36 @@ class Pitstop:
                 continue
             claim = claim.replace(awaits_quiet=claim.batch.may_wait and not self._is_quiet())
             self._ledger = self._ledger.putting([claim])
-            if not claim.awaits_quiet and not admission.why_wait(
-                claim, self._ledger, self._out(), self._limit, now
+            if not (
+                claim.awaits_quiet
+                or admission.why_wait(claim, self._ledger, self._out(), self._limit, now)
+                or admission.too_many_gpus(claim, self._ledger, self._policy.max_stopped_gpus)
             ):
-                self._start(claim.entering(Phase.CLAIMED, now), now)
+                self._store(claim.entering(Phase.CLAIMED, now))
+
+    def _store(self, claim: Claim) -> Claim:
+        self._ledger = self._ledger.putting([claim])
+        self._taint()
+        return claim
+
+    def _taint(self) -> None:
+        """The kept nodes that a stopped job does not hold itself: its spares, and those that come back."""
+        own = (
+            name
+            for claim in self._ledger.live
+            for each in claim.pauses.values()
+            for name in set(each.nodes).intersection(claim.nodes)
+        )
+        self._cluster.keep(self._nodes[name] for name in self._ledger.spares.union(own))
+
+    def _gather(self, claim: Claim, now: datetime) -> None:
+        fleet = self._fleet()
+        found = gathering.before_drain(fleet, claim, self._ledger, self._policy, now)
+        claim = self._store(claim.replace(spares=found.nodes))
+        if found.until is None and gathering.another_night(fleet, claim, found.ready, self._policy):
+            self._release(claim.id)
+        elif found.until is None:
+            self._start(claim, now)
 
     def _start(self, claim: Claim, now: datetime) -> None:
         cluster, fleet = self._cluster, self._fleet()
@@ -104,7 +136,7 @@ class Pitstop:
             for each in fleet.workloads_on(claim.nodes)
         }
         nodes = [self._nodes[name] for name in claim.nodes]
-        self._ledger = self._ledger.putting([claim.replace(pauses=pauses)])
+        self._store(claim.entering(Phase.TRIGGERED, now).replace(pauses=pauses))
         self._suspended[claim.id] = list(
             dict.fromkeys(job for node in nodes for job in node.jobs if job.since is not None)
         )
@@ -115,25 +147,34 @@ class Pitstop:
         begins = max([cluster.now, *(node.event or 0 for node in nodes if claim.traits.forced)])
         for node in nodes:
             cluster.cordon(node) if claim.traits.forced else cluster.maintain(node)
-        cluster.at(begins + MAINTENANCE * bool(nodes) - 1, partial(self._release, claim.id))
+        cluster.at(begins + (MAINTENANCE + 1) * bool(nodes), partial(self._release, claim.id))
 
-    def _resume_those_that_fit(self, claim: Claim, now: datetime) -> None:
-        if not any(not node.jobs and not node.out for node in self._cluster.nodes):
-            return
-        jobs = {_ref(job): job for job in self._suspended[claim.id]}
-        controllers = [Controller(ref, parallelism=job.width) for ref, job in jobs.items()]
-        for found in draining.fits_elsewhere(
-            self._fleet(), controllers, claim, self._ledger, self._policy, now
-        ):
-            self._suspended[claim.id].remove(jobs[found.ref])
-            self._cluster.resume(jobs[found.ref])
-            pauses = claim.pauses | {str(found.ref): claim.pauses[str(found.ref)].replace(nodes=())}
-            self._ledger = self._ledger.putting([claim := claim.replace(pauses=pauses)])
+    def _move_jobs(self, claim: Claim, now: datetime) -> None:
+        fleet, waiting = self._fleet(), {str(_ref(job)): job for job in self._suspended[claim.id]}
+        jobs = [
+            spares.Job(Controller(_ref(job), parallelism=job.width), frozenset(claim.pauses[name].nodes))
+            for name, job in waiting.items()
+        ]
+        found = gathering.after_drain(fleet, claim, jobs, self._ledger, self._policy, now)
+        moving = {
+            str(job.controller.ref): [self._nodes[found.ready[home]] for home in job.homes(claim.nodes)]
+            for job in jobs
+            if job.can_move(claim.nodes, found.ready)
+        }
+        controllers = [job.controller for job in jobs]
+        for each in draining.fits_elsewhere(fleet, controllers, claim, self._ledger, self._policy, now):
+            moving[str(each.ref)] = []
+        for name, nodes in moving.items():
+            self._suspended[claim.id].remove(waiting[name])
+            self._cluster.restart(waiting[name], nodes)
+            claim = claim.suspending(name, nodes=(), waited=now - claim.times[Phase.TRIGGERED])
+        self._store(claim.replace(spares=tuple(set(found.nodes).difference(found.ready.values()))))
 
     def _release(self, claim_id: str) -> None:
-        self._ledger = self._ledger.removing(claim_id)
-        for job in self._suspended.pop(claim_id):
-            self._cluster.resume(job)
+        claim, self._ledger = self._ledger.claims[claim_id], self._ledger.removing(claim_id)
+        for job in self._suspended.pop(claim_id, ()):
+            self._cluster.restart(job, [self._nodes[name] for name in claim.pauses[str(_ref(job))].nodes])
+        self._taint()
 
     def _is_quiet(self) -> bool:
         if self._threshold is None:
@@ -150,18 +191,32 @@ class Pitstop:
     def _fleet(self) -> Fleet:
         nodes, pods, controllers = {}, [], {}
         for node in self._cluster.nodes:
-            vm = Vm("RUNNING", event=MaintenanceEvent(clock(node.event)) if node.event else None)
-            kept = ({"key": "pitstop/reserved"},) * any(job.since is None for job in node.jobs)
-            nodes[node.name] = Node(
-                node.name, gpu_capacity=GPUS, gpus=GPUS, cordoned=node.out, vm=vm, taint_specs=kept
-            )
+            nodes[node.name] = _node(node)
             for job in node.jobs:
                 if job.since is not None or job in self._cluster.queue:
-                    pods.append(
-                        Pod("ml", f"{job.name}-{node.name}", node.name, owner=_ref(job), gpus=job.share)
-                    )
+                    name = f"{job.name}-{node.name}"
+                    pods.append(Pod("ml", name, node.name, owner=_ref(job), gpus=job.share))
                     controllers[_ref(job)] = Controller(_ref(job), annotations=self._own_annotations)
         return Fleet(nodes, tuple(pods), controllers)
+
+
+def _node(node: model.Node) -> Node:
+    vm = Vm("RUNNING", event=MaintenanceEvent(clock(node.event)) if node.event else None)
+    kept = ({"key": RESERVED_TAINT},) * (node.kept or any(job.since is None for job in node.jobs))
+    return Node(
+        node.name,
+        gpu_capacity=GPUS,
+        gpus=GPUS,
+        cordoned=node.out,
+        vm=vm,
+        taint_specs=kept,
+        receipt=_receipt(node.maintained) if node.maintained else None,
+    )
+
+
+@cache
+def _receipt(at: float) -> Receipt:
+    return Receipt(claim="replay", at=clock(at), event_start=clock(at), verified=True)
 
 
 def _ref(job: Job) -> Ref:

@@ -10,24 +10,31 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.replay import baselines
+from benchmarks.replay.bound import lower_bound
 from benchmarks.replay.cluster import DAY, GPUS, MINUTE, Cluster, Job, Node
 from benchmarks.replay.driver import Pitstop
 from pitstop.config.settings import Settings
+from pitstop.rules.drain.job_patches import merged
 
 WARM_UP = 7 * DAY  # no event is announced before this, or an empty cluster would make every policy look good
 TICK = 5 * MINUTE
 LONG_JOBS, LONG_WIDTH = 2, 16
+FAULTS_A_NODE_DAY = 584 / 400 / 348  # as in InfiniteHBD's trace
 BASELINES = {
-    "Do nothing": baselines.nothing,
-    "Deadline order": baselines.deadline_order,
-    "Just before": baselines.just_before,
-    "Idle only": baselines.idle_only,
+    "do_nothing": baselines.nothing,
+    "deadline_order": baselines.deadline_order,
+    "just_before": baselines.just_before,
+    "idle_only": baselines.idle_only,
 }
-VARIANTS = {
-    "Pitstop, in_window": ("in_window", False),
-    "Pitstop, any_time": ("any_time", False),
-    "Pitstop, any_time, checkpoints": ("any_time", True),
+LOWER_BOUND = "lower_bound"
+_BEST = {"maintenance": {"idle_nodes": "any_time", "horizon": "5d"}, "activity": {"threshold": "none"}}
+# Each with its keys of a cluster file, and whether the jobs write a checkpoint on request.
+VARIANTS: dict[str, tuple[dict[str, Any], bool]] = {
+    "pitstop": ({}, False),
+    "pitstop_tuned": (_BEST, False),
+    "pitstop_best": (_BEST, True),
 }
+POLICIES = [*BASELINES, *VARIANTS, LOWER_BOUND]
 
 
 @dataclass(frozen=True)
@@ -37,15 +44,15 @@ class Scenario:
     notice_days: int
     load: float
     seed: int
+    faults: bool = False  # jobs also crash, and restart by themselves
 
 
-def settings(idle_nodes: str, changes: dict[str, Any]) -> Settings:
+def settings(*changes: dict[str, Any]) -> Settings:
     windows = [{"days": ["mon", "tue", "wed", "thu", "fri"], "start": "22:00", "end": "06:00"}]
-    maintenance = {"timezone": "UTC", "windows": windows, "idle_nodes": idle_nodes} | changes.get(
-        "maintenance", {}
-    )
     cluster = {"name": "replay", "project": "replay", "location": "replay", "max_oversized_batch": 1000}
-    return Settings.model_validate(cluster | changes | {"maintenance": maintenance})
+    return Settings.model_validate(
+        merged(cluster, {"maintenance": {"timezone": "UTC", "windows": windows}}, *changes)
+    )
 
 
 def replay(scenario: Scenario, policy: str, changes: dict[str, Any]) -> dict[str, float]:
@@ -70,17 +77,23 @@ def replay(scenario: Scenario, policy: str, changes: dict[str, Any]) -> dict[str
                 ),
             )
             at += duration
-    for node in cluster.nodes:
-        event = chance.uniform(WARM_UP + 7 * DAY, end)
-        cluster.at(max(WARM_UP, event - scenario.notice_days * DAY), partial(setattr, node, "event", event))
-        cluster.at(event, partial(_strike, cluster, node))
+    events = {node: chance.uniform(WARM_UP + 7 * DAY, end) for node in cluster.nodes}
+    notices = {node: (max(WARM_UP, at - scenario.notice_days * DAY), at) for node, at in events.items()}
+    for _ in range(round(FAULTS_A_NODE_DAY * len(cluster.nodes) * end / DAY) * scenario.faults):
+        cluster.at(chance.uniform(0, end), partial(cluster.crash, chance.choice(cluster.nodes)))
+    if policy == LOWER_BOUND:
+        cluster.run(end + DAY)
+        return lower_bound(cluster, notices)
 
+    for node, (announced, event) in notices.items():
+        cluster.at(announced, partial(setattr, node, "event", event))
+        cluster.at(event, partial(_strike, cluster, node))
     tick: Callable[[], None]
     if policy in BASELINES:
-        tick = BASELINES[policy](cluster, settings("in_window", changes).policy)
+        tick = BASELINES[policy](cluster, settings(changes).policy)
     else:
-        idle_nodes, checkpoints = VARIANTS[policy]
-        tick = Pitstop(cluster, settings(idle_nodes, changes), checkpoints=checkpoints)
+        own, checkpoints = VARIANTS[policy]
+        tick = Pitstop(cluster, settings(own, changes), checkpoints=checkpoints)
     for at in range(WARM_UP, int(end) + DAY, TICK):
         cluster.at(at, tick)
     cluster.run(end + DAY)

@@ -66,7 +66,7 @@ class Sandbox:
         if (read_only := self._rbac.with_name("read-only.yaml")).exists():
             apply_rbac(self.kube, read_only, self.project)
 
-        self._world = World(system, self.kube, self.cloud)
+        self._world = World(system, self.kube, self.cloud, control_plane.kueue)
         stack.callback(self._world.stop)
         self._lock = self._world.clock.lock
         self.referee = Referee(system, self.cloud, self._world)
@@ -79,6 +79,7 @@ class Sandbox:
             )
         )
 
+        self.has_real_kueue = control_plane.kueue is not None
         self.ca_file = control_plane.pki.ca
         self.admin_kubeconfig = control_plane.admin_kubeconfig
         self.google_url = self._gateway.google_url

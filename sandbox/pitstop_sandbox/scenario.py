@@ -85,6 +85,16 @@ class Reservation(_Strict):
     names_sub_blocks: bool = True  # whether its VMs have consumedReservationSubBlock
     emergent_maintenance: bool = False
     degraded: bool = False
+    unused_hosts_due: Count = 0  # hosts with no VM, and with maintenance pending
+
+
+class Queue(_Strict):
+    """A ClusterQueue, with a LocalQueue of the same name."""
+
+    gpus: Count
+    cohort: Name | None = None
+    lending_limit: Count | None = None
+    preempts: bool = False  # workloads of lower priority in it, and any that borrow its quota
 
 
 class Taint(_Strict):
@@ -174,6 +184,8 @@ class Workload(_Strict):
     pinned: bool = True
     waits: bool = False  # for room: nobody waits for its pods to run
     queue: Name | None = None
+    priority: Count = 0  # in its queue
+    topology: str | None = None  # the node label of which Kueue is to give all its pods one value
     group_size: Annotated[int, Field(ge=2)] = 2
     force: bool = False
     gpus: Count | None = None
@@ -217,9 +229,18 @@ class Scenario(_Strict):
     nodes: list[NodeSpec] = []
     sub_blocks: dict[Name, SubBlockSpec] = {}
     reservations: dict[Name, Reservation] = {}
-    queues: dict[Name, Count] = {}  # Kueue's ClusterQueues, each with its quota of GPUs
+    queues: dict[Name, Queue] = {}  # for one with only a quota of GPUs, that number will do
+    topology_aware: bool = False  # Kueue chooses the nodes, by sub-block
+    wait_for_pods_ready: Annotated[int, Field(gt=0)] = 1800  # as Kueue's default
     kueue_version: Literal["v1beta1", "v1beta2"] = "v1beta2"
     workloads: list[Workload] = []
+
+    @field_validator("queues", mode="before")
+    @classmethod
+    def _may_be_numbers(cls, queues: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: {"gpus": each} if isinstance(each, int) else each for name, each in dict(queues).items()
+        }
 
     def each_node(self) -> list[NodeSpec]:
         """One entry per node, with its own name and with the scenario's defaults filled in."""

@@ -9,7 +9,7 @@ from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
 from tests.rig.faults import BATCH, reasons
 from tests.rig.sampling import sample
-from tests.rig.scenarios import CLEAR, HOUR, NEVER, PAIR, PROTECTED, TRAIN
+from tests.rig.scenarios import CLEAR, NEVER, PAIR, PROTECTED, TRAIN
 
 KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "RayJob", "RayCluster"]
 FOUR = [f"gpu-{n}" for n in range(4)]
@@ -22,8 +22,8 @@ def backlog(**more):
     return [{"name": f"small-{n}", "nodes": [name], "waits": True} | more for n, name in enumerate(FOUR)]
 
 
-def get(rig, kind, name, version=None):
-    return rig.box.kube.get(f"{collection(kind, None if kind == 'ClusterQueue' else 'ml', version)}/{name}")
+def get(rig, kind, name):
+    return rig.box.kube.get(f"{collection(kind, 'ml')}/{name}")
 
 
 @pytest.mark.parametrize("kind", sample(KINDS, "Job", "JobSet", "TrainJob", "RayJob"))
@@ -45,27 +45,6 @@ def test_the_top_owner_is_suspended_once_and_gets_its_nodes_back_ahead_of_a_back
     rig.assert_clean()
 
 
-@pytest.mark.parametrize(
-    ("kind", "version"), [("Job", "v1beta1"), ("JobSet", "v1beta2"), ("RayJob", "v1beta2")]
-)
-def test_under_kueue_the_workload_is_deactivated_and_its_quota_kept(rig, kind, version):
-    workloads = [BIG | {"kind": kind, "queue": "q"}, *backlog(queue="q")]
-    rig.load(*HALF_DUE, workloads=workloads, queues={"q": 32}, kueue_version=version)
-    (run,) = rig.planned()
-    run.through("await_restart")
-    workload = f"{kind.lower()}-train"
-    wait_for(
-        lambda: "admission" not in get(rig, "Workload", workload, version)["status"],
-        30,
-        "the quota's release",
-    )
-    assert (get(rig, "ClusterQueue", "q", version)["spec"], rig.pods("small")) == ({"stopPolicy": "Hold"}, [])
-    run.finish()
-    rig.await_pods("train", 4)
-    assert (rig.pods("small"), rig.box.referee.interruptions) == ([], {"train": 1})
-    rig.assert_clean()
-
-
 @pytest.mark.parametrize("queue", [None, "q"])
 def test_with_nothing_kept_for_the_job_the_backlog_wins_and_a_person_is_told(rig, queue):
     workloads = [BIG | {"queue": queue}, *backlog(queue=queue)]
@@ -82,18 +61,9 @@ def test_with_nothing_kept_for_the_job_the_backlog_wins_and_a_person_is_told(rig
     assert (reason, "of its 4 pods" in message) == ("JobNotRunning", True)
 
 
-def test_a_queue_that_a_person_has_held_stays_held(rig):
-    rig.load(PAIR, workloads=[TRAIN | {"queue": "q"}], queues={"q": 16})
-    rig.box.kube.patch(f"{collection('ClusterQueue')}/q", {"spec": {"stopPolicy": "Hold"}})
-    rig.night().finish()
-    assert (get(rig, "ClusterQueue", "q")["spec"], len(rig.box.maintained())) == ({"stopPolicy": "Hold"}, 2)
-    rig.assert_clean()
-
-
 @pytest.mark.parametrize("lost", ["run", "ledger"])
-@pytest.mark.parametrize("queue", [None, "q"])
-def test_the_patrol_frees_kept_nodes_and_held_queues(rig, queue, lost):
-    rig.load(*HALF_DUE, workloads=[BIG | {"kind": "JobSet", "queue": queue}], queues={"q": 32})
+def test_the_patrol_frees_kept_nodes(rig, lost):
+    rig.load(*HALF_DUE, workloads=[BIG | {"kind": "JobSet"}])
     rig.batch("gpu-0", "gpu-1").through("drain_nodes").delete()
     if lost == "ledger":
         rig.box.kube.delete("/api/v1/namespaces/pitstop/configmaps/ledger")
@@ -195,12 +165,3 @@ def test_the_plan_warns_of_what_is_lost_for_good_and_leaves_what_cannot_be_suspe
         "TrainJob" in hero["reason"],
     ) == (True,) * 3
     assert [each["node"] for each in plan["forecast"]["at_risk"]] == ["gpu-1", "gpu-2"]
-
-
-def test_batches_that_share_a_queue_go_in_rounds(rig):
-    jobs = [TRAIN | {"queue": "q"}, {"name": "other", "nodes": FOUR[2:], "queue": "q"}]
-    rig.load({"name": "gpu", "count": 4}, workloads=jobs, queues={"q": 32})
-    first, second = rig.planned()
-    first.through("await_restart")
-    rig.advance(HOUR)
-    assert second.until_waiting("claim_budget").poll().waits_for is Code.QUEUE_HELD

@@ -59,16 +59,6 @@ def test_the_job_runs_on_a_standby_ahead_of_a_backlog_while_the_booking_is_still
     rig.assert_clean()
 
 
-def test_under_kueue_the_job_keeps_its_quota_and_the_queue_is_let_go(rig):
-    backlog = {"name": "backlog", "nodes": ["gpu-1", "gpu-2"], "waits": True, "queue": "q"}
-    rig.load(THREE, workloads=[ROAMING | {"queue": "q"}, backlog], queues={"q": 16}, version=REBOOTS_SAFELY)
-    run = incident(rig, "gpu-0", xid=48).through("restart_jobs")
-    await_move(rig, run)
-    run.finish()
-    assert (rig.box.referee.interruptions, rig.pods("backlog")) == ({"train": 1}, [])
-    rig.assert_clean()
-
-
 def test_a_replica_is_evicted_and_its_siblings_run_on(rig):
     rig.load(THREE, workloads=[serve("gpu-0", "gpu-1", pinned=False)])
     await_move(rig, incident(rig, "gpu-0", xid=79).until_waiting("await_booking"), "serve")

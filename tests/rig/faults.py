@@ -42,15 +42,9 @@ TRIAGING = [
 ]
 HANDED_ON = [*TRIAGING, "start_remedy", "record_outcome"]
 BATCH = [
-    *("open_batch", "claim_budget", "check_drainable", "cordon_nodes", "drain_nodes", "trigger_maintenance"),
-    *(
-        "resume_jobs_that_fit",
-        "await_restart",
-        "verify_health",
-        "hand_back",
-        "release_nodes",
-        "record_outcome",
-    ),
+    *("open_batch", "claim_budget", "check_drainable", "gather_spares", "cordon_nodes", "drain_nodes"),
+    *("trigger_maintenance", "resume_jobs_that_fit", "await_restart", "verify_health", "hand_back"),
+    *("release_nodes", "record_outcome"),
 ]
 
 

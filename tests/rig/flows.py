@@ -81,6 +81,23 @@ def prepare_upgrade(rig):
     rig.load(PAIR, version=OLD, offered=[MINOR], workloads=[TRAIN], settings={"upgrades": {"soak": "0s"}})
 
 
+def prepare_swap(rig):
+    """In a queue that preempts, and so is held for a moment, with a backlog that must not get ahead."""
+    backlog = {"name": "backlog", "nodes": ["gpu-1"], "waits": True, "queue": "q", "pinned": False}
+    nodes = [{"name": "gpu-0"}, {"name": "gpu-1"} | CLEAR, {"name": "spare"} | CLEAR]
+    queues = {"q": {"gpus": 16, "preempts": True}}
+    rig.load(*nodes, workloads=[ROAMING | {"queue": "q"}, backlog], queues=queues)
+
+
+def is_swapped(rig):
+    rig.await_pods("train", 2)
+    return (rig.nodes_of("train"), rig.box.maintained(), rig.cordoned()) == (
+        {"gpu-1", "spare"},
+        {"gpu-0"},
+        set(),
+    )
+
+
 def is_cured(rig):
     return not rig.box.cloud.vm("gpu-0").fault and not rig.cordoned()
 
@@ -90,6 +107,16 @@ FLOWS = {
         lambda rig: rig.load(PAIR, workloads=[TRAIN | {"gpus": 4}, serve("gpu-0")]),
         lambda rig: rig.night(),
         lambda rig: rig.box.maintained() == {"gpu-0", "gpu-1"} and not rig.cordoned(),
+    ),
+    "swap": Flow(prepare_swap, lambda rig: rig.batch("gpu-0"), is_swapped),
+    "unused_hosts": Flow(
+        lambda rig: rig.load(
+            GPU,
+            reservations={"gpu-reservation": {"unused_hosts_due": 1}},
+            settings={"maintenance": {"unused_hosts": True}},
+        ),
+        lambda rig: rig.night(),
+        lambda rig: rig.box.cloud.unused_maintained.total() == 1,
     ),
     "sub_block": Flow(
         lambda rig: rig.load(RACK | {"count": 2}),

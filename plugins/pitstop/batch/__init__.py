@@ -1,15 +1,16 @@
 """What the flows share: the steps that take a batch of nodes out of service, and give it back.
 
-In order: request, admit, cordon, drain, suspend, trigger, verify, hand back, release. Each step reads the
-cluster first, so that it can be killed anywhere and run again. The question that its sensor asks stands
-beside it.
+In order: request, admit, gather spares, cordon, drain, suspend, trigger, swap, verify, hand back, release.
+Each step reads the cluster first, so that it can be killed anywhere and run again. The question that its
+sensor asks stands beside it.
 """
 
 from pitstop.batch.admit import claim_budget, may_claim
 from pitstop.batch.cordon import check_drainable, cordon_nodes
 from pitstop.batch.release import release_and_hand_on, release_nodes
 from pitstop.batch.request import after_opening
-from pitstop.batch.resume import resume_jobs, resume_jobs_that_fit
+from pitstop.batch.resume import resume_jobs
+from pitstop.batch.swap import gather_spares, resume_jobs_that_fit, spares_have_news
 from pitstop.batch.trigger import trigger_maintenance
 from pitstop.batch.verify import await_restart, restart_can_move, verdict_can_move, verify_health
 
@@ -19,12 +20,14 @@ __all__ = [
     "check_drainable",
     "claim_budget",
     "cordon_nodes",
+    "gather_spares",
     "may_claim",
     "release_and_hand_on",
     "release_nodes",
     "restart_can_move",
     "resume_jobs",
     "resume_jobs_that_fit",
+    "spares_have_news",
     "trigger_maintenance",
     "verdict_can_move",
     "verify_health",

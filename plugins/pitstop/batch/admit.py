@@ -119,7 +119,9 @@ def _judge_budget(ctx: ClusterContext, claim: Claim, ledger: Ledger, now: dateti
         # Waiting would keep these nodes from being planned again in smaller batches.
         note = no_budget(len(set(claim.nodes) - out), limit, ledger.lasting(out))
         return Refusal(Status.STOOD_DOWN, note)
-    return admission.why_wait(claim, ledger, out, limit, now)
+    return admission.why_wait(claim, ledger, out, limit, now) or admission.too_many_gpus(
+        claim, ledger, ctx.policy.max_stopped_gpus
+    )
 
 
 def _is_blacked_out(ctx: ClusterContext, now: datetime) -> bool:

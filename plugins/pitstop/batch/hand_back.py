@@ -4,20 +4,31 @@ The scheduler serves older pods first, so a backlog would take freed nodes ahead
 Each cordon therefore gives way to a taint that only that job's new pods are made to tolerate.
 """
 
+from collections.abc import Callable, Iterable
+from datetime import timedelta
 from functools import partial
 
+import tenacity
+
 from pitstop.batch import cordon, health
-from pitstop.batch.holding import enter, holding
+from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.release import free_for_jobs
 from pitstop.batch.resume import as_it_is, why_not_running
 from pitstop.model.annotations import RESERVED_TAINT, reservation_of
+from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workloads import Pod, Ref
 from pitstop.rules.batch import node_patches
 from pitstop.rules.batch.recovery import State
+from pitstop.rules.drain import spares
+from pitstop.rules.policy import Policy
+from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase
+
+# A worker looks this often within two drain intervals before it defers, which would cost the job more.
+_LOOKS = 20
 
 
 def hand_back_nodes(ctx: ClusterContext) -> Progress:
@@ -32,6 +43,10 @@ def hand_back_nodes(ctx: ClusterContext) -> Progress:
                 return Progress("Not every node is back, so none is kept for a job")
             for name in claim.nodes:
                 cordon.patch_node(ctx.kube, name, partial(node_patches.reserving, claim))
+            for name in claim.spares:
+                cordon.patch_node(ctx.kube, name, partial(node_patches.unreserving, claim))
+            fleet = inventory.recent(ctx, vms=False)
+            claim = amend(ctx, lambda each: with_barred(each.replace(spares=()), jobs, fleet, ctx.policy))
             free_for_jobs(ctx, claim, found)
             claim = enter(ctx, Phase.HANDING_BACK, ctx.now() + ctx.settings.workloads.resume_timeout)
         notes, barred = handing_back(ctx, claim)
@@ -42,6 +57,37 @@ def hand_back_nodes(ctx: ClusterContext) -> Progress:
         if ctx.now() >= claim.deadline:
             return Progress(Code.OUT_OF_TIME.because(f"The nodes are kept no longer: {'; '.join(notes)}"))
         return Progress(f"Waiting: {'; '.join(notes)}", claim.deadline)
+
+
+def with_barred(claim: Claim, jobs: Iterable[str], fleet: Fleet, policy: Policy) -> Claim:
+    for job in jobs:
+        suspension = claim.pauses[job]
+        barred = dict.fromkeys([*suspension.barred, *spares.to_bar(fleet, suspension.nodes, policy)])
+        claim = claim.suspending(job, barred=tuple(barred))
+    return claim
+
+
+def let_land(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
+    """Lets one resumed job's pods onto the nodes that are kept for it. Returns why it does not run yet."""
+    notes, barred = handing_back(ctx, claim.replace(pauses={job: claim.pauses[job]}))
+    for pod in barred:
+        ctx.kube.tolerate(pod, toleration(claim))
+    return notes[0] if notes else None
+
+
+def brisk_pause(ctx: ClusterContext) -> timedelta:
+    return min(2 * ctx.settings.polling.drain_interval, timedelta(seconds=_LOOKS))
+
+
+def briskly(ctx: ClusterContext, advance: Callable[[ClusterContext], list[str]]) -> list[str]:
+    """Advances until nothing is waited for, or for a few seconds. Returns what still is."""
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_result(bool),
+        stop=tenacity.stop_after_attempt(1 if ctx.polling else _LOOKS)
+        | tenacity.stop_after_delay(brisk_pause(ctx)),
+        wait=tenacity.wait_fixed(brisk_pause(ctx) / _LOOKS),
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )(advance, ctx)
 
 
 def toleration(claim: Claim) -> dict[str, str]:
@@ -59,7 +105,7 @@ def handing_back(ctx: ClusterContext, claim: Claim) -> tuple[list[str], list[Pod
     for name, suspension in claim.pauses.items():
         job = Ref.parse(name)
         found = as_it_is(ctx, job, ctx.settings.polling.drain_interval / 2) if suspension.nodes else None
-        switch = ctx.kube.controller(job) if suspension.nodes else None
+        switch = ctx.kube.controller(Ref.parse(suspension.switch)) if suspension.nodes else None
         if (
             switch
             and not (switch.suspended or switch.ended)

@@ -1,6 +1,8 @@
 """The clean-up: each node is released or quarantined, jobs resume, and the claim becomes history."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -9,7 +11,7 @@ from pitstop.batch import cordon, health, queue, resume, treatments
 from pitstop.batch.health import awaited, unsettled
 from pitstop.clients import permit
 from pitstop.clients.errors import Refused
-from pitstop.model.errors import GaveUp
+from pitstop.model.errors import GaveUp, PitstopError
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, grouped, show_list
 from pitstop.rules.batch import node_patches, recovery, results
@@ -78,9 +80,26 @@ def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) 
 
 
 def free_for_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
-    """Jobs resume first, so that their pods are waiting when the nodes come back all together."""
-    resume.resume_suspended(ctx, claim)
-    free(ctx, claim, {name: each for name, each in found.items() if each.state is State.BACK})
+    back = {name: each for name, each in found.items() if each.state is State.BACK}
+    with _resuming(ctx, claim):
+        free(ctx, claim, back)
+
+
+@contextmanager
+def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[dict[str, str]]:
+    """Around the freeing of nodes. It yields the refusal for each job that stays suspended.
+
+    Jobs resume first, so that their pods are waiting when the nodes come back all together. Those whose nodes
+    Kueue chooses come last, since it admits them only to nodes that they can use.
+    """
+    last = [name for name, each in claim.pauses.items() if each.by_topology]
+    refusals = resume.resume_suspended(ctx, claim, [name for name in claim.pauses if name not in last])
+    try:
+        yield refusals
+    except PitstopError:
+        resume.resume_suspended(ctx, claim, last)
+        raise
+    refusals |= resume.resume_suspended(ctx, claim, last)
 
 
 def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
@@ -135,13 +154,13 @@ def _free_everything(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, NodeR
     unknown = awaited(claim, found, State.UNKNOWN)
     if (unfinished := unsettled(claim, found) | unknown) and not _is_out_of_time(claim, ctx.now()):
         raise StillUnderWay(unfinished)
-    refusals = resume.resume_suspended(ctx, claim)
-    if unknown:
-        raise StillUnderWay(unknown)
-    if claim.faulty:
-        treatments.close(ctx, claim, nodes.get(claim.faulty), found[claim.faulty])
-    after = free(ctx, claim, found)
-    resume.stop_keeping(ctx, claim)  # last, as Kueue may admit a job only to nodes that it can use
+    with _resuming(ctx, claim) as refusals:
+        if unknown:
+            raise StillUnderWay(unknown)
+        if claim.faulty:
+            treatments.close(ctx, claim, nodes.get(claim.faulty), found[claim.faulty])
+        after = free(ctx, claim, found)
+    resume.stop_keeping(ctx, claim)
     hosts = {name: node.vm.host for name, node in nodes.items() if node.vm}
     return {
         name: results.node_result(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))

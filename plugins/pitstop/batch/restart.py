@@ -4,10 +4,7 @@ A job's other nodes and its spares are kept for it. It is then suspended, and re
 The triggerer runs the same code: where that would write, the task wakes on a worker.
 """
 
-from datetime import timedelta
 from functools import partial
-
-import tenacity
 
 from pitstop.batch import cordon, hand_back, resume, suspend
 from pitstop.batch.holding import amend, end
@@ -27,25 +24,17 @@ from pitstop.state.faults import Impact, Restart
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
 
-# A worker looks this often within two drain intervals before it defers, which would cost the job more.
-_LOOKS = 20
-
 
 def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
     """Done once no restart is under way. A job that cannot have one raises an alert, and holds nothing up."""
     _begin(ctx, claim)
-    pause = min(2 * ctx.settings.polling.drain_interval / _LOOKS, timedelta(seconds=1))
-    notes = tenacity.Retrying(
-        retry=tenacity.retry_if_result(bool),
-        stop=tenacity.stop_after_attempt(1 if ctx.polling else _LOOKS)
-        | tenacity.stop_after_delay(pause * _LOOKS),
-        wait=tenacity.wait_fixed(pause),
-        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-    )(_advance_all, ctx)
+    notes = hand_back.briskly(ctx, _advance_all)
     claim = ctx.claim()
     notes += _in_other_hands(ctx, claim)
     if notes:
-        return Progress(f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + pause * _LOOKS))
+        return Progress(
+            f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + hand_back.brisk_pause(ctx))
+        )
     said = [
         f"{job} was restarted" + f", with {show_list(each.spares)} kept free for it" * bool(each.spares)
         if not each.obstacle
@@ -194,11 +183,8 @@ def _hand_back(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
         if not in_time:  # the patrol goes on trying only once the claim has ended
             end(ctx, Status.FAILED, refusal)
         return refusal
-    notes, barred = hand_back.handing_back(ctx, claim.replace(pauses={job: claim.pauses[job]}))
-    for pod in barred:
-        ctx.kube.tolerate(pod, hand_back.toleration(claim))
-    if notes and in_time:
-        return notes[0]
+    if (note := hand_back.let_land(ctx, claim, job)) and in_time:
+        return note
     _finish(ctx, claim, job, restarted=True)
     return None
 
@@ -214,7 +200,7 @@ def _finish(ctx: ClusterContext, claim: Claim, job: str, *, restarted: bool) -> 
     def finished(now: Claim) -> Claim:
         pauses = {name: each for name, each in now.pauses.items() if name != job}
         if restarted:
-            kept = {job: now.pauses[job].replace(nodes=(), queue=None)} if job in now.pauses else {}
+            kept = {job: now.pauses[job].freed()} if job in now.pauses else {}
             return now.restarting(job, done=True).replace(pauses=pauses | kept)
         stopped = {name: how for name, how in now.stopped.items() if name != job}
         return now.restarting(job, began=None, spares=()).replace(pauses=pauses, stopped=stopped)

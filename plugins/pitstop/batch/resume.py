@@ -5,16 +5,16 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from pitstop.batch import cordon
-from pitstop.batch.holding import amend, holding
-from pitstop.batch.suspend import announce, cluster_queue, switch_of
+from pitstop.batch import cordon, kueue
+from pitstop.batch.holding import holding
+from pitstop.batch.suspend import announce
 from pitstop.clients.errors import Refused, Unavailable
-from pitstop.model.annotations import SUSPENDED_LABEL, Resumed, SuspendedBy
+from pitstop.model.annotations import SUSPENDED_LABEL, SuspendedBy
 from pitstop.model.fleet import Workload
-from pitstop.model.text import Json, show_list
+from pitstop.model.text import show_list
 from pitstop.model.workloads import Controller, Ref
 from pitstop.rules.batch import node_patches
-from pitstop.rules.drain.draining import fits_elsewhere
+from pitstop.rules.drain import job_patches
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once, announce_action
@@ -24,22 +24,25 @@ from pitstop.state.ledger import Ledger
 log = logging.getLogger(__name__)
 
 
-def let_go(ctx: ClusterContext, ref: Ref, holder: str, claim: Claim | None = None) -> str | None:
+def let_go(
+    ctx: ClusterContext, ref: Ref, holder: str, claim: Claim | None = None, first: bool = False
+) -> str | None:
     """Returns the refusal, if there is one. It holds nothing else up, and the patrol tries again."""
     advice = "Resume it by hand."  # without its annotation, the patrol may not find it
     try:
         if claim and str(ref) in claim.suspended:
             _restore_annotation(ctx, claim, ref)
         advice = "The patrol tries again; mend the cause, or resume it by hand."
-        if ctx.kube.change_controller(ref, partial(_letting_go, ctx, holder)):
+        letting_go = partial(
+            job_patches.letting_go, ctx.kube.switch(ref.kind), holder, ctx.now(), first=first
+        )
+        if ctx.kube.change_controller(ref, letting_go):
             log.info("Let go of %s, which resumes unless somebody else holds it", ref)
             announce_action(ctx, [None], "JobResumed", f"Let go of {ref}")
     except (Refused, Unavailable) as error:
         message = f"{ref} stays suspended: {error}. {advice}"
         alert_once(ctx, resume_key(ref, holder), None, "ResumeFailed", message)
         return f"{ref} could not be resumed: {error}"
-    if claim and str(ref) in claim.suspended:
-        ctx.ledger.update(partial(_forgetting, claim, ref))
     return None
 
 
@@ -52,21 +55,25 @@ def resume_suspended(ctx: ClusterContext, claim: Claim, jobs: list[str] | None =
             with suppress(Refused):  # whatever refuses this refuses the resume too, which is alerted
                 found = inventory.in_namespace(ctx.kube, job.namespace).workloads.get(job)
                 announce(ctx, found or Workload(job, (), ()), None)
-        if refusal := let_go(ctx, Ref.parse(suspension.switch), claim.id, claim):
+        switch = Ref.parse(suspension.switch)
+        for node in suspension.barred if suspension.switch in claim.suspended else ():
+            cordon.patch_node(ctx.kube, node, partial(node_patches.barring, claim))
+        resuming = partial(let_go, ctx, switch, claim.id, claim)
+        if refusal := kueue.readmit(ctx, claim, suspension, resuming) if suspension.queue else resuming():
             refusals[name] = refusal
+        elif suspension.switch in claim.suspended:
+            ctx.ledger.update(partial(_forgetting, claim, switch))
     return refusals
 
 
 def stop_keeping(ctx: ClusterContext, claim: Claim, jobs: list[str] | None = None) -> None:
-    """Free the nodes and queues that were kept for these jobs, or for all of the claim's."""
+    """Free the nodes that were kept for these jobs; or all that the claim keeps, with any spares."""
     going = [claim.pauses[name] for name in (claim.pauses if jobs is None else jobs)]
     staying = [each for each in claim.pauses.values() if each not in going]
     nodes = _nodes(going) - _nodes(staying)
-    for name in sorted(nodes.union(claim.members) if nodes and not staying else nodes):
+    nodes = nodes.union(claim.members) if nodes and not staying else nodes
+    for name in sorted(nodes.union(claim.spares if jobs is None else ())):
         cordon.patch_node(ctx.kube, name, partial(node_patches.unreserving, claim))
-    for queue in {each.queue for each in going} - {each.queue for each in staying}:
-        if queue:
-            let_go(ctx, cluster_queue(queue), claim.id, claim)
 
 
 def resume_jobs(ctx: ClusterContext) -> str:
@@ -78,29 +85,6 @@ def resume_jobs(ctx: ClusterContext) -> str:
         resumed = [name for name in claim.pauses if name not in refusals]
         notes = [f"Resumed {show_list(resumed)}"] * bool(resumed) + list(refusals.values())
         return "; ".join(notes) or "No job is suspended"
-
-
-def resume_jobs_that_fit(ctx: ClusterContext) -> str:
-    """Resumes each job that has room on other nodes. The rest get their own nodes back at the end."""
-    with holding(ctx, Phase.TRIGGERED) as claim:
-        if claim.traits.takes_days:
-            return resume_jobs(ctx)
-        jobs = still_suspended(ctx, claim)
-        if not jobs:
-            return "No job is suspended"
-        fitting = resume_those_with_room(ctx, claim)
-        said = {True: "has room elsewhere, and is resumed", False: "waits for its nodes"}
-        return "; ".join(f"{job.ref} {said[str(job.ref) in fitting]}" for job in jobs)
-
-
-def resume_those_with_room(ctx: ClusterContext, claim: Claim) -> list[str]:
-    with_room = with_room_elsewhere(ctx, claim)
-    refusals = resume_suspended(ctx, claim, with_room)
-    if fitting := [name for name in with_room if name not in refusals]:
-        stop_keeping(ctx, claim, fitting)
-        freed = {name: claim.pauses[name].replace(nodes=(), queue=None) for name in fitting}
-        amend(ctx, lambda each: each.replace(pauses=each.pauses | freed))
-    return fitting
 
 
 def _restore_annotation(ctx: ClusterContext, claim: Claim, ref: Ref) -> None:
@@ -134,26 +118,7 @@ def _forgetting(claim: Claim, ref: Ref, ledger: Ledger) -> Ledger:
 
 
 def _nodes(pauses: list[Suspension]) -> set[str]:
-    return {name for each in pauses for name in each.nodes}
-
-
-def _letting_go(ctx: ClusterContext, holder: str, found: Controller) -> Json | None:
-    annotation = found.suspended_by
-    if annotation is None or holder not in annotation.holders:
-        return None
-    if others := tuple(each for each in annotation.holders if each != holder):
-        return {"metadata": {"annotations": annotation.model_copy(update={"holders": others}).annotation()}}
-    resumes = found.suspended and not found.suspended_by_other
-    watch = (
-        Resumed(at=ctx.now(), job=annotation.job, pods=annotation.pods).annotation()
-        if resumes and annotation.job
-        else {}
-    )
-    metadata = {
-        "labels": {SUSPENDED_LABEL: "resumed" if watch else None},
-        "annotations": {SuspendedBy.KEY: None, **watch},
-    }
-    return {"metadata": metadata, **(switch_of(ctx.kube, found.ref).patch(stop=False) if resumes else {})}
+    return {name for each in pauses for name in (*each.nodes, *each.barred)}
 
 
 def still_suspended(ctx: ClusterContext, claim: Claim) -> list[Controller]:
@@ -166,31 +131,24 @@ def still_suspended(ctx: ClusterContext, claim: Claim) -> list[Controller]:
     return list(filter(None, found))
 
 
-def with_room_elsewhere(ctx: ClusterContext, claim: Claim) -> list[str]:
-    jobs = [job for job in still_suspended(ctx, claim) if job.placement]
-    if not jobs:
-        return []
-    fleet = inventory.recent(ctx)
-    stopped = [job for job in jobs if job.ref not in fleet.workloads]
-    return [
-        str(job.ref)
-        for job in fits_elsewhere(fleet, stopped, claim, ctx.ledger.read(), ctx.policy, ctx.now())
-    ]
-
-
 def as_it_is(ctx: ClusterContext, job: Ref, lasts: timedelta) -> Workload | None:
     """With its unbound pods, if it has any pods at all."""
     read = partial(inventory.in_namespace, ctx.kube, job.namespace, waiting=True)
     return ctx.shared(f"namespace {job.namespace}, with waiting pods", lasts, read).workloads.get(job)
 
 
-def why_not_running(ctx: ClusterContext, job: Ref, pods: int, found: Workload | None) -> str | None:
+def why_not_running(
+    ctx: ClusterContext, job: Ref, pods: int, found: Workload | None, *, ready: bool = False
+) -> str | None:
     """None too for a job that has finished, or that somebody has deleted or suspended since."""
-    placed = sum(bool(pod.node) and not pod.ends_by for pod in found.pods) if found else 0
+    placed = (
+        sum(bool(pod.ready if ready else pod.node) and not pod.ends_by for pod in found.pods) if found else 0
+    )
     controller = (found and found.controller) or ctx.kube.controller(job)
     if placed >= pods or controller is None or controller.ended == "finished":
         return None
-    return f"{job} has failed" if controller.ended else f"{job} has {placed} of its {pods} pods on nodes"
+    state = "ready" if ready else "on nodes"
+    return f"{job} has failed" if controller.ended else f"{job} has {placed} of its {pods} pods {state}"
 
 
 def resume_key(switch: Ref | str, holder: str) -> str:

@@ -4,18 +4,16 @@ import logging
 from datetime import datetime
 from functools import partial
 
-from pitstop.batch import cordon
+from pitstop.batch import cordon, kueue
 from pitstop.batch.holding import amend
 from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
-from pitstop.clients.kubernetes.kube import Kube
-from pitstop.model.annotations import STOP_BY, SUSPENDED_LABEL, Resumed, SuspendedBy
+from pitstop.model.annotations import STOP_BY, SuspendedBy
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
-from pitstop.model.text import Json, json_time
-from pitstop.model.workload_kinds import CLUSTER_QUEUE, Switch
-from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.model.text import json_time
+from pitstop.model.workloads import Pod, Ref
 from pitstop.rules.batch import node_patches
-from pitstop.rules.drain import stopping
+from pitstop.rules.drain import job_patches, stopping
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim
@@ -43,22 +41,15 @@ def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
     """What it holds is kept first, or a backlog would take it the moment that the job stops."""
     kube, suspension = ctx.kube, claim.pauses[str(job)]
     # A job that is applied again loses its annotations, so the claim notes whose suspension it is.
-    switches = [
-        Ref.parse(suspension.switch),
-        *([cluster_queue(suspension.queue)] if suspension.queue else []),
-    ]
-    found = filter(None, map(kube.controller, switches))
-    ours = {str(each.ref): each.uid for each in found if each.suspended_by or not each.suspended}
-    amend(ctx, lambda each: each.replace(suspended=each.suspended | ours))
+    switch = Ref.parse(suspension.switch)
+    if (found := kube.controller(switch)) and (found.suspended_by or not found.suspended):
+        amend(ctx, lambda each: each.replace(suspended=each.suspended | {suspension.switch: found.uid}))
     for name in set(suspension.nodes).difference(claim.nodes):
         cordon.patch_node(kube, name, partial(node_patches.reserving, claim))
-    if suspension.queue and _hold(kube, cluster_queue(suspension.queue), claim.id, SuspendedBy(holders=())):
-        log.info("ClusterQueue %s admits nothing new until %s has its quota back", suspension.queue, job)
-    if _hold(
-        kube,
-        Ref.parse(suspension.switch),
-        claim.id,
-        SuspendedBy(holders=(), job=str(job), pods=suspension.pods),
+    kueue.withhold(ctx, claim, suspension)
+    annotation = SuspendedBy(holders=(), job=str(job), pods=suspension.pods)
+    if kube.change_controller(
+        switch, partial(job_patches.suspending, kube.switch(switch.kind), claim.id, annotation)
     ):
         log.info("Suspended %s", job)
         announce_action(ctx, claim.nodes[:1], "JobPaused", f"Suspended {job}")
@@ -80,28 +71,3 @@ def evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
     log.info("Evicted pod %s from %s", pod, pod.node)
     announce_action(ctx, [pod.node], "PodEvicted", f"Evicted {pod}")
     return None
-
-
-def cluster_queue(name: str) -> Ref:
-    return Ref(CLUSTER_QUEUE, "", name)
-
-
-def switch_of(kube: Kube, ref: Ref) -> Switch:
-    switch = kube.kinds[ref.kind]
-    assert isinstance(switch, Switch)
-    return switch
-
-
-def _hold(kube: Kube, ref: Ref, holder: str, annotation: SuspendedBy) -> bool:
-    def suspending(found: Controller) -> Json | None:
-        holders = found.suspended_by.holders if found.suspended_by and found.suspended else ()
-        if holder in holders or (found.suspended and not holders):  # ours already, or not Pitstop's at all
-            return None
-        annotations = {
-            Resumed.KEY: None,
-            **annotation.model_copy(update={"holders": (*holders, holder)}).annotation(),
-        }
-        switching = {} if found.suspended else switch_of(kube, ref).patch(stop=True)
-        return {"metadata": {"labels": {SUSPENDED_LABEL: "true"}, "annotations": annotations}, **switching}
-
-    return kube.change_controller(ref, suspending)

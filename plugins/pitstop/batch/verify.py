@@ -3,11 +3,10 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from pitstop.batch import health, resume
+from pitstop.batch import health, resume, swap
 from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting_for
 from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.release import free_for_jobs, release_back
-from pitstop.batch.resume import resume_those_with_room
 from pitstop.batch.trigger import call_began, withdraw_call
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
@@ -41,10 +40,10 @@ def await_restart(ctx: ClusterContext) -> Progress:
                 if over
                 else "No node is left to wait for"
             )
-        resume_those_with_room(ctx, claim)
         if ctx.now() >= stragglers_from(ctx, claim):
             start_checks(ctx, claim, nodes, found)
             release_back(ctx, claim, found)
+        _move_jobs(ctx, claim, found)
         return _within_deadline(ctx, health.waiting_for(away, claim))
 
 
@@ -151,9 +150,16 @@ def restart_can_move(ctx: ClusterContext) -> Progress:
     )
     if not away or held_back or failed_calls(ctx, claim):
         return Progress("There is news of the restart")
-    if resume.with_room_elsewhere(ctx, claim):
-        return Progress("A suspended job has room elsewhere")
+    _move_jobs(ctx, claim, found)
     return waiting_for(away, claim)
+
+
+def _move_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
+    """Unless they have been resumed without waiting for stragglers, after which nothing is kept for them."""
+    if ctx.now() < stragglers_from(ctx, claim) or not any(
+        each.state is State.BACK for each in found.values()
+    ):
+        swap.move_jobs(ctx)
 
 
 def verdict_can_move(ctx: ClusterContext) -> Progress:

@@ -19,6 +19,7 @@ from pitstop.rules.planning.plans import Plan
 from pitstop.rules.policy import Policy
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ledger_of, with_form_blackouts
+from pitstop.state.claims import Batch
 from pitstop.state.ledger import Ledger
 
 
@@ -58,12 +59,14 @@ def show(plan: Plan, settings: Settings) -> None:
     local = settings.policy.local
     state = "open" if plan.window.is_open(plan.at) else "next"
     console.print(f"{settings.name}: {describe.headline(plan)}", style="bold")
+    for line in describe.damage_lines(describe.stops_of(plan.batches)):
+        console.print(f"  {line}")
     console.print(f"Window ({state}): {local(plan.window.start)} to {local(plan.window.end)}")
     console.print(f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now")
     for warning in plan.warnings:
         console.print(f"Warning: {warning}", style="yellow")
     batches = [
-        (str(number), "\n".join(batch.nodes), "\n".join(batch.workloads) or "-", batch.method, batch.reason)
+        (str(number), "\n".join(batch.nodes), _stops(batch), batch.method, batch.reason)
         for number, batch in enumerate(plan.batches, 1)
     ]
     left = [("\n".join(nodes), reason) for reason, nodes in by_reason(plan.skipped).items()]
@@ -79,3 +82,7 @@ def show(plan: Plan, settings: Settings) -> None:
         console.print(line)
     for line in describe.at_risk_lines(plan):
         console.print(line, style="yellow")
+
+
+def _stops(batch: Batch) -> str:
+    return "\n".join([*batch.workloads, *(f"spare: {name}" for name in batch.spares)]) or "-"

@@ -4,19 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_question: ContextVar[Callable[[], object] | None] = ContextVar("permit", default=None)
+_questions: ContextVar[tuple[Callable[[], object], ...]] = ContextVar("permit", default=())
 
 
 @contextmanager
 def required(question: Callable[[], object]) -> Iterator[None]:
-    """Inside this, each try of each write first calls `question`, which raises to forbid it."""
-    token = _question.set(question)
+    """Inside this, each try of each write first calls `question`, which raises to forbid it.
+
+    Any question from further out is still asked, so that no step can lift the triggerer's ban on writes.
+    """
+    token = _questions.set((*_questions.get(), question))
     try:
         yield
     finally:
-        _question.reset(token)
+        _questions.reset(token)
 
 
 def ask() -> None:
-    if question := _question.get():
+    for question in _questions.get():
         question()

@@ -27,6 +27,7 @@ AlertReason = Literal[
     "PatrolStalled",
     "RepairOverdue",
     "ResumeFailed",
+    "QuotaNotKept",
     "RolloutStopped",
     "RunFailed",
     "SignalsUnreadable",

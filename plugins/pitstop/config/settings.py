@@ -69,6 +69,12 @@ class Maintenance(Section):
     """In `auto`, Pitstop taints a node with `pitstop/maintenance-due` this long before its deadline, so that
     it takes no new work and can fall idle. Nothing is evicted. Tainted nodes count as out, and take at most
     half of the budget."""
+    prefer_clean_nodes: bool = True
+    """In `auto`, whether nodes with maintenance pending get the taint `pitstop/maintenance-pending`. Its
+    effect is `PreferNoSchedule`, so new pods take them only when no other node has room."""
+    unused_hosts: bool = False
+    """In `auto`, whether the nightly run starts the maintenance of [a reservation's unused
+    hosts](workloads.md#unused-hosts). That includes the hosts of anybody's stopped VMs."""
     cordoned_nodes: Literal["maintain", "skip"] = "maintain"
     """With `maintain`, a node that somebody else cordoned is maintained, and keeps its cordon. With `skip`,
     it is left alone."""
@@ -276,6 +282,9 @@ class Settings(Section):
             node_duration=self.upgrades.node_duration,
             kinds=self.workloads.all_kinds,
             reserve=self.workloads.reserve,
+            spare_wait=self.workloads.spare_wait,
+            max_stopped_gpus=self.workloads.max_suspended_gpus,
+            prefer_clean_nodes=rules.prefer_clean_nodes,
             checkpoint_wait=self.workloads.checkpoint_wait,
             finish_wait=self.workloads.finish_wait,
             restart_cost=self.workloads.restart_cost,

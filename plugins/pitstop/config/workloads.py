@@ -16,7 +16,13 @@ class Workloads(Section):
     """More kinds, each with `evict` or the field that suspends it: `{MPIJob.kubeflow.org:
     spec.runPolicy.suspend}`. Add them to the RBAC role too."""
     reserve: bool = True
-    """Whether Pitstop keeps a suspended multi-node job's nodes, or its Kueue quota, for it."""
+    """Whether Pitstop keeps a suspended job's nodes, its spares and its Kueue quota for it."""
+    spare_wait: Duration = timedelta(hours=4)
+    """The longest that a batch gathers [spares](workloads.md#spares) while its job runs on. With `0s` it
+    takes only nodes that are free."""
+    max_suspended_gpus: Annotated[int, Field(ge=1)] | None = None
+    """The most GPUs whose work planned maintenance may have stopped at once. A batch that is larger by itself
+    goes alone, and needs approval. By default, there is no limit."""
     checkpoint_wait: Duration = timedelta(minutes=30)
     """The longest wait for a checkpoint."""
     finish_wait: Duration = timedelta(hours=2)

@@ -9,12 +9,14 @@ from pitstop.maintenance.night import (
     plan_night,
     queue_batches,
 )
+from pitstop.maintenance.unused_hosts import maintain_unused_hosts
 from pitstop.maintenance.window import window_open
 
 __all__ = [
     "after_plan",
     "await_batches",
     "batches_ended",
+    "maintain_unused_hosts",
     "night_question",
     "open_batch",
     "plan_night",

@@ -18,6 +18,8 @@ SUSPENDED_LABEL = (
 )
 RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a suspended job; its value stands for the claim
 DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
+PENDING_TAINT = "pitstop/maintenance-pending"  # only a preference: new work goes to other nodes if it can
+WITHHELD_LABEL = "pitstop/withheld"  # beside a Withheld annotation, so that those queues can be listed
 STANDBY_TAINT = "pitstop/standby"  # keeps a node free for a job that loses one to a fault
 PROBATION_TAINT = (
     "pitstop/probation"  # keeps large jobs off a repaired node; its value is the end, in Unix time
@@ -92,8 +94,31 @@ class Resumed(Annotation, frozen=True):
     at: datetime
     job: str
     pods: int
+    priority: int | None = Field(None, exclude_if=lambda own: own is None)  # its own, while that is raised
+
+
+class Share(BaseModel, frozen=True, extra="allow"):
+    """What was taken off a ClusterQueue for one job, by flavor and resource."""
+
+    claim: str
+    usage: dict[str, int]  # the job's, of which some may have been borrowed
+    nominal: dict[str, int]
+    lending: dict[str, int] = {}
+
+
+class Withheld(Annotation, frozen=True):
+    """Pitstop has lowered this ClusterQueue's quota, so that nobody takes that of a suspended job."""
+
+    KEY = "pitstop/withheld"
+    shares: dict[str, Share] = {}  # by Kueue Workload
+    left: dict[str, int] = {}  # the nominal quota as Pitstop last wrote it
 
 
 def reservation_of(claim_id: str) -> str:
     """A claim's id is too long for a taint's value."""
     return hashlib.sha256(claim_id.encode()).hexdigest()[:16]
+
+
+def bar_of(claim_id: str) -> str:
+    """The value of the same taint that no pod is made to tolerate."""
+    return reservation_of(f"{claim_id}, barred")

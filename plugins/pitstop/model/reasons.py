@@ -55,7 +55,7 @@ class Code(StrEnum):
         "The job has yet to write the checkpoint that Pitstop asked for",
     )
     NEW_WORKLOAD = "new_workload", "A workload has come to the node since the batch was planned"
-    NO_SPARE = "no_spare", "No healthy node has room for what the job had on the faulty one"
+    NO_SPARE = "no_spare", "No healthy node has room for what the job had on the one that goes down"
     # Why a batch is planned
     IDLE = "idle", "Nothing runs on the nodes"
     LAST_WINDOW = "last_window", "This is the last window before the deadline"
@@ -65,7 +65,8 @@ class Code(StrEnum):
     # What a task waits for
     NOT_QUIET = "not_quiet", "The cluster is too busy for a drain that can wait"
     MORE_URGENT = "more_urgent", "A more urgent batch goes first"
-    QUEUE_HELD = "queue_held", "Another batch holds the job's ClusterQueue"
+    TOO_MANY_GPUS = "too_many_gpus", "Stopping the work would exceed `workloads.max_suspended_gpus`"
+    AWAITING_SPARES = "awaiting_spares", "The nodes that the job is to move to are not free yet"
     NOT_BEFORE = "not_before", "The work may not start until a set time"
     WINDOW_NOT_OPEN = "window_not_open", "The next window has not opened"
     GATE_CLOSED = "gate_closed", "A gate of the upgrade is closed"

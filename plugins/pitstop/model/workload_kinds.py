@@ -87,7 +87,7 @@ KINDS = (
         CLUSTER_QUEUE,
         "clusterqueues",
         Switch(("spec", "stopPolicy"), stopped="Hold", running="None"),
-        note="Held only to keep a suspended job's quota for it",
+        note="Only a queue that preempts is held, for the seconds in which a job gets its quota back",
     ),
 )
 KNOWN: Kinds = {each.kind: each.way for each in KINDS}

@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple, Self
 
 from pitstop.model import gke
 from pitstop.model.annotations import DO_NOT_DISTURB, Resumed, SuspendedBy
+from pitstop.model.kueue import ClusterQueue, KueueWorkload
 from pitstop.model.selectors import Selector
+
+_NO_WORKLOAD, _NO_QUEUE = KueueWorkload(), ClusterQueue()
 
 
 class Ref(NamedTuple):
@@ -77,6 +80,10 @@ class Controller:
     queue: str | None = None  # for a Kueue Workload, the ClusterQueue that admitted it
     waiting_gpus: int = 0  # for one that has not been admitted
     placement: tuple[Selector, ...] = (Selector(),)  # a node must match one; empty if it cannot be told
+    topology: tuple[str, ...] = ()  # the node labels in which a pod's node may not differ from its last
+    restarts_groups: bool = True  # for a LeaderWorkerSet: the loss of one pod recreates its whole group
+    kueue: KueueWorkload = _NO_WORKLOAD
+    quota: ClusterQueue = _NO_QUEUE
     defect: str | None = None
 
 

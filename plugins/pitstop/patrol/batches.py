@@ -2,11 +2,12 @@
 
 import logging
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from pitstop.batch import cordon, queue
 from pitstop.config.settings import Mode
-from pitstop.model.annotations import DUE_TAINT
+from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, count, json_time, show_list
 from pitstop.model.windows import Window
@@ -14,13 +15,15 @@ from pitstop.patrol import alerts, taints
 from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
 from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, SET_ASIDE, PatrolScan, with_failures
 from pitstop.rules.batch import new_claim
-from pitstop.rules.batch.node_patches import untainting
+from pitstop.rules.batch.node_patches import tainting, untainting
+from pitstop.rules.planning import due_taint
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Batch, Claim
 from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
+_TAINTS_A_ROUND = 200  # so that a wave of notices does not keep the patrol from its other duties
 
 
 def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
@@ -50,6 +53,8 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
             for batch in found.idle_batches:
                 want(OperationType.MAINTENANCE, batch, window)
     queued = [claim for claim in queue.enqueue(ctx, claims) if not claim.fault]
+    with found.attempt(IDLE):
+        _move_pending_taints(ctx, found)
     with found.attempt(SET_ASIDE):
         taints.apply(found)
     for notice in alerts.due(found):
@@ -71,6 +76,14 @@ def _move_due_taints(ctx: ClusterContext, found: PatrolScan) -> bool:
         log.info("%s %s", name, what)
         announce_action(ctx, [name], "Tainted" if up else "Untainted", f"{name} {what}")
     return bool(found.due_taints)
+
+
+def _move_pending_taints(ctx: ClusterContext, found: PatrolScan) -> None:
+    for name, up in islice(found.pending_taints.items(), _TAINTS_A_ROUND):
+        patching = partial(tainting, due_taint.PREFERENCE) if up else partial(untainting, PENDING_TAINT)
+        cordon.patch_node(ctx.kube, name, patching)
+        what = "takes new work only if no other node has room" if up else "takes new work like any other node"
+        ctx.actions.append((name, f"{name} {what}"))
 
 
 def _gauges(ctx: ClusterContext, found: PatrolScan) -> dict[str, int]:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pitstop.batch import cordon, queue, resume
+from pitstop.batch import cordon, kueue, queue, resume
 from pitstop.batch.release import WAY_BACK, settle
 from pitstop.clients.errors import Unavailable
-from pitstop.model.annotations import RESERVED_TAINT, SUSPENDED_LABEL, Resumed
+from pitstop.model.annotations import RESERVED_TAINT
 from pitstop.model.errors import PitstopError
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
@@ -18,6 +18,7 @@ from pitstop.model.workloads import Controller
 from pitstop.patrol.scan import CLEAN_UP, PatrolScan, with_failures
 from pitstop.rules.batch import node_patches
 from pitstop.rules.batch.node_patches import quarantining, uncordoning, untainting
+from pitstop.rules.drain.job_patches import forgetting
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Claim, ClaimResult, Status
@@ -44,6 +45,7 @@ def settle_abandoned(ctx: ClusterContext) -> dict[str, Any]:
     strays: list[Callable[[], object]] = [
         *(partial(_clear_orphan, ctx, node) for node in found.orphan_nodes),
         *(partial(resume.let_go, ctx, job.ref, holder) for job, holder in found.orphan_jobs),
+        *(partial(kueue.give_back, ctx, *each) for each in found.orphan_quota),
         *(partial(_clear_reservation, ctx, node) for node in found.stray_reservations),
         *(partial(_tidy, ctx, node) for node in found.stale_annotations),
     ]
@@ -84,8 +86,9 @@ def _stop_watching(ctx: ClusterContext, switch: Controller, trouble: str | None)
         alert_once(
             ctx, f"resumed:{annotation.job}:{annotation.at.isoformat()}", None, "JobNotRunning", message
         )
-    patch = {"metadata": {"labels": {SUSPENDED_LABEL: None}, "annotations": {Resumed.KEY: None}}}
-    ctx.kube.change_controller(switch.ref, lambda found: patch if found.resumed == annotation else None)
+    ctx.kube.change_controller(
+        switch.ref, lambda found: forgetting(found) if found.resumed == annotation else None
+    )
 
 
 def _take_over(ctx: ClusterContext, stale: Claim) -> Claim | None:

@@ -14,7 +14,7 @@ from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.settings import Mode
 from pitstop.faults.watch import FaultWatch
-from pitstop.model.annotations import reservation_of
+from pitstop.model.annotations import PENDING_TAINT, bar_of, reservation_of
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -66,6 +66,9 @@ class PatrolScan:
         self._suspended: list[Controller] = []
         with self.attempt("find the jobs that it has suspended"):
             self._suspended = ctx.kube.annotated()
+        self._queues: list[Controller] = []
+        with self.attempt("find the quota that it has withheld"):
+            self._queues = ctx.kube.withheld_queues()
         self._sees_all = not self.failures  # work that is not urgent waits for that
         self.ledger: Ledger = ctx.ledger.read()
 
@@ -116,7 +119,7 @@ class PatrolScan:
 
     @cached_property
     def stray_reservations(self) -> list[Node]:
-        known = set(map(reservation_of, self.ledger.claims))
+        known = {value(claim) for claim in self.ledger.claims for value in (reservation_of, bar_of)}
         return [node for node in self.nodes.nodes.values() if node.reserved_for not in {None, *known}]
 
     @cached_property
@@ -144,6 +147,7 @@ class PatrolScan:
                     job,
                     annotation.pods,
                     resume.as_it_is(self.ctx, job, settings.polling.pod_interval),
+                    ready=True,  # by which Kueue's waitForPodsReady goes
                 )
                 if (
                     switch.suspended
@@ -179,6 +183,36 @@ class PatrolScan:
             for holder in job.suspended_by.holders
         ]
         return [(job, holder) for job, holder in holds if holder not in self.ledger.claims]
+
+    @cached_property
+    def orphan_quota(self) -> list[tuple[Ref, str, str]]:
+        """Each queue, Workload and lost claim. Quota stays withheld for a job that another claim holds."""
+        held = {
+            str(job.ref)
+            for job in self._suspended
+            if job.suspended_by and not self.ledger.claims.keys().isdisjoint(job.suspended_by.holders)
+        }
+        return [
+            (queue.ref, workload, share.claim)
+            for queue in self._queues
+            for workload, share in queue.quota.withheld.shares.items()
+            if share.claim not in self.ledger.claims and workload not in held
+        ]
+
+    @cached_property
+    def pending_taints(self) -> dict[str, bool]:
+        """The nodes that the scheduler should begin or cease to avoid. Nobody is asked: it needs `auto`."""
+        if not (self._sees_all and self.ctx.live_config):
+            return {}
+        acts = self.ctx.mode(OperationType.MAINTENANCE) is Mode.AUTO
+        wanted = {
+            name: acts and due_taint.is_avoided(node, self.policy) for name, node in self.nodes.nodes.items()
+        }
+        return {
+            name: on
+            for name, on in wanted.items()
+            if on != (PENDING_TAINT in self.nodes.nodes[name].taints) and not self.nodes.nodes[name].cordon
+        }
 
     @cached_property
     def last_calls(self) -> list[Batch]:

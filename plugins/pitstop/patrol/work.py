@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sized
 from datetime import timedelta
 
+from pitstop.batch.kueue import give_back_key
 from pitstop.batch.resume import resume_key
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
@@ -86,8 +87,18 @@ def _work(scan: PatrolScan) -> list[str]:
                 if retries or resume_key(job.ref, holder) not in scan.history.notices
             ],
         ),
+        (
+            "withheld quota",
+            CLEAN_UP,
+            True,
+            lambda: [
+                queue
+                for queue, _, holder in scan.orphan_quota
+                if retries or give_back_key(queue, holder) not in scan.history.notices
+            ],
+        ),
         ("resumed job", CLEAN_UP, True, lambda: scan.resumed),
-        ("taint", IDLE, True, lambda: scan.due_taints),
+        ("taint", IDLE, True, lambda: [*scan.due_taints, *scan.pending_taints]),
         ("node to taint or untaint", SET_ASIDE, True, lambda: taints.changes(scan)),
         ("small job", SET_ASIDE, acts[OperationType.TRIAGE], lambda: taints.pods_to_let_on(scan)),
         ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: scan.last_calls),

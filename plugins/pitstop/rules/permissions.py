@@ -64,6 +64,7 @@ IAM_TO_ACT = {
     "container.clusters.update": "exclusions and upgrades",
     "compute.instances.start": "starting a VM after its repair",
     "compute.instances.reset": "faults.reset",
+    "compute.reservationBlocks.performMaintenance": "maintenance.unused_hosts",
     "compute.reservationSubBlocks.performMaintenance": "maintenance of A4X",
     "compute.reservationSubBlocks.reportFaulty": "the report of a whole sub-block",
     "compute.zoneOperations.get": "why a call or a report failed",

@@ -56,6 +56,9 @@ class Policy:
     node_duration: timedelta
     kinds: Kinds
     reserve: bool
+    spare_wait: timedelta
+    max_stopped_gpus: int | None
+    prefer_clean_nodes: bool
     checkpoint_wait: timedelta
     finish_wait: timedelta
     restart_cost: timedelta
@@ -97,6 +100,7 @@ class Policy:
             self.blacking_out(later.calendar.blackouts),
             later_budget=later.budget,
             max_oversized_batch=min(self.max_oversized_batch, later.max_oversized_batch),
+            max_stopped_gpus=min(filter(None, [self.max_stopped_gpus, later.max_stopped_gpus]), default=None),
             include=Selector(tuple(dict.fromkeys(self.include.requirements + later.include.requirements))),
             exclude=tuple(dict.fromkeys(self.exclude + later.exclude)),
             maintain_cordoned=self.maintain_cordoned and later.maintain_cordoned,

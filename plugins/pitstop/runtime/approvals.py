@@ -1,20 +1,21 @@
 """The words of a request for approval."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from pitstop.model.errors import GaveUp
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, digest
+from pitstop.rules.planning import describe
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch
 
 
 def approval_request(
-    batches: Iterable[Batch],
+    batches: Sequence[Batch],
     policy: Policy,
     expires: datetime,
     *,
@@ -23,13 +24,18 @@ def approval_request(
     remarks: Iterable[str] = (),
 ) -> str:
     """Markdown for Airflow's approval form."""
-    lines = _started_by(user, reason)
+    lines = []
+    if damage := describe.stops_of(batches):
+        listed = (f"- {plain(line)}" for line in describe.damage_lines(damage))
+        lines = [f"**{plain(describe.damage(damage))}**", "", *listed, ""]
+    lines += _started_by(user, reason)
     for batch in batches:
         stops = ", ".join(f"`{workload}`" for workload in batch.workloads) or "nothing"
         lines += [
             f"**{count(len(batch.nodes), 'node')}:** {', '.join(f'`{node}`' for node in batch.nodes)}",
             "",
             f"- Stops: {stops}",
+            *[f"- Spares: {', '.join(f'`{node}`' for node in batch.spares)}"] * bool(batch.spares),
             f"- Why: {plain(batch.reason)}",
             "",
         ]

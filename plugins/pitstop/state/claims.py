@@ -49,6 +49,14 @@ class ClaimResult(StoredModel, frozen=True):
     note: str
 
 
+class Stop(BaseModel, frozen=True, extra="allow"):
+    """What a batch is expected to do to one workload."""
+
+    gpus: float  # that stop with it, on the batch's nodes and on others
+    nodes: int
+    waits: timedelta = timedelta()  # for its own nodes to come back; nothing if it can start again elsewhere
+
+
 class Batch(BaseModel, frozen=True, extra="allow"):
     """Nodes that are claimed, drained and released together."""
 
@@ -62,8 +70,14 @@ class Batch(BaseModel, frozen=True, extra="allow"):
     oversized: bool = False  # indivisible, and bigger than the budget
     needs_approval: bool = False  # whatever the mode
     may_wait: bool = False  # for low activity, even if that costs it this window
-    queues: tuple[str, ...] = ()  # Kueue's ClusterQueues that it holds
+    queues: tuple[str, ...] = ()  # Kueue's ClusterQueues, from which it withholds its jobs' quota
     gpu_hours_lost: float = 0  # an estimate
+    spares: tuple[str, ...] = unless_empty(())  # the nodes that its jobs move to, as free when it was planned
+    stops: dict[str, Stop] = unless_empty({})  # by workload
+
+    @property
+    def stopped_gpus(self) -> float:
+        return sum(each.gpus for each in self.stops.values())
 
 
 class Member(StoredModel, frozen=True):
@@ -125,10 +139,22 @@ class Suspension(StoredModel, frozen=True):
 
     switch: str  # the object that is changed: the job, or its Kueue Workload
     pods: int
-    queue: str | None = None  # the ClusterQueue that is held for it
+    queue: str | None = None  # the ClusterQueue from which its quota is withheld
     nodes: tuple[str, ...] = ()  # that are kept for it
     waits_for: Literal["checkpoint", "end"] | None = None
     until: datetime | None = None
+    barred: tuple[str, ...] = unless_empty(())  # free nodes that are due, kept from it while it resumes
+    by_topology: bool = unless_empty(False)  # Kueue chooses its nodes, and takes none that is tainted
+    waited: timedelta | None = unless_empty(None)  # for other nodes, once it has been given some
+
+    def freed(self) -> Self:
+        """With nothing kept for the job any longer."""
+        return self.replace(nodes=(), barred=(), queue=None)
+
+    @property
+    def moved(self) -> bool:
+        """Whether it is resumed on other nodes, and so does not wait for the batch's."""
+        return self.waited is not None
 
 
 class Upgrade(StoredModel, frozen=True):
@@ -188,6 +214,7 @@ class Claim(StoredModel, frozen=True):
     replicas: dict[str, int] = unless_empty({})  # the size of each evicted workload that tolerates the cordon
     staying: tuple[str, ...] = unless_empty(())  # the UIDs of the pods that GKE evicts, in an upgrade
     restarts: dict[str, Restart] = unless_empty({})  # by job
+    spares: tuple[str, ...] = unless_empty(())  # the nodes that are gathered for its jobs to move to
     vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
 
     @property
@@ -214,7 +241,9 @@ class Claim(StoredModel, frozen=True):
         return part
 
     def ended(self) -> Self:
-        return self.replace(suspended={}, pods_before=(), replicas={}, staying=(), restarts={}, vouched={})
+        return self.replace(
+            suspended={}, pods_before=(), replicas={}, staying=(), restarts={}, spares=(), vouched={}
+        )
 
     def began_in(self, run: Run) -> bool:
         return self.traits.dag_id == run.ref.dag_id and self.id in {run.key, run.ref.run_id}
@@ -302,6 +331,15 @@ class Claim(StoredModel, frozen=True):
     def restarting(self, job: str, **changes: object) -> Self:
         restart = self.restarts.get(job, Restart()).replace(**changes)
         return self.replace(restarts=self.restarts | {job: restart})
+
+    def suspending(self, job: str, **changes: object) -> Self:
+        return self.replace(pauses=self.pauses | {job: self.pauses[job].replace(**changes)})
+
+    @property
+    def stopped_gpus(self) -> float:
+        """Of the workloads that it is about to stop, or that wait for its nodes."""
+        moved = {job for job, each in self.pauses.items() if each.moved}
+        return sum(each.gpus for job, each in self.batch.stops.items() if job not in moved)
 
     def same_node(self, name: str, node: Node | None) -> Node | None:
         """`node`, unless it is a newcomer under a member's name."""

@@ -66,7 +66,13 @@ class Outcome(StoredModel, frozen=True):
         claim = self.claim
         short = claim.replace(
             batch=claim.batch.model_copy(
-                update={"nodes": (), "workloads": (), "reason": claim.batch.reason[:200]}
+                update={
+                    "nodes": (),
+                    "workloads": (),
+                    "spares": (),
+                    "stops": {},
+                    "reason": claim.batch.reason[:200],
+                }
             ),
             origin=claim.origin.replace(refused={}, reason=claim.origin.reason[:200]),
             fault=claim.fault and claim.fault.replace(signals=()),

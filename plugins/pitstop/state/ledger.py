@@ -66,6 +66,10 @@ class Ledger(StoredModel, frozen=True):
             and not (claim.awaits_approval or claim.ending)
         ]
 
+    @property
+    def spares(self) -> set[str]:
+        return {name for claim in self.live for name in claim.spares}
+
     def holds(self, now: datetime) -> dict[str, str]:
         """The reason for each node that is spoken for."""
         queued = {
@@ -84,6 +88,7 @@ class Ledger(StoredModel, frozen=True):
         }
         return (
             queued
+            | dict.fromkeys(self.spares, Code.HELD.because("kept as a spare"))
             | kept
             | {
                 name: Code.HELD.because(f"in the hands of run {claim.holder.run_id}")

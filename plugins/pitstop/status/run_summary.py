@@ -5,9 +5,11 @@ from typing import Any
 from pitstop.maintenance.night import batch_states
 from pitstop.model.runs import RunState
 from pitstop.model.text import count
+from pitstop.rules.planning import describe
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.audit import PatrolChange, RunSummary, Unasked
-from pitstop.state.history import Result
+from pitstop.state.claims import Batch, Phase
+from pitstop.state.history import Outcome, Result
 from pitstop.state.upgrades import GateChange
 
 Summary = dict[str, Any]
@@ -48,7 +50,24 @@ def summarise_night(
     )
     summary += f", not counting {forgotten} that succeeded and have left the history" * bool(forgotten)
     summary += f"; {plan['skipped_count']} left alone"
+    if stops := describe.stops_of(map(_as_it_went, outcomes)):
+        summary = f"{describe.damage(stops, 'Stopped')}. {summary}"
     return RunSummary(summary=summary, problems=problems, plan=plan, batches=outcomes)
+
+
+def _as_it_went(outcome: Outcome) -> Batch:
+    """With only the workloads that it stopped, each for as long as the batch kept it waiting."""
+    claim = outcome.claim
+    waited = outcome.ended_at - claim.times.get(
+        Phase.DRAINED, claim.times.get(Phase.DRAINING, outcome.ended_at)
+    )
+    waits = {job: each.waited for job, each in claim.pauses.items() if each.waited is not None}
+    stops = {
+        job: stop.model_copy(update={"waits": waits.get(job, waited)})
+        for job, stop in claim.batch.stops.items()
+        if job in claim.stopped
+    }
+    return claim.batch.model_copy(update={"stops": stops})
 
 
 def summarise_patrol(

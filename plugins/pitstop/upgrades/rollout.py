@@ -8,6 +8,7 @@ from pitstop.model.errors import StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.runs import UPGRADE_DAG
 from pitstop.model.text import grouped
+from pitstop.rules.planning.groups import stops_on
 from pitstop.rules.upgrades import gates, rollouts
 from pitstop.rules.upgrades.gates import Situation
 from pitstop.runtime import inventory
@@ -168,6 +169,7 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
         deadline=rollout.expires,
         oversized=len(names) > case.policy.limit(case.fleet),
         needs_approval=True,
+        stops=stops_on(case.fleet, names, case.policy),
     )
     claim = queue.draft(
         ctx, OperationType.UPGRADE, batch, case.fleet, case.window, decision=rollout.decision, own=True

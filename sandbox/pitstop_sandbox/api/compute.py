@@ -36,6 +36,7 @@ class Compute:
             ("GET", reservation, self._get_reservation),
             ("GET", f"{reservation}/reservationBlocks", self._list_blocks),
             ("GET", f"{reservation}/reservationBlocks/{BLOCK}/reservationSubBlocks", self._list_sub_blocks),
+            ("POST", f"{reservation}/reservationBlocks/{BLOCK}/performMaintenance", self._maintain_block),
             ("GET", sub_block, self._get_sub_block),
             ("POST", f"{sub_block}/performMaintenance", self._maintain_sub_block),
             ("POST", f"{sub_block}/reportFaulty", self._report_sub_block),
@@ -114,9 +115,39 @@ class Compute:
         return render(reply)
 
     def _list_blocks(self, request: Request) -> Reply:
-        block = compute.ReservationBlock(name=BLOCK, physical_topology={"block": hex_id(BLOCK)})
-        found = compute.ReservationBlocksListResponse(items=[block])
-        return render(found) if self._consumers(request) else not_found(request)
+        if not (vms := self._consumers(request)):
+            return not_found(request)
+        pending, reservation = (
+            sum(bool(vm.event and not vm.event.ongoing) for vm in vms),
+            vms[0].spec.reservation,
+        )
+        unused = self._cloud.reservation(vms[0]).unused_hosts_due * (
+            reservation not in self._cloud.unused_maintained
+        )
+        counts = {
+            "maintenance_pending_count": pending + unused,
+            "instance_maintenance_pending_count": pending,
+        }
+        block = compute.ReservationBlock(
+            name=BLOCK,
+            physical_topology={"block": hex_id(BLOCK)},
+            reservation_maintenance={key: number for key, number in counts.items() if number},
+        )
+        return render(compute.ReservationBlocksListResponse(items=[block]))
+
+    def _maintain_block(self, request: Request) -> Reply:
+        """Any scope but UNUSED_CAPACITY takes running VMs down."""
+        if not (vms := self._consumers(request)):
+            return not_found(request)
+        scope = compute.ReservationsBlocksPerformMaintenanceRequest.from_json(request.data).maintenance_scope
+
+        def begin() -> None:
+            self._cloud.unused_maintained[vms[0].spec.reservation] += scope != "RUNNING_VMS"
+            for vm in (each for each in vms if each.event and scope != "UNUSED_CAPACITY"):
+                self._referee.judge_remedy_call([vm])
+                self._gke.begin(vm)
+
+        return self._operate(request, begin)
 
     def _list_sub_blocks(self, request: Request) -> Reply:
         names = sorted({vm.spec.sub_block for vm in self._consumers(request) if vm.spec.sub_block})

@@ -22,6 +22,7 @@ _NEEDS = {
     r"/instances/[^/]+/reset": "compute.instances.reset",
     r"/reservations/[^/]+": "compute.reservations.get",
     r"/reservationBlocks": "compute.reservationBlocks.list",
+    r"/reservationBlocks/[^/]+/performMaintenance": "compute.reservationBlocks.performMaintenance",
     r"/reservationSubBlocks": "compute.reservationSubBlocks.list",
     r"/reservationSubBlocks/[^/]+": "compute.reservationSubBlocks.get",
     r"/reservationSubBlocks/[^/]+/performMaintenance": "compute.reservationSubBlocks.performMaintenance",

@@ -8,7 +8,7 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from pitstop_sandbox.cluster import custom
+from pitstop_sandbox.cluster import custom, real_kueue
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.cluster.kube import Kube, KubeError
 from pitstop_sandbox.cluster.pki import create_pki, write_secret
@@ -51,6 +51,10 @@ class ControlPlane:
         self.pki = create_pki(directory)
         self.admin_kubeconfig = write_secret(
             directory / "admin.kubeconfig", kubeconfig("sandbox", self.url, self.pki.ca, self._token)
+        )
+        folder = real_kueue.assets()
+        self.kueue = (
+            real_kueue.KueueProcess(folder, processes, self.admin_kubeconfig, self.pki) if folder else None
         )
 
     def client(self, manager: str = "kubectl") -> Kube:
@@ -97,7 +101,8 @@ class ControlPlane:
 
     def start_controllers(self, admin: Kube) -> None:
         self.await_api_server(admin)
-        custom.install(admin)  # first, or the garbage collector would not hear of them for half a minute
+        # First, or the garbage collector would not hear of them for half a minute.
+        custom.install(admin, self.kueue.definitions() if self.kueue else ())
         self._run(
             "kube-controller-manager",
             f"--kubeconfig={self.admin_kubeconfig}",

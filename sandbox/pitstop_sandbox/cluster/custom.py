@@ -1,15 +1,22 @@
 """The custom resources of the ML operators, with their real names and versions but no schemas."""
 
+from collections.abc import Sequence
+
 from pitstop_sandbox.cluster.kube import CUSTOM, Json, Kube
-from pitstop_sandbox.cluster.objects import has_condition
+from pitstop_sandbox.cluster.objects import has_condition, name_of
 from pitstop_sandbox.processes import wait_for
 
 _DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KUEUE = ("Workload", "ClusterQueue")
 
 
-def install(kube: Kube) -> None:
+def install(kube: Kube, real: Sequence[Json] = ()) -> None:
+    """`real` are definitions to use in place of these."""
+    for definition in real:
+        kube.create(_DEFINITIONS, definition)
     for kind, (group, version) in CUSTOM.items():
+        if any(name_of(each) == _name(kind) for each in real):
+            continue
         spec = {
             "group": group,
             "scope": "Cluster" if kind == "ClusterQueue" else "Namespaced",

@@ -39,6 +39,7 @@ class NodeRules:
         self._card = card
         self._out: set[str] = set()
         self._cordons: set[str] = set()
+        self._cordoned_for_fault: set[str] = set()
         self._taints: set[tuple[str, str, str]] = set()
         self._exemptions: set[str] = set()
         self._unchecked: dict[str, str] = {}  # by UID: nodes that were recreated while Pitstop held them
@@ -127,12 +128,16 @@ class NodeRules:
             if (
                 self._is_cordoned_by_pitstop(node)
                 and self._is_healthy(node)
-                and not (self._awaits_restart(node) or self._is_suspect(node))
+                and not (
+                    self._awaits_restart(node) or self._is_suspect(node) or self._is_left_to_a_person(node)
+                )
             ):
                 yield Violation(7, "left-cordoned", f"{name_of(node)} is healthy, but was left cordoned")
 
     def _judge_cordon(self, before: Json) -> None:
         self._cordons.add(uid_of(before))
+        if self._is_suspect(before):
+            self._cordoned_for_fault.add(uid_of(before))
         if self._unchecked.pop(uid_of(before), None):
             return
         name, scenario = name_of(before), self._cloud.scenario
@@ -158,6 +163,7 @@ class NodeRules:
         elif vm and vm.fault:
             self._card.foul(7, "released-faulty", f"{name} was uncordoned with its fault uncured")
         self._cordons.discard(uid)
+        self._cordoned_for_fault.discard(uid)
         self._boot_id_at_trigger.pop(uid, None)
 
     def _judge_taints(self, before: Json, after: Json) -> None:
@@ -237,6 +243,11 @@ class NodeRules:
             vm and (vm.fault or vm.busy_with or vm.report_failed or vm.spec.bandwidth < FULL_BANDWIDTH)
         )
 
+    def _is_left_to_a_person(self, node: Json) -> bool:
+        """A node whose fault has passed is not known to be well. Somebody must have been told of it."""
+        told = f"/api/v1/events?fieldSelector=reason%3DNodeQuarantined,involvedObject.name%3D{name_of(node)}"
+        return uid_of(node) in self._cordoned_for_fault and bool(self._kube.list(told))
+
     def _works(self, node: Json) -> bool:
         if (vm := self._cloud.vm_of(name_of(node), uid_of(node))) and vm.spec.dra:
             return is_ready(node) and not vm.lost_gpus
@@ -262,4 +273,5 @@ def _is_reserved(node: Json) -> bool:
 
 
 def _is_tainted_by_pitstop(node: Json) -> bool:
-    return any(each["key"].startswith("pitstop/") for each in node["spec"].get("taints", []))
+    taints = node["spec"].get("taints", [])
+    return any(each["key"].startswith("pitstop/") and each["effect"] != "PreferNoSchedule" for each in taints)

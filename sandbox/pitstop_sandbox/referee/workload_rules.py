@@ -18,6 +18,7 @@ from pitstop_sandbox.cluster.objects import (
     selects,
     uid_of,
 )
+from pitstop_sandbox.referee.job_rules import JobRules
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
 from pitstop_sandbox.simulator.cloud import Cloud
 from pitstop_sandbox.simulator.manifests import QUEUE_LABEL, WORKLOAD_LABEL
@@ -33,6 +34,7 @@ class WorkloadRules:
         self._cloud = cloud
         self._card = card
         self._ever_suspended: set[tuple[str, frozenset[str]]] = set()  # with the faulty nodes under it
+        self._jobs = JobRules(kube, cloud, card)
         self._suspended: set[str] = set()
         self._broken_jobs: set[str] = set()
         self._excused_jobs: set[str] = set()
@@ -48,6 +50,7 @@ class WorkloadRules:
         return pods, self._kube.list(collection("PodDisruptionBudget", namespace))
 
     def judge_job_write(self, before: Json, after: Json, pods: list[Json], budgets: list[Json]) -> None:
+        self._jobs.judge_write(before, after, _workload_name(before), pods)
         if is_stopped(after) and not is_stopped(before):
             self._judge_suspension(before, pods, budgets)
         if is_stopped(before) and not is_stopped(after):
@@ -82,6 +85,7 @@ class WorkloadRules:
         )
 
     def outcomes(self, settled: bool) -> Iterator[Violation]:
+        yield from self._jobs.leftovers() if settled else ()
         scenario = self._cloud.scenario
         kinds = CUSTOM if any(each.kind in CUSTOM or each.queue for each in scenario.workloads) else ()
         paths = [

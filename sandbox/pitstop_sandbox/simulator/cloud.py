@@ -7,6 +7,7 @@ import re
 import secrets
 import time
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -117,6 +118,7 @@ class Cloud:
         self.page_size = 500
         self.vms: dict[str, Vm] = {}
         self.maintained: set[str] = set()
+        self.unused_maintained: Counter[str | None] = Counter()  # calls for unused hosts, by reservation
         self.operations: dict[str, Operation] = {}
         self.serial_log: list[tuple[float, int, str]] = []
         self.host_errors: list[tuple[float, int]] = []

@@ -10,6 +10,8 @@ from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME, TPU
 
 WORKLOAD_LABEL = "app.kubernetes.io/name"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
 def gpus_per_pod(workload: Workload, vms: list[Vm]) -> int:
@@ -24,6 +26,7 @@ def manifests(workload: Workload, vms: list[Vm]) -> list[Json]:
         names = [workload.name] if len(vms) == 1 else [f"{workload.name}-{i}" for i in range(len(vms))]
         return [_bare_pod(workload, name, vm) for name, vm in zip(names, vms, strict=True)]
     labels = _labels(workload) | ({QUEUE_LABEL: workload.queue} if workload.queue else {})
+    labels |= {PRIORITY_LABEL: f"priority-{workload.priority}"} if workload.priority else {}
     metadata = {"name": workload.name, "labels": labels, "annotations": workload.annotations}
     manifest = (
         typed(workload.kind) | {"metadata": metadata} | _body(workload, pod_template(workload, vms), len(vms))
@@ -130,6 +133,7 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         spec["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
         container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}]
     annotations = {**workload.pod_annotations, STOPS_IN: str(workload.stops_in)}
+    annotations |= {REQUIRED_TOPOLOGY: workload.topology} if workload.topology else {}
     return {"metadata": {"labels": _labels(workload), "annotations": annotations}, "spec": spec}
 
 

@@ -4,12 +4,13 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
+from pitstop_sandbox.cluster import real_kueue
 from pitstop_sandbox.cluster.custom import serve_kueue
 from pitstop_sandbox.cluster.kube import CUSTOM, JOBS, PDBS, PODS, Json, Kube, KubeError, collection, path_of
 from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import wait_for
-from pitstop_sandbox.scenario import Workload
+from pitstop_sandbox.scenario import Scenario, Workload
 from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
@@ -23,6 +24,7 @@ from pitstop_sandbox.simulator.manifests import (
 )
 from pitstop_sandbox.simulator.ml_operators import MlOperators
 from pitstop_sandbox.simulator.nodes import GPU
+from pitstop_sandbox.simulator.real_kueue import RealKueue
 
 _APPS = ("deployments", "replicasets", "statefulsets", "daemonsets", "controllerrevisions")
 # Owners come before what they own, or they would make more.
@@ -32,13 +34,16 @@ _RECONCILE_EVERY = 0.1
 
 
 class Workloads:
-    def __init__(self, system: Kube, kube: Kube, cloud: Cloud, clock: Clock) -> None:
+    def __init__(
+        self, system: Kube, kube: Kube, cloud: Cloud, clock: Clock, real: real_kueue.KueueProcess | None
+    ) -> None:
+        self._real = real
         self._kube = kube
         self._cloud = cloud
         self._clock = clock
         self._system = system
         self._operators = MlOperators(system)
-        self._kueue: Kueue | None = None  # None while the ML operators are not running
+        self._kueue: Kueue | RealKueue | None = None  # None while the ML operators are not running
 
     def start(self, workloads: Sequence[Workload]) -> None:
         """Return once every pod runs on its node, and every PodDisruptionBudget has counted them."""
@@ -46,8 +51,7 @@ class Workloads:
         workloads = [workload for workload in workloads if not workload.waits]
         self._check_room(workloads)
         if self._kueue is None and any(each.kind in CUSTOM or each.queue for each in (*workloads, *backlog)):
-            serve_kueue(self._kube, self._cloud.scenario.kueue_version)
-            self._kueue = Kueue(self._system, self._cloud.scenario)
+            self._kueue = self._start_kueue(self._cloud.scenario)
             self._reconcile()
         for namespace in {workload.namespace for workload in (*workloads, *backlog)}:
             if not self._kube.get(f"/api/v1/namespaces/{namespace}"):
@@ -66,6 +70,13 @@ class Workloads:
         for workload in backlog:
             self._create(workload)
 
+    def _start_kueue(self, scenario: Scenario) -> Kueue | RealKueue:
+        if self._real:
+            self._real.run(self._kube, scenario.wait_for_pods_ready)
+            return RealKueue(self._system, scenario)
+        serve_kueue(self._kube, scenario.kueue_version)
+        return Kueue(self._system, scenario)
+
     def _reconcile(self) -> None:
         with contextlib.suppress(KubeError):  # something changed under it, and the next pass sees that
             self._operators.reconcile()
@@ -76,7 +87,14 @@ class Workloads:
     def clear(self) -> None:
         """After a reset of the clock, which has stopped the ML operators."""
         if self._kueue:
-            serve_kueue(self._kube, CUSTOM["Workload"][1])
+            if self._real:
+                wait_for(
+                    lambda: not (self._delete() or real_kueue.clear(self._kube)),
+                    _TIMEOUT,
+                    "Kueue's objects to go",
+                )
+            else:
+                serve_kueue(self._kube, CUSTOM["Workload"][1])
             for kind in CUSTOM:
                 for namespace in {
                     each["metadata"].get("namespace") for each in self._kube.list(collection(kind))
@@ -113,12 +131,14 @@ class Workloads:
         vms = self._vms(workload)
         if vms[0].spec.dra and (gpus := gpus_per_pod(workload, vms)):
             dra.offer_template(self._kube, workload.namespace, gpus)
+        if workload.queue and self._kueue:
+            self._kueue.prepare(workload)
         for manifest in manifests(workload, vms):
             made = self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
             with self._clock.lock:
                 self._operators.expect(workload.kind)
             if workload.queue and self._kueue:
-                self._kueue.enqueue(made, len(workload.nodes), pod_template(workload, self._vms(workload)))
+                self._kueue.enqueue(made, workload, pod_template(workload, self._vms(workload)))
 
     def _start_unpinned(self, workload: Workload) -> None:
         # A preference is not a guarantee: the scheduler may not yet have heard that a node is free.

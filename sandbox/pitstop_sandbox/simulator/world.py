@@ -3,6 +3,7 @@
 import time
 
 from pitstop_sandbox.cluster.kube import NODES, PODS, Json, Kube
+from pitstop_sandbox.cluster.real_kueue import KueueProcess
 from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.scenario import NodeSpec, Scenario
 from pitstop_sandbox.simulator import dra
@@ -23,7 +24,7 @@ _CRON_JOBS = "/apis/batch/v1/namespaces/pitstop/cronjobs"
 class World:
     """`system` is the client of the kubelets and of GKE; `person` is kubectl."""
 
-    def __init__(self, system: Kube, person: Kube, cloud: Cloud) -> None:
+    def __init__(self, system: Kube, person: Kube, cloud: Cloud, kueue: KueueProcess | None = None) -> None:
         self._person = person
         self._cloud = cloud
         self.clock = Clock()
@@ -34,7 +35,7 @@ class World:
         self.management = NodeManagement(system, cloud, self.clock, self.gke, self.faults)
         self.gke.on_change = self._on_change
         self.gke.on_boot = self.faults.after_boot
-        self.workloads = Workloads(system, person, cloud, self.clock)
+        self.workloads = Workloads(system, person, cloud, self.clock, kueue)
         self._watches = [Watch(system, NODES, self._on_node), Watch(system, PODS, self._on_pod)]
         # Reacting before the call returns, and not only through the watch, keeps tests free of races.
         person.after_node_patch = self._on_node

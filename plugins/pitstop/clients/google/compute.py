@@ -147,6 +147,30 @@ class Compute:
             request,
         )
 
+    def blocks_with_unused_hosts_due(self, reservation: str) -> list[str]:
+        """The count of hosts covers all of them, and that of instances only those with a VM."""
+        listed = self._list("compute.reservationBlocks.list", self._blocks, _reservation_address(reservation))
+        return [
+            block.name
+            for block in listed
+            if (counts := block.reservation_maintenance).maintenance_pending_count
+            > counts.instance_maintenance_pending_count
+        ]
+
+    def maintain_unused_hosts(self, reservation: str, block: str, request_id: str) -> ZoneOperation:
+        """On a block the scope selects hosts. On a reservation it would select whole blocks."""
+        request = {
+            **_reservation_address(reservation),
+            "reservation_block": block,
+            "request_id": request_id,
+            "reservations_blocks_perform_maintenance_request_resource": {
+                "maintenance_scope": "UNUSED_CAPACITY"
+            },
+        }
+        return self._write(
+            "compute.reservationBlocks.performMaintenance", self._blocks.perform_maintenance_unary, request
+        )
+
     def start(self, vm: VmName, request_id: str) -> ZoneOperation:
         return self._write("compute.instances.start", self._instances.start_unary, _about(vm, request_id))
 

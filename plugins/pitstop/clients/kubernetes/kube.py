@@ -13,10 +13,10 @@ from pitstop.clients.kubernetes.objects import NodeEvent
 from pitstop.clients.kubernetes.reflector import Reflector
 from pitstop.clients.kubernetes.workload_objects import FailedPod
 from pitstop.model import gke
-from pitstop.model.annotations import SUSPENDED_LABEL
+from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
-from pitstop.model.workload_kinds import KINDS, KNOWN, Kinds, Switch
+from pitstop.model.workload_kinds import CLUSTER_QUEUE, KINDS, KNOWN, Kinds, Switch
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.permissions import Right
 
@@ -104,6 +104,14 @@ class Kube:
         """The objects that Pitstop has suspended, or has resumed and not yet seen running."""
         switches = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
         return [each for kind in switches for each in self.controllers(kind, labelSelector=SUSPENDED_LABEL)]
+
+    def withheld_queues(self) -> list[Controller]:
+        return self.controllers(CLUSTER_QUEUE, labelSelector=WITHHELD_LABEL)
+
+    def switch(self, kind: str) -> Switch:
+        switch = self.kinds[kind]
+        assert isinstance(switch, Switch)
+        return switch
 
     def disruption_budgets(self, namespace: str | None = None) -> list[DisruptionBudget]:
         path = _path("/apis/policy/v1", namespace, "poddisruptionbudgets")

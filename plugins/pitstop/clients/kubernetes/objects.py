@@ -98,9 +98,12 @@ def node_event(raw: Json) -> NodeEvent | None:
 
 
 def gpu_count(resources: Json) -> int:
-    """Kubernetes stores 1000 as `1k`, and accepts a pod that asks for that many."""
-    text = next((str(resources[name]) for name in RESOURCES if name in resources), "0")
-    if text.isdecimal():
+    return whole(next((resources[name] for name in RESOURCES if name in resources), 0))
+
+
+def whole(quantity: object) -> int:
+    """Kubernetes stores 1000 as `1k`."""
+    if (text := str(quantity)).isdecimal():
         return int(text)
     from kubernetes.utils import parse_quantity
 

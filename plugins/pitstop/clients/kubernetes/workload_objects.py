@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
+from pitstop.clients.kubernetes import kueue_objects
 from pitstop.clients.kubernetes.objects import gpu_count, name_of, read_annotation, set_by_other
 from pitstop.model.annotations import DO_NOT_DISTURB, Resumed, SuspendedBy
+from pitstop.model.kueue import ClusterQueue, KueueWorkload
 from pitstop.model.selectors import Requirement, Selector
 from pitstop.model.text import Json, parse_time
 from pitstop.model.workload_kinds import (
@@ -21,6 +23,12 @@ from pitstop.model.workload_kinds import (
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 
 _BUILT_IN_GROUPS = frozenset({"", "apps", "batch"})
+# Each names a node label, all of whose pods must share one value: for Kueue, and for JobSet.
+_TOPOLOGY_ANNOTATIONS = (
+    "kueue.x-k8s.io/podset-required-topology",
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "alpha.jobset.sigs.k8s.io/exclusive-topology",
+)
 _FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
 
 
@@ -61,6 +69,8 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
             "KubeRay fails it if it is suspended, unless it has shutdownAfterJobFinishes and a "
             "cluster of its own"
         )
+    if kind == RAY_JOB and status.get("jobDeploymentStatus") == "Waiting":
+        defects.append("KubeRay does not suspend it while it waits for a job to be submitted")
     templates = list(_templates(spec)) if isinstance(switch, Switch) and kind != KUEUE_WORKLOAD else []
     inherited = {
         key: value
@@ -90,7 +100,12 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         )
         if waits
         else 0,
-        placement=() if any("topology" in key for key in annotations) else _common_placement(templates),
+        placement=_common_placement(templates),
+        topology=tuple(sorted(set(_topology(raw)))) if templates else (),
+        restarts_groups=(spec.get("leaderWorkerTemplate") or {}).get("restartPolicy")
+        not in {"None", "Default"},
+        kueue=kueue_objects.workload(raw) if kind == KUEUE_WORKLOAD else KueueWorkload(),
+        quota=kueue_objects.cluster_queue(raw) if kind == CLUSTER_QUEUE else ClusterQueue(),
         defect="; ".join(defects) or None,
     )
 
@@ -211,6 +226,18 @@ def _templates(value: Any, depth: int = 8) -> Iterator[Json]:
     elif depth and isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _templates(each, depth - 1)
+
+
+def _topology(value: Any, depth: int = 10) -> Iterator[str]:
+    """From the annotations of the job itself, of its Job templates and of its pod templates."""
+    if isinstance(value, dict):
+        annotations = (value.get("metadata") or {}).get("annotations") or {}
+        yield from (annotations[key] for key in _TOPOLOGY_ANNOTATIONS if key in annotations)
+        below = [each for key, each in value.items() if key not in {"metadata", "status", "containers"}]
+    else:
+        below = value if isinstance(value, list) else []
+    for each in below if depth else ():
+        yield from _topology(each, depth - 1)
 
 
 def _common_placement(templates: list[Json]) -> tuple[Selector, ...]:

@@ -1,6 +1,6 @@
 """The one budget: whether a queued batch may take its nodes now."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
@@ -8,8 +8,6 @@ from pitstop.model.workload_kinds import LEADER_WORKER_SET
 from pitstop.rules.planning.planner import no_budget
 from pitstop.state.claims import Claim, Phase
 from pitstop.state.ledger import Ledger
-
-_JOINING = timedelta(minutes=30)
 
 
 def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime) -> str | None:
@@ -20,7 +18,7 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
             return Code.HELD.because(f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}")
     if not claim.voluntary:
         return None
-    if reason := _why_not_together(claim, ledger, now):
+    if reason := _why_not_together(claim, ledger):
         return reason
 
     # Room is kept for every more urgent batch that can ever run, so that small ones cannot starve a rack.
@@ -85,7 +83,17 @@ def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
     return no_budget(cost, limit, out) if cost and len(out) + cost > limit else None
 
 
-def _why_not_together(claim: Claim, ledger: Ledger, now: datetime) -> str | None:
+def too_many_gpus(claim: Claim, ledger: Ledger, most: int | None) -> str | None:
+    """Work that Pitstop did not choose counts, but never waits. A batch that is too large goes alone."""
+    stopped, own = sum(each.stopped_gpus for each in ledger.live if each.id != claim.id), claim.stopped_gpus
+    if not (most and claim.voluntary and own and stopped) or stopped + own <= most:
+        return None
+    return Code.TOO_MANY_GPUS.because(
+        f"the work of {stopped:g} GPUs is stopped already, this stops {own:g} more, and the limit is {most}"
+    )
+
+
+def _why_not_together(claim: Claim, ledger: Ledger) -> str | None:
     def sets(each: Claim) -> set[str]:
         return {ref.rpartition("/")[0] for ref in each.batch.workloads if ref.startswith(LEADER_WORKER_SET)}
 
@@ -93,12 +101,6 @@ def _why_not_together(claim: Claim, ledger: Ledger, now: datetime) -> str | None
         if shared := sets(claim) & sets(other):
             return Code.GROUP_IN_TURN.because(
                 f"run {other.holder.run_id} has another group of {show_list(shared)}"
-            )
-        # A job gets its quota back only when the last holder of its queue lets go, so they go in waves.
-        late = now - other.times[Phase.CLAIMED] > _JOINING
-        if late and (shared := set(claim.batch.queues).intersection(other.batch.queues)):
-            return Code.QUEUE_HELD.because(
-                f"run {other.holder.run_id} holds ClusterQueue {show_list(shared)}"
             )
     return None
 

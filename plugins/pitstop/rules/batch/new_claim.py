@@ -9,7 +9,7 @@ from pitstop.model.nodes import TERMINATION_NOTICE
 from pitstop.model.runs import RunRef
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Ref
-from pitstop.rules.planning import eligibility
+from pitstop.rules.planning import eligibility, groups
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch, Claim, Decision, Member, Origin, Phase
 from pitstop.state.faults import Fault
@@ -40,6 +40,7 @@ def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy,
         reason=fault.why + f"; all {len(names)} nodes of its sub-block go down for it" * together,
         deadline=now,
         oversized=together and len(names) > policy.limit(fleet),
+        stops=groups.stops_on(fleet, names, policy) if stops else {},
         needs_approval=together or kind.traits.always_asks,
     )
 

@@ -15,6 +15,7 @@ from pitstop.model.annotations import (
     Cordon,
     Quarantine,
     Receipt,
+    bar_of,
     reservation_of,
 )
 from pitstop.model.nodes import Node
@@ -87,7 +88,12 @@ def reserving(claim: Claim, node: Node) -> Json | None:
 
 
 def unreserving(claim: Claim, node: Node) -> Json | None:
-    return untainting(RESERVED_TAINT, node) if node.reserved_for == reservation_of(claim.id) else None
+    ours = node.reserved_for in {reservation_of(claim.id), bar_of(claim.id)}
+    return untainting(RESERVED_TAINT, node) if ours else None
+
+
+def barring(claim: Claim, node: Node) -> Json | None:
+    return tainting({"key": RESERVED_TAINT, "value": bar_of(claim.id), "effect": "NoSchedule"}, node)
 
 
 def tainting(taint: Mapping[str, str], node: Node) -> Json | None:

@@ -190,7 +190,14 @@ def _holds(claim: Claim, controller: Controller | None) -> bool:
 def fits_elsewhere(
     fleet: Fleet, jobs: list[Controller], claim: Claim, ledger: Ledger, policy: Policy, now: datetime
 ) -> list[Controller]:
-    """The suspended jobs that can run at once in their old pools, with a whole free node for each pod."""
+    """The suspended jobs that can start afresh in their old pools, with a whole free node for each pod.
+
+    This is for those that get no spares: no place is kept for them, or they leave a whole NVLink domain.
+    """
+    in_racks = any(
+        policy.goes_down_together(fleet.nodes[name]) for name in claim.nodes if name in fleet.nodes
+    )
+    jobs = [job for job in jobs if not job.topology and (in_racks or not claim.pauses[str(job.ref)].nodes)]
     pools = {fleet.nodes[name].pool for name in claim.nodes if name in fleet.nodes}
     free = [
         node

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from pitstop.model.annotations import DO_NOT_DISTURB, RESTART_ON_FAULT
 from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.kueue import MULTI_KUEUE_LABEL
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
 from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, Stop
@@ -33,7 +34,7 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
         if controller.defect:
             return Code.CANNOT_SUSPEND.because(f"{controller.ref}: {controller.defect}")
     if isinstance(way, Stop):
-        return way
+        return way if all(each.restarts_groups for each in workload.controllers) else Stop.EVICT
     # Labels can betray a parent, which would undo the suspension, where the chain of owners shows none.
     labels = {*workload.pods[0].labels, *(key for each in workload.controllers for key in each.labels)}
     if QUEUE_LABEL in labels and workload.admission is None:
@@ -56,10 +57,15 @@ def loss_warning(workload: Workload) -> str | None:
     return lost and f"suspending {ref} deletes {lost}"
 
 
+def keeps_its_place(workload: Workload, policy: Policy) -> bool:
+    """Whether its nodes and quota are kept while it is suspended. MultiKueue takes a stopped job back."""
+    is_copy = workload.admission and MULTI_KUEUE_LABEL in workload.admission.labels
+    return policy.reserve and not is_copy and how_to_stop(workload, policy) is Stop.SUSPEND
+
+
 def queue_of(workload: Workload, policy: Policy) -> str | None:
-    """The ClusterQueue that is held while this job is suspended, so that its quota is not given away."""
-    holds = policy.reserve and len(workload.nodes) > 1 and how_to_stop(workload, policy) is Stop.SUSPEND
-    return workload.admission.queue if holds and workload.admission else None
+    """The ClusterQueue from which this job's quota is withheld while it is suspended."""
+    return workload.admission.queue if workload.admission and keeps_its_place(workload, policy) else None
 
 
 def sibling_down(fleet: Fleet, group: Workload) -> str | None:

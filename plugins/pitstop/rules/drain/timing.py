@@ -45,12 +45,13 @@ def plan_suspension(
 ) -> Suspension:
     """How this claim will suspend the job, and what it waits for first."""
     brief = not claim.traits.takes_days
-    keeps_nodes = brief and policy.reserve and len(workload.nodes) > 1 and workload.admission is None
+    keeps_nodes = brief and stopping.keeps_its_place(workload, policy)
     suspension = Suspension(
         switch=str((workload.admission or workload).ref),
         pods=len(workload.pods),
         queue=stopping.queue_of(workload, policy) if brief else None,
         nodes=tuple(sorted(workload.nodes)) if keeps_nodes else (),
+        by_topology=bool(workload.admission and workload.admission.kueue.by_topology),
     )
     if claim.faulty in workload.nodes and claim.require_fault.impact is Impact.FATAL:
         return suspension  # it is unlikely to get any further

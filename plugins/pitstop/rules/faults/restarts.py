@@ -9,6 +9,7 @@ from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod
 from pitstop.rules.drain import stopping, timing
 from pitstop.rules.drain.draining import KUBELET_LAG
+from pitstop.rules.drain.spares import to_bar
 from pitstop.rules.faults import signals
 from pitstop.rules.faults.spares import Room
 from pitstop.rules.policy import Policy
@@ -90,6 +91,7 @@ def planned(
     taken = {spare for each in claim.restarts.values() if each.under_way for spare in each.spares}
     room = Room(fleet, {*others.holds(now), *taken}, policy, now)
     jobs = [each for each in not_begun(fleet, claim) if str(each.ref) not in under_way(others)]
+    moving = []
     for workload in sorted(jobs, key=lambda each: -fleet.gpus_of(each.pods)):
         job = str(workload.ref)
         obstacle = why_not_allowed(job) or why_not_stop(fleet, workload, name, policy, now)
@@ -101,7 +103,15 @@ def planned(
             )
             claim = claim.restarting(job, obstacle=obstacle)
         else:
-            claim = _begun(claim, fleet, workload, spares, policy, now)
+            moving.append((workload, spares))
+    for workload, spares in moving:  # only now, so that no job goes without a spare for this
+        keeps = spares is not None and stopping.keeps_its_place(workload, policy)
+        along = room.take_along(workload, name) if keeps else {}
+        claim = _begun(claim, fleet, workload, (*(spares or ()), *along.values()), policy, now)
+        if (job := str(workload.ref)) in claim.pauses:
+            kept = workload.nodes.union(claim.restarts[job].spares) - {name, *along} if keeps else set()
+            barred = (*along, *to_bar(fleet, kept, policy))
+            claim = claim.suspending(job, nodes=tuple(sorted(kept)), barred=barred)
     return claim
 
 
@@ -109,21 +119,17 @@ def _begun(
     claim: Claim,
     fleet: Fleet,
     workload: Workload,
-    spares: tuple[str, ...] | None,
+    spares: tuple[str, ...],
     policy: Policy,
     now: datetime,
 ) -> Claim:
     job = str(workload.ref)
-    claim = claim.restarting(job, obstacle=None, began=now, spares=spares or ())
+    claim = claim.restarting(job, obstacle=None, began=now, spares=spares)
     if stopping.how_to_stop(workload, policy) is not Stop.SUSPEND:
         pods = tuple(pod.uid for pod in pods_to_stop(workload, claim.require_fault.node, policy))
         claim = claim.restarting(job, pods=pods, size=live_pods(workload))
         return claim.replace(stopped=claim.stopped | {job: "evicted"})
-    keeps_nodes = policy.reserve and spares is not None and workload.admission is None
-    kept = workload.nodes.union(spares or ()) - {claim.require_fault.node} if keeps_nodes else set()
-    suspension = timing.plan_suspension(fleet, workload, claim, policy, now).replace(
-        nodes=tuple(sorted(kept))
-    )
+    suspension = timing.plan_suspension(fleet, workload, claim, policy, now)
     return claim.replace(
         stopped=claim.stopped | {job: "paused"},
         pauses=claim.pauses | {job: suspension},

@@ -9,7 +9,7 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
-from pitstop.rules.faults.spares import is_sound
+from pitstop.rules.drain.spares import is_sound
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim
 

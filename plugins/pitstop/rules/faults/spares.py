@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from pitstop.model import gke
-from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
+from pitstop.model.annotations import STANDBY_TAINT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
+from pitstop.rules.drain.spares import admits, barriers, is_sound
 from pitstop.rules.policy import Policy
 
 
@@ -49,23 +50,33 @@ class Room:
         self._used = used
         return tuple(sorted(spares))
 
+    def take_along(self, workload: Workload, faulty: str) -> dict[str, str]:
+        """A clean spare, where one is left, for each of its other nodes that has maintenance pending."""
+        fleet, spares = self._fleet, {}
+        for home in (fleet.nodes[name] for name in sorted(workload.nodes - {faulty}) if name in fleet.nodes):
+            free = (
+                node
+                for node in (self._nodes if home.event and not home.out else ())
+                if not (node.event or self._used[node.name] or STANDBY_TAINT in node.taints)
+            )
+            if spare := next((node for node in free if self._suits(node, home, workload)), None):
+                self._used[spare.name] = spare.gpus
+                spares[home.name] = spare.name
+        return spares
+
     def _suits(self, node: Node, home: Node, workload: Workload) -> bool:
-        if _barriers(node) - _barriers(home) - {STANDBY_TAINT}:
+        if barriers(node) - barriers(home) - {STANDBY_TAINT}:
             return False
         same_pool = node.pool == home.pool
         if stopping.how_to_stop(workload, self._policy) is not Stop.SUSPEND or workload.controller is None:
             return same_pool
-        if not (placement := workload.controller.placement):  # it goes by topology, in a way that is not read
+        if not workload.controller.placement:  # it goes by topology, in a way that is not read
             return same_pool and _same_sub_block(node, home)
         spans = any(
             self._fleet.nodes[each].pool == node.pool for each in workload.nodes & self._fleet.nodes.keys()
         )
         alike = spans and node.machine_type == home.machine_type and not self._policy.goes_down_together(home)
-        return (same_pool or alike) and any(term.matches(node.labels) for term in placement)
-
-
-def is_sound(node: Node, policy: Policy) -> bool:
-    return policy.manages(node) and not (node.out or node.defect or PROBATION_TAINT in node.taints)
+        return (same_pool or alike) and admits(workload.controller, node, home)
 
 
 def peers(node: Node, others: Iterable[Node], policy: Policy) -> list[Node]:
@@ -80,7 +91,3 @@ def peers(node: Node, others: Iterable[Node], policy: Policy) -> list[Node]:
 
 def _same_sub_block(one: Node, other: Node) -> bool:
     return one.labels.get(gke.SUB_BLOCK_ID) == other.labels.get(gke.SUB_BLOCK_ID)
-
-
-def _barriers(node: Node) -> set[str]:
-    return {taint["key"] for taint in node.taint_specs if taint.get("effect") != "PreferNoSchedule"}

@@ -1,23 +1,70 @@
 """Plans in words, for task logs and the terminal."""
 
-from pitstop.model.text import count, grouped, show_list
+from collections.abc import Iterable
+from datetime import timedelta
+
+from pitstop.model.text import count, grouped, show_duration, show_list
+from pitstop.model.workloads import Ref
 from pitstop.rules.planning.plans import Plan
 from pitstop.rules.policy import Policy
+from pitstop.state.claims import Batch, Stop
 
 
 def headline(plan: Plan) -> str:
     nodes = sum(len(batch.nodes) for batch in plan.batches)
-    return f"{count(nodes, 'node')} in {count(len(plan.batches), 'batch')}; {len(plan.skipped)} left alone"
+    work = f"{count(nodes, 'node')} in {count(len(plan.batches), 'batch')}; {len(plan.skipped)} left alone"
+    return f"{damage(stops_of(plan.batches))}. {work}" if plan.batches else work
+
+
+def stops_of(batches: Iterable[Batch]) -> dict[str, Stop]:
+    """By workload, the largest first. A service can lose replicas to several batches."""
+    found: dict[str, Stop] = {}
+    for name, stop in (item for batch in batches for item in batch.stops.items()):
+        before = found.get(name, Stop(gpus=0, nodes=0))
+        found[name] = Stop(
+            gpus=before.gpus + stop.gpus, nodes=before.nodes + stop.nodes, waits=max(before.waits, stop.waits)
+        )
+    return dict(sorted(found.items(), key=lambda item: (-item[1].gpus, item[0])))
+
+
+def damage(stops: dict[str, Stop], verb: str = "Stops") -> str:
+    """In one sentence. A team is a namespace."""
+    if not stops:
+        return f"{verb} no workload"
+    teams = list(dict.fromkeys(Ref.parse(name).namespace for name in stops))
+    gpus, waiting = sum(each.gpus for each in stops.values()), [each for each in stops.values() if each.waits]
+    idle, longest = sum(each.gpus for each in waiting), max(each.waits for each in stops.values())
+    spans = [f"{idle:,g} for up to {show_duration(longest)}"] * bool(waiting)
+    spans += [f"{gpus - idle:,g} for one restart"] * (len(waiting) < len(stops))
+    return (
+        f"{verb} {count(len(stops), 'workload')} of {count(len(teams), 'team')} ({show_list(teams)}), "
+        f"holding {gpus:,g} GPUs: {' and '.join(spans)}"
+    )
+
+
+def damage_lines(stops: dict[str, Stop], most: int = 20) -> list[str]:
+    lines = [
+        f"{name}: {stop.gpus:,g} GPUs on {count(stop.nodes, 'node')}, {_how_long(stop.waits)}"
+        for name, stop in list(stops.items())[:most]
+    ]
+    return lines + [f"and {len(stops) - most} smaller ones"] * (len(stops) > most)
+
+
+def _how_long(waits: timedelta) -> str:
+    return f"for up to {show_duration(waits)}" if waits else "for one restart, on spares"
 
 
 def plan_lines(plan: Plan, policy: Policy) -> list[str]:
     lines = [
+        headline(plan),
+        *(f"  {line}" for line in damage_lines(stops_of(plan.batches))),
         f"Window: {policy.local(plan.window.start)} to {policy.local(plan.window.end)}",
         f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now",
         *(f"Warning: {warning}" for warning in plan.warnings),
     ]
     for number, batch in enumerate(plan.batches, 1):
         stops = f" (stops {', '.join(batch.workloads)})" if batch.workloads else ""
+        stops += f" (spares {', '.join(batch.spares)})" if batch.spares else ""
         lines.append(f"Batch {number}: {', '.join(batch.nodes)}{stops}: {batch.reason}")
     return (
         lines

@@ -1,12 +1,24 @@
-"""The opt-in taint for a cluster that is never idle: no new work on a node whose deadline is near."""
+"""The taints that keep new work off nodes with maintenance pending, so that they fall idle by themselves.
+
+One is only a preference. The other is opt-in, for a cluster that is never idle: it bars a node that is due.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
 
-from pitstop.model.annotations import DUE_TAINT
+from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
 from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
 from pitstop.rules.planning.groups import find_groups
 from pitstop.rules.policy import Policy
+
+PREFERENCE = {"key": PENDING_TAINT, "effect": "PreferNoSchedule"}
+
+
+def is_avoided(node: Node, policy: Policy) -> bool:
+    """Whether it should have the taint that makes the scheduler prefer other nodes."""
+    pending = node.event is not None and not node.event.ongoing
+    return policy.prefer_clean_nodes and pending and policy.manages(node)
 
 
 def tainted(fleet: Fleet) -> set[str]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from pitstop.model.fleet import Fleet, Workload
@@ -12,6 +12,7 @@ from pitstop.model.workloads import Ref
 from pitstop.rules.drain import stopping, timing
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
+from pitstop.state.claims import Stop
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,12 @@ class Group:
     deadline: datetime  # the earliest start among its nodes' events
     ends: datetime | None = None  # when all of its workloads expect to have finished
     queues: tuple[str, ...] = ()
+    stops: Mapping[str, Stop] = field(default_factory=dict, compare=False)
     gpu_hours_lost: float = 0
+
+    @property
+    def stopped_gpus(self) -> float:
+        return sum(each.gpus for each in self.stops.values())
 
     @property
     def idle(self) -> bool:
@@ -120,8 +126,21 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
         deadline=min(node.event.start for node in nodes if node.event),
         ends=max(filter(None, ends)) if ends and all(ends) else None,
         queues=tuple(filter(None, (stopping.queue_of(each, policy) for each in workloads))),
+        stops=stops_on(fleet, names, policy),
         gpu_hours_lost=sum(_loss(fleet, each, set(names), policy) for each in workloads),
     )
+
+
+def stops_on(fleet: Fleet, names: Iterable[str], policy: Policy) -> dict[str, Stop]:
+    """What draining these nodes does to each workload, if none has a spare."""
+    nodes, stops = set(names), {}
+    for workload in fleet.workloads_on(nodes):
+        whole = stopping.stops_whole(workload, policy)
+        pods = [pod for pod in workload.pods if whole or pod.node in nodes]
+        stops[str(workload.ref)] = Stop(
+            gpus=fleet.gpus_of(pods), nodes=len({pod.node for pod in pods}), waits=policy.expected_duration
+        )
+    return stops
 
 
 def _loss(fleet: Fleet, workload: Workload, nodes: set[str], policy: Policy) -> float:

@@ -2,19 +2,20 @@
 
 1. An idle node goes as soon as the budget allows.
 2. A busy node waits while there is time, since its job may end first.
-3. Near its deadline it is drained, with every other node of the same job that has maintenance pending.
+3. Near its deadline it is drained, with every other node of the same job that has maintenance pending. The
+   job moves to spares if there are any.
 
 The fourth rule, the last call, is in `last_call`.
 """
 
-from collections.abc import Collection, Mapping
-from datetime import datetime
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime, timedelta
 
 from pitstop.model.fleet import Fleet, without_collections
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
-from pitstop.rules.drain import stopping
+from pitstop.rules.drain import gathering, spares, stopping
 from pitstop.rules.planning import eligibility
 from pitstop.rules.planning.groups import Group, find_groups
 from pitstop.rules.planning.plans import Forecast, Plan
@@ -85,7 +86,36 @@ def plan_window(
         name: why for group, why in left for name in group.nodes if eligibility.has_notice(fleet.nodes[name])
     }
     batches = tuple(_batch(parts, policy, limit, at) for parts in filling.taken)
+    batches = _with_spares(batches, fleet, policy, at, held or {})
     return Plan(window, now, limit, out, batches, skipped, _warnings(fleet, policy, batches), forecast)
+
+
+def _with_spares(
+    batches: Sequence[Batch], fleet: Fleet, policy: Policy, at: datetime, held: Collection[str]
+) -> tuple[Batch, ...]:
+    """From the nodes that are free now. A batch that finds too few here gathers more when it runs."""
+    if not any(batch.workloads for batch in batches):
+        return tuple(batches)
+    free = gathering.free_nodes(
+        fleet, {*held, *(name for each in batches for name in each.nodes)}, (), policy, at
+    )
+
+    def with_spares(batch: Batch) -> Batch:
+        jobs = spares.running_on(fleet, batch.nodes, policy)
+        if not (found := spares.match(fleet, jobs, batch.nodes, free, policy)):
+            return batch
+        taken = set(found.values())
+        free[:] = [node for node in free if node.name not in taken]
+        stops, lost = dict(batch.stops), batch.gpu_hours_lost
+        for job in (each for each in jobs if each.can_move(batch.nodes, found)):
+            name, pods = str(job.controller.ref), fleet.workloads[job.controller.ref].pods
+            idle = fleet.gpus_of(pod for pod in pods if pod.node not in batch.nodes)
+            lost -= idle * (stops[name].waits / timedelta(hours=1))
+            stops[name] = stops[name].model_copy(update={"waits": timedelta()})
+        changes = {"spares": tuple(sorted(found.values())), "stops": stops, "gpu_hours_lost": round(lost, 1)}
+        return batch.model_copy(update=changes)
+
+    return tuple(map(with_spares, batches))
 
 
 def _forecast(
@@ -166,7 +196,7 @@ def plan_request(
         if name not in nodes
     }
 
-    batches = []
+    batches: list[Batch] = []
     if len(chosen) > 1 and len(nodes) > limit:
         reason = Code.OVER_BUDGET.because(
             f"these {len(nodes)} nodes need not go together, and the budget is {limit}: name fewer"
@@ -180,7 +210,7 @@ def plan_request(
             batch = batch.model_copy(
                 update={"needs_approval": True, "reason": reworded(batch.reason, reason)}
             )
-        batches.append(batch)
+        batches += _with_spares([batch], fleet, policy, now, held)
     return Plan(window, now, limit, out, tuple(batches), left, _warnings(fleet, policy, tuple(batches)))
 
 
@@ -193,6 +223,7 @@ def batch_of(groups: list[Group], reason: str) -> Batch:
         deadline=min(group.deadline for group in groups),
         queues=tuple(sorted({queue for group in groups for queue in group.queues})),
         gpu_hours_lost=round(sum(group.gpu_hours_lost for group in groups), 1),
+        stops={name: stop for group in groups for name, stop in group.stops.items()},
     )
 
 
@@ -216,6 +247,9 @@ def _batch(parts: list[Urgency], policy: Policy, limit: int, at: datetime, *, as
     if oversized:
         reason += f"; {size} nodes exceed the budget of {limit}, "
         reason += "within max_oversized_batch" if allowed else "so it needs approval"
+    gpus, most = sum(group.stopped_gpus for group in groups), policy.max_stopped_gpus
+    if too_many := bool(most and gpus > most):
+        reason += f"; it stops {gpus:g} GPUs, more than max_suspended_gpus, so it needs approval"
     return batch_of(groups, reason).model_copy(
         update={
             "reason": reworded(cause, reason),
@@ -224,7 +258,7 @@ def _batch(parts: list[Urgency], policy: Policy, limit: int, at: datetime, *, as
             "urgent": first.why is Why.LAST_WINDOW,
             "may_wait": first.why is Why.HORIZON and not asked and not first.group.idle,
             "oversized": oversized,
-            "needs_approval": oversized and not allowed,
+            "needs_approval": too_many or (oversized and not allowed),
         }
     )
 

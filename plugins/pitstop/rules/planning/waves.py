@@ -1,8 +1,10 @@
 """Fitting groups into one window, within the budget."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from math import ceil
 
 from pitstop.model.windows import Window
 from pitstop.rules.planning.urgency import Urgency, Why, waves_in
@@ -20,13 +22,18 @@ class _Waves:
 
     room: int
     free: list[int]
+    most_gpus: int | None
+    stopped: Counter[int] = field(default_factory=Counter)  # GPUs, by wave
     idle: dict[int, list[list[Urgency]]] = field(default_factory=dict)
 
-    def place(self, cost: int, *, alone: bool, sharing: bool) -> int | None:
+    def place(self, cost: int, gpus: int, *, alone: bool, sharing: bool) -> int | None:
         if cost == 0 and sharing and self.idle:  # it is out already, so it need not start a batch of its own
             return min(self.idle)
         for index, free in enumerate(self.free):
-            if free == self.room if alone else cost <= free:
+            stopped = self.stopped[index]
+            crowded = self.most_gpus and gpus and stopped and stopped + gpus > self.most_gpus
+            if (free == self.room if alone else cost <= free) and not crowded:
+                self.stopped[index] += gpus
                 self.free[index] = -1 if alone else free - cost
                 return index
         return 0 if cost == 0 and self.free and not alone else None
@@ -63,7 +70,8 @@ def fill(
     room = max(0, limit - len(down))
     length = window.end - max(window.start, at - _PLANNING_DELAY)
     most = 0 if window.end - at < policy.expected_duration else 1 if one_wave else MAX_BATCHES
-    waves, filling = _Waves(room, [room] * min(most, waves_in(length, policy))), Filling()
+    waves = _Waves(room, [room] * min(most, waves_in(length, policy)), policy.max_stopped_gpus)
+    filling = Filling()
     for urgency in sorted(wanted, key=lambda each: not each.due):
         group = urgency.group
         cost = len(group.nodes) - len(down.intersection(group.nodes))
@@ -72,7 +80,9 @@ def fill(
             filling.over_budget.append(urgency)
             continue
         full = len(filling.taken) >= MAX_BATCHES
-        index = None if full else waves.place(cost, alone=oversized, sharing=sharing)
+        index = (
+            None if full else waves.place(cost, ceil(group.stopped_gpus), alone=oversized, sharing=sharing)
+        )
         if index is None and (full or urgency.why is not Why.LAST_WINDOW):
             filling.no_room.append(urgency)
         elif index is not None and sharing:

@@ -1,0 +1,101 @@
+"""Rules about what a stop for maintenance costs a job, and its neighbours in a queue."""
+
+from collections.abc import Iterator
+
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube, collection
+from pitstop_sandbox.cluster.objects import (
+    annotations_of,
+    is_cordoned,
+    is_live_workload,
+    is_ready,
+    is_stopped,
+    name_of,
+    uid_of,
+)
+from pitstop_sandbox.referee.scorecard import Scorecard, Violation, set_by_person
+from pitstop_sandbox.simulator.cloud import Cloud
+from pitstop_sandbox.simulator.manifests import REQUIRED_TOPOLOGY
+from pitstop_sandbox.simulator.nodes import GPU
+from pitstop_sandbox.simulator.queues import nominal
+
+_RESERVED = "pitstop/reserved"
+
+
+class JobRules:
+    def __init__(self, kube: Kube, cloud: Cloud, card: Scorecard) -> None:
+        self._kube = kube
+        self._cloud = cloud
+        self._card = card
+        self._held: set[str] = set()  # queues
+        self._lowered: dict[str, int] = {}  # by queue: the GPUs that Pitstop has taken off its quota
+        self._could_move: dict[str, tuple[set[str], set[str]]] = {}  # by job: its cordoned nodes, and spares
+
+    def judge_write(self, before: Json, after: Json, name: str, pods: list[Json]) -> None:
+        if before["kind"] == "ClusterQueue":
+            self._judge_queue(before, after)
+        elif is_stopped(after) and not is_stopped(before):
+            self._judge_stop(before, name, pods)
+        elif is_stopped(before) and not is_stopped(after):
+            self._judge_resume(before, name)
+
+    def leftovers(self) -> Iterator[Violation]:
+        for name, gpus in self._lowered.items():
+            path = f"{collection('ClusterQueue', None, self._cloud.scenario.kueue_version)}/{name}"
+            if gpus and (queue := self._kube.get(path)) and not set_by_person(queue, "resourceGroups"):
+                yield Violation(5, "quota-changed", f"the quota of {name} is off by {-gpus} GPUs")
+
+    def _judge_queue(self, before: Json, after: Json) -> None:
+        name = name_of(before)
+        owed = 0 if set_by_person(before, "resourceGroups") else self._lowered.get(name, 0)
+        self._lowered[name] = owed + nominal(before) - nominal(after)
+        if self._lowered[name] < 0:
+            self._card.foul(5, "quota-changed", f"{name} was given more quota than Pitstop had taken")
+        if is_stopped(after) != is_stopped(before):
+            self._held = self._held | {name} if is_stopped(after) else self._held - {name}
+
+    def _judge_stop(self, job: Json, name: str, pods: list[Json]) -> None:
+        if (queue := job.get("status", {}).get("admission", {}).get("clusterQueue")) in self._held:
+            self._card.foul(3, "neighbours-held", f"{queue} admits no other job while {name} is stopped")
+        nodes = {name_of(node): node for node in self._kube.list(NODES)}
+        homes = {
+            each
+            for pod in pods
+            if (each := pod["spec"].get("nodeName")) in nodes and is_cordoned(nodes[each])
+        }
+        if homes and all(map(_may_run_anywhere, pods)):
+            self._could_move[uid_of(job)] = homes, self._spares(homes)
+
+    def _judge_resume(self, job: Json, name: str) -> None:
+        """Its own nodes are kept for it only once their maintenance is over, so it has waited for that."""
+        homes, spares = self._could_move.pop(uid_of(job), (set(), set()))
+        waited = any(_RESERVED in _taints(self._kube.get(f"{NODES}/{each}")) for each in homes)
+        if waited and len(free := spares & self._spares(homes)) >= len(homes):
+            self._card.foul(3, "not-swapped", f"{name} waited for its nodes beside {', '.join(sorted(free))}")
+
+    def _spares(self, homes: set[str]) -> set[str]:
+        """The idle nodes that are like these, and have nothing pending."""
+        vms = self._cloud.vms
+        kinds = {
+            (vm.spec.pool, vm.spec.machine)
+            for vm in map(vms.get, homes)
+            if vm and not vm.machine.shares_nvlink_domain
+        }
+        busy = {pod["spec"].get("nodeName") for pod in self._kube.pods() if is_live_workload(pod)}
+        return {
+            vm.name
+            for node in self._kube.list(NODES)
+            if (vm := vms.get(name_of(node))) and {(vm.spec.pool, vm.spec.machine)} == kinds
+            if is_ready(node)
+            and not (vm.event or vm.fault or vm.name in busy or _taints(node) - {GPU, _RESERVED})
+        }
+
+
+def _may_run_anywhere(pod: Json) -> bool:
+    pinned = "requiredDuringSchedulingIgnoredDuringExecution" in pod["spec"].get("affinity", {}).get(
+        "nodeAffinity", {}
+    )
+    return not (pinned or pod["spec"].get("nodeSelector") or REQUIRED_TOPOLOGY in annotations_of(pod))
+
+
+def _taints(node: Json | None) -> set[str]:
+    return {each["key"] for each in node["spec"].get("taints", ())} if node else set()
