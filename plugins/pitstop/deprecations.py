@@ -34,7 +34,7 @@ RENAMED = {
     "checks.report:start_can_move": "faults:start_can_move",
     "checks.report:status_reached": "faults:status_reached",
     "checks.report:vm_is_back": "faults:vm_is_back",
-    "checks.resumed:jobs_have_news": "batch.hand_back:jobs_have_news",
+    "checks.resumed:jobs_have_news": "batch.jobs.hand_back:jobs_have_news",
     "checks.site:Links": "runtime.context:Clients",
     "checks.site:LostClaim": "runtime.context:LostClaim",
     "checks.site:Progress": "runtime:Progress",

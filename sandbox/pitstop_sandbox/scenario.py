@@ -182,6 +182,7 @@ class Workload(_Strict):
     namespace: Name = "ml"
     nodes: list[Name] = []
     pinned: bool = True
+    pool: Name | None = None  # that its pods select
     waits: bool = False  # for room: nobody waits for its pods to run
     queue: Name | None = None
     priority: Count = 0  # in its queue

@@ -60,7 +60,7 @@ def test_a_token_is_refreshed_before_it_runs_out(rig):
 def test_a_kubernetes_connection_replaces_the_route_through_gke(rig, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_DIRECT", json.dumps(rig.box.kubernetes_connection()))
     rig.load(PAIR, workloads=[TRAIN], settings={"connections": {"kubernetes": "direct"}})
-    assert rig.night().finish().record["summary"].startswith("Maintained 2 of 2")
+    assert (rig.night().finish().state, rig.box.maintained()) == ("success", {"gpu-0", "gpu-1"})
     assert not [request for request in rig.box.requests if "/clusters/" in request.path]
     rig.assert_clean()
 

@@ -99,6 +99,7 @@ def test_a_job_resumes_as_soon_as_room_comes_free(rig):
         {"name": "spare"} | CLEAR,
         workloads=[other, TRAIN | {"pinned": False}],
         timing={"down": NEVER},
+        settings={"workloads": {"spare_wait": "0s"}},
     )
     run = rig.batch("gpu-0").until_waiting("await_restart").poll()
     assert rig.suspended("train")

@@ -21,7 +21,11 @@ MODELS = {
     "audit": AuditRecord,
 }
 MODELS |= {each.KEY: each for each in annotations.Annotation.__subclasses__()}
-SAMPLES = [json.loads(line) for line in Path(__file__).with_name("formats-v1.jsonl").read_text().splitlines()]
+SAMPLES = [
+    json.loads(line)
+    for name in ("formats-v1.jsonl", "formats-added.jsonl")
+    for line in Path(__file__).with_name(name).read_text().splitlines()
+]
 
 
 @pytest.mark.parametrize("name", MODELS)

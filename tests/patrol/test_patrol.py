@@ -100,7 +100,7 @@ def test_idle_nodes_are_caught_when_the_file_allows(rig, maintenance, caught):
 
 def test_a_failed_batch_is_not_tried_again_before_its_back_off_ends(rig):
     rig.load({"name": "idle"} | FAR)
-    rig.box.intercept(lambda request: request.method == "PATCH", status=403)
+    rig.box.intercept(lambda request: "unschedulable" in str(request.body), status=403)
     (first,) = rig.patrol().finish().children
     assert first.state == "failed"
     assert rig.patrol().children == []
@@ -146,7 +146,10 @@ def test_a_quiet_patrol_does_not_list_pods_at_every_poll(rig):
     rig.load(
         PAIR | FAR,
         workloads=[TRAIN],
-        settings={"maintenance": {"idle_nodes": "any_time"}, "polling": {"pod_interval": "2m"}},
+        settings={
+            "maintenance": {"idle_nodes": "any_time", "prefer_clean_nodes": False},
+            "polling": {"pod_interval": "2m"},
+        },
     )
     run = rig.scheduler.start("gke_patrol__sandbox", scheduled=True, due_at=rig.now() - timedelta(seconds=1))
     run.until_waiting("await_work")

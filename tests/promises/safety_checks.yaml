@@ -122,7 +122,7 @@
   replace: 'return limit if self.blocked else'
   with: 'return limit if True else'
   noticed_by: 'a_pod_gets_its_whole_grace'
-- file: batch/resume.py
+- file: rules/drain/job_patches.py
   replace: 'if others := tuple(each for each in annotation.holders if each != holder)'
   noticed_by: 'suspended_for_two_reasons'
 
@@ -168,7 +168,7 @@
   replace: 'our_cordon and node.cordoned and not node.cordoned_by_other'
   with: 'our_cordon and node.cordoned'
   noticed_by: 'a_cordon_that_a_person_renews'
-- file: batch/resume.py
+- file: rules/drain/job_patches.py
   replace: 'and not found.suspended_by_other'
   with: 'and True'
   noticed_by: 'its_owner_suspends'
@@ -202,7 +202,8 @@
   with: 'if False and ('
   noticed_by: 'the_call_is_made_once'
 - file: clients/permit.py
-  replace: 'if question := _question.get()'
+  replace: 'for question in _questions.get()'
+  with: 'for question in ()'
   noticed_by: 'a_holder_that_wakes'
 - file: patrol/scan.py
   replace: 'return state.over and'
@@ -285,7 +286,7 @@
 - file: faults/quarantine.py
   replace: 'if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip'
   noticed_by: 'the_breaker_holds_it'
-- file: batch/restart.py
+- file: batch/jobs/restart.py
   replace: 'if mode is Mode.AUTO or approved'
   with: 'if True'
   noticed_by: 'marking_the_approval_of_a_restart'
@@ -311,3 +312,21 @@
   replace: 'and measured >= floor'
   with: 'and True'
   noticed_by: 'holds_the_floor'
+
+# Spares, and Kueue's quota
+- file: batch/jobs/suspend.py
+  replace: 'kueue.withhold(ctx, claim, suspension)'
+  with: 'pass'
+  noticed_by: 'the_cohort_cannot_borrow'
+- file: rules/drain/quota.py
+  replace: 'and queue.nominal.get(key) == left[key]'
+  with: ''
+  noticed_by: 'a_quota_that_somebody_sets'
+- file: rules/drain/gathering.py
+  replace: 'limits.append(due - policy.last_call_lead - policy.drain_timeout - policy.checkpoint_wait)'
+  with: 'pass'
+  noticed_by: 'gathering_is_cut_short'
+- file: rules/batch/admission.py
+  replace: 'or stopped + own <= most'
+  with: 'or True'
+  noticed_by: 'no_more_gpus_are_suspended'

@@ -30,6 +30,8 @@ GOOD = night.Summary(
     | dict.fromkeys(("tpu-0", "tpu-1"), "it is a TPU node"),
     interruptions={"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0, "distil": 0, "embed": 0},
     running={"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil": 1, "embed": 2},
+    swapped=night.SWAPPED,
+    admitted=True,
     violations=[],
 )
 
@@ -73,6 +75,8 @@ def test_the_dag_files_of_release_0_1_0_run_the_night(tmp_path):
         {"skipped": GOOD.skipped | {"busy": "no budget"}},
         {"interruptions": GOOD.interruptions | {"pretrain": 2}},
         {"running": GOOD.running | {"pretrain": 0}},
+        {"swapped": {"train-0", "train-1", "train-2", "train-3"}},
+        {"admitted": False},
         {"violations": ["Promise 2 is broken"]},
     ],
     ids=lambda wrong: next(iter(wrong)),

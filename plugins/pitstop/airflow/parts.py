@@ -12,10 +12,11 @@ from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param, Trigg
 from pitstop.airflow import priority
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.waiting import Wait
-from pitstop.batch import hand_back, request
+from pitstop.batch import request
 from pitstop.batch.admit import claim_budget, may_claim
 from pitstop.batch.drain import drain_can_move, drain_nodes
-from pitstop.batch.hand_back import jobs_have_news
+from pitstop.batch.jobs import hand_back
+from pitstop.batch.jobs.hand_back import jobs_have_news
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
 from pitstop.faults import job_first, recover

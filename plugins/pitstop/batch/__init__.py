@@ -7,10 +7,10 @@ sensor asks stands beside it.
 
 from pitstop.batch.admit import claim_budget, may_claim
 from pitstop.batch.cordon import check_drainable, cordon_nodes
+from pitstop.batch.jobs.resume import resume_jobs
+from pitstop.batch.jobs.swap import gather_spares, resume_jobs_that_fit, spares_have_news
 from pitstop.batch.release import release_and_hand_on, release_nodes
 from pitstop.batch.request import after_opening
-from pitstop.batch.resume import resume_jobs
-from pitstop.batch.swap import gather_spares, resume_jobs_that_fit, spares_have_news
 from pitstop.batch.trigger import trigger_maintenance
 from pitstop.batch.verify import await_restart, restart_can_move, verdict_can_move, verify_health
 

@@ -3,9 +3,10 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from pitstop.batch import overtaken, restart, suspend
+from pitstop.batch import overtaken
 from pitstop.batch.cordon import drop, revalidate_claim
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.batch.jobs import restart, suspend
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet

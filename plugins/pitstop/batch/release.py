@@ -7,8 +7,9 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pitstop.batch import cordon, health, queue, resume, treatments
+from pitstop.batch import cordon, health, queue, treatments
 from pitstop.batch.health import awaited, unsettled
+from pitstop.batch.jobs import resume
 from pitstop.clients import permit
 from pitstop.clients.errors import Refused
 from pitstop.model.errors import GaveUp, PitstopError

@@ -3,9 +3,10 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from pitstop.batch import health, resume, swap
+from pitstop.batch import health
 from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting_for
 from pitstop.batch.holding import amend, enter, holding
+from pitstop.batch.jobs import resume, swap
 from pitstop.batch.release import free_for_jobs, release_back
 from pitstop.batch.trigger import call_began, withdraw_call
 from pitstop.model.errors import GaveUp

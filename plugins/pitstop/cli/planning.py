@@ -58,9 +58,11 @@ def show(plan: Plan, settings: Settings) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     local = settings.policy.local
     state = "open" if plan.window.is_open(plan.at) else "next"
-    console.print(f"{settings.name}: {describe.headline(plan)}", style="bold")
-    for line in describe.damage_lines(describe.stops_of(plan.batches)):
+    stops = describe.stops_of(plan.batches)
+    console.print(f"{settings.name}: {describe.damage(stops)}", style="bold")
+    for line in describe.damage_lines(stops):
         console.print(f"  {line}")
+    console.print(f"Takes {describe.extent(plan)}", style="bold")
     console.print(f"Window ({state}): {local(plan.window.start)} to {local(plan.window.end)}")
     console.print(f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now")
     for warning in plan.warnings:

@@ -3,8 +3,9 @@
 from datetime import timedelta
 from functools import partial
 
-from pitstop.batch import cordon, restart
+from pitstop.batch import cordon
 from pitstop.batch.holding import amend, holding
+from pitstop.batch.jobs import restart
 from pitstop.config.settings import Mode
 from pitstop.faults.evidence import faulty_node, signals_of_boot
 from pitstop.model.annotations import OUT_OF_SERVICE

@@ -97,7 +97,7 @@ class Resumed(Annotation, frozen=True):
     priority: int | None = Field(None, exclude_if=lambda own: own is None)  # its own, while that is raised
 
 
-class Share(BaseModel, frozen=True, extra="allow"):
+class WithheldQuota(BaseModel, frozen=True, extra="allow"):
     """What was taken off a ClusterQueue for one job, by flavor and resource."""
 
     claim: str
@@ -110,7 +110,7 @@ class Withheld(Annotation, frozen=True):
     """Pitstop has lowered this ClusterQueue's quota, so that nobody takes that of a suspended job."""
 
     KEY = "pitstop/withheld"
-    shares: dict[str, Share] = {}  # by Kueue Workload
+    shares: dict[str, WithheldQuota] = {}  # by Kueue Workload
     left: dict[str, int] = {}  # the nominal quota as Pitstop last wrote it
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pitstop.batch import cordon, kueue, queue, resume
+from pitstop.batch import cordon, queue
+from pitstop.batch.jobs import kueue, resume
 from pitstop.batch.release import WAY_BACK, settle
 from pitstop.clients.errors import Unavailable
 from pitstop.model.annotations import RESERVED_TAINT

@@ -9,7 +9,7 @@ from typing import Any
 
 from propcache.api import cached_property
 
-from pitstop.batch import resume
+from pitstop.batch.jobs import resume
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.settings import Mode

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sized
 from datetime import timedelta
 
-from pitstop.batch.kueue import give_back_key
-from pitstop.batch.resume import resume_key
+from pitstop.batch.jobs.kueue import give_back_key
+from pitstop.batch.jobs.resume import resume_key
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
 from pitstop.model.errors import PitstopError

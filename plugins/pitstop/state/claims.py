@@ -49,7 +49,7 @@ class ClaimResult(StoredModel, frozen=True):
     note: str
 
 
-class Stop(BaseModel, frozen=True, extra="allow"):
+class Interruption(BaseModel, frozen=True, extra="allow"):
     """What a batch is expected to do to one workload."""
 
     gpus: float  # that stop with it, on the batch's nodes and on others
@@ -73,7 +73,7 @@ class Batch(BaseModel, frozen=True, extra="allow"):
     queues: tuple[str, ...] = ()  # Kueue's ClusterQueues, from which it withholds its jobs' quota
     gpu_hours_lost: float = 0  # an estimate
     spares: tuple[str, ...] = unless_empty(())  # the nodes that its jobs move to, as free when it was planned
-    stops: dict[str, Stop] = unless_empty({})  # by workload
+    stops: dict[str, Interruption] = unless_empty({})  # by workload
 
     @property
     def stopped_gpus(self) -> float:

@@ -6,14 +6,16 @@ from rich.console import Console
 from rich.table import Table
 
 from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.cluster.objects import name_of
 from pitstop_sandbox.demo.airflow import USER
+from pitstop_sandbox.demo.neighbour import Neighbour
 from pitstop_sandbox.demo.progress import Progress
 from pitstop_sandbox.demo.readback import cordoned, differences, running_pods, show_verdict, violations
 from pitstop_sandbox.demo.stack import BATCH_DAG, NIGHTLY_DAG, Stack
 
 # For scenarios/night.yaml.
 MAINTAINED = {
-    *(f"train-{n}" for n in range(4)),
+    *(f"train-{n}" for n in range(2)),
     *(f"idle-{n}" for n in range(3)),
     *(f"rack-{n}" for n in range(6)),
     "serve-0",
@@ -27,6 +29,7 @@ _SKIPPED = {
     "tpu-0": "TPU",
     "tpu-1": "TPU",
 }
+SWAPPED = {"spare-0", "spare-1", "train-2", "train-3"}  # where pretrain runs afterwards
 _CORDONED = {"parked"}
 _BATCHES = 5
 _RACK = "rack-a"  # larger than the budget, so it needs approval
@@ -44,6 +47,8 @@ class Summary:
     skipped: dict[str, str]
     interruptions: dict[str, int]
     running: dict[str, int]
+    swapped: set[str]
+    admitted: bool  # whether the second job of the queue ran while pretrain was stopped
     violations: list[str]
 
     def problems(self) -> list[str]:
@@ -60,19 +65,22 @@ class Summary:
             ("Skipped", reasons, _SKIPPED),
             ("Interruptions", self.interruptions, _INTERRUPTIONS),
             ("Running pods", self.running, _PODS),
+            ("The nodes of pretrain", sorted(self.swapped), sorted(SWAPPED)),
+            ("A second job of its queue ran while it was stopped", self.admitted, True),
         ]
         return differences(comparisons) + self.violations
 
 
 def play(stack: Stack, progress: Progress, console: Console) -> Summary:
     rest = stack.rest
+    neighbour = Neighbour(stack.box, {"name": "ablation", "nodes": ["lab"], "queue": "research"})
     # By then the question has long been open, so the answer cannot overtake the executor; see Rest.answer.
     progress.until(lambda: rest.ended(BATCH_DAG) or rest.ended(NIGHTLY_DAG))
     rack = next((run for run in rest.runs(BATCH_DAG) if _RACK in run["dag_run_id"]), None)
     if rack:
         console.print(f"\n{_RACK} is larger than the budget. A person approves it.", style="bold")
         progress.until(lambda: rest.answer(rack, "Approve") or rest.ended(NIGHTLY_DAG))
-    return _read(stack, progress.until(lambda: rest.ended(NIGHTLY_DAG))[0], rack)
+    return _read(stack, progress.until(lambda: rest.ended(NIGHTLY_DAG))[0], rack, neighbour)
 
 
 def _approver(stack: Stack, run: Json | None) -> str | None:
@@ -81,7 +89,7 @@ def _approver(stack: Stack, run: Json | None) -> str | None:
     return next((each["by"] for each in decisions if each and each["approved"]), None)
 
 
-def _read(stack: Stack, night: Json, rack: Json | None) -> Summary:
+def _read(stack: Stack, night: Json, rack: Json | None, neighbour: Neighbour) -> Summary:
     box = stack.box
     record = stack.rest.xcom(night, "record_night", "audit_record") or {}
     return Summary(
@@ -93,6 +101,10 @@ def _read(stack: Stack, night: Json, rack: Json | None) -> Summary:
         skipped={each["node"]: each["reason"] for each in (record.get("plan") or {}).get("skipped", ())},
         interruptions={name: box.referee.interruptions[name] for name in _PODS},
         running=running_pods(box, _PODS),
+        swapped={
+            pod["spec"].get("nodeName", "") for pod in box.kube.pods() if name_of(pod).startswith("pretrain-")
+        },
+        admitted=neighbour.ran_during_the_stop,
         violations=violations(box),
     )
 
@@ -109,4 +121,7 @@ def show(summary: Summary, console: Console) -> None:
     console.print()
     console.print(nodes)
     console.print(jobs)
+    console.print(f"pretrain now runs on {', '.join(sorted(summary.swapped))}.")
+    if summary.admitted:
+        console.print("While it was stopped, Kueue admitted a second job from its queue.")
     show_verdict(summary.violations, summary.problems(), console)

@@ -14,7 +14,7 @@ from pitstop_sandbox.cluster.objects import (
 )
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, set_by_person
 from pitstop_sandbox.simulator.cloud import Cloud
-from pitstop_sandbox.simulator.manifests import REQUIRED_TOPOLOGY
+from pitstop_sandbox.simulator.manifests import POOL, REQUIRED_TOPOLOGY
 from pitstop_sandbox.simulator.nodes import GPU
 from pitstop_sandbox.simulator.queues import nominal
 
@@ -62,7 +62,7 @@ class JobRules:
             for pod in pods
             if (each := pod["spec"].get("nodeName")) in nodes and is_cordoned(nodes[each])
         }
-        if homes and all(map(_may_run_anywhere, pods)):
+        if homes and all(map(_may_roam_its_pool, pods)):
             self._could_move[uid_of(job)] = homes, self._spares(homes)
 
     def _judge_resume(self, job: Json, name: str) -> None:
@@ -90,11 +90,12 @@ class JobRules:
         }
 
 
-def _may_run_anywhere(pod: Json) -> bool:
+def _may_roam_its_pool(pod: Json) -> bool:
     pinned = "requiredDuringSchedulingIgnoredDuringExecution" in pod["spec"].get("affinity", {}).get(
         "nodeAffinity", {}
     )
-    return not (pinned or pod["spec"].get("nodeSelector") or REQUIRED_TOPOLOGY in annotations_of(pod))
+    selects = pod["spec"].get("nodeSelector", {}).keys() - {POOL}
+    return not (pinned or selects or REQUIRED_TOPOLOGY in annotations_of(pod))
 
 
 def _taints(node: Json | None) -> set[str]:

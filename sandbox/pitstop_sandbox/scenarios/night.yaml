@@ -4,10 +4,13 @@ offered: [1.37.1-gke.1200000]
 budget: 5
 allowed_oversize: 6
 timing: { label_removed: 1, shutdown: 4, down: 4, ongoing_lingers: 3, label_lingers: 3600, report_step: 4, repair: 15 }
-pools:
-  training: { scale_down_after: 10 } # the autoscaler would take these nodes while their job is suspended
+queues: { research: 40 }
 nodes:
-  - { name: train, count: 4, pool: training, maintenance: { starts_in: 172800 } } # two days
+  - { name: train, count: 2, pool: training, maintenance: { starts_in: 172800 } } # two days
+  - { name: train-2, pool: training }
+  - { name: train-3, pool: training }
+  - { name: spare, count: 2, pool: training }
+  - { name: lab, pool: lab }
   - { name: serve-0, pool: serving, machine: a3-highgpu-8g, maintenance: { starts_in: 180000 } }
   - { name: serve-1, pool: serving, machine: a3-highgpu-8g }
   - { name: idle, count: 3, maintenance: { starts_in: 2592000 } } # thirty days
@@ -20,7 +23,14 @@ nodes:
   - { name: tpu, count: 2, pool: tpu, machine: ct6e-standard-4t, maintenance: { starts_in: 259200 } }
   - { name: system, pool: system, machine: e2-standard-4 }
 workloads:
-  - { kind: Job, name: pretrain, nodes: [train-0, train-1, train-2, train-3], stops_in: 3, shared_memory: true }
+  - kind: Job
+    name: pretrain
+    nodes: [train-0, train-1, train-2, train-3]
+    pinned: false
+    pool: training
+    queue: research
+    stops_in: 3
+    shared_memory: true
   - { kind: Deployment, name: inference, nodes: [serve-0, serve-1], gpus: 4, pdb: { minAvailable: 1 } }
   - { kind: Job, name: final-eval, nodes: [protected], annotations: { pitstop/do-not-disturb: "true" } }
   - { kind: Job, name: fine-tune, nodes: [busy] }

@@ -11,6 +11,7 @@ from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME, TPU
 WORKLOAD_LABEL = "app.kubernetes.io/name"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+POOL = "cloud.google.com/gke-nodepool"
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
@@ -127,6 +128,8 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         spec["affinity"]["podAntiAffinity"] = {
             "requiredDuringSchedulingIgnoredDuringExecution": [one_per_node]
         }
+    if workload.pool:
+        spec["nodeSelector"] = {POOL: workload.pool}
     if claims:
         spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": dra.template_name(gpus)}]
     if workload.shared_memory:

@@ -43,7 +43,9 @@ def free_nodes(
         for node in spares.usable(fleet, held, ours, policy)
         if not (node.falls_due_within(policy.horizon, now) or fleet.workloads_on([node.name]))
     )
-    return sorted(found, key=lambda node: (bool(node.event), node.name not in ours, -_maintained(node), node.name))
+    return sorted(
+        found, key=lambda node: (bool(node.event), node.name not in ours, -_maintained(node), node.name)
+    )
 
 
 def _maintained(node: Node) -> float:

@@ -7,7 +7,7 @@ queue in the same patch.
 from copy import deepcopy
 from typing import NamedTuple
 
-from pitstop.model.annotations import WITHHELD_LABEL, Share, Withheld
+from pitstop.model.annotations import WITHHELD_LABEL, Withheld, WithheldQuota
 from pitstop.model.kueue import Amounts, ClusterQueue, quota_key
 from pitstop.model.text import Json
 
@@ -43,7 +43,7 @@ def withholding(queue: ClusterQueue, workload: str, claim: str, usage: Amounts) 
         return None
     left = {key: queue.nominal[key] - amount for key, amount in nominal.items()}
     lending = {key: queue.lending[key] - left[key] for key in left if queue.lending.get(key, 0) > left[key]}
-    share = Share(claim=claim, usage=dict(usage), nominal=nominal, lending=lending)
+    share = WithheldQuota(claim=claim, usage=dict(usage), nominal=nominal, lending=lending)
     return _patch(queue, {**_standing(queue), workload: share}, share, -1)
 
 
@@ -70,7 +70,7 @@ def overwritten(queue: ClusterQueue) -> dict[str, int]:
     }
 
 
-def _standing(queue: ClusterQueue) -> dict[str, Share]:
+def _standing(queue: ClusterQueue) -> dict[str, WithheldQuota]:
     """The shares, less what was taken off a quota that somebody has set since."""
 
     def intact(amounts: Amounts) -> dict[str, int]:
@@ -85,7 +85,7 @@ def _standing(queue: ClusterQueue) -> dict[str, Share]:
     }
 
 
-def _patch(queue: ClusterQueue, shares: dict[str, Share], change: Share, sign: int) -> Json:
+def _patch(queue: ClusterQueue, shares: dict[str, WithheldQuota], change: WithheldQuota, sign: int) -> Json:
     nominal = {**queue.nominal} | {
         key: queue.nominal[key] + sign * each for key, each in change.nominal.items()
     }

@@ -7,42 +7,46 @@ from pitstop.model.text import count, grouped, show_duration, show_list
 from pitstop.model.workloads import Ref
 from pitstop.rules.planning.plans import Plan
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Batch, Stop
+from pitstop.state.claims import Batch, Interruption
 
 
 def headline(plan: Plan) -> str:
+    return f"{damage(stops_of(plan.batches))}. {extent(plan)}" if plan.batches else extent(plan)
+
+
+def extent(plan: Plan) -> str:
     nodes = sum(len(batch.nodes) for batch in plan.batches)
-    work = f"{count(nodes, 'node')} in {count(len(plan.batches), 'batch')}; {len(plan.skipped)} left alone"
-    return f"{damage(stops_of(plan.batches))}. {work}" if plan.batches else work
+    return f"{count(nodes, 'node')} in {count(len(plan.batches), 'batch')}; {len(plan.skipped)} left alone"
 
 
-def stops_of(batches: Iterable[Batch]) -> dict[str, Stop]:
+def stops_of(batches: Iterable[Batch]) -> dict[str, Interruption]:
     """By workload, the largest first. A service can lose replicas to several batches."""
-    found: dict[str, Stop] = {}
+    found: dict[str, Interruption] = {}
     for name, stop in (item for batch in batches for item in batch.stops.items()):
-        before = found.get(name, Stop(gpus=0, nodes=0))
-        found[name] = Stop(
+        before = found.get(name, Interruption(gpus=0, nodes=0))
+        found[name] = Interruption(
             gpus=before.gpus + stop.gpus, nodes=before.nodes + stop.nodes, waits=max(before.waits, stop.waits)
         )
     return dict(sorted(found.items(), key=lambda item: (-item[1].gpus, item[0])))
 
 
-def damage(stops: dict[str, Stop], verb: str = "Stops") -> str:
+def damage(stops: dict[str, Interruption], verb: str = "Stops") -> str:
     """In one sentence. A team is a namespace."""
     if not stops:
         return f"{verb} no workload"
     teams = list(dict.fromkeys(Ref.parse(name).namespace for name in stops))
     gpus, waiting = sum(each.gpus for each in stops.values()), [each for each in stops.values() if each.waits]
     idle, longest = sum(each.gpus for each in waiting), max(each.waits for each in stops.values())
-    spans = [f"{idle:,g} for up to {show_duration(longest)}"] * bool(waiting)
-    spans += [f"{gpus - idle:,g} for one restart"] * (len(waiting) < len(stops))
+    span = f" {_how_long(longest)}"
+    if 0 < len(waiting) < len(stops):
+        span = f": {idle:,g}{span}, and {gpus - idle:,g} {_how_long(timedelta())}"
     return (
         f"{verb} {count(len(stops), 'workload')} of {count(len(teams), 'team')} ({show_list(teams)}), "
-        f"holding {gpus:,g} GPUs: {' and '.join(spans)}"
+        f"with {gpus:,g} GPUs{span}"
     )
 
 
-def damage_lines(stops: dict[str, Stop], most: int = 20) -> list[str]:
+def damage_lines(stops: dict[str, Interruption], most: int = 20) -> list[str]:
     lines = [
         f"{name}: {stop.gpus:,g} GPUs on {count(stop.nodes, 'node')}, {_how_long(stop.waits)}"
         for name, stop in list(stops.items())[:most]
@@ -51,7 +55,7 @@ def damage_lines(stops: dict[str, Stop], most: int = 20) -> list[str]:
 
 
 def _how_long(waits: timedelta) -> str:
-    return f"for up to {show_duration(waits)}" if waits else "for one restart, on spares"
+    return f"for up to {show_duration(waits)}" if waits else "for one restart"
 
 
 def plan_lines(plan: Plan, policy: Policy) -> list[str]:

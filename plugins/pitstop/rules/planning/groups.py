@@ -12,7 +12,7 @@ from pitstop.model.workloads import Ref
 from pitstop.rules.drain import stopping, timing
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Stop
+from pitstop.state.claims import Interruption
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Group:
     deadline: datetime  # the earliest start among its nodes' events
     ends: datetime | None = None  # when all of its workloads expect to have finished
     queues: tuple[str, ...] = ()
-    stops: Mapping[str, Stop] = field(default_factory=dict, compare=False)
+    stops: Mapping[str, Interruption] = field(default_factory=dict, compare=False)
     gpu_hours_lost: float = 0
 
     @property
@@ -131,13 +131,13 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
     )
 
 
-def stops_on(fleet: Fleet, names: Iterable[str], policy: Policy) -> dict[str, Stop]:
+def stops_on(fleet: Fleet, names: Iterable[str], policy: Policy) -> dict[str, Interruption]:
     """What draining these nodes does to each workload, if none has a spare."""
     nodes, stops = set(names), {}
     for workload in fleet.workloads_on(nodes):
         whole = stopping.stops_whole(workload, policy)
         pods = [pod for pod in workload.pods if whole or pod.node in nodes]
-        stops[str(workload.ref)] = Stop(
+        stops[str(workload.ref)] = Interruption(
             gpus=fleet.gpus_of(pods), nodes=len({pod.node for pod in pods}), waits=policy.expected_duration
         )
     return stops

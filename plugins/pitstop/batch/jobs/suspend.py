@@ -4,8 +4,9 @@ import logging
 from datetime import datetime
 from functools import partial
 
-from pitstop.batch import cordon, kueue
+from pitstop.batch import cordon
 from pitstop.batch.holding import amend
+from pitstop.batch.jobs import kueue
 from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.model.annotations import STOP_BY, SuspendedBy
 from pitstop.model.fleet import Fleet, Workload

@@ -12,8 +12,8 @@ import tenacity
 
 from pitstop.batch import cordon, health
 from pitstop.batch.holding import amend, enter, holding
+from pitstop.batch.jobs.resume import as_it_is, why_not_running
 from pitstop.batch.release import free_for_jobs
-from pitstop.batch.resume import as_it_is, why_not_running
 from pitstop.model.annotations import RESERVED_TAINT, reservation_of
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code

@@ -5,9 +5,10 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from pitstop.batch import cordon, kueue
+from pitstop.batch import cordon
 from pitstop.batch.holding import holding
-from pitstop.batch.suspend import announce
+from pitstop.batch.jobs import kueue
+from pitstop.batch.jobs.suspend import announce
 from pitstop.clients.errors import Refused, Unavailable
 from pitstop.model.annotations import SUSPENDED_LABEL, SuspendedBy
 from pitstop.model.fleet import Workload

@@ -6,8 +6,9 @@ The triggerer runs the same code: where that would write, the task wakes on a wo
 
 from functools import partial
 
-from pitstop.batch import cordon, hand_back, resume, suspend
+from pitstop.batch import cordon
 from pitstop.batch.holding import amend, end
+from pitstop.batch.jobs import hand_back, resume, suspend
 from pitstop.config.settings import Mode
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code

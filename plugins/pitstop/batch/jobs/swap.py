@@ -7,8 +7,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 
-from pitstop.batch import cordon, hand_back, resume
+from pitstop.batch import cordon
 from pitstop.batch.holding import amend, end, holding, why_too_late
+from pitstop.batch.jobs import hand_back, resume
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list

@@ -1,0 +1,59 @@
+"""The rules about swaps and queues, each broken on purpose."""
+
+import pytest
+
+from pitstop_sandbox import wait_for
+from pitstop_sandbox.cluster.kube import collection, path_of
+from tests.sandbox.actor import broken, load, running
+
+QUEUE = f"{collection('ClusterQueue', None)}/q"
+TRAIN = {"name": "train", "nodes": ["a"]}
+
+
+def patch(actor, path, spec):
+    actor.call("PATCH", path, {"spec": spec}).raise_for_status()
+
+
+def set_quota(actor, gpus):
+    groups = actor.box.kube.get(QUEUE)["spec"]["resourceGroups"]
+    groups[0]["flavors"][0]["resources"][0]["nominalQuota"] = str(gpus)
+    patch(actor, QUEUE, {"resourceGroups": groups})
+
+
+@pytest.mark.parametrize(
+    ("spare", "job", "rules"),
+    [
+        ({}, {}, {(3, "not-swapped")}),
+        ({"maintenance": {}}, {}, set()),
+        ({"pool": "other"}, {}, set()),
+        ({}, {"pinned": True}, set()),
+    ],
+)
+def test_a_job_that_waits_for_its_own_node_beside_a_spare(box, spare, job, rules):
+    nodes = {"name": "a"}, {"name": "b", "maintenance": None} | spare
+    actor = load(box, *nodes, workloads=[TRAIN | {"pinned": False} | job])
+    actor.cordon("a")
+    actor.suspend("train")
+    wait_for(lambda: not running(box), 30, "the Job to stop")
+    taint = {"key": "pitstop/reserved", "effect": "NoSchedule"}
+    actor.patch_node("a", {"spec": {"taints": [*box.kube.node("a")["spec"]["taints"], taint]}})
+    actor.suspend("train", False)
+    assert broken(box) == rules
+
+
+@pytest.mark.parametrize(("policy", "rules"), [("Hold", {(3, "neighbours-held")}), ("None", set())])
+def test_a_queue_that_is_held_while_one_of_its_jobs_stops(box, policy, rules):
+    actor = load(box, {"name": "a"}, workloads=[TRAIN | {"queue": "q"}], queues={"q": 16})
+    patch(actor, QUEUE, {"stopPolicy": policy})
+    patch(actor, path_of("Workload", box.kube.list(collection("Workload", "ml"))[0]), {"active": False})
+    assert broken(box) == rules
+
+
+def test_a_quota_that_is_left_lower_or_made_higher(box):
+    actor = load(box, {"name": "a"}, workloads=[TRAIN | {"queue": "q"}], queues={"q": 16})
+    set_quota(actor, 8)
+    assert (broken(box), broken(box, settled=True)) == (set(), {(5, "quota-changed")})
+    set_quota(actor, 16)
+    assert broken(box, settled=True) == set()
+    set_quota(actor, 24)
+    assert broken(box) == {(5, "quota-changed")}
