@@ -90,12 +90,9 @@ def prepare_swap(rig):
 
 
 def is_swapped(rig):
+    """Or has its own node back, whose maintenance can be over before the job's new pods are made."""
     rig.await_pods("train", 2)
-    return (rig.nodes_of("train"), rig.box.maintained(), rig.cordoned()) == (
-        {"gpu-1", "spare"},
-        {"gpu-0"},
-        set(),
-    )
+    return (rig.pods("backlog"), rig.box.maintained(), rig.cordoned()) == ([], {"gpu-0"}, set())
 
 
 def is_cured(rig):
