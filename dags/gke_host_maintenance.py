@@ -24,8 +24,7 @@ Press **Trigger**, choose the cluster, name the nodes and give a reason.
 
 #### Reading a run
 
-The last lines of `record_outcome` sum it up. A green run with skipped tasks stood down: it found a reason
-not to go on, and says which.
+The graph ends in the run's outcome, and the run's note says more. A run that stood down found a reason not to go on.
 
 | Red task | What it means | What to do |
 |---|---|---|
@@ -63,6 +62,7 @@ with DAG(
     **parts.ON_DEMAND,
 ):
     open_batch = BranchingStep(task_id="open_batch", step=maintenance.open_batch, choose=batch.after_opening)
+    record_outcome = Record(task_id="record_outcome", findings=status.summarise_batch)
     (
         parts.approve_and_claim(open_batch, "claim_budget")
         >> Step(task_id="check_drainable", step=batch.check_drainable)
@@ -76,5 +76,6 @@ with DAG(
         >> parts.hand_back_nodes()
         # Not a teardown: marking a run failed while it waits for a retry would turn the run green.
         >> Step(task_id="release_nodes", step=batch.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
-        >> Record(task_id="record_outcome", findings=status.summarise_batch)
+        >> record_outcome
     )
+    parts.show_outcome(record_outcome)

@@ -65,6 +65,7 @@ for name, file in catalogue(__file__).clusters.items():
         request_approval = Approval(
             task_id="request_approval",
             question=maintenance.night_question,
+            record=maintenance.record_night_decision,
             op_kwargs={"plan": XComArg(plan_night, "plan")},
         )
         await_window = Wait(
@@ -93,6 +94,7 @@ for name, file in catalogue(__file__).clusters.items():
         request_approval >> await_window >> queue_batches
         parts.start_runs("start_batches", queue_batches) >> await_batches >> record_night
         queue_batches >> unused_hosts >> record_night
+        parts.show_outcome(record_night)
 
         # After the wiring, so that these add no edge along which a branch or a rejection would skip a task.
         queue_batches.add_op_kwargs(

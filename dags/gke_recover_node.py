@@ -86,6 +86,6 @@ with DAG(
         ]
         >> release_node
     )
-    parts.start_runs("start_report", release_node) >> Record(
-        task_id="record_outcome", findings=status.summarise_batch
-    )
+    record_outcome = Record(task_id="record_outcome", findings=status.summarise_batch)
+    parts.start_runs("start_report", release_node) >> record_outcome
+    parts.show_outcome(record_outcome)

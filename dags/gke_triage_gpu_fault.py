@@ -95,6 +95,6 @@ with DAG(
         ]
         >> close_triage
     )
-    parts.start_runs("start_remedy", close_triage) >> Record(
-        task_id="record_outcome", findings=status.summarise_batch
-    )
+    record_outcome = Record(task_id="record_outcome", findings=status.summarise_batch)
+    parts.start_runs("start_remedy", close_triage) >> record_outcome
+    parts.show_outcome(record_outcome)

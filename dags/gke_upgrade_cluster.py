@@ -132,6 +132,6 @@ with DAG(
         >> Wait(task_id="soak_canary", step=upgrades.soak_canary, wake_on=upgrades.soak_can_move)
         >> queue_next
     )
-    parts.start_runs("start_next", queue_next) >> Record(
-        task_id="record_outcome", findings=status.summarise_upgrade
-    )
+    record_outcome = Record(task_id="record_outcome", findings=status.summarise_upgrade)
+    parts.start_runs("start_next", queue_next) >> record_outcome
+    parts.show_outcome(record_outcome)

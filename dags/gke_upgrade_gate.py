@@ -115,5 +115,6 @@ for name, file in catalogue(__file__).clusters.items():
         plan_exclusions >> [request_approval, apply_exclusions, report_status]
         request_approval >> apply_exclusions >> report_status
         parts.start_runs("start_proposal", report_status) >> record_gate
+        parts.show_outcome(record_gate)
         # After the wiring, so that this adds no edge along which the branch would skip the record.
         record_gate.add_op_kwargs(status=XComArg(report_status, "status"), changes=changes)

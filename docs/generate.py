@@ -129,7 +129,12 @@ def reference(dags: dict[str, Any], cluster: str) -> str:
                 f"| `{name}` | {value} | {param.description}{f' One of {choices}.' if choices else ''} |"
             )
     group: Any = typer.main.get_command(app)
-    for name, command in group.commands.items():
+    commands = {
+        f"{name} {verb}".strip(): command
+        for name, top in group.commands.items()
+        for verb, command in getattr(top, "commands", {"": top}).items()
+    }
+    for name, command in commands.items():
         lines += ["", f"## `pitstop {name}`", "", command.help, "", "| Argument | Meaning |", "|---|---|"]
         for each in command.params:
             word = each.opts[0] if each.opts[0].startswith("-") else each.metavar

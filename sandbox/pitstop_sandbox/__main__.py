@@ -122,7 +122,8 @@ def up(directory: Directory = _UP) -> None:
             f"\nAirflow UI:    {airflow.url}\n"
             f"Login:         {USER} / {airflow.password}\n"
             f"Cluster file:  {airflow.clusters / 'sandbox.yaml'} (edit it as Airflow runs)\n"
-            f"kubectl:       export KUBECONFIG={running.box.admin_kubeconfig}\n"
+            f"Commands:      source {stack.write_environment(running)}  # for kubectl too\n"
+            f"               pitstop status --config {airflow.clusters / 'sandbox.yaml'}\n"
             "Break a GPU:   make fault NODE=idle-0 XID=48 CURED_BY=report\n\n"
             "The night begins in a moment. Ctrl-C stops everything.\n",
             soft_wrap=True,

@@ -18,7 +18,7 @@ from pitstop.model.reasons import Code
 from pitstop.rules.upgrades.rollouts import SUSPECT
 from pitstop.state.upgrades import GateChange
 from tests.compatibility.conftest import RELEASE
-from tests.rig.flows import FLOWS, assert_safe, prepared, run_to_rest, story
+from tests.rig.flows import assert_safe, prepared, run_to_rest, story
 from tests.rig.sampling import sample
 from tests.rig.scenarios import FAR, NEVER, PAIR, TRAIN
 
@@ -46,7 +46,10 @@ def test_todays_dags_keep_its_params_and_its_tasks_in_their_order(released_dags,
     assert lost == {name: set() for name in released_dags}
 
 
-@pytest.mark.parametrize("name", sample(FLOWS, "maintenance", "gate"))
+RELEASED_FLOWS = ["maintenance", "swap", "sub_block", "reboot", "report", "recovery", "gate", "upgrade"]
+
+
+@pytest.mark.parametrize("name", sample(RELEASED_FLOWS, "maintenance", "gate"))
 def test_its_dags_take_each_flow_to_its_end(old_rig, name):
     flow = prepared(old_rig, name)
     flow.start(old_rig)

@@ -15,7 +15,7 @@ from airflow.dag_processing.dagbag import DagBag
 from airflow.serialization.serialized_objects import DagSerialization
 from airflow.timetables.base import TimeRestriction
 
-from pitstop.airflow.record import Record
+from pitstop.airflow.record import MARKERS, Record
 from pitstop.config import files
 from tests.rig.cluster_files import cluster_file
 
@@ -80,7 +80,8 @@ def test_nothing_branches_inside_a_mapped_group(dags):
 
 def test_every_run_ends_in_one_record_and_nothing_can_skip_the_clean_up(dags):
     for dag in dags.values():
-        (last,) = dag.leaves
+        markers = {task for task in dag.tasks if task.task_id in MARKERS.values()}
+        (last,) = {task for each in markers for task in each.upstream_list} | (set(dag.leaves) - markers)
         if dag.dag_id != "gke_watchdog":  # it reaches no cluster, so it has nothing to record
             assert (type(last), last.trigger_rule) == (Record, "all_done")
         assert len(dag.roots) == 1

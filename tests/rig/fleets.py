@@ -1,7 +1,9 @@
 """Fleets and policies in the model's types, for tests of decisions alone."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
+from benchmarks import big_fleet
 from pitstop.config.settings import Settings
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
@@ -53,3 +55,15 @@ def plan(cluster, rules=None, at=MONDAY_NIGHT):
 
 def taken(result):
     return [list(batch.nodes) for batch in result.batches]
+
+
+def large_snapshot(folder, size):
+    """As kubectl writes it, with maintenance pending on every node."""
+    kinds = {
+        ("v1", "Node"): map(big_fleet.node, range(size), big_fleet.deadlines(size)),
+        ("batch/v1", "Job"): big_fleet.jobs(size),
+        ("v1", "Pod"): big_fleet.pods(size),
+    }
+    items = [each | {"apiVersion": api, "kind": kind} for (api, kind), some in kinds.items() for each in some]
+    (path := folder / "snapshot.json").write_text(json.dumps({"kind": "List", "items": items}))
+    return path

@@ -95,6 +95,12 @@ def is_swapped(rig):
     return (rig.pods("backlog"), rig.box.maintained(), rig.cordoned()) == ([], {"gpu-0"}, set())
 
 
+def prepare_planned_reboot(rig):
+    rig.load(GPU, version=REBOOTS_SAFELY)
+    long_ago = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+    rig.box.kube.patch("/api/v1/nodes/gpu/status", {"status": {"conditions": [long_ago]}})
+
+
 def is_cured(rig):
     return not rig.box.cloud.vm("gpu-0").fault and not rig.cordoned()
 
@@ -114,6 +120,16 @@ FLOWS = {
         ),
         lambda rig: rig.night(),
         lambda rig: rig.box.cloud.unused_maintained.total() == 1,
+    ),
+    "hold": Flow(
+        lambda rig: rig.load(GPU),
+        lambda rig: rig.request("hold", "gpu"),
+        lambda rig: bool(rig.annotation("gpu", "hold")),
+    ),
+    "planned_reboot": Flow(
+        prepare_planned_reboot,
+        lambda rig: rig.request("reboot", "gpu"),
+        lambda rig: rig.box.referee.triggers == {"gpu": 1} and not rig.cordoned(),
     ),
     "sub_block": Flow(
         lambda rig: rig.load(RACK | {"count": 2}),

@@ -130,6 +130,9 @@ class Rig:
     def recover(self, action, node=None, **form):
         return self.start("gke_recover_node", action=action, node=node, **form)
 
+    def request(self, action, node, **form):
+        return self.start("gke_node_request", action=action, node=node, **form)
+
     def gate(self, scheduled=False, **form):
         form = {} if scheduled else {"dry_run": False, "reason": "a test"} | form
         return self.scheduler.start("gke_upgrade_gate__sandbox", scheduled=scheduled, **form)

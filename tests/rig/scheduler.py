@@ -21,9 +21,11 @@ from airflow.sdk.exceptions import (
     TaskDeferred,
 )
 
+from pitstop.airflow.record import MARKERS
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.model.reasons import code_of
 from pitstop.runtime.context import utc_now
+from pitstop.status.endings import Ending
 
 FAILED = {"failed", "upstream_failed"}
 ENDED = {"success", "skipped", *FAILED}
@@ -102,6 +104,13 @@ class DagRun:
         return {task["code"] for task in self.record["tasks"]}
 
     @property
+    def ending(self):
+        """As its graph shows it."""
+        lit = [ending for ending, task in MARKERS.items() if self.states[task] == "success"]
+        assert len(lit) <= 1
+        return lit[0] if lit else Ending.FAILED
+
+    @property
     def waits_for(self):
         return code_of(self.notes[-1])
 
@@ -125,7 +134,8 @@ class DagRun:
     def assert_path(self, succeeded, failed=()):
         """Every task's state: these succeeded, these failed, and each of the others was skipped."""
         expected = dict.fromkeys(self.states, "skipped") | dict.fromkeys(succeeded, "success")
-        assert self.states == expected | dict.fromkeys(failed, "failed"), self
+        markers = {task: state for task, state in self.states.items() if task in MARKERS.values()}
+        assert self.states == expected | dict.fromkeys(failed, "failed") | markers, self
 
     def finish(self):
         """Run to the end, with the runs that this one starts."""
@@ -205,6 +215,11 @@ class DagRun:
         before = {self.states[each] for each in task.upstream_task_ids}
         if not before <= ENDED:
             return None
+        unlit = (self.xcoms.get((each, "skipmixin_key"), {}) for each in task.upstream_task_ids)
+        if any(task.task_id in each.get("skipped", ()) for each in unlit):
+            return "skipped"
+        if task.trigger_rule == "all_failed":
+            return "run" if before <= FAILED else "skipped"
         if task.trigger_rule == "all_done":
             return "run"
         if before & FAILED:

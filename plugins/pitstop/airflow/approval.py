@@ -16,6 +16,7 @@ from pitstop.state.claims import Decision
 
 __all__ = ["Approval"]
 
+STOPS = "stops"
 _PAGE = (
     "Asks a person under *Required Actions*, with what would be done and the time left to answer. "
     "No answer means no. After a no, the tasks that would have done the work are skipped."
@@ -48,6 +49,10 @@ class Approval(ClusterOperator, ApprovalOperator):
             pin(ctx, self.task_id, question)
         for name, value in inputs.items():  # the task that they came from can be cleared, and make others
             context["ti"].xcom_push(name, value)
+        if question.stops:
+            context["ti"].xcom_push(
+                STOPS, {job: each.model_dump(mode="json") for job, each in question.stops.items()}
+            )
         rules = ctx.live_settings.approvals
         who = f"Only these may approve: {', '.join(rules.approvers)}. " * bool(rules.approvers)
         who += "Whoever asked for it may not approve." * (not rules.self_approval)

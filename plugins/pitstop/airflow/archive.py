@@ -53,6 +53,11 @@ def read(
                     unreadable.append(str(path))
 
 
+def clusters(base: Any) -> list[str]:
+    """Those that have records, whether or not they still have a file."""
+    return [each.name for each in _folders(base)]
+
+
 def _folders(path: Any) -> list[Any]:
     return [each for each in path.iterdir() if each.is_dir()] if path.is_dir() else []
 

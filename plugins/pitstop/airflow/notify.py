@@ -8,7 +8,7 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -37,7 +37,9 @@ def run_path(run: RunRef) -> str:
     return f"dags/{run.dag_id}/runs/{quote(run.run_id, safe='')}"
 
 
-def notify(settings: Settings, reason: str, message: str, run: RunRef) -> None:
+def notify(
+    settings: Settings, reason: str, message: str, run: RunRef, namespaces: Collection[str] = ()
+) -> None:
     stats.incr("pitstop.alerts", tags={"cluster": settings.name, "reason": reason})
     base = conf.get("api", "base_url", fallback=None) or "http://localhost:8080"
     alert = {
@@ -46,6 +48,7 @@ def notify(settings: Settings, reason: str, message: str, run: RunRef) -> None:
         "message": message[:3000],
         "url": f"{base.rstrip('/')}/{run_path(run)}",
     }
+    alert |= {"namespaces": " ".join(sorted(namespaces))} if namespaces else {}
     if not _deliver(settings, {"alert": alert}):
         name = f"{settings.name}.{utc_now():%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
         variables.write(name, Unsent(at=utc_now(), alert=alert))
@@ -76,7 +79,7 @@ def _deliver(settings: Settings, alerts: dict[str, dict[str, str]]) -> set[str]:
         (name, channel)
         for name, alert in alerts.items()
         for channel in settings.alerts
-        if not channel.only or alert["reason"] in channel.only
+        if channel.takes(alert["reason"], alert.get("namespaces", "").split())
     ]
     done = alerts.keys() - {name for name, _ in sends}
     senders = [

@@ -1,5 +1,6 @@
 """A cluster's line to the people on call, which works without the cluster."""
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from airflow.sdk.observability import stats
@@ -22,8 +23,8 @@ class AirflowOnCall(OnCall):
         self._name = file.settings.name
         self._beat: Heartbeat | None = None
 
-    def notify(self, reason: str, message: str, run: RunRef) -> None:
-        notify.notify(self._settings(), reason, message, run)
+    def notify(self, reason: str, message: str, run: RunRef, namespaces: Collection[str] = ()) -> None:
+        notify.notify(self._settings(), reason, message, run, namespaces)
 
     def was_told(self, key: str) -> bool:
         return key in self._told().at

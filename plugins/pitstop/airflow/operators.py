@@ -14,7 +14,7 @@ from airflow.sdk.observability import stats
 from pitstop.airflow import priority
 from pitstop.airflow.contexts import cluster_context
 from pitstop.clients.errors import Unavailable
-from pitstop.model.errors import PitstopError, StandDown
+from pitstop.model.errors import InputError, PitstopError, StandDown
 from pitstop.model.reasons import code_of
 from pitstop.runtime.context import ClusterContext
 
@@ -23,6 +23,7 @@ __all__ = ["BranchingStep", "Step"]
 NOTE = "note"
 
 CODE = "code"
+REFUSED = "refused"
 
 
 def tell(context: Context, note: str) -> None:
@@ -43,6 +44,8 @@ def verdicts(context: Context) -> Iterator[None]:
         raise AirflowSkipException(str(error)) from None
     except PitstopError as error:
         tell(context, error.reason)
+        if isinstance(error, InputError):
+            context["ti"].xcom_push(REFUSED, True)
         raise AirflowFailException(str(error)) from None
     except Unavailable as error:
         tell(context, error.reason)

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pendulum
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.sdk import BaseOperator, MultipleCronTriggerTimetable, Param, TriggerRule
 
 from pitstop.airflow import priority
 from pitstop.airflow.approval import Approval
+from pitstop.airflow.record import MARKERS, Record
 from pitstop.airflow.waiting import Wait
 from pitstop.batch import request
 from pitstop.batch.admit import claim_budget, may_claim
@@ -21,6 +23,7 @@ from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
 from pitstop.faults import job_first, recover
 from pitstop.model.runs import RECOVER_DAG
+from pitstop.status.endings import Ending
 
 __all__ = [
     "DAG_DEFAULTS",
@@ -38,6 +41,7 @@ __all__ = [
     "restart_jobs",
     "run_fields",
     "runbook",
+    "show_outcome",
     "start_runs",
     "switch",
 ]
@@ -205,6 +209,17 @@ def start_runs(task_id: str, planner: BaseOperator) -> Any:
         map_index_template="{{ task.trigger_run_id }}",
         doc_md="Starts each run that was queued. Follow *Triggered DAG* to open it.",
     ).expand_kwargs(planner.output)
+
+
+def show_outcome(record: Record) -> None:
+    """Empty tasks, which take no worker. After a failure they are `upstream_failed`, so the run is red."""
+    for ending, task_id in MARKERS.items():
+        record >> EmptyOperator(
+            task_id=task_id,
+            task_display_name=ending.value,
+            trigger_rule=TriggerRule.ALL_FAILED if ending is Ending.REFUSED else TriggerRule.ALL_SUCCESS,
+            doc_md="This is green if the run ended so. The run's note says more.",
+        )
 
 
 def runbook(text: str | None, file: ClusterFile) -> str:

@@ -5,13 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from airflow.sdk import Context, TriggerRule
+from airflow.sdk.bases.skipmixin import XCOM_SKIPMIXIN_KEY, XCOM_SKIPMIXIN_SKIPPED
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import archive
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.contexts import cluster_context
-from pitstop.airflow.operators import CODE, NOTE, ClusterOperator
+from pitstop.airflow.operators import CODE, NOTE, REFUSED, ClusterOperator
 from pitstop.airflow.runs import this_run
 from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Mode
@@ -22,8 +23,15 @@ from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
 from pitstop.state.claims import Status
 from pitstop.state.operation_types import OperationType
+from pitstop.status import endings
+from pitstop.status.endings import Ending
 
 __all__ = ["Record"]
+
+# The empty tasks that may follow it. The one that is not skipped shows in the graph how the run ended.
+MARKERS: dict[Ending, str] = {
+    each: f"outcome_{each.name.lower()}" for each in Ending if each is not Ending.FAILED
+}
 
 _PAGE = (
     "Writes the audit record of this run, and sums the run up in the last lines of its log. It fails if any "
@@ -35,6 +43,7 @@ class Record(ClusterOperator):
     """Airflow colours a run by its last tasks alone, so this one fails if any before it did."""
 
     ui_color = "#e6f4ea"
+    inherits_from_skipmixin = True
 
     def __init__(self, *, findings: Callable[..., RunSummary], reports: bool = False, **kwargs: Any) -> None:
         kwargs.setdefault("trigger_rule", TriggerRule.ALL_DONE)
@@ -75,10 +84,12 @@ class Record(ClusterOperator):
             tasks=tasks,
             unasked=findings.unasked,
             actions=findings.actions,
+            superseded=findings.superseded,
             approvals=_decisions(context),
         )
         context["ti"].xcom_push("audit_record", record.model_dump(mode="json"))
-        self.log.info("%s", record.summary)
+        verdict = endings.of_run(record)
+        self.log.info("%s", verdict)
         self.log.info("::group::Audit record")
         self.log.info("%s", record.model_dump_json())
         self.log.info("::endgroup::")
@@ -94,8 +105,16 @@ class Record(ClusterOperator):
         _count(record)
         if ctx and self.reports and ctx.run.scheduled:
             ctx.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", ctx.run.ref)
+        others = sorted(
+            self.downstream_task_ids.intersection(MARKERS.values()) - {MARKERS.get(verdict.ending)}
+        )
         if problems:
+            # The other markers are left to fail with this task, and so keep the run red.
+            unlit = [each for each in others if each == MARKERS[Ending.REFUSED]]
+            context["ti"].xcom_push(XCOM_SKIPMIXIN_KEY, {XCOM_SKIPMIXIN_SKIPPED: unlit})
             raise AirflowFailException("\n".join(problems))
+        if others:
+            context["ti"].xcom_push(XCOM_SKIPMIXIN_KEY, {XCOM_SKIPMIXIN_SKIPPED: others})
 
     def _tasks(self, context: Context) -> list[TaskNote]:
         ti, run = context["ti"], context["dag_run"]
@@ -106,11 +125,16 @@ class Record(ClusterOperator):
             own = [
                 str(state) for key, state in states.items() if task.task_id in {key, key.rpartition("_")[0]}
             ]
-            if task.task_id != self.task_id and own:
+            if task.task_id not in {self.task_id, *MARKERS.values()} and own:
                 note = None if task.is_mapped else ti.xcom_pull(task_ids=task.task_id, key=NOTE)
                 code = ti.xcom_pull(task_ids=task.task_id, key=CODE) if note else None
                 state = "failed" if "failed" in own else own[0]
-                found.append(TaskNote(task=task.task_id, state=state, note=note or "", code=code))
+                refused = bool(
+                    note and state == "failed" and ti.xcom_pull(task_ids=task.task_id, key=REFUSED)
+                )
+                found.append(
+                    TaskNote(task=task.task_id, state=state, note=note or "", code=code, refused=refused)
+                )
         return found
 
 

@@ -1,7 +1,6 @@
 """Asking Airflow about DAG runs."""
 
 import logging
-import re
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowRuntimeError
@@ -51,22 +50,11 @@ def this_run(context: Context) -> Run:
     dag_run = context["dag_run"]
     scheduled = dag_run.run_type == "scheduled"
     form = {} if scheduled else context["params"]  # the form's defaults are for people, not the schedule
-    # Names arrive one to a line, or pasted with commas or spaces, or as kubectl's node/NAME.
-    names = (
-        name for line in form.get("nodes") or [form.get("node") or ""] for name in re.split(r"[\s,]+", line)
-    )
-    return Run(
+    return Run.from_form(
+        form,
         ref=RunRef(dag_id=dag_run.dag_id, run_id=dag_run.run_id),
         due_at=dag_run.run_after,
         scheduled=scheduled,
-        planned_by=form.get("planned_by"),
         cleared=bool(dag_run.clear_number),
         user=dag_run.triggering_user_name,
-        nodes=tuple(dict.fromkeys(name.removeprefix("node/") for name in names if name)),
-        reason=form.get("reason") or "",
-        description=(form.get("description") or "").strip(),
-        action=form.get("action"),
-        dry_run=bool(form.get("dry_run")),
-        override_window=bool(form.get("override_window")),
-        options={key: form[key] for key in form if key not in {*Run.model_fields, "cluster", "node"}},
     )

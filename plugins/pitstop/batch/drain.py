@@ -16,7 +16,7 @@ from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
 from pitstop.rules.drain import draining, stopping, timing
 from pitstop.rules.drain.draining import Drain
-from pitstop.runtime import inventory
+from pitstop.runtime import inventory, owners
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase, Status, Suspension
 
@@ -88,11 +88,12 @@ def _what_became_of(ctx: ClusterContext, claim: Claim, workload: str) -> str:
 def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
     """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
     claim, fleet = revalidate_claim(ctx, claim)
-    stopped, pauses, now = {}, {}, ctx.now()
+    stopped, pauses, downtimes, now = {}, {}, {}, ctx.now()
     for workload in fleet.workloads_on(claim.nodes):
         stop = stopping.how_to_stop(workload, ctx.policy)
         if isinstance(stop, Stop):
             stopped[str(workload.ref)] = "paused" if stop is Stop.SUSPEND else "evicted"
+            downtimes[str(workload.ref)] = timing.downtime(fleet, workload, claim.nodes, ctx.policy, now)
         if stop is Stop.SUSPEND:
             pauses[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
     waited = max([now, *(each.until for each in pauses.values() if each.until)])
@@ -117,6 +118,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
         deadline,
         stopped=stopped,
         pauses=pauses,
+        downtimes=downtimes,
         staying=staying,
         pods_before=tuple(pod.uid for _, pods in evicted for pod in pods),
         replicas=replicas,
@@ -141,6 +143,11 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
             ),
         )
     _ask_for_checkpoints(ctx, claim, fleet, drain)
+    evicted = [
+        each for each in fleet.workloads_on(claim.nodes) if any(pod in drain.evict for pod in each.pods)
+    ]
+    for workload in (*drain.suspend, *evicted):
+        owners.tell_of_stop(ctx, claim, workload)
     for job in drain.suspend:
         suspend.suspend_job(ctx, claim, job.ref)
     refusals = [reason for pod in drain.evict if (reason := suspend.evict(ctx, fleet, pod))]

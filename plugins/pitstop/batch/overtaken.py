@@ -21,7 +21,9 @@ def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
         f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
         f"Stop that work by hand, or it will be killed. Run: {claim.holder}"
     )
-    alert_once(ctx, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message)
+    alert_once(
+        ctx, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message, about=claim.batch.workloads
+    )
 
 
 def give_way(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:

@@ -66,7 +66,9 @@ def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
 
     def remove(ledger: Ledger) -> Ledger:
         now = ledger.claims.get(claim.id)
-        return ledger.removing(claim.id) if now and now.holder == ctx.run.ref else ledger
+        if now is None or now.holder != ctx.run.ref:
+            return ledger
+        return results.closing_stale(ledger.removing(claim.id), outcome)
 
     ctx.ledger.update(remove)
     return outcome

@@ -1,16 +1,18 @@
 """The start of a run: who may ask, finding its claim, and getting that approved."""
 
+from collections.abc import Iterable
 from typing import NoReturn
 
 from pitstop.batch.admit import needs_approval
 from pitstop.batch.holding import amend
 from pitstop.config.fields import suggestion
-from pitstop.model.errors import InputError, StandDown
+from pitstop.model.errors import DryRun, InputError, StandDown
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.runs import BATCH_DAG
 from pitstop.model.text import count, grouped, show_list
 from pitstop.rules.faults.reports import LOCAL_SSD_WARNING
+from pitstop.rules.planning import describe
 from pitstop.runtime import approvals
 from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext
@@ -64,6 +66,7 @@ def claim_question(ctx: ClusterContext) -> Question:
         remarks = [f"Description: {claim.report.description or 'none'}", LOCAL_SSD_WARNING]
     if claim.traits.call != "maintain":
         remarks.append(_WARNINGS[claim.traits.call])
+    remarks += also_asking(ctx, claim.nodes) if claim.origin.by_person else []
     return Question(
         f"{ctx.settings.name}: {claim.traits.phrase} {claim.faulty or count(len(claim.nodes), 'node')}",
         approvals.approval_request(
@@ -75,17 +78,19 @@ def claim_question(ctx: ClusterContext) -> Question:
             remarks=remarks,
         ),
         claim.start_by,
+        describe.stops_of([claim.batch]),
     )
 
 
-def record_claim_decision(ctx: ClusterContext, decision: Decision) -> None:
+def record_claim_decision(ctx: ClusterContext, decision: Decision) -> str | None:
     ending = None if decision.approved else ClaimResult(status=Status.NOT_APPROVED, note=str(decision))
 
     def decide(claim: Claim) -> Claim:
         is_open = claim.phase is Phase.QUEUED and not claim.ending  # not so if the task was cleared later
         return claim.replace(decision=decision, ending=ending) if is_open else claim
 
-    amend(ctx, decide)
+    claim = amend(ctx, decide)
+    return claim.ending.note if claim.ending and claim.decision is None else None
 
 
 def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
@@ -95,11 +100,26 @@ def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
         raise InputError(f"The cluster has no node called {show_list(map(repr, unknown))}{hint}")
 
 
-def end_dry_run(ctx: ClusterContext, verdict: str) -> NoReturn:
-    cause = "as asked" if ctx.run.dry_run else f"""as {ctx.paused() or "the cluster's mode is dry_run"}"""
-    raise StandDown(
-        Code.DRY_RUN.because(f"Dry run, {cause}; nothing was changed. A real run would {verdict}")
-    )
+def end_dry_run(ctx: ClusterContext, intent: str, refusal: str | None = None) -> NoReturn:
+    """`intent` follows "would". A real run that the stop switch holds ends here too."""
+    verdict = f"A real run would be refused: {refusal}" if refusal else f"A real run would {intent}"
+    if not ctx.run.dry_run and (pause := ctx.paused()):
+        note = Code.PAUSED.because(f"{pause}. Nothing was changed. {verdict}")
+    else:
+        cause = "as asked" if ctx.run.dry_run else "as the cluster's mode is dry_run"
+        code = Code.WOULD_BE_REFUSED if refusal else Code.DRY_RUN
+        note = code.because(f"Dry run, {cause}; nothing was changed. {verdict}")
+    raise DryRun(note, intent, refusal)
+
+
+def also_asking(ctx: ClusterContext, nodes: Iterable[str]) -> list[str]:
+    """A warning for each other run that waits for approval to take some of these nodes."""
+    return [
+        f"Run {other.holder.run_id} {approvals.ALSO_ASKING} of the {other.traits.phrase} "
+        f"{show_list(other.nodes)}. A request closes by itself once another run has done its work."
+        for other in ctx.ledger.read().asking_for(nodes)
+        if other.holder != ctx.run.ref
+    ]
 
 
 def may_act(ctx: ClusterContext) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.config import files
@@ -21,6 +22,12 @@ Config = Annotated[Path, typer.Option(metavar="FILE", help="The cluster file.")]
 _CONTEXT = "_AIRFLOW_PROCESS_CONTEXT"
 TIME_HELP = "ISO 8601, as in 2027-01-15T22:00:00Z, or Unix seconds."
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON and nothing else.")]
+
+
+def console() -> Console:
+    """Into a pipe nothing is wrapped, so that grep finds every name whole."""
+    width = None if sys.stdout.isatty() else 100_000
+    return Console(markup=False, emoji=False, highlight=False, width=width)
 
 
 @contextmanager

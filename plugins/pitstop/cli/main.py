@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from pitstop.cli import on_call, planning, project, quiet_hours
+from pitstop.cli import looking, node, on_call, planning, project, quiet_hours, records
 from pitstop.cli.common import TIME_HELP, AsJson, Config, plain_errors, read_time
 from pitstop.clients import kernel_logs
 from pitstop.config import files
@@ -80,6 +80,7 @@ def plan(
         ),
     ] = None,
     as_json: AsJson = False,
+    whole: Annotated[bool, typer.Option("--all", help="Show every batch and node, however many.")] = False,
 ) -> None:
     """Show what would be done in the window that is open at TIME, else in the next one. Changes nothing."""
     with plain_errors():
@@ -89,7 +90,7 @@ def plan(
     if as_json:
         print(json.dumps(result.to_json(), indent=2))
     else:
-        planning.show(result, settings)
+        planning.show(result, settings, whole=whole)
 
 
 @app.command()
@@ -153,12 +154,15 @@ def affinity(
 
 
 for command in (
-    on_call.status,
+    looking.status,
+    looking.explain,
     on_call.pause,
     on_call.resume,
-    on_call.audit,
+    records.audit,
+    records.costs,
     on_call.doctor,
     project.init,
     project.demo,
 ):
     app.command()(command)
+app.add_typer(node.app, name="node")

@@ -1,18 +1,20 @@
 """`pitstop plan`: from a snapshot or the live cluster to a table."""
 
+import sys
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from pitstop.cli.common import using_airflow
+from pitstop.cli.common import console, using_airflow
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.clients.kubernetes import snapshot
 from pitstop.config.settings import Settings
 from pitstop.model.errors import InputError, PitstopError
 from pitstop.model.fleet import Fleet
-from pitstop.model.text import by_reason, count
+from pitstop.model.text import by_reason, count, show_list
 from pitstop.rules.planning import describe
 from pitstop.rules.planning.planner import plan_window
 from pitstop.rules.planning.plans import Plan
@@ -21,6 +23,8 @@ from pitstop.runtime import inventory
 from pitstop.runtime.context import ledger_of, with_form_blackouts
 from pitstop.state.claims import Batch
 from pitstop.state.ledger import Ledger
+
+MAX_LINES = 150
 
 
 def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now: datetime) -> Plan:
@@ -54,37 +58,57 @@ def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
             raise PitstopError(str(error)) from None
 
 
-def show(plan: Plan, settings: Settings) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-    local = settings.policy.local
+def show(plan: Plan, settings: Settings, *, whole: bool) -> None:
+    """In at most `MAX_LINES`, unless `whole`: each part is cut shorter until they all fit."""
+    terminal = console()
+    for most in (sys.maxsize,) if whole else (sys.maxsize, 40, 20, 10, 5, 2, 1):
+        if most > 40 and not whole and len(plan.batches) + len(plan.skipped) > 10 * MAX_LINES:
+            continue  # it could not fit, and would take long to draw
+        with terminal.capture() as drawn:
+            _draw(terminal, plan, settings, most)
+        if drawn.get().count("\n") <= MAX_LINES:
+            break
+    print(drawn.get(), end="")
+
+
+def _draw(terminal: Console, plan: Plan, settings: Settings, most: int) -> None:
+    def say(lines: Sequence[str], style: str = "") -> None:
+        for line in _cut(lines, most):
+            terminal.print(line, style=style, soft_wrap=True)
+
+    def names(items: Sequence[str]) -> str:
+        return "\n".join(items) if most == sys.maxsize else show_list(items, 3)
+
+    local, stops = settings.policy.local, describe.stops_of(plan.batches)
     state = "open" if plan.window.is_open(plan.at) else "next"
-    stops = describe.stops_of(plan.batches)
-    console.print(f"{settings.name}: {describe.damage(stops)}", style="bold")
-    for line in describe.damage_lines(stops):
-        console.print(f"  {line}")
-    console.print(f"Takes {describe.extent(plan)}", style="bold")
-    console.print(f"Window ({state}): {local(plan.window.start)} to {local(plan.window.end)}")
-    console.print(f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now")
-    for warning in plan.warnings:
-        console.print(f"Warning: {warning}", style="yellow")
+    say([f"{settings.name}: {describe.damage(stops)}"], "bold")
+    say([f"  {line}" for line in describe.damage_lines(stops, len(stops))])
+    say([f"Takes {describe.extent(plan)}"], "bold")
+    say([f"Window ({state}): {local(plan.window.start)} to {local(plan.window.end)}"])
+    say([f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now"])
+    say([f"Warning: {warning}" for warning in plan.warnings], "yellow")
     batches = [
-        (str(number), "\n".join(batch.nodes), _stops(batch), batch.method, batch.reason)
+        (str(number), names(batch.nodes), names(_stops(batch)) or "-", batch.method, batch.reason)
         for number, batch in enumerate(plan.batches, 1)
     ]
-    left = [("\n".join(nodes), reason) for reason, nodes in by_reason(plan.skipped).items()]
+    left = [(names(nodes), reason) for reason, nodes in by_reason(plan.skipped).items()]
     for headers, rows in (("Batch", "Nodes", "Stops", "By", "Why"), batches), (("Left alone", "Why"), left):
-        table = Table(show_lines=True)
+        table = Table(show_lines=most == sys.maxsize)
         for header in headers:
             table.add_column(header, overflow="fold")
-        for row in rows:
+        for row in rows[:most]:
             table.add_row(*row)
         if rows:
-            console.print(table)
-    for line in describe.forecast_lines(plan, settings.policy):
-        console.print(line)
-    for line in describe.at_risk_lines(plan):
-        console.print(line, style="yellow")
+            terminal.print(table)
+        say([f"and {len(rows) - most:,} more rows"] * (len(rows) > most))
+    say(describe.forecast_lines(plan, settings.policy))
+    say(describe.at_risk_lines(plan), "yellow")
+    say(["This is cut short. --all shows everything."] * (most != sys.maxsize), "bold")
 
 
-def _stops(batch: Batch) -> str:
-    return "\n".join([*batch.workloads, *(f"spare: {name}" for name in batch.spares)]) or "-"
+def _cut(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines[:most], *[f"  and {len(lines) - most:,} more"] * (len(lines) > most)]
+
+
+def _stops(batch: Batch) -> list[str]:
+    return [*batch.workloads, *(f"spare: {name}" for name in batch.spares)]

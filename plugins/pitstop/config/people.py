@@ -1,6 +1,7 @@
 """The keys of a cluster file that say who may approve, and who is told."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Collection
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -39,6 +40,12 @@ AlertReason = Literal[
 ]
 
 
+# These go only to the channels of a job's own namespace.
+OwnerReason = Literal[
+    "JobStopPlanned", "JobStopping", "JobExpectedBack", "JobResumed", "JobRestarting", "NodeFault"
+]
+
+
 class Approvals(Section):
     approvers: Annotated[tuple[str, ...], OneOrMore] = ()
     """The Airflow users who may approve. By default, anybody may. Anybody may reject; if somebody else
@@ -58,7 +65,16 @@ class Channel(Section):
     type: Literal["slack", "email", "webhook"]
     connection: Annotated[str, Field(min_length=1)]
     to: Annotated[tuple[str, ...], OneOrMore] = ()
-    only: Annotated[tuple[AlertReason, ...], OneOrMore] = ()
+    only: Annotated[tuple[Literal[AlertReason, OwnerReason], ...], OneOrMore] = ()
+    namespaces: Annotated[tuple[str, ...], OneOrMore] = ()
+
+    def takes(self, reason: str, namespaces: Collection[str]) -> bool:
+        """`namespaces` are those of the workloads that the alert is about."""
+        if self.only and reason not in self.only:
+            return False
+        if self.namespaces:
+            return not set(self.namespaces).isdisjoint(namespaces)
+        return reason not in get_args(OwnerReason)
 
     @model_validator(mode="after")
     def _has_recipients(self) -> Self:

@@ -30,8 +30,10 @@ class Workloads(Section):
     resume_timeout: PositiveDuration = timedelta(minutes=15)
     """How long a resumed job has to start running. Pitstop then raises an alert, and keeps its nodes no
     longer."""
+    notice: Duration = timedelta(days=7)
+    """How far ahead a workload is [told of its next stop](workloads.md#what-a-team-is-told)."""
     restart_cost: Duration = timedelta(minutes=45)
-    """The work that one stop costs a job, for the plan's estimate."""
+    """The work that one stop costs a job, for the plan's estimate and for `pitstop costs`."""
 
     @field_validator("kinds")
     @classmethod

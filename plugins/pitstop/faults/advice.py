@@ -21,14 +21,10 @@ _DAY = timedelta(days=1)
 
 def notices(ctx: ClusterContext, nodes: Collection[Node]) -> list[Notice]:
     """Each is raised at most once a day."""
-    rules = ctx.settings.faults.advice
-    if not (rules.enabled and nodes):
-        return []
     with quota.as_patrol():
-        read, refused = ctx.shared("advice", rules.interval, lambda: _read(ctx, nodes))
+        suspected, refused = suspects(ctx, nodes)
     found = [unreadable(ctx, refused)] if refused else []
-    hints = advice.Hints(nodes, too_many_failed_jobs=rules.failed_jobs, **read)
-    for suspicion, names in advice.suspects(hints).items():
+    for suspicion, names in suspected.items():
         message = (
             f"{show_list(names)}: {suspicion.text}. Nothing was changed. "
             "gke_recover_node can check an idle node, and gke_report_faulty_host reports one."
@@ -37,6 +33,17 @@ def notices(ctx: ClusterContext, nodes: Collection[Node]) -> list[Notice]:
             Notice(f"suspect:{digest(suspicion.key)}:{ctx.now():%F}", names[0], "NodeSuspect", message)
         )
     return found
+
+
+def suspects(
+    ctx: ClusterContext, nodes: Collection[Node]
+) -> tuple[dict[advice.Suspicion, list[str]], dict[str, str]]:
+    """With the cause for each source that could not be read."""
+    rules = ctx.settings.faults.advice
+    if not (rules.enabled and nodes):
+        return {}, {}
+    read, refused = ctx.shared("advice", rules.interval, lambda: _read(ctx, nodes))
+    return advice.suspects(advice.Hints(nodes, too_many_failed_jobs=rules.failed_jobs, **read)), refused
 
 
 def unreadable(ctx: ClusterContext, causes: dict[str, str]) -> Notice:

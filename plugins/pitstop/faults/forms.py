@@ -1,7 +1,7 @@
-"""What the forms of the three fault DAGs share: finding the node, and refusing before anything changes."""
+"""What the forms for one node share: finding the node, and refusing before anything changes."""
 
 from pitstop.batch import queue
-from pitstop.batch.request import check_names, end_dry_run
+from pitstop.batch.request import also_asking, check_names, end_dry_run
 from pitstop.config.settings import Mode
 from pitstop.faults import quarantine
 from pitstop.faults.evidence import out_for_faults
@@ -34,7 +34,7 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str]
     if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
         obstacles.append(Code.HELD.because(f"it is in the hands of run {holder.holder}"))
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
-    capped = not claim.traits.gives_back and name not in faulty
+    capped = claim.fault is not None and not claim.traits.gives_back and name not in faulty
     rule = ctx.settings.faults.breaker.rule
 
     def breaker_refusal(trip: Trip) -> str:
@@ -51,7 +51,7 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str]
     listed = " ".join(f"({number}) {text}." for number, text in enumerate(obstacles, 1))
     refusal = f"{name}: {obstacles[0]}." if len(obstacles) == 1 else f"{name}: {listed}"
     if ctx.mode(claim.kind) is Mode.DRY_RUN:
-        end_dry_run(ctx, f"refuse {refusal}" if obstacles else intent)
+        end_dry_run(ctx, " ".join([intent, *also_asking(ctx, claim.nodes)]), refusal if obstacles else None)
     if obstacles:
         raise InputError(reworded(obstacles[0], f"Nothing was changed. {refusal}"))
     if capped and (trip := quarantine.pass_breaker(ctx, {name}, faulty, size).trip):

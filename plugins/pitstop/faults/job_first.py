@@ -13,11 +13,12 @@ from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.rules.batch import node_patches
 from pitstop.rules.faults import restarts
+from pitstop.rules.planning.groups import stops_on
 from pitstop.runtime import approvals, inventory
 from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import announce_action
-from pitstop.state.claims import STEP_ALLOWANCE, Claim, Decision, Phase
+from pitstop.state.claims import STEP_ALLOWANCE, Claim, Decision, Interruption, Phase
 from pitstop.state.faults import Impact, summary
 from pitstop.state.operation_types import OperationType
 
@@ -28,7 +29,9 @@ def name_jobs(ctx: ClusterContext, claim: Claim) -> Claim:
     """So that one approval of the quarantine covers their restart too."""
     if claim.phase is not Phase.QUEUED or claim.decision or ctx.mode(OperationType.RESTART) is Mode.DRY_RUN:
         return claim
-    named = claim.batch.model_copy(update={"workloads": tuple(_jobs(ctx, claim))})
+    named = claim.batch.model_copy(
+        update={"workloads": tuple(_jobs(ctx, claim)), "stops": _stops(ctx, claim)}
+    )
     return amend(ctx, lambda each: each if each.decision else each.replace(batch=named))
 
 
@@ -62,7 +65,14 @@ def restart_question(ctx: ClusterContext) -> Question:
     body = approvals.list_request(
         items, ctx.policy, expires, user=claim.origin.user, reason=claim.origin.reason
     )
-    return Question(f"{ctx.settings.name}: restart of the jobs on {claim.faulty}", body, expires)
+    return Question(
+        f"{ctx.settings.name}: restart of the jobs on {claim.faulty}", body, expires, _stops(ctx, claim)
+    )
+
+
+def _stops(ctx: ClusterContext, claim: Claim) -> dict[str, Interruption]:
+    stops = stops_on(inventory.recent(ctx, vms=False), claim.nodes, ctx.policy)
+    return {job: each.model_copy(update={"waits": timedelta()}) for job, each in stops.items()}
 
 
 def record_restart_decision(ctx: ClusterContext, decision: Decision) -> None:

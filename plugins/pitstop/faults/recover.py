@@ -71,15 +71,14 @@ def recovery_question(ctx: ClusterContext) -> Question:
 def record_recovery_decision(ctx: ClusterContext, decision: Decision) -> str | None:
     """A reset is made here, as it is approved, since it has no claim that could hold the approval."""
     if ctx.run.action != RESET:
-        request.record_claim_decision(ctx, decision)
-        return None
+        return request.record_claim_decision(ctx, decision)
     return _reset(ctx) if decision.approved else None
 
 
 def claim_node(ctx: ClusterContext) -> Progress:
     """Claims the node, so that no other run acts on it meanwhile."""
     if ctx.run.action not in _CLAIMING:
-        raise StandDown("There is no node to claim")
+        raise StandDown(Code.NO_CLAIM_NEEDED.because("There is no node to claim"))
     return claim_budget(ctx)
 
 

@@ -8,6 +8,7 @@ from pitstop.maintenance.night import (
     night_question,
     plan_night,
     queue_batches,
+    record_night_decision,
 )
 from pitstop.maintenance.unused_hosts import maintain_unused_hosts
 from pitstop.maintenance.window import window_open
@@ -21,5 +22,6 @@ __all__ = [
     "open_batch",
     "plan_night",
     "queue_batches",
+    "record_night_decision",
     "window_open",
 ]

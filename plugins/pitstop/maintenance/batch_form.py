@@ -1,18 +1,18 @@
 """The first task of gke_host_maintenance, which turns its form into a claim."""
 
 from pitstop.batch import queue
-from pitstop.batch.request import check_names, end_dry_run, introduce, own_claim
+from pitstop.batch.request import also_asking, check_names, end_dry_run, introduce, own_claim
 from pitstop.config.settings import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of
 from pitstop.model.errors import InputError
 from pitstop.model.reasons import Code, reworded, together
 from pitstop.model.text import show_duration, show_list
-from pitstop.rules.planning import planner
+from pitstop.rules.planning import describe, planner
 from pitstop.rules.planning.plans import Plan
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
-from pitstop.state.claims import Claim
+from pitstop.state.claims import Batch, Claim
 from pitstop.state.operation_types import OperationType
 
 OVERRIDE_HINT = "To go ahead now, start a new run with `override_window` and a reason."
@@ -36,7 +36,7 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
 
     refusal = _why_not_now(ctx, plan)
     if dry_run:
-        end_dry_run(ctx, f"refuse: {refusal}" if refusal else f"take {show_list(plan.batches[0].nodes, 20)}.")
+        end_dry_run(ctx, " ".join(_intent(ctx, batch) for batch in plan.batches), refusal)
     if refusal:
         raise InputError(reworded(refusal, f"Nothing was changed: {refusal}"))
     claim = queue.draft(ctx, OperationType.MAINTENANCE, plan.batches[0], fleet, window, own=True)
@@ -46,6 +46,15 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
             Code.HELD.because("Nothing was changed: another run has just taken some of these nodes.")
         )
     return claim
+
+
+def _intent(ctx: ClusterContext, batch: Batch) -> str:
+    stops = describe.stops_of([batch])
+    jobs = f" ({show_list(stops)})" if stops else ""
+    said = f"take {show_list(batch.nodes, 20)}. {describe.damage(stops)}{jobs}."
+    return " ".join(
+        [said, *["That takes an approval."] * batch.needs_approval, *also_asking(ctx, batch.nodes)]
+    )
 
 
 def _why_not_now(ctx: ClusterContext, plan: Plan) -> str | None:

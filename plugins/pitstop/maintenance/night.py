@@ -20,6 +20,7 @@ from pitstop.runtime import approvals, inventory
 from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Batch, Decision
+from pitstop.state.ledger import Rejection
 from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,16 @@ def night_question(ctx: ClusterContext, plan: Summary) -> Question:
         f"{ctx.settings.name}: maintenance of {count(nodes, 'node')} from {ctx.policy.local(window.start)}",
         approvals.approval_request(batches, ctx.policy, window.end, user=ctx.run.user, reason=ctx.run.reason),
         window.end,
+        describe.stops_of(batches),
     )
+
+
+def record_night_decision(ctx: ClusterContext, decision: Decision, **_: object) -> None:
+    """So that a night which was rejected is no longer shown as planned."""
+    if not (ctx.run.override_window or ctx.run.nodes):
+        start = window_of(ctx, ctx.planning_policy()).start
+        rejected = None if decision.approved else Rejection(window=start, decision=decision)
+        ctx.ledger.update(lambda ledger: ledger.replace(rejected=rejected))
 
 
 def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary | None) -> Summary:

@@ -13,6 +13,7 @@ RESTART_ON_FAULT = "pitstop/restart-on-fault"  # "true" waives do-not-disturb on
 EXPECTED_END = "pitstop/expected-end"
 LAST_CHECKPOINT = "pitstop/last-checkpoint"
 STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
+NEXT_STOP = "pitstop/next-stop"  # on a workload: when Pitstop next plans to stop it
 SUSPENDED_LABEL = (
     "pitstop/paused"  # beside a SuspendedBy or Resumed annotation, so that those objects can be listed
 )
@@ -76,6 +77,27 @@ class Quarantine(Annotation, frozen=True):
         """Release 0.1.0 stored no code, and knew one cause by these words."""
         old = self.reason == "its host was quarantined before the upgrade"
         return self.code or (Code.SUSPECT_HOST if old else None)
+
+
+class Wish(Annotation, frozen=True):
+    """What a person has asked for a node. It lapses by itself."""
+
+    by: str
+    reason: str
+    at: datetime
+    until: datetime
+
+
+class NodeHold(Wish, frozen=True):
+    """Pitstop leaves this node and its jobs alone, but for a fault or a last call."""
+
+    KEY = "pitstop/hold"
+
+
+class Postponement(Wish, frozen=True):
+    """This node's maintenance waits for a later window, unless that would miss its deadline."""
+
+    KEY = "pitstop/postponed"
 
 
 class SuspendedBy(Annotation, frozen=True):

@@ -32,3 +32,12 @@ class GaveUp(PitstopError):
 
 class StandDown(CodedError):
     """A run ends early and green: there is nothing that it should do, and it has disrupted nothing."""
+
+
+class DryRun(StandDown):
+    """A run has found out what it would do, and may not do it."""
+
+    def __init__(self, note: str, intent: str, refusal: str | None) -> None:
+        super().__init__(note)
+        self.intent = intent  # as it reads after "would"
+        self.refusal = refusal

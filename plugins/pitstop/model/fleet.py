@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from propcache.api import cached_property
 
+from pitstop.model.annotations import DO_NOT_DISTURB
 from pitstop.model.nodes import Node
 from pitstop.model.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
@@ -112,6 +113,15 @@ class Fleet:
                 break
             ref = controller.owner or ref
         return ref, chain
+
+    @cached_property
+    def held_nodes(self) -> set[str]:
+        """Those that bear a hold or `pitstop/do-not-disturb`, which may have lapsed."""
+        return {
+            name
+            for name, node in self.nodes.items()
+            if node.hold or DO_NOT_DISTURB in node.annotations or DO_NOT_DISTURB in node.labels
+        }
 
     @cached_property
     def _refs_by_node(self) -> dict[str, set[Ref]]:

@@ -14,6 +14,8 @@ from pitstop.model.annotations import (
     RESERVED_TAINT,
     STANDBY_TAINT,
     Cordon,
+    NodeHold,
+    Postponement,
     Quarantine,
     Receipt,
 )
@@ -104,6 +106,8 @@ class Node:
     cordon: Cordon | None = None
     receipt: Receipt | None = None
     quarantine: Quarantine | None = None
+    hold: NodeHold | None = None
+    postponement: Postponement | None = None
     defect: str | None = None  # why this node's data cannot be trusted
 
     @property

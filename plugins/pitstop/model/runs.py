@@ -1,9 +1,10 @@
 """Airflow's DAG runs, as far as decisions need to know them."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -13,12 +14,14 @@ BATCH_DAG = "gke_host_maintenance"
 TRIAGE_DAG = "gke_triage_gpu_fault"
 REPORT_DAG = "gke_report_faulty_host"
 RECOVER_DAG = "gke_recover_node"
+REQUEST_DAG = "gke_node_request"
 UPGRADE_DAG = "gke_upgrade_cluster"
 PATROL_PREFIX = "gke_patrol__"
 
 NIGHTLY_PREFIX = "gke_nightly_maintenance__"
 
 GATE_PREFIX = "gke_upgrade_gate__"
+OUTCOME = "outcome"  # the key that a run's conf gains as it ends
 
 
 def cluster_of(dag_id: str, params: Mapping[str, Any]) -> str | None:
@@ -65,6 +68,25 @@ class Run(BaseModel, frozen=True):
     dry_run: bool = False
     override_window: bool = False
     options: dict[str, Any] = {}  # the fields that only one form has
+
+    @classmethod
+    def from_form(cls, form: Mapping[str, Any], **known: Any) -> Self:
+        # Names arrive one to a line, or pasted with commas or spaces, or as kubectl's node/NAME.
+        lines = form.get("nodes") or [form.get("node") or ""]
+        names = (name for line in lines for name in re.split(r"[\s,]+", line))
+        return cls(
+            planned_by=form.get("planned_by"),
+            nodes=tuple(dict.fromkeys(name.removeprefix("node/") for name in names if name)),
+            reason=form.get("reason") or "",
+            description=(form.get("description") or "").strip(),
+            action=form.get("action"),
+            dry_run=bool(form.get("dry_run")),
+            override_window=bool(form.get("override_window")),
+            options={
+                key: form[key] for key in form if key not in {*cls.model_fields, "cluster", "node", OUTCOME}
+            },
+            **known,
+        )
 
     @property
     def key(self) -> str:

@@ -46,6 +46,16 @@ def parse_time(text: str, *, default_zone: tzinfo | None = None) -> datetime:
     return moment.astimezone(UTC)
 
 
+def parse_until(text: str, start: datetime, default_zone: tzinfo) -> datetime:
+    """Read a duration from `start`, or a time."""
+    if not _PART.sub("", text.strip().lower()):
+        return start + parse_duration(text)
+    try:
+        return parse_time(text, default_zone=default_zone)
+    except ValueError as error:
+        raise ValueError(f"{error}, or give a duration such as 4h") from None
+
+
 def show_duration(span: timedelta) -> str:
     """The two largest units, as in `2d 3h`."""
     seconds = max(0, round(span.total_seconds()))

@@ -76,6 +76,7 @@ def _left_alone(batch: Batch) -> Notice:
         "LastCallBlocked",
         f"{show_list(batch.nodes)}: {batch.reason}, and last calls are paused or in dry_run. "
         f"Stop by hand: {show_list(batch.workloads) or 'nothing runs there'}.",
+        about=batch.workloads,
     )
 
 
@@ -115,7 +116,14 @@ def _about_to_be_killed(
             f"Compute Engine is about to take {show_list(names)} down, and {cause}. "
             f"Stop by hand, or it will be killed: {show_list(running)}."
         )
-        yield Notice(key, names[0], "LastCallBlocked", message, claim.holder if claim else None)
+        yield Notice(
+            key,
+            names[0],
+            "LastCallBlocked",
+            message,
+            claim.holder if claim else None,
+            tuple(map(str, running)),
+        )
 
 
 def _unsupported(nodes: Fleet, policy: Policy) -> dict[tuple[str, str], list[Node]]:

@@ -11,9 +11,9 @@ from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, count, json_time, show_list
 from pitstop.model.windows import Window
-from pitstop.patrol import alerts, taints
+from pitstop.patrol import alerts, next_stops, taints
 from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
-from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, SET_ASIDE, PatrolScan, with_failures
+from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, NEXT_STOPS, SET_ASIDE, PatrolScan, with_failures
 from pitstop.rules.batch import new_claim
 from pitstop.rules.batch.node_patches import tainting, untainting
 from pitstop.rules.planning import due_taint
@@ -59,7 +59,11 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
         taints.apply(found)
     for notice in alerts.due(found):
         with found.attempt("raise alerts"):
-            alert_once(ctx, notice.key, notice.node, notice.reason, notice.message, notice.run)
+            alert_once(
+                ctx, notice.key, notice.node, notice.reason, notice.message, notice.run, about=notice.about
+            )
+    with found.attempt(NEXT_STOPS):
+        next_stops.keep_up(found)
     note = f"Queued {count(len(queued), 'batch')}" + (f"; dry run, so left: {show_list(dry)}" if dry else "")
     values = {
         "launches": queue.launches(ctx, queued),

@@ -85,7 +85,12 @@ def _stop_watching(ctx: ClusterContext, switch: Controller, trouble: str | None)
             "and at its quota."
         )
         alert_once(
-            ctx, f"resumed:{annotation.job}:{annotation.at.isoformat()}", None, "JobNotRunning", message
+            ctx,
+            f"resumed:{annotation.job}:{annotation.at.isoformat()}",
+            None,
+            "JobNotRunning",
+            message,
+            about=[annotation.job],
         )
     ctx.kube.change_controller(
         switch.ref, lambda found: forgetting(found) if found.resumed == annotation else None

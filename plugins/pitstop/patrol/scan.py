@@ -41,6 +41,7 @@ RECREATED = "check recreated nodes"
 CLEAN_UP = "clean up"
 LAST_CALLS = "make last calls"
 IDLE = "catch idle nodes"
+NEXT_STOPS = "tell jobs of their next stop"
 SET_ASIDE = "see to standbys and probation"
 
 
@@ -87,7 +88,7 @@ class PatrolScan:
         )
 
     @cached_property
-    def _plannable(self) -> Fleet:
+    def plannable(self) -> Fleet:
         read = partial(inventory.sub_block_use, self.ctx.clients, self.policy, self.nodes.nodes.values())
         return replace(
             self.fleet,
@@ -132,7 +133,7 @@ class PatrolScan:
             self.nodes, self.policy, self.now
         ):
             held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
-            wanted = due_taint.wanted(self._plannable, self.policy, self.now, held)
+            wanted = due_taint.wanted(self.plannable, self.policy, self.now, held)
         return {name: name in wanted for name in present ^ wanted}
 
     @cached_property
@@ -278,7 +279,7 @@ class PatrolScan:
             return []
         held |= self.history.back_offs(OperationType.MAINTENANCE, self.now)
         plan = planner.plan_window(
-            self._plannable, policy, window, self.now, held=held, down=down, idle_now=True
+            self.plannable, policy, window, self.now, held=held, down=down, idle_now=True
         )
         return [batch for batch in plan.batches if not batch.needs_approval]  # the nightly run asks for those
 

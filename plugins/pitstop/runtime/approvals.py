@@ -1,8 +1,8 @@
 """The words of a request for approval."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from pitstop.model.errors import GaveUp
@@ -11,7 +11,9 @@ from pitstop.model.text import count, digest
 from pitstop.rules.planning import describe
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import ClusterContext
-from pitstop.state.claims import Batch
+from pitstop.state.claims import Batch, Interruption
+
+ALSO_ASKING = "already waits for approval"
 
 
 def approval_request(
@@ -71,11 +73,13 @@ class Question:
     subject: str
     body: str
     expires: datetime
+    stops: Mapping[str, Interruption] = field(default_factory=dict)  # by workload, for the console
 
 
 def pin(ctx: ClusterContext, task_id: str, question: Question) -> None:
     """Airflow goes on showing a task's first question through retries and clears, so it may not change."""
     text = question.body.replace(ctx.policy.local(question.expires), "")
+    text = "\n\n".join(part for part in text.split("\n\n") if ALSO_ASKING not in part)  # that comes and goes
     stem = f"asked:{ctx.run.key}:{task_id}:"
     if any(key.startswith(stem) and key != stem + digest(text) for key in ctx.history.read().notices):
         raise GaveUp(

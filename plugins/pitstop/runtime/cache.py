@@ -73,6 +73,11 @@ def in_background(key: Hashable, lasts: timedelta, read: Callable[[], T]) -> Sha
     return entry
 
 
+def expire(key: Hashable) -> None:
+    if (entry := _reads.get(key)) and entry.expires is not None:
+        entry.expires = time.monotonic()
+
+
 def forget(before: float = float("inf")) -> None:
     for key, entry in list(_reads.items()):
         if entry.expires is not None and entry.expires < before:

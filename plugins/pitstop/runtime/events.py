@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -13,6 +13,7 @@ from pitstop.model.annotations import NAMESPACE
 from pitstop.model.errors import PitstopError
 from pitstop.model.runs import RunRef
 from pitstop.model.text import json_time
+from pitstop.model.workloads import Ref
 from pitstop.runtime.context import ClusterContext
 
 log = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class Notice:
     reason: str
     message: str
     run: RunRef | None = None  # that it is about, if not the one that raises it
+    about: tuple[str, ...] = ()  # workloads, whose namespaces' channels get it too
 
 
 def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
@@ -43,7 +45,8 @@ def event(
     create(api, about, reason, message, kind, once=once)
 
 
-def create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind: str, *, once: bool) -> None:
+def create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind: str, *, once: bool) -> bool:
+    """Returns whether it is news."""
     name = (
         hashlib.sha256(f"{about.get('uid')} {reason} {message}".encode()).hexdigest()[:16]
         if once
@@ -65,13 +68,21 @@ def create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind:
     try:
         api.call("POST", f"/api/v1/namespaces/{about.get('namespace', 'default')}/events", body)
     except Conflict:
-        pass  # an earlier try wrote it
+        return False  # an earlier try wrote it
     except (PitstopError, Unavailable) as error:
         log.warning("The Kubernetes Event %s could not be written: %s", reason, error)
+    return True
 
 
 def alert_once(
-    ctx: ClusterContext, key: str, node: str | None, reason: str, message: str, run: RunRef | None = None
+    ctx: ClusterContext,
+    key: str,
+    node: str | None,
+    reason: str,
+    message: str,
+    run: RunRef | None = None,
+    *,
+    about: Iterable[str | Ref] = (),
 ) -> None:
     """Once for each key; or once an hour, if the history that holds the keys cannot be used."""
     try:
@@ -81,7 +92,8 @@ def alert_once(
         return
     if not (raised or ctx.on_call.was_told(key)):
         alert(ctx.kube.api, node, reason, message)
-        ctx.notify(reason, message, run or ctx.run.ref)
+        namespaces = {Ref.parse(str(each)).namespace for each in about} - {""}
+        ctx.on_call.notify(reason, message, run or ctx.run.ref, namespaces)
         try:
             ctx.history.update(lambda history: history.noting(key))
         except (Refused, Unavailable, Conflict):

@@ -1,13 +1,15 @@
 """How a step reaches the people on call."""
 
+from collections.abc import Collection
+
 from pitstop.model.runs import RunRef
 
 
 class OnCall:
     """The line to the people on call, which works without the cluster. Outside a run it leads nowhere."""
 
-    def notify(self, reason: str, message: str, run: RunRef) -> None:
-        """Send an alert. One that no channel takes is kept, to be sent again."""
+    def notify(self, reason: str, message: str, run: RunRef, namespaces: Collection[str] = ()) -> None:
+        """Send an alert about workloads in these namespaces. If no channel takes it, it is sent again."""
 
     def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
         """As `notify`, but at most once an hour for each key."""

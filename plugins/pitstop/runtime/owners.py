@@ -1,9 +1,14 @@
-"""Telling a job's owner what becomes of it: an Event on the workload, in its own namespace."""
+"""Telling a job's owner what becomes of it: an Event on the workload, and word to its own channels."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
+from typing import get_args
 
+from pitstop.clients.errors import Refused, Unavailable
+from pitstop.config.people import OwnerReason
 from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Switch
 from pitstop.model.workloads import Controller, Ref
 from pitstop.runtime import events
@@ -13,7 +18,7 @@ from pitstop.state.claims import Claim, Phase
 _JUST_BEFORE = timedelta(minutes=10)
 
 
-def tell(ctx: ClusterContext, workload: Workload, reason: str, message: str, kind: str) -> None:
+def tell(ctx: ClusterContext, workload: Workload, reason: str, message: str, kind: str = "Normal") -> None:
     """Once for each message. The triggerer leaves that to a worker."""
     if ctx.polling:
         return
@@ -29,7 +34,33 @@ def tell(ctx: ClusterContext, workload: Workload, reason: str, message: str, kin
         "name": ref.name,
         "uid": uid,
     }
-    events.create(ctx.kube.api, about, reason, f"{message}. Run: {ctx.run.ref}", kind, once=True)
+    is_news = events.create(ctx.kube.api, about, reason, f"{message}. Run: {ctx.run.ref}", kind, once=True)
+    routed = any(each.takes(reason, [ref.namespace]) for each in ctx.live_settings.alerts)
+    if is_news and routed and reason in get_args(OwnerReason):  # an alert reaches those channels by itself
+        ctx.on_call.notify(reason, f"{workload.ref}: {message}", ctx.run.ref, [ref.namespace])
+
+
+def tell_of_stop(ctx: ClusterContext, claim: Claim, workload: Workload) -> None:
+    where = show_list(sorted(workload.nodes.intersection(claim.nodes)))
+    why = "; ".join(filter(None, [claim.batch.reason, claim.origin.reason]))
+    tell(ctx, workload, "JobStopping", f"Pitstop is stopping it for the {claim.traits.phrase} {where}: {why}")
+    if suspension := claim.pauses.get(str(workload.ref)):
+        homes = workload.nodes.intersection(claim.nodes)
+        if claim.traits.takes_days or len(claim.spares) >= len(homes):
+            when = "on other nodes, as soon as its pods have ended and there is room"
+        else:
+            begins = claim.batch.deadline if claim.traits.forced else suspension.until
+            back = max(filter(None, [begins, claim.times[Phase.DRAINING]])) + ctx.policy.expected_duration
+            when = f"by about {ctx.policy.local(back)}, or sooner if other nodes come free"
+        tell(ctx, workload, "JobExpectedBack", f"It should run again {when}")
+
+
+def tell_of_resume(ctx: ClusterContext, job: Ref, switch: Ref) -> None:
+    """Unless somebody else still holds it suspended."""
+    with suppress(Refused, Unavailable):
+        found = ctx.kube.controller(switch)
+        if found and not found.suspended and (top := found if switch == job else ctx.kube.controller(job)):
+            tell(ctx, Workload(job, (), (top,)), "JobResumed", "Pitstop has resumed it")
 
 
 def tell_of_fault(ctx: ClusterContext, claim: Claim, fleet: Fleet) -> None:

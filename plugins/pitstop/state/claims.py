@@ -57,6 +57,23 @@ class Interruption(BaseModel, frozen=True, extra="allow"):
     waits: timedelta = timedelta()  # for its own nodes to come back; nothing if it can start again elsewhere
 
 
+class Downtime(StoredModel, frozen=True):
+    """What a claim did to one workload."""
+
+    gpus: float
+    restart: timedelta  # `workloads.restart_cost`, as it was
+    stopped_at: datetime | None = None  # None for a job that ended by itself first
+    resumed_at: datetime | None = None  # None for pods that were evicted, whose controller replaces them
+
+    @property
+    def lasted(self) -> timedelta:
+        return self.resumed_at - self.stopped_at if self.stopped_at and self.resumed_at else timedelta()
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.gpus * (self.lasted + self.restart) / timedelta(hours=1) if self.stopped_at else 0
+
+
 class Batch(BaseModel, frozen=True, extra="allow"):
     """Nodes that are claimed, drained and released together."""
 
@@ -203,6 +220,7 @@ class Claim(StoredModel, frozen=True):
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
     pauses: dict[str, Suspension] = {}  # the jobs that it suspends
+    downtimes: dict[str, Downtime] = unless_empty({})  # by workload
     awaits_quiet: bool = False
     calls: dict[str, Call] = {}
     unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
@@ -334,6 +352,13 @@ class Claim(StoredModel, frozen=True):
 
     def suspending(self, job: str, **changes: object) -> Self:
         return self.replace(pauses=self.pauses | {job: self.pauses[job].replace(**changes)})
+
+    def timing(self, job: str, event: Literal["stopped_at", "resumed_at"], now: datetime) -> Self:
+        """A step that runs again leaves the first time as it is."""
+        downtime = self.downtimes.get(job)
+        if downtime is None or getattr(downtime, event):
+            return self
+        return self.replace(downtimes=self.downtimes | {job: downtime.replace(**{event: now})})
 
     @property
     def stopped_gpus(self) -> float:

@@ -22,13 +22,14 @@ class Result(StrEnum):
     MAINTAINED = "maintained"
     RETURNED = "returned"  # it was faulty, and is back in service
     UPGRADED = "upgraded"
+    REBOOTED = "rebooted"  # at a person's request
     LEFT = "left"  # no maintenance ran; it is as it was
     QUARANTINED = "quarantined"
     GONE = "gone"
 
     @property
     def good(self) -> bool:
-        return self in {Result.MAINTAINED, Result.RETURNED, Result.UPGRADED}
+        return self in {Result.MAINTAINED, Result.RETURNED, Result.UPGRADED, Result.REBOOTED}
 
 
 class NodeResult(StoredModel, frozen=True):
@@ -81,6 +82,7 @@ class Outcome(StoredModel, frozen=True):
             dropped={},
             stopped={},
             pauses={},
+            downtimes={},
             calls={},
             unfit={},
             trouble=None,

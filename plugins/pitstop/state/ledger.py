@@ -7,8 +7,8 @@ from typing import Literal, Self
 from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_time
-from pitstop.state.claims import Claim, Phase
-from pitstop.state.stored import StoredModel
+from pitstop.state.claims import Claim, Decision, Phase
+from pitstop.state.stored import StoredModel, unless_empty
 
 
 class GlobalPause(StoredModel, frozen=True):
@@ -30,11 +30,19 @@ class GlobalPause(StoredModel, frozen=True):
         return Code.PAUSED.because(str(self))
 
 
+class Rejection(StoredModel, frozen=True):
+    """Of a night's plan."""
+
+    window: datetime  # its start
+    decision: Decision
+
+
 class Ledger(StoredModel, frozen=True):
     version: Literal[1] = 1
     claims: dict[str, Claim] = {}
     planned_window: datetime | None = None  # start of the last window whose batches were queued
     standstill: GlobalPause | None = None
+    rejected: Rejection | None = unless_empty(None)  # the latest
 
     def paused(self, now: datetime) -> GlobalPause | None:
         return (
@@ -69,6 +77,15 @@ class Ledger(StoredModel, frozen=True):
     @property
     def spares(self) -> set[str]:
         return {name for claim in self.live for name in claim.spares}
+
+    def asking_for(self, nodes: Iterable[str]) -> list[Claim]:
+        """The claims on any of these nodes that wait for an answer."""
+        names = set(nodes)
+        return [
+            claim
+            for claim in self.claims.values()
+            if claim.awaits_approval and not (claim.ending or names.isdisjoint(claim.nodes))
+        ]
 
     def holds(self, now: datetime) -> dict[str, str]:
         """The reason for each node that is spoken for."""

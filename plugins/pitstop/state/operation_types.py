@@ -72,6 +72,10 @@ class OperationType(StrEnum):
     )
     TRIAGE = "triage", Traits("quarantine of", TRIAGE_DAG, "quarantine", drains=False)
     REBOOT = "reboot", Traits("reboot of", label=gke.PERFORM_REBOOT, reboots=True)
+    PLANNED_REBOOT = (
+        "planned_reboot",
+        Traits("planned reboot of", label=gke.PERFORM_REBOOT, reboots=True, planned=True),
+    )
     RESET = "reset", Traits("reset of", call="reset", reboots=True)
     # This one has a mode, but no claim of its own: the claim for the fault carries it out.
     RESTART = "restart", Traits("restart of the jobs on", TRIAGE_DAG, "restarts")

@@ -1,4 +1,4 @@
-"""What people ask about a cluster: its overview, the doctor's findings, a run's summary, the audit search.
+"""What people ask about a cluster: what the console's pages show, the doctor's findings, and the audit trail.
 
 Nothing here changes anything.
 """

@@ -2,13 +2,17 @@
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import NamedTuple
 
 from pitstop.model.text import json_time
 from pitstop.state.audit import AuditRecord
 from pitstop.state.history import Outcome
+from pitstop.status import endings
+from pitstop.status.endings import Ending
+
+_GREEN_BUT_UNDONE = {Ending.REJECTED, Ending.STOOD_DOWN, Ending.WOULD_BE_REFUSED}
 
 
 @dataclass(frozen=True)
@@ -49,28 +53,47 @@ class Query:
     job: str = ""
     user: str = ""
 
-    def matches(self, row: Row) -> bool:
-        jobs = {
-            name for ref in row.workloads.split() for name in (ref, *(ref.split("/", n)[-1] for n in (1, 2)))
-        }
-        known: dict[str, set[Any]] = {
-            "node": {row.node},
-            "host": {row.host, row.host_after},
-            "job": jobs,
-            "user": {row.started_by, *row.decided_by},
-        }
-        return all(
-            not (wanted := getattr(self, key).strip()) or wanted in values for key, values in known.items()
-        )
+    def select(self, found: list[Row]) -> list[Row]:
+        """In any letter case. A whole name finds just that, and otherwise a part of one will do."""
+        for key, names_of in _NAMES.items():
+            if wanted := getattr(self, key).strip().casefold():
+                named = [(row, {name.casefold() for name in names_of(row) if name}) for row in found]
+                whole = [row for row, names in named if wanted in names]
+                found = whole or [row for row, names in named if any(wanted in name for name in names)]
+        return found
+
+
+_NAMES: dict[str, Callable[[Row], Iterable[str | None]]] = {
+    "node": lambda row: [row.node],
+    "host": lambda row: [row.host, row.host_after],
+    "job": lambda row: (ref.split("/", n)[-1] for ref in row.workloads.split() for n in range(3)),
+    "user": lambda row: [row.started_by, *row.decided_by],
+}
+
+
+class Entry(NamedTuple):
+    """One claim, one start by Compute Engine, or what a run did apart from those."""
+
+    record: AuditRecord
+    rows: list[Row]
+    outcome: Outcome | None = None
+    by_google: bool = False
+
+
+def entries(records: Iterable[AuditRecord]) -> list[Entry]:
+    """Each once: the records of a night and of its batches say the same things."""
+    found: dict[tuple[str, ...], Entry] = {}
+    for record in sorted(records, key=lambda each: each.ended_at):
+        for key, entry in _entries_of(record):
+            if entry.rows:
+                found.setdefault((record.cluster, *key), entry)
+    return list(found.values())
 
 
 def rows(records: Iterable[AuditRecord], query: Query) -> list[Row]:
-    """Newest first, and each once: the records of a night and of its batches say the same things."""
-    found: dict[tuple[str, ...], Row] = {}
-    for record in sorted(records, key=lambda each: each.ended_at):
-        for key, row in _rows_of(record):
-            found.setdefault((record.cluster, *key), row)
-    return sorted(filter(query.matches, found.values()), key=lambda row: (row.time, row.node), reverse=True)
+    """Newest first."""
+    found = query.select([row for entry in entries(records) for row in entry.rows])
+    return sorted(found, key=lambda row: (row.time, row.node), reverse=True)
 
 
 def as_csv(found: Iterable[Row]) -> str:
@@ -85,8 +108,8 @@ def as_csv(found: Iterable[Row]) -> str:
     return text.getvalue()
 
 
-def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
-    run = record.run
+def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
+    run, verdict = record.run, endings.of_run(record)
     base = Row(
         time=json_time(record.ended_at.replace(microsecond=0)),
         cluster=record.cluster,
@@ -100,7 +123,7 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
                 ],
             )
         ),
-        result=record.result,
+        result=verdict.heading if verdict.ending in _GREEN_BUT_UNDONE else record.result,
         started_by=run.user or "the schedule",
         approval="; ".join(map(str, record.approvals)),
         decided_by=tuple(each.by for each in record.approvals),
@@ -111,7 +134,7 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
         cluster_file_sha256=record.cluster_file_sha256 or "",
     )
     for outcome in record.batches:
-        yield from (((outcome.claim.id, row.node), row) for row in _of_outcome(base, outcome))
+        yield (outcome.claim.id,), Entry(record, list(_of_outcome(base, outcome)), outcome)
     for each in record.unasked:
         row = replace(
             base,
@@ -120,19 +143,22 @@ def _rows_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Row]]:
             result="begun",
             node=each.node,
             host=each.host or "",
+            started_by="Compute Engine",
+            summary="Pitstop did not start it",
         )
-        yield (
-            (each.node, row.time),
-            replace(row, started_by="Compute Engine", summary="Pitstop did not start it"),
-        )
-    for number, action in enumerate(record.actions):
-        if not any(action.node in outcome.nodes for outcome in record.batches):
-            yield (run.ref.run_id, str(number)), replace(base, node=action.node or "", summary=action.what)
+        yield (each.node, row.time), Entry(record, [row], by_google=True)
+    changes = [
+        replace(base, node=action.node or "", summary=action.what)
+        for action in record.actions
+        if not any(action.node in outcome.nodes for outcome in record.batches)
+    ]
+    yield (run.ref.run_id, "changes"), Entry(record, changes)
     if not (record.batches or record.unasked or record.actions) or record.plan:
-        yield from (
-            ((run.ref.run_id, str(record.ended_at), node), replace(base, node=node))
-            for node in run.nodes or [""]
-        )
+        # A plan that was rejected has no batches of its own by which its nodes and jobs could be found.
+        planned = record.plan["batches"] if record.plan and verdict.ending is Ending.REJECTED else []
+        named = {name: " ".join(batch["workloads"]) for batch in planned for name in batch["nodes"]}
+        own = [replace(base, node=name, workloads=named.get(name, "")) for name in named or run.nodes or [""]]
+        yield (run.ref.run_id, str(record.ended_at)), Entry(record, own)
 
 
 def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:

@@ -1,190 +1,139 @@
-"""One cluster at a glance, for the Fleet page and for `pitstop status`."""
+"""One cluster at a glance: what needs a person now, what is under way, and what happens next."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
 
-from pitstop.model.fleet import Fleet
-from pitstop.model.nodes import Node
-from pitstop.model.runs import RunRef
-from pitstop.model.text import count, show_list
-from pitstop.model.windows import DAY
+from pitstop.model.runs import RECOVER_DAG, RunRef
+from pitstop.model.text import by_reason, count, show_duration, show_list
 from pitstop.rules.batch import admission
-from pitstop.rules.planning import eligibility, planner
-from pitstop.rules.planning.plans import Forecast
-from pitstop.rules.policy import Policy
-from pitstop.runtime import inventory
-from pitstop.runtime.context import ClusterContext
+from pitstop.rules.planning import describe
 from pitstop.state.claims import Claim, Phase
-from pitstop.state.fault_history import Trip
-from pitstop.state.ledger import GlobalPause, Ledger
+from pitstop.status import nodes, words
+from pitstop.status.nodes import NodeState
+from pitstop.status.reading import Reading
 
-STATES = (
-    "in service",
-    "maintenance booked",
-    "due soon",
-    "being serviced",
-    "in repair",
-    "quarantined",
-    "cordoned",
-    "down",
-)
-DAYS_AHEAD = 21
+_NIGHTS = 3
+_NEXT_STEP = "Mend it and return it to service, or report its host."
 
 
 @dataclass(frozen=True)
-class Tile:
-    name: str
-    state: str
-    note: str
-    run: RunRef | None
-
-
-@dataclass(frozen=True)
-class CalendarDay:
-    start: datetime
-    window: str
-    batches: int
-    nodes: int
-    stops: str
-    deadlines: int
-    at_risk: int
-    exclusions: tuple[str, ...]
+class Item:
+    title: str
+    detail: str = ""
+    next_step: str = ""
+    page: str = ""  # of the console, where more is said
+    node: str | None = None
+    run: RunRef | None = None
+    dag_id: str | None = None  # whose form deals with it
+    actions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Overview:
+    name: str
+    mode: str
     read_at: datetime
+    nodes: int
+    out: int
     budget: int
-    taken: int
-    racks: dict[str, dict[str, list[Tile]]]  # by pool, then by sub-block
-    days: list[CalendarDay]
-    claims: list[Claim]
-    at_risk: list[str]  # soonest first
-    standstill: GlobalPause | None
-    trip: Trip | None
-
-    @property
-    def tiles(self) -> list[Tile]:
-        return [tile for racks in self.racks.values() for tiles in racks.values() for tile in tiles]
-
-    @property
-    def repairs(self) -> list[tuple[Claim, timedelta]]:
-        return [
-            (each, self.read_at - each.times[Phase.TRIGGERED])
-            for each in self.claims
-            if each.report and Phase.TRIGGERED in each.times
-        ]
-
-    @property
-    def quarantined(self) -> list[Tile]:
-        return [tile for tile in self.tiles if tile.state == "quarantined"]
-
-    def tally(self, pool: str) -> dict[str, int]:
-        found = Counter(tile.state for tiles in self.racks[pool].values() for tile in tiles)
-        return {state: found[state] for state in STATES if found[state]}
+    states: dict[NodeState, int]  # a node counts under its most pressing one
+    paused: str | None
+    needs_you: list[Item]
+    under_way: list[Item]
+    coming: list[Item]
+    gaps: list[str]
 
 
-def read(ctx: ClusterContext) -> Overview:
-    policy, now, ledger = ctx.planning_policy(), ctx.now(), ctx.ledger.read()
-    fleet = inventory.read_all(ctx.clients, policy)
-    holders = {name: claim for claim in ledger.live for name in claim.nodes}
-    racks: dict[str, dict[str, list[Tile]]] = defaultdict(lambda: defaultdict(list))
-    for node in sorted(filter(policy.manages, fleet.nodes.values()), key=lambda each: (each.pool, each.name)):
-        rack = (
-            ((node.vm and node.vm.sub_block) or "").rpartition("/")[2]
-            or eligibility.domain_of(node, policy)
-            or ""
-        )
-        claim = holders.get(node.name)
-        racks[node.pool][rack].append(
-            Tile(node.name, *_state(node, claim, policy, now), claim.holder if claim else None)
-        )
-    forecast = _forecast(fleet, ledger, policy, now)
+def overview(found: Reading) -> Overview:
+    policy, pause = found.policy, found.ledger.paused(found.at)
+    tally = Counter(nodes.row(found, node).states[0] for node in found.nodes)
     return Overview(
-        read_at=now,
-        budget=policy.limit(fleet),
-        taken=len(admission.taken(ledger, policy.out(fleet))),
-        racks={pool: dict(each) for pool, each in racks.items()},
-        days=_days(ctx, fleet, policy, forecast),
-        claims=list(ledger.claims.values()),
-        at_risk=_at_risk(forecast),
-        standstill=ledger.paused(now),
-        trip=ctx.fault_history.read().trip,
+        name=found.settings.name,
+        mode=found.settings.modes_in_words,
+        read_at=found.at,
+        nodes=policy.size(found.fleet),
+        out=len(admission.taken(found.ledger, policy.out(found.fleet))),
+        budget=policy.limit(found.fleet),
+        states={state: tally[state] for state in NodeState if tally[state]},
+        paused=str(pause) if pause else None,
+        needs_you=list(_needs_you(found)),
+        under_way=list(_under_way(found)),
+        coming=list(_coming(found)),
+        gaps=found.gaps,
     )
-
-
-def _state(node: Node, claim: Claim | None, policy: Policy, now: datetime) -> tuple[str, str]:
-    if node.reported:
-        return "in repair", "its host has been reported"
-    if node.quarantine and node.quarantined:
-        return "quarantined", node.quarantine.reason
-    if claim:
-        return "being serviced", f"{claim.kind}, {claim.phase}"
-    if node.unhealthy_reason or node.cordoned:
-        return ("down", node.unhealthy_reason) if node.unhealthy_reason else ("cordoned", "by somebody else")
-    if node.event:
-        return (
-            "due soon" if node.event.start - now <= policy.horizon else "maintenance booked",
-            f"deadline {policy.local(node.event.start)}",
-        )
-    return "in service", ""
-
-
-def _forecast(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Forecast:
-    window = policy.calendar.window_at(now)
-    down = ledger.lasting(policy.out(fleet))
-    plan = window and planner.plan_window(
-        fleet, policy, window, now, held=ledger.holds(now), down=down, look_ahead=True
-    )
-    return (plan and plan.forecast) or Forecast((), {})
-
-
-def _at_risk(forecast: Forecast) -> list[str]:
-    nodes = defaultdict(list)
-    for name, (_, why) in sorted(forecast.at_risk.items(), key=lambda each: each[1]):
-        nodes[why].append(name)
-    return [f"{show_list(names)}: {why}" for why, names in nodes.items()]
-
-
-def _days(ctx: ClusterContext, fleet: Fleet, policy: Policy, forecast: Forecast) -> list[CalendarDay]:
-    zone = policy.calendar.zone
-    today = ctx.now().astimezone(zone).replace(hour=0, minute=0, second=0, microsecond=0)
-    exclusions = ctx.clients.container.cluster().exclusions
-    deadlines = Counter(
-        node.event.start.astimezone(zone).date()
-        for node in fleet.nodes.values()
-        if node.event and (node.has_accelerators or node.name in forecast.at_risk)
-    )
-    at_risk = Counter(at.astimezone(zone).date() for at, _ in forecast.at_risk.values())
-    days = []
-    for start in (today + offset * DAY for offset in range(DAYS_AHEAD)):
-        window = next((each for each in policy.calendar.windows(start) if each.start >= start), None)
-        opens = f"{window.start.astimezone(zone):%H:%M}" if window and window.start < start + DAY else ""
-        batches = [
-            batch
-            for each, some in forecast.nights
-            if max(each.start, today).astimezone(zone).date() == start.date()
-            for batch in some
-        ]
-        days.append(
-            CalendarDay(
-                start=start,
-                window=opens or "blackout" * (start.date() in policy.calendar.blackouts),
-                batches=len(batches),
-                nodes=sum(len(batch.nodes) for batch in batches),
-                stops=show_list(workload for batch in batches for workload in batch.workloads),
-                deadlines=deadlines[start.date()],
-                at_risk=at_risk[start.date()],
-                exclusions=tuple(
-                    f"{name} ({each.scope})"
-                    for name, each in exclusions.items()
-                    if each.start < start + DAY and (each.end is None or each.end > start)
-                ),
-            )
-        )
-    return days
 
 
 def headline(found: Overview) -> str:
-    return f"{count(len(found.tiles), 'GPU node')}; {found.taken} out, of a budget of {found.budget}"
+    return f"{count(found.nodes, 'GPU node')}; {found.out} out, of a budget of {found.budget}"
+
+
+def _needs_you(found: Reading) -> Iterator[Item]:
+    """Requests for approval come from Airflow, and are not among these."""
+    if trip := found.fault_history.trip:
+        step = "No further faulty node is taken out until you reset it."
+        yield Item("The breaker has tripped", words.sentence(trip.reason), step, dag_id=RECOVER_DAG)
+    for node in found.nodes:
+        if nodes.needs_a_person(found, node):
+            actions = [
+                each for each in nodes.actions_for(found, node) if each in {"return", "reboot", "report"}
+            ]
+            title = f"{node.name} stays out of service"
+            yield Item(title, nodes.last_word(found, node), _NEXT_STEP, node=node.name, actions=actions)
+    if (versions := found.versions) and (rollout := versions.rollout) and rollout.needs_you:
+        step = f"Left: {show_list(rollout.steps_left)}. Mend the cause, and a new run carries on from there."
+        yield Item(
+            f"The rollout to {rollout.target} is unfinished", rollout.state, step, "upgrades", run=rollout.run
+        )
+    if versions and versions.support_is_ending:
+        yield Item(versions.support, next_step="Upgrade before GKE does it for you.", page="upgrades")
+    near = {
+        name: why
+        for name, (deadline, why) in found.schedule.forecast.at_risk.items()
+        if deadline - found.at <= found.policy.horizon
+    }
+    for reason, names in by_reason(near).items():
+        first = found.policy.local(min(found.schedule.forecast.at_risk[name][0] for name in names))
+        yield Item(
+            f"Deadline at risk: {show_list(names, 3)}",
+            f"Pitstop cannot start its maintenance early: {reason}",
+            f"Remove the cause before {first}, when Compute Engine starts by itself.",
+            "plan",
+        )
+
+
+def _under_way(found: Reading) -> Iterator[Item]:
+    if found.versions and (rollout := found.versions.rollout) and rollout.under_way:
+        yield Item(
+            f"Rollout to {rollout.target}", rollout.state, rollout.waits_for, "upgrades", run=rollout.run
+        )
+    claims = (each for each in found.ledger.claims.values() if not (each.ending or each.upgrade))
+    for claim in sorted(claims, key=lambda each: (each.phase is Phase.QUEUED, each.times[Phase.QUEUED])):
+        yield _of_claim(found, claim)
+
+
+def _of_claim(found: Reading, claim: Claim) -> Item:
+    age = show_duration(found.at - claim.times[claim.phase])
+    stops = describe.stops_of([claim.batch])
+    return Item(
+        words.title(claim),
+        f"{words.progress(claim)}, for {age}",
+        f"{describe.damage(stops)}." if stops else "",
+        node=claim.nodes[0] if len(claim.nodes) == 1 else None,
+        run=claim.holder,
+    )
+
+
+def _coming(found: Reading) -> Iterator[Item]:
+    for window, why in found.schedule.passed_over[:1]:
+        yield Item(found.policy.local(window.start), f"Nothing more starts: {why}", page="plan")
+    for window, batches in found.schedule.forecast.nights[:_NIGHTS]:
+        size = count(sum(len(batch.nodes) for batch in batches), "node")
+        detail = f"Maintenance of {size}. {describe.damage(describe.stops_of(batches))}."
+        yield Item(found.policy.local(window.start), detail, page="plan")
+    for each in found.versions.restrictions if found.versions else ():
+        if each.start > found.at:
+            yield Item(
+                found.policy.local(each.start), f"{each.what} begins: {each.scope.lower()}.", page="upgrades"
+            )

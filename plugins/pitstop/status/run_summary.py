@@ -1,5 +1,6 @@
 """What each kind of run has to say in its audit record, read back from the cluster."""
 
+from datetime import timedelta
 from typing import Any
 
 from pitstop.maintenance.night import batch_states
@@ -8,7 +9,7 @@ from pitstop.model.text import count
 from pitstop.rules.planning import describe
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.audit import PatrolChange, RunSummary, Unasked
-from pitstop.state.claims import Batch, Phase
+from pitstop.state.claims import Batch
 from pitstop.state.history import Outcome, Result
 from pitstop.state.upgrades import GateChange
 
@@ -19,7 +20,14 @@ def summarise_batch(ctx: ClusterContext) -> RunSummary:
     ref = ctx.run.ref
     if outcome := ctx.history.read().of_run(ctx.run):
         return RunSummary(
-            summary=outcome.note, problems=[outcome.note] * outcome.status.bad, batches=[outcome]
+            summary=outcome.note,
+            problems=[outcome.note] * outcome.status.bad,
+            batches=[outcome],
+            superseded=[
+                claim.holder
+                for claim in ctx.ledger.read().claims.values()
+                if claim.awaits_approval and claim.ending and claim.decision is None
+            ],
         )
     claim = ctx.ledger.read().held_by(ref)
     return RunSummary(
@@ -58,14 +66,11 @@ def summarise_night(
 def _as_it_went(outcome: Outcome) -> Batch:
     """With only the workloads that it stopped, each for as long as the batch kept it waiting."""
     claim = outcome.claim
-    waited = outcome.ended_at - claim.times.get(
-        Phase.DRAINED, claim.times.get(Phase.DRAINING, outcome.ended_at)
-    )
-    waits = {job: each.waited for job, each in claim.pauses.items() if each.waited is not None}
+    swapped = {job for job, each in claim.pauses.items() if each.waited == timedelta()}
     stops = {
-        job: stop.model_copy(update={"waits": waits.get(job, waited)})
+        job: stop.model_copy(update={"waits": timedelta() if job in swapped else downtime.lasted})
         for job, stop in claim.batch.stops.items()
-        if job in claim.stopped
+        if (downtime := claim.downtimes.get(job)) and downtime.stopped_at
     }
     return claim.batch.model_copy(update={"stops": stops})
 

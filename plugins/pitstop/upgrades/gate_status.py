@@ -35,7 +35,17 @@ def status(cluster: Cluster, outlook: Outlook, now: datetime) -> dict[str, Any]:
 
 
 def lines(found: dict[str, Any]) -> list[str]:
-    said = [f"Version {found['version']}, in release channel {found['channel'] or 'none'}"]
+    return [
+        f"Version {found['version']}, in release channel {found['channel'] or 'none'}",
+        *automatic_upgrades(found),
+        f"Waiting: {', '.join(found['waiting']) or 'nothing'}",
+        support(found),
+        NOT_STOPPED,
+    ]
+
+
+def automatic_upgrades(found: dict[str, Any]) -> list[str]:
+    said = []
     for kind, block in found["upgrades"].items():
         verdict = "allowed"
         if block["by"]:
@@ -46,7 +56,7 @@ def lines(found: dict[str, Any]) -> list[str]:
         elif block["pools"]:
             verdict = f"allowed, except in pools with an exclusion of their own: {', '.join(block['pools'])}"
         said.append(f"Automatic {kind} upgrades: {verdict}")
-    return [*said, f"Waiting: {', '.join(found['waiting']) or 'nothing'}", support(found), NOT_STOPPED]
+    return said
 
 
 def support(found: dict[str, Any]) -> str:

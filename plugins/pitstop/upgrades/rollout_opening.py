@@ -10,6 +10,7 @@ from pitstop.model.errors import InputError, StandDown
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count
 from pitstop.model.windows import DAY
+from pitstop.rules.planning.groups import stops_on
 from pitstop.rules.upgrades import gates
 from pitstop.rules.upgrades.gates import Situation
 from pitstop.runtime import approvals
@@ -83,7 +84,12 @@ def rollout_question(ctx: ClusterContext) -> Question:
     )
     verb = "roll back" if rollout.rollback else "upgrade"
     return Question(
-        f"{ctx.settings.name}: {verb} to {rollout.target} in {count(len(case.steps), 'step')}", body, expires
+        f"{ctx.settings.name}: {verb} to {rollout.target} in {count(len(case.steps), 'step')}",
+        body,
+        expires,
+        stops_on(
+            case.fleet, [node.name for step in case.steps if step.drained for node in step.nodes], case.policy
+        ),
     )
 
 
@@ -134,7 +140,7 @@ def _begin(ctx: ClusterContext) -> Situation:
     refusal = "; ".join(closed)
     if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
         intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.target}"
-        end_dry_run(ctx, f"refuse: {refusal}." if closed else f"{intent}.{left_out}")
+        end_dry_run(ctx, f"{intent}.{left_out}", f"{refusal}." if closed else None)
     if closed or not _store(ctx, case.rollout, latest):
         raise InputError(
             reworded(

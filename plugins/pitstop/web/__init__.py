@@ -1,1 +1,1 @@
-"""The Fleet page in the Airflow UI."""
+"""What runs inside Airflow's own servers: the console's pages, and the scheduler's listener."""

@@ -1,4 +1,4 @@
-"""Registers the Fleet page and the tasks' priorities.
+"""Registers the console, the listener that shows a run's outcome, and the tasks' priorities.
 
 Every task loads this, so the web app is built on its first request.
 """
@@ -9,6 +9,7 @@ from airflow.plugins_manager import AirflowPlugin
 from propcache.api import cached_property
 
 from pitstop.airflow.priority import UrgentFirst
+from pitstop.web import listener
 
 
 class LazyApp:
@@ -25,5 +26,6 @@ class LazyApp:
 class PitstopPlugin(AirflowPlugin):
     name = "pitstop"
     priority_weight_strategies = [UrgentFirst]
+    listeners = [listener]
     fastapi_apps = [{"app": LazyApp(), "url_prefix": "/pitstop", "name": "Pitstop"}]
     external_views = [{"name": "Fleet", "href": "pitstop/", "destination": "nav", "url_route": "fleet"}]

@@ -76,8 +76,15 @@ class Airflow:
     """Enter it, put cluster files into `clusters`, then `start` it."""
 
     def __init__(
-        self, home: Path, project: Path, port: int | None = None, env: Mapping[str, str] | None = None
+        self,
+        home: Path,
+        project: Path,
+        port: int | None = None,
+        env: Mapping[str, str] | None = None,
+        users: Mapping[str, str] | None = None,
     ) -> None:
+        """`users` has the role of each user beside the admin. They all have one password."""
+        self._users = {USER: "admin", **(users or {})}
         self.home = home.resolve()
         self.clusters = self.home / "clusters"
         self.password = secrets.token_urlsafe(9)
@@ -96,7 +103,7 @@ class Airflow:
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": self.url,
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
-            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, self._users.items())),
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.home / "passwords.json"),
             "AIRFLOW__CORE__MP_START_METHOD": "fork",
             # SQLite has one writer, for whose turn the others wait only five seconds by default.
@@ -109,7 +116,7 @@ class Airflow:
 
     def __enter__(self) -> Self:
         self.clusters.mkdir(parents=True)
-        (self.home / "passwords.json").write_text(json.dumps({USER: self.password}))
+        (self.home / "passwords.json").write_text(json.dumps(dict.fromkeys(self._users, self.password)))
         # The migration runs while the caller starts the sandbox.
         self._setup = Processes(self.home / "logs", grace=0)
         self._migration = self._setup.start("migrate", [*_LAUNCH, "db", "migrate"], self._env)

@@ -24,7 +24,8 @@ class Rest:
             f"{url}/auth/token", json={"username": user, "password": password}, timeout=_TIMEOUT
         )
         login.raise_for_status()
-        self._http.headers["Authorization"] = f"Bearer {login.json()['access_token']}"
+        self.token = login.json()["access_token"]
+        self._http.headers["Authorization"] = f"Bearer {self.token}"
 
     def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Any:
         """The reply's JSON; None for a 404."""

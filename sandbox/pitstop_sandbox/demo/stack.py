@@ -1,7 +1,10 @@
 """The sandbox and Airflow together, on a demo's fleet."""
 
 import fcntl
+import json
+import shlex
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ from kubernetes.config import ConfigException, new_client_from_config
 from rich.console import Console
 from urllib3.exceptions import HTTPError
 
-from pitstop_sandbox.demo.airflow import Airflow, login
+from pitstop_sandbox.demo.airflow import Airflow, connection, login
 from pitstop_sandbox.demo.rest import Rest
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.sandbox import Sandbox
@@ -68,8 +71,26 @@ def running(
             )
             (airflow.clusters / "sandbox.yaml").write_text(text)
             console.print("Starting Airflow")
-            connection, env = login(box)
-            yield Stack(box, airflow, airflow.start({"sandbox": connection}, env))
+            route, env = login(box)
+            yield Stack(box, airflow, airflow.start({"sandbox": route}, env))
+
+
+def write_environment(stack: Stack) -> Path:
+    """A file for a shell to source, after which `pitstop` and kubectl reach this sandbox and its Airflow."""
+    airflow = stack.airflow
+    values = {
+        "AIRFLOW_HOME": airflow.home / "commands",  # its database is not theirs to touch
+        "AIRFLOW_CONN_SANDBOX": json.dumps(connection(stack.box)),
+        "AIRFLOW__PITSTOP__AUDIT_PATH": airflow.home / "pitstop-audit",
+        "AIRFLOW__API__BASE_URL": airflow.url,
+        "AIRFLOW_CLI_TOKEN": stack.rest.token,
+        "KUBECONFIG": stack.box.admin_kubeconfig,
+    }
+    lines = [f"export {name}={shlex.quote(str(value))}" for name, value in values.items()]
+    lines.append(f'export PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"')
+    (path := airflow.home.with_name("env")).touch(0o600)
+    path.write_text("\n".join([*lines, ""]))
+    return path
 
 
 def inject(directory: Path, node: str, fault: Fault) -> None:

@@ -39,7 +39,14 @@ def withhold(ctx: ClusterContext, claim: Claim, suspension: Suspension) -> None:
             announce_action(ctx, [None], "QuotaWithheld", f"Took the quota of {workload.owner} off {queue}")
     except Refused as error:
         message = f"The quota of {workload.owner} is not kept for it, so other jobs may take it: {error}"
-        alert_once(ctx, f"quota:{claim.id}:{suspension.switch}", None, "QuotaNotKept", message)
+        alert_once(
+            ctx,
+            f"quota:{claim.id}:{suspension.switch}",
+            None,
+            "QuotaNotKept",
+            message,
+            about=[suspension.switch],
+        )
 
 
 def readmit(

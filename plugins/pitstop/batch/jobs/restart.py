@@ -85,7 +85,12 @@ def _begin(ctx: ClusterContext, claim: Claim) -> None:
             message = restarts.stuck_message(fleet, job, claim, ctx.policy)
             owners.tell(ctx, job, "JobNotRestarted", message, "Warning")
             alert_once(
-                ctx, f"stuck:{claim.id}:{job.ref}", name, "JobNotRestarted", f"{message}. Run: {claim.holder}"
+                ctx,
+                f"stuck:{claim.id}:{job.ref}",
+                name,
+                "JobNotRestarted",
+                f"{message}. Run: {claim.holder}",
+                about=[job.ref],
             )
 
 
@@ -134,7 +139,7 @@ def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
         if suspension.waits_for == "checkpoint":
             suspend.announce(ctx, workload, suspension.until)
         return note
-    owners.tell(ctx, workload, "JobRestarting", f"Pitstop is restarting it without node {name}", "Normal")
+    owners.tell(ctx, workload, "JobRestarting", f"Pitstop is restarting it without node {name}")
     if suspension:
         suspend.suspend_job(ctx, claim, workload.ref)
         return f"{job} is being suspended"
@@ -160,7 +165,7 @@ def _within_time(ctx: ClusterContext, claim: Claim, job: str, note: str) -> str 
     if began and ctx.now() < began + ctx.settings.workloads.resume_timeout:
         return note
     message = f"{job} is not running again after the fault of {claim.faulty}: {note}. Run: {claim.holder}"
-    alert_once(ctx, f"stuck:{claim.id}:{job}", claim.faulty, "JobNotRestarted", message)
+    alert_once(ctx, f"stuck:{claim.id}:{job}", claim.faulty, "JobNotRestarted", message, about=[job])
     amend(ctx, lambda each: each.restarting(job, done=True, obstacle=note))
     return None
 
@@ -204,6 +209,8 @@ def _finish(ctx: ClusterContext, claim: Claim, job: str, *, restarted: bool) -> 
             kept = {job: now.pauses[job].freed()} if job in now.pauses else {}
             return now.restarting(job, done=True).replace(pauses=pauses | kept)
         stopped = {name: how for name, how in now.stopped.items() if name != job}
-        return now.restarting(job, began=None, spares=()).replace(pauses=pauses, stopped=stopped)
+        downtimes = {name: each for name, each in now.downtimes.items() if name != job}
+        undone = now.restarting(job, began=None, spares=())
+        return undone.replace(pauses=pauses, stopped=stopped, downtimes=downtimes)
 
     amend(ctx, finished)

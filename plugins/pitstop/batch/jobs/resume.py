@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from pitstop.batch import cordon
@@ -16,7 +16,7 @@ from pitstop.model.text import show_list
 from pitstop.model.workloads import Controller, Ref
 from pitstop.rules.batch import node_patches
 from pitstop.rules.drain import job_patches
-from pitstop.runtime import inventory
+from pitstop.runtime import inventory, owners
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Claim, Phase, Suspension
@@ -42,7 +42,7 @@ def let_go(
             announce_action(ctx, [None], "JobResumed", f"Let go of {ref}")
     except (Refused, Unavailable) as error:
         message = f"{ref} stays suspended: {error}. {advice}"
-        alert_once(ctx, resume_key(ref, holder), None, "ResumeFailed", message)
+        alert_once(ctx, resume_key(ref, holder), None, "ResumeFailed", message, about=[ref])
         return f"{ref} could not be resumed: {error}"
     return None
 
@@ -63,7 +63,8 @@ def resume_suspended(ctx: ClusterContext, claim: Claim, jobs: list[str] | None =
         if refusal := kueue.readmit(ctx, claim, suspension, resuming) if suspension.queue else resuming():
             refusals[name] = refusal
         elif suspension.switch in claim.suspended:
-            ctx.ledger.update(partial(_forgetting, claim, switch))
+            owners.tell_of_resume(ctx, job, switch)
+            ctx.ledger.update(partial(_forgetting, claim, name, ctx.now()))
     return refusals
 
 
@@ -98,7 +99,7 @@ def _restore_annotation(ctx: ClusterContext, claim: Claim, ref: Ref) -> None:
             f"Pitstop suspended {ref}, which somebody has since replaced or suspended, so it is left "
             f"as it is. Resume it by hand if it should run. Run: {claim.holder}"
         )
-        alert_once(ctx, resume_key(ref, claim.id), None, "ResumeFailed", message)
+        alert_once(ctx, resume_key(ref, claim.id), None, "ResumeFailed", message, about=[ref])
         return
     job, pods = next(
         ((name, each.pods) for name, each in claim.pauses.items() if each.switch == str(ref)), (None, 0)
@@ -110,12 +111,11 @@ def _restore_annotation(ctx: ClusterContext, claim: Claim, ref: Ref) -> None:
     )
 
 
-def _forgetting(claim: Claim, ref: Ref, ledger: Ledger) -> Ledger:
+def _forgetting(claim: Claim, job: str, at: datetime, ledger: Ledger) -> Ledger:
     if (now := ledger.claims.get(claim.id)) is None or now.holder != claim.holder:
         return ledger
-    return ledger.putting(
-        [now.replace(suspended={name: uid for name, uid in now.suspended.items() if name != str(ref)})]
-    )
+    suspended = {name: uid for name, uid in now.suspended.items() if name != claim.pauses[job].switch}
+    return ledger.putting([now.replace(suspended=suspended).timing(job, "resumed_at", at)])
 
 
 def _nodes(pauses: list[Suspension]) -> set[str]:

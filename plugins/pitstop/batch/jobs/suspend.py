@@ -44,7 +44,13 @@ def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
     # A job that is applied again loses its annotations, so the claim notes whose suspension it is.
     switch = Ref.parse(suspension.switch)
     if (found := kube.controller(switch)) and (found.suspended_by or not found.suspended):
-        amend(ctx, lambda each: each.replace(suspended=each.suspended | {suspension.switch: found.uid}))
+        ours = {suspension.switch: found.uid}
+        amend(
+            ctx,
+            lambda each: each.replace(suspended=each.suspended | ours).timing(
+                str(job), "stopped_at", ctx.now()
+            ),
+        )
     for name in set(suspension.nodes).difference(claim.nodes):
         cordon.patch_node(kube, name, partial(node_patches.reserving, claim))
     kueue.withhold(ctx, claim, suspension)

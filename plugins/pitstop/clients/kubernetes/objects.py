@@ -9,7 +9,17 @@ from pydantic import ValidationError
 
 from pitstop.clients.kubernetes.gpu_sharing import units_per_gpu
 from pitstop.model import gke
-from pitstop.model.annotations import EXEMPTION, FIELD_MANAGER, Annotation, Cordon, Quarantine, Receipt
+from pitstop.model.annotations import (
+    DO_NOT_DISTURB,
+    EXEMPTION,
+    FIELD_MANAGER,
+    Annotation,
+    Cordon,
+    NodeHold,
+    Postponement,
+    Quarantine,
+    Receipt,
+)
 from pitstop.model.machine_families import RESOURCES
 from pitstop.model.nodes import Condition, MaintenanceEvent, Node, VmName
 from pitstop.model.reasons import Code
@@ -24,6 +34,7 @@ _ANNOTATIONS = (
     gke.INSTANCE_ID,
     gke.SCALE_DOWN_DISABLED,
     EXEMPTION,
+    DO_NOT_DISTURB,
 )
 
 
@@ -79,6 +90,8 @@ def node(raw: Json) -> Node:
         cordon=read_annotation(Cordon, annotations, defects),
         receipt=read_annotation(Receipt, annotations, defects),
         quarantine=read_annotation(Quarantine, annotations, defects),
+        hold=read_annotation(NodeHold, annotations, defects),
+        postponement=read_annotation(Postponement, annotations, defects),
         defect=Code.DAMAGED_NODE.because("; ".join(defects)) if defects else None,
     )
 

@@ -6,7 +6,8 @@ from pitstop.model.versions import Version
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status, Upgrade
-from pitstop.state.history import NodeResult, Result
+from pitstop.state.history import NodeResult, Outcome, Result
+from pitstop.state.ledger import Ledger
 
 
 def node_result(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
@@ -29,6 +30,7 @@ def claim_result(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | 
         Result.RETURNED: "returned {} to service",
         Result.MAINTAINED: "maintained {}",
         Result.UPGRADED: "upgraded {}",
+        Result.REBOOTED: "rebooted {}",
         Result.QUARANTINED: "quarantined {}",
     }
     parts = [
@@ -37,15 +39,27 @@ def claim_result(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | 
         if (names := [name for name, each in nodes.items() if each.result is result])
     ]
     note = "; ".join(filter(None, [*parts, ending.note]))
-    nothing = "Nothing was done" if claim.fault or claim.traits.gives_back else "Nothing was maintained"
+    nothing = "Nothing was done" if claim.fault or not claim.traits.host_event else "Nothing was maintained"
     return ending.replace(
         note=note[:1].upper() + note[1:] if parts or claim.upgrade else f"{nothing}: {note}"
     )
 
 
+def closing_stale(ledger: Ledger, outcome: Outcome) -> Ledger:
+    """Ends each request for approval whose work this outcome has done."""
+    claim, done = outcome.claim, {name for name, each in outcome.nodes.items() if each.result.good}
+    ending = ClaimResult(status=Status.STOOD_DOWN, note=f"run {claim.holder.run_id} has done this work")
+    return ledger.putting(
+        other.replace(ending=ending)
+        for other in ledger.asking_for(done)
+        if done.issuperset(other.nodes) and not other.fault
+        if other.kind is claim.kind or (other.traits.host_event and claim.traits.host_event)
+    )
+
+
 def _good_result(claim: Claim, node: Node) -> Result:
     if claim.upgrade is None:
-        return Result.MAINTAINED
+        return Result.REBOOTED if claim.traits.reboots and not claim.fault else Result.MAINTAINED
     if claim.upgrade.sent and str(Version.parse(node.version)) == claim.upgrade.target:
         return Result.UPGRADED
     return Result.MAINTAINED if claim.members[node.name].event_start else Result.LEFT

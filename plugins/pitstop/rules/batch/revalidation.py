@@ -10,7 +10,7 @@ from pitstop.rules.drain import stopping
 from pitstop.rules.faults import remedies, signals
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Claim
+from pitstop.state.claims import Claim, Phase
 
 GONE = Code.NODE_GONE.because("the node was deleted, or replaced by a new one of the same name")
 _IS_BACK = Code.NO_FAULT.because("it has come back by itself, so it needs a check and no reset")
@@ -30,6 +30,10 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
         )
     if claim.traits.forced or claim.external:
         return reasons
+    postponed = {node.name: why for node in nodes if (why := _postponed_since(node, claim))}
+    if postponed and workloads:  # all of a job's nodes wait, or it would stop twice
+        return dict.fromkeys(claim.nodes, next(iter(postponed.values())))
+    reasons |= postponed
 
     for node in nodes:
         reason = (
@@ -50,9 +54,19 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
     return reasons
 
 
+def _postponed_since(node: Node, claim: Claim) -> str | None:
+    """The plan has weighed any earlier postponement, and none holds in the last window."""
+    wish = node.postponement if claim.traits.nightly and not claim.batch.urgent else None
+    if wish and wish.at >= claim.times[Phase.QUEUED]:
+        return Code.POSTPONED.because(f"{wish.by} has postponed {node.name}: {wish.reason}")
+    return None
+
+
 def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str | None:
     """Why this member's own state rules out taking it down."""
     faulty = node.name == claim.faulty
+    if not claim.traits.forced and (reason := stopping.why_held(node, now)):
+        return reason
     if faulty and not (node.quarantined or claim.origin.by_person):
         return Code.UNCORDONED.because("somebody lifted its quarantine")
     if faulty and claim.members[node.name].moved(node):

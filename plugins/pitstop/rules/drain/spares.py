@@ -75,6 +75,7 @@ def usable(fleet: Fleet, held: Collection[str], ours: Collection[str], policy: P
     """Nodes in good order that nobody else has spoken for. Standbys are kept for faults."""
     for node in fleet.nodes.values():
         kept = STANDBY_TAINT in node.taints or (node.reserved_for is not None and node.name not in ours)
+        kept = kept or node.name in fleet.held_nodes
         if node.name not in held and not kept and is_sound(node, policy):
             yield node
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pitstop.model.annotations import DO_NOT_DISTURB, RESTART_ON_FAULT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.kueue import MULTI_KUEUE_LABEL
+from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
 from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, Stop
@@ -95,6 +96,21 @@ def protection(
         return None
     found = [(str(each.ref), each.annotations.get(DO_NOT_DISTURB)) for each in workload.controllers]
     found += [(f"pod {pod}", pod.annotations.get(DO_NOT_DISTURB)) for pod in pods]
+    return _protected(found, at)
+
+
+def why_held(node: Node, at: datetime) -> str | None:
+    """Why a person wants this node left alone: a hold, or `pitstop/do-not-disturb` on the node itself."""
+    if (hold := node.hold) and at < hold.until:
+        return Code.ON_HOLD.because(
+            f"{hold.by} holds {node.name} until {show_time(hold.until)}: {hold.reason}"
+        )
+    value = node.annotations.get(DO_NOT_DISTURB, node.labels.get(DO_NOT_DISTURB))
+    reason = value is not None and _protected([(node.name, value)], at)
+    return Code.ON_HOLD.because(reason) if reason else None
+
+
+def _protected(found: Iterable[tuple[str, str | None]], at: datetime) -> str | None:
     for bearer, value in found:
         if value is None or value.strip().lower() == "false":
             continue
@@ -171,6 +187,8 @@ def blocker(
     fleet: Fleet, node: str, policy: Policy, at: datetime, *, even_if_silent: bool = False
 ) -> str | None:
     """Why this node cannot be drained for voluntary work. A silent node's pods run on while its VM does."""
+    if reason := why_held(fleet.nodes[node], at):
+        return reason
     vm = fleet.nodes[node].vm
     if not (fleet.nodes[node].ready or (even_if_silent and not (vm and vm.down))):
         return None  # whatever ran there is lost already
@@ -185,8 +203,16 @@ def blocker(
             reason = reason or stop
         elif stop is not Stop.EVICT:
             reason = reason or suspend_refusal(fleet, [workload])
+            reason = reason or (None if fleet.nodes[node].quarantined else _under_hold(fleet, workload, at))
         if reason:
             return reason
+    return None
+
+
+def _under_hold(fleet: Fleet, workload: Workload, at: datetime) -> str | None:
+    for name in sorted(workload.nodes.intersection(fleet.held_nodes)):
+        if reason := why_held(fleet.nodes[name], at):
+            return Code.ON_HOLD.because(f"{workload.ref} would stop, and {reason}")
     return None
 
 

@@ -1,15 +1,16 @@
 """Stopping a job at the moment that costs least: once it has finished, or just after a checkpoint."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
 from pitstop.model.annotations import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
 from pitstop.model.text import parse_time
+from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Claim, Suspension
+from pitstop.state.claims import Claim, Downtime, Suspension
 from pitstop.state.faults import Impact
 
 # A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
@@ -83,3 +84,15 @@ def _times(texts: Iterable[str]) -> list[datetime]:
         except ValueError:
             continue  # as `never`, before the first checkpoint
     return found
+
+
+def downtime(
+    fleet: Fleet, workload: Workload, nodes: Collection[str], policy: Policy, now: datetime
+) -> Downtime:
+    """As a stop begins. A job's time is taken when it is suspended, which may be later, or never."""
+    stop, whole = stopping.how_to_stop(workload, policy), stopping.stops_whole(workload, policy)
+    return Downtime(
+        gpus=fleet.gpus_of(pod for pod in workload.pods if whole or pod.node in nodes),
+        restart=policy.restart_cost,
+        stopped_at=None if stop is Stop.SUSPEND else now,
+    )

@@ -125,6 +125,8 @@ def _begun(
 ) -> Claim:
     job = str(workload.ref)
     claim = claim.restarting(job, obstacle=None, began=now, spares=spares)
+    downtime = timing.downtime(fleet, workload, [claim.require_fault.node], policy, now)
+    claim = claim.replace(downtimes=claim.downtimes | {job: downtime})
     if stopping.how_to_stop(workload, policy) is not Stop.SUSPEND:
         pods = tuple(pod.uid for pod in pods_to_stop(workload, claim.require_fault.node, policy))
         claim = claim.restarting(job, pods=pods, size=live_pods(workload))

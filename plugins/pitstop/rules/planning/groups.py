@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from pitstop.model.annotations import Postponement
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, reworded
@@ -25,6 +26,7 @@ class Group:
     queues: tuple[str, ...] = ()
     stops: Mapping[str, Interruption] = field(default_factory=dict, compare=False)
     gpu_hours_lost: float = 0
+    postponement: Postponement | None = None  # the longest among its nodes'
 
     @property
     def stopped_gpus(self) -> float:
@@ -35,7 +37,7 @@ class Group:
         return not self.workloads
 
     def ended(self) -> "Group":
-        return Group(self.nodes, (), self.by_sub_block, self.deadline)
+        return Group(self.nodes, (), self.by_sub_block, self.deadline, postponement=self.postponement)
 
 
 def find_groups(
@@ -127,6 +129,9 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
         ends=max(filter(None, ends)) if ends and all(ends) else None,
         queues=tuple(filter(None, (stopping.queue_of(each, policy) for each in workloads))),
         stops=stops_on(fleet, names, policy),
+        postponement=max(
+            filter(None, (node.postponement for node in nodes)), key=lambda each: each.until, default=None
+        ),
         gpu_hours_lost=sum(_loss(fleet, each, set(names), policy) for each in workloads),
     )
 

@@ -12,7 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from pitstop.model.fleet import Fleet, without_collections
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, code_of, reworded
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
 from pitstop.rules.drain import gathering, spares, stopping
@@ -56,6 +57,8 @@ def plan_window(
         group = urgency.group
         if only and set(only).isdisjoint(group.nodes):
             left.append((group, Code.NOT_ASKED_FOR.because("not among the nodes that were asked for")))
+        elif urgency.why is Why.POSTPONED:
+            left.append((group, urgency.reason(policy, at)))
         elif not group.idle and (idle_now or not urgency.due):
             left.append(
                 (
@@ -81,7 +84,7 @@ def plan_window(
     forecast = None
     if look_ahead:
         blocked = {name: why for name, why in skipped.items() if name not in (held or {})}
-        forecast = _forecast(backlog, filling, policy, limit, down, _unplannable(fleet, blocked))
+        forecast = _forecast(backlog, filling, policy, limit, down, _unplannable(fleet, blocked, policy))
     skipped |= {
         name: why for group, why in left for name in group.nodes if eligibility.has_notice(fleet.nodes[name])
     }
@@ -153,7 +156,7 @@ def _forecast(
     return Forecast(tuple(nights), at_risk)
 
 
-def _unplannable(fleet: Fleet, blocked: Mapping[str, str]) -> dict[str, tuple[datetime, str]]:
+def _unplannable(fleet: Fleet, blocked: Mapping[str, str], policy: Policy) -> dict[str, tuple[datetime, str]]:
     nodes = [fleet.nodes[name] for name in blocked]
     return {
         node.name: (node.event.start, blocked[node.name])
@@ -162,9 +165,17 @@ def _unplannable(fleet: Fleet, blocked: Mapping[str, str]) -> dict[str, tuple[da
         and not (
             node.event.ongoing
             or node.reported
+            or (
+                _is_only_held(node, blocked[node.name])
+                and not stopping.why_held(node, node.event.start - policy.horizon)
+            )
             or (node.receipt and node.receipt.event_start == node.event.start)
         )
     }
+
+
+def _is_only_held(node: Node, reason: str) -> bool:
+    return node.hold is not None and code_of(reason) is Code.ON_HOLD
 
 
 def _warnings(fleet: Fleet, policy: Policy, batches: tuple[Batch, ...]) -> tuple[str, ...]:
@@ -206,7 +217,7 @@ def plan_request(
         parts = list(Backlog(chosen, policy, window, limit).rank(0, now))
         batch = _batch(parts, policy, limit, now, asked=True)
         if added := sorted(nodes - set(names)):
-            reason = f"{batch.reason}; {show_list(added)} must go too, and nobody has agreed to that yet"
+            reason = f"{batch.reason}; {show_list(added)} must go too, which takes an approval"
             batch = batch.model_copy(
                 update={"needs_approval": True, "reason": reworded(batch.reason, reason)}
             )

@@ -24,6 +24,7 @@ class Why(IntEnum):
     HORIZON = auto()
     ENDS_FIRST = auto()
     HAS_TIME = auto()
+    POSTPONED = auto()
 
 
 class Urgency(NamedTuple):
@@ -49,6 +50,10 @@ class Urgency(NamedTuple):
                 )
             case Why.HORIZON:
                 return Code.HORIZON.because(f"within the horizon of {show_duration(policy.horizon)} ({when})")
+            case Why.POSTPONED if wish := self.group.postponement:
+                return Code.POSTPONED.because(
+                    f"{wish.by} has postponed it until {policy.local(wish.until)} ({when}): {wish.reason}"
+                )
             case Why.ENDS_FIRST if self.group.ends:
                 return f"its work is expected to end on {policy.local(self.group.ends)}, in time ({when})"
         return f"there is time ({when}, {show_duration(self.deadline - at)} away)"
@@ -111,6 +116,8 @@ class Backlog:
                 why = Why.LAST_WINDOW
             elif before < excess - _ROUNDING:
                 why = Why.CROWDED
+            elif group.postponement and at < group.postponement.until:
+                why = Why.POSTPONED
             elif deadline > near:
                 why = Why.HAS_TIME
             elif group.ends and at < group.ends <= self.windows[last].start + self._policy.finish_wait:
@@ -119,7 +126,7 @@ class Backlog:
                 why = Why.HORIZON
             if group.ends and group.ends <= at:  # only a forecast gets here
                 group = group.ended()
-            if not takeable or why <= Why.HORIZON or not group.workloads:
+            if not takeable or why <= Why.HORIZON or not (group.workloads or why is Why.POSTPONED):
                 yield Urgency(group, deadline, why)
 
     def remove(self, first_nodes: Collection[str]) -> None:

@@ -1,0 +1,113 @@
+"""A run of gke_node_request: check the form, have it approved if need be, and write it on the node."""
+
+from datetime import datetime
+from typing import Any
+
+from pitstop.batch import request
+from pitstop.config.settings import Mode
+from pitstop.faults import forms
+from pitstop.model.errors import GaveUp, InputError, StandDown
+from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code, code_of, reworded
+from pitstop.model.text import parse_until
+from pitstop.node_requests import reboot
+from pitstop.node_requests.wishes import WISHES, Asked, Change
+from pitstop.rules.batch.revalidation import GONE
+from pitstop.runtime import approvals
+from pitstop.runtime.approvals import Question
+from pitstop.runtime.context import ClusterContext
+from pitstop.runtime.events import announce_action
+from pitstop.state.claims import Decision
+from pitstop.state.operation_types import OperationType
+
+REBOOT = "reboot"
+REQUEST_ACTIONS = (*WISHES, REBOOT)
+
+
+def open_request(ctx: ClusterContext) -> str:
+    """Checks the form against the node as it is. A dry run ends here, with what a real run would do."""
+    _check_form(ctx)
+    if ctx.run.action == REBOOT:
+        return reboot.open_reboot(ctx)
+    change = _change(ctx, forms.named_node(ctx)[1])
+    refusal = change if isinstance(change, str) else None
+    if code_of(refusal) is Code.NOTHING_TO_DO:
+        raise StandDown(reworded(refusal, f"{ctx.run.nodes[0]}: {refusal}."))
+    if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
+        intent = "" if isinstance(change, str) else change.intent
+        request.end_dry_run(ctx, intent, refusal and f"{ctx.run.nodes[0]}: {refusal}.")
+    return f"{ctx.run.user or 'Somebody'} asks to {_granted(ctx, change).intent}"
+
+
+def choose_request(ctx: ClusterContext) -> str:
+    """A reboot is approved in its own run, which knows the jobs that it stops."""
+    if ctx.run.action == REBOOT:
+        return "queue_reboot"
+    asks = ctx.set_mode(OperationType.MAINTENANCE) is Mode.APPROVE
+    return "request_approval" if asks else "apply_request"
+
+
+def request_question(ctx: ClusterContext) -> Question:
+    run, expires = ctx.run, ctx.run.due_at + ctx.settings.faults.approval_timeout
+    intent = _granted(ctx, _change(ctx, forms.named_node(ctx)[1])).intent
+    body = approvals.list_request(
+        [intent[:1].upper() + intent[1:]], ctx.policy, expires, user=run.user, reason=run.reason
+    )
+    return Question(f"{ctx.settings.name}: {run.action} {run.nodes[0]}", body, expires)
+
+
+def apply_request(ctx: ClusterContext, decision: dict[str, Any] | None) -> str:
+    """Writes the hold or the postponement on the node, or lifts both. It works during a pause too."""
+    _check_form(ctx)
+    mode, name = ctx.set_mode(OperationType.MAINTENANCE), ctx.run.nodes[0]
+    if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not (decision and Decision(**decision).approved)):
+        raise StandDown(Code.NOT_APPROVED.because("It has not been approved, or the mode has become dry_run"))
+    change = _change(ctx, forms.named_node(ctx)[1])
+    if isinstance(change, str) and code_of(change) is Code.NOTHING_TO_DO:
+        return f"{name} is released already"
+    intent, annotations = _granted(ctx, change)
+    if ctx.kube.change_node(name, lambda _: {"metadata": {"annotations": annotations}}) is None:
+        raise GaveUp(GONE)
+    announce_action(
+        ctx, [name], "RequestApplied", f"{ctx.run.user} asked to {intent} {ctx.run.reason}", once=True
+    )
+    return "It is on the node"
+
+
+def _check_form(ctx: ClusterContext) -> None:
+    request.require_operator(ctx)
+    request.require_reason(ctx)
+    if ctx.run.cleared:  # it would undo whatever has been asked for since
+        raise StandDown(Code.ALREADY_RAN.because("A request is never run twice. Start a new run."))
+    if ctx.run.options.get("until") and ctx.run.action not in {"hold", "postpone"}:
+        raise InputError(f"Nothing was changed: Until is filled in, but a {ctx.run.action} has no end.")
+
+
+def _change(ctx: ClusterContext, node: Node) -> Change | str:
+    """Times count from the start of the run, so that every try asks for the same."""
+    run, policy = ctx.run, ctx.planning_policy()
+    if reason := policy.why_not_managed(node):
+        return reworded(reason, f"Pitstop does not manage it: {reason}")
+    holder = next((each for each in ctx.ledger.read().live if node.name in each.nodes), None)
+    if holder and holder.traits.drains and run.action != "release":
+        return Code.HELD.because(f"it is in the hands of run {holder.holder}; mark that failed to stop it")
+    asked = Asked(node, run.user or "somebody", run.reason.strip(), run.due_at, _until(ctx))
+    return WISHES[str(run.action)](asked, policy)
+
+
+def _until(ctx: ClusterContext) -> datetime | None:
+    if not (text := str(ctx.run.options.get("until") or "").strip()):
+        return None
+    try:
+        until = parse_until(text, ctx.run.due_at, ctx.policy.calendar.zone)
+    except ValueError as error:
+        raise InputError(f"Nothing was changed. Until: {error}.") from None
+    if until <= ctx.now():
+        raise InputError(f"Nothing was changed. Until: {ctx.policy.local(until)} is not in the future.")
+    return until
+
+
+def _granted(ctx: ClusterContext, change: Change | str) -> Change:
+    if isinstance(change, str):
+        raise InputError(reworded(change, f"Nothing was changed. {ctx.run.nodes[0]}: {change}."))
+    return change

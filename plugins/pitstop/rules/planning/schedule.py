@@ -1,0 +1,96 @@
+"""What Pitstop will really do in the coming windows: the plan, less what has been decided against."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code
+from pitstop.model.windows import Window
+from pitstop.rules.planning import eligibility, planner
+from pitstop.rules.planning.plans import Forecast
+from pitstop.rules.policy import Policy
+from pitstop.state.claims import Phase
+from pitstop.state.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Schedule:
+    forecast: Forecast
+    left: Mapping[str, str] = field(default_factory=dict)  # why each node with a notice is in no night
+    passed_over: tuple[tuple[Window, str], ...] = ()  # the windows in which nothing more starts, and why
+
+
+def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Schedule:
+    """The batches that are in the ledger already are not part of it."""
+    pause, passed_over = ledger.paused(now), []
+    if pause and pause.until is None:
+        return _nothing(fleet, pause.as_reason)
+    for window in policy.calendar.windows(now):
+        if reason := _why_passed_over(window, ledger, now):
+            passed_over.append((window, reason))
+            continue
+        held = ledger.holds(now) | {
+            name: Code.HELD.because(f"run {claim.holder.run_id} waits for approval")
+            for claim in ledger.claims.values()
+            if claim.awaits_approval and not claim.ending
+            for name in claim.nodes
+        }
+        down = ledger.lasting(policy.out(fleet))
+        plan = planner.plan_window(fleet, policy, window, now, held=held, down=down, look_ahead=True)
+        assert plan.forecast is not None
+        taken = {name for _, batches in plan.forecast.nights for batch in batches for name in batch.nodes}
+        left = {name: why for name, why in plan.skipped.items() if name not in taken}
+        nights = tuple(
+            (each, plan.batches if each == window else batches) for each, batches in plan.forecast.nights
+        )
+        return Schedule(Forecast(nights, plan.forecast.at_risk), left, tuple(passed_over))
+    return _nothing(fleet, Code.WINDOW_CLOSED.because("no window is left"))
+
+
+def next_stops(
+    found: Schedule, fleet: Fleet, ledger: Ledger, policy: Policy
+) -> dict[str, tuple[datetime, frozenset[str]]]:
+    """By workload: the earliest time at which Pitstop plans to stop it, and the nodes that go down then."""
+    stops = [
+        (window.start, batch.nodes, batch.workloads)
+        for window, batches in found.forecast.nights
+        for batch in batches
+    ]
+    stops += [
+        (claim.not_before or claim.times[Phase.QUEUED], tuple(claim.nodes), claim.batch.workloads)
+        for claim in ledger.claims.values()
+        if not (claim.reached(Phase.DRAINED) or claim.ending) and claim.traits.drains
+    ]
+    stops += [
+        (
+            deadline - policy.last_call_lead,
+            (name,),
+            tuple(str(each.ref) for each in fleet.workloads_on([name])),
+        )
+        for name, (deadline, _) in found.forecast.at_risk.items()
+        if policy.manages(fleet.nodes[name]) and not ledger.paused(deadline)
+    ]
+    return {
+        workload: (at.replace(microsecond=0), frozenset(nodes))
+        for at, nodes, workloads in sorted(stops, reverse=True)
+        for workload in workloads
+    }
+
+
+def _why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None:
+    if (rejected := ledger.rejected) and rejected.window == window.start:
+        return Code.NOT_APPROVED.because(f"its plan was {rejected.decision}")
+    if pause := ledger.paused(max(now, window.start)):
+        return pause.as_reason
+    if ledger.planned_window == window.start:
+        return Code.ALREADY_RAN.because("its batches have been started")
+    return None
+
+
+def _nothing(fleet: Fleet, reason: str) -> Schedule:
+    nodes = [node for node in fleet.nodes.values() if eligibility.has_notice(node)]
+    at_risk = {
+        node.name: (node.event.start, reason) for node in nodes if node.event and not node.event.ongoing
+    }
+    return Schedule(Forecast((), at_risk), dict.fromkeys((node.name for node in nodes), reason))

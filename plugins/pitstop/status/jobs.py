@@ -1,0 +1,127 @@
+"""A job's page, and the list of jobs: when Pitstop will stop it, when it has, and which node to suspect."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from pitstop.model.fleet import Workload
+from pitstop.model.runs import RunRef
+from pitstop.model.text import show_list
+from pitstop.model.workload_kinds import Stop
+from pitstop.model.workloads import Ref
+from pitstop.rules.drain import stopping
+from pitstop.state.claims import Claim
+from pitstop.status import nodes, words
+from pitstop.status.nodes import NodeRow
+from pitstop.status.reading import Reading
+
+_WAYS = {
+    Stop.SUSPEND: "Pitstop suspends it whole, and resumes it",
+    Stop.EVICT: "Pitstop evicts its pods one by one",
+    Stop.GROUP: "Pitstop evicts this group's pods together",
+}
+
+
+@dataclass(frozen=True)
+class JobRow:
+    name: str  # KIND/NAMESPACE/NAME
+    state: str
+    gpus: float
+    nodes: int
+    deadline: datetime | None  # the first of its nodes'
+    next_stop: datetime | None
+
+
+@dataclass(frozen=True)
+class Suspect:
+    node: NodeRow
+    reasons: list[str]
+
+
+@dataclass(frozen=True)
+class PastStop:
+    what: str
+    stopped_at: datetime
+    resumed_at: datetime | None
+    run: RunRef
+
+
+@dataclass(frozen=True)
+class JobPage:
+    job: JobRow
+    how_stopped: str
+    plan: str
+    nodes: list[Suspect]  # the most suspect first
+    history: list[PastStop]
+
+
+def workloads(found: Reading) -> dict[str, Workload]:
+    """Those on nodes with accelerators, and those that Pitstop has suspended, which have no pods."""
+    suspended = {name: Workload(Ref.parse(name), (), ()) for name in _suspended(found)}
+    running = found.fleet.workloads_on(node.name for node in found.nodes)
+    return suspended | {str(each.ref): each for each in running}
+
+
+def rows(found: Reading) -> list[JobRow]:
+    """The first to be stopped come first."""
+    suspended = _suspended(found)
+    every = (_row(found, each, suspended.get(name)) for name, each in workloads(found).items())
+    return sorted(
+        every, key=lambda each: (each.next_stop is None, each.next_stop or found.at, -each.gpus, each.name)
+    )
+
+
+def page(found: Reading, workload: Workload) -> JobPage:
+    name, claim = str(workload.ref), _suspended(found).get(str(workload.ref))
+    names = workload.nodes.union(claim.pauses[name].nodes if claim else ()).intersection(found.fleet.nodes)
+    ranked = sorted(
+        ((*nodes.suspicion(found, node), node) for node in map(found.fleet.nodes.__getitem__, names)),
+        key=lambda each: (-each[0], each[2].name),
+    )
+    way = stopping.how_to_stop(workload, found.policy) if workload.pods else Stop.SUSPEND
+    protection = stopping.protection(workload, workload.pods, found.at)
+    claims = [*found.ledger.live, *(each.claim for each in reversed(found.history.outcomes))]
+    return JobPage(
+        job=_row(found, workload, claim),
+        how_stopped=protection or (way if isinstance(way, str) else _WAYS[way]),
+        plan=_plan(found, workload, claim),
+        nodes=[Suspect(nodes.row(found, node), reasons) for _, reasons, node in ranked],
+        history=[
+            PastStop(words.title(each), downtime.stopped_at, downtime.resumed_at, each.holder)
+            for each in claims
+            if (downtime := each.downtimes.get(name)) and downtime.stopped_at
+        ],
+    )
+
+
+def _suspended(found: Reading) -> dict[str, Claim]:
+    return {
+        job: claim
+        for claim in found.ledger.live
+        for job, each in claim.pauses.items()
+        if each.switch in claim.suspended
+    }
+
+
+def _row(found: Reading, workload: Workload, claim: Claim | None) -> JobRow:
+    name, known = str(workload.ref), filter(None, map(found.fleet.nodes.get, workload.nodes))
+    stop, downtime = found.next_stops.get(name), claim.downtimes.get(name) if claim else None
+    return JobRow(
+        name=name,
+        state="suspended by Pitstop" if claim else "running",
+        gpus=downtime.gpus if downtime else found.fleet.gpus_of(workload.pods),
+        nodes=claim.pauses[name].pods if claim else len(workload.nodes),
+        deadline=min((node.event.start for node in known if node.event), default=None),
+        next_stop=stop[0] if stop and not claim else None,
+    )
+
+
+def _plan(found: Reading, workload: Workload, claim: Claim | None) -> str:
+    if claim:
+        return f"{words.title(claim)}: {words.progress(claim).lower()}"
+    if (stop := found.next_stops.get(str(workload.ref))) is None:
+        return "No stop is planned"
+    at, going = stop
+    where = sorted(going & workload.nodes)
+    if risk := next(filter(None, map(found.schedule.forecast.at_risk.get, where)), None):
+        return f"It gets a last call at {found.policy.local(at)}, unless it ends first: {risk[1]}"
+    return f"It is to stop from {found.policy.local(at)}, for {show_list(where)}, unless it ends first"

@@ -1,0 +1,260 @@
+"""A node's page, and the list of nodes: state, deadline, signals, next stop and the host's history."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from pitstop.model import gke
+from pitstop.model.annotations import DUE_TAINT, PROBATION_TAINT, RESERVED_TAINT, STANDBY_TAINT
+from pitstop.model.nodes import Node
+from pitstop.model.runs import RunRef
+from pitstop.rules.drain import stopping
+from pitstop.rules.faults import signals
+from pitstop.rules.faults.detectors import Evidence, detect
+from pitstop.rules.planning import eligibility
+from pitstop.state.claims import Phase
+from pitstop.state.fault_history import Treatment
+from pitstop.status import endings, words
+from pitstop.status.reading import Reading
+
+_REPEATEDLY = 2
+_TAINTS = {
+    RESERVED_TAINT: "It is kept for a job that Pitstop has stopped or is about to move",
+    STANDBY_TAINT: "It is a standby, kept free for a job that loses a node",
+    PROBATION_TAINT: "It is on probation after a repair, and takes only small jobs",
+    DUE_TAINT: "It takes no new work until its maintenance",
+    gke.REPORT_FAILED: "GKE has tainted it, as its report failed",
+}
+
+
+class NodeState(StrEnum):
+    """The most pressing first."""
+
+    NEEDS_YOU = "needs you"
+    DOWN = "down"
+    QUARANTINED = "quarantined"
+    IN_REPAIR = "in repair"
+    BEING_SERVICED = "being serviced"
+    CORDONED = "cordoned"
+    HELD = "held"
+    POSTPONED = "postponed"
+    DUE_SOON = "due soon"
+    BOOKED = "maintenance booked"
+    NOT_MANAGED = "not managed"
+    IN_SERVICE = "in service"
+
+
+@dataclass(frozen=True)
+class NodeRow:
+    name: str
+    pool: str
+    states: list[NodeState]  # all that hold
+    facts: list[str]
+    deadline: datetime | None
+    next_stop: datetime | None
+    jobs: list[str]
+
+
+@dataclass(frozen=True)
+class PastWork:
+    at: datetime
+    what: str
+    result: str
+    run: RunRef | None
+
+
+@dataclass(frozen=True)
+class NodePage:
+    node: NodeRow
+    machine_type: str
+    version: str
+    host: str | None
+    sub_block: str | None
+    plan: str
+    signals: list[str]
+    run: RunRef | None  # that has it now
+    history: list[PastWork]
+    actions: list[str]
+
+
+@dataclass(frozen=True)
+class Offender:
+    host: str | None
+    node: str
+    remedies: list[str]
+    latest: datetime
+
+
+def row(found: Reading, node: Node) -> NodeRow:
+    states = _states(found, node)
+    taints = [text for key, text in _TAINTS.items() if key in node.taints]
+    return NodeRow(
+        name=node.name,
+        pool=node.pool,
+        states=list(states) or [NodeState.IN_SERVICE],
+        facts=[*filter(None, states.values()), *taints],
+        deadline=node.event.start if node.event else None,
+        next_stop=found.planned.get(node.name),
+        jobs=[str(each.ref) for each in found.fleet.workloads_on([node.name])],
+    )
+
+
+def page(found: Reading, node: Node) -> NodePage:
+    claim, sub_block = found.claims.get(node.name), node.vm and node.vm.sub_block
+    return NodePage(
+        node=row(found, node),
+        machine_type=node.machine_type,
+        version=node.version,
+        host=node.vm.host if node.vm else None,
+        sub_block=sub_block.rpartition("/")[2] if sub_block else eligibility.domain_of(node, found.policy),
+        plan=_plan(found, node),
+        signals=[*_signals(found, node), *found.advice.get(node.name, ())],
+        run=claim.holder if claim else None,
+        history=_history(found, node),
+        actions=actions_for(found, node),
+    )
+
+
+def needs_a_person(found: Reading, node: Node) -> bool:
+    """Whether it is out for a fault, with no run seeing to it and none about to."""
+    in_hand = node.name in found.claims or node.name in found.ledger.faulty or node.awaits_triage
+    return (node.quarantined or gke.REPORT_FAILED in node.taints) and not in_hand
+
+
+def last_word(found: Reading, node: Node) -> str:
+    """Why it was left to a person."""
+    past = found.outcomes.get(node.name)
+    return past[0].note if past and past[0].status.bad else node.quarantine.reason if node.quarantine else ""
+
+
+def actions_for(found: Reading, node: Node) -> list[str]:
+    """The keys of `actions.ACTIONS` that could apply. The action's own preview has the last word."""
+    policy, claim = found.policy, found.claims.get(node.name)
+    free = (
+        policy.manages(node)
+        and not (claim and claim.reached(Phase.CLAIMED))
+        and node.name not in found.ledger.faulty
+    )
+    held, stuck = stopping.why_held(node, found.at), needs_a_person(found, node)
+    open_to = free and not held and not (node.reported and not stuck) and not node.awaits_triage
+    due = open_to and not node.quarantined and not eligibility.why_not_startable(node, policy, found.at)
+    wishes = (each for each in (node.hold, node.postponement) if each and found.at < each.until)
+    applies = {
+        "return": free and stuck and node.ready,
+        "maintain": due and not node.unhealthy_reason and not (claim and not claim.awaits_approval),
+        "postpone": due,
+        "hold": free and not held,
+        "release": any(wishes),
+        "reboot": open_to and (node.ready or (stuck and policy.may_reset)),
+        "check": open_to
+        and not node.out
+        and bool(found.settings.health_check.all)
+        and not row(found, node).jobs,
+        "report": open_to and node.machine_type in node.family.reportable,
+    }
+    return [name for name, does in applies.items() if does]
+
+
+def suspicion(found: Reading, node: Node) -> tuple[int, list[str]]:
+    """A weight by which to rank a job's nodes, with its reasons: a fault, then advice, then the past."""
+    past = _treatments(found, node)
+    reasons = [
+        *((100, text) for text in _signals(found, node)),
+        *((100, words.sentence(text)) for text in filter(None, [node.unhealthy_reason])),
+        *((10, text) for text in found.advice.get(node.name, ())),
+        *((3, f"Its host had a {_remedy(each)} on {found.policy.local(each.at)}") for each in past),
+    ]
+    return sum(weight for weight, _ in reasons), [text for _, text in reasons]
+
+
+def offenders(found: Reading) -> list[Offender]:
+    """The hosts that have needed several remedies within `faults.memory`, the worst first."""
+    by_host: dict[str, list[Treatment]] = defaultdict(list)
+    for each in found.fault_history.treatments.values():
+        if each.at >= found.at - found.settings.faults.memory:
+            by_host[each.host or each.node].append(each)
+    repeated = [
+        Offender(past[-1].host, past[-1].node, list(map(_remedy, past)), past[-1].at)
+        for past in by_host.values()
+        if len(past) >= _REPEATEDLY
+    ]
+    return sorted(repeated, key=lambda each: (len(each.remedies), each.latest), reverse=True)
+
+
+def _states(found: Reading, node: Node) -> dict[NodeState, str]:
+    """Each with the fact behind it, where that says more."""
+    policy, now, claim = found.policy, found.at, found.claims.get(node.name)
+    work = f"{words.title(claim)}: {words.progress(claim).lower()}" if claim else ""
+    live, stuck = claim is not None and claim.reached(Phase.CLAIMED), needs_a_person(found, node)
+    away = not stuck and (node.reported or (live and claim is not None and claim.traits.takes_days))
+    cause = f"Quarantined: {node.quarantine.reason}. {work}".strip() if node.quarantine and not stuck else ""
+    wish = node.postponement if node.event and node.postponement and now < node.postponement.until else None
+    postponed = f"{wish.by} has postponed it until {policy.local(wish.until)}: {wish.reason}" if wish else ""
+    left = node.event.start - now if node.event and not live else None
+    held, unmanaged = stopping.why_held(node, now) or "", policy.why_not_managed(node) or ""
+    unwell = "" if live or away else node.unhealthy_reason or ""
+    table = [
+        (NodeState.NEEDS_YOU, stuck, last_word(found, node)),
+        (NodeState.DOWN, unwell, words.sentence(unwell)),
+        (NodeState.QUARANTINED, node.quarantined and not away, cause),
+        (NodeState.IN_REPAIR, away, work or "Its host has been reported"),
+        (NodeState.BEING_SERVICED, live and not (away or node.quarantined), work),
+        (
+            NodeState.CORDONED,
+            node.cordoned and not (live or node.quarantined),
+            "Somebody else has cordoned it",
+        ),
+        (NodeState.HELD, held, held),
+        (NodeState.POSTPONED, postponed, postponed),
+        (NodeState.DUE_SOON, left is not None and left <= policy.horizon, ""),
+        (NodeState.BOOKED, left is not None and left > policy.horizon, ""),
+        (NodeState.NOT_MANAGED, unmanaged, words.sentence(unmanaged)),
+    ]
+    return {state: fact for state, holds, fact in table if holds}
+
+
+def _plan(found: Reading, node: Node) -> str:
+    if claim := found.claims.get(node.name):
+        return f"{words.title(claim)}: {words.progress(claim).lower()}"
+    if risk := found.schedule.forecast.at_risk.get(node.name):
+        return f"Its deadline is at risk: {risk[1]}"
+    if start := found.planned.get(node.name):
+        return f"Its maintenance is planned for the window from {found.policy.local(start)}"
+    reason = found.schedule.left.get(node.name)
+    return f"It is in no plan: {reason}" if reason else "No maintenance is pending"
+
+
+def _signals(found: Reading, node: Node) -> list[str]:
+    """What its status shows now, and what the run that took it out had found in its log."""
+    claim = found.ledger.faulty.get(node.name)
+    past = (each.claim for each in found.outcomes.get(node.name, ()) if node.quarantined)
+    fault = next((each.fault for each in (claim, *past) if each and each.fault and each.fault.signals), None)
+    shown = signals.serious(
+        [*(fault.signals if fault else ()), *detect(Evidence(node, found.policy, found.at))]
+    )
+    return [words.sentence(each.meaning) + f": {each.text}" * bool(each.text) for each in shown]
+
+
+def _treatments(found: Reading, node: Node) -> list[Treatment]:
+    return found.fault_history.past(node, found.at - found.settings.faults.memory)
+
+
+def _remedy(treatment: Treatment) -> str:
+    return treatment.kind.traits.phrase.rsplit(" ", 1)[0]
+
+
+def _history(found: Reading, node: Node) -> list[PastWork]:
+    """With the remedies that its host had under another node."""
+    own = {each.claim.id: each for each in found.outcomes.get(node.name, ())}
+    past = [
+        PastWork(each.ended_at, words.title(each.claim), str(endings.of_outcome(each)), each.claim.holder)
+        for each in own.values()
+    ]
+    treatments = _treatments(found, node)
+    past += [
+        PastWork(each.at, words.sentence(f"{each.kind.traits.phrase} {each.node}"), "On this host", None)
+        for claim_id, each in found.fault_history.treatments.items()
+        if claim_id not in own and claim_id not in found.ledger.claims and each in treatments
+    ]
+    return sorted(past, key=lambda each: each.at, reverse=True)

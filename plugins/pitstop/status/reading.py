@@ -1,0 +1,117 @@
+"""One reading of a cluster, from which every page of the console and `pitstop status` are drawn."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from typing import TypeVar
+
+from propcache.api import cached_property
+
+from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Settings
+from pitstop.faults import advice
+from pitstop.model.errors import PitstopError
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.rules.planning import schedule
+from pitstop.rules.planning.schedule import Schedule
+from pitstop.rules.policy import Policy
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.claims import Claim, Phase
+from pitstop.state.fault_history import FaultHistory
+from pitstop.state.history import History, Outcome
+from pitstop.state.ledger import Ledger
+from pitstop.status import versions
+from pitstop.status.versions import Versions
+
+T = TypeVar("T")
+
+
+@dataclass
+class Reading:
+    settings: Settings
+    policy: Policy
+    at: datetime
+    fleet: Fleet
+    ledger: Ledger
+    history: History
+    fault_history: FaultHistory
+    schedule: Schedule
+    versions: Versions | None
+    advice: Mapping[str, list[str]]  # by node
+    gaps: list[str]  # what could not be read
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """Those with accelerators, whether or not Pitstop manages them."""
+        found = (node for node in self.fleet.nodes.values() if node.has_accelerators)
+        return sorted(found, key=lambda node: (node.pool, node.name))
+
+    @cached_property
+    def claims(self) -> dict[str, Claim]:
+        """By node. One that has begun comes before one that is queued."""
+        waiting = (
+            each for each in self.ledger.claims.values() if each.phase is Phase.QUEUED and not each.ending
+        )
+        return {name: claim for claim in (*waiting, *self.ledger.live) for name in claim.nodes}
+
+    @cached_property
+    def outcomes(self) -> Mapping[str, list[Outcome]]:
+        """By node, the newest first."""
+        found = defaultdict(list)
+        for outcome in reversed(self.history.outcomes):
+            for name in outcome.nodes:
+                found[name].append(outcome)
+        return dict(found)
+
+    @cached_property
+    def planned(self) -> dict[str, datetime]:
+        """By node: the start of the window that takes it."""
+        nights = self.schedule.forecast.nights
+        return {name: window.start for window, batches in nights for batch in batches for name in batch.nodes}
+
+    @cached_property
+    def next_stops(self) -> dict[str, tuple[datetime, frozenset[str]]]:
+        return schedule.next_stops(self.schedule, self.fleet, self.ledger, self.policy)
+
+
+def read(ctx: ClusterContext) -> Reading:
+    """It needs the nodes and the ledger. Anything else that fails is named among its gaps."""
+    policy, now, ledger = ctx.planning_policy(), ctx.now(), ctx.ledger.read()
+    fleet, gaps = inventory.read_all(ctx.clients, policy), []
+
+    def tried(what: str, reader: Callable[[], T]) -> T | None:
+        try:
+            return reader()
+        except (PitstopError, Unavailable) as error:
+            gaps.append(f"{what} could not be read: {error}")
+            return None
+
+    return Reading(
+        settings=ctx.settings,
+        policy=policy,
+        at=now,
+        fleet=fleet,
+        ledger=ledger,
+        history=tried("The history", ctx.history.read) or History(),
+        fault_history=tried("The fault history", ctx.fault_history.read) or FaultHistory(),
+        schedule=schedule.schedule(fleet, ledger, policy, now),
+        versions=tried("GKE's versions and exclusions", partial(versions.read, ctx, fleet)),
+        advice=tried("Google's advice", partial(_advice, ctx, fleet, policy)) or {},
+        gaps=gaps,
+    )
+
+
+def _advice(ctx: ClusterContext, fleet: Fleet, policy: Policy) -> dict[str, list[str]]:
+    """Shared between readings, since it takes calls from Cloud Logging's small quota."""
+    found = defaultdict(list)
+    suspected, _ = advice.suspects(
+        replace(ctx, polling=True), list(filter(policy.manages, fleet.nodes.values()))
+    )
+    for suspicion, names in suspected.items():
+        for name in names:
+            found[name].append(suspicion.text)
+    return dict(found)

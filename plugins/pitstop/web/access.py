@@ -1,0 +1,76 @@
+"""Who may see and do what. A user sees a cluster if Airflow lets them see its patrol's runs."""
+
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import AccessView, DagAccessEntity, DagDetails
+from airflow.configuration import conf
+from airflow.models.dag import DagModel
+from fastapi import HTTPException, Request
+
+from pitstop.config.files import Catalogue, ClusterFile, load_folder
+from pitstop.model.runs import PATROL_PREFIX
+
+
+class Forbidden(HTTPException):
+    """For a user who is signed in, and whom the login page would not help."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(403, why)
+
+
+def catalogue() -> Catalogue:
+    return load_folder(Path(conf.get("core", "dags_folder")).resolve().parent / "include" / "clusters")
+
+
+def may(user: Any, method: Literal["GET", "POST"], dag_id: str) -> bool:
+    """See, or start, the runs of a DAG."""
+    details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+    return get_auth_manager().is_authorized_dag(
+        method=method, access_entity=DagAccessEntity.RUN, details=details, user=user
+    )
+
+
+def may_see(user: Any, cluster: str) -> bool:
+    return may(user, "GET", f"{PATROL_PREFIX}{cluster}")
+
+
+def clusters(user: Any) -> dict[str, ClusterFile]:
+    """With those whose file is broken, but still says where the cluster is."""
+    return {name: file for name, file in sorted(catalogue().patrolled.items()) if may_see(user, name)}
+
+
+def cluster(user: Any, name: str) -> ClusterFile:
+    if (file := clusters(user).get(name)) is None:
+        raise HTTPException(404, f"There is no cluster called {name!r} that you may see.")
+    return file
+
+
+def file_errors(user: Any) -> list[str]:
+    """Airflow shows the same among its import errors."""
+    found = catalogue()
+    if get_auth_manager().is_authorized_view(access_view=AccessView.IMPORT_ERRORS, user=user):
+        return found.errors
+    return list(filter(None, (found.why_unusable(file.path) for file in clusters(user).values())))
+
+
+def why_not_act(user: Any, file: ClusterFile, dag_id: str) -> str | None:
+    """Airflow's own access control stops at the DAG, and most DAGs serve every cluster."""
+    name, operators = user.get_name(), file.settings.operators
+    if not may(user, "POST", dag_id):
+        return f"Airflow does not let {name} start runs of {dag_id}."
+    if operators and name not in operators:
+        return f"{name} is not among the operators of {file.settings.name} ({', '.join(operators)})."
+    return None
+
+
+def same_site_only(request: Request) -> None:
+    """A browser sends the login cookie with another site's form too, but it says where that came from."""
+    headers = request.headers
+    if headers.get("authorization", "").lower().startswith("bearer "):
+        return
+    site, origin = headers.get("sec-fetch-site"), urlsplit(headers.get("origin", "")).netloc
+    if not (site == "same-origin" if site else origin and origin == headers.get("host")):
+        raise Forbidden("Nothing was changed: the request did not come from the console's own page.")

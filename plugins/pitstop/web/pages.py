@@ -1,0 +1,124 @@
+"""The pages that show clusters as they are now."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from airflow.api_fastapi.core_api.security import GetUserDep
+from fastapi import APIRouter, HTTPException, Query, Request, Response
+
+from pitstop.config.files import ClusterFile
+from pitstop.model.runs import PATROL_PREFIX, RunRef
+from pitstop.status import jobs, nights, nodes, overview
+from pitstop.status.actions import ACTIONS
+from pitstop.status.nodes import NodeState
+from pitstop.status.reading import Reading
+from pitstop.web import access, database, readings
+from pitstop.web.readings import Latest
+from pitstop.web.render import respond
+
+router = APIRouter()
+Search = Annotated[str, Query(max_length=300)]
+Start = Annotated[int, Query(ge=0)]  # of the rows on the page. JSON has them all.
+
+
+@router.get("/")
+def overview_page(request: Request, user: GetUserDep, cluster: str = "") -> Response:
+    values, known = _each(user, cluster, overview.overview), access.catalogue().clusters
+    waiting = database.open_approvals(next(iter(known)) if len(known) == 1 else None)
+    files = access.clusters(user)
+    for each in values["clusters"]:
+        name = each["name"]
+        each["approvals"] = [one for one in waiting.get(name, ()) if access.may(user, "GET", one.run.dag_id)]
+        each["may_pause"] = not access.why_not_act(user, files[name], f"{PATROL_PREFIX}{name}")
+        each["may"] = _allowed(user, files[name])
+    return respond(request, "overview", values)
+
+
+@router.get("/plan")
+def plan_page(request: Request, user: GetUserDep, cluster: str = "") -> Response:
+    return respond(request, "plan", _each(user, cluster, nights.page))
+
+
+@router.get("/upgrades")
+def upgrades_page(request: Request, user: GetUserDep, cluster: str = "") -> Response:
+    return respond(request, "upgrades", _each(user, cluster, lambda found: {"versions": found.versions}))
+
+
+@router.get("/nodes")
+def nodes_page(
+    request: Request, user: GetUserDep, cluster: str = "", q: Search = "", state: str = "", start: Start = 0
+) -> Response:
+    def view(found: Reading) -> dict[str, Any]:
+        named = (
+            each
+            for each in found.nodes
+            if q.strip().casefold() in f"{each.name} {each.pool} {each.vm and each.vm.host}".casefold()
+        )
+        rows = [row for row in (nodes.row(found, node) for node in named) if state in {"", *row.states}]
+        rows.sort(key=lambda row: (list(NodeState).index(row.states[0]), row.deadline or found.at))
+        return {"nodes": rows, "repeat_offenders": nodes.offenders(found)}
+
+    return respond(request, "nodes", _each(user, cluster, view) | {"states": list(NodeState), "start": start})
+
+
+@router.get("/jobs")
+def jobs_page(
+    request: Request, user: GetUserDep, cluster: str = "", q: Search = "", start: Start = 0
+) -> Response:
+    def view(found: Reading) -> dict[str, Any]:
+        return {"jobs": [each for each in jobs.rows(found) if q.strip().casefold() in each.name.casefold()]}
+
+    return respond(request, "jobs", _each(user, cluster, view) | {"start": start})
+
+
+@router.get("/node")
+def node_page(
+    request: Request, user: GetUserDep, cluster: str, name: str, dag: str = "", run: str = ""
+) -> Response:
+    """`dag` and `run` name a run that the user has just started."""
+    (latest,) = readings.latest([access.cluster(user, cluster)])
+    if (node := latest.require().fleet.nodes.get(name)) is None:
+        raise HTTPException(404, f"{cluster} has no node called {name!r} now. Audit has its history.")
+    started = RunRef(dag_id=dag, run_id=run)
+    outcome = database.outcome(started) if dag and access.may(user, "GET", dag) else None
+    values = _about(latest, lambda found: nodes.page(found, node)) | {"may": _allowed(user, latest.file)}
+    return respond(
+        request, "node", {"cluster": values, "started": outcome and {"run": started, "outcome": outcome}}
+    )
+
+
+@router.get("/job")
+def job_page(request: Request, user: GetUserDep, cluster: str, name: str) -> Response:
+    (latest,) = readings.latest([access.cluster(user, cluster)])
+    if (workload := jobs.workloads(latest.require()).get(name)) is None:
+        raise HTTPException(404, f"{name!r} does not run on {cluster} now. Audit has its history.")
+    return respond(request, "job", {"cluster": _about(latest, lambda found: jobs.page(found, workload))})
+
+
+def _each(user: Any, chosen: str, view: Callable[[Reading], object]) -> dict[str, Any]:
+    visible = access.clusters(user)
+    files = [access.cluster(user, chosen)] if chosen else list(visible.values())
+    return {
+        "cluster_names": list(visible),
+        "file_errors": access.file_errors(user),
+        "clusters": [_about(each, view) for each in readings.latest(files)],
+    }
+
+
+def _about(latest: Latest, view: Callable[[Reading], object]) -> dict[str, Any]:
+    found, settings = latest.reading, latest.file.settings
+    return {
+        "name": settings.name,
+        "timezone": settings.maintenance.timezone.key,
+        "read_at": found and found.at,
+        "error": latest.error,
+        "gaps": found.gaps if found else [],
+        "view": found and view(found),
+    }
+
+
+def _allowed(user: Any, file: ClusterFile) -> list[str]:
+    """The actions that this user may start. A broken file lets nothing start."""
+    dags = {each.dag_id for each in ACTIONS.values()} if not file.salvaged else ()
+    allowed = {dag_id for dag_id in dags if not access.why_not_act(user, file, dag_id)}
+    return [name for name, each in ACTIONS.items() if each.dag_id in allowed]

@@ -1,0 +1,64 @@
+"""The pages that are drawn from the audit records. They need neither the cluster nor its file."""
+
+import json
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal
+
+from airflow.api_fastapi.core_api.security import GetUserDep
+from fastapi import APIRouter, Depends, Query, Request, Response
+
+from pitstop.airflow import archive
+from pitstop.runtime.context import utc_now
+from pitstop.state.audit import AuditRecord
+from pitstop.status import audit_search, costs, operations
+from pitstop.web import access
+from pitstop.web.pages import Start
+from pitstop.web.render import respond
+
+router = APIRouter()
+Days = Annotated[int, Query(ge=1, le=3660)]
+
+
+@router.get("/audit")
+def audit_page(
+    request: Request,
+    viewer: GetUserDep,
+    query: Annotated[audit_search.Query, Depends()],
+    cluster: str = "",
+    days: Days = 30,
+    start: Start = 0,
+    export: Literal["", "json", "csv"] = "",
+) -> Response:
+    records, values = _read(viewer, cluster, days)
+    if not export:
+        return respond(
+            request, "audit", values | {"operations": operations.search(records, query), "start": start}
+        )
+    rows = audit_search.rows(records, query)
+    text = (
+        audit_search.as_csv(rows)
+        if export == "csv"
+        else json.dumps([row.exported() for row in rows], indent=2)
+    )
+    headers = {"Content-Disposition": f"attachment; filename=pitstop-audit.{export}"}
+    return Response(text, headers=headers, media_type="text/csv" if export == "csv" else "application/json")
+
+
+@router.get("/costs")
+def costs_page(request: Request, viewer: GetUserDep, cluster: str = "", days: Days = 30) -> Response:
+    records, values = _read(viewer, cluster, days)
+    return respond(request, "costs", values | {"costs": costs.costs(records), "causes": costs.CAUSES})
+
+
+def _read(user: Any, cluster: str, days: int) -> tuple[list[AuditRecord], dict[str, Any]]:
+    base, unreadable = archive.root(), list[str]()
+    known = {*access.catalogue().patrolled, *archive.clusters(base)}
+    names = sorted(name for name in known if access.may_see(user, name))
+    chosen = [name for name in names if cluster in {"", name}]
+    records = list(archive.read(base, chosen, utc_now().date() - timedelta(days), date.max, unreadable))
+    return records, {
+        "cluster_names": names,
+        "days": days,
+        "unreadable": unreadable,
+        "file_errors": access.file_errors(user),
+    }
