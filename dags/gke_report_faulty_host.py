@@ -66,6 +66,15 @@ def await_status(task_id: str, status: str) -> Wait:
     )
 
 
+def await_repair(task_id: str, mode: str, host: str) -> Wait:
+    return Wait(
+        task_id=task_id,
+        task_display_name=f"{mode}: await {host}",
+        step=faults.await_repair,
+        wake_on=faults.repair_has_news,
+    )
+
+
 with DAG(
     REPORT_DAG,
     description="Report a node's host as faulty, wait for its repair or replacement, and give it back healthy",
@@ -122,8 +131,8 @@ with DAG(
         >> read_status
         >> read_mode
         >> [
-            Wait(task_id="await_same_host", step=faults.await_repair, wake_on=faults.repair_has_news),
-            Wait(task_id="await_spare_host", step=faults.await_repair, wake_on=faults.repair_has_news),
+            await_repair("await_same_host", "ALL_CAPACITY", "the same host"),
+            await_repair("await_spare_host", "HIGHLY_AVAILABLE_CAPACITY", "a spare host"),
         ]
         >> read_vm_state
         >> [approve_start, start_vm, await_vm]

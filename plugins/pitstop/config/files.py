@@ -125,7 +125,7 @@ def fingerprint(path: str) -> str | None:
         return None
 
 
-@lru_cache(maxsize=256)  # each view of the Fleet page loads every file
+@lru_cache(maxsize=256)  # each page of the console loads every file
 def _from_text(text: str, path: Path) -> ClusterFile:
     parsed = document.parse(text, path)
     try:
