@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from pitstop.model import annotations
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
 from pitstop.state.upgrades import UpgradeState
+from tests.rig.fleets import ANNOTATIONS
 
 MODELS = {
     "ledger": Ledger,
@@ -20,7 +20,7 @@ MODELS = {
     "upgrades": UpgradeState,
     "audit": AuditRecord,
 }
-MODELS |= {each.KEY: each for each in annotations.Annotation.__subclasses__()}
+MODELS |= ANNOTATIONS
 SAMPLES = [
     json.loads(line)
     for name in ("formats-v1.jsonl", "formats-added.jsonl")

@@ -39,6 +39,15 @@ def test_a_workload_bears_its_next_stop_for_as_long_as_that_is_planned(rig):
     assert stops() == [None] * 3
 
 
+def test_it_is_withdrawn_when_google_calls_the_last_event_off(rig):
+    rig.load({"name": "gpu"}, workloads=[TRAIN | {"nodes": ["gpu"]}], settings=TONIGHT)
+    rig.patrol()
+    assert next_stop(rig.box.kube.job("train"))
+    rig.box.cancel_maintenance("gpu")
+    rig.patrol()
+    assert (next_stop(rig.box.kube.job("train")), rig.history().next_stops_set) == (None, False)
+
+
 def test_in_dry_run_no_workload_is_told(rig):
     rig.load(PAIR, workloads=[TRAIN], settings=TONIGHT | {"mode": "dry_run", "modes": {"quarantine": "auto"}})
     rig.patrol()

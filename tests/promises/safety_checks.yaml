@@ -261,7 +261,7 @@
   replace: "\"'\" * cell.lstrip()"
   with: '"" * cell.lstrip()'
   noticed_by: 'the_trail_says'
-- file: web/app.py
+- file: web/render.py
   replace: 'autoescape=True'
   with: 'autoescape=False'
   noticed_by: 'a_description_stays_text'
@@ -330,3 +330,16 @@
   replace: 'or stopped + own <= most'
   with: 'or True'
   noticed_by: 'no_more_gpus_are_suspended'
+
+# What a person asks for a node
+- file: rules/batch/revalidation.py
+  replace: 'if not claim.traits.forced and (reason := stopping.why_held(node, now))'
+  noticed_by: 'a_batch_that_is_queued_already_stands_down'
+- file: node_requests/wishes.py
+  replace: 'min(asked.until or last, last)'
+  with: 'asked.until or last'
+  noticed_by: 'a_postponement_ends_with_the_last_window'
+- file: node_requests/form.py
+  replace: 'not (decision and Decision(**decision).approved)'
+  with: 'False'
+  noticed_by: 'marking_its_approval_successful_approves_nothing'

@@ -23,8 +23,8 @@ STORES = "/api/v1/namespaces/pitstop/configmaps"
 
 def test_a_description_stays_text_everywhere(rig):
     from pitstop.airflow import archive
-    from pitstop.status import audit_search
-    from pitstop.web.app import templates
+    from pitstop.status import audit_search, operations
+    from pitstop.web.render import templates
 
     rig.load(GPU, version="1.37.0-gke.3503000", settings={"mode": "approve"})
     run = rig.report("gpu", description=NASTY).until_waiting("request_approval")
@@ -36,11 +36,17 @@ def test_a_description_stays_text_everywhere(rig):
     assert cells["reason"].endswith(NASTY)
     assert not any(cell.startswith("=") for cell in cells.values())
     today = rig.now().date()
-    rows = audit_search.rows(
+    found = operations.search(
         archive.read(archive.root(), None, today.replace(year=2000), today, []), audit_search.Query()
     )
     page = templates.get_template("audit.html").render(
-        rows=rows, total=1, unreadable=[], names=[], cluster="", days=1, query=audit_search.Query(node=NASTY)
+        page="audit",
+        operations=found,
+        start=0,
+        unreadable=[],
+        cluster_names=[],
+        days=1,
+        asked={"node": NASTY},
     )
     assert (page.count("&lt;script&gt;alert(1)"), page.count("{{ 7*7 }}"), "<script>alert" in page) == (
         2,

@@ -12,7 +12,6 @@ from benchmarks import big_fleet
 from pitstop.clients.kubernetes import objects, snapshot
 from pitstop.config import files
 from pitstop.model import gke, versions
-from pitstop.model.annotations import Annotation
 from pitstop.model.errors import InputError
 from pitstop.model.text import parse_duration, parse_time
 from pitstop.model.workload_kinds import KNOWN
@@ -143,7 +142,7 @@ KEYS = [
         for name, value in vars(gke).items()
         if name.isupper() and isinstance(value, str) and "/" in value
     ),
-    *(each.KEY for each in Annotation.__subclasses__()),
+    *fleets.ANNOTATIONS,
 ]
 METADATA = st.dictionaries(st.sampled_from(sorted(KEYS)), ODD | JSON.map(json.dumps), max_size=3)
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from benchmarks import big_fleet
 from pitstop.config.settings import Settings
-from pitstop.model import gke
+from pitstop.model import annotations, gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import MaintenanceEvent, Node
 from pitstop.model.workloads import Controller, Pod, Ref
@@ -13,6 +13,7 @@ from pitstop.rules.planning.planner import plan_window
 from tests.rig.cluster_files import EVERY_DAY, cluster_file
 
 MONDAY_NIGHT = datetime(2027, 1, 11, 22, tzinfo=UTC)
+ANNOTATIONS = {each.KEY: each for each in vars(annotations).values() if hasattr(each, "KEY")}
 
 
 def settings(budget=4, **maintenance):

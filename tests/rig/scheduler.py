@@ -129,7 +129,10 @@ class DagRun:
         return self.xcoms.get((task_id, "code"))
 
     def tasks(self, state):
-        return [task for task, found in self.states.items() if found == state]
+        """Without those that only show the outcome, which `ending` reads."""
+        return [
+            task for task, found in self.states.items() if found == state and task not in MARKERS.values()
+        ]
 
     def assert_path(self, succeeded, failed=()):
         """Every task's state: these succeeded, these failed, and each of the others was skipped."""
@@ -143,8 +146,9 @@ class DagRun:
         return self
 
     def through(self, task_id):
-        """Run this run alone, and stop just after the task."""
-        return self._drive(lambda: self.states[task_id] in ENDED, task_id)
+        """Run this run alone, and stop just after the task, and any that only show its outcome."""
+        last = {task_id} | self.dag.get_task(task_id).downstream_task_ids.intersection(MARKERS.values())
+        return self._drive(lambda: all(self.states[each] in ENDED for each in last), task_id)
 
     def until_waiting(self, task_id):
         """Stop once the task waits, for its trigger or for a person."""

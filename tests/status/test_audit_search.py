@@ -35,7 +35,8 @@ def test_the_trail_says_what_happened_to_a_node_host_or_job_and_who_allowed_it(r
         len(row["cluster_file_sha256"]),
     ) == (True, True, 64)
     assert audit("--host", rig.box.cloud.vm("gpu-0").topology["host"]) == [row]
-    assert [len(audit("--job", job)) for job in ("train", "ml/train", "Job/ml/train", "rain")] == [2, 2, 2, 0]
+    assert [len(audit("--job", job)) for job in ("train", "ml/train", "Job/ml/train", "RAIN")] == [2] * 4
+    assert audit("--job", "snow") == []
     assert [each["approval"] for each in audit("--user", "linus")] == ["rejected by linus"]
     assert audit("--cluster", "elsewhere") == audit("--until", "2020-01-01") == []
     (cells,) = csv.DictReader(io.StringIO(pitstop("audit", "--node", "gpu-0", "--format", "csv").stdout))
@@ -53,7 +54,7 @@ def test_failed_abandoned_dry_and_repeated_runs_and_googles_own_maintenance_are_
     rig.load(
         {"name": "gpu", "count": 4},
         timing={"ongoing_lingers": NEVER},
-        settings={"modes": {"last_calls": "dry_run"}},
+        settings={"modes": {"last_calls": "dry_run"}, "maintenance": {"prefer_clean_nodes": False}},
     )
     rig.batch("gpu-0", dry_run=True).finish().clear("record_outcome").finish()
     rig.report("gpu-1", reason="XID", dry_run=True).finish()
@@ -76,8 +77,9 @@ def test_what_the_patrol_does_by_itself_is_on_record(rig):
     rig.batch("gpu").through("cordon_nodes").delete()
     rig.box.kube.delete("/api/v1/namespaces/pitstop/configmaps/ledger")
     rig.scheduler.start("gke_patrol__sandbox", scheduled=True).through("record_round")
-    (row,) = audit("--node", "gpu")
-    assert (row["action"], row["summary"].endswith("so it was freed")) == ("gke_patrol", True)
+    rows = audit("--node", "gpu")  # it was freed, and then tainted as having maintenance pending
+    assert [row["action"] for row in rows] == ["gke_patrol"] * 2
+    assert sum(row["summary"].endswith("so it was freed") for row in rows) == 1
 
 
 @pytest.mark.parametrize("path", ["nowhere://bucket", __file__, "/absent"])

@@ -34,6 +34,7 @@ def planned(rig):
 def test_each_node_shows_all_that_holds_and_only_the_actions_that_apply(rig):
     others = [{"name": name} | CLEAR for name in ("bad", "reported", "well")]
     rig.load(PAIR, {"name": "parked", "cordoned": True}, *others, workloads=[TRAIN], timing={"repair": NEVER})
+    rig.configure(modes={"maintenance": "approve"})  # or the patrol would take the idle one
     incident(rig, "bad", xid=9999).finish()
     rig.report("reported").through("report_host")
     rig.box.requests.clear()

@@ -14,6 +14,7 @@ from pitstop.cli.common import (
     console,
     live,
 )
+from pitstop.runtime import stop_switch
 from pitstop.status.doctor import examine
 
 ReasonOption = Annotated[str, typer.Option(help="Why, for the record.")]
@@ -31,9 +32,9 @@ def pause(
 ) -> None:
     """Disrupt nothing new, last calls included. Work under way is undone, or finished once triggered."""
     with live(config, "pause", by or getpass.getuser(), salvage=True) as ctx:
-        from pitstop.airflow import stop_switch
+        from pitstop.airflow import archive
 
-        switch, stored = stop_switch.pause(ctx, reason, until, flag="--")
+        switch, stored = stop_switch.pause(ctx, archive.store, reason, until, flag="--")
     print(stored, file=sys.stderr)
     print(f"{ctx.settings.name}: {switch}")
 
@@ -41,9 +42,9 @@ def pause(
 def resume(config: Config, reason: ReasonOption = "", by: NameOption = None) -> None:
     """End a pause."""
     with live(config, "resume", by or getpass.getuser(), salvage=True) as ctx:
-        from pitstop.airflow import stop_switch
+        from pitstop.airflow import archive
 
-        if stored := stop_switch.resume(ctx, reason):
+        if stored := stop_switch.resume(ctx, archive.store, reason):
             print(stored, file=sys.stderr)
     print(f"{ctx.settings.name}: {'resumed' if stored else 'it was not paused'}")
 

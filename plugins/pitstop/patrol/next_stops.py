@@ -12,7 +12,7 @@ from pitstop.model.text import json_time, show_list
 from pitstop.model.workload_kinds import Switch
 from pitstop.model.workloads import Ref
 from pitstop.patrol.scan import PatrolScan
-from pitstop.rules.planning import schedule
+from pitstop.rules.planning import eligibility, schedule
 from pitstop.runtime import owners
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.operation_types import OperationType
@@ -24,16 +24,28 @@ Stops = dict[str, tuple[datetime, frozenset[str]]]
 
 def keep_up(scan: PatrolScan) -> None:
     """A scan that has missed something would withdraw what is still planned."""
-    if not (scan.failures or scan.ctx.settings.read_only):
-        for change in islice(_changes(scan, _planned(scan)), _CHANGES_A_RUN):
-            change()
+    if scan.failures or scan.ctx.settings.read_only:
+        return
+    stops, marked = _planned(scan), scan.history.next_stops_set
+    if not (stops or marked):
+        return  # so a quiet patrol lists no pods
+    if not marked:
+        scan.ctx.history.update(lambda history: history.replace(next_stops_set=True))
+    changes = list(islice(_changes(scan, stops), _CHANGES_A_RUN))
+    for change in changes:
+        change()
+    if not stops and len(changes) < _CHANGES_A_RUN:
+        scan.ctx.history.update(lambda history: history.replace(next_stops_set=False))
 
 
 def _planned(scan: PatrolScan) -> Stops:
-    ctx, fleet = scan.ctx, scan.plannable
+    ctx = scan.ctx
     if ctx.live_config is None or ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
         return {}
     ledger, until = ctx.ledger.read(), scan.now + ctx.settings.workloads.notice
+    if not (ledger.claims or any(map(eligibility.has_notice, scan.nodes.nodes.values()))):
+        return {}
+    fleet = scan.plannable
     stops = schedule.next_stops(
         schedule.schedule(fleet, ledger, scan.policy, scan.now), fleet, ledger, scan.policy
     )

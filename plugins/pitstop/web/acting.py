@@ -9,12 +9,13 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Res
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, StringConstraints
 
-from pitstop.airflow import stop_switch
+from pitstop.airflow import archive
 from pitstop.clients.errors import Unavailable
 from pitstop.config.files import ClusterFile
 from pitstop.model.errors import InputError, PitstopError
 from pitstop.model.gke import FAULT_BEHAVIORS
 from pitstop.model.runs import PATROL_PREFIX, RunRef
+from pitstop.runtime import stop_switch
 from pitstop.runtime.context import utc_now
 from pitstop.status import actions, overview
 from pitstop.status.actions import ACTIONS, NodeAction
@@ -84,9 +85,9 @@ def throw_switch(request: Request, user: GetUserDep, form: Annotated[SwitchForm,
     ctx = readings.context(file, form.action, user.get_name())
     try:
         if form.action == "pause":
-            log.info("%s", stop_switch.pause(ctx, form.reason, form.until)[1])
+            log.info("%s", stop_switch.pause(ctx, archive.store, form.reason, form.until)[1])
         else:
-            log.info("%s", stop_switch.resume(ctx, form.reason))
+            log.info("%s", stop_switch.resume(ctx, archive.store, form.reason))
     except (PitstopError, Unavailable) as error:
         return _switch_page(request, user, form, str(error))
     readings.outdate(file)

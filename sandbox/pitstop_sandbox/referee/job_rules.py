@@ -28,7 +28,8 @@ class JobRules:
         self._card = card
         self._held: set[str] = set()  # queues
         self._lowered: dict[str, int] = {}  # by queue: the GPUs that Pitstop has taken off its quota
-        self._could_move: dict[str, tuple[set[str], set[str]]] = {}  # by job: its cordoned nodes, and spares
+        # By job: its cordoned nodes, the spares, and the owners of its pods.
+        self._could_move: dict[str, tuple[set[str], set[str], set[str]]] = {}
 
     def judge_write(self, before: Json, after: Json, name: str, pods: list[Json]) -> None:
         if before["kind"] == "ClusterQueue":
@@ -63,24 +64,26 @@ class JobRules:
             if (each := pod["spec"].get("nodeName")) in nodes and is_cordoned(nodes[each])
         }
         if homes and all(map(_may_roam_its_pool, pods)):
-            self._could_move[uid_of(job)] = homes, self._spares(homes)
+            owners = {each for pod in pods for each in _owners(pod)}
+            self._could_move[uid_of(job)] = homes, self._spares(homes, set()), owners
 
     def _judge_resume(self, job: Json, name: str) -> None:
         """Its own nodes are kept for it only once their maintenance is over, so it has waited for that."""
-        homes, spares = self._could_move.pop(uid_of(job), (set(), set()))
+        homes, spares, owners = self._could_move.pop(uid_of(job), (set(), set(), set()))
         waited = any(_RESERVED in _taints(self._kube.get(f"{NODES}/{each}")) for each in homes)
-        if waited and len(free := spares & self._spares(homes)) >= len(homes):
+        if waited and len(free := spares & self._spares(homes, owners)) >= len(homes):
             self._card.foul(3, "not-swapped", f"{name} waited for its nodes beside {', '.join(sorted(free))}")
 
-    def _spares(self, homes: set[str]) -> set[str]:
-        """The idle nodes that are like these, and have nothing pending."""
+    def _spares(self, homes: set[str], resumed: set[str]) -> set[str]:
+        """The idle nodes like these with nothing pending. A resumed job's pods may have landed already."""
         vms = self._cloud.vms
         kinds = {
             (vm.spec.pool, vm.spec.machine)
             for vm in map(vms.get, homes)
             if vm and not vm.machine.shares_nvlink_domain
         }
-        busy = {pod["spec"].get("nodeName") for pod in self._kube.pods() if is_live_workload(pod)}
+        others = [pod for pod in self._kube.pods() if is_live_workload(pod) and not resumed & _owners(pod)]
+        busy = {pod["spec"].get("nodeName") for pod in others}
         return {
             vm.name
             for node in self._kube.list(NODES)
@@ -96,6 +99,11 @@ def _may_roam_its_pool(pod: Json) -> bool:
     )
     selects = pod["spec"].get("nodeSelector", {}).keys() - {POOL}
     return not (pinned or selects or REQUIRED_TOPOLOGY in annotations_of(pod))
+
+
+def _owners(pod: Json) -> set[str]:
+    metadata = pod["metadata"]
+    return {f"{metadata['namespace']}/{each['name']}" for each in metadata.get("ownerReferences", ())}
 
 
 def _taints(node: Json | None) -> set[str]:

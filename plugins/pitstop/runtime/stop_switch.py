@@ -1,6 +1,7 @@
 """Setting and ending the stop switch, at once and on record, for the command and for the console."""
 
-from pitstop.airflow import archive
+from collections.abc import Callable
+
 from pitstop.model.errors import InputError
 from pitstop.model.text import parse_until
 from pitstop.runtime.context import ClusterContext
@@ -8,8 +9,12 @@ from pitstop.runtime.events import announce_action
 from pitstop.state.audit import AuditRecord
 from pitstop.state.ledger import GlobalPause
 
+Store = Callable[[AuditRecord], object]  # which says where the record went
 
-def pause(ctx: ClusterContext, reason: str, until: str | None, flag: str = "") -> tuple[GlobalPause, str]:
+
+def pause(
+    ctx: ClusterContext, store: Store, reason: str, until: str | None, flag: str = ""
+) -> tuple[GlobalPause, str]:
     """Returns the switch, and what became of its audit record. In an error, `flag` begins a field's name."""
     if not 0 < len(reason.strip()) <= 1000:
         raise InputError(f"{flag}reason: should be from 1 to 1,000 characters")
@@ -22,18 +27,18 @@ def pause(ctx: ClusterContext, reason: str, until: str | None, flag: str = "") -
         raise InputError(f"{flag}until: {ctx.policy.local(end)} is not in the future")
     switch = GlobalPause(by=str(ctx.run.user), reason=reason.strip(), at=now, until=end)
     ctx.ledger.update(lambda ledger: ledger.replace(standstill=switch))
-    return switch, _put_on_record(ctx, "Paused", reason, str(switch))
+    return switch, _put_on_record(ctx, store, "Paused", reason, str(switch))
 
 
-def resume(ctx: ClusterContext, reason: str) -> str | None:
+def resume(ctx: ClusterContext, store: Store, reason: str) -> str | None:
     """Returns what became of its audit record; None if Pitstop was not paused."""
     if not ctx.paused():
         return None
     ctx.ledger.update(lambda ledger: ledger.replace(standstill=None))
-    return _put_on_record(ctx, "Resumed", reason[:1000], f"{ctx.run.user} has resumed Pitstop")
+    return _put_on_record(ctx, store, "Resumed", reason[:1000], f"{ctx.run.user} has resumed Pitstop")
 
 
-def _put_on_record(ctx: ClusterContext, event: str, reason: str, summary: str) -> str:
+def _put_on_record(ctx: ClusterContext, store: Store, event: str, reason: str, summary: str) -> str:
     announce_action(ctx, [None], event, summary)
     record = AuditRecord(
         summary=summary,
@@ -46,6 +51,6 @@ def _put_on_record(ctx: ClusterContext, event: str, reason: str, summary: str) -
         tasks=[],
     )
     try:
-        return f"The audit record is {archive.store(record)}"
+        return f"The audit record is {store(record)}"
     except Exception as error:  # the switch has been thrown, which matters more
         return f"The audit record could not be stored: {error}"
