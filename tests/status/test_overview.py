@@ -51,7 +51,7 @@ def test_each_node_shows_all_that_holds_and_only_the_actions_that_apply(rig):
 
     status = json.loads(pitstop("status", "--config", rig.file, "--json").stdout)
     assert [[each["node"] for each in status[part]] for part in ("needs_you", "under_way")] == [
-        ["bad"],
+        ["bad", None],  # with three nodes out, the budget puts the others' deadline at risk
         ["reported"],
     ]
     assert (status["nodes"], status["out"], "bad" in pitstop("status", "--config", rig.file).stdout) == (
