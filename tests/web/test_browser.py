@@ -1,6 +1,7 @@
 """The console in headless Chromium, on a real Airflow: each action is taken to its result in the cluster."""
 
 import json
+import re
 import subprocess
 from urllib.parse import urlencode
 
@@ -210,11 +211,11 @@ def test_only_an_operator_of_that_cluster_acts_and_only_from_the_console(real, r
 
 @pytest.mark.soak
 def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(real, rig, sign_in):
-    rig.load(*EIGHTEEN, workloads=JOBS, timing={"repair": NEVER}, budget=6)
+    rig.load(*EIGHTEEN, workloads=JOBS, timing={"repair": NEVER}, budget=8)
     rig.box.inject_fault("spare-0", xid=9999)
     rig.box.inject_fault("rack-2", condition="GpuSdc", cured_by="report")
     faults = {"conditions": {"GpuSdc": "report"}}
-    real.configure(**PEOPLE, modes={"maintenance": "approve"}, faults=faults, max_unavailable=6)
+    real.configure(**PEOPLE, modes={"maintenance": "approve"}, faults=faults, max_unavailable=8)
     real.rest.trigger(
         "gke_upgrade_gate__sandbox",
         action="add_freeze",
@@ -243,11 +244,14 @@ def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(
     look_at(operator, "overview")
     picture(approver, "fleet")
     console.get_by_role("link", name="Answer").first.click()
-    expect(approver.get_by_role("button", name="Approve")).to_be_visible()
+    approver.get_by_role("button", name="Approve").scroll_into_view_if_needed()
     picture(approver, "approval")
     approver.get_by_role("button", name="Approve").click()
     assert [real.record(run)["batches"][0]["status"] for run in runs] == ["done", "stood_down"]
     assert [real.rest.call("GET", run_path(run))["conf"]["outcome"] for run in runs] == ["Done", "Stood down"]
+    approver.goto(f"{real.airflow.url}/dags/{BATCH}/runs")
+    approver.get_by_label("Expand all extra JSON").click()
+    expect(approver.locator("table").first).to_contain_text(re.compile(r"Stood\sdown"))
     refused = real.start("tune-9")
     real.record(refused)
     assert [real.state(refused, f"outcome_{each}") for each in ("refused", "done")] == [

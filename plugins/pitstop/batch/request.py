@@ -1,6 +1,6 @@
 """The start of a run: who may ask, finding its claim, and getting that approved."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from pitstop.batch.admit import needs_approval
@@ -66,7 +66,7 @@ def claim_question(ctx: ClusterContext) -> Question:
         remarks = [f"Description: {claim.report.description or 'none'}", LOCAL_SSD_WARNING]
     if claim.traits.call != "maintain":
         remarks.append(_WARNINGS[claim.traits.call])
-    remarks += also_asking(ctx, claim.nodes) if claim.origin.by_person else []
+    remarks += _also_asking(ctx, claim.nodes) if claim.origin.by_person else []
     return Question(
         f"{ctx.settings.name}: {claim.traits.phrase} {claim.faulty or count(len(claim.nodes), 'node')}",
         approvals.approval_request(
@@ -100,23 +100,27 @@ def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:
         raise InputError(f"The cluster has no node called {show_list(map(repr, unknown))}{hint}")
 
 
-def end_dry_run(ctx: ClusterContext, intent: str, refusal: str | None = None) -> NoReturn:
+def end_dry_run(
+    ctx: ClusterContext, intent: str, refusal: str | None = None, nodes: Sequence[str] = ()
+) -> NoReturn:
     """`intent` follows "would". A real run that the stop switch holds ends here too."""
     verdict = f"A real run would be refused: {refusal}" if refusal else f"A real run would {intent}"
+    warnings = _also_asking(ctx, nodes) if nodes else []
+    verdict = " ".join([verdict, *warnings])
     if not ctx.run.dry_run and (pause := ctx.paused()):
         note = Code.PAUSED.because(f"{pause}. Nothing was changed. {verdict}")
     else:
         cause = "as asked" if ctx.run.dry_run else "as the cluster's mode is dry_run"
         code = Code.WOULD_BE_REFUSED if refusal else Code.DRY_RUN
         note = code.because(f"Dry run, {cause}; nothing was changed. {verdict}")
-    raise DryRun(note, intent, refusal)
+    raise DryRun(note, intent, refusal, warnings)
 
 
-def also_asking(ctx: ClusterContext, nodes: Iterable[str]) -> list[str]:
+def _also_asking(ctx: ClusterContext, nodes: Iterable[str]) -> list[str]:
     """A warning for each other run that waits for approval to take some of these nodes."""
     return [
         f"Run {other.holder.run_id} {approvals.ALSO_ASKING} of the {other.traits.phrase} "
-        f"{show_list(other.nodes)}. A request closes by itself once another run has done its work."
+        f"{show_list(other.nodes)}. Once either has done the work, the other closes."
         for other in ctx.ledger.read().asking_for(nodes)
         if other.holder != ctx.run.ref
     ]

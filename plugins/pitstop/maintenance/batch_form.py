@@ -1,7 +1,7 @@
 """The first task of gke_host_maintenance, which turns its form into a claim."""
 
 from pitstop.batch import queue
-from pitstop.batch.request import also_asking, check_names, end_dry_run, introduce, own_claim
+from pitstop.batch.request import check_names, end_dry_run, introduce, own_claim
 from pitstop.config.settings import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of
@@ -36,7 +36,8 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
 
     refusal = _why_not_now(ctx, plan)
     if dry_run:
-        end_dry_run(ctx, " ".join(_intent(ctx, batch) for batch in plan.batches), refusal)
+        nodes = [name for batch in plan.batches for name in batch.nodes]
+        end_dry_run(ctx, " ".join(map(_intent, plan.batches)), refusal, nodes)
     if refusal:
         raise InputError(reworded(refusal, f"Nothing was changed: {refusal}"))
     claim = queue.draft(ctx, OperationType.MAINTENANCE, plan.batches[0], fleet, window, own=True)
@@ -48,13 +49,11 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     return claim
 
 
-def _intent(ctx: ClusterContext, batch: Batch) -> str:
+def _intent(batch: Batch) -> str:
     stops = describe.stops_of([batch])
     jobs = f" ({show_list(stops)})" if stops else ""
     said = f"take {show_list(batch.nodes, 20)}. {describe.damage(stops)}{jobs}."
-    return " ".join(
-        [said, *["That takes an approval."] * batch.needs_approval, *also_asking(ctx, batch.nodes)]
-    )
+    return said + " That takes an approval." * batch.needs_approval
 
 
 def _why_not_now(ctx: ClusterContext, plan: Plan) -> str | None:

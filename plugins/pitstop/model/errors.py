@@ -37,7 +37,8 @@ class StandDown(CodedError):
 class DryRun(StandDown):
     """A run has found out what it would do, and may not do it."""
 
-    def __init__(self, note: str, intent: str, refusal: str | None) -> None:
+    def __init__(self, note: str, intent: str, refusal: str | None, warnings: list[str]) -> None:
         super().__init__(note)
         self.intent = intent  # as it reads after "would"
         self.refusal = refusal
+        self.warnings = warnings

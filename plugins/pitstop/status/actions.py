@@ -113,7 +113,7 @@ def preview(ctx: ClusterContext, action: NodeAction, node: str, given: Mapping[s
     except DryRun as verdict:
         if verdict.refusal:
             return Preview(refusal=verdict.refusal)
-        return Preview(f"It would {verdict.intent}", remarks=_remarks(ctx, action))
+        return Preview(f"It would {verdict.intent}", remarks=(*verdict.warnings, *_remarks(ctx, action)))
     except (PitstopError, StandDown, Unavailable) as error:
         return Preview(refusal=str(error).removeprefix("Nothing was changed").lstrip(".: "))
     raise AssertionError(f"The dry run of {action.dag_id} went on")

@@ -28,6 +28,7 @@ class Item:
     run: RunRef | None = None
     dag_id: str | None = None  # whose form deals with it
     actions: list[str] = field(default_factory=list)
+    at: datetime | None = None  # of what is to come, which is also its title
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def overview(found: Reading) -> Overview:
         paused=str(pause) if pause else None,
         needs_you=list(_needs_you(found)),
         under_way=list(_under_way(found)),
-        coming=list(_coming(found)),
+        coming=[
+            Item(policy.local(at), detail, page=page, at=at) for at, detail, page in sorted(_coming(found))
+        ],
         gaps=found.gaps,
     )
 
@@ -125,15 +128,13 @@ def _of_claim(found: Reading, claim: Claim) -> Item:
     )
 
 
-def _coming(found: Reading) -> Iterator[Item]:
+def _coming(found: Reading) -> Iterator[tuple[datetime, str, str]]:
+    """When, what, and the page that says more."""
     for window, why in found.schedule.passed_over[:1]:
-        yield Item(found.policy.local(window.start), f"Nothing more starts: {why}", page="plan")
+        yield window.start, f"Nothing more starts: {why}", "plan"
     for window, batches in found.schedule.forecast.nights[:_NIGHTS]:
         size = count(sum(len(batch.nodes) for batch in batches), "node")
-        detail = f"Maintenance of {size}. {describe.damage(describe.stops_of(batches))}."
-        yield Item(found.policy.local(window.start), detail, page="plan")
+        yield window.start, f"Maintenance of {size}. {describe.damage(describe.stops_of(batches))}.", "plan"
     for each in found.versions.restrictions if found.versions else ():
-        if each.start > found.at:
-            yield Item(
-                found.policy.local(each.start), f"{each.what} begins: {each.scope.lower()}.", page="upgrades"
-            )
+        if each.upcoming:
+            yield each.start, f"{each.what} begins: {each.scope.lower()}.", "upgrades"

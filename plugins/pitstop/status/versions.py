@@ -31,6 +31,7 @@ class Restriction:
     scope: str
     start: datetime
     end: datetime | None  # None: until the end of support
+    upcoming: bool
     state: str
     reason: str = ""
 
@@ -119,6 +120,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[R
                 words.SCOPES[want.scope],
                 want.start,
                 want.end,
+                want.start > now,
                 stands + state_in_gke,
                 reason,
             )
@@ -129,6 +131,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[R
             words.SCOPES[each.scope],
             each.start,
             each.end,
+            each.start > now,
             "In force" if each.start <= now else "Upcoming",
             "" if name.startswith(OURS) else "Somebody else set it",
         )
