@@ -226,23 +226,32 @@ def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(
         dry_run=False,
     )
     operator, approver = sign_in(OPERATOR), sign_in(APPROVER)
-    runs = []
-    for _ in range(2):
-        act(operator, real, "tune-0", "Maintain now", outcome="Under way", reason="Before the launch")
-        runs.append(real.rest.runs(BATCH)[-1])
-        real.reach(runs[-1], "request_approval", "awaiting_input")
-    visit(operator, real, "act", cluster="sandbox", node="tune-0", action="maintain")
-    expect(operator.locator("#preview")).to_contain_text(runs[0]["dag_run_id"])
-    look_at(operator, "act")
 
-    approver.goto(f"{real.airflow.url}/plugin/fleet")
-    console = approver.frame_locator("iframe")
-    for text in ("spare-0 stays out of service", "vision/fine-tune", "16 GPUs"):
-        expect(console.locator("#needs-you")).to_contain_text(text)
-    expect(console.locator("#under-way")).to_contain_text("In repair")
+    def ask():
+        act(operator, real, "tune-0", "Maintain now", outcome="Under way", reason="Before the launch")
+        run = real.rest.runs(BATCH)[-1]
+        real.reach(run, "request_approval", "awaiting_input")
+        return run
+
+    def open_console(page):
+        page.goto(f"{real.airflow.url}/plugin/fleet")
+        console = page.frame_locator("iframe")
+        for text in ("spare-0 stays out of service", "vision/fine-tune", "16 GPUs"):
+            expect(console.locator("#needs-you")).to_contain_text(text)
+        expect(console.locator("#under-way")).to_contain_text("In repair")
+        return console
+
+    runs = [ask()]
+    open_console(operator)
+    picture(operator, "fleet")
     visit(operator, real, "")
     look_at(operator, "overview")
-    picture(approver, "fleet")
+    visit(operator, real, "act", cluster="sandbox", node="tune-0", action="maintain")
+    expect(operator.locator("#preview .warn").first).to_contain_text(runs[0]["dag_run_id"])
+    look_at(operator, "act")
+    runs.append(ask())
+
+    console = open_console(approver)
     console.get_by_role("link", name="Answer").first.click()
     approver.get_by_role("button", name="Approve").scroll_into_view_if_needed()
     picture(approver, "approval")

@@ -1,6 +1,7 @@
 """Each page with 5,000 nodes. Its values are drawn as the console draws them, with no server between."""
 
-from datetime import UTC, datetime
+import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -9,18 +10,44 @@ import pitstop.web
 from pitstop.clients.kubernetes import snapshot
 from pitstop.config.settings import Settings
 from pitstop.rules.planning.schedule import schedule
+from pitstop.state.audit import AuditRecord
+from pitstop.state.claims import Downtime
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
-from pitstop.status import jobs, nights, nodes, overview
+from pitstop.state.operation_types import OperationType
+from pitstop.status import costs, jobs, nights, nodes, operations, overview
 from pitstop.status.actions import ACTIONS
+from pitstop.status.audit_search import Query
 from pitstop.status.nodes import NodeState
 from pitstop.status.reading import Reading
+from pitstop.status.versions import PoolVersions, Versions
 from tests.rig.cluster_files import cluster_file, window
 from tests.rig.fleets import large_snapshot
 from tests.web.conftest import look_at
 
 pytestmark = pytest.mark.soak
+OLD, NEW = "1.35.6-gke.1300000", "1.36.4-gke.1100000"
+
+
+def records_of(names, now):
+    """A stored batch, repeated with 100 of these nodes and 25 jobs each time."""
+    lines = (Path(__file__).parents[1] / "config/formats-v1.jsonl").read_text().splitlines()
+    stored = (AuditRecord(**each["stored"]) for each in map(json.loads, lines) if each["format"] == "audit")
+    record = next(each for each in stored if each.batches and each.batches[0].claim.stopped)
+    outcome, kinds = record.batches[0], [OperationType.MAINTENANCE, OperationType.LAST_CALL]
+    for number in range(len(names) // 100):
+        some, stop = names[number * 100 :][:100], now - timedelta(minutes=10 * number)
+        lost = Downtime(gpus=32, restart=timedelta(minutes=15), stopped_at=stop, resumed_at=now)
+        claim = outcome.claim.replace(
+            id=f"batch-{number}",
+            kind=kinds[number % 5 == 0],
+            fault=None,
+            members=dict.fromkeys(some, next(iter(outcome.claim.members.values()))),
+            downtimes={f"Job/team-{(number + n * n) % 40}/job-{n}": lost for n in range(25)},
+        )
+        results = dict.fromkeys(some, next(iter(outcome.nodes.values())))
+        yield record.model_copy(update={"batches": [outcome.replace(claim=claim, nodes=results)]})
 
 
 def test_each_page_stays_small_and_usable(browser, tmp_path):
@@ -35,6 +62,7 @@ def test_each_page_stays_small_and_usable(browser, tmp_path):
         settings, settings.policy, now, fleet, Ledger(), History(), FaultHistory(), coming, None, {}, []
     )
     job = next(iter(jobs.workloads(found).values()))
+    pools = [PoolVersions(f"pool-{n}", {OLD: 100 - n, NEW: n}, True) for n in range(50)]
     views = {
         "overview": overview.overview(found),
         "plan": nights.page(found),
@@ -42,7 +70,13 @@ def test_each_page_stays_small_and_usable(browser, tmp_path):
         "jobs": {"jobs": jobs.rows(found)},
         "node": nodes.page(found, fleet.nodes[min(job.nodes)]),
         "job": jobs.page(found, job),
+        "upgrades": {"versions": Versions(NEW, "Regular", "Support goes on", False, [], pools, [], None)},
+        "costs": None,
+        "audit": None,
     }
+    records = list(records_of(sorted(fleet.nodes), now))
+    past = {"costs": costs.costs(records), "operations": operations.search(records, Query())}
+    past |= {"causes": costs.CAUSES, "days": 30, "unreadable": []}
     page = browser.new_page()
     static = Path(pitstop.web.__file__).with_name("static")
     page.route("**/static/*", lambda route: route.fulfill(path=static / route.request.url.rpartition("/")[2]))
@@ -56,9 +90,9 @@ def test_each_page_stays_small_and_usable(browser, tmp_path):
             "states": list(NodeState),
         }
         html = templates.get_template(f"{name}.html").render(
-            values, page=name, asked={}, start=0, started=None
+            values | past, page=name, asked={}, start=0, started=None
         )
-        assert len(html) < 600_000, name
+        assert len(html) < (2_000_000 if name == "audit" else 600_000), name  # whose rows open in place
         page.route(
             f"**/{name}", lambda route, _, html=html: route.fulfill(body=html, content_type="text/html")
         )

@@ -54,6 +54,7 @@ class Operation:
     approval: str
     run: RunRef | None
     nodes: list[NodeChange]
+    why: str = ""  # as it was planned, which may not be what happened
     stopped: list[JobStop] = field(default_factory=list)
     named: list[str] = field(default_factory=list)  # the workloads that it would have stopped, and did not
     timeline: list[tuple[datetime, str]] = field(default_factory=list)
@@ -83,7 +84,7 @@ def _operation(entry: audit_search.Entry) -> Operation:
         heading=verdict.heading,
         detail=verdict.detail,
         started_by=first.started_by,
-        reason=first.reason.replace(_STALE, ""),
+        reason=first.reason,
         approval=words.sentence(first.approval),
         run=None if first.dag_id == "pitstop" else RunRef(dag_id=first.dag_id, run_id=first.run_id),
         nodes=nodes,
@@ -124,6 +125,8 @@ def _with_claim(found: Operation, outcome: Outcome, first: Row) -> Operation:
     return replace(
         found,
         title=words.title(claim),
+        reason=claim.report.description if claim.report else claim.origin.reason,
+        why=words.sentence(claim.batch.reason.replace(_STALE, "")),
         approval=found.approval + _agreed(claim),
         stopped=stopped,
         named=sorted(set(found.named).difference(each.name for each in stopped)),

@@ -104,7 +104,8 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[R
             and (each.end is None or each.end > now)
             for each in cluster.exclusions.values()
         )
-        stands = "In force" if want.start <= now else "Upcoming"
+        upcoming = not want.rolling and want.start > now
+        stands = "Upcoming" if upcoming else "In force"
         state_in_gke = (
             ""
             if name in cluster.exclusions
@@ -120,7 +121,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[R
                 words.SCOPES[want.scope],
                 want.start,
                 want.end,
-                want.start > now,
+                upcoming,
                 stands + state_in_gke,
                 reason,
             )
