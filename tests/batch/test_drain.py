@@ -210,6 +210,7 @@ def test_a_pod_that_tolerates_the_cordon_but_lands_elsewhere_holds_nothing_up(ri
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_pods_whose_namespace_is_being_deleted_are_waited_for(rig):
     rig.load({"name": "gpu"}, workloads=[serve("gpu", namespace="leaving")])
     run = rig.batch("gpu").through("cordon_nodes")

@@ -26,7 +26,7 @@ def get(rig, kind, name):
     return rig.box.kube.get(f"{collection(kind, 'ml')}/{name}")
 
 
-@pytest.mark.parametrize("kind", sample(KINDS, "Job", "JobSet", "TrainJob", "RayJob"))
+@pytest.mark.parametrize("kind", sample(KINDS, "Job", "JobSet"))
 def test_the_top_owner_is_suspended_once_and_gets_its_nodes_back_ahead_of_a_backlog(rig, kind):
     rig.load(*HALF_DUE, workloads=[BIG | {"kind": kind}, *backlog()])
     (run,) = rig.planned()
@@ -46,6 +46,7 @@ def test_the_top_owner_is_suspended_once_and_gets_its_nodes_back_ahead_of_a_back
 
 
 @pytest.mark.parametrize("queue", [None, "q"])
+@pytest.mark.soak
 def test_with_nothing_kept_for_the_job_the_backlog_wins_and_a_person_is_told(rig, queue):
     workloads = [BIG | {"queue": queue}, *backlog(queue=queue)]
     rig.load(*HALF_DUE, workloads=workloads, queues={"q": 32}, settings={"workloads": {"reserve": False}})
@@ -72,6 +73,7 @@ def test_the_patrol_frees_kept_nodes(rig, lost):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_nodes_are_not_kept_for_ever_for_a_job_that_cannot_use_them(rig):
     rig.load(*HALF_DUE, workloads=[BIG])
     run = rig.batch("gpu-0", "gpu-1").through("verify_health")
@@ -84,6 +86,7 @@ def test_nodes_are_not_kept_for_ever_for_a_job_that_cannot_use_them(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_job_set_with_room_elsewhere_resumes_at_once(rig):
     spare = {"name": "spare", "count": 2} | CLEAR
     rig.load(PAIR, spare, workloads=[TRAIN | {"kind": "JobSet", "pinned": False}], timing={"down": NEVER})

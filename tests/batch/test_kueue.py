@@ -113,6 +113,7 @@ def test_kueue_itself_preempts_and_reclaims_as_the_stand_in_does(rig):
         assert [has_quota(rig, each) for each in (victim, "low")] == [False, victim != "low"]
 
 
+@pytest.mark.soak
 def test_it_is_swapped_onto_a_spare_ahead_of_the_backlog(rig):
     rig.load(*NODES, SPARE, workloads=[ROAMING, waiting(priority=100)], queues={"q": 24}, timing=LINGERING)
     run = rig.batch("gpu-0").until_waiting("await_restart")
@@ -139,6 +140,7 @@ def test_topology_aware_scheduling_gives_it_a_spare_only_in_its_own_domain(rig, 
     )
 
 
+@pytest.mark.soak
 def test_a_stop_that_outlasts_wait_for_pods_ready_costs_it_nothing(rig):
     """The neighbour never runs, so its eviction shows that the time is up."""
     stuck = waiting("stuck", ["gpu-0"], pinned=True)
@@ -150,6 +152,7 @@ def test_a_stop_that_outlasts_wait_for_pods_ready_costs_it_nothing(rig):
     finished(rig, run)
 
 
+@pytest.mark.soak
 def test_a_job_that_is_placed_and_not_ready_raises_an_alert(rig):
     rig.load(*NODES, workloads=[TRAIN], queues={"q": 24})
     rig.batch("gpu-0").finish()
@@ -170,6 +173,7 @@ def test_a_quota_that_somebody_sets_meanwhile_is_left_as_they_set_it(rig, gpus, 
     assert (quota(rig), reasons(rig)) == ([gpus], alerts)
 
 
+@pytest.mark.soak
 def test_a_queue_that_may_not_be_changed_holds_nothing_up(rig):
     rig.load(*NODES, workloads=[TRAIN], queues={"q": 24}, timing=LINGERING)
     rig.box.intercept(
@@ -179,6 +183,7 @@ def test_a_queue_that_may_not_be_changed_holds_nothing_up(rig):
     assert reasons(rig) == ["QuotaNotKept"]
 
 
+@pytest.mark.soak
 def test_two_jobs_of_one_queue_stop_and_come_back_each_in_its_own_time(rig):
     jobs = [
         {"name": name, "nodes": [node], "queue": "q"} for name, node in (("one", "gpu-0"), ("two", "gpu-1"))
@@ -196,6 +201,7 @@ def test_two_jobs_of_one_queue_stop_and_come_back_each_in_its_own_time(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_queue_that_a_person_has_held_stays_held(rig):
     rig.load(*NODES, workloads=[TRAIN], queues={"q": {"gpus": 24, "preempts": True}})
     rig.box.kube.patch(kueue.queue_path(rig), {"spec": {"stopPolicy": "Hold"}})
@@ -229,6 +235,7 @@ def test_nothing_is_kept_for_a_copy_that_multikueue_will_take_back(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_after_a_fault_it_keeps_its_quota_too(rig):
     nodes = [each | CLEAR for each in NODES]
     rig.load(

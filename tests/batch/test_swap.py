@@ -66,6 +66,7 @@ def test_when_no_spare_comes_in_time_it_waits_for_its_own_node(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_batch_that_can_wait_is_left_for_a_night_with_spares(rig):
     rig.load(*NODES, SPARE, workloads=[SHORT, TRAIN])
     (run,) = rig.planned()
@@ -113,6 +114,7 @@ QUICK_POD = {
 }
 
 
+@pytest.mark.soak
 def test_a_job_that_its_spare_cannot_take_gets_its_own_node_back(rig):
     rig.load(*NODES, SPARE, workloads=[TRAIN], timing=LINGERING)
     rig.box.kube.patch("/api/v1/nodes/spare/status", {"status": {"allocatable": {"pods": "0"}}})
