@@ -5,7 +5,9 @@ from datetime import datetime, timedelta
 import pytest
 
 from pitstop.model.reasons import Code
+from pitstop.state.audit import AuditRecord
 from pitstop.state.history import Result
+from pitstop.status import endings
 from pitstop.status.endings import Ending
 from tests.rig.faults import GPU, REBOOTS_SAFELY, incident
 from tests.rig.scenarios import CLEAR, DAY, HOUR, PAIR, PROTECTED, TRAIN
@@ -123,6 +125,7 @@ def test_a_reboot_stops_the_job_once_and_does_not_count_against_the_host(rig):
     rig.await_pods("train", 2)
     (outcome,) = rig.history().outcomes
     assert (outcome.named(Result.REBOOTED), rig.box.referee.interruptions) == (["gpu-0"], {"train": 1})
+    assert endings.of_run(AuditRecord(**run.record)).heading != Ending.DONE  # which its own run will say
     assert (rig.fault_history().treatments, rig.fault_history().incidents) == ({}, {})
     rig.assert_clean()
 

@@ -111,5 +111,8 @@ def test_the_records_of_release_0_1_0_are_shown_and_their_stops_not_taken_for_fr
     shown = operations.search(records, Query())
     stops = sum(len(each.stopped) for each in shown)
     assert shown
+    for record in records:  # as the history abridges it
+        short = [each.abridge(each.nodes.keys()) for each in record.batches]
+        assert operations.search([record.model_copy(update={"batches": short})], Query())
     assert all(each.at.tzinfo is UTC for each in shown)
     assert (costs.costs(records).total, costs.costs(records).unmeasured_stops) == (0, stops)

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from pitstop.airflow.contexts import context_outside_runs
 from pitstop.config import files
+from pitstop.state.audit import AuditRecord
 from pitstop.status import actions, jobs, nights, nodes, overview, reading
 from pitstop.status.nodes import NodeState
 from tests.rig.cluster_files import window
@@ -155,6 +156,29 @@ def test_freezes_are_shown_before_gke_has_them_and_when_another_exclusion_covers
     rig.gate(action="add_freeze", name="covered", scope="NO_MINOR_UPGRADES", first_day=day(3)).finish()
     shown = {each.what: f"{each.start:%F}" for each in read(rig).versions.restrictions}
     assert shown.items() >= {("Freeze march", day(100)), ("Freeze covered", day(3))}
+
+
+def test_a_short_hold_puts_no_deadline_of_the_jobs_other_nodes_at_risk(rig):
+    rig.load(PAIR | FAR, workloads=[TRAIN])
+    rig.request("hold", "gpu-0").finish()
+    assert read(rig).schedule.forecast.at_risk == {}
+
+
+def test_a_rollout_whose_last_step_failed_is_not_complete(rig):
+    rig.load(GPU | CLEAR | {"version": OLD}, version=MINOR, pools={"gpu": {"bad_node": {"xid": 79}}})
+    rig.upgrade().until_waiting("request_approval").answer("Approve").finish()
+    rollout = read(rig).versions.rollout
+    assert (rollout.steps_left, rollout.needs_you) == ([], True)
+
+
+def test_a_job_that_the_clean_up_resumes_costs_all_of_its_stop(rig):
+    rig.load(PAIR, workloads=[TRAIN])
+    run = rig.batch("gpu-0", "gpu-1").through("drain_nodes")
+    pitstop("pause", "--config", rig.file, "--reason", "a test")
+    rig.advance(timedelta(hours=1))
+    (downtime,) = AuditRecord(**run.finish().record).batches[0].claim.downtimes.values()
+    assert downtime.lasted >= timedelta(hours=1)
+    assert json.loads(pitstop("plan", "--config", rig.file, "--json").stdout)["warnings"]
 
 
 def test_a_rollout_shows_what_it_waits_for_and_needs_a_person_once_it_has_failed(rig):

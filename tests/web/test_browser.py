@@ -150,7 +150,7 @@ def test_each_other_action_has_its_result_in_the_cluster(real, rig, sign_in):
         "checked" in each["metadata"]["name"]
         for each in rig.box.kube.list("/apis/batch/v1/namespaces/pitstop/jobs")
     )
-    act(page, real, "rebooted", "Reboot")
+    act(page, real, "rebooted", "Reboot", outcome="Handed on")
     act(page, real, "reported", "Report", outcome="Under way")
 
     visit(page, real, "")

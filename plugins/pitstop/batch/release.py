@@ -120,8 +120,12 @@ def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[
 
 def _conclude(ctx: ClusterContext, claim: Claim) -> Outcome:
     nodes, refusals = _free_everything(ctx, claim)
-    claim = claim.ended().replace(trouble="; ".join(filter(None, [claim.trouble, *refusals])) or None)
-    successor = ctx.ledger.read().removing(claim.id).faulty.get(claim.faulty or "")
+    ledger = ctx.ledger.read()
+    claim = claim.ended().replace(
+        trouble="; ".join(filter(None, [claim.trouble, *refusals])) or None,
+        downtimes=ledger.claims.get(claim.id, claim).downtimes,  # with the jobs that have just been resumed
+    )
+    successor = ledger.removing(claim.id).faulty.get(claim.faulty or "")
     ending = results.claim_result(claim, nodes, successor)
     outcome = Outcome(
         claim=claim,

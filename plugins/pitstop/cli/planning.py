@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from pitstop.model.text import by_reason, count, show_list
 from pitstop.rules.planning import describe
 from pitstop.rules.planning.planner import plan_window
 from pitstop.rules.planning.plans import Plan
+from pitstop.rules.planning.schedule import why_passed_over
 from pitstop.rules.policy import Policy
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ledger_of, with_form_blackouts
@@ -37,7 +39,10 @@ def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now:
     if window is None:
         raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
     down = ledger.lasting(policy.out(fleet))
-    return plan_window(fleet, policy, window, now, held=ledger.holds(now), down=down, look_ahead=True)
+    plan = plan_window(fleet, policy, window, now, held=ledger.holds(now), down=down, look_ahead=True)
+    if reason := why_passed_over(window, ledger, now):
+        return replace(plan, warnings=(f"The nightly run will not start this plan: {reason}", *plan.warnings))
+    return plan
 
 
 def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:

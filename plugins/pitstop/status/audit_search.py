@@ -127,7 +127,7 @@ def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
         started_by=run.user or "the schedule",
         approval="; ".join(map(str, record.approvals)),
         decided_by=tuple(each.by for each in record.approvals),
-        reason=run.reason,
+        reason="; ".join(filter(None, [run.reason, run.description])),
         summary=" ".join([record.summary, *record.problems[:1]]).strip(),
         dag_id=run.ref.dag_id,
         run_id=run.ref.run_id,
@@ -189,14 +189,14 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
     if not outcome.nodes:
         yield whole
     for name, after in outcome.nodes.items():
-        before = claim.members[name]
+        before = claim.members.get(name)  # an abridged outcome has none
         host = claim.upgrade.hosts_before.get(name) if claim.upgrade else None
         yield replace(
             whole,
             node=name,
             result=f"{outcome.status}: {after.result}",
-            host=host or before.host or "",
+            host=host or (before and before.host) or "",
             host_after=after.host or "",
-            boot_id=before.boot_id,
+            boot_id=before.boot_id if before else "",
             boot_id_after=after.boot_id or "",
         )

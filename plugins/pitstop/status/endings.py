@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pitstop.model.reasons import Code
+from pitstop.model.runs import REQUEST_DAG
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Status
 from pitstop.state.history import Outcome
@@ -62,6 +63,8 @@ def of_run(record: AuditRecord) -> Verdict:
         return _plain(Ending.DRY_RUN, summary)
     if stopped or batches:
         return _plain(Ending.STOOD_DOWN, stopped[0].note if stopped else summary)
+    if (record.run.ref.dag_id, record.run.action) == (REQUEST_DAG, "reboot"):
+        return Verdict(Ending.DONE, "Handed on", summary)
     idle = (record.plan and not record.plan["batches"]) or (
         record.gate and not record.gate.get("planned_changes")
     )

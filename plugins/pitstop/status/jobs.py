@@ -10,6 +10,7 @@ from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
 from pitstop.rules.drain import stopping
 from pitstop.state.claims import Claim
+from pitstop.state.operation_types import OperationType
 from pitstop.status import nodes, words
 from pitstop.status.nodes import NodeRow
 from pitstop.status.reading import Reading
@@ -109,10 +110,16 @@ def _row(found: Reading, workload: Workload, claim: Claim | None) -> JobRow:
         name=name,
         state="suspended by Pitstop" if claim else "running",
         gpus=downtime.gpus if downtime else found.fleet.gpus_of(workload.pods),
-        nodes=claim.pauses[name].pods if claim else len(workload.nodes),
+        nodes=_size(claim, name) if claim else len(workload.nodes),
         deadline=min((node.event.start for node in known if node.event), default=None),
         next_stop=stop[0] if stop and not claim else None,
     )
+
+
+def _size(claim: Claim, job: str) -> int:
+    """In nodes, before it was suspended."""
+    planned, suspension = claim.batch.stops.get(job), claim.pauses[job]
+    return planned.nodes if planned else len(suspension.nodes) or suspension.pods
 
 
 def _plan(found: Reading, workload: Workload, claim: Claim | None) -> str:
@@ -123,5 +130,8 @@ def _plan(found: Reading, workload: Workload, claim: Claim | None) -> str:
     at, going = stop
     where = sorted(going & workload.nodes)
     if risk := next(filter(None, map(found.schedule.forecast.at_risk.get, where)), None):
+        if found.only_dry_runs(OperationType.LAST_CALL):
+            return f"Last calls are in dry run, so Compute Engine will kill it at its deadline: {risk[1]}"
         return f"It gets a last call at {found.policy.local(at)}, unless it ends first: {risk[1]}"
-    return f"It is to stop from {found.policy.local(at)}, for {show_list(where)}, unless it ends first"
+    when = found.policy.local(at)
+    return f"It is to stop from {when}, for {show_list(where)}, unless it ends first{found.caveat}"

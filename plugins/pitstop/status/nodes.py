@@ -151,7 +151,7 @@ def actions_for(found: Reading, node: Node) -> list[str]:
         and not node.out
         and bool(found.settings.health_check.all)
         and not row(found, node).jobs,
-        "report": open_to and node.machine_type in node.family.reportable,
+        "report": open_to and node.machine_type in found.settings.reports.machine_types,
     }
     return [name for name, does in applies.items() if does]
 
@@ -220,7 +220,7 @@ def _plan(found: Reading, node: Node) -> str:
     if risk := found.schedule.forecast.at_risk.get(node.name):
         return f"Its deadline is at risk: {risk[1]}"
     if start := found.planned.get(node.name):
-        return f"Its maintenance is planned for the window from {found.policy.local(start)}"
+        return f"Its maintenance is planned for the window from {found.policy.local(start)}{found.caveat}"
     reason = found.schedule.left.get(node.name)
     return f"It is in no plan: {reason}" if reason else "No maintenance is pending"
 

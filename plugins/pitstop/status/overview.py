@@ -85,7 +85,8 @@ def _needs_you(found: Reading) -> Iterator[Item]:
             title = f"{node.name} stays out of service"
             yield Item(title, nodes.last_word(found, node), _NEXT_STEP, node=node.name, actions=actions)
     if (versions := found.versions) and (rollout := versions.rollout) and rollout.needs_you:
-        step = f"Left: {show_list(rollout.steps_left)}. Mend the cause, and a new run carries on from there."
+        left = show_list(rollout.steps_left)
+        step = f"Left: {left}. Mend the cause, and a new run carries on from there." if left else ""
         yield Item(
             f"The rollout to {rollout.target} is unfinished", rollout.state, step, "upgrades", run=rollout.run
         )

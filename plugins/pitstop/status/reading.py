@@ -10,7 +10,7 @@ from typing import TypeVar
 from propcache.api import cached_property
 
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Settings
+from pitstop.config.settings import Mode, Settings
 from pitstop.faults import advice
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
@@ -24,6 +24,7 @@ from pitstop.state.claims import Claim, Phase
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History, Outcome
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 from pitstop.status import versions
 from pitstop.status.versions import Versions
 
@@ -72,6 +73,14 @@ class Reading:
         """By node: the start of the window that takes it."""
         nights = self.schedule.forecast.nights
         return {name: window.start for window, batches in nights for batch in batches for name in batch.nodes}
+
+    def only_dry_runs(self, kind: OperationType) -> bool:
+        return self.settings.mode_for(kind) is Mode.DRY_RUN
+
+    @property
+    def caveat(self) -> str:
+        """For the end of a sentence about planned maintenance."""
+        return ", but maintenance is in dry run" * self.only_dry_runs(OperationType.MAINTENANCE)
 
     @cached_property
     def next_stops(self) -> dict[str, tuple[datetime, frozenset[str]]]:

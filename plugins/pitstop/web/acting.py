@@ -133,8 +133,8 @@ def _may_switch(user: Any, form: SwitchForm) -> ClusterFile:
     file = access.cluster(user, form.cluster)
     if refusal := access.why_not_act(user, file, f"{PATROL_PREFIX}{form.cluster}"):
         raise Forbidden(refusal)
-    if file.salvaged and form.action == "resume":
-        raise HTTPException(409, "Mend the cluster file first: it says who may end a pause.")
+    if file.salvaged and (form.action == "resume" or form.until):  # which would cut short a pause in force
+        raise HTTPException(409, "Mend the cluster file first: it says who may end a pause, or set its end.")
     return file
 
 

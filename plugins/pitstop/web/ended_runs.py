@@ -34,7 +34,8 @@ def annotate(dag_run: DagRun) -> None:
             .execution_options(synchronize_session=False)
         )
     rollout = record.rollout
-    if rollout and rollout.origin.run != record.run.ref and rollout.origin.by_person:
+    # A rollout that has ended within its first run needs no more than that run's own outcome.
+    if rollout and rollout.origin.by_person and not (rollout.origin.run == record.run.ref and rollout.ended):
         first = rollout.origin.run
         if approved := session.scalar(select(DagRun).filter_by(dag_id=first.dag_id, run_id=first.run_id)):
             heading = endings.of_rollout(rollout)

@@ -12,7 +12,6 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from pitstop.model.fleet import Fleet, without_collections
-from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, code_of, reworded
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
@@ -166,16 +165,12 @@ def _unplannable(fleet: Fleet, blocked: Mapping[str, str], policy: Policy) -> di
             node.event.ongoing
             or node.reported
             or (
-                _is_only_held(node, blocked[node.name])
-                and not stopping.why_held(node, node.event.start - policy.horizon)
+                code_of(blocked[node.name]) is Code.ON_HOLD  # which may lapse in good time
+                and not stopping.blocker(fleet, node.name, policy, node.event.start - policy.horizon)
             )
             or (node.receipt and node.receipt.event_start == node.event.start)
         )
     }
-
-
-def _is_only_held(node: Node, reason: str) -> bool:
-    return node.hold is not None and code_of(reason) is Code.ON_HOLD
 
 
 def _warnings(fleet: Fleet, policy: Policy, batches: tuple[Batch, ...]) -> tuple[str, ...]:

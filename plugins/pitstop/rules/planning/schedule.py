@@ -27,7 +27,7 @@ def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Sch
     if pause and pause.until is None:
         return _nothing(fleet, pause.as_reason)
     for window in policy.calendar.windows(now):
-        if reason := _why_passed_over(window, ledger, now):
+        if reason := why_passed_over(window, ledger, now):
             passed_over.append((window, reason))
             continue
         held = ledger.holds(now) | {
@@ -78,7 +78,7 @@ def next_stops(
     }
 
 
-def _why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None:
+def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None:
     if (rejected := ledger.rejected) and rejected.window == window.start:
         return Code.NOT_APPROVED.because(f"its plan was {rejected.decision}")
     if pause := ledger.paused(max(now, window.start)):
