@@ -82,7 +82,9 @@ def test_a_kill_in_mid_drain_and_another_in_mid_wait(real, rig, victim):
     runs_tasks = victim in {"worker", "scheduler"}
     if runs_tasks:
         rig.box.intercept(
-            lambda each: each.is_write and "/jobs/" in each.path, after=kill_while_running("drain_nodes")
+            lambda each: each.is_write and "/jobs/" in each.path,
+            after=kill_while_running("drain_nodes"),
+            times=None,  # the patrol writes to the job too
         )
         rig.box.intercept(
             lambda each: "/instances/" in each.path, before=kill_while_running("await_restart"), times=None
