@@ -65,6 +65,14 @@ def test_a_batch_that_is_queued_already_stands_down(rig, action, code):
     rig.assert_clean()
 
 
+def test_do_not_disturb_on_a_node_that_is_drained_already_stops_the_trigger(rig):
+    rig.load(IN_A_WEEK)
+    run = rig.batch("gpu").through("drain_nodes")
+    rig.box.kube.patch_node("gpu", {"metadata": {"annotations": {"pitstop/do-not-disturb": "true"}}})
+    assert (run.finish().ending, rig.box.referee.triggers) == (Ending.STOOD_DOWN, {})
+    rig.assert_clean()
+
+
 @pytest.mark.parametrize("asked", ["60d", None])
 def test_a_postponement_ends_with_the_last_window_before_the_deadline(rig, asked):
     rig.load(IN_A_WEEK)

@@ -334,7 +334,7 @@
 # What a person asks for a node
 - file: rules/batch/revalidation.py
   replace: 'if not claim.traits.forced and (reason := stopping.why_held(node, now))'
-  noticed_by: 'a_batch_that_is_queued_already_stands_down'
+  noticed_by: 'drained_already_stops_the_trigger'
 - file: node_requests/wishes.py
   replace: 'min(asked.until or last, last)'
   with: 'asked.until or last'
