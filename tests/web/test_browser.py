@@ -15,11 +15,11 @@ from pitstop_sandbox.demo.rest import Rest, run_path
 from pitstop_sandbox.demo.stack import Stack, write_environment
 from pitstop_sandbox.processes import free_port
 from tests.conftest import ROOT
-from tests.rig.cluster_files import cluster_file
+from tests.rig.cluster_files import cluster_file, window
 from tests.rig.faults import HEALTH_CHECK, REBOOTS_SAFELY, install_health_check
 from tests.rig.real import BATCH, Real
 from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PAIR, PROTECTED, RACK, TRAIN
-from tests.rig.upgrades import day
+from tests.rig.upgrades import MINOR, OLD, day
 from tests.web.conftest import look_at, picture
 
 pytestmark = pytest.mark.airflow
@@ -306,6 +306,27 @@ def test_a_broken_file_is_shown_with_its_line_and_the_history_stays(real, rig, s
         visit(page, real, route, node="mistyped")
         expect(page.locator(".banner pre")).to_contain_text("max_unavailible")
     expect(page.locator(".operation")).to_contain_text("Refused")
+    forms = [{"action": "pause"}, {"action": "pause", "until": "1s"}, {"action": "resume"}]
+    assert [visit(page, real, "switch", cluster="sandbox", **each).status for each in forms] == [
+        200,
+        409,
+        409,
+    ]
+
+
+@pytest.mark.soak
+def test_the_approved_run_of_a_rollout_shows_how_the_whole_stands(real, rig):
+    rig.load(PAIR | CLEAR, version=OLD, offered=[MINOR], pools={"gpu": {"fails_after": 1}})
+    real.configure(maintenance={"windows": window()})
+    run = real.rest.trigger("gke_upgrade_cluster", cluster="sandbox", reason="a test", dry_run=False)
+    real.answer(run, "Approve")
+    for outcome in ("Rollout under way", "Rollout stopped"):
+        real.until(
+            outcome,
+            lambda outcome=outcome: real.rest.call("GET", run_path(run))["conf"].get("outcome") == outcome,
+            patience=300,
+        )
+    assert real.rest.call("GET", run_path(run))["state"] == "success"
 
 
 @pytest.mark.soak
