@@ -69,6 +69,12 @@ def prepare_report(rig):
     rig.box.inject_fault("gpu-0", condition="NamedByNobody", cured_by="report")
 
 
+def prepare_rack_report(rig):
+    """The node that is named stays quarantined if the run dies, which the referee allows only for a fault."""
+    rig.load(RACK | CLEAR | {"count": 2})
+    rig.box.inject_fault("rack-0", condition="NamedByNobody", cured_by="report")
+
+
 def prepare_recovery(rig):
     rig.load(GPU | {"report_errors": ["RATE_LIMIT_EXCEEDED"]}, settings=HEALTH_CHECK)
     install_health_check(rig)
@@ -140,7 +146,7 @@ FLOWS = {
     "restart": Flow(prepare_restart, patrol, has_moved),
     "outage": Flow(prepare_outage, patrol, has_moved),
     "rack_report": Flow(
-        lambda rig: rig.load(RACK | CLEAR | {"count": 2}),
+        prepare_rack_report,
         lambda rig: rig.recover("report_sub_block", "rack-0"),
         lambda rig: len(rig.box.cloud.reported) == 1 and not rig.cordoned(),
     ),
