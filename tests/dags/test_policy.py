@@ -61,6 +61,14 @@ def test_each_page_is_a_runbook_that_names_only_real_tasks(dags):
         assert all(dag.params.get_param(name).description for name in dag.params)
 
 
+def test_the_reports_two_arms_are_named_for_their_reservation_modes(dags):
+    arms = dags["gke_report_faulty_host"].get_task("read_reservation_mode").downstream_list
+    assert {task.task_id: task.task_display_name.partition(":")[0] for task in arms} == {
+        "await_same_host": "ALL_CAPACITY",
+        "await_spare_host": "HIGHLY_AVAILABLE_CAPACITY",
+    }
+
+
 def test_every_task_has_a_page(dags):
     assert [task for dag in dags.values() for task in dag.tasks if not task.doc_md] == []
 

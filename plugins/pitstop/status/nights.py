@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from pitstop.config.settings import Mode
 from pitstop.model.text import by_reason, count
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Ref
@@ -62,7 +61,7 @@ def page(found: Reading) -> PlanPage:
         remarks.append(f"Nor in the next {count(more, 'window')}.")
     if (pause := found.ledger.paused(found.at)) and pause.until is None:
         remarks = [f"Nothing is planned: {pause}."]
-    if found.settings.mode_for(OperationType.MAINTENANCE) is Mode.DRY_RUN:
+    if found.only_dry_runs(OperationType.MAINTENANCE):
         remarks.append("Maintenance is in dry run, so this is only what Pitstop would do.")
     risks = {name: why for name, (_, why) in forecast.at_risk.items()}
     others = {name: why for name, why in found.schedule.left.items() if name not in risks}

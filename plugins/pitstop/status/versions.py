@@ -9,7 +9,6 @@ from pitstop.model.fleet import Fleet
 from pitstop.model.runs import RunRef
 from pitstop.rules.upgrades import freezes
 from pitstop.rules.upgrades.exclusions import OURS
-from pitstop.rules.upgrades.gates import Situation
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.upgrades import COMPLETE, Rollout
 from pitstop.status import words
@@ -154,6 +153,7 @@ def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
     is_lost = ctx.run_state(rollout.holder).over and ctx.run_state(rollout.last_holder or rollout.holder).over
     under_way, waits_for = not (rollout.ended or is_lost), ""
     unfinished = bool(steps) or rollout.ended not in {None, COMPLETE}  # its last step may have failed
+    quarantined = case is not None and any(node.quarantined for node in case.fleet.nodes.values())
     if not (under_way or unfinished):
         state = "Complete"
     elif not under_way:
@@ -174,10 +174,5 @@ def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
         started_by=rollout.origin.user or "the upgrade gate",
         run=rollout.holder,
         under_way=under_way,
-        needs_you=(bool(steps) or (unfinished and not _is_all_well(case))) and approved and not under_way,
+        needs_you=unfinished and approved and not under_way and (bool(steps) or quarantined),
     )
-
-
-def _is_all_well(case: Situation | None) -> bool:
-    """With no step left, a stopped rollout needs a person only while a node is still quarantined."""
-    return case is None or not any(node.quarantined for node in case.fleet.nodes.values())
