@@ -1,5 +1,7 @@
 """When a node counts as back from its maintenance."""
 
+import time
+
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
@@ -71,7 +73,7 @@ def is_log_query(request):
 def test_a_logged_xid_keeps_its_node_out_however_long_the_batch_and_whatever_becomes_of_logging(rig):
     rig.load({"name": "gpu"})
     run = rig.batch("gpu").through("await_restart")
-    rig.box.inject_fault("gpu", xid=95)
+    rig.box.inject_fault("gpu", xid=95, shows_in=["log"])
     rig.box.intercept(is_log_query, status=503, times=None)
     run.until_waiting("verify_health")
     rig.box.clear_intercepts()
@@ -79,4 +81,14 @@ def test_a_logged_xid_keeps_its_node_out_however_long_the_batch_and_whatever_bec
     run.through("verify_health")
     rig.box.intercept(is_log_query, status=403, times=None)
     assert "Xid 95" in run.finish().record["summary"]
+    rig.assert_clean(cordoned=["gpu"])
+
+
+def test_an_xid_event_keeps_its_node_out_without_any_log(rig):
+    rig.load({"name": "gpu"})
+    run = rig.batch("gpu").through("await_restart")
+    time.sleep(1)  # an Event's time is in whole seconds, and must come after the trigger's
+    rig.box.inject_fault("gpu", xid=95, shows_in=["event"])
+    rig.box.intercept(is_log_query, status=503, times=None)
+    assert run.finish().code("verify_health") == Code.UNFIT
     rig.assert_clean(cordoned=["gpu"])
