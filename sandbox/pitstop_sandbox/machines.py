@@ -10,14 +10,33 @@ class Machine:
     accelerator: str = ""
     shares_nvlink_domain: bool = False
     tpus: int = 0
+    starts_alone: bool = True  # its maintenance can be started early although it is in no multi-host slice
+    reportable_tpu: bool = False
+
+    @property
+    def accelerators(self) -> int:
+        return self.gpus or self.tpus
 
     @property
     def accelerated(self) -> bool:
-        return bool(self.gpus or self.tpus)
+        return bool(self.accelerators)
 
 
 _ACCELERATED = {
-    "ct6e-standard-4t": Machine(accelerator="tpu-v6e-slice", tpus=4),
+    "tpu7x-standard-4t": Machine(accelerator="tpu7x", tpus=4, reportable_tpu=True),
+    **{
+        f"ct6e-standard-{chips}t": Machine(
+            accelerator="tpu-v6e-slice", tpus=chips, starts_alone=False, reportable_tpu=True
+        )
+        for chips in (1, 4, 8)
+    },
+    "ct5p-hightpu-4t": Machine(accelerator="tpu-v5p-slice", tpus=4),
+    **{
+        f"ct5lp-hightpu-{chips}t": Machine(accelerator="tpu-v5-lite-podslice", tpus=chips, starts_alone=False)
+        for chips in (1, 4, 8)
+    },
+    "ct4p-hightpu-4t": Machine(accelerator="tpu-v4-podslice", tpus=4),
+    "a5x-highgpu-4g-metal": Machine(4, "nvidia-vr200", shares_nvlink_domain=True),
     "a4x-maxgpu-4g-metal": Machine(4, "nvidia-gb300", shares_nvlink_domain=True),
     "a4x-highgpu-4g": Machine(4, "nvidia-gb200", shares_nvlink_domain=True),
     "a4-highgpu-8g": Machine(8, "nvidia-b200"),

@@ -170,6 +170,10 @@ class Sandbox:
     def add_workload(self, workload: Workload | Json) -> None:
         self._world.workloads.start([Workload.parse(workload)])
 
+    def run_slurm_job(self, node: str, seconds: float) -> None:
+        """On the node's slurmd pod, whether or not it is drained. With 0, the job that runs there ends."""
+        self._world.workloads.run_slurm_job(node, seconds)
+
     def delete_node(self, name: str) -> None:
         with self._lock:
             self._world.gke.delete(self.cloud.vm(name))

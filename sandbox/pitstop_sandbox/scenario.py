@@ -1,5 +1,6 @@
 """The scenario format. Times are real seconds."""
 
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -110,6 +111,7 @@ class NodeSpec(_Strict):
     pool: Name = "gpu"
     version: Version | None = None
     sub_block: Name | None = None
+    tpu_topology: Annotated[str, Field(pattern=r"^[1-9]\d*(x[1-9]\d*)+$")] = "2x4"
     maintenance: Maintenance | None = None
     cordoned: bool = False
     ready: bool = True
@@ -135,6 +137,12 @@ class NodeSpec(_Strict):
     def consumes_reservation(self) -> bool:
         return self.reserved or self.provisioning == "RESERVATION_BOUND"
 
+    @property
+    def slice_size(self) -> int:
+        """The hosts that go down with it, itself among them."""
+        chips = machine(self.machine).tpus
+        return max(1, math.prod(map(int, self.tpu_topology.split("x"))) // chips) if chips else 1
+
     @field_validator("machine")
     @classmethod
     def _is_known(cls, name: str) -> str:
@@ -151,7 +159,10 @@ class PoolSpec(_Strict):
     scale_down_after: Seconds | None = None  # the autoscaler removes a node that is empty for this long,
     min_nodes: Count = 0  # down to this many
     repair_after: Seconds | None = None  # auto-repair recreates a node that is not Ready for this long
-    renames: bool = False  # an upgrade gives its nodes new names
+    renames: bool = False  # its nodes get new names in an upgrade, and when their slice is recreated
+    recreates_slice: bool = True  # whenever a host of its multi-host slice goes down
+    gpu_driver: Literal["DEFAULT", "LATEST", "INSTALLATION_DISABLED"] = "DEFAULT"
+    budget: Count | None = None  # the most of its nodes that may be out
     fails_after: Count | None = None  # so many nodes, in its first upgrade
     bad_node: Fault | None = None  # the first node of its first upgrade comes up with this
 
@@ -173,10 +184,13 @@ class Workload(_Strict):
         "JobSet",
         "TrainJob",
         "PyTorchJob",
+        "TFJob",
         "MPIJob",
         "RayJob",
         "RayCluster",
         "LeaderWorkerSet",
+        "VolcanoJob",
+        "NodeSet",
     ] = "Job"
     name: Name
     namespace: Name = "ml"
@@ -189,6 +203,10 @@ class Workload(_Strict):
     topology: str | None = None  # the node label of which Kueue is to give all its pods one value
     group_size: Annotated[int, Field(ge=2)] = 2
     force: bool = False
+    placeholder: bool = False  # its pods have a negative priority
+    min_ready: Count = 0  # no eviction may leave fewer of its pods Ready
+    max_retry: Count = 3  # of a Volcano job
+    slurm_jobs: dict[Name, Seconds] = {}  # of a NodeSet: how long the job on each busy node runs
     gpus: Count | None = None
     annotations: dict[str, str] = {}
     pod_annotations: dict[str, str] = {}
@@ -221,6 +239,7 @@ class Scenario(_Strict):
     autopilot: bool = False
     ip_endpoints: bool = True
     authorized_networks: list[str] | None = None  # CIDR blocks
+    notifications: list[dict[str, Any]] = []  # each the payload of one, with its `type`
     empty_log_pages: Count = 0  # before each search of the logs finds anything
     report_wording: Literal["april", "october"] = "october"  # Google's guide has had both, in 2026
     budget: Count = 2
@@ -274,7 +293,12 @@ class Scenario(_Strict):
         if empty := set(self.sub_blocks) - {node.sub_block for node in self.nodes}:
             raise ValueError(f"no node is in sub-block {', '.join(sorted(empty))}")
         types: dict[str | None, str] = {}
+        sizes = Counter(node.pool for node in self.each_node())
         for node in self.each_node():
+            if node.slice_size not in (1, sizes[node.pool]):
+                raise ValueError(
+                    f"pool {node.pool} has {sizes[node.pool]} nodes, and its slice {node.slice_size} hosts"
+                )
             if (
                 machine(node.machine).accelerated
                 and types.setdefault(node.reservation, node.machine) != node.machine

@@ -26,8 +26,8 @@ GOOD = night.Summary(
     maintained=night.MAINTAINED,
     cordoned={"parked"},
     skipped={"protected": "by pitstop/do-not-disturb"}
-    | dict.fromkeys(("busy", "dra-1"), "its job may end first")
-    | dict.fromkeys(("tpu-0", "tpu-1"), "it is a TPU node"),
+    | dict.fromkeys(("busy", "dra-1"), "its job may end first"),
+    only_planned=night.ONLY_PLANNED,
     interruptions={"pretrain": 1, "inference": 1, "final-eval": 0, "fine-tune": 0, "distil": 0, "embed": 0},
     running={"pretrain": 4, "inference": 2, "final-eval": 1, "fine-tune": 1, "distil": 1, "embed": 2},
     swapped=night.SWAPPED,

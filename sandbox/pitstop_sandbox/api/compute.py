@@ -16,6 +16,8 @@ from pitstop_sandbox.scenario import SubBlockSpec
 from pitstop_sandbox.simulator.cloud import BLOCK, Cloud, Operation, Vm, hex_id
 from pitstop_sandbox.simulator.world import World
 
+_TPU_BEHAVIORS = {"PERFORMANCE", "SILENT_DATA_CORRUPTION", "BEHAVIOR_UNSPECIFIED"}
+
 
 class Compute:
     def __init__(self, cloud: Cloud, world: World, referee: Referee) -> None:
@@ -33,6 +35,7 @@ class Compute:
             ("GET", f"{zone}/instances/(?P<name>[^/]+)", self._get_instance),
             ("POST", f"{zone}/instances/(?P<name>[^/]+)/start", self._start_instance),
             ("POST", f"{zone}/instances/(?P<name>[^/]+)/reset", self._reset_instance),
+            ("POST", f"{zone}/instances/(?P<name>[^/]+)/reportHostAsFaulty", self._report_host),
             ("GET", reservation, self._get_reservation),
             ("GET", f"{reservation}/reservationBlocks", self._list_blocks),
             ("GET", f"{reservation}/reservationBlocks/{BLOCK}/reservationSubBlocks", self._list_sub_blocks),
@@ -83,6 +86,21 @@ class Compute:
             return self._repairs.reset(vm)
 
         return self._operate(request, reset)
+
+    def _report_host(self, request: Request, name: str) -> Reply:
+        if (vm := self._cloud.vms.get(name)) is None:
+            return not_found(request)
+        asked = compute.InstancesReportHostAsFaultyRequest.from_json(request.data)
+        behaviors = {each.behavior for each in asked.fault_reasons}
+        if asked.disruption_schedule != "IMMEDIATE" or not (behaviors and behaviors <= _TPU_BEHAVIORS):
+            return error(400, "disruptionSchedule IMMEDIATE, and faultReasons that suit a TPU, are required")
+
+        def report() -> str | None:
+            self._referee.judge_remedy_call([vm])
+            reason = asked.fault_reasons[0]
+            return self._repairs.report_host(vm, reason.behavior, reason.description)
+
+        return self._operate(request, report)
 
     def _report_sub_block(self, request: Request, name: str) -> Reply:
         if not (members := self._members(request, name)):

@@ -12,6 +12,7 @@ from pitstop_sandbox.api.errors import error, not_found
 from pitstop_sandbox.api.google import Route, render
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.kube import Json
+from pitstop_sandbox.machines import machine
 from pitstop_sandbox.referee.referee import Referee
 from pitstop_sandbox.simulator.cloud import Cloud, ClusterOperation
 from pitstop_sandbox.simulator.upgrades import Refusal, Upgrades, numbers
@@ -84,12 +85,22 @@ class Container:
 
     def _pool(self, name: str) -> container_v1.NodePool:
         spec = self._cloud.pool(name)
-        machine = next(node.machine for node in self._cloud.scenario.nodes if node.pool == name)
+        node = next(node for node in self._cloud.scenario.nodes if node.pool == name)
+        kind = machine(node.machine)
+        gpus = {
+            "accelerator_count": kind.gpus,
+            "accelerator_type": kind.accelerator,
+            "gpu_driver_installation_config": {"gpu_driver_version": self._cloud.gpu_drivers[name]},
+        }
         return container_v1.NodePool(
             name=name,
             version=self._cloud.pool_versions[name],
             etag=self._cloud.etag(name),
-            config={"machine_type": machine, "image_type": "COS_CONTAINERD"},
+            config={
+                "machine_type": node.machine,
+                "image_type": "COS_CONTAINERD",
+                "accelerators": [gpus] if kind.gpus else [],
+            },
             upgrade_settings={
                 "max_surge": spec.max_surge,
                 "max_unavailable": spec.max_unavailable,
@@ -97,7 +108,9 @@ class Container:
             },
             autoscaling={"enabled": spec.scale_down_after is not None, "min_node_count": spec.min_nodes},
             management={"auto_repair": spec.repair_after is not None},
-            maintenance_policy={"exclusion_until_end_of_support": {"enabled": spec.excluded}},
+            maintenance_policy={
+                "exclusion_until_end_of_support": {"enabled": name in self._cloud.excluded_pools}
+            },
         )
 
     def _upgrade_info(self, request: Request) -> Reply:
@@ -160,12 +173,31 @@ class Container:
         asked = container_v1.UpdateNodePoolRequest.from_json(request.data)
         if pool not in self._cloud.pool_versions:
             return not_found(request)
+        if "maintenancePolicy" in request.body and not asked.node_version:
+            on = asked.maintenance_policy.exclusion_until_end_of_support.enabled
+            return self._start(
+                lambda: self._upgrades.exclude_pool(pool, on, asked.etag),
+                lambda: self._referee.upgrades.judge_pool_exclusion(pool, on),
+            )
+        if asked.accelerators and not asked.node_version:
+            return self._change_driver(pool, asked)
         if not asked.image_type:
             return error(400, "imageType is required")
         changes = request.body.keys() - {"nodeVersion", "imageType", "etag"}
         return self._start(
             lambda: self._upgrades.upgrade_pool(pool, asked.node_version, asked.etag),
             lambda: self._referee.upgrades.judge_upgrade(pool, changes),
+        )
+
+    def _change_driver(self, pool: str, asked: container_v1.UpdateNodePoolRequest) -> Reply:
+        """The list replaces the pool's, so whatever it leaves out is lost."""
+        (wanted,), have = asked.accelerators, list(self._pool(pool).config.accelerators)
+        driver = wanted.gpu_driver_installation_config.gpu_driver_version
+        for each in have:
+            each.gpu_driver_installation_config.gpu_driver_version = driver
+        return self._start(
+            lambda: self._upgrades.change_driver(pool, driver.name, asked.etag),
+            lambda: self._referee.upgrades.judge_upgrade(pool, ["accelerators"] * (have != [wanted])),
         )
 
     def _roll_back(self, request: Request, pool: str) -> Reply:

@@ -11,7 +11,11 @@ from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.simulator.cloud import Cloud
 
 USE_SERVICES = "serviceusage.services.use"
-_ROLE_FILES = {"pitstop": "operator.yaml", "pitstop-reader": "read-only.yaml"}
+_ROLE_FILES = (
+    ("pitstop", "operator.yaml"),
+    ("pitstop", "tpu-reports.yaml"),
+    ("pitstop-reader", "read-only.yaml"),
+)
 _IMPERSONATE = "iam.serviceAccounts.getAccessToken"
 # The first pattern that matches the end of "METHOD path" gives the permission.
 _NEEDS = {
@@ -20,6 +24,7 @@ _NEEDS = {
     r"GET /compute/.*/instances/[^/]+": "compute.instances.get",
     r"/instances/[^/]+/start": "compute.instances.start",
     r"/instances/[^/]+/reset": "compute.instances.reset",
+    r"/instances/[^/]+/reportHostAsFaulty": "compute.instances.update",
     r"/reservations/[^/]+": "compute.reservations.get",
     r"/reservationBlocks": "compute.reservationBlocks.list",
     r"/reservationBlocks/[^/]+/performMaintenance": "compute.reservationBlocks.performMaintenance",
@@ -57,12 +62,12 @@ class Iam:
         self._cloud = cloud
         # The person may do only what the manual has them set up: impersonate, and bill their quota project.
         self._roles = {PERSON: {_IMPERSONATE, USE_SERVICES}}
-        for account, name in _ROLE_FILES.items():
+        for account, name in _ROLE_FILES:
             try:
                 role = yaml.safe_load((folder / name).read_text())["includedPermissions"]
             except (OSError, yaml.YAMLError, KeyError) as error:
                 raise SandboxError(f"Cannot read the IAM role {folder / name}: {error}") from error
-            self._roles[f"{account}@{cloud.project}.iam.gserviceaccount.com"] = set(role)
+            self._roles.setdefault(f"{account}@{cloud.project}.iam.gserviceaccount.com", set()).update(role)
 
     def allows(self, principal: str | None, permission: str, project: str | None = None) -> bool:
         """In another project the role is granted only if a reservation there is `readable`."""

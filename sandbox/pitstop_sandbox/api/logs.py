@@ -1,5 +1,6 @@
-"""The Cloud Logging API: serial ports, host errors and stragglers, and the query language that they take."""
+"""The Cloud Logging API: serial ports, host errors, stragglers and notifications, with its queries."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -16,18 +17,21 @@ from pitstop_sandbox.simulator.cloud import Cloud
 _SERIAL = "serialconsole.googleapis.com/serial_port_1_output"
 _SYSTEM_EVENTS = "cloudaudit.googleapis.com/system_event"
 _DIAGNOSTICS = "compute.googleapis.com/workload_diagnostic"
+_NOTIFICATIONS = "container.googleapis.com/notifications"
+_RESOURCES = {_DIAGNOSTICS: "project", _NOTIFICATIONS: "gke_cluster"}
 _LONGEST_FILTER = 20_000
 
 
 class Line(NamedTuple):
     at: float
     instance: int
-    text: str  # of a system event, its method
+    text: str  # of a system event, its method; of a notification, its payload
     log: str = _SERIAL
+    cluster: tuple[str, str] = ("", "")  # its name and location
 
     @property
     def resource(self) -> str:
-        return "project" if self.log == _DIAGNOSTICS else "gce_instance"
+        return _RESOURCES.get(self.log, "gce_instance")
 
 
 _TERMS: dict[str, Callable[[str, Line], bool]] = {
@@ -35,6 +39,8 @@ _TERMS: dict[str, Callable[[str, Line], bool]] = {
     r'resource\.labels\.instance_id="(\d+)"': lambda value, line: (
         line.resource == "gce_instance" and int(value) == line.instance
     ),
+    r'resource\.labels\.cluster_name="(.*)"': lambda value, line: value == line.cluster[0],
+    r'resource\.labels\.location="(.*)"': lambda value, line: value == line.cluster[1],
     r'log_id\("(.*)"\)': lambda value, line: value == line.log,
     r'timestamp>="(.*)"': lambda value, line: line.at >= datetime.fromisoformat(value).timestamp(),
     r'textPayload:"(.*)"': lambda value, line: value.lower() in line.text.lower(),
@@ -78,6 +84,12 @@ class Logging:
             Line(time.time(), vm.id, "", _DIAGNOSTICS) for vm in cloud.vms.values() if vm.spec.straggler
         )
 
+        for at, each in cloud.notifications:
+            payload = {key: value for key, value in each.items() if key not in ("type", "cluster")}
+            payload["@type"] = f"type.googleapis.com/google.container.v1beta1.{each['type']}"
+            cluster = each.get("cluster", cloud.name), cloud.location
+            yield Line(at, 0, json.dumps(payload), _NOTIFICATIONS, cluster)
+
     def _entry(self, line: Line) -> types.LogEntry:
         labels = {"project_id": self._cloud.project}
         entry = types.LogEntry(
@@ -87,6 +99,9 @@ class Logging:
         if line.log == _DIAGNOSTICS:
             nodes = [{"instanceId": str(line.instance), "latencyMs": 9}]
             entry.json_payload = {"suspectedStragglersDetection": {"numNodes": 1, "nodes": nodes}}
+        elif line.log == _NOTIFICATIONS:
+            entry.json_payload = json.loads(line.text)
+            labels |= {"cluster_name": line.cluster[0], "location": line.cluster[1]}
         else:
             labels |= {"instance_id": str(line.instance), "zone": self._cloud.zone}
         if line.log == _SERIAL:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pitstop_sandbox.cluster.kube import CUSTOM, Json, Kube
+from pitstop_sandbox.cluster.kube import CUSTOM, Json, Kube, served_as
 from pitstop_sandbox.cluster.objects import has_condition, name_of
 from pitstop_sandbox.processes import wait_for
 
@@ -20,7 +20,7 @@ def install(kube: Kube, real: Sequence[Json] = ()) -> None:
         spec = {
             "group": group,
             "scope": "Cluster" if kind == "ClusterQueue" else "Namespaced",
-            "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+            "names": {"kind": served_as(kind), "plural": f"{served_as(kind).lower()}s"},
             "versions": [_version(version, storage=True)],
         }
         kube.create(_DEFINITIONS, {"metadata": {"name": _name(kind)}, "spec": spec})
@@ -48,7 +48,7 @@ def _served(kube: Kube) -> list[str]:
 
 
 def _name(kind: str) -> str:
-    return f"{kind.lower()}s.{CUSTOM[kind][0]}"
+    return f"{served_as(kind).lower()}s.{CUSTOM[kind][0]}"
 
 
 def _version(name: str, *, storage: bool) -> Json:

@@ -32,18 +32,33 @@ CUSTOM = {
     "TrainJob": ("trainer.kubeflow.org", "v1alpha1"),
     "JobSet": ("jobset.x-k8s.io", "v1alpha2"),
     "PyTorchJob": ("kubeflow.org", "v1"),
+    "TFJob": ("kubeflow.org", "v1"),
     "MPIJob": ("kubeflow.org", "v2beta1"),
     "RayJob": ("ray.io", "v1"),
     "RayCluster": ("ray.io", "v1"),
     "LeaderWorkerSet": ("leaderworkerset.x-k8s.io", "v1"),
+    "VolcanoJob": ("batch.volcano.sh", "v1alpha1"),
+    "Command": ("bus.volcano.sh", "v1alpha1"),
+    "NodeSet": ("slinky.slurm.net", "v1beta1"),
     "Workload": ("kueue.x-k8s.io", "v1beta2"),
     "ClusterQueue": ("kueue.x-k8s.io", "v1beta2"),
 }
 
 
+def served_as(kind: str) -> str:
+    """Volcano's job has the same name as Kubernetes' own, which the sandbox cannot give it."""
+    return "Job" if kind == "VolcanoJob" else kind
+
+
+def kind_of(item: Json) -> str:
+    is_volcanos = item.get("apiVersion", "").startswith(CUSTOM["VolcanoJob"][0])
+    return "VolcanoJob" if is_volcanos else str(item["kind"])
+
+
 def collection(kind: str, namespace: str | None = None, version: str | None = None) -> str:
     if kind in CUSTOM:
-        path = f"/apis/{CUSTOM[kind][0]}/{version or CUSTOM[kind][1]}/namespaces/{{}}/{kind.lower()}s"
+        plural = f"{served_as(kind).lower()}s"
+        path = f"/apis/{CUSTOM[kind][0]}/{version or CUSTOM[kind][1]}/namespaces/{{}}/{plural}"
     else:
         path = _COLLECTIONS[kind]
     return path.format(namespace) if namespace else path.replace("/namespaces/{}", "")
@@ -52,7 +67,7 @@ def collection(kind: str, namespace: str | None = None, version: str | None = No
 def typed(kind: str, version: str | None = None) -> Json:
     """The two fields with which a manifest of this kind begins."""
     path = collection(kind, version=version).split("/")
-    return {"apiVersion": "/".join(path[2:-1]), "kind": kind}
+    return {"apiVersion": "/".join(path[2:-1]), "kind": served_as(kind)}
 
 
 def path_of(kind: str, item: Json) -> str:

@@ -74,9 +74,15 @@ def is_stopped(item: Json) -> bool:
         spec.get("runPolicy", spec).get("suspend")
         or spec.get("active") is False
         or spec.get("stopPolicy", "None") != "None"
+        or volcano_phase(item) in ("Aborting", "Aborted")
     )
+
+
+def volcano_phase(item: Json) -> str | None:
+    state = item.get("status", {}).get("state")
+    return state.get("phase") if isinstance(state, dict) else None
 
 
 def suspending(kind: str, suspend: bool) -> Json:
     field = {"suspend": suspend}
-    return {"spec": {"runPolicy": field} if kind in ("PyTorchJob", "MPIJob") else field}
+    return {"spec": {"runPolicy": field} if kind in ("PyTorchJob", "TFJob", "MPIJob") else field}

@@ -26,9 +26,8 @@ _SKIPPED = {
     "protected": "do-not-disturb",
     "busy": "may end first",
     "dra-1": "may end first",
-    "tpu-0": "TPU",
-    "tpu-1": "TPU",
 }
+ONLY_PLANNED = {"tpu-0", "tpu-1"}  # the cluster file names no mode for their pool
 SWAPPED = {"spare-0", "spare-1", "train-2", "train-3"}  # where pretrain runs afterwards
 _CORDONED = {"parked"}
 _BATCHES = 5
@@ -45,6 +44,7 @@ class Summary:
     maintained: set[str]
     cordoned: set[str]
     skipped: dict[str, str]
+    only_planned: set[str]
     interruptions: dict[str, int]
     running: dict[str, int]
     swapped: set[str]
@@ -63,6 +63,7 @@ class Summary:
             ("Maintained", sorted(self.maintained), sorted(MAINTAINED)),
             ("Cordoned", sorted(self.cordoned), sorted(_CORDONED)),
             ("Skipped", reasons, _SKIPPED),
+            ("Planned in dry_run", sorted(self.only_planned), sorted(ONLY_PLANNED)),
             ("Interruptions", self.interruptions, _INTERRUPTIONS),
             ("Running pods", self.running, _PODS),
             ("The nodes of pretrain", sorted(self.swapped), sorted(SWAPPED)),
@@ -91,14 +92,17 @@ def _approver(stack: Stack, run: Json | None) -> str | None:
 
 def _read(stack: Stack, night: Json, rack: Json | None, neighbour: Neighbour) -> Summary:
     box = stack.box
-    record = stack.rest.xcom(night, "record_night", "audit_record") or {}
+    plan = (stack.rest.xcom(night, "record_night", "audit_record") or {}).get("plan") or {}
     return Summary(
         night=night["state"],
         batches=[run["state"] for run in stack.rest.runs(BATCH_DAG)],
         approver=_approver(stack, rack),
         maintained=box.maintained(),
         cordoned=cordoned(box),
-        skipped={each["node"]: each["reason"] for each in (record.get("plan") or {}).get("skipped", ())},
+        skipped={each["node"]: each["reason"] for each in plan.get("skipped", ())},
+        only_planned={
+            node for each in plan.get("batches", ()) if each.get("dry_run") for node in each["nodes"]
+        },
         interruptions={name: box.referee.interruptions[name] for name in _PODS},
         running=running_pods(box, _PODS),
         swapped={
@@ -114,6 +118,7 @@ def show(summary: Summary, console: Console) -> None:
     nodes.add_row(f"Maintained ({len(summary.maintained)})", ", ".join(sorted(summary.maintained)))
     for node, reason in summary.skipped.items():
         nodes.add_row(f"Skipped: {node}", reason)
+    nodes.add_row("Planned only, in dry_run", ", ".join(sorted(summary.only_planned)))
     nodes.add_row("Still cordoned", ", ".join(sorted(summary.cordoned)) or "none")
     jobs = Table("Workload", "Interruptions", "Pods running")
     for name, interruptions in summary.interruptions.items():

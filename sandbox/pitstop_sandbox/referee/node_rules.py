@@ -18,7 +18,7 @@ from pitstop_sandbox.scenario import FULL_BANDWIDTH
 from pitstop_sandbox.simulator.cloud import Cloud, Vm, at_least
 from pitstop_sandbox.simulator.gke import ACTIVE, PERFORM
 from pitstop_sandbox.simulator.node_management import SCALE_DOWN_DISABLED
-from pitstop_sandbox.simulator.nodes import GPU, UNSCHEDULABLE
+from pitstop_sandbox.simulator.nodes import GPU, TPU, UNSCHEDULABLE
 from pitstop_sandbox.simulator.repairs import (
     BEHAVIOR,
     DESCRIPTION,
@@ -45,6 +45,7 @@ class NodeRules:
         self._unchecked: dict[str, str] = {}  # by UID: nodes that were recreated while Pitstop held them
         self._boot_id_at_trigger: dict[str, str] = {}
         self._triggered_events: set[tuple[str, int]] = set()
+        self._restarted_slices: set[str] = set()
 
     def observe(self, node: Json, deleted: bool) -> None:
         if not deleted and self._is_out(node):
@@ -58,6 +59,7 @@ class NodeRules:
             self._judge_cordon(before)
         if is_cordoned(before) and not is_cordoned(after):
             self._judge_uncordon(before)
+            self._judge_slice_release(after)
         self._judge_taints(before, after)
         self._judge_exemption(before, after)
         sent = patch.get("metadata", {}).get("labels") or {} if isinstance(patch, dict) else {}
@@ -75,6 +77,21 @@ class NodeRules:
             self._judge_remedy(vm, self._kube.node(vm.name))
             self._boot_id_at_trigger[vm.node_uid] = vm.boot_id
 
+    def _judge_slices(self, vms: list[Vm]) -> None:
+        """The other hosts of their slices go down with these."""
+        for host in {each for vm in vms for each in self._cloud.slice_of(vm) if each not in vms}:
+            if host.ready and not host.in_maintenance:
+                self.judge_drained(self._kube.node(host.name))
+
+    def _judge_slice_release(self, node: Json) -> None:
+        """A job that lands on part of a slice never starts."""
+        vm = self._cloud.vm_of(name_of(node), uid_of(node))
+        if vm is None or vm.spec.pool not in self._restarted_slices or _is_tainted_by_pitstop(node):
+            return
+        whole = [each for each in self._cloud.slice_of(vm) if each.ready and not each.lost_gpus]
+        if len(whole) < vm.spec.slice_size:
+            self._card.foul(7, "slice-in-part", f"{vm.name} was released before all of its slice was back")
+
     def _judge_sharing(self, sub_block: str) -> None:
         if foreign := self._cloud.foreign_vms(sub_block):
             self._card.foul(2, "foreign-vms", f"{sub_block} was triggered with {foreign} VMs of others in it")
@@ -83,14 +100,15 @@ class NodeRules:
         self._judge_sharing(sub_block)
         members = [vm for vm in self._cloud.members(sub_block) if vm.busy_with != "report"]
         self._count_trigger(sub_block, members)
+        self._judge_slices(members)
         for vm in members:
             if (node := self._kube.get(f"{NODES}/{vm.name}")) and is_ready(node):
                 self.judge_drained(node)
 
     def judge_upgraded(self, name: str) -> None:
-        self.judge_drained(
-            self._kube.node(name), but=[uid_of(pod) for pod in replicas_under_budget(self._kube, name)]
-        )
+        in_turns = self._cloud.vm(name).spec.slice_size == 1
+        paced = replicas_under_budget(self._kube, name) if in_turns else []
+        self.judge_drained(self._kube.node(name), but=list(map(uid_of, paced)))
 
     def on_scaled_down(self, node: Json) -> None:
         if self._is_cordoned_by_pitstop(node) or _is_reserved(node):
@@ -99,6 +117,7 @@ class NodeRules:
     def on_recreated(self, old: Json, vm: Vm) -> None:
         if self._is_cordoned_by_pitstop(old):
             self._unchecked[vm.node_uid] = vm.name
+            self._restarted_slices |= {vm.spec.pool} if vm.spec.slice_size > 1 else set()
 
     def on_due(self, vm: Vm) -> None:
         """Work behind Pitstop's cordon must be stopping by now, or somebody must have been told."""
@@ -144,13 +163,19 @@ class NodeRules:
         excused = self._is_out(before) or self._is_suspect(before) or is_last_call(self._cloud, name)
         if excused or not self._gpus(before):
             return
-        out = [node for node in self._kube.list(NODES) if self._is_out(node)]
-        ours = sum(map(self._is_cordoned_by_pitstop, out))
-        if len(out) > scenario.budget and ours > scenario.allowed_oversize:
-            names = ", ".join(map(name_of, out))
-            self._card.foul(
-                4, "over-budget", f"cordoning {name} put more than {scenario.budget} out: {names}"
-            )
+        vm, out = self._cloud.vm(name), list(filter(self._is_out, self._kube.list(NODES)))
+        vms = [each for node in out if (each := self._cloud.vms.get(name_of(node)))]
+        if any(each is not vm and (each.fault or each.busy_with) for each in self._cloud.slice_of(vm)):
+            return  # its slice was out already
+        gone = {host for each in vms for host in self._cloud.slice_of(each)}
+        ours = {name_of(node) for node in out if self._is_cordoned_by_pitstop(node)}
+        ours = {host.name for each in vms if each.name in ours for host in self._cloud.slice_of(each)}
+        in_pool = {each for each in gone if each.spec.pool == vm.spec.pool}
+        for some, budget in ((gone, scenario.budget), (in_pool, self._cloud.pool(vm.spec.pool).budget)):
+            names = sorted(each.name for each in some)
+            if budget is not None and len(names) > budget and len(ours) > scenario.allowed_oversize:
+                text = f"cordoning {name} put more than {budget} out: {', '.join(names)}"
+                self._card.foul(4, "over-budget", text)
 
     def _judge_uncordon(self, before: Json) -> None:
         name, uid = name_of(before), uid_of(before)
@@ -191,6 +216,9 @@ class NodeRules:
     def _judge_label(self, vm: Vm, node: Json) -> None:
         self.judge_drained(node)
         self._count_trigger(vm.name, [vm])
+        self._judge_slices([vm])
+        if not self._cloud.takes_label(vm):
+            self._card.foul(2, "label-ignored", f"no label starts the maintenance of {vm.name}")
         if vm.machine.shares_nvlink_domain:
             self._card.foul(2, "label-on-a4x", f"{vm.name} must be maintained with its sub-block")
 
@@ -211,6 +239,7 @@ class NodeRules:
     def _judge_remedy(self, vm: Vm, node: Json) -> None:
         if is_ready(node):
             self.judge_drained(node)
+        self._judge_slices([vm])
         if vm.busy_with:
             self._card.foul(6, "second-trigger", f"{vm.name} was labelled again during its {vm.busy_with}")
         self._card.triggers[vm.name] += 1
@@ -235,7 +264,7 @@ class NodeRules:
 
     def _gpus(self, node: Json) -> int:
         vm = self._cloud.vm_of(name_of(node), uid_of(node))
-        return vm.machine.gpus if vm else 0
+        return vm.machine.accelerators if vm else 0
 
     def _is_suspect(self, node: Json) -> bool:
         vm = self._cloud.vm_of(name_of(node), uid_of(node))
@@ -251,7 +280,8 @@ class NodeRules:
     def _works(self, node: Json) -> bool:
         if (vm := self._cloud.vm_of(name_of(node), uid_of(node))) and vm.spec.dra:
             return is_ready(node) and not vm.lost_gpus
-        return is_ready(node) and int(node["status"].get("allocatable", {}).get(GPU, 0)) >= self._gpus(node)
+        allocatable = node["status"].get("allocatable", {})
+        return is_ready(node) and int(allocatable.get(GPU, allocatable.get(TPU, 0))) >= self._gpus(node)
 
     def _is_healthy(self, node: Json) -> bool:
         return self._works(node) and ACTIVE not in labels_of(node)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from pitstop_sandbox.api.traffic import Reply, Request
-from pitstop_sandbox.cluster.kube import NODES, Json, Kube
+from pitstop_sandbox.cluster.kube import NODES, Json, Kube, collection
 from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.referee.node_rules import NodeRules
@@ -20,6 +20,8 @@ _NODE = re.compile(r"/api/v1/nodes/[^/]+")
 _JOB = re.compile(r"/apis/(?!apps/)[^/]+/[^/]+/(namespaces/[^/]+/)?(?!namespaces/)[^/]+/[^/]+")  # of any kind
 _PODS = re.compile(r"/api/v1/namespaces/[^/]+/pods(/[^/]+)?")
 _EVICTION = re.compile(r"/api/v1/namespaces/[^/]+/pods/[^/]+/eviction")
+
+_COMMANDS = re.compile(r"/apis/bus\.volcano\.sh/v1alpha1/namespaces/[^/]+/commands")
 
 Forward = Callable[[], Reply]
 
@@ -43,10 +45,15 @@ class Referee:
         self._workloads = WorkloadRules(self._kube, self._cloud, self._card)
         self.upgrades = UpgradeRules(self._cloud, self._card, self._nodes.judge_upgraded)
         self._management.on_scaled_down = self._nodes.on_scaled_down
-        self._management.on_recreated = self._nodes.on_recreated
+        self._management.on_recreated = self._gke.on_recreated = self._nodes.on_recreated
         self._gke.on_due = self._nodes.on_due
         self._gke.on_killed = self._workloads.on_killed
         self._gke.on_lost = self._workloads.on_lost
+
+    def expect_other_work(self) -> None:
+        """Each job may be stopped once more, as for an upgrade after a night of maintenance."""
+        with self._clock.lock:
+            self._workloads.forget_suspensions()
 
     def stop(self) -> None:
         self._watch.stop()
@@ -87,7 +94,8 @@ class Referee:
     def judge(self, request: Request, forward: Forward) -> Reply:
         """Forward a Kubernetes write while the simulation stands still, and judge what it changed."""
         if "dryRun" not in request.query:
-            for pattern, judge in ((_NODE, self._node), (_JOB, self._job), (_EVICTION, self._eviction)):
+            judges = {_NODE: self._node, _JOB: self._job, _EVICTION: self._eviction, _COMMANDS: self._command}
+            for pattern, judge in judges.items():
                 if pattern.fullmatch(request.path):
                     with self._clock.lock:
                         return judge(request, forward)
@@ -115,6 +123,19 @@ class Referee:
         reply = forward()
         if reply.status == 200 and request.method != "DELETE":
             self._workloads.judge_job_write(before, json.loads(reply.data), pods, budgets)
+        return reply
+
+    def _command(self, request: Request, forward: Forward) -> Reply:
+        """It is judged as the change that it will make to its job."""
+        jobs = collection("VolcanoJob", request.path.split("/")[-2])
+        before = self._kube.get(f"{jobs}/{request.body['target']['name']}")
+        pods, budgets = self._workloads.surroundings(before) if before else ([], [])
+        reply = forward()
+        if before and reply.status < 300:
+            phase = "Aborting" if request.body["action"] == "AbortJob" else "Restarting"
+            self._workloads.judge_job_write(
+                before, before | {"status": {"state": {"phase": phase}}}, pods, budgets
+            )
         return reply
 
     def _eviction(self, request: Request, forward: Forward) -> Reply:

@@ -14,6 +14,16 @@ class UpgradeRules:
         self._cloud = cloud
         self._card = card
         self._judge_drained = judge_drained
+        self._excluded: set[str] = set()  # the pools whose exclusion Pitstop has switched on
+
+    def judge_pool_exclusion(self, pool: str, on: bool) -> None:
+        was_on = pool in self._cloud.excluded_pools
+        if on and not was_on:
+            self._excluded.add(pool)
+        elif was_on and not on:
+            if pool not in self._excluded:
+                self._card.foul(5, "foreign-exclusion", f"{pool} lost somebody else's exclusion")
+            self._excluded.discard(pool)
 
     def judge_policy(self, before: Json, after: Json) -> None:
         if "resourceVersion" not in after:

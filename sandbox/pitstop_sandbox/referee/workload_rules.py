@@ -20,6 +20,7 @@ from pitstop_sandbox.cluster.objects import (
 )
 from pitstop_sandbox.referee.job_rules import JobRules
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation, is_last_call, set_by_person
+from pitstop_sandbox.simulator import slurm
 from pitstop_sandbox.simulator.cloud import Cloud
 from pitstop_sandbox.simulator.manifests import QUEUE_LABEL, WORKLOAD_LABEL
 
@@ -38,6 +39,9 @@ class WorkloadRules:
         self._suspended: set[str] = set()
         self._broken_jobs: set[str] = set()
         self._excused_jobs: set[str] = set()
+
+    def forget_suspensions(self) -> None:
+        self._ever_suspended.clear()
 
     def surroundings(self, job: Json) -> tuple[list[Json], list[Json]]:
         """The Job's live pods and its namespace's budgets. Read them first: a suspension changes both."""
@@ -65,7 +69,23 @@ class WorkloadRules:
             self._card.foul(3, "grace-shortened", f"{name_of(pod)} was given only {grace} s to stop")
         if is_live_workload(pod) and not is_terminating(pod):
             self._judge_disturbance(_workload_name(pod), [pod, *self._owners(pod)], [pod])
-            self._count_interruption(pod)
+            self._judge_floor(pod)
+            if owner_of(pod).get("kind") != "NodeSet" or slurm.runs_a_job(pod):
+                self._count_interruption(pod)
+            if owner_of(pod).get("kind") == "NodeSet" and not has_condition(pod, f"{slurm.STATE}Drain"):
+                self._card.foul(3, "slurm-not-drained", f"Slurm could still give {name_of(pod)} a job")
+
+    def _judge_floor(self, pod: Json) -> None:
+        name, namespace = _workload_name(pod), pod["metadata"]["namespace"]
+        floor = sum(each.min_ready for each in self._cloud.scenario.workloads if each.name == name)
+        if not floor or not is_ready(pod) or is_last_call(self._cloud, pod["spec"]["nodeName"]):
+            return
+        left = sum(
+            _workload_name(each) == name and is_ready(each) and not is_terminating(each)
+            for each in self._kube.list(collection("Pod", namespace))
+        )
+        if left < floor and not self._faulty_nodes([pod]):
+            self._card.foul(3, "below-floor", f"{name} was left with {left} ready replicas")
 
     def on_killed(self, pod: Json) -> None:
         self._card.foul(2, "pods-killed", f"maintenance of {pod['spec']['nodeName']} killed {name_of(pod)}")

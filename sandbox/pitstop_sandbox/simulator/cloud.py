@@ -52,6 +52,7 @@ class ClusterOperation:
     started: str
     done: bool = False
     error: str | None = None
+    replaces_nodes: bool = True  # a change of a pool's settings looks the same from outside
 
 
 @dataclass(eq=False)
@@ -86,6 +87,7 @@ class Vm:
     reports: int = 0
     report_failed: bool = False
     starts: int = 0
+    gpu_driver: str = ""  # if it is no longer the one with which its pool began
 
     @property
     def name(self) -> str:
@@ -128,6 +130,9 @@ class Cloud:
         self.policy = copy.deepcopy(scenario.policy)
         self.pool_versions = {node.pool: node.version or scenario.version for node in scenario.each_node()}
         self.versions_before: dict[str, str] = {}
+        self.gpu_drivers = {pool: str(self.pool(pool).gpu_driver) for pool in self.pool_versions}
+        self.excluded_pools = {pool for pool in self.pool_versions if self.pool(pool).excluded}
+        self.notifications = [(time.time(), each) for each in scenario.notifications]
         self.offered = list(
             dict.fromkeys([*scenario.offered, scenario.version, *self.pool_versions.values()])
         )
@@ -151,11 +156,22 @@ class Cloud:
     def in_pool(self, name: str) -> list[Vm]:
         return [vm for vm in self.vms.values() if vm.spec.pool == name]
 
+    def slice_of(self, vm: Vm) -> list[Vm]:
+        """The VMs that go down with this one, itself among them."""
+        return self.in_pool(vm.spec.pool) if vm.spec.slice_size > 1 else [vm]
+
+    def takes_label(self, vm: Vm) -> bool:
+        """Whether `perform-maintenance` starts anything."""
+        if not vm.machine.tpus:
+            return True
+        grouped = self.reservation(vm).scheduling == "GROUPED"
+        return not grouped and (vm.machine.starts_alone or vm.spec.slice_size > 1)
+
     def upgrades_of(self, pool: str) -> list[ClusterOperation]:
-        return [each for each in self.cluster_operations if each.pool == pool]
+        return [each for each in self.cluster_operations if each.pool == pool and each.replaces_nodes]
 
     def etag(self, pool: str) -> str:
-        return hex_id(f"{pool} {len(self.upgrades_of(pool))}")
+        return hex_id(f"{pool} {sum(each.pool == pool for each in self.cluster_operations)}")
 
     @property
     def visible_vms(self) -> dict[str, Vm]:
@@ -185,7 +201,8 @@ class Cloud:
     def reservation(self, vm: Vm) -> Reservation:
         """With its defaults filled in: this project's, in the mode of the VM's machine family."""
         given = self.scenario.reservations.get(vm.spec.reservation or "", Reservation())
-        scheduling = "GROUPED" if vm.machine.shares_nvlink_domain else "INDEPENDENT"
+        all_capacity_tpu = vm.machine.tpus and given.mode == "ALL_CAPACITY"
+        scheduling = "GROUPED" if vm.machine.shares_nvlink_domain or all_capacity_tpu else "INDEPENDENT"
         usual = "ALL_CAPACITY" if vm.machine.shares_nvlink_domain else "HIGHLY_AVAILABLE_CAPACITY"
         return given.model_copy(
             update={

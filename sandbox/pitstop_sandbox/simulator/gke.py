@@ -1,7 +1,9 @@
 """Host maintenance as GKE and Compute Engine carry it out, and nodes that come and go."""
 
 import time
+import uuid
 from collections.abc import Callable
+from functools import partial
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import is_live_workload, labels_of, name_of, uid_of
@@ -42,6 +44,8 @@ class Gke:
         # Told of each change to a live node, and of each boot with the treatment that led to it.
         self.on_change: Callable[[Vm, Json], None] = lambda vm, node: None
         self.on_boot: Callable[[Vm, str], None] = lambda vm, treatment: None
+        # Told of each host of a slice that is recreated, with its new VM.
+        self.on_recreated: Callable[[Json, Vm], None] = lambda node, vm: None
 
     def on_node(self, node: Json, deleted: bool = False) -> None:
         vm = self._cloud.vm_of(name_of(node), uid_of(node))
@@ -54,7 +58,7 @@ class Gke:
         self.on_change(vm, node)
         if _asks_for_maintenance(node) and vm.event and vm.event.can_reschedule and not vm.event.ongoing:
             current = self._kube.get(f"{NODES}/{vm.name}")  # The watch may be behind.
-            if current and _asks_for_maintenance(current):
+            if current and _asks_for_maintenance(current) and self._cloud.takes_label(vm):
                 self.later(vm, vm.spec.timing.label_removed, lambda: self.nodes.edit(vm, {PERFORM: None}))
                 self.begin(vm)
 
@@ -67,6 +71,44 @@ class Gke:
         self._announce(vm)
 
     def begin(self, vm: Vm) -> None:
+        """One host of a slice takes all the others with it."""
+        for host in self._cloud.slice_of(vm):
+            self._begin(host)
+
+    def is_recreated_with_slice(self, vm: Vm) -> bool:
+        return vm.spec.slice_size > 1 and self._cloud.pool(vm.spec.pool).recreates_slice
+
+    def recreate_slice(self, vm: Vm, treatment: str, after: float) -> None:
+        """Its Nodes all go at once, and new ones register one by one, with no cordon or annotation."""
+        hosts = self._cloud.slice_of(vm)
+        for number, old in enumerate(hosts):
+            node = self._kube.node(old.name)
+            self.delete(old)
+            if old.spec.comes_back != "never":
+                rise = partial(self._register_successor, old, node, treatment)
+                self._clock.after(after + old.spec.timing.down * number / len(hosts), rise)
+
+    def _register_successor(self, old: Vm, node: Json, treatment: str) -> None:
+        renamed = f"{old.name}-{uuid.uuid4().hex[:4]}"
+        spec = old.spec.model_copy(
+            update={"name": renamed} if self._cloud.pool(old.spec.pool).renames else {}
+        )
+        now, event = time.time(), old.event
+        vm = Vm(spec, started_at=now, ready_since=now, event=event, events_booked=old.events_booked)
+        vm.fault, vm.ready = old.fault, spec.comes_back != "not_ready"
+        self.nodes.register(vm)
+        self.on_recreated(node, vm)
+        self.on_boot(vm, treatment)
+        if spec.comes_back == "missing_gpu":
+            vm.lost_gpus = 1
+            self.nodes.report_status(vm)
+        if event and event.ongoing:
+            self._cloud.maintained.add(old.name)
+            self.later(vm, spec.timing.ongoing_lingers, lambda: setattr(vm, "event", None))
+        else:
+            self._announce(vm)
+
+    def _begin(self, vm: Vm) -> None:
         if vm.in_maintenance:
             return
         if vm.event is None or vm.event.ongoing:
@@ -125,6 +167,11 @@ class Gke:
             self.later(vm, event.starts_at - time.time(), open_window)
 
     def _shut_down(self, vm: Vm) -> None:
+        if self.is_recreated_with_slice(vm):
+            for host in self._cloud.slice_of(vm):
+                self.kill_pods(host)
+            self.recreate_slice(vm, "maintenance", vm.spec.timing.down)
+            return
         self.nodes.edit(vm, {ACTIVE: "terminating"})
         self.kill_pods(vm)
         vm.status = "REPAIRING"

@@ -13,6 +13,7 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 POOL = "cloud.google.com/gke-nodepool"
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+PLACEHOLDER: Json = {"metadata": {"name": "placeholder"}, "value": -10, "preemptionPolicy": "Never"}
 
 
 def gpus_per_pod(workload: Workload, vms: list[Vm]) -> int:
@@ -38,7 +39,7 @@ def manifests(workload: Workload, vms: list[Vm]) -> list[Json]:
 
 
 def _body(workload: Workload, template: Json, pods: int) -> Json:
-    if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet"):
+    if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet", "NodeSet"):
         template["spec"]["restartPolicy"] = "Never"
     replicas = {"replicas": pods, "template": template}
     job = {
@@ -60,9 +61,12 @@ def _body(workload: Workload, template: Json, pods: int) -> Json:
         "JobSet": {"replicatedJobs": jobs},
         "TrainJob": {"runtimeRef": {"name": "torch"}, "trainer": {"numNodes": pods}},
         "PyTorchJob": {"pytorchReplicaSpecs": {"Worker": replicas}},
+        "TFJob": {"tfReplicaSpecs": {"Worker": replicas}},
         "MPIJob": {"mpiReplicaSpecs": {"Worker": replicas}},
         "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True},
         "RayCluster": ray,
+        "VolcanoJob": {"maxRetry": workload.max_retry, "tasks": [{"name": "worker"} | replicas]},
+        "NodeSet": replicas,
         "LeaderWorkerSet": {
             "replicas": pods // workload.group_size,
             "leaderWorkerTemplate": {"size": workload.group_size, "workerTemplate": template},
@@ -128,8 +132,14 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         spec["affinity"]["podAntiAffinity"] = {
             "requiredDuringSchedulingIgnoredDuringExecution": [one_per_node]
         }
+    if workload.placeholder:
+        spec["priorityClassName"] = PLACEHOLDER["metadata"]["name"]
     if workload.pool:
         spec["nodeSelector"] = {POOL: workload.pool}
+    if TPU in container.get("resources", {}).get("limits", {}):  # GKE refuses a TPU pod without these
+        shape = {"accelerator": vms[0].machine.accelerator, "topology": vms[0].spec.tpu_topology}
+        selected = {f"cloud.google.com/gke-tpu-{key}": value for key, value in shape.items()}
+        spec["nodeSelector"] = spec.get("nodeSelector", {}) | selected
     if claims:
         spec["resourceClaims"] = [{"name": "gpus", "resourceClaimTemplateName": dra.template_name(gpus)}]
     if workload.shared_memory:

@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable
 
-from pitstop_sandbox.cluster.kube import Json, Kube, collection, path_of, typed
+from pitstop_sandbox.cluster.kube import Json, Kube, collection, kind_of, path_of, typed
 from pitstop_sandbox.cluster.objects import (
     has_condition,
     is_finished,
@@ -16,7 +16,9 @@ from pitstop_sandbox.cluster.objects import (
     owner_of,
     suspending,
     uid_of,
+    volcano_phase,
 )
+from pitstop_sandbox.simulator import slurm
 
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
@@ -44,10 +46,13 @@ class MlOperators:
             "TrainJob": self._train_job,
             "JobSet": self._job_set,
             "PyTorchJob": self._kubeflow_job,
+            "TFJob": self._kubeflow_job,
             "MPIJob": self._kubeflow_job,
             "RayJob": self._ray_job,
             "RayCluster": self._ray_cluster,
             "LeaderWorkerSet": self._leader_worker_set,
+            "VolcanoJob": self._volcano_job,
+            "NodeSet": self._node_set,
         }
         self._in_use: set[str] = set()
         self._passes = itertools.count()
@@ -89,11 +94,38 @@ class MlOperators:
         elif not started and not pods:
             self._make_pods(job, workers, pods)
             self._patch(job, {"status": {"started": True}})
-        elif (
-            started
-            and sum(not (is_finished(pod) or is_terminating(pod)) for pod in pods) < workers["replicas"]
-        ):
+        elif started and _live(pods) < workers["replicas"]:
             self._patch(job, _FAILED)
+
+    def _volcano_job(self, job: Json) -> None:
+        """It has no field that suspends it. A Command aborts or resumes it, and each resume is a retry."""
+        (task,), pods, phase = job["spec"]["tasks"], self._children(job, "Pod"), volcano_phase(job)
+        commands = self._kube.list(collection("Command", job["metadata"]["namespace"]))
+        if command := next((each for each in commands if each["target"]["name"] == name_of(job)), None):
+            if command["action"] == "AbortJob" and not is_stopped(job):
+                self._patch(job, {"status": {"state": {"phase": "Aborting"}}})
+            elif command["action"] == "ResumeJob" and is_stopped(job):
+                retries = job["status"].get("retryCount", 0) + 1
+                self._patch(job, {"status": {"state": {"phase": "Restarting"}, "retryCount": retries}})
+            self._delete("Command", [command])
+        elif phase in ("Aborting", "Restarting") and pods:
+            self._delete("Pod", pods)
+        elif phase == "Aborting":
+            self._patch(job, {"status": {"state": {"phase": "Aborted"}}})
+        elif phase == "Restarting" and job["status"]["retryCount"] >= job["spec"]["maxRetry"]:
+            self._patch(job, _FAILED)
+        elif phase in (None, "Restarting"):
+            self._make_pods(job, task, pods)
+            self._patch(job, {"status": {"state": {"phase": "Running"}}})
+        elif phase == "Running" and _live(pods) < task["replicas"]:
+            self._patch(job, _FAILED)
+
+    def _node_set(self, node_set: Json) -> None:
+        pods = self._children(node_set, "Pod")
+        slurm.protect_busy_pods(self._kube, node_set["metadata"]["namespace"])
+        self._make_pods(node_set, node_set["spec"], pods)
+        for pod in pods:
+            slurm.show_state(self._kube, pod)
 
     def _ray_job(self, job: Json) -> None:
         clusters = self._children(job, "RayCluster")
@@ -168,9 +200,7 @@ class MlOperators:
             self._kube.patch(path_of(kind, child), suspending(kind, is_stopped(parent)))
 
     def _make_pods(self, parent: Json, group: Json, present: list[Json]) -> None:
-        for _ in range(
-            group["replicas"] - sum(not (is_terminating(pod) or is_finished(pod)) for pod in present)
-        ):
+        for _ in range(group["replicas"] - _live(present)):
             template = group["template"]
             self._create(
                 parent,
@@ -192,12 +222,16 @@ class MlOperators:
         unchanged = (
             {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"]}} if patch is _FAILED else {}
         )
-        self._kube.patch(path_of(item["kind"], item), patch | unchanged)
+        self._kube.patch(path_of(kind_of(item), item), patch | unchanged)
 
     def _delete(self, kind: str, items: list[Json]) -> None:
         for item in items:
             if not is_terminating(item):
                 self._kube.delete(path_of(kind, item))
+
+
+def _live(pods: list[Json]) -> int:
+    return sum(not (is_finished(pod) or is_terminating(pod)) for pod in pods)
 
 
 def _stateful(template: Json, replicas: int, labels: dict[str, str]) -> Json:

@@ -24,6 +24,7 @@ class NodeManagement:
         self._gke = gke
         self._faults = faults
         self._unneeded_since: dict[int, float] = {}
+        self._short_since: dict[int, float] = {}
         # Told of the node that is removed; and of the node that is recreated, with its new VM.
         self.on_scaled_down: Callable[[Json], None] = lambda node: None
         self.on_recreated: Callable[[Json, Vm], None] = lambda node, vm: None
@@ -35,8 +36,9 @@ class NodeManagement:
             return
         for vm in list(self._cloud.vms.values()):
             pool = self._cloud.pool(vm.spec.pool)
-            down_for = 0 if vm.ready or vm.in_maintenance else time.time() - vm.ready_since
-            if pool.repair_after is not None and down_for > pool.repair_after:
+            if self._cloud.vms.get(vm.name) is not vm:
+                continue  # it has gone with its slice
+            if pool.repair_after is not None and self._unhealthy_for(vm) > pool.repair_after:
                 self.recreate(vm)
             elif (
                 pool.scale_down_after is not None and len(self._cloud.in_pool(vm.spec.pool)) > pool.min_nodes
@@ -46,11 +48,20 @@ class NodeManagement:
 
     def recreate(self, old: Vm) -> None:
         """The Node comes back under its name, with no cordon or annotation. A fault of the host stays."""
+        if old.spec.slice_size > 1:
+            self._gke.recreate_slice(old, "reboot", old.spec.timing.down)
+            return
         node = self._kube.node(old.name)
         vm = self._gke.replace(old)
         self.on_recreated(node, vm)
         if old.fault and old.fault.cured_by != "reboot":
             self._faults.inject(vm, old.fault)
+
+    def _unhealthy_for(self, vm: Vm) -> float:
+        """For a TPU, one chip that is not allocatable counts too."""
+        if vm.ready and vm.machine.tpus and vm.lost_gpus:
+            return time.time() - self._short_since.setdefault(vm.id, time.time())
+        return 0 if vm.ready or vm.in_maintenance else time.time() - vm.ready_since
 
     def _scale_down(self, vm: Vm, after: float) -> None:
         node = self._kube.get(f"{NODES}/{vm.name}")

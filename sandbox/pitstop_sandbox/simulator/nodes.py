@@ -92,11 +92,11 @@ class Nodes:
             "machine-family": vm.spec.machine.split("-")[0],
         }
         if vm.machine.tpus:
-            gke |= {"gke-tpu-accelerator": vm.machine.accelerator, "gke-tpu-topology": "2x4"}
+            gke |= {"gke-tpu-accelerator": vm.machine.accelerator, "gke-tpu-topology": vm.spec.tpu_topology}
         if vm.machine.gpus:
+            gke |= {"gke-gpu": "true", "gke-accelerator": vm.machine.accelerator}
+        if vm.machine.accelerated:
             gke |= {
-                "gke-gpu": "true",
-                "gke-accelerator": vm.machine.accelerator,
                 "reservation-name": vm.spec.reservation or "",
                 "reservation-affinity": "specific",
                 **{f"gce-topology-{level}": value for level, value in vm.topology.items()},
@@ -139,9 +139,10 @@ def _status(vm: Vm) -> Json:
         state, reason = "Unknown", "NodeStatusUnknown"
     times = {"lastHeartbeatTime": timestamp(), "lastTransitionTime": timestamp(vm.ready_since)}
     others = [{"type": kind, "status": "True", **fields} for kind, fields in vm.conditions.items()]
+    working = {name: str(vm.machine.accelerators - vm.lost_gpus) for name in (GPU, TPU) if name in resources}
     return {
         "capacity": resources,
-        "allocatable": resources | ({GPU: str(vm.machine.gpus - vm.lost_gpus)} if GPU in resources else {}),
+        "allocatable": resources | working,
         "conditions": [{"type": "Ready", "status": state, "reason": reason, **times}, *others],
         "nodeInfo": {"bootID": vm.boot_id, "kubeletVersion": f"v{vm.spec.version}"},
     }

@@ -92,7 +92,31 @@ class Repairs:
                 vm.busy_with, vm.status = "sub-block report", "REPAIRING"
                 self._restart(vm, vm.spec.timing.repair, "report")
 
+    def report_host(self, vm: Vm, behavior: str, description: str) -> str | None:
+        """Compute Engine's own call, for a TPU. It drains nothing. Returns the operation's error, if any."""
+        vm.reports += 1
+        if vm.status != "RUNNING":
+            return "INSTANCE_SHOULD_BE_RUNNING"
+        if not vm.machine.reportable_tpu or self._cloud.reservation(vm).mode != "ALL_CAPACITY":
+            return "MACHINE_TYPE_NOT_SUPPORTED"
+        if vm.spec.provisioning != "RESERVATION_BOUND":
+            return "INSTANCES_WITHOUT_RESERVATION_NOT_SUPPORTED"
+        if errors := vm.spec.report_errors[vm.reports - 1 : vm.reports]:
+            return errors[0]
+        self._cloud.reported.append({"node": vm.name, "behavior": behavior, "description": description})
+        vm.busy_with, vm.status = "host report", "REPAIRING"
+        self._restart(vm, vm.spec.timing.repair, "report")
+        return None
+
     def _restart(self, vm: Vm, after: float, treatment: str) -> None:
+        if self._gke.is_recreated_with_slice(vm):
+            for host in self._cloud.slice_of(vm):
+                self._gke.kill_pods(host)
+            self._gke.later(
+                vm, vm.spec.timing.report_step, lambda: self._gke.recreate_slice(vm, treatment, after)
+            )
+            return
+
         def come_back() -> None:
             vm.busy_with = None
             self._faults.boot(vm, treatment)

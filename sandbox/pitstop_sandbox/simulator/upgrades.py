@@ -97,11 +97,28 @@ class Upgrades:
         ceiling = numbers(cloud.scenario.emulated_version or cloud.scenario.version)
         if version not in cloud.offered or numbers(version)[: len(ceiling)] > ceiling:
             raise Refusal(f"Node version {version} is unsupported, or newer than the control plane")
-        if etag and etag != cloud.etag(pool):
-            raise Refusal("The etag does not match the node pool's", 409)
+        self._require_etag(pool, etag)
         if version != cloud.pool_versions[pool]:
             cloud.versions_before[pool] = cloud.pool_versions[pool]
         return self._roll(pool, version)
+
+    def change_driver(self, pool: str, driver: str, etag: str) -> ClusterOperation:
+        """Every node is recreated, by the pool's upgrade strategy."""
+        self._require_idle()
+        self._require_etag(pool, etag)
+        self._cloud.gpu_drivers[pool] = driver
+        return self._roll(pool, self._cloud.pool_versions[pool])
+
+    def exclude_pool(self, pool: str, on: bool, etag: str) -> ClusterOperation:
+        cloud = self._cloud
+        self._require_idle()
+        self._require_etag(pool, etag)
+        if on and (cloud.scenario.channel == "UNSPECIFIED" or cloud.pool(pool).autopilot):
+            raise Refusal("A node pool exclusion needs a Standard pool in a release channel")
+        change = cloud.excluded_pools.add if on else cloud.excluded_pools.discard
+        operation = self.occupy("UPGRADE_NODES", cloud.scenario.timing.operation, lambda: change(pool))
+        operation.pool, operation.replaces_nodes = pool, False
+        return operation
 
     def roll_back(self, pool: str) -> ClusterOperation:
         self._require_idle()
@@ -116,10 +133,18 @@ class Upgrades:
         first = not cloud.upgrades_of(pool)
         operation = self._begin("UPGRADE_NODES", pool)
         cloud.pool_versions[pool] = version
-        waiting = [vm for vm in reversed(cloud.in_pool(pool)) if vm.spec.version != version]
+        wanted = version, cloud.gpu_drivers[pool]
+        waiting = [
+            vm
+            for vm in reversed(cloud.in_pool(pool))
+            if (vm.spec.version, vm.gpu_driver or spec.gpu_driver) != wanted
+        ]
 
         def step(done: int) -> None:
-            if waiting and waiting[0].machine.gpus and (spec.max_surge or spec.strategy != "SURGE"):
+            if waiting and waiting[0].spec.slice_size > 1:  # in one step, whatever the strategy and budgets
+                while waiting:
+                    self._recreate(waiting.pop(), version, spec.renames)
+            elif waiting and waiting[0].machine.accelerated and (spec.max_surge or spec.strategy != "SURGE"):
                 operation.error = "CONDITION_NOT_MET: the reservation does not have available resources"
             elif first and done == spec.fails_after:
                 operation.error = "Not all instances are running in the instance group"
@@ -158,7 +183,13 @@ class Upgrades:
         if old.machine.accelerated:  # GKE would evict the rest, which ends a job just as surely
             self._gke.kill_pods(old)
         name = f"{old.name}-{uuid.uuid4().hex[:4]}" if rename else old.name
-        return self._gke.replace(old, old.spec.model_copy(update={"name": name, "version": version}))
+        new = self._gke.replace(old, old.spec.model_copy(update={"name": name, "version": version}))
+        new.gpu_driver = self._cloud.gpu_drivers[old.spec.pool]
+        return new
+
+    def _require_etag(self, pool: str, etag: str) -> None:
+        if etag and etag != self._cloud.etag(pool):
+            raise Refusal("The etag does not match the node pool's", 409)
 
     def _begin(self, kind: str, pool: str | None) -> ClusterOperation:
         operation = ClusterOperation(

@@ -6,16 +6,28 @@ from collections.abc import Sequence
 
 from pitstop_sandbox.cluster import real_kueue
 from pitstop_sandbox.cluster.custom import serve_kueue
-from pitstop_sandbox.cluster.kube import CUSTOM, JOBS, PDBS, PODS, Json, Kube, KubeError, collection, path_of
-from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating
+from pitstop_sandbox.cluster.kube import (
+    CUSTOM,
+    JOBS,
+    PDBS,
+    PODS,
+    Json,
+    Kube,
+    KubeError,
+    collection,
+    kind_of,
+    path_of,
+)
+from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating, owner_of
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.scenario import Scenario, Workload
-from pitstop_sandbox.simulator import dra
+from pitstop_sandbox.simulator import dra, slurm
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
 from pitstop_sandbox.simulator.kueue import Kueue
 from pitstop_sandbox.simulator.manifests import (
+    PLACEHOLDER,
     WORKLOAD_LABEL,
     disruption_budget,
     gpus_per_pod,
@@ -29,6 +41,7 @@ from pitstop_sandbox.simulator.real_kueue import RealKueue
 _APPS = ("deployments", "replicasets", "statefulsets", "daemonsets", "controllerrevisions")
 # Owners come before what they own, or they would make more.
 _EVERYTHING = (JOBS, *(f"/apis/apps/v1/{plural}" for plural in _APPS), PDBS, PODS)
+_PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _TIMEOUT = 60
 _RECONCILE_EVERY = 0.1
 
@@ -67,8 +80,16 @@ class Workloads:
         for workload in workloads:
             if workload.pdb:
                 self._protect(workload)
+            for node in workload.nodes if workload.kind == "NodeSet" else ():
+                self.run_slurm_job(node, workload.slurm_jobs.get(node, 0))
         for workload in backlog:
             self._create(workload)
+
+    def run_slurm_job(self, node: str, seconds: float) -> None:
+        with self._clock.lock:
+            for pod in self._kube.pods(node):
+                if owner_of(pod).get("kind") == "NodeSet":
+                    slurm.run_job(self._system, pod, seconds)
 
     def _start_kueue(self, scenario: Scenario) -> Kueue | RealKueue:
         if self._real:
@@ -133,8 +154,10 @@ class Workloads:
             dra.offer_template(self._kube, workload.namespace, gpus)
         if workload.queue and self._kueue:
             self._kueue.prepare(workload)
+        if workload.placeholder and not self._kube.get(f"{_PRIORITY_CLASSES}/placeholder"):
+            self._kube.create(_PRIORITY_CLASSES, PLACEHOLDER)
         for manifest in manifests(workload, vms):
-            made = self._kube.create(collection(manifest["kind"], workload.namespace), manifest)
+            made = self._kube.create(collection(kind_of(manifest), workload.namespace), manifest)
             with self._clock.lock:
                 self._operators.expect(workload.kind)
             if workload.queue and self._kueue:
