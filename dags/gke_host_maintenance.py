@@ -1,12 +1,12 @@
 """
 ### Host maintenance of one batch
 
-Takes a few GPU nodes through their pending host maintenance, and gives them back healthy. The nightly
+Takes a few GPU nodes, or a TPU slice, through their pending host maintenance, and gives them back healthy. The nightly
 run and the patrol start one of these for each batch; the run is that batch's audit trail. Triage starts one
-to reboot or reset a faulty node, to bring forward a repair that Google has booked, or to report a whole sub-block.
+to reboot or reset a faulty node, to bring forward a repair that Google has booked, or to report a whole sub-block or a TPU's host.
 
 **What it changes.** It keeps other nodes free as spares for the jobs. It cordons the nodes, evicts their pods and suspends their jobs whole, after a
-checkpoint if they ask for that. It then sets
+checkpoint if they ask for that. Slurm's jobs run to their end, which can take days. It then sets
 `cloud.google.com/perform-maintenance`, or, for nodes that go by sub-block as A4X does, asks Compute Engine to
 maintain the sub-block. For a reboot it sets `cloud.google.com/perform-reboot`; a reset or a report is a call. A job with spares starts again on them at once. Any other gets its
 nodes back at the end. The run undoes its own cordons, taints, suspensions and changes of Kueue quota, and nobody else's.

@@ -6,7 +6,8 @@ reports. It changes no node itself, but can start the maintenance of a reservati
 
 - Idle nodes go as soon as the budget allows.
 - Busy nodes wait until their deadline is near, since their job may end first, and then for low activity.
-- Nodes that share a job or an NVLink domain go together, so that a job stops once.
+- Nodes that share a job, an NVLink domain or a TPU slice go together, so that a job stops once.
+- A pool with a policy of its own goes in its own windows, mode and budget.
 - A job moves to spare nodes if there are any, and otherwise waits for its own.
 
 The log of `plan_night` begins with the jobs that stop. It has a reason for every node that is taken or left, and a

@@ -2,11 +2,12 @@
 ### Gated upgrade
 
 Takes a cluster to one version: the control plane, a canary pool, a soak, and then the other pools. Each run makes
-one step, inside a maintenance window, and starts the run of the next. It lifts no exclusion.
+one step, inside that pool's maintenance window, and starts the run of the next. A pool that a workload holds goes
+last. It lifts no exclusion. `change_gpu_driver` takes the GPU pools to another driver in the same way.
 
-**What it changes.** GKE picks the order of a pool's nodes and forces eviction after an hour. So a GPU pool is
+**What it changes.** GKE picks the order of a pool's nodes and forces eviction after an hour. So a GPU or TPU pool is
 cordoned and drained as one batch, with its Jobs suspended whole, before GKE is called. Its new nodes are
-cordoned and verified before the Jobs resume. A pool without GPUs is left to GKE's own rolling upgrade.
+cordoned and verified before the Jobs resume. Any other pool is left to GKE's own rolling upgrade.
 
 #### Starting one by hand
 
@@ -22,13 +23,14 @@ You are always asked for approval (*Required Actions*), with each pool's size an
 | Red task | What it means | What to do |
 |---|---|---|
 | `open_upgrade` | A gate is closed. Nothing changed. | Its log says why. |
-| `await_gates` | A gate closed for good, or the approval lapsed. | Mend it, and start a new run. |
+| `await_gates` | A gate closed for good, or the approval lapsed. | Mend it, and `resume`. |
 | `judge_step`, `soak_canary` | The step failed, or the canary is not well. The rollout has stopped, and bad nodes are quarantined. | Its log gives the way back. |
 
 #### The way back, and carrying on
 
 After an upgrade that failed part-way, choose `roll_back` and name the pool. After one that finished, name the pool
-and its old version as the target. To carry on instead, start a run with the same target: it skips what is done.
+and its old version as the target. To carry on instead, or after a run was abandoned, choose `resume`: it skips what
+is done, and asks for approval again.
 
 Mark a run failed to end its rollout. A step that GKE has begun is seen through by a run that the patrol starts.
 """
@@ -60,7 +62,7 @@ with DAG(
             type="string",
             enum=list(upgrades.UPGRADE_ACTIONS),
             title="Action",
-            description="Upgrade, or roll back one pool whose upgrade failed part-way.",
+            description="Upgrade; roll back a pool whose upgrade failed; change the GPU driver; or resume a rollout.",
         ),
         "target": parts.optional_text(
             "Target version", "Such as 1.35.6-gke.1300000. Empty for the release channel's target."
@@ -72,6 +74,16 @@ with DAG(
             maxItems=1000,
             title="Pools",
             description="One name on each line. Empty for all.",
+        ),
+        "canary": parts.optional_text(
+            "Canary", "The pool that goes first, and soaks. Empty for the usual one."
+        ),
+        "gpu_driver": Param(
+            None,
+            type=["null", "string"],
+            enum=[None, *upgrades.GPU_DRIVERS],
+            title="GPU driver",
+            description="For change_gpu_driver: the one that GKE is to install.",
         ),
         "maintenance_first": parts.switch(
             "Host maintenance first",

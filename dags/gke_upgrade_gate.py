@@ -2,13 +2,14 @@
 ### Upgrade gate
 
 Keeps GKE's maintenance exclusions in step with what the cluster is doing, so that GKE upgrades nothing by itself
-at a bad time. It changes only exclusions whose names begin with `pitstop-`.
+at a bad time. It changes only exclusions whose names begin with `pitstop-`, and those of node pools that it set.
 
 | Exclusion | Lasts |
 |---|---|
 | `pitstop-standing` | Until the end of support. |
 | `pitstop-freeze-<name>` | For the dates of a freeze, from the cluster file or from this form. |
 | `pitstop-hold-<scope>` | While a matching or `pitstop/do-not-disturb` workload runs. |
+| A node pool's own | The same, for a hold with the scope `NODE_POOL`, on the pools in which the workload runs. |
 
 It adds no exclusion that another one already covers. Freezes and holds also stop `gke_upgrade_cluster`.
 
@@ -26,7 +27,7 @@ Press **Trigger**. **Dry run** is on until you turn it off; the log of `plan_exc
 #### Reading a run
 
 The log of `report_status` says which of the four kinds of upgrade are blocked, by what and until when, what is
-waiting, and when support ends.
+waiting, and when support ends. It lists each security bulletin that still applies, and what holds its fix back.
 
 | Red task | What it means | What to do |
 |---|---|---|

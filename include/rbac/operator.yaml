@@ -31,6 +31,9 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, patch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, patch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, patch]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, patch]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, patch]}
+  - {apiGroups: [slinky.slurm.net], resources: [nodesets], verbs: [list]}
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list, patch]}
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, patch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
@@ -40,6 +43,9 @@ rules:
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues], verbs: [get, list, patch]}
   # End of what `make docs` wrote
+  - apiGroups: [bus.volcano.sh] # to abort and resume a Volcano job
+    resources: [commands]
+    verbs: [create, delete]
   - apiGroups: [resource.k8s.io] # to count the GPUs of DRA nodes
     resources: [resourceslices, resourceclaims]
     verbs: [list]

@@ -28,6 +28,9 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list]}
+  - {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list]}
+  - {apiGroups: [slinky.slurm.net], resources: [nodesets], verbs: [list]}
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list]}
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}

@@ -11,11 +11,11 @@ from tests.rig.faults import BATCH, reasons
 from tests.rig.sampling import sample
 from tests.rig.scenarios import CLEAR, NEVER, PAIR, PROTECTED, TRAIN
 
-KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "RayJob", "RayCluster"]
+KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob", "RayCluster"]
 FOUR = [f"gpu-{n}" for n in range(4)]
 HALF_DUE = [PAIR, {"name": "gpu-2"} | CLEAR, {"name": "gpu-3"} | CLEAR]
 BIG = {"name": "train", "nodes": FOUR}
-MPI_RULE = {"apiGroups": ["kubeflow.org"], "resources": ["mpijobs"], "verbs": ["get", "list", "patch"]}
+TF_RULE = {"apiGroups": ["kubeflow.org"], "resources": ["tfjobs"], "verbs": ["get", "list", "patch"]}
 
 
 def backlog(**more):
@@ -135,15 +135,15 @@ def test_a_leader_worker_set_goes_a_group_at_a_time(rig):
 
 
 def test_an_unknown_kind_blocks_until_the_file_declares_it(rig):
-    rig.load(PAIR, workloads=[TRAIN | {"kind": "MPIJob"}])
+    rig.load(PAIR, workloads=[TRAIN | {"kind": "TFJob"}])
     skipped = rig.night().finish().record["plan"]["skipped"]
     assert ["workloads.kinds" in each["reason"] for each in skipped] == [True, True]
 
-    rig.configure(workloads={"kinds": {"MPIJob.kubeflow.org": "spec.runPolicy.suspend"}})
-    assert "mpijobs" in rig.night().finish().note("plan_night")  # the permission that is missing
+    rig.configure(workloads={"kinds": {"TFJob.kubeflow.org": "spec.runPolicy.suspend"}})
+    assert "tfjobs" in rig.night().finish().note("plan_night")  # the permission that is missing
     path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/pitstop"
     rules = rig.box.kube.get(path)["rules"]
-    rig.box.kube.patch(path, {"rules": [*rules, MPI_RULE]})
+    rig.box.kube.patch(path, {"rules": [*rules, TF_RULE]})
     try:
         wait_for(lambda: rig.night().finish().state == "success", 30, "the new rule to count")
     finally:

@@ -125,5 +125,5 @@ def test_airflow_schedules_one_run_for_each_window_of_a_year(bag, tmp_path, mode
             last_automated_data_interval=interval, restriction=TimeRestriction(first, None, catchup=True)
         )
         interval = info.data_interval
-        planned.append(calendar.window_near(info.run_after + settings.planning_lead))
-    assert planned == list(islice(calendar.windows(first + settings.planning_lead), 156))
+        planned.append(calendar.window_near(info.run_after + settings.planning_leads[mode]))
+    assert planned == list(islice(calendar.windows(first + settings.planning_leads[mode]), 156))

@@ -4,7 +4,7 @@ import pytest
 
 from pitstop.clients.kubernetes import objects
 from pitstop.model import gke
-from pitstop.model.machine_families import FAMILIES, REPORTABLE_MACHINE_TYPES, family_of
+from pitstop.model.machine_families import FAMILIES, family_of
 from tests.rig.fleets import settings
 
 
@@ -18,8 +18,9 @@ from tests.rig.fleets import settings
         ("a4-highgpu-8g", {}, "A4", 8, False, True),
         ("a3-highgpu-2g", {}, "A3 High", 2, False, True),
         ("g2-standard-4", {gke.ACCELERATOR: "nvidia-l4"}, "Any other", 0, False, True),
-        ("ct6e-standard-4t", {}, "TPU", 0, False, False),
-        ("a-name-not-seen-yet", {gke.TPU_ACCELERATOR: "tpu9"}, "TPU", 0, False, False),
+        ("ct6e-standard-4t", {gke.TPU_TOPOLOGY: "2x4", gke.NODE_POOL: "a"}, "TPU v6e", 4, False, True),
+        ("ct5lp-hightpu-8t", {}, "TPU v5e", 8, False, False),
+        ("a-name-not-seen-yet", {gke.TPU_ACCELERATOR: "tpu9"}, "Any other TPU", 0, False, False),
         ("e2-standard-4", {}, "Any other", 0, False, False),
     ],
 )
@@ -31,6 +32,6 @@ def test_a_node_is_treated_as_its_row_says(machine_type, labels, family, gpus, t
 
 
 def test_no_row_is_hidden_by_an_earlier_one():
-    assert [family_of(name) for name in REPORTABLE_MACHINE_TYPES] == [
+    assert [family_of(name) for family in FAMILIES for name in family.reportable] == [
         family for family in FAMILIES for _ in family.reportable
     ]

@@ -3,8 +3,7 @@
 
 # 1. No surprise
 - file: runtime/context.py
-  replace: 'Mode.DRY_RUN if self.run.dry_run'
-  with: 'Mode.DRY_RUN if False'
+  replace: 'if self.run.dry_run'
   noticed_by: 'dry_run_is_on_by_default'
 - file: runtime/context.py
   replace: 'and self.paused()'
@@ -17,7 +16,7 @@
   replace: 'if added and claim.approved'
   noticed_by: 'an_approval_is_void'
 - file: batch/holding.py
-  replace: 'if ctx.mode(claim.kind) is Mode.DRY_RUN'
+  replace: 'if ctx.mode(claim.kind, claim) is Mode.DRY_RUN'
   noticed_by: 'a_pause_ends_a_drain'
 - file: batch/holding.py
   replace: 'if ctx.now() >= claim.trigger_by'
@@ -76,7 +75,7 @@
   with: 'pass'
   noticed_by: 'never_asked_again_about_other_work'
 - file: batch/trigger.py
-  replace: 'if ctx.mode(claim.kind) is Mode.DRY_RUN'
+  replace: 'if ctx.mode(claim.kind, claim) is Mode.DRY_RUN'
   noticed_by: 'a_pause_stops_the_labels'
 
 # 2. Drained means drained
@@ -90,7 +89,7 @@
 - file: batch/holding.py
   replace: 'if not claim.reached(needs)'
   noticed_by: 'marked_successful_by_hand'
-- file: rules/planning/eligibility.py
+- file: rules/planning/domains.py
   replace: 'if in_use > ours'
   noticed_by: 'one_member_that_cannot_go'
 - file: clients/kubernetes/api.py
@@ -128,15 +127,14 @@
 
 # 4. One budget
 - file: rules/batch/admission.py
-  replace: 'if cost and len(out) + cost > limit else'
-  with: 'if False else'
+  replace: 'if cost and len(out) + cost > limit'
   noticed_by: 'batches_share_one_budget or goes_down_after_the_claim'
 - file: rules/batch/admission.py
   replace: 'if shared := nodes.intersection(other.nodes)'
   noticed_by: 'waits_for_a_node_that_another'
 - file: rules/batch/admission.py
-  replace: 'if nodes - out and len('
-  with: 'if False and len('
+  replace: '(nodes - out and len('
+  with: '(False and len('
   noticed_by: 'room_is_kept'
 - file: batch/cordon.py
   replace: ' or _over_budget(ctx, claim)'
@@ -281,7 +279,7 @@
 
 # The watch, restarts for a fault, and the remedies that are opt-in
 - file: faults/quarantine.py
-  replace: 'if ctx.live_config is None or ctx.mode(OperationType.TRIAGE) is not Mode.AUTO'
+  replace: 'if ctx.live_config is None or node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO'
   noticed_by: 'only_wakes_the_patrol'
 - file: faults/quarantine.py
   replace: 'if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip'
@@ -291,7 +289,7 @@
   with: 'if True'
   noticed_by: 'marking_the_approval_of_a_restart'
 - file: rules/faults/restarts.py
-  replace: 'if reason := stopping.protection(workload, pods, now, for_fault=True)'
+  replace: 'if reason := stopping.protection(workload, pods, policy, now, for_fault=True)'
   noticed_by: 'may_not_be_stopped_stays'
 - file: rules/faults/restarts.py
   replace: 'return stopping.suspend_refusal(fleet, [workload])'
@@ -305,7 +303,7 @@
   replace: 'if not policy.may_reset'
   noticed_by: 'turning_resets_off'
 - file: rules/batch/new_claim.py
-  replace: 'or kind.traits.always_asks'
+  replace: 'or traits.always_asks'
   with: 'or False'
   noticed_by: 'a_sub_block_of_one_node'
 - file: batch/health.py
@@ -343,3 +341,44 @@
   replace: 'not (decision and Decision(**decision).approved)'
   with: 'False'
   noticed_by: 'marking_its_approval_successful_approves_nothing'
+
+# TPU slices, work that drains itself, and each pool's own policy
+- file: config/settings.py
+  replace: 'if pools[name] == "tpu"'
+  noticed_by: 'which_mode_a_pool_is_in'
+- file: batch/trigger.py
+  replace: 'refusal or _why_not_drained(ctx, claim, pool)'
+  with: 'refusal'
+  noticed_by: 'a_pod_on_its_last_host'
+- file: rules/planning/domains.py
+  replace: '        if reason:'
+  with: '        if False:'
+  noticed_by: 'one_host_that_cannot_go_keeps'
+- file: batch/slices.py
+  replace: 'if slices.needs_cordon(node, claim):'
+  with: 'if False:'
+  noticed_by: 'new_hosts_are_cordoned'
+- file: batch/release.py
+  replace: 'in left_incomplete(claim, found)'
+  with: 'in ()'
+  noticed_by: 'a_slice_is_not_back_until'
+- file: rules/drain/draining.py
+  replace: 'if pod.drained or pod.pending'
+  with: 'if pod.idle or pod.drained or pod.pending'
+  noticed_by: 'an_idle_pod_is_not_evicted'
+- file: rules/drain/draining.py
+  replace: 'serving[found.to_spare :] if found else []'
+  with: '[]'
+  noticed_by: 'a_replica_that_fails_after_the_claim'
+- file: rules/batch/admission.py
+  replace: 'return over_pool_budget(pools, nodes, out)'
+  with: 'return None'
+  noticed_by: 'a_pools_budget_holds_its_own'
+- file: rules/upgrades/exclusions.py
+  replace: '(name in ours and not unknown)'
+  with: 'True'
+  noticed_by: 'only_pitstops_own_exclusion'
+- file: clients/kubernetes/workload_objects.py
+  replace: 'most = spec.get("maxRetry") or _VOLCANO_RETRIES'
+  with: 'most = 1000'
+  noticed_by: 'one_that_a_resume_would_fail'

@@ -13,7 +13,19 @@ from tests.rig.faults import (
     ROAMING,
     install_health_check,
 )
-from tests.rig.scenarios import CLEAR, PAIR, RACK, TRAIN, serve
+from tests.rig.scenarios import (
+    ALL_CAPACITY,
+    CLEAR,
+    EMBED,
+    PAIR,
+    PROTECTED,
+    RACK,
+    TPU,
+    TPUS_IN_AUTO,
+    TRAIN,
+    serve,
+    slurm,
+)
 from tests.rig.upgrades import MINOR, OLD, day, scopes
 
 
@@ -107,6 +119,31 @@ def prepare_planned_reboot(rig):
     rig.box.kube.patch("/api/v1/nodes/gpu/status", {"status": {"conditions": [long_ago]}})
 
 
+def prepare_slice_repair(rig):
+    """GKE recreates the slice once Pitstop waits for that."""
+    rig.load(TPU | CLEAR, workloads=[EMBED], settings=TPUS_IN_AUTO, pools={"tpu": {"repair_after": 3600}})
+    rig.box.inject_fault("tpu-0", lost_gpus=1)
+
+    def is_time(request):
+        return any(run.states.get("await_restart") for run in list(rig.scheduler.runs.values()))
+
+    rig.box.intercept(is_time, before=lambda _: rig.box.auto_repair("tpu-0"))
+
+
+def prepare_tpu_report(rig):
+    rig.load(TPU | CLEAR, settings=TPUS_IN_AUTO, reservations=ALL_CAPACITY)
+    rig.box.inject_fault("tpu-0", condition="NamedByNobody", cured_by="report")
+
+
+def prepare_pool_exclusion(rig):
+    settings = {"upgrades": {"hold_scope": "NODE_POOL", "standing": "none"}}
+    rig.load(GPU | {"count": 2}, workloads=[TRAIN | {"annotations": PROTECTED}], settings=settings)
+
+
+def slice_is_well(rig):
+    return [vm.fault for vm in rig.box.cloud.vms.values()] == [None, None] and not rig.cordoned()
+
+
 def is_cured(rig):
     return not rig.box.cloud.vm("gpu-0").fault and not rig.cordoned()
 
@@ -141,6 +178,30 @@ FLOWS = {
         lambda rig: rig.load(RACK | {"count": 2}),
         lambda rig: rig.batch("rack-0", "rack-1"),
         lambda rig: rig.box.maintained() == {"rack-0", "rack-1"} and not rig.cordoned(),
+    ),
+    "slice": Flow(
+        lambda rig: rig.load(TPU, workloads=[EMBED], settings=TPUS_IN_AUTO, pools={"tpu": {"renames": True}}),
+        lambda rig: rig.batch("tpu-0", "tpu-1"),
+        lambda rig: rig.box.maintained() == {"tpu-0", "tpu-1"} and not rig.cordoned(),
+    ),
+    "slice_repair": Flow(prepare_slice_repair, patrol, slice_is_well),
+    "tpu_report": Flow(prepare_tpu_report, lambda rig: rig.report("tpu-0"), slice_is_well),
+    "slurm_and_volcano": Flow(
+        lambda rig: rig.load(
+            PAIR, workloads=[slurm("gpu-0"), TRAIN | {"kind": "VolcanoJob", "nodes": ["gpu-1"]}]
+        ),
+        lambda rig: rig.batch("gpu-0", "gpu-1"),
+        lambda rig: rig.box.maintained() == {"gpu-0", "gpu-1"} and not rig.cordoned(),
+    ),
+    "pool_exclusion": Flow(
+        prepare_pool_exclusion,
+        lambda rig: rig.gate(),
+        lambda rig: rig.box.cloud.excluded_pools == {"gpu"} and '"gpu"' in rig.stored("upgrades"),
+    ),
+    "driver": Flow(
+        lambda rig: rig.load(GPU),
+        lambda rig: rig.upgrade(action="change_gpu_driver", gpu_driver="latest"),
+        lambda rig: rig.box.cloud.vm("gpu").gpu_driver == "LATEST" and not rig.cordoned(),
     ),
     "reboot": Flow(prepare_reboot, patrol, is_cured),
     "restart": Flow(prepare_restart, patrol, has_moved),

@@ -12,6 +12,9 @@ CLEAR = {"maintenance": None}
 PAIR = {"name": "gpu", "count": 2}
 RACK = {"name": "rack", "count": 3, "machine": A4X, "sub_block": "rack-a"}
 TPU = {"name": "tpu", "count": 2, "pool": "tpu", "machine": "ct6e-standard-4t"}
+EMBED = {"name": "embed", "nodes": ["tpu-0", "tpu-1"], "pinned": False, "pool": "tpu"}
+TPUS_IN_AUTO = {"pools": {"tpu*": {"mode": "auto"}}}
+ALL_CAPACITY = {"ct6e-standard-4t": {"mode": "ALL_CAPACITY"}}
 TRAIN = {"name": "train", "nodes": ["gpu-0", "gpu-1"]}
 LINGERING = {"ongoing_lingers": NEVER}
 PROTECTED = {"pitstop/do-not-disturb": "true"}
@@ -19,3 +22,9 @@ PROTECTED = {"pitstop/do-not-disturb": "true"}
 
 def serve(*nodes, **more):
     return {"kind": "Deployment", "name": "serve", "nodes": list(nodes), "gpus": 1} | more
+
+
+def slurm(*nodes, **busy):
+    """`busy` gives the seconds for which the job on a node runs, with _ for - in its name."""
+    jobs = {name.replace("_", "-"): seconds for name, seconds in busy.items()}
+    return {"kind": "NodeSet", "name": "slurmd", "nodes": list(nodes), "slurm_jobs": jobs}

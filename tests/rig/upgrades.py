@@ -7,6 +7,22 @@ from pitstop_sandbox.simulator.policy_rules import exclusions_of, scope_of
 OLD, PATCH, MINOR = "1.35.6-gke.1300000", "1.35.8-gke.1100000", "1.36.4-gke.1100000"
 TOTAL, NO_MINOR, NO_NODES = "NO_UPGRADES", "NO_MINOR_UPGRADES", "NO_MINOR_OR_NODE_UPGRADES"
 NO_STANDING = {"upgrades": {"standing": "none"}}
+BULLETIN = {
+    "type": "SecurityBulletinEvent",
+    "bulletinId": "GCP-2026-041",
+    "severity": "High",
+    "briefDescription": "A flaw in the kernel lets a container escape to its node.",
+    "bulletinUri": "https://bulletins.example.test/gcp-2026-041",
+    "resourceTypeAffected": "RESOURCE_TYPE_NODE",
+    "patchedVersions": [PATCH, MINOR],
+}
+END_OF_SUPPORT = {
+    "type": "UpgradeInfoEvent",
+    "eventType": "END_OF_SUPPORT",
+    "resourceType": "MASTER",
+    "currentVersion": OLD,
+    "standardSupportEndTime": "2027-04-11T00:00:00Z",
+}
 
 
 def day(offset):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import timedelta
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -138,8 +139,8 @@ def run_fields(*, nodes_required: bool) -> dict[str, Param]:
 def nightly_schedule(settings: Settings) -> MultipleCronTriggerTimetable:
     """When each window opens; in `approve`, `approval_lead` before that."""
     days_at: dict[tuple[int, int], set[int]] = defaultdict(set)
-    for window in settings.policy.calendar.weekly:
-        moment = window.start - settings.planning_lead
+    for window, lead in product(settings.every_window, settings.planning_leads.values()):
+        moment = window.start - lead
         hour, minute = divmod(moment.seconds // 60, 60)
         days_at[hour, minute] |= {(day + 1 + moment.days) % 7 for day in window.days}  # cron's Sunday is 0
     crons = [
@@ -230,7 +231,8 @@ def runbook(text: str | None, file: ClusterFile) -> str:
         f"{text}\n#### This cluster\n\n"
         f"- GKE: `{settings.resource_name}`\n"
         f"- Mode: {settings.modes_in_words}\n"
-        f"- Budget: {settings.max_unavailable} of its GPU nodes\n"
+        f"- Budget: {settings.max_unavailable} of its nodes\n"
         f"- Windows ({settings.maintenance.timezone.key}): {windows}\n"
-        f"- File: `{Path(file.path).name}`\n"
+        + "".join(f"- Pool `{pattern}`: {entry}\n" for pattern, entry in settings.pools.items())
+        + f"- File: `{Path(file.path).name}`\n"
     )

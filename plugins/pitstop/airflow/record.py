@@ -15,7 +15,7 @@ from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import CODE, NOTE, REFUSED, ClusterOperator
 from pitstop.airflow.runs import this_run
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import PitstopError
 from pitstop.model.runs import GATE_PREFIX, PATROL_PREFIX, UPGRADE_DAG, cluster_of
 from pitstop.patrol.alerts import FAILED
@@ -79,7 +79,7 @@ class Record(ClusterOperator):
             if ctx
             else cluster_of(context["dag_run"].dag_id, context["params"]) or "",
             cluster_file_sha256=ctx.pinned_config.sha256 if ctx else None,
-            mode=_mode(ctx) if ctx else None,
+            mode=_mode(ctx, findings) if ctx else None,
             ended_at=utc_now(),
             tasks=tasks,
             unasked=findings.unasked,
@@ -162,15 +162,14 @@ def _alert(ctx: ClusterContext, record: AuditRecord, *, tasks_failed: bool) -> N
     ctx.on_call.remind(f"run:{run.key}", "RunFailed", f"Run {run.ref} has failed. {causes}", run.ref)
 
 
-def _mode(ctx: ClusterContext) -> str:
+def _mode(ctx: ClusterContext, findings: RunSummary) -> str:
     """That of the work which this DAG does. The patrol does every kind."""
     dag_id, settings = ctx.run.ref.dag_id, ctx.live_settings
     if dag_id.startswith(PATROL_PREFIX):
         return Mode.DRY_RUN if settings.read_only else settings.modes_in_words
     dag_id = UPGRADE_DAG if dag_id.startswith(GATE_PREFIX) else dag_id
-    return settings.mode_for(
-        next((kind for kind in OperationType if kind.traits.dag_id == dag_id), OperationType.MAINTENANCE)
-    )
+    kind = next((kind for kind in OperationType if kind.traits.dag_id == dag_id), OperationType.MAINTENANCE)
+    return settings.mode_for(kind, findings.batches[0].claim.pools if len(findings.batches) == 1 else None)
 
 
 def _advice(record: AuditRecord) -> str:

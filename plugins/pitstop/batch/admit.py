@@ -4,13 +4,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 from pitstop.batch.holding import end, holding
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, code_of, reworded
 from pitstop.model.text import count
 from pitstop.rules.batch import admission
-from pitstop.rules.planning.planner import no_budget
-from pitstop.runtime import activity
+from pitstop.rules.pools import Capacity
+from pitstop.runtime import activity, inventory
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.ledger import Ledger
@@ -51,19 +51,18 @@ def claim_budget(ctx: ClusterContext) -> Progress:
         return Progress(f"Claimed {count(len(claim.nodes), 'node')}")
 
 
-def budget_now(ctx: ClusterContext) -> tuple[frozenset[str], int]:
-    """The nodes that are out, and how many may be."""
+def budget_now(ctx: ClusterContext) -> Capacity:
+    """How many nodes may be out, and those that are."""
 
-    def read() -> tuple[frozenset[str], int]:
-        fleet = Fleet({node.name: node for node in ctx.kube.nodes()})
-        return ctx.policy.out(fleet), ctx.policy.limit(fleet)
+    def read() -> Capacity:
+        return ctx.policy.capacity(Fleet({node.name: node for node in ctx.kube.nodes()}))
 
     return ctx.shared("budget", ctx.settings.polling.interval / 2, read)
 
 
 def needs_approval(ctx: ClusterContext, claim: Claim) -> bool:
     """Following an external report disrupts nothing that has not been disrupted."""
-    return claim.batch.needs_approval or (ctx.mode(claim.kind) is Mode.APPROVE and not claim.external)
+    return claim.batch.needs_approval or (ctx.mode(claim.kind, claim) is Mode.APPROVE and not claim.external)
 
 
 def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | str | None:
@@ -74,7 +73,7 @@ def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | 
             Status.NOT_APPROVED, Code.NOT_APPROVED.because(str(claim.decision or "it has not been approved"))
         )
     refusal = None
-    if ctx.mode(claim.kind) is Mode.DRY_RUN:
+    if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         refusal = ctx.why_stopped()
     elif (
         pause := ledger.paused(now)
@@ -102,26 +101,28 @@ def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | 
 
 
 def _judge_budget(ctx: ClusterContext, claim: Claim, ledger: Ledger, now: datetime) -> Refusal | str | None:
-    out, limit = budget_now(ctx)
+    limit, pools, out = capacity = budget_now(ctx)
     size = len(claim.nodes)
     if (
         claim.voluntary
         and claim.batch.oversized
         and not claim.approved
-        and size > max(limit, ctx.policy.max_oversized_batch)
+        and size > ctx.policy.max_oversized_batch
+        and capacity.exceeded_by(claim.nodes)
     ):
         return Refusal(
             Status.STOOD_DOWN,
             Code.OVER_BUDGET.because(f"max_oversized_batch has been lowered to below its {size} nodes"),
         )
     divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
-    if divisible and admission.is_hopeless(claim, ledger, out, limit):
+    if divisible and admission.is_hopeless(claim, ledger, out, limit, pools):
         # Waiting would keep these nodes from being planned again in smaller batches.
-        note = no_budget(len(set(claim.nodes) - out), limit, ledger.lasting(out))
-        return Refusal(Status.STOOD_DOWN, note)
-    return admission.why_wait(claim, ledger, out, limit, now) or admission.too_many_gpus(
-        claim, ledger, ctx.policy.max_stopped_gpus
-    )
+        return Refusal(Status.STOOD_DOWN, capacity._replace(down=ledger.lasting(out)).refusal(claim.nodes))
+    wait = admission.why_wait(claim, ledger, out, limit, now, pools)
+    wait = wait or admission.too_many_gpus(claim, ledger, ctx.policy.max_stopped_gpus)
+    if wait or not (claim.batch.floors and claim.traits.planned):
+        return wait
+    return admission.too_few_replicas(claim, ledger, inventory.around(ctx, claim), ctx.policy)
 
 
 def _is_blacked_out(ctx: ClusterContext, now: datetime) -> bool:

@@ -72,8 +72,8 @@ def _over_budget(ctx: ClusterContext, claim: Claim) -> str | None:
     if not claim.voluntary or claim.batch.oversized:
         return None
     others = ctx.ledger.read().removing(claim.id)
-    out, limit = budget_now(ctx)
-    return admission.over_budget(set(claim.nodes) - out, admission.taken(others, out), limit)
+    limit, pools, out = budget_now(ctx)
+    return admission.over_budget(set(claim.nodes) - out, admission.taken(others, out), limit, pools)
 
 
 def patch_node(kube: Kube, name: str, patching: Callable[[Node], Json | None]) -> Node | None:

@@ -8,13 +8,13 @@ from pitstop.batch.cordon import drop, revalidate_claim
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.batch.jobs import restart, suspend
 from pitstop.clients.errors import NotFound, Refused, Unavailable
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, code_of, reworded, together
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
-from pitstop.rules.drain import draining, stopping, timing
+from pitstop.rules.drain import draining, self_draining, stopping, timing
 from pitstop.rules.drain.draining import Drain
 from pitstop.runtime import inventory, owners
 from pitstop.runtime.context import ClusterContext, Progress
@@ -93,16 +93,20 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
         stop = stopping.how_to_stop(workload, ctx.policy)
         if isinstance(stop, Stop):
             stopped[str(workload.ref)] = "paused" if stop is Stop.SUSPEND else "evicted"
+        if isinstance(stop, Stop) and stop is not Stop.DRAIN:
             downtimes[str(workload.ref)] = timing.downtime(fleet, workload, claim.nodes, ctx.policy, now)
         if stop is Stop.SUSPEND:
             pauses[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
     waited = max([now, *(each.until for each in pauses.values() if each.until)])
     deadline = claim.trigger_by if claim.traits.forced else waited + ctx.policy.drain_timeout
+    busy = self_draining.busy_pods(fleet.workloads_on(claim.nodes), claim.nodes, ctx.policy)
+    if outlasts := bool(busy) and not claim.traits.forced:
+        deadline = max(deadline, self_draining.time_limit(busy, claim, ctx.policy, now))
     staying = tuple(pod.uid for pod in stopping.in_turns(fleet, claim.nodes, ctx.policy) if claim.upgrade)
     evicted = [
         (workload, [pod for pod in workload.pods if pod.node in claim.nodes and pod.uid not in staying])
         for workload in fleet.workloads_on(claim.nodes, system=True)
-        if stopping.how_to_stop(workload, ctx.policy) in {Stop.EVICT, Stop.GROUP}
+        if stopping.how_to_stop(workload, ctx.policy) in {Stop.EVICT, Stop.GROUP, Stop.DRAIN}
     ]
     replicas = {
         str(workload.ref): sum(not pod.ends_by for pod in workload.pods)
@@ -116,6 +120,8 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
         ctx,
         Phase.DRAINING,
         deadline,
+        batch=claim.batch.model_copy(update={"drains_itself": outlasts}),
+        trigger_by=max(claim.trigger_by, deadline) if outlasts else claim.trigger_by,
         stopped=stopped,
         pauses=pauses,
         downtimes=downtimes,
@@ -134,6 +140,8 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
         if taken_back and not claim.traits.forced:
             end(ctx, Status.FAILED, together(taken_back))
         return drop(ctx, claim, drain.lost), drain, True
+    if drain.busy:
+        return drop(ctx, claim, drain.busy), drain, True
     if drain.sooner:
         claim = amend(
             ctx,
@@ -146,7 +154,9 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     evicted = [
         each for each in fleet.workloads_on(claim.nodes) if any(pod in drain.evict for pod in each.pods)
     ]
-    for workload in (*drain.suspend, *evicted):
+    for workload in (
+        each for each in (*drain.suspend, *evicted) if not self_draining.applies(each, ctx.policy)
+    ):
         owners.tell_of_stop(ctx, claim, workload)
     for job in drain.suspend:
         suspend.suspend_job(ctx, claim, job.ref)
@@ -191,13 +201,20 @@ def drain_can_move(ctx: ClusterContext) -> Progress:
     claim = ctx.claim()
     if claim.external:
         return restart.restart_jobs(ctx, claim)
-    if ctx.mode(claim.kind) is Mode.DRY_RUN:
+    if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         return Progress(ctx.why_stopped())
     fleet, drain = look_at_drain(ctx, claim)
     refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
     drain.blocked += filter(None, refusals)
     returned = drain.returned and not claim.traits.forced
-    news = drain.lost or drain.suspend or drain.sooner or returned or drain.must_give_way(ctx.now())
+    news = (
+        drain.lost
+        or drain.busy
+        or drain.suspend
+        or drain.sooner
+        or returned
+        or drain.must_give_way(ctx.now())
+    )
     if drain.done or news or not all(refusals):
         return Progress("The drain can go on")
     return Progress(reworded(drain.note, f"Waiting: {drain.note}"), drain.deadline(claim.deadline))

@@ -71,13 +71,16 @@ def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> d
 
 
 def _checks(ctx: ClusterContext, claim: Claim, node: Node) -> dict[str, Check]:
-    """By the name of its Job: one for each claim and boot. Planned work takes no peer away from the jobs."""
+    """By the name of its Job: one for each claim and boot.
+
+    The checks are for GPUs. Planned work takes no peer away from the jobs.
+    """
     digest = hashlib.sha256(f"{claim.id} {node.uid} {node.boot_id}".encode()).hexdigest()
     stem = f"check-{node.name[-40:].strip('-.')}-{digest[:8]}"
     return {
         f"{stem}-{number}" if number else stem: check
         for number, check in enumerate(ctx.settings.health_check.all)
-        if check.nodes == 1 or node.name == claim.faulty or claim.traits.gives_back
+        if not node.is_tpu and (check.nodes == 1 or node.name == claim.faulty or claim.traits.gives_back)
     }
 
 
@@ -95,7 +98,7 @@ def _peer(ctx: ClusterContext, claim: Claim, node: Node, job: str) -> str | None
         return chosen
     fleet, held = inventory.recent(ctx, vms=False), ctx.ledger.read().removing(claim.id).holds(ctx.now())
     peers = (each.name for each in spares.peers(node, fleet.nodes.values(), ctx.policy))
-    return next((name for name in peers if name not in held and not fleet.workloads_on([name])), None)
+    return next((name for name in peers if name not in held and fleet.is_vacant(name)), None)
 
 
 def _health_check(ctx: ClusterContext, claim: Claim, node: Node) -> Standing | None:

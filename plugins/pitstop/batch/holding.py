@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import GaveUp, PitstopError, StandDown
 from pitstop.model.reasons import Code, reworded
 from pitstop.runtime.context import ClusterContext, LostClaim
@@ -70,7 +70,7 @@ def holding(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
 
 def why_too_late(ctx: ClusterContext, claim: Claim) -> str | None:
     """Why no further disruption may begin."""
-    if ctx.mode(claim.kind) is Mode.DRY_RUN:
+    if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         return ctx.why_stopped()
     if not claim.traits.planned:
         return None

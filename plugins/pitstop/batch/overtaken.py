@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pitstop.batch.cordon import drop
 from pitstop.batch.holding import amend, end
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.nodes import Node
 from pitstop.model.text import show_list
 from pitstop.rules.batch import new_claim
@@ -28,7 +28,7 @@ def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
 
 def give_way(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:
     """A blocked drain would hold off the last call, which saves whatever can be saved."""
-    if not claim.traits.nightly or ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
+    if not claim.traits.nightly or ctx.mode(OperationType.LAST_CALL, claim) is Mode.DRY_RUN:
         alert_blocked(ctx, claim, cause)
         end(ctx, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
     return _as_last_call(ctx, claim, nodes)
@@ -56,9 +56,7 @@ def _as_last_call(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) 
     reason = f"last call: Compute Engine starts at {ctx.policy.local(start)} in any case"
     batch = claim.batch.model_copy(update={"deadline": start, "reason": reason})
     until = new_claim.last_call_window(batch, now).end
-    going = {node.name for node in imminent}.union(
-        *(claim.in_sub_block(claim.members[node.name].sub_block) for node in imminent)
-    )
+    going = claim.going_with(node.name for node in imminent)
     events = {
         node.name: claim.members[node.name].replace(event_start=node.event.start)
         for node in imminent

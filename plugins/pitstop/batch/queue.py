@@ -6,8 +6,9 @@ from itertools import count
 from typing import Any
 
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import pools_of
 from pitstop.model.runs import BATCH_DAG, RunRef, RunState
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
@@ -35,7 +36,8 @@ def draft(
 ) -> Claim:
     """A queued claim for a new run; or with `own`, for this one, which a person started."""
     run = ctx.run
-    if ctx.mode(kind) is Mode.APPROVE:
+    batch = batch.model_copy(update={"pools": pools_of(fleet.nodes[name] for name in batch.nodes)})
+    if ctx.mode(kind, batch) is Mode.APPROVE:
         batch = batch.model_copy(update={"needs_approval": True})
     claim = new_claim.queued_claim(
         run.ref.run_id

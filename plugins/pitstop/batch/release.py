@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pitstop.batch import cordon, health, queue, treatments
+from pitstop.batch import cordon, health, queue, slices, treatments
 from pitstop.batch.health import awaited, unsettled
 from pitstop.batch.jobs import resume
 from pitstop.clients import permit
@@ -17,6 +17,7 @@ from pitstop.model.nodes import Node
 from pitstop.model.text import Json, grouped, show_list
 from pitstop.rules.batch import node_patches, recovery, results
 from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.batch.slices import INCOMPLETE, left_incomplete
 from pitstop.rules.faults import set_aside
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, LostClaim
@@ -62,7 +63,7 @@ def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
             raise LostClaim
 
     with permit.required(still_ours):
-        outcome = ctx.history.read().outcome_of(claim.id) or _conclude(ctx, claim)
+        outcome = ctx.history.read().outcome_of(claim.id) or _conclude(ctx, slices.follow(ctx, claim))
 
     def remove(ledger: Ledger) -> Ledger:
         now = ledger.claims.get(claim.id)
@@ -107,6 +108,8 @@ def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[dict[str, str]]:
 
 def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
     """Release or quarantine each of these. A refusal for one holds up no other."""
+    for name in left_incomplete(claim, found):
+        cordon.patch_node(ctx.kube, name, partial(node_patches.tainting, INCOMPLETE))
     after, refusals = {}, []
     for name, standing in found.items():
         try:

@@ -18,8 +18,9 @@ from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, ClaimResult, Decision, Phase, Status
 
-_WARNINGS = {
+_WARNINGS: dict[str | None, str] = {
     "reset": "A reset is no clean shutdown, and can damage the file systems on the node's Local SSD.",
+    "report_host": "The host is away for days. If it is in a multi-host slice, so is the whole slice.",
     "report": "Every node of the sub-block goes down, perhaps for weeks, and loses its Local SSD data.",
 }
 
@@ -64,7 +65,7 @@ def claim_question(ctx: ClusterContext) -> Question:
     remarks = [f"The node says: {text}" for text in said[:3]]
     if claim.report:
         remarks = [f"Description: {claim.report.description or 'none'}", LOCAL_SSD_WARNING]
-    if claim.traits.call != "maintain":
+    if claim.traits.call in _WARNINGS:
         remarks.append(_WARNINGS[claim.traits.call])
     remarks += _also_asking(ctx, claim.nodes) if claim.origin.by_person else []
     return Question(
@@ -110,7 +111,7 @@ def end_dry_run(
     if not ctx.run.dry_run and (pause := ctx.paused()):
         note = Code.PAUSED.because(f"{pause}. Nothing was changed. {verdict}")
     else:
-        cause = "as asked" if ctx.run.dry_run else "as the cluster's mode is dry_run"
+        cause = "as asked" if ctx.run.dry_run else "as the mode is dry_run"
         code = Code.WOULD_BE_REFUSED if refusal else Code.DRY_RUN
         note = code.because(f"Dry run, {cause}; nothing was changed. {verdict}")
     raise DryRun(note, intent, refusal, warnings)

@@ -3,13 +3,15 @@
 import logging
 import uuid
 from collections.abc import Collection
+from functools import partial
 
-from pitstop.batch import overtaken
+from pitstop.batch import overtaken, slices
 from pitstop.batch.cordon import drop
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google.compute import ZoneOperation
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
+from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, code_of, together
@@ -34,6 +36,7 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
     with holding(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Triggered already"
+        claim = slices.follow(ctx, claim) if claim.calls else claim
         nodes = inventory.members(ctx, claim.nodes, vms=False)
         join = inventory.with_vms_if_known if claim.traits.forced else inventory.with_vms
         nodes = join(ctx.clients, ctx.policy, nodes.values())
@@ -43,10 +46,10 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
             starts = [
                 node.event.latest_start or node.event.start
                 for node in nodes.values()
-                if node.event and node.name in claim.nodes
+                if node.event and node.name in claim.nodes and claim.traits.host_event
             ]
             enter(ctx, Phase.TRIGGERED, max([ctx.now(), *starts]) + timeout)
-            return "Nothing is triggered: Compute Engine starts by itself"
+            return "Nothing is triggered: Google starts by itself"
 
         claim = prepare(ctx, claim, nodes)
         claim = pull_triggers(ctx, claim, claim.nodes)
@@ -54,12 +57,13 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
 
 
 def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
-    """By label, or by one call to Compute Engine for each sub-block, or for each VM that is reset."""
+    """By label, on one node or a whole slice; or by one call to Compute Engine for each sub-block or VM."""
     for name in names:
-        if claim.traits.label and not claim.members[name].sub_block:
+        if claim.traits.label and not claim.target_of(name):
             claim = label(ctx, claim, name, claim.traits.label, "true")
     for target in sorted(set(filter(None, map(claim.target_of, names)))):
-        claim = _call(ctx, claim, target)
+        if claim.taken_by(target):  # it may have been dropped along with an earlier one
+            claim = (_label_slice if claim.in_slice(target) else _call)(ctx, claim, target)
     repair, restart = ctx.settings.reports.overdue_after, ctx.settings.maintenance.restart_timeout
     return enter(ctx, Phase.TRIGGERED, ctx.now() + (repair if claim.traits.takes_days else restart))
 
@@ -69,8 +73,8 @@ def withdraw_call(ctx: ClusterContext, target: str, reason: str) -> Claim:
 
     def withdraw(claim: Claim) -> Claim:
         calls = {name: call for name, call in claim.calls.items() if name != target}
-        return claim.without(dict.fromkeys(claim.taken_by(target), reason)).replace(
-            calls=calls, trouble=reason
+        return claim.replace(calls=calls, trouble=reason).without(
+            dict.fromkeys(claim.taken_by(target), reason)
         )
 
     claim = amend(ctx, withdraw)
@@ -108,7 +112,8 @@ def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collecti
         return revalidation.GONE
     if not node.cordoned_by(claim.id):
         return Code.UNCORDONED.because("somebody uncordoned it")
-    if not node.ready and (claim.target_of(node.name) or claim.report or claim.upgrade):
+    in_slice = claim.members[node.name].slice
+    if not node.ready and (claim.target_of(node.name) or in_slice or claim.report or claim.upgrade):
         return None  # a node that is down counts as drained
     pods = [pod for pod in ctx.kube.pods(node=node.name) if pod.uid not in ignoring]
     return Code.NOT_DRAINED.because(f"it is not drained: {show_list(pods)} is on it") if pods else None
@@ -124,7 +129,7 @@ def label(
         nonlocal refusal, stopped
         if was_started(claim, name, node) or (refusal := why_unsafe(ctx, claim, node)):
             return None
-        if ctx.mode(claim.kind) is Mode.DRY_RUN:
+        if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
             stopped = ctx.why_stopped()
             return None
         if key in node.labels:
@@ -143,8 +148,45 @@ def label(
     return drop(ctx, claim, {name: refusal or stopped or revalidation.GONE})
 
 
+def _label_slice(ctx: ClusterContext, claim: Claim, pool: str) -> Claim:
+    """The first label starts the whole slice, whose nodes then vanish with their receipts.
+
+    So the receipt that counts is in the ledger, and every host is looked at before any is labelled.
+    """
+    if not (pool in claim.calls and call_began(ctx, claim, pool)):
+        claim = _with_call(ctx, pool, claim.calls.get(pool) or Call(request_id=str(uuid.uuid4())))
+        hosts = list(inventory.joined(ctx, ctx.kube.nodes_of(pool)).values())
+        refusal = why_too_late(ctx, claim) or revalidation.why_not_slice(hosts, claim, ctx.policy, ctx.now())
+        if refusal := refusal or _why_not_drained(ctx, claim, pool):
+            return withdraw_call(ctx, pool, refusal)
+    for name in claim.in_slice(pool):
+        ctx.kube.change_node(name, partial(_labelling_host, ctx, claim))
+    if not call_began(ctx, claim, pool):
+        return withdraw_call(ctx, pool, Code.UNCORDONED.because("somebody uncordoned its slice"))
+    announce_action(
+        ctx, claim.in_slice(pool), "Triggered", f"Labelled {gke.PERFORM_MAINTENANCE}=true", once=True
+    )
+    return claim
+
+
+def _labelling_host(ctx: ClusterContext, claim: Claim, node: Node) -> Json | None:
+    begun = (
+        node.disruption
+        or claim.members[node.name].recreated
+        or (node.receipt and node.receipt.claim == claim.id)
+    )
+    if begun or not (claim.same_node(node.name, node) and node.cordoned_by(claim.id)):
+        return None
+    return {
+        "metadata": {
+            "labels": {gke.PERFORM_MAINTENANCE: "true"},
+            "annotations": receipt(claim, node, ctx.now()),
+        }
+    }
+
+
 def _call(ctx: ClusterContext, claim: Claim, target: str) -> Claim:
-    """`target` is a sub-block, or for a reset, a node."""
+    """`target` is a sub-block, or for a reset or a TPU's report, a node."""
     first_try = target not in claim.calls
     if first_try:
         claim = _with_call(ctx, target, Call(request_id=str(uuid.uuid4())))
@@ -176,6 +218,9 @@ def _send(ctx: ClusterContext, claim: Claim, target: str, request_id: str) -> Zo
         return compute.report_sub_block(target, request_id, claim.require_fault.why[:1000])
     if (node := claim.same_node(target, ctx.kube.node(target))) is None or node.vm_name is None:
         raise NotFound(revalidation.GONE)
+    if claim.traits.call == "report_host":
+        fault = claim.require_fault
+        return compute.report_host(node.vm_name, request_id, fault.behavior, fault.why[:1000])
     return compute.reset(node.vm_name, request_id)
 
 
@@ -193,9 +238,20 @@ def _with_call(ctx: ClusterContext, target: str, call: Call) -> Claim:
 
 def _why_not_call(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
     """The call cannot be made conditional as a patch can, so the drain is read last of all."""
-    if claim.in_sub_block(target) and (reason := _why_not_sub_block(ctx, claim, target)):
-        return reason
-    for name in claim.taken_by(target):
+    going = claim.going_with(claim.taken_by(target))
+    if any(claim.target_of(name) in claim.calls.keys() - {target} for name in going):
+        # Its slice spans sub-blocks, which were all looked at before the first call, and is going down.
+        claim = slices.follow(ctx, claim)
+        nodes = filter(None, map(ctx.kube.node, claim.going_with(claim.taken_by(target))))
+        return next(filter(None, (why_unsafe(ctx, claim, node) for node in nodes)), None)
+    for sub_block in sorted(set(filter(None, (claim.members[name].sub_block for name in going)))):
+        if reason := _why_not_sub_block(ctx, claim, sub_block):
+            return reason
+    return _why_not_drained(ctx, claim, target)
+
+
+def _why_not_drained(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
+    for name in sorted(claim.going_with(claim.taken_by(target))):
         node = ctx.kube.node(name)
         if reason := why_unsafe(ctx, claim, node) if node else revalidation.GONE:
             return f"{name}: {reason}"
@@ -213,9 +269,13 @@ def _why_not_sub_block(ctx: ClusterContext, claim: Claim, sub_block: str) -> str
 
 
 def call_began(ctx: ClusterContext, claim: Claim, target: str) -> bool:
-    nodes = inventory.members(ctx, claim.taken_by(target))
+    names = claim.taken_by(target)
+    nodes = inventory.members(ctx, names)
+    if any(claim.members[name].slice and name not in nodes for name in names):
+        return True  # GKE is recreating it
     return any(
         (claim.traits.call == "maintain" and node.event and node.event.ongoing)
+        or (claim.in_slice(target) and node.receipt and node.receipt.claim == claim.id)
         or claim.members[name].restarted(node)
         for name, node in nodes.items()
         if not claim.members[name].was_down

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from pitstop.batch import health
+from pitstop.batch import health, slices
 from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting_for
 from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.jobs import resume, swap
@@ -31,6 +31,7 @@ def await_restart(ctx: ClusterContext) -> Progress:
             return Progress("Restarted already")
         for target, error in failed_calls(ctx, claim).items():
             claim = withdraw_call(ctx, target, f"Compute Engine did not carry the call out: {error}")
+        claim = slices.follow(ctx, claim)
         nodes, found = look_for_restart(ctx, claim)
         away = health.awaited(claim, found, State.AWAY)
         if not away:
@@ -59,6 +60,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
     A node that fails this stays cordoned, in quarantine.
     """
     with holding(ctx, Phase.VERIFYING) as claim:
+        claim = slices.follow(ctx, claim)
         nodes, found = health.look(ctx, claim)
         start_checks(ctx, claim, nodes, found)
         unfit, unproven = health.awaited(claim, found, State.UNFIT), health.unsettled(claim, found)
@@ -74,6 +76,8 @@ def verify_health(ctx: ClusterContext) -> Progress:
             return _within_deadline(ctx, health.waiting_for(unproven, claim))
         if unfit:
             raise GaveUp(together(unfit))
+        if all(node.is_tpu for node in nodes.values()) and nodes:
+            return Progress("Every host is Ready, with all its TPU chips")
         passed = ", and passed its health check" + " unless work reached it first" * bool(claim.upgrade)
         checked = passed if ctx.settings.health_check.all else ""
         gpus = (
@@ -142,7 +146,7 @@ def stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
 
 
 def restart_can_move(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
+    claim = slices.follow(ctx, ctx.claim())
     nodes, found = look_for_restart(ctx, claim)
     away = awaited(claim, found, State.AWAY)
     held_back = ctx.now() >= stragglers_from(ctx, claim) and any(
@@ -164,7 +168,7 @@ def _move_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) ->
 
 
 def verdict_can_move(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
+    claim = slices.follow(ctx, ctx.claim())
     nodes, found = look(ctx, claim)
     unproven, unknown = unsettled(claim, found), awaited(claim, found, State.UNKNOWN)
     late = unknown and ctx.now() >= claim.deadline

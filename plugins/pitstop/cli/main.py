@@ -51,7 +51,7 @@ def check(paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="C
         found = files.load_all(unique)
         for file in found.files:
             settings = file.settings
-            window = settings.policy.calendar.window_at(datetime.now(UTC))
+            window = settings.policy.window_at(datetime.now(UTC))
             when = f"window from {settings.policy.local(window.start)}" if window else "no window ahead"
             print(f"{file.path}: ok ({settings.name}, mode {settings.mode}, {when})")
             for note in settings.advice():

@@ -35,7 +35,7 @@ def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now:
         if snapshot_path
         else _live(settings, config)
     )
-    window = policy.calendar.window_at(now)
+    window = policy.window_at(now)
     if window is None:
         raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
     down = ledger.lasting(policy.out(fleet))
@@ -84,7 +84,7 @@ def _draw(terminal: Console, plan: Plan, settings: Settings, most: int) -> None:
     def names(items: Sequence[str]) -> str:
         return "\n".join(items) if most == sys.maxsize else show_list(items, 3)
 
-    local, stops = settings.policy.local, describe.stops_of(plan.batches)
+    local, stops = settings.policy.local, describe.stops_of(plan.to_start)
     state = "open" if plan.window.is_open(plan.at) else "next"
     say([f"{settings.name}: {describe.damage(stops)}"], "bold")
     say([f"  {line}" for line in describe.damage_lines(stops, len(stops))])

@@ -9,7 +9,7 @@ from pitstop.config.fields import Duration, NodeBudget, ObjectName, OneOrMore, P
 from pitstop.config.section import Section
 from pitstop.model.machine_families import REPORTABLE_MACHINE_TYPES
 from pitstop.rules.faults.breaker import Breaker
-from pitstop.rules.policy import Budget
+from pitstop.rules.pools import Budget
 
 Count = Annotated[int, Field(ge=0)]
 

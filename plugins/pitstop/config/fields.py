@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import BeforeValidator, PlainValidator
 
 from pitstop.model.text import parse_duration
-from pitstop.rules.policy import Budget
+from pitstop.rules.pools import Budget
 
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -125,6 +125,9 @@ ObjectName = Annotated[
 ]
 ShortName = Annotated[
     str, _matching(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", "up to 40 lower-case letters, digits and hyphens")
+]
+PoolPattern = Annotated[
+    str, _matching(r"[a-z0-9*][a-z0-9*-]{0,39}", "a node pool's name, in which * stands for any text")
 ]
 GkeVersion = Annotated[
     str,

@@ -32,6 +32,7 @@ AlertReason = Literal[
     "RolloutStopped",
     "RunFailed",
     "SignalsUnreadable",
+    "SecurityBulletin",
     "SupportEnding",
     "UpgradeBlocked",
     "VerificationBlocked",

@@ -7,6 +7,7 @@ from pydantic_core import PydanticCustomError
 
 from pitstop.config import fields
 from pitstop.model.selectors import Requirement, Selector
+from pitstop.model.windows import DAY, WeeklyWindow
 
 MAX_DAYS = 366
 Labels = dict[str, Annotated[tuple[str, ...], fields.OneOrMore, Field(min_length=1)]]
@@ -47,3 +48,31 @@ class Dates(Section):
 
 def selector(labels: Labels) -> Selector:
     return Selector(tuple(Requirement(key, "In", values) for key, values in labels.items()))
+
+
+class WindowSettings(Section):
+    days: Annotated[tuple[fields.Day, ...], fields.OneOrMore, Field(min_length=1)]
+    start: fields.Clock
+    end: fields.Clock
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if self.start == DAY:
+            raise ValueError('a window cannot start at "24:00"; start it at "00:00" on the next day')
+        if self.start == self.end:
+            raise ValueError('start and end are the same; for a whole day use "00:00" to "24:00"')
+        return self
+
+    @property
+    def weekly(self) -> WeeklyWindow:
+        end = self.end if self.end > self.start else self.end + DAY
+        return WeeklyWindow(frozenset(self.days), self.start, end)
+
+    def __str__(self) -> str:
+        start, end = (
+            "{:02}:{:02}".format(*divmod(int(at.total_seconds()) // 60, 60)) for at in (self.start, self.end)
+        )
+        return f"{', '.join(fields.DAYS[day][:3] for day in sorted(set(self.days)))} from {start} to {end}"
+
+
+Windows = Annotated[tuple[WindowSettings, ...], Field(min_length=1, max_length=50)]

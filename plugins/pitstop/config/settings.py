@@ -1,61 +1,33 @@
 """Every key of a cluster file, with its default. `make docs` copies them into the manual."""
 
 from datetime import timedelta
-from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pitstop.config import fields
 from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
+from pitstop.config.modes import Mode, Modes, strictest
 from pitstop.config.people import Approvals, Channel
-from pitstop.config.section import Dates, Labels, Section, selector
+from pitstop.config.pools import PoolSettings
+from pitstop.config.section import Dates, Labels, Section, Windows, selector
 from pitstop.config.upgrades import Upgrades
 from pitstop.config.workloads import Activity, Workloads
+from pitstop.model.nodes import Pools
 from pitstop.model.text import show_duration
 from pitstop.model.windows import DAY, Calendar, WeeklyWindow
-from pitstop.rules.policy import Budget, Policy
+from pitstop.rules.policy import Policy
+from pitstop.rules.pools import Budget, by_precedence, entry_for
 from pitstop.state.faults import Action
 from pitstop.state.operation_types import OperationType
-
-
-class Mode(StrEnum):
-    DRY_RUN = "dry_run"
-    APPROVE = "approve"
-    AUTO = "auto"
-
-
-class WindowSettings(Section):
-    days: Annotated[tuple[fields.Day, ...], OneOrMore, Field(min_length=1)]
-    start: fields.Clock
-    end: fields.Clock
-
-    @model_validator(mode="after")
-    def _has_length(self) -> Self:
-        if self.start == DAY:
-            raise ValueError('a window cannot start at "24:00"; start it at "00:00" on the next day')
-        if self.start == self.end:
-            raise ValueError('start and end are the same; for a whole day use "00:00" to "24:00"')
-        return self
-
-    @property
-    def weekly(self) -> WeeklyWindow:
-        end = self.end if self.end > self.start else self.end + DAY
-        return WeeklyWindow(frozenset(self.days), self.start, end)
-
-    def __str__(self) -> str:
-        start, end = (
-            "{:02}:{:02}".format(*divmod(int(at.total_seconds()) // 60, 60)) for at in (self.start, self.end)
-        )
-        return f"{', '.join(fields.DAYS[day][:3] for day in sorted(set(self.days)))} from {start} to {end}"
 
 
 class Maintenance(Section):
     timezone: fields.Zone
     """An IANA name, for windows and blackouts."""
-    windows: Annotated[tuple[WindowSettings, ...], Field(min_length=1, max_length=50)]
+    windows: Windows
     """Wall-clock times, so a clock change makes a night longer or shorter. A window belongs to the day on
     which it starts."""
     blackouts: Annotated[tuple[Dates, ...], OneOrMore, Field(max_length=500)] = ()
@@ -83,7 +55,7 @@ class Maintenance(Section):
     evicted, and lost for good."""
     sub_block_machine_types: Annotated[tuple[str, ...], OneOrMore] = ()
     """More machine types to maintain a sub-block at a time, as some [machine
-    families](faults.md#machine-families) always are."""
+    families](../README.md#what-is-supported) always are."""
     grouped: Literal["sub_block", "label"] = "sub_block"
     """How the nodes of a reservation with grouped scheduling are maintained: a sub-block at a time, as Google
     says, or by `label`, if you share sub-blocks with other clusters. A4X never goes by label."""
@@ -116,21 +88,6 @@ class Maintenance(Section):
     rejected request for approval."""
 
 
-class Modes(Section):
-    maintenance: Mode | None = None
-    """The mode for maintenance, reboots, resets and booked repairs. By default, `mode`."""
-    last_calls: Mode | None = None
-    """The mode for last calls, which often cannot wait for a person. By default, `mode`."""
-    quarantine: Mode | None = None
-    """The mode for cordoning a faulty node, and for returning one to service. By default, `mode`."""
-    restarts: Mode | None = None
-    """The mode for restarting a faulty node's jobs on healthy nodes. By default, `mode`."""
-    reports: Mode | None = None
-    """The mode for reporting a host. By default, `mode`."""
-    upgrades: Mode | None = None
-    """The mode for exclusions and upgrades. By default, `mode`."""
-
-
 class Connections(Section):
     google: str | None = None
     """The Airflow connection for GKE, Compute Engine and Cloud Logging. Without it the DAGs are created
@@ -156,8 +113,8 @@ class Connections(Section):
 
 class Nodes(Section):
     include: Labels = {}
-    """Labels that a GPU node must all have to be managed, each with a value or a list of them. By default,
-    every GPU node is managed."""
+    """Labels that a node must all have to be managed, each with a value or a list of them. By default, every
+    node with GPUs or TPUs is managed."""
     exclude: Labels = {}
     """A node that has any one of these labels is not managed."""
 
@@ -197,11 +154,13 @@ class Settings(Section):
     """How many managed nodes may be out at once, for any reason: a count, or a share rounded down to at
     least 1."""
     max_oversized_batch: Annotated[int, Field(ge=0)] = 0
-    """A job or sub-block that is larger than the budget needs approval even in `auto`, unless it has at most
-    this many nodes."""
+    """A job, sub-block or slice that is larger than a budget needs approval even in `auto`, unless it has at
+    most this many nodes."""
     connections: Connections = Connections()
     nodes: Nodes = Nodes()
     maintenance: Maintenance
+    pools: Annotated[dict[fields.PoolPattern, PoolSettings], Field(max_length=100)] = {}
+    """[A policy of their own](pools.md) for some node pools, by name or by a pattern such as `tpu-*`."""
     workloads: Workloads = Workloads()
     activity: Activity = Activity()
     faults: Faults = Faults()
@@ -217,8 +176,48 @@ class Settings(Section):
     `to`; and `only`, to choose [alerts](alerts.md) by reason."""
     polling: Polling = Polling()
 
-    def mode_for(self, kind: OperationType) -> Mode:
-        return getattr(self.modes, kind.traits.mode_key) or self.mode
+    @field_validator("pools")
+    @classmethod
+    def _runs_can_be_told_apart(
+        cls, pools: dict[str, PoolSettings], info: ValidationInfo
+    ) -> dict[str, PoolSettings]:
+        if not {"mode", "modes", "maintenance"} <= info.data.keys():
+            return pools  # those have errors of their own
+        draft = cls.model_construct(**info.data, pools=pools)
+        week, lead = 7 * DAY, draft.maintenance.approval_lead
+        starts = {day * DAY + each.start for each in draft.every_window for day in each.days}
+        if len(draft.planning_leads) > 1 and any((start + lead) % week in starts for start in starts):
+            raise ValueError(
+                "with pools in both `approve` and `auto`, no window may open exactly "
+                f"maintenance.approval_lead ({show_duration(lead)}) before another; change that lead"
+            )
+        return pools
+
+    def mode_for(self, kind: OperationType, pools: Pools | None = None) -> Mode:
+        """The strictest among these pools. The cluster's `dry_run` holds for every pool."""
+        key = kind.traits.mode_key
+        stated: Mode | None = getattr(self.modes, key)
+        whole = stated or self.mode
+        if whole is Mode.DRY_RUN or not pools:
+            return whole
+
+        def of_pool(name: str) -> Mode:
+            entry = self.pools.get(entry_for(self.policy.pools, name).pattern)
+            own = entry and entry.mode_for(key, stated)
+            return own or (Mode.DRY_RUN if pools[name] == "tpu" else whole)
+
+        return strictest(map(of_pool, pools))
+
+    def acting_modes(self, kind: OperationType) -> set[Mode]:
+        """Those besides `dry_run` that some pool may be in, for this work."""
+        key, whole = kind.traits.mode_key, self.mode_for(kind)
+        own = (each.mode_for(key, getattr(self.modes, key)) for each in self.pools.values())
+        return set() if whole is Mode.DRY_RUN else {whole, *filter(None, own)} - {Mode.DRY_RUN}
+
+    @property
+    def every_window(self) -> list[WeeklyWindow]:
+        own = (window for each in self.pools.values() for window in each.windows or ())
+        return [each.weekly for each in (*self.maintenance.windows, *own)]
 
     @property
     def modes_in_words(self) -> str:
@@ -237,10 +236,10 @@ class Settings(Section):
         return all(self.mode_for(kind) is Mode.DRY_RUN for kind in OperationType)
 
     @property
-    def planning_lead(self) -> timedelta:
-        """How long before its window a nightly run starts."""
-        asks = self.mode_for(OperationType.MAINTENANCE) is Mode.APPROVE
-        return self.maintenance.approval_lead if asks else timedelta()
+    def planning_leads(self) -> dict[Mode, timedelta]:
+        """How long before a window its nightly run starts. With pools in two modes it has a run for each."""
+        modes = sorted(self.acting_modes(OperationType.MAINTENANCE)) or [Mode.DRY_RUN]
+        return {mode: self.maintenance.approval_lead * (mode is Mode.APPROVE) for mode in modes}
 
     @property
     def resource_name(self) -> str:
@@ -290,6 +289,8 @@ class Settings(Section):
             restart_cost=self.workloads.restart_cost,
             taint_lead=rules.fence_lead,
             label_grouped=rules.grouped == "label",
+            protected_by=self.workloads.protecting_annotations,
+            pools=tuple(self.pools[each].policy(each) for each in by_precedence(self.pools)),
         )
 
     def advice(self) -> list[str]:
@@ -303,4 +304,11 @@ class Settings(Section):
                 f"no window is longer than expected_duration ({show_duration(expected)}), "
                 "so nodes are maintained only in their last window"
             )
+        for pattern, entry in self.pools.items():
+            if entry.windows and all(
+                each.weekly.end - each.weekly.start <= expected for each in entry.windows
+            ):
+                notes.append(f"no window of pool {pattern} is longer than expected_duration")
+            if self.read_only and any(entry.policy(pattern).acts.values()):
+                notes.append(f"pool {pattern} stays in dry_run for as long as the cluster does")
         return notes

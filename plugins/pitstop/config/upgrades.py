@@ -10,7 +10,7 @@ from pitstop.config.section import Dates, Labels, Section, selector
 from pitstop.model.clusters import Scope
 from pitstop.model.versions import Version
 from pitstop.rules.upgrades.exclusion_limits import LONGEST_TOTAL_FREEZE
-from pitstop.rules.upgrades.freezes import Hold
+from pitstop.rules.upgrades.freezes import Hold, HoldScope
 from pitstop.rules.upgrades.gates import KNOWN_BAD, BadVersions
 from pitstop.state.upgrades import Freeze
 
@@ -38,7 +38,7 @@ class FreezeSettings(Dates):
 
 class HoldSettings(Section):
     labels: Annotated[Labels, Field(min_length=1)]
-    scope: Scope | None = None
+    scope: HoldScope | None = None
 
 
 class BadVersionSettings(Section):
@@ -74,8 +74,9 @@ class Upgrades(Section):
     holds: Annotated[tuple[HoldSettings, ...], Field(max_length=100)] = ()
     """Workloads that block upgrades while they run. Each has `labels`, which a workload or its pods must all
     have, and may have a `scope`."""
-    hold_scope: Scope = Scope.NO_MINOR_OR_NODE_UPGRADES
-    """The scope for holds that name none, and for `pitstop/do-not-disturb`."""
+    hold_scope: HoldScope = HoldScope.NO_MINOR_OR_NODE_UPGRADES
+    """The scope for holds that name none, and for `pitstop/do-not-disturb`: one of GKE's three, or
+    `NODE_POOL` to exclude only the pools in which the workload runs."""
     lookahead: Annotated[Duration, Field(ge=timedelta(days=2), le=timedelta(days=60))] = timedelta(days=14)
     """How far ahead a hold's exclusion ends. The gate renews it daily, so a hold survives about this long
     without Airflow. From `2d` to `60d`."""
@@ -93,7 +94,8 @@ class Upgrades(Section):
     good_versions: Annotated[tuple[GkeVersion, ...], OneOrMore] = ()
     """Versions to allow although a list calls them bad."""
     canary_pool: ShortName | None = None
-    """The GPU pool that goes first. By default, the smallest."""
+    """The pool that goes first, unless the form names another. By default, the smallest with GPUs that no
+    workload holds."""
     soak: Duration = timedelta(hours=12)
     """How long the canary pool must stay healthy before the other pools are upgraded."""
     control_plane_duration: PositiveDuration = timedelta(minutes=30)

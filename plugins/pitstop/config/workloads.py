@@ -4,17 +4,33 @@ import re
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from pitstop.config.fields import Duration, HttpUrl, PositiveDuration, Threshold
+from pitstop.config.fields import Duration, HttpUrl, OneOrMore, PositiveDuration, Threshold
 from pitstop.config.section import Section
-from pitstop.model.workload_kinds import KNOWN, Kinds, Stop, Switch
+from pitstop.model.annotations import OTHER_PROTECTIONS
+from pitstop.model.workload_kinds import ADDED, KNOWN, Kinds, SelfDrain, Stop, Switch
+
+Name = Annotated[str, Field(min_length=1, max_length=316)]
+
+
+class SelfDrainSettings(Section):
+    drained: Name
+    busy: Annotated[tuple[Name, ...], OneOrMore] = ()
+    idle: Name | None = None
+    deadline: Name | None = None
 
 
 class Workloads(Section):
     kinds: Annotated[dict[str, str], Field(max_length=50)] = {}
-    """More kinds, each with `evict` or the field that suspends it: `{MPIJob.kubeflow.org:
+    """More kinds, each with `evict` or the field that suspends it: `{TFJob.kubeflow.org:
     spec.runPolicy.suspend}`. Add them to the RBAC role too."""
+    self_draining: Annotated[dict[str, SelfDrainSettings], Field(max_length=50)] = {}
+    """More kinds that [drain themselves](workloads.md#work-that-drains-itself) when a node is cordoned, each
+    with the pod conditions `drained`, `busy` and `idle`, and the pod annotation `deadline`."""
+    protected_by: Annotated[tuple[Literal["safe-to-evict", "do-not-disrupt"], ...], OneOrMore] = ()
+    """Other programs' annotations that keep planned work away, as `pitstop/do-not-disturb` does: the
+    autoscaler's `safe-to-evict` when it is `"false"`, and Karpenter's `do-not-disrupt`."""
     reserve: bool = True
     """Whether Pitstop keeps a suspended job's nodes, its spares and its Kueue quota for it."""
     spare_wait: Duration = timedelta(hours=4)
@@ -35,14 +51,22 @@ class Workloads(Section):
     restart_cost: Duration = timedelta(minutes=45)
     """The work that one stop costs a job, for the plan's estimate and for `pitstop costs`."""
 
+    @field_validator("kinds", "self_draining")
+    @classmethod
+    def _are_new_kinds(cls, kinds: dict[str, object], info: ValidationInfo) -> dict[str, object]:
+        for kind in kinds:
+            if not re.fullmatch(r"[A-Z][A-Za-z0-9]*(\.[a-z0-9-]+){2,}", kind, re.ASCII):
+                raise ValueError(f"{kind!r} should be a kind and its API group, as in TFJob.kubeflow.org")
+            if kind in KNOWN.keys() - ADDED:
+                raise ValueError(f"Pitstop knows {kind} already")
+            if kind in info.data.get("kinds", ()):
+                raise ValueError(f"{kind} is under `kinds` too")
+        return kinds
+
     @field_validator("kinds")
     @classmethod
     def _are_well_formed(cls, kinds: dict[str, str]) -> dict[str, str]:
         for kind, way in kinds.items():
-            if not re.fullmatch(r"[A-Z][A-Za-z0-9]*(\.[a-z0-9-]+){2,}", kind, re.ASCII):
-                raise ValueError(f"{kind!r} should be a kind and its API group, as in MPIJob.kubeflow.org")
-            if kind in KNOWN:
-                raise ValueError(f"Pitstop knows {kind} already")
             if not re.fullmatch(r"evict|spec(\.[A-Za-z0-9]+){1,5}", way, re.ASCII):
                 raise ValueError(
                     f"{kind}: {way!r} should be evict, or the field that suspends it, as in spec.suspend"
@@ -55,7 +79,12 @@ class Workloads(Section):
             kind: Stop.EVICT if way == "evict" else Switch(tuple(way.split(".")))
             for kind, way in self.kinds.items()
         }
-        return {**KNOWN, **declared}
+        draining = {kind: SelfDrain(**dict(each)) for kind, each in self.self_draining.items()}
+        return {**KNOWN, **declared, **draining}
+
+    @property
+    def protecting_annotations(self) -> frozenset[str]:
+        return frozenset(key for key in OTHER_PROTECTIONS if key.rpartition("/")[2] in self.protected_by)
 
 
 class Activity(Section):

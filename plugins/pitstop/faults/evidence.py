@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.faults import reportable
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.rules.batch.recovery import was_released
@@ -16,6 +17,7 @@ from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.faults import Signal
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 
 
 class Sightings:
@@ -66,7 +68,7 @@ def choice_for(ctx: ClusterContext, node: Node, found: list[Signal]) -> remedies
         with suppress(Refused, NotFound):
             degraded = bool(ctx.clients.compute.degraded([node.vm.sub_block]))
     auto_repair = node.pool not in cluster.pools or cluster.pools[node.pool].auto_repair
-    return remedies.choose(
+    choice = remedies.choose(
         node,
         found,
         past,
@@ -76,6 +78,8 @@ def choice_for(ctx: ClusterContext, node: Node, found: list[Signal]) -> remedies
         auto_repair=auto_repair,
         degraded=degraded,
     )
+    reports_a_tpu = node.is_tpu and choice.remedy is OperationType.REPORT
+    return remedies.for_tpu(choice, reportable.requirements(ctx, node)) if reports_a_tpu else choice
 
 
 def faulty_node(ctx: ClusterContext, claim: Claim) -> Node | None:
@@ -92,7 +96,8 @@ def out_for_faults(fleet: Fleet, ledger: Ledger) -> set[str]:
 
 def held_by_runs(fleet: Fleet, ledger: Ledger) -> set[str]:
     """These are out of service already, and are looked at when their run has ended."""
-    return set(ledger.faulty) | {
+    followed = {host.name for pool in ledger.followed_slices for host in fleet.slices.get(pool, ())}
+    return followed.union(ledger.faulty) | {
         name
         for claim in ledger.live
         for name in claim.nodes

@@ -2,7 +2,7 @@
 
 from pitstop.batch import queue
 from pitstop.batch.request import check_names, end_dry_run
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import quarantine
 from pitstop.faults.evidence import out_for_faults
 from pitstop.model.errors import InputError
@@ -50,7 +50,7 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str]
 
     listed = " ".join(f"({number}) {text}." for number, text in enumerate(obstacles, 1))
     refusal = f"{name}: {obstacles[0]}." if len(obstacles) == 1 else f"{name}: {listed}"
-    if ctx.mode(claim.kind) is Mode.DRY_RUN:
+    if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         end_dry_run(ctx, intent, refusal if obstacles else None, claim.nodes)
     if obstacles:
         raise InputError(reworded(obstacles[0], f"Nothing was changed. {refusal}"))

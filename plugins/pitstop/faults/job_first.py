@@ -6,7 +6,7 @@ from functools import partial
 from pitstop.batch import cordon
 from pitstop.batch.holding import amend, holding
 from pitstop.batch.jobs import restart
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults.evidence import faulty_node, signals_of_boot
 from pitstop.model.annotations import OUT_OF_SERVICE
 from pitstop.model.nodes import Node
@@ -27,7 +27,11 @@ _SIGNALS_LAST = timedelta(seconds=30)
 
 def name_jobs(ctx: ClusterContext, claim: Claim) -> Claim:
     """So that one approval of the quarantine covers their restart too."""
-    if claim.phase is not Phase.QUEUED or claim.decision or ctx.mode(OperationType.RESTART) is Mode.DRY_RUN:
+    if (
+        claim.phase is not Phase.QUEUED
+        or claim.decision
+        or ctx.mode(OperationType.RESTART, claim) is Mode.DRY_RUN
+    ):
         return claim
     named = claim.batch.model_copy(
         update={"workloads": tuple(_jobs(ctx, claim)), "stops": _stops(ctx, claim)}
@@ -38,7 +42,7 @@ def name_jobs(ctx: ClusterContext, claim: Claim) -> Claim:
 def after_quarantine(ctx: ClusterContext) -> str:
     """The task to go on with."""
     claim = ctx.claim()
-    asks = ctx.mode(OperationType.RESTART) is Mode.APPROVE
+    asks = ctx.mode(OperationType.RESTART, claim) is Mode.APPROVE
     jobs = [job for job in _jobs(ctx, claim) if restart.why_not_allowed(ctx, claim, job)] if asks else []
     if not jobs:
         return "restart_jobs"
@@ -121,7 +125,7 @@ def _with_graver_signals(ctx: ClusterContext, claim: Claim) -> Claim:
 
 def _put_out_of_service(ctx: ClusterContext, claim: Claim) -> None:
     """Only after its jobs have been stopped, or Kubernetes would count the deleted pods against them."""
-    mode, node = ctx.mode(OperationType.RESTART), faulty_node(ctx, claim)
+    mode, node = ctx.mode(OperationType.RESTART, claim), faulty_node(ctx, claim)
     allowed = mode is Mode.AUTO or (
         mode is Mode.APPROVE and any(each.began for each in claim.restarts.values())
     )
@@ -132,7 +136,7 @@ def _put_out_of_service(ctx: ClusterContext, claim: Claim) -> None:
     ):
         return
     near = inventory.around(ctx, claim)
-    if node.name not in near.nodes or restarts.stricken(near, node.name):
+    if node.name not in near.nodes or restarts.stricken(near, node.name, ctx.policy):
         return
 
     def tainting(fresh: Node) -> Json | None:

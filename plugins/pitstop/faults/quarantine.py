@@ -5,7 +5,7 @@ from collections.abc import Set
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults.evidence import held_by_runs, out_for_faults
 from pitstop.model.annotations import Quarantine
 from pitstop.model.fleet import Fleet
@@ -34,9 +34,9 @@ def pass_breaker(ctx: ClusterContext, nodes: Set[str], faulty: Set[str], size: i
 def quarantine_ahead(ctx: ClusterContext, node: Node, shown: list[Signal]) -> bool:
     """Cordon the node before the patrol has queued a claim for it, wherever the patrol would not ask.
 
-    Returns whether it did.
+    Returns whether it did. The hosts of a slice fail together, so the patrol chooses one of them.
     """
-    if ctx.live_config is None or ctx.mode(OperationType.TRIAGE) is not Mode.AUTO:
+    if ctx.live_config is None or node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO:
         return False
     news = signals.news(node, shown, ctx.fault_history.read().seen.get(node.name))
     if not news or node.name in ctx.history.read().back_offs(OperationType.TRIAGE, ctx.now()):

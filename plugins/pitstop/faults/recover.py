@@ -5,7 +5,7 @@ from pitstop.batch.admit import claim_budget
 from pitstop.batch.holding import end, holding
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.kubernetes import health_checks
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import forms, report
 from pitstop.faults.watch import FaultWatch
 from pitstop.model import gke

@@ -6,7 +6,7 @@ from typing import Any
 from pitstop.batch.holding import amend, end, holding
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import reportable
 from pitstop.faults.evidence import faulty_node
 from pitstop.faults.report import note_in_report, present, stage_of, waiting
@@ -93,7 +93,7 @@ def start_vm(ctx: ClusterContext) -> Progress:
             if error is None and is_started(present(ctx, claim)):
                 return Progress("The VM has started")
             return _try_later(ctx, claim, error or "it started, and stopped again")
-        if ctx.set_mode(OperationType.REPORT) is Mode.DRY_RUN or not _may_start(ctx, claim):
+        if ctx.set_mode(OperationType.REPORT, claim) is Mode.DRY_RUN or not _may_start(ctx, claim):
             raise StandDown(
                 Code.NOT_APPROVED.because(
                     "The VM is not started: that has not been approved, or the mode has become dry_run"

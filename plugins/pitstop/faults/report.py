@@ -2,18 +2,21 @@
 
 import logging
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 from pitstop.batch import queue, request, treatments, trigger
 from pitstop.batch.holding import amend, end, enter, holding
 from pitstop.clients.errors import NotFound, Refused
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import forms, reportable
 from pitstop.faults.evidence import faulty_node
 from pitstop.model import gke, versions
+from pitstop.model.errors import StandDown
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, reworded
+from pitstop.model.runs import BATCH_DAG
+from pitstop.model.text import show_list
 from pitstop.rules.batch.recovery import was_started
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.faults import reports
@@ -34,6 +37,8 @@ def open_report(ctx: ClusterContext) -> str:
     claim = request.own_claim(ctx)
     if claim is None:
         fleet, node = forms.named_node(ctx)
+        if node.is_tpu:
+            _hand_on_tpu(ctx, fleet, node)
         report = Report(behavior=ctx.run.reason, description=ctx.run.description)
         claim = submit(ctx, fleet, node, report, f"reported by hand as {report.behavior}", own=True)
     elif claim.phase is Phase.QUEUED and not claim.external:
@@ -46,6 +51,20 @@ def open_report(ctx: ClusterContext) -> str:
             end(ctx, Status.FAILED, reworded(obstacles[0], f"it cannot be reported: {'; '.join(obstacles)}"))
     log.warning(LOCAL_SSD_WARNING)
     return request.introduce(ctx, claim)
+
+
+def _hand_on_tpu(ctx: ClusterContext, fleet: Fleet, node: Node) -> NoReturn:
+    """It has no label and no status to follow, and takes its slice with it, so it is a batch."""
+    if not queue.queued_by(ctx):
+        why = ctx.run.description or f"reported by hand as {ctx.run.reason}"
+        fault = Fault(node=node.name, why=why, behavior=ctx.run.reason)
+        claim = queue.draft_for_fault(ctx, OperationType.TPU_REPORT, fault, fleet)
+        claim = claim.replace(origin=claim.origin.replace(by_person=True))
+        stops = f", stopping {', '.join(claim.batch.workloads)}" if claim.batch.workloads else ""
+        intent = f"drain {show_list(claim.nodes, 20)}{stops}, and report the host of {node.name}."
+        forms.submit(ctx, claim, fleet, reportable.obstacles(ctx, fleet, node.name), intent)
+    runs = show_list(each.id for each in queue.queued_by(ctx))
+    raise StandDown(Code.HANDED_ON.because(f"Run {runs} of {BATCH_DAG} reports this TPU's host"))
 
 
 def submit(ctx: ClusterContext, fleet: Fleet, node: Node, report: Report, why: str, *, own: bool) -> Claim:
@@ -218,7 +237,7 @@ def _error_of(ctx: ClusterContext, node: Node, operation: str | None) -> str:
 
 def _retry(ctx: ClusterContext, claim: Claim, node: Node) -> str | None:
     rules, last = ctx.settings.reports, claim.require_report
-    if last.external or last.attempt > rules.retries or ctx.mode(OperationType.REPORT) is Mode.DRY_RUN:
+    if last.external or last.attempt > rules.retries or ctx.mode(OperationType.REPORT, claim) is Mode.DRY_RUN:
         return None
     report = Report(behavior=last.behavior, description=last.description, attempt=last.attempt + 1)
     retry = queue.draft_for_fault(

@@ -1,6 +1,8 @@
 """Whether a host may be reported: Google's requirements, and the reservation's allowance."""
 
-from pitstop.clients.errors import NotFound, Refused
+from contextlib import suppress
+
+from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.model.fleet import Fleet
 from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node
@@ -8,6 +10,7 @@ from pitstop.model.reasons import Code
 from pitstop.model.text import count
 from pitstop.rules.drain import stopping
 from pitstop.rules.faults import reports
+from pitstop.rules.permissions import REPORT_TPU_HOST
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.fault_history import MONTH, FaultHistory
 
@@ -15,17 +18,27 @@ from pitstop.state.fault_history import MONTH, FaultHistory
 def obstacles(ctx: ClusterContext, fleet: Fleet, name: str) -> list[str]:
     """Everything that stands in the way of reporting this node."""
     node = fleet.nodes[name]
+    hosts = fleet.slice_of(node)
     found = [
         *map(Code.NOT_REPORTABLE.because, requirements(ctx, node)),
         node.defect if node.vm else None,
-        stopping.blocker(fleet, name, ctx.policy, ctx.now()),
+        next(
+            filter(None, (stopping.blocker(fleet, each.name, ctx.policy, ctx.now()) for each in hosts)), None
+        ),
         over_allowance(ctx, ctx.fault_history.read(), node, reservation_mode(ctx, node)[0]),
     ]
     return list(filter(None, found))
 
 
 def requirements(ctx: ClusterContext, node: Node) -> list[str]:
-    return reports.unmet(node, ctx.clients.container.version(), ctx.settings.reports.machine_types)
+    if not node.is_tpu:
+        return reports.unmet(node, ctx.clients.container.version(), ctx.settings.reports.machine_types)
+    if unmet := reports.unmet_by_tpu(node, reservation_mode(ctx, node)[0]):
+        return unmet
+    with suppress(Refused, NotFound, Unavailable):  # the call itself will tell, if only after the drain
+        if node.vm_name and not ctx.clients.container.granted([REPORT_TPU_HOST], node.vm_name.project):
+            return [f"Pitstop lacks {REPORT_TPU_HOST} (see include/iam/tpu-reports.yaml)"]
+    return []
 
 
 def reservation_mode(ctx: ClusterContext, node: Node) -> tuple[ReservationMode, str]:

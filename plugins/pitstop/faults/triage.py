@@ -9,7 +9,7 @@ from typing import Any
 from pitstop.batch import queue, request
 from pitstop.batch.admit import needs_approval
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import forms, job_first, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
 from pitstop.model.errors import GaveUp, StandDown
@@ -33,6 +33,8 @@ _TASKS = {
     OperationType.RESET: "queue_reboot",
     OperationType.RETURN: "queue_reboot",  # the DAG file of 0.1.0 has no branch of its own for it
     OperationType.SUB_BLOCK_REPORT: "queue_report",
+    OperationType.TPU_REPORT: "queue_report",
+    OperationType.SLICE_REPAIR: "queue_booked_repair",
     OperationType.REPAIR: "queue_booked_repair",
     OperationType.AWAITED_REPAIR: "queue_booked_repair",
     OperationType.REPORT: "queue_report",
@@ -80,7 +82,7 @@ def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
     """Reads the node's signals again, and chooses the mildest remedy that can work."""
     with holding(ctx, Phase.CORDONED) as claim:
         fault, choice = _judge(ctx, claim)
-        if choice.remedy and ctx.mode(choice.remedy) is Mode.DRY_RUN:
+        if choice.remedy and ctx.mode(choice.remedy, claim) is Mode.DRY_RUN:
             key = choice.remedy.traits.mode_key
             choice = Choice(None, f"{choice.why}; but {ctx.paused() or f'the mode for {key} is dry_run'}")
         amend(ctx, lambda each: each.replace(fault=fault.replace(remedy=choice.remedy, why=choice.why)))
@@ -134,7 +136,7 @@ def _judge(ctx: ClusterContext, claim: Claim) -> tuple[Fault, Choice]:
     node = faulty_node(ctx, claim)
     if node is None:
         end(ctx, Status.STOOD_DOWN, GONE)
-    if node.reported and ctx.mode(OperationType.REPORT) is Mode.DRY_RUN:
+    if node.reported and ctx.mode(OperationType.REPORT, claim) is Mode.DRY_RUN:
         end(
             ctx,
             Status.STOOD_DOWN,

@@ -1,5 +1,6 @@
 """The patrol's look at the signals of every managed node."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -7,14 +8,14 @@ from propcache.api import cached_property
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import quota
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import advice
 from pitstop.faults.evidence import Sightings, held_by_runs, out_for_faults
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import digest, grouped, show_list
-from pitstop.rules.faults import signals
+from pitstop.rules.faults import signals, xid
 from pitstop.rules.faults.detectors import is_down_unexplained
 from pitstop.runtime import serial_logs
 from pitstop.runtime.context import ClusterContext
@@ -33,6 +34,7 @@ class FaultWatch:
 
     def __init__(self, ctx: ClusterContext, fleet: Fleet, ledger: Ledger, history: History) -> None:
         self._ctx = ctx
+        self._fleet = fleet
         self._history = history
         self.fault_history = ctx.fault_history.read()
         self.faulty = out_for_faults(fleet, ledger)
@@ -44,17 +46,45 @@ class FaultWatch:
     def external(self) -> list[Node]:
         """Nodes that somebody has reported without Pitstop."""
         waiting = self._history.back_offs(OperationType.REPORT, self._ctx.now())
-        return [node for node in self._nodes if _has_external_report(node) and node.name not in waiting]
+        return [
+            node
+            for node in self._nodes
+            if _has_external_report(node) and node.name not in waiting
+            if not self._ctx.policy.dry_run(OperationType.REPORT, node.pools)
+        ]
 
     @cached_property
     def incidents(self) -> dict[str, list[Signal]]:
+        """Not those of a pool in `dry_run`, which only raise an alert, and do not count for the breaker."""
+        return {
+            name: news
+            for name, news in self._news.items()
+            if not self._is_left_alone(self._fleet.nodes[name])
+        }
+
+    def _is_left_alone(self, node: Node) -> bool:
+        return self._ctx.policy.dry_run(OperationType.TRIAGE, node.pools) is not None
+
+    def _one_of_each_slice(self, names: Iterable[str]) -> set[str]:
+        """A slice fails as one, so it is one incident. Its host that is in care already stands for it."""
+        nodes = self._fleet.nodes
+        first = {nodes[name].slice: name for name in sorted(self.faulty & nodes.keys(), reverse=True)}
+        return {
+            name for name in names if not (pool := nodes[name].slice) or first.setdefault(pool, name) == name
+        }
+
+    @cached_property
+    def _news(self) -> dict[str, list[Signal]]:
         waiting = self._history.back_offs(OperationType.TRIAGE, self._ctx.now())
         found = {}
         for node in self._nodes:
             if node.name not in waiting and not _has_external_report(node):
                 present = self._seen.signals_on(node, self.fault_history)
                 found[node.name] = signals.news(node, present, self.fault_history.seen.get(node.name))
-        return {name: news for name, news in found.items() if news}
+        # The other hosts of a slice may only have lost touch with the one that is to blame.
+        blamed = sorted(filter(found.get, found), key=lambda name: not xid.is_hardware(found[name]))
+        chosen = self._one_of_each_slice(blamed)
+        return {name: news for name, news in found.items() if name in chosen}
 
     @cached_property
     def awaiting_triage(self) -> set[str]:
@@ -66,7 +96,9 @@ class FaultWatch:
         """With an outage among the incidents, the nodes that are next. A zone does not fail all at once."""
         if not any(each.outage for news in self.incidents.values() for each in news):
             return set()
-        return {node.name for node in self._nodes if is_down_unexplained(node, self._ctx.now())}
+        down = (node for node in self._nodes if is_down_unexplained(node, self._ctx.now()))
+        names = [*self.incidents, *(node.name for node in down if not self._is_left_alone(node))]
+        return self._one_of_each_slice(names)
 
     @cached_property
     def without_gpus(self) -> dict[str, datetime]:
@@ -97,14 +129,14 @@ class FaultWatch:
                 "Look for a common cause, then run gke_recover_node with reset_breaker."
             )
             found.append(Notice(f"breaker:{trip.at.isoformat()}", None, "BreakerTripped", message))
-        elif self.incidents and self._ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
-            lines = [f"{name}: {news[0].meaning}" for name, news in self.incidents.items()]
+        acts = self._ctx.mode(OperationType.TRIAGE) is not Mode.DRY_RUN
+        left = {name: news for name, news in self._news.items() if not (acts and name in self.incidents)}
+        if left and not trip:
+            lines = [f"{name}: {news[0].meaning}" for name, news in left.items()]
             message = f"{show_list(lines)}. Quarantine is paused or in dry_run, so work can still land there."
-            boots = sorted(
-                f"{node.name} {node.boot_id}" for node in self._nodes if node.name in self.incidents
-            )
+            boots = sorted(f"{node.name} {node.boot_id}" for node in self._nodes if node.name in left)
             key = f"faults:{digest(' '.join(boots))}"
-            found.append(Notice(key, next(iter(self.incidents)), "FaultLeftAlone", message))
+            found.append(Notice(key, next(iter(left)), "FaultLeftAlone", message))
         return found
 
     @property
@@ -120,10 +152,11 @@ class FaultWatch:
         }
         if unknown or not self._logs.lines or any(self._logs.lines.values()):
             return unknown
+        with_gpus = [node for node in self._nodes if node.name in self._logs.lines]
         try:
             with quota.as_patrol():
                 heard = self._ctx.shared(
-                    "heard", _HEARD_LASTS, partial(serial_logs.heard_from, self._ctx, self._nodes)
+                    "heard", _HEARD_LASTS, partial(serial_logs.heard_from, self._ctx, with_gpus)
                 )
         except (Refused, NotFound, Unavailable):
             return {}  # the search for Xids has just worked, so this is a passing failure

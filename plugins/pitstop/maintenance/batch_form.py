@@ -2,14 +2,16 @@
 
 from pitstop.batch import queue
 from pitstop.batch.request import check_names, end_dry_run, introduce, own_claim
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of
 from pitstop.model.errors import InputError
 from pitstop.model.reasons import Code, reworded, together
 from pitstop.model.text import show_duration, show_list
+from pitstop.model.windows import Window
 from pitstop.rules.planning import describe, planner
 from pitstop.rules.planning.plans import Plan
+from pitstop.rules.policy import Policy
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Claim
@@ -27,15 +29,19 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     run, now = ctx.run, ctx.now()
     if not run.nodes:
         raise InputError("Name at least one node.")
-    dry_run = ctx.mode(OperationType.MAINTENANCE) is Mode.DRY_RUN
-    window = window_of(ctx, ctx.planning_policy())
+    policy = ctx.planning_policy()
+    window = window_of(ctx, policy)
     fleet = inventory.read_all(ctx.clients, ctx.policy)
     check_names(fleet, run.nodes)
-    plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, ctx.ledger.read().holds(now))
+    held = ctx.ledger.read().holds(now)
+    plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, held)
+    if plan.batches and policy.has_pool_windows and not run.override_window:
+        window = _window_of_pools(ctx, policy, plan.batches[0])
+        plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, held)
     log_plan(ctx, plan)
 
     refusal = _why_not_now(ctx, plan)
-    if dry_run:
+    if ctx.mode(OperationType.MAINTENANCE, next(iter(plan.batches), None)) is Mode.DRY_RUN:
         nodes = [name for batch in plan.batches for name in batch.nodes]
         end_dry_run(ctx, " ".join(map(_intent, plan.batches)), refusal, nodes)
     if refusal:
@@ -47,6 +53,15 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
             Code.HELD.because("Nothing was changed: another run has just taken some of these nodes.")
         )
     return claim
+
+
+def _window_of_pools(ctx: ClusterContext, policy: Policy, batch: Batch) -> Window:
+    if window := policy.calendar_of(batch.pools).window_at(ctx.run.due_at):
+        return window
+    pools = show_list(sorted(batch.pools))
+    raise InputError(
+        Code.POOL_WINDOW.because(f"Nothing was changed: {pools} share no window. {OVERRIDE_HINT}")
+    )
 
 
 def _intent(batch: Batch) -> str:

@@ -7,13 +7,14 @@ from typing import Any
 
 from pitstop.batch import queue, request
 from pitstop.batch.request import check_names
-from pitstop.config.settings import Mode
-from pitstop.maintenance.window import window_of
+from pitstop.config.modes import Mode
+from pitstop.maintenance.window import mode_of, window_of
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.runs import BATCH_DAG, RunRef, RunState
 from pitstop.model.text import count, grouped, show_list
+from pitstop.model.windows import Calendar
 from pitstop.rules.planning import describe, planner
 from pitstop.rules.planning.plans import Plan
 from pitstop.runtime import approvals, inventory
@@ -47,10 +48,11 @@ def plan_night(ctx: ClusterContext) -> Summary:
 
 def after_plan(ctx: ClusterContext, plan: Summary) -> str | None:
     """The task to go on with, if any. A pause may be over by the time that the window opens."""
-    mode = ctx.set_mode(OperationType.MAINTENANCE)
-    if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not plan["batches"]):
+    kind = OperationType.MAINTENANCE
+    asks = mode_of(ctx) is Mode.APPROVE or ctx.live_settings.acting_modes(kind) == {Mode.APPROVE}
+    if ctx.set_mode(kind) is Mode.DRY_RUN or (asks and not _batches(plan)):
         return None
-    return "request_approval" if mode is Mode.APPROVE else "await_window"
+    return "request_approval" if asks else "await_window"
 
 
 def night_question(ctx: ClusterContext, plan: Summary) -> Question:
@@ -67,7 +69,7 @@ def night_question(ctx: ClusterContext, plan: Summary) -> Question:
 
 def record_night_decision(ctx: ClusterContext, decision: Decision, **_: object) -> None:
     """So that a night which was rejected is no longer shown as planned."""
-    if not (ctx.run.override_window or ctx.run.nodes):
+    if not (ctx.run.override_window or ctx.run.nodes or mode_of(ctx)):
         start = window_of(ctx, ctx.planning_policy()).start
         rejected = None if decision.approved else Rejection(window=start, decision=decision)
         ctx.ledger.update(lambda ledger: ledger.replace(rejected=rejected))
@@ -90,25 +92,26 @@ def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary |
     fresh, fleet = _plan(ctx, _batches(plan or {"batches": []}) if answer else None)
     if ctx.now() < fresh.window.start:
         raise GaveUp(Code.WINDOW_NOT_OPEN.because("The window has not opened yet, so nothing is started"))
-    window = ctx.live_settings.policy.calendar.window_at(ctx.now())
-    if not ctx.run.override_window and not (window and window.is_open(ctx.now())):
+    if not _is_still_open(ctx, ctx.live_settings.policy.all_windows):
         raise StandDown(
             Code.WINDOW_CLOSED.because(
                 "The cluster file no longer has a window that is open now, so nothing is started"
             )
         )
-    if fresh.batches and (halt := ctx.halt()):
+    if fresh.to_start and (halt := ctx.halt()):
         raise GaveUp(reworded(halt, f"Nothing is started: {halt}"))
 
     claims = [
         queue.draft(ctx, OperationType.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
-        for batch in fresh.batches
+        for batch in fresh.to_start
+        if _is_still_open(ctx, ctx.live_settings.policy.calendar_of(batch.pools))
     ]
     whole_window = not (ctx.run.override_window or ctx.run.nodes)
     queued = queue.enqueue(ctx, claims, **({"planned_window": fresh.window.start} if whole_window else {}))
+    batches = (*(claim.batch for claim in queued), *(batch for batch in fresh.batches if batch.dry_run))
     return {
         "note": f"Queued {count(len(queued), 'batch')}",
-        "plan": _summary(replace(fresh, batches=tuple(claim.batch for claim in queued))),
+        "plan": _summary(replace(fresh, batches=batches)),
         "launches": queue.launches(ctx, queued),
         "run_ids": [claim.id for claim in queued],
     }
@@ -128,6 +131,11 @@ def await_batches(ctx: ClusterContext, run_ids: list[str] | None) -> Progress:
     return progress
 
 
+def _is_still_open(ctx: ClusterContext, calendar: Calendar) -> bool:
+    window = calendar.window_at(ctx.now())
+    return ctx.run.override_window or bool(window and window.is_open(ctx.now()))
+
+
 def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Plan, Fleet]:
     policy = ctx.planning_policy()
     window, now = window_of(ctx, policy), ctx.now()
@@ -145,8 +153,22 @@ def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Pla
         held = _outside_approval(fleet, approved) | held
     down = ledger.lasting(ctx.policy.out(fleet))
     plan = planner.plan_window(
-        fleet, policy, window, now, held=held, down=down, only=ctx.run.nodes, look_ahead=approved is None
+        fleet,
+        policy,
+        window,
+        now,
+        held=held,
+        down=down,
+        only=ctx.run.nodes,
+        look_ahead=approved is None,
+        any_time=ctx.run.override_window,
     )
+    if own := mode_of(ctx):
+        modes = {own, Mode.DRY_RUN}
+        others = [each for each in plan.batches if ctx.set_mode(OperationType.MAINTENANCE, each) not in modes]
+        plan = _without(
+            plan, others, Code.HANDED_ON.because(f"this run is for the pools in {own}; another has it")
+        )
     if approved is not None:  # an idle batch may have been regrouped, but nothing else may have grown
         plan = _within(plan, approved)
     log_plan(ctx, plan)
@@ -156,13 +178,14 @@ def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Pla
 def _warn_of_deadlines(ctx: ClusterContext, plan: Plan) -> None:
     """Once a night. It writes nothing to the cluster, so it works in `dry_run` too."""
     near = plan.window.end + ctx.policy.horizon
-    at_risk = plan.forecast.at_risk if plan.forecast and ctx.run.scheduled else {}
+    warns = ctx.run.scheduled and mode_of(ctx) is not Mode.AUTO
+    at_risk = plan.forecast.at_risk if plan.forecast and warns else {}
     if risks := {name: why for name, (deadline, why) in at_risk.items() if deadline <= near}:
         message = (
             f"By {ctx.policy.local(near)} Compute Engine will start maintenance that Pitstop cannot "
             "bring forward. "
             f"{show_list(grouped(risks), 10)}. Remove the cause or raise max_unavailable; otherwise "
-            "each node that Pitstop manages gets a last call."
+            "each node gets a last call, unless it is not managed or its pool is in dry_run."
         )
         ctx.notify("DeadlineAtRisk", message, ctx.run.ref)
 
@@ -170,7 +193,7 @@ def _warn_of_deadlines(ctx: ClusterContext, plan: Plan) -> None:
 def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
     reasons = dict.fromkeys(fleet.nodes, Code.APPROVAL_VOID.because("it was not in the approved plan"))
     for batch in approved:
-        together = batch.workloads or batch.method == "sub_block"
+        together = batch.workloads or batch.method != "label"
         for nodes in [batch.nodes] if together else [(name,) for name in batch.nodes]:
             added = [each.ref for each in fleet.workloads_on(nodes) if str(each.ref) not in batch.workloads]
             for name in nodes:
@@ -189,15 +212,20 @@ def _within(plan: Plan, approved: list[Batch]) -> Plan:
         b for b in plan.batches if b.needs_approval and not any(set(b.nodes) <= each for each in allowed)
     ]
     reason = Code.APPROVAL_VOID.because("it has come to exceed the budget, which the approval did not cover")
+    return _without(plan, grown, reason)
+
+
+def _without(plan: Plan, batches: list[Batch], reason: str) -> Plan:
     return replace(
         plan,
-        batches=tuple(batch for batch in plan.batches if batch not in grown),
-        skipped={**plan.skipped, **{name: reason for batch in grown for name in batch.nodes}},
+        batches=tuple(batch for batch in plan.batches if batch not in batches),
+        skipped={**plan.skipped, **{name: reason for batch in batches for name in batch.nodes}},
     )
 
 
 def _batches(plan: Summary) -> list[Batch]:
-    return [Batch.model_validate(batch) for batch in plan["batches"]]
+    """Those that it would start."""
+    return [Batch.model_validate(batch) for batch in plan["batches"] if not batch.get("dry_run")]
 
 
 def _summary(plan: Plan) -> Summary:
@@ -215,11 +243,24 @@ def batch_states(ctx: ClusterContext, run_ids: list[str]) -> dict[str, RunState]
     return {run_id: ctx.run_state(RunRef(dag_id=BATCH_DAG, run_id=run_id)) for run_id in run_ids}
 
 
+def left_draining(ctx: ClusterContext, run_ids: list[str]) -> set[str]:
+    """The batches that outlast the window, as they wait for work such as Slurm's.
+
+    The night ends without them.
+    """
+    if ctx.now() < window_of(ctx).end:
+        return set()
+    ledger = ctx.shared("ledger", ctx.settings.polling.interval / 4, ctx.ledger.read)
+    return {claim.id for claim in ledger.live if claim.batch.drains_itself}.intersection(run_ids)
+
+
 def batches_ended(ctx: ClusterContext, run_ids: list[str]) -> Progress:
     states = batch_states(ctx, run_ids)
     tally = Counter("under way" if state is RunState.ALIVE else str(state) for state in states.values())
     note = "Batches: " + ", ".join(f"{number} {state}" for state, number in sorted(tally.items()))
-    if all(state.over for state in states.values()):
+    if not (alive := [run_id for run_id, state in states.items() if not state.over]):
+        return Progress(note)
+    if left_draining(ctx, alive).issuperset(alive):
         return Progress(note)
     rules = ctx.settings.maintenance
     longest = rules.drain_timeout + rules.restart_timeout + rules.verify_timeout

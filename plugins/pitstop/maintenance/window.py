@@ -1,5 +1,6 @@
 """Which window a run is for, and whether it has opened."""
 
+from pitstop.config.modes import Mode
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.windows import Window
@@ -10,15 +11,12 @@ from pitstop.runtime.context import ClusterContext, Progress
 
 def window_of(ctx: ClusterContext, policy: Policy | None = None) -> Window:
     """Fixed by when the run was due, so that a late or cleared task cannot slip into a later window."""
-    run, calendar = ctx.run, (policy or ctx.policy).calendar
+    run, policy = ctx.run, policy or ctx.policy
     if run.override_window:
         if not run.reason.strip():
             raise InputError("Overriding the window needs a reason, which goes on record. Start a new run.")
         return new_claim.window_from(run.due_at, ctx.policy)
-    if run.scheduled:
-        window = calendar.window_near(run.due_at + ctx.settings.planning_lead)
-    else:
-        window = calendar.window_at(run.due_at)
+    window = _scheduled_for(ctx, policy)[1] if run.scheduled else policy.window_at(run.due_at)
     if window is None:
         raise StandDown(
             Code.WINDOW_CLOSED.because(
@@ -26,6 +24,25 @@ def window_of(ctx: ClusterContext, policy: Policy | None = None) -> Window:
             )
         )
     return window
+
+
+def mode_of(ctx: ClusterContext) -> Mode | None:
+    """Where some pools ask and others do not, a window has a scheduled run for each mode.
+
+    None means any pool.
+    """
+    split = ctx.run.scheduled and len(ctx.settings.planning_leads) > 1
+    return _scheduled_for(ctx, ctx.policy)[0] if split else None
+
+
+def _scheduled_for(ctx: ClusterContext, policy: Policy) -> tuple[Mode | None, Window | None]:
+    found = []
+    for mode, lead in ctx.settings.planning_leads.items():
+        if window := policy.all_windows.window_near(ctx.run.due_at + lead):
+            found.append(
+                (abs(window.start - ctx.run.due_at - lead), mode, policy.spanning(window, window.start))
+            )
+    return min(found)[1:] if found else (None, None)
 
 
 def window_open(ctx: ClusterContext) -> Progress:

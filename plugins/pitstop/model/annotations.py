@@ -10,6 +10,11 @@ from pitstop.model.reasons import Code
 
 DO_NOT_DISTURB = "pitstop/do-not-disturb"
 RESTART_ON_FAULT = "pitstop/restart-on-fault"  # "true" waives do-not-disturb on a faulty node
+# What other programs ask of a pod that is not to be disturbed, each with the value that says so.
+OTHER_PROTECTIONS = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 EXPECTED_END = "pitstop/expected-end"
 LAST_CHECKPOINT = "pitstop/last-checkpoint"
 STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
@@ -22,6 +27,7 @@ DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadlin
 PENDING_TAINT = "pitstop/maintenance-pending"  # only a preference: new work goes to other nodes if it can
 WITHHELD_LABEL = "pitstop/withheld"  # beside a Withheld annotation, so that those queues can be listed
 STANDBY_TAINT = "pitstop/standby"  # keeps a node free for a job that loses one to a fault
+SLICE_TAINT = "pitstop/slice-incomplete"  # keeps work off the other hosts of a TPU slice while one is out
 PROBATION_TAINT = (
     "pitstop/probation"  # keeps large jobs off a repaired node; its value is the end, in Unix time
 )

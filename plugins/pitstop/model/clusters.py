@@ -7,7 +7,10 @@ from enum import StrEnum
 from typing import Any
 
 from pitstop.model.machine_families import family_of
+from pitstop.model.nodes import Pools
 from pitstop.model.versions import Version
+
+GPU_DRIVERS = ("default", "latest")
 
 
 class UpgradeKind(StrEnum):
@@ -68,14 +71,19 @@ class Pool:
     etag: str = ""
     autopilot: bool = False
     auto_repair: bool = False
+    accelerators: tuple[Mapping[str, Any], ...] = ()  # as GKE sent them, so that a write loses nothing
+    gpu_driver: str | None = None  # `default` or `latest`; None unless GKE installs one
+
+    @property
+    def pools(self) -> Pools:
+        return {self.name: "tpu" if family_of(self.machine_type).is_tpu else "gpu"}
 
     @property
     def unsupported(self) -> str | None:
         """Why Pitstop does not upgrade it."""
-        if (family := family_of(self.machine_type)).unsupported:
+        if family_of(self.machine_type).unsupported:
             return (
-                f"it is a {family.name} pool, which Pitstop cannot drain, "
-                "and GKE would recreate it under its jobs"
+                f"Pitstop does not know {self.machine_type}, and GKE would recreate the pool under its jobs"
             )
         return "it is an Autopilot pool, which only GKE upgrades" if self.autopilot else None
 

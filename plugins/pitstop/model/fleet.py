@@ -63,9 +63,26 @@ class Fleet:
 
     gaps: tuple[str, ...] = ()  # what this reading could not show
 
-    def workloads_on(self, nodes: Iterable[str], *, system: bool = False) -> list[Workload]:
-        """GKE's own are among them only with `system`."""
-        refs = {ref for node in nodes for ref in self._refs_by_node.get(node, ())}
+    def is_vacant(self, node: str) -> bool:
+        """Whether another job could have all of it. An idle Slurm node is idle, but is not vacant."""
+        return not self.workloads_on([node], idle=True)
+
+    def is_stranded(self, pod: Pod) -> bool:
+        """Whether it was told to end on a node that is down. It stays listed, though its job has moved on."""
+        return pod.ends_by is not None and pod.node in self.nodes and not self.nodes[pod.node].ready
+
+    def slice_of(self, node: Node) -> list[Node]:
+        """The hosts of its multi-host slice, itself among them; or only itself."""
+        return self.slices.get(node.slice or "", [node])
+
+    def workloads_on(
+        self, nodes: Iterable[str], *, system: bool = False, idle: bool = False
+    ) -> list[Workload]:
+        """Those with no work there are among them only with `idle`; and GKE's own too, with `system`."""
+        by_node = self._refs_by_node
+        refs = {
+            ref for node in nodes for ref, works in by_node.get(node, {}).items() if works or idle or system
+        }
         return [each for ref in sorted(refs) if not (each := self.workloads[ref]).system or system]
 
     def gpus_of(self, pods: Iterable[Pod]) -> float:
@@ -124,11 +141,21 @@ class Fleet:
         }
 
     @cached_property
-    def _refs_by_node(self) -> dict[str, set[Ref]]:
-        found = defaultdict(set)
-        for workload in self.workloads.values():
+    def slices(self) -> dict[str, list[Node]]:
+        found = defaultdict(list)
+        for node in self.nodes.values():
+            if name := node.slice:
+                found[name].append(node)
+        return dict(found)
+
+    @cached_property
+    def _refs_by_node(self) -> dict[str, dict[Ref, bool]]:
+        """Each with whether it has work there."""
+        found: dict[str, dict[Ref, bool]] = defaultdict(dict)
+        for ref, workload in self.workloads.items():
             for pod in workload.pods:
-                found[pod.node].add(workload.ref)
+                works = not (pod.idle or self.is_stranded(pod))
+                found[pod.node][ref] = works or found[pod.node].get(ref, False)
         return found
 
     @cached_property

@@ -1,5 +1,6 @@
 """The families of machine with accelerators. Each is one row, and nothing else knows a family by name."""
 
+import math
 import re
 from dataclasses import dataclass
 from enum import StrEnum
@@ -24,11 +25,21 @@ class MachineFamily:
     reportable: tuple[str, ...] = ()  # those of its machine types whose hosts Google lets one report
     live_migrates: bool = False  # to a spare host, after a report
     reservation_mode: ReservationMode = ReservationMode.MANAGED  # the usual one
+    starts_alone: bool = True  # maintenance can be started by label outside a multi-host slice too
     unsupported: bool = False  # Pitstop leaves its nodes alone, and says so
+
+    @property
+    def is_tpu(self) -> bool:
+        return self.resource == gke.TPU
+
+    @property
+    def unit(self) -> str:
+        """What its accelerators are called."""
+        return "TPU chips" if self.is_tpu else "GPUs"
 
 
 _WHOLE_RACK = ReservationMode.ALL_CAPACITY
-TPU = MachineFamily("TPU", r"ct\d|tpu\d", resource="google.com/tpu", unsupported=True)
+OTHER_TPU = MachineFamily("Any other TPU", r"ct\d|tpu\d", resource=gke.TPU, unsupported=True)
 # The first row that matches counts.
 FAMILIES = (
     MachineFamily("A5X", "a5x-", "nvidia-vr200", sub_block=True, reservation_mode=_WHOLE_RACK),
@@ -52,12 +63,27 @@ FAMILIES = (
     MachineFamily("A3 Ultra", "a3-ultragpu-", reportable=("a3-ultragpu-8g",), live_migrates=True),
     MachineFamily("A3 Mega", "a3-megagpu-", reportable=("a3-megagpu-8g",)),
     MachineFamily("A3 High", "a3-highgpu-", reportable=("a3-highgpu-8g",)),
-    TPU,
+    MachineFamily(
+        "TPU7x", "tpu7x-", "tpu7x", gke.TPU, reportable=("tpu7x-standard-4t",), reservation_mode=_WHOLE_RACK
+    ),
+    MachineFamily(
+        "TPU v6e",
+        "ct6e-",
+        "tpu-v6e-slice",
+        gke.TPU,
+        reportable=("ct6e-standard-1t", "ct6e-standard-4t", "ct6e-standard-8t"),
+        starts_alone=False,
+    ),
+    MachineFamily("TPU v5p", "ct5p-", "tpu-v5p-slice", gke.TPU),
+    MachineFamily("TPU v5e", "ct5lp-", "tpu-v5-lite-podslice", gke.TPU, starts_alone=False),
+    MachineFamily("TPU v4", "ct4p-", "tpu-v4-podslice", gke.TPU),
+    OTHER_TPU,
 )
 OTHER = MachineFamily("Any other", "")
 
-REPORTABLE_MACHINE_TYPES = tuple(name for family in FAMILIES for name in family.reportable)
-RESOURCES = tuple(dict.fromkeys(family.resource for family in (OTHER, *FAMILIES) if not family.unsupported))
+# By GKE's label. A TPU's host is reported by a call to Compute Engine.
+REPORTABLE_MACHINE_TYPES = tuple(name for each in FAMILIES if not each.is_tpu for name in each.reportable)
+RESOURCES = tuple(dict.fromkeys(family.resource for family in (OTHER, *FAMILIES)))
 
 
 @lru_cache
@@ -70,5 +96,14 @@ def family_of(machine_type: str, accelerator: str | None = None) -> MachineFamil
 @lru_cache
 def accelerators_of(machine_type: str) -> int:
     """How many a node of this type should have; 0 if neither its family nor its name says."""
-    named = re.search(r"gpu-(\d+)g\b", machine_type)
-    return family_of(machine_type).count or (int(named[1]) if named else 0)
+    family = family_of(machine_type)
+    named = re.search(r"-(\d{1,3})t\b" if family.is_tpu else r"gpu-(\d{1,3})g\b", machine_type)
+    return family.count or (int(named[1]) if named else 0)
+
+
+@lru_cache
+def hosts_in(topology: str, chips: int) -> int:
+    """Of a TPU slice such as `4x4x4`, with this many chips on each host; 0 if that makes no sense."""
+    if not (chips and re.fullmatch(r"\d{1,4}(x\d{1,4}){1,2}", topology, re.ASCII)):
+        return 0
+    return -(-math.prod(map(int, topology.split("x"))) // chips)

@@ -1,9 +1,9 @@
 """Nodes, the VMs under them, and their maintenance events."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pitstop.deprecations import with_old_names
 from pitstop.model import gke
@@ -19,10 +19,12 @@ from pitstop.model.annotations import (
     Quarantine,
     Receipt,
 )
-from pitstop.model.machine_families import TPU, MachineFamily, accelerators_of, family_of
+from pitstop.model.machine_families import OTHER_TPU, MachineFamily, accelerators_of, family_of, hosts_in
 from pitstop.model.reasons import Code
 
 TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
+
+Pools = Mapping[str, Literal["gpu", "tpu"]]  # by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +98,7 @@ class Node:
     cordoned_by_other: bool = False  # another field manager owns the cordon
     exempted_by_other: bool = False  # likewise an exemption from scale-down that was Pitstop's
     gpu_capacity: int = 0
-    gpus: int = 0  # allocatable. Both count whole GPUs, however those are shared.
+    gpus: int = 0  # allocatable. Both count whole GPUs, however those are shared; or TPU chips.
     units_per_gpu: int = 1  # of `nvidia.com/gpu`
     gpus_counted: bool = True  # false if its ResourceSlices were not read, so that `gpus` is taken on trust
     uses_dra: bool = False
@@ -174,9 +176,28 @@ class Node:
 
     @property
     def family(self) -> MachineFamily:
-        if gke.TPU_ACCELERATOR in self.labels:
-            return TPU
-        return family_of(self.machine_type, self.labels.get(gke.ACCELERATOR))
+        tpu = self.labels.get(gke.TPU_ACCELERATOR)
+        found = family_of(self.machine_type, tpu or self.labels.get(gke.ACCELERATOR))
+        return OTHER_TPU if tpu and not found.is_tpu else found
+
+    @property
+    def is_tpu(self) -> bool:
+        return self.family.is_tpu
+
+    @property
+    def slice_size(self) -> int:
+        """The hosts of its TPU slice. It is 0 where its labels do not tell, as for a GPU node."""
+        topology = self.labels.get(gke.TPU_TOPOLOGY)
+        return hosts_in(topology, self.expected_gpus) if topology else 0
+
+    @property
+    def slice(self) -> str | None:
+        """A multi-host slice is its node pool, and has that pool's name."""
+        return self.pool if self.slice_size > 1 else None
+
+    @property
+    def pools(self) -> Pools:
+        return {self.pool: "tpu" if self.is_tpu else "gpu"}
 
     @property
     def pool(self) -> str:
@@ -188,22 +209,27 @@ class Node:
 
     @property
     def has_gpus(self) -> bool:
-        return self.expected_gpus > 0 or gke.ACCELERATOR in self.labels
+        return self.has_accelerators and not self.is_tpu
 
     @property
     def unsupported(self) -> str | None:
         """Why Pitstop cannot manage this kind of node."""
         if self.name.startswith(gke.AUTOPILOT_NODE_PREFIX):
             return Code.UNSUPPORTED.because("it is an Autopilot node, which only GKE may service")
-        if self.family.unsupported:
-            return Code.UNSUPPORTED.because(
-                f"it is a {self.family.name} node, and {self.family.name}s are not supported"
-            )
+        family = self.family
+        if family.unsupported:
+            return Code.UNSUPPORTED.because(f"Pitstop does not know its TPU, {self.machine_type}")
+        if family.is_tpu and gke.DYNAMIC_SLICE in self.labels:
+            return Code.UNSUPPORTED.because("its TPUs are sliced dynamically, which Pitstop cannot follow")
+        if family.is_tpu and not (self.slice_size and self.pool):
+            return Code.UNSUPPORTED.because("its labels do not say which hosts its TPU slice has")
         return None
 
     @property
     def has_accelerators(self) -> bool:
-        return self.has_gpus or self.family.unsupported
+        return (
+            self.gpu_capacity > 0 or gke.ACCELERATOR in self.labels or self.expected_gpus > 0 or self.is_tpu
+        )
 
     @property
     def vm_id(self) -> str | None:
@@ -247,7 +273,7 @@ class Node:
         if not self.ready:
             return "it is not Ready"
         if self.gpus < self.expected_gpus:
-            return f"it has {self.gpus} of {self.expected_gpus} GPUs"
+            return f"it has {self.gpus} of {self.expected_gpus} {self.family.unit}"
         if self.disruption:
             return f"it carries {self.disruption}"
         return None
@@ -269,3 +295,7 @@ class Node:
 
     def cordoned_by(self, claim: str) -> bool:
         return self.cordoned and self.claimed_by(claim)
+
+
+def pools_of(nodes: Iterable[Node]) -> Pools:
+    return {pool: kind for node in nodes for pool, kind in node.pools.items()}

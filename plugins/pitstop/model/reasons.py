@@ -18,7 +18,7 @@ class Code(StrEnum):
         return member
 
     # Why a node is left alone
-    NOT_MANAGED = "not_managed", "The node selectors leave the node out, or it has no GPUs"
+    NOT_MANAGED = "not_managed", "The node selectors leave the node out, or it has no accelerators"
     UNSUPPORTED = "unsupported", "Pitstop cannot service this kind of node or pool"
     DAMAGED_NODE = (
         "damaged_node",
@@ -36,6 +36,11 @@ class Code(StrEnum):
     CORDONED = "cordoned", "Somebody else has cordoned the node"
     SUB_BLOCK_UNKNOWN = "sub_block_unknown", "Pitstop cannot tell which VMs the node's sub-block holds"
     SUB_BLOCK_SHARED = "sub_block_shared", "The sub-block also holds VMs of another cluster"
+    SLICE_INCOMPLETE = "slice_incomplete", "Not every host of the node's TPU slice has registered"
+    POOL_WINDOW = (
+        "pool_window",
+        "The node's pool has windows of its own, or shares none with its job's others",
+    )
     HELD = "held", "Another run has the node"
     ON_HOLD = "on_hold", "A person has put a hold on the node, or `pitstop/do-not-disturb`"
     POSTPONED = "postponed", "A person has postponed the node's maintenance"
@@ -48,9 +53,11 @@ class Code(StrEnum):
     BARE_POD = "bare_pod", "A pod has no controller to recreate it"
     UNKNOWN_KIND = "unknown_kind", "Pitstop does not know how to stop this kind of workload"
     CANNOT_SUSPEND = "cannot_suspend", "Suspending the workload would not be safe, or would be undone"
-    DO_NOT_DISTURB = "do_not_disturb", "The workload has `pitstop/do-not-disturb`"
+    DO_NOT_DISTURB = "do_not_disturb", "The workload has `pitstop/do-not-disturb`, or one of `protected_by`"
     DISRUPTION_BUDGET = "disruption_budget", "A PodDisruptionBudget forbids stopping the pods"
     GROUP_IN_TURN = "group_in_turn", "The groups of a LeaderWorkerSet go one at a time, and another is down"
+    REPLICA_FLOOR = "replica_floor", "Too few replicas would stay ready, by the pool's `min_ready_replicas`"
+    DRAINING_ITSELF = "draining_itself", "A pod's own scheduler, such as Slurm, has yet to drain it"
     JOB_FINISHING = "job_finishing", "The job is about to end by itself"
     AWAITING_CHECKPOINT = (
         "awaiting_checkpoint",
@@ -75,7 +82,7 @@ class Code(StrEnum):
     GKE_BUSY = "gke_busy", "GKE is running another operation on the cluster"
     CANNOT_TELL = "cannot_tell", "An API did not answer, so the wait goes on"
     # Why a run goes no further
-    DRY_RUN = "dry_run", "The form or the cluster's mode says to change nothing"
+    DRY_RUN = "dry_run", "The form, or the mode of the cluster or the pool, says to change nothing"
     WOULD_BE_REFUSED = "would_be_refused", "It is a dry run, and a real one would be refused"
     PAUSED = "paused", "Somebody has set the stop switch"
     FILE_UNUSABLE = "file_unusable", "The cluster file is broken"
@@ -88,6 +95,7 @@ class Code(StrEnum):
     TOO_MANY_FAILURES = "too_many_failures", "`max_failures` batches have failed of late"
     ALREADY_RAN = "already_ran", "This run's work has ended, and is never done twice"
     NOTHING_TO_DO = "nothing_to_do", "The cluster is already as the run would leave it"
+    HANDED_ON = "handed_on", "Another run does the work"
     NO_CLAIM_NEEDED = "no_claim_needed", "The run takes no node out, so the tasks that would are skipped"
     CLAIM_LOST = "claim_lost", "The run holds no claim, as it has ended or the patrol took it over"
     STEP_PASSED_OVER = "step_passed_over", "A task was marked successful without having run"

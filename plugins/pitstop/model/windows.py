@@ -1,14 +1,15 @@
 """Maintenance windows and blackouts, as instants in UTC."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import takewhile
+from itertools import product, takewhile
 from zoneinfo import ZoneInfo
 
 DAY = timedelta(days=1)
 LOOK_AHEAD_DAYS = 800
 _CLOCK_CHANGE = timedelta(hours=1)
+_WEEK = 7 * DAY
 
 
 @dataclass(frozen=True, order=True)
@@ -43,6 +44,22 @@ class Calendar:
     def window_at(self, at: datetime) -> Window | None:
         """The window that is open at `at`, else the next one."""
         return next(self.windows(at), None)
+
+    def within(self, other: "Calendar") -> "Calendar":
+        """The times at which both have a window."""
+        shared = []
+        for (start, end), (other_start, other_end), shift in product(
+            self._spans(), other._spans(), (-_WEEK, timedelta(), _WEEK)
+        ):
+            opens, closes = max(start, other_start + shift), min(end, other_end + shift)
+            if opens < closes:
+                day = opens // DAY
+                shared.append(WeeklyWindow(frozenset({day % 7}), opens - day * DAY, closes - day * DAY))
+        return replace(self, weekly=tuple(shared))
+
+    def _spans(self) -> list[tuple[timedelta, timedelta]]:
+        """From the start of the week."""
+        return [(day * DAY + rule.start, day * DAY + rule.end) for rule in self.weekly for day in rule.days]
 
     def window_near(self, start: datetime) -> Window | None:
         """The window that opens at `start`, give or take a clock change."""

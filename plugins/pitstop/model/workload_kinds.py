@@ -15,12 +15,20 @@ LEADER_WORKER_SET = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
 GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index")
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 RAY_JOB = "RayJob.ray.io"
+VOLCANO_JOB = "Job.batch.volcano.sh"
+VOLCANO_BUS = "bus.volcano.sh"
 
 
 class Stop(Enum):
     SUSPEND = auto()  # as a whole
     EVICT = auto()  # pod by pod
     GROUP = auto()  # by evicting all the pods of one group together, a group at a time
+    DRAIN = auto()  # the cordon makes it give a pod no new work, and the pod is evicted once it has none
+
+    @property
+    def whole(self) -> bool:
+        """Whether taking one of its nodes stops it on all of them."""
+        return self in {Stop.SUSPEND, Stop.GROUP}
 
 
 @dataclass(frozen=True)
@@ -31,11 +39,14 @@ class Switch:
     stopped: bool | str = True
     running: bool | str = False
 
-    def is_stopped(self, raw: Mapping[str, Any]) -> bool:
+    def value_in(self, raw: Mapping[str, Any]) -> Any:
         value: Any = raw
         for key in self.path:
             value = value.get(key) if isinstance(value, dict) else None
-        return value not in (None, self.running)
+        return value
+
+    def is_stopped(self, raw: Mapping[str, Any]) -> bool:
+        return self.value_in(raw) not in (None, self.running)
 
     def patch(self, *, stop: bool) -> dict[str, Any]:
         value: Any = self.stopped if stop else self.running
@@ -44,17 +55,40 @@ class Switch:
         return dict(value)
 
 
-Kinds = Mapping[str, Switch | Stop]
+@dataclass(frozen=True)
+class Commands(Switch):
+    """Volcano's job has no such field. It shows a phase, which a Command changes."""
+
+    path: tuple[str, ...] = ("status", "state", "phase")
+    stopped: bool | str = "AbortJob"
+    running: bool | str = "ResumeJob"
+
+    def is_stopped(self, raw: Mapping[str, Any]) -> bool:
+        return self.value_in(raw) in ("Aborting", "Aborted")
+
+
+@dataclass(frozen=True)
+class SelfDrain:
+    """The pod conditions by which a scheduler of its own, such as Slurm, shows how its worker stands."""
+
+    drained: str  # it gets no new work
+    busy: tuple[str, ...]  # with any of these it still has some
+    idle: str | None = None  # without one, a pod counts as busy until it is drained
+    deadline: str | None = None  # the pod annotation that says when its work ends
+
+
+Kinds = Mapping[str, Switch | SelfDrain | Stop]
 
 
 @dataclass(frozen=True)
 class WorkloadKind:
     kind: str  # `Kind.group`, or only `Kind` for one that is built into Kubernetes
     plural: str
-    way: Switch | Stop = Switch()
+    way: Switch | SelfDrain | Stop = Switch()
     built_in: str | None = None  # the API version of such a kind. That of any other is discovered.
     loses: str | None = None  # what suspending it destroys, of which a plan warns
     note: str = ""  # for the manual
+    added: bool = False  # since 0.1.0, whose roles do not grant it, and whose cluster files may declare it
 
     @property
     def group(self) -> str:
@@ -66,6 +100,26 @@ KINDS = (
     WorkloadKind("JobSet.jobset.x-k8s.io", "jobsets"),
     WorkloadKind("TrainJob.trainer.kubeflow.org", "trainjobs"),
     WorkloadKind("PyTorchJob.kubeflow.org", "pytorchjobs", Switch(("spec", "runPolicy", "suspend"))),
+    WorkloadKind("MPIJob.kubeflow.org", "mpijobs", Switch(("spec", "runPolicy", "suspend")), added=True),
+    WorkloadKind(
+        VOLCANO_JOB,
+        "jobs",
+        Commands(),
+        note="Each resume spends one of its `maxRetry` tries, so one with none to spare keeps its nodes",
+        added=True,
+    ),
+    WorkloadKind(
+        "NodeSet.slinky.slurm.net",
+        "nodesets",
+        SelfDrain(
+            drained="SlurmNodeStateDrain",
+            busy=tuple(f"SlurmNodeState{each}" for each in ("Allocated", "Mixed", "Completing", "Undrain")),
+            idle="SlurmNodeStateIdle",
+            deadline="nodeset.slinky.slurm.net/pod-deadline",
+        ),
+        note="This is Slurm, as Slinky runs it",
+        added=True,
+    ),
     WorkloadKind(
         RAY_JOB,
         "rayjobs",
@@ -91,3 +145,4 @@ KINDS = (
     ),
 )
 KNOWN: Kinds = {each.kind: each.way for each in KINDS}
+ADDED = frozenset(each.kind for each in KINDS if each.added)

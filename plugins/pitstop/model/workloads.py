@@ -40,19 +40,22 @@ class Pod:
     labels: Mapping[str, str] = field(default_factory=dict)
     ready: bool = True
     pending: bool = False
-    gpus: int = 0  # in the units of its node, where GPUs are shared
+    gpus: int = 0  # in the units of its node, where GPUs are shared; or TPU chips
     claims: tuple[str, ...] = ()  # the names of its ResourceClaims
     tolerates_cordon: bool = False
-    annotations: Mapping[str, str] = field(default_factory=dict)  # the annotations that begin with pitstop/
+    annotations: Mapping[str, str] = field(default_factory=dict)  # those that Pitstop reads
     ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
+    placeholder: bool = False  # it only keeps room, which any other pod may take. Its `gpus` is 0.
+    idle: bool = False  # it belongs to a kind that drains itself, and has no work
+    drained: bool = False  # and it will be given none
 
     @property
     def system(self) -> bool:
-        """One of GKE's own, such as kube-dns. It is evicted like any other, but is nobody's work."""
+        """One of GKE's own, such as kube-dns, or a placeholder. It is evicted, but is nobody's work."""
         plain = self.owner is not None and not (
             self.gpus or self.claims or DO_NOT_DISTURB in self.annotations
         )
-        return plain and gke.is_system_namespace(self.namespace)
+        return self.placeholder or (plain and gke.is_system_namespace(self.namespace))
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -77,6 +80,7 @@ class Controller:
     resumed: Resumed | None = None
     ended: Literal["finished", "failed"] | None = None
     parallelism: int = 1  # for a LeaderWorkerSet, its groups
+    replicas: int | None = None  # that it should have
     queue: str | None = None  # for a Kueue Workload, the ClusterQueue that admitted it
     waiting_gpus: int = 0  # for one that has not been admitted
     placement: tuple[Selector, ...] = (Selector(),)  # a node must match one; empty if it cannot be told

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from pitstop.batch import request
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import forms
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.nodes import Node

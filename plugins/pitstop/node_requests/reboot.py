@@ -35,7 +35,8 @@ def queue_reboot(ctx: ClusterContext) -> dict[str, Any]:
     """Hands the reboot on to its own run, which asks for any approval, and waits for the budget."""
     if not (claims := queue.queued_by(ctx)):
         raise StandDown(Code.ALREADY_RAN.because("The reboot has begun or was withdrawn."))
-    return {"note": f"Run {claims[0].id} takes it from here", "launches": queue.launches(ctx, claims)}
+    note = Code.HANDED_ON.because(f"Run {claims[0].id} takes it from here")
+    return {"note": note, "launches": queue.launches(ctx, claims)}
 
 
 def _draft(ctx: ClusterContext, fleet: Fleet, node: Node) -> tuple[Claim, list[str]]:

@@ -40,7 +40,7 @@ def hold(asked: Asked, policy: Policy) -> Change | str:
         return Code.ON_HOLD.because(f"{why_held(node, asked.at)}. Release that first")
     intent = f"hold {node.name} until {policy.local(until)}."
     intent += " Pitstop then leaves it and its jobs alone, but for a fault."
-    if node.event and _last_window(node.event.start, policy, until) is None:
+    if node.event and _last_window(node.event.start, node, policy, until) is None:
         intent += (
             f" That leaves no window before its deadline, {policy.local(node.event.start)}, "
             "which a hold cannot move: its work would be stopped in a last call."
@@ -52,8 +52,8 @@ def postpone(asked: Asked, policy: Policy) -> Change | str:
     node = asked.node
     if (reason := eligibility.why_not_startable(node, policy, asked.at)) or node.event is None:
         return reason or ""
-    deadline, last = policy.local(node.event.start), _last_window(node.event.start, policy, asked.at)
-    coming = policy.calendar.window_at(asked.at)
+    deadline, last = policy.local(node.event.start), _last_window(node.event.start, node, policy, asked.at)
+    coming = policy.calendar_of(node.pools).window_at(asked.at)
     if last is None or last <= asked.at or (coming and last == coming.start and not policy.idle_any_time):
         return Code.LAST_WINDOW.because(
             f"no later window is left before its deadline, {deadline}, which Pitstop cannot move"
@@ -87,8 +87,8 @@ WISHES: dict[str, Callable[[Asked, Policy], Change | str]] = {
 }
 
 
-def _last_window(deadline: datetime, policy: Policy, since: datetime) -> datetime | None:
+def _last_window(deadline: datetime, node: Node, policy: Policy, since: datetime) -> datetime | None:
     """The start of the last one that the planner could use, of those that have not ended by `since`."""
     latest = policy.calendar.ahead_of_blackout(deadline) - policy.last_call_lead
-    windows = takewhile(lambda each: each.start < latest, policy.calendar.windows(since))
+    windows = takewhile(lambda each: each.start < latest, policy.calendar_of(node.pools).windows(since))
     return max((each.start for each in windows), default=None) if since < latest else None

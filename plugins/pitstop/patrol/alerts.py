@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from pitstop.batch.verify import unverified_key
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import digest, show_duration, show_list
@@ -52,8 +52,9 @@ def _recreated_left_alone(scan: PatrolScan) -> Iterator[Notice]:
 
 def _without_last_calls(scan: PatrolScan) -> Iterator[Notice]:
     """Work that Compute Engine is about to kill, and that no last call is stopping."""
-    if scan.ctx.mode(OperationType.LAST_CALL) is Mode.DRY_RUN:
-        yield from map(_left_alone, scan.last_calls)
+    for batch in scan.last_calls:
+        if scan.ctx.mode(OperationType.LAST_CALL, batch) is Mode.DRY_RUN:
+            yield _left_alone(batch)
     for claim, nodes in _held_too_long(scan.ledger, scan.nodes, scan.policy, scan.now):
         cause = f"run {claim.holder} has not stopped its work"
         yield from _about_to_be_killed(scan.fleet, nodes, f"blocked:{claim.id}", cause, claim)
@@ -142,6 +143,13 @@ def _not_managed(nodes: Fleet, policy: Policy) -> Iterator[Notice]:
             "Service it by hand."
         )
         yield Notice(f"unsupported:{pool}", some[0].name, "NodesNotManaged", message)
+    if tpus := eligibility.tpus_without_mode(nodes, policy):
+        message = (
+            f"The TPUs of {show_list(tpus)} are only planned: they get no maintenance, last call or "
+            f"quarantine. "
+            "Give each pool a mode under `pools` in the cluster file, be it dry_run."
+        )
+        yield Notice("tpus-without-mode", None, "NodesNotManaged", message)
     if warning := eligibility.count_warning(nodes, policy):
         yield Notice(
             "uncounted", None, "NodesNotManaged", f"{warning} Apply include/rbac/operator.yaml again."

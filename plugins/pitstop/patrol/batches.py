@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from pitstop.batch import cordon, queue
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, count, json_time, show_list
@@ -40,7 +40,7 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
     dry: list[str] = []
 
     def want(kind: OperationType, batch: Batch, window: Window) -> None:
-        if ctx.mode(kind) is Mode.DRY_RUN or ctx.live_config is None:
+        if ctx.mode(kind, batch) is Mode.DRY_RUN or ctx.live_config is None:
             dry.append(f"{show_list(batch.nodes)} ({batch.reason})")
         else:
             claims.append(queue.draft(ctx, kind, batch, found.fleet, window))

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from pitstop.batch import cordon, queue
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults import quarantine
 from pitstop.faults.quarantine import put_in_quarantine
 from pitstop.model import gke

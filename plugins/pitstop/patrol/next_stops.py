@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.annotations import NEXT_STOP
 from pitstop.model.fleet import Workload
 from pitstop.model.text import json_time, show_list

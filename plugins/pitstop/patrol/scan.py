@@ -12,7 +12,7 @@ from propcache.api import cached_property
 from pitstop.batch.jobs import resume
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.google import quota
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.faults.watch import FaultWatch
 from pitstop.model.annotations import PENDING_TAINT, bar_of, reservation_of
 from pitstop.model.errors import PitstopError
@@ -110,7 +110,12 @@ class PatrolScan:
     def recreated(self) -> dict[str, str]:
         since = self.now - self.ctx.settings.faults.memory
         found = recreated.unchecked(self.nodes.nodes, self.ledger, self.history, since)
-        return {name: claim for name, claim in found.items() if self.policy.manages(self.nodes.nodes[name])}
+        return {
+            name: claim
+            for name, claim in found.items()
+            if self.policy.manages(node := self.nodes.nodes[name])
+            if not self.policy.dry_run(OperationType.TRIAGE, node.pools)
+        }
 
     @cached_property
     def to_check(self) -> list[str]:
@@ -129,12 +134,20 @@ class PatrolScan:
         present, wanted = due_taint.tainted(self.nodes), set()
         if not self._sees_all:
             return {}
-        if self.ctx.mode(OperationType.MAINTENANCE) is Mode.AUTO and due_taint.any_near(
-            self.nodes, self.policy, self.now
-        ):
+        if self._any_in_auto and due_taint.any_near(self.nodes, self.policy, self.now):
             held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
-            wanted = due_taint.wanted(self.plannable, self.policy, self.now, held)
+            wanted = due_taint.wanted(self.plannable, self.policy, self.now, held, self._is_in_auto)
         return {name: name in wanted for name in present ^ wanted}
+
+    @cached_property
+    def _any_in_auto(self) -> bool:
+        kind = OperationType.MAINTENANCE
+        return self.ctx.mode(kind) is not Mode.DRY_RUN and Mode.AUTO in self.ctx.live_settings.acting_modes(
+            kind
+        )
+
+    def _is_in_auto(self, node: Node) -> bool:
+        return self._any_in_auto and self.ctx.set_mode(OperationType.MAINTENANCE, node) is Mode.AUTO
 
     @cached_property
     def resumed(self) -> list[tuple[Controller, str | None]]:
@@ -205,9 +218,9 @@ class PatrolScan:
         """The nodes that the scheduler should begin or cease to avoid. Nobody is asked: it needs `auto`."""
         if not (self._sees_all and self.ctx.live_config):
             return {}
-        acts = self.ctx.mode(OperationType.MAINTENANCE) is Mode.AUTO
         wanted = {
-            name: acts and due_taint.is_avoided(node, self.policy) for name, node in self.nodes.nodes.items()
+            name: due_taint.is_avoided(node, self.policy) and self._is_in_auto(node)
+            for name, node in self.nodes.nodes.items()
         }
         return {
             name: on
@@ -223,6 +236,9 @@ class PatrolScan:
             if claim.holds_off_last_calls
             for name in claim.nodes
         }
+        held |= {
+            host.name for pool in self.ledger.followed_slices for host in self.nodes.slices.get(pool, ())
+        }
         imminent = {
             name
             for name, node in self.nodes.nodes.items()
@@ -236,12 +252,11 @@ class PatrolScan:
     @cached_property
     def idle_window(self) -> Window | None:
         """The window within which idle nodes may be caught now, if they may."""
-        calendar, mode = self.policy.calendar, self.ctx.mode(OperationType.MAINTENANCE)
-        window = calendar.window_at(self.now)
+        calendar, window = self.policy.calendar, self.policy.window_at(self.now)
         if window and window.is_open(self.now):
             planned = self.ledger.planned_window == window.start
-            # In `approve`, a window's work is what was approved for it.
-            if mode is Mode.APPROVE or not (planned or self.now >= window.start + _NIGHTLY_HEAD_START):
+            only_asks = self.ctx.mode(OperationType.MAINTENANCE) is Mode.APPROVE and not self._any_in_auto
+            if only_asks or not (planned or self.now >= window.start + _NIGHTLY_HEAD_START):
                 return None
             if not self.policy.idle_any_time:
                 return window
@@ -270,18 +285,32 @@ class PatrolScan:
             if node.event
             and node.name not in held
             and not eligibility.why_not_startable(node, policy, self.now)
+            and not policy.dry_run(OperationType.MAINTENANCE, node.pools)
         ]
         if not startable or self.ctx.halt():
             return []
-        out, limit = policy.out(self.nodes), policy.limit(self.nodes)
-        down = admission.spoken_for(self.ledger, out, limit)
+        limit, pools, out = policy.capacity(self.nodes)
+        down = admission.spoken_for(self.ledger, out, limit, pools)
         if len(down) >= limit and not any(node.out for node in startable):
             return []
         held |= self.history.back_offs(OperationType.MAINTENANCE, self.now)
         plan = planner.plan_window(
-            self.plannable, policy, window, self.now, held=held, down=down, idle_now=True
+            self.plannable,
+            policy,
+            window,
+            self.now,
+            held=held,
+            down=down,
+            idle_now=True,
+            any_time=policy.idle_any_time,
         )
-        return [batch for batch in plan.batches if not batch.needs_approval]  # the nightly run asks for those
+        return [batch for batch in plan.to_start if not self._is_left_to_the_night(batch)]
+
+    def _is_left_to_the_night(self, batch: Batch) -> bool:
+        """The nightly run asks for a batch that exceeds a budget; and in `approve`, for a window's work."""
+        window = self.policy.calendar_of(batch.pools).window_at(self.now)
+        asks = self.ctx.mode(OperationType.MAINTENANCE, batch) is Mode.APPROVE
+        return batch.needs_approval or bool(asks and window and window.is_open(self.now))
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""

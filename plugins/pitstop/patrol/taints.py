@@ -1,15 +1,17 @@
-"""The taints that outlast a run: those of standbys, of probation, and Kubernetes' out-of-service taint."""
+"""The taints that outlast a run: for standbys, probation, incomplete slices, and nodes that are down."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from pitstop.batch import cordon
-from pitstop.config.settings import Mode
-from pitstop.model.annotations import OUT_OF_SERVICE, PROBATION_TAINT, STANDBY_TAINT
+from pitstop.config.modes import Mode
+from pitstop.model.annotations import OUT_OF_SERVICE, PROBATION_TAINT, SLICE_TAINT, STANDBY_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.model.workloads import Pod
 from pitstop.patrol.scan import PatrolScan
+from pitstop.rules.batch import slices
 from pitstop.rules.batch.node_patches import tainting, untainting
 from pitstop.rules.faults import set_aside
 from pitstop.runtime import inventory
@@ -19,6 +21,8 @@ from pitstop.state.operation_types import OperationType
 _WORDS = {
     (STANDBY_TAINT, True): "is kept free, for a job that loses a node",
     (STANDBY_TAINT, False): "is no longer a standby",
+    (SLICE_TAINT, True): "takes no work while a host of its slice is out",
+    (SLICE_TAINT, False): "takes work again, as its slice is whole",
     (PROBATION_TAINT, False): "has served its probation",
     (OUT_OF_SERVICE["key"], False): "is no longer out of service, as its VM has started",
 }
@@ -37,6 +41,11 @@ def changes(scan: PatrolScan) -> list[TaintChange]:
         TaintChange(node.name, OUT_OF_SERVICE["key"])
         for node in nodes
         if node.tainted_out_of_service and (node.ready or (node.vm and not node.vm.down))
+    ]
+    found += [
+        TaintChange(name, SLICE_TAINT, on)
+        for name, on in slices.taint_changes(scan.nodes).items()
+        if not on or scan.ctx.mode(OperationType.TRIAGE, scan.nodes.nodes[name]) is not Mode.DRY_RUN
     ]
     if scan.ctx.live_config:  # what is left of a broken file may have lost these settings
         over = (node for node in nodes if set_aside.probation_is_over(node, policy, scan.now))
@@ -72,7 +81,7 @@ def pods_to_let_on(scan: PatrolScan) -> list[Pod]:
 def apply(scan: PatrolScan) -> None:
     ctx = scan.ctx
     for node, key, on in changes(scan):
-        cordon.patch_node(ctx.kube, node, _standing_by if on else partial(untainting, key))
+        cordon.patch_node(ctx.kube, node, _TAINTING[key] if on else partial(untainting, key))
         announce_action(ctx, [node], "Tainted" if on else "Untainted", f"{node} {_WORDS[key, on]}")
     for pod in pods_to_let_on(scan) if ctx.mode(OperationType.TRIAGE) is not Mode.DRY_RUN else ():
         ctx.kube.tolerate(pod, set_aside.PROBATION_TOLERATION)
@@ -102,3 +111,9 @@ def _a_pod_waits(scan: PatrolScan) -> bool:
 
 def _standing_by(node: Node) -> Json | None:
     return None if node.cordoned or node.reserved_for is not None else tainting(set_aside.STANDBY, node)
+
+
+_TAINTING: dict[str, Callable[[Node], Json | None]] = {
+    STANDBY_TAINT: _standing_by,
+    SLICE_TAINT: partial(tainting, slices.INCOMPLETE),
+}

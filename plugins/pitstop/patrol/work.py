@@ -6,7 +6,7 @@ from datetime import timedelta
 from pitstop.batch.jobs.kueue import give_back_key
 from pitstop.batch.jobs.resume import resume_key
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.model.text import count
@@ -101,7 +101,16 @@ def _work(scan: PatrolScan) -> list[str]:
         ("taint", IDLE, True, lambda: [*scan.due_taints, *scan.pending_taints]),
         ("node to taint or untaint", SET_ASIDE, True, lambda: taints.changes(scan)),
         ("small job", SET_ASIDE, acts[OperationType.TRIAGE], lambda: taints.pods_to_let_on(scan)),
-        ("last call", LAST_CALLS, acts[OperationType.LAST_CALL], lambda: scan.last_calls),
+        (
+            "last call",
+            LAST_CALLS,
+            acts[OperationType.LAST_CALL],
+            lambda: [
+                each
+                for each in scan.last_calls
+                if ctx.mode(OperationType.LAST_CALL, each) is not Mode.DRY_RUN
+            ],
+        ),
         ("idle batch", IDLE, acts[OperationType.MAINTENANCE], lambda: scan.idle_batches),
         ("alert", "raise alerts", True, lambda: alerts.due(scan)),
     ]

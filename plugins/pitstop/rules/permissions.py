@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pitstop.model.annotations import NAMESPACE
-from pitstop.model.workload_kinds import KINDS, Switch
+from pitstop.model.workload_kinds import KINDS, VOLCANO_BUS, Switch
 
 
 class Right(NamedTuple):
@@ -36,6 +36,7 @@ RBAC_TO_ACT = [
     *(Right("patch", *each) for each in _CHANGED),
     Right("create", "", "pods/eviction"),
     Right("create", "", "events"),
+    *(Right(verb, VOLCANO_BUS, "commands") for verb in ("create", "delete")),
     *(Right(verb, "", "configmaps", NAMESPACE) for verb in ("create", "update")),
 ]
 RBAC_FOR_HEALTH_CHECKS = [
@@ -69,3 +70,5 @@ IAM_TO_ACT = {
     "compute.reservationSubBlocks.reportFaulty": "the report of a whole sub-block",
     "compute.zoneOperations.get": "why a call or a report failed",
 }
+# It allows far more than a report, so it has a role of its own, for those who want TPU hosts reported.
+REPORT_TPU_HOST = "compute.instances.update"

@@ -15,10 +15,12 @@ from pitstop.clients.google.monitoring import Monitoring
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.clients.prometheus import Prometheus
 from pitstop.config.files import ClusterFile
-from pitstop.config.settings import Mode, Settings
+from pitstop.config.modes import Mode
+from pitstop.config.settings import Settings
 from pitstop.config.upgrades import Upgrades
 from pitstop.deprecations import with_old_names
 from pitstop.model.errors import GaveUp
+from pitstop.model.nodes import Pools
 from pitstop.model.reasons import Code
 from pitstop.model.runs import Run, RunRef, RunState
 from pitstop.rules.policy import Policy
@@ -57,6 +59,13 @@ class Clients(Protocol):
 
     @property
     def prometheus(self) -> Prometheus: ...
+
+
+class InPools(Protocol):
+    """A node, a batch, a claim or a pool: whatever may have a mode other than the cluster's."""
+
+    @property
+    def pools(self) -> Pools: ...
 
 
 class LostClaim(GaveUp):
@@ -149,13 +158,17 @@ class ClusterContext:
     def planning_policy(self) -> Policy:
         return with_form_blackouts(self.policy, self.kube)
 
-    def set_mode(self, kind: OperationType) -> Mode:
+    def set_mode(self, kind: OperationType, about: InPools | None = None) -> Mode:
         """As the cluster file has it now, since `dry_run` is one way in which a person says stop."""
-        return Mode.DRY_RUN if self.run.dry_run else self.live_settings.mode_for(kind)
+        return (
+            Mode.DRY_RUN
+            if self.run.dry_run
+            else self.live_settings.mode_for(kind, about.pools if about else None)
+        )
 
-    def mode(self, kind: OperationType) -> Mode:
+    def mode(self, kind: OperationType, about: InPools | None = None) -> Mode:
         """The stop switch counts as `dry_run`, for all but giving a node back."""
-        mode = self.set_mode(kind)
+        mode = self.set_mode(kind, about)
         return (
             Mode.DRY_RUN
             if mode is not Mode.DRY_RUN and not kind.traits.ignores_pause and self.paused()
@@ -174,7 +187,7 @@ class ClusterContext:
         return (
             pause.as_reason
             if (pause := self.paused())
-            else Code.DRY_RUN.because("the cluster's mode has become dry_run")
+            else Code.DRY_RUN.because("its mode has become dry_run")
         )
 
     def claim(self) -> Claim:

@@ -10,9 +10,10 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
+from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node, Vm
 from pitstop.model.reasons import Code
-from pitstop.model.workload_kinds import KUEUE_WORKLOAD
+from pitstop.model.workload_kinds import ADDED, KUEUE_WORKLOAD
 from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import Clients, ClusterContext
@@ -170,9 +171,12 @@ def _with_reservation(clients: Clients, policy: Policy, node: Node) -> Node:
     if node.vm is None or node.vm.reservation is None or not policy.manages(node):
         return node
     reservation = node.vm.reservation
-    with suppress(Refused, NotFound):
-        if not policy.by_sub_block(node) and clients.compute.reservation(reservation).grouped:
-            node = replace(node, vm=replace(node.vm, grouped=True))
+    try:
+        grouped = not policy.by_sub_block(node) and clients.compute.reservation(reservation).grouped
+    except (Refused, NotFound):
+        grouped = node.family.reservation_mode is ReservationMode.ALL_CAPACITY
+    if grouped:
+        node = replace(node, vm=replace(node.vm, grouped=True))
     assert node.vm is not None
     with suppress(Refused, NotFound):
         if policy.by_sub_block(node) and node.vm.sub_block is None:
@@ -204,7 +208,15 @@ def _controllers(kube: Kube, pods: list[Pod], namespace: str | None) -> dict[Ref
     kinds |= {KUEUE_WORKLOAD} if kinds else set()  # Kueue can manage a job that has none of its labels
     while unread := kinds - read:
         for kind in sorted(unread):
-            found |= {each.ref: each for each in kube.controllers(kind, namespace)}
+            try:
+                found |= {each.ref: each for each in kube.controllers(kind, namespace)}
+            except Refused as refusal:
+                if kind not in ADDED:
+                    raise
+                owners = {*(pod.owner for pod in pods), *(each.owner for each in found.values())}
+                found |= {
+                    ref: Controller(ref, defect=str(refusal)) for ref in owners if ref and ref.kind == kind
+                }
         read |= unread
         kinds = {each.owner.kind for each in found.values() if each.owner}
     return found

@@ -28,8 +28,8 @@ class Logged:
 
 
 def read(ctx: ClusterContext, nodes: Collection[Node], since: datetime) -> Logged:
-    """One search for each project."""
-    found = Logged()
+    """One search for each project. A TPU has no Xids, so its log is not needed."""
+    found, nodes = Logged(), [node for node in nodes if not node.is_tpu]
     if not ctx.live_settings.faults.logs:
         return found
     found.unknown |= {node.name: OFF for node in nodes if node.vm and node.vm.serial_logging is False}

@@ -1,5 +1,6 @@
 """A claim: one batch of nodes, from its place in the queue to its release."""
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal, Self, TypeVar
@@ -7,14 +8,16 @@ from typing import Literal, Self, TypeVar
 from pydantic import BaseModel
 
 from pitstop.model.errors import GaveUp
-from pitstop.model.nodes import Node
+from pitstop.model.nodes import Node, Pools
 from pitstop.model.reasons import reworded
 from pitstop.model.runs import Run, RunRef
+from pitstop.model.versions import Version
 from pitstop.state.faults import Fault, Report, Restart
 from pitstop.state.operation_types import OperationType, Traits
 from pitstop.state.stored import Call, StoredModel, unless_empty
 
 T = TypeVar("T")
+Method = Literal["label", "sub_block", "slice"]
 STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
 
 
@@ -79,7 +82,7 @@ class Batch(BaseModel, frozen=True, extra="allow"):
 
     nodes: tuple[str, ...]
     workloads: tuple[str, ...]
-    method: Literal["label", "sub_block"]
+    method: Method
     reason: str
     deadline: datetime
     due: bool = True  # false for idle nodes whose deadline is still far off
@@ -91,6 +94,11 @@ class Batch(BaseModel, frozen=True, extra="allow"):
     gpu_hours_lost: float = 0  # an estimate
     spares: tuple[str, ...] = unless_empty(())  # the nodes that its jobs move to, as free when it was planned
     stops: dict[str, Interruption] = unless_empty({})  # by workload
+    pools: Pools = unless_empty({})
+    closes_at: datetime | None = unless_empty(None)  # its pools' window, if that is not the plan's
+    dry_run: bool = unless_empty(False)  # one of its pools is, so it is only shown
+    drains_itself: bool = unless_empty(False)  # it waits for work such as Slurm's to end, perhaps for days
+    floors: tuple[str, ...] = unless_empty(())  # its workloads of which some replicas must stay ready
 
     @property
     def stopped_gpus(self) -> float:
@@ -106,12 +114,16 @@ class Member(StoredModel, frozen=True):
     event_start: datetime | None
     host: str | None
     sub_block: str | None  # set only where the sub-block call is the trigger
-    was_down: bool  # and not expected back: never true of the node that a remedy is for
+    was_down: bool  # and not expected back: never true in a slice, nor of the node that a remedy is for
     xids: tuple[int, ...] = ()
+    slice: str | None = unless_empty(None)  # the multi-host TPU slice that it goes down with
+    recreated: bool = unless_empty(False)  # with its slice. `uid` is then that of the new node.
 
     @classmethod
     def of(cls, node: Node, kind: OperationType, fault: Fault | None, *, by_sub_block: bool) -> Self:
         together = by_sub_block and kind.traits.by_sub_block
+        in_slice = node.slice if kind.traits.takes_slice else None
+        awaited = in_slice or (fault and fault.node == node.name)
         return cls(
             uid=node.uid,
             boot_id=node.boot_id,
@@ -119,8 +131,9 @@ class Member(StoredModel, frozen=True):
             event_start=node.event.start if node.event and kind.traits.host_event else None,
             host=node.vm.host if node.vm else None,
             sub_block=node.vm.sub_block if node.vm and together else None,
-            was_down=(not node.ready or node.quarantined) and not (fault and fault.node == node.name),
+            was_down=(not node.ready or node.quarantined) and not awaited,
             xids=node.xids,
+            slice=in_slice,
         )
 
     def restarted(self, node: Node) -> bool:
@@ -193,8 +206,18 @@ class Upgrade(StoredModel, frozen=True):
     hosts_before: dict[str, str | None] = {}
     suspect_hosts: tuple[str, ...] = ()  # of nodes that were quarantined, as their successors will be
 
+    # For a change of GPU driver, which leaves the version as it is.
+    driver: str | None = unless_empty(None)
+    driver_before: str | None = unless_empty(None)
+    old_nodes: tuple[str, ...] = unless_empty(())  # their UIDs
+
+    def is_done_on(self, node: Node) -> bool:
+        return str(Version.parse(node.version)) == self.target and node.uid not in self.old_nodes
+
     def __str__(self) -> str:
         subject = f"pool {self.pool}" if self.pool else "the control plane"
+        if self.driver:
+            return f"{subject} from GPU driver {self.driver_before} to {self.driver}"
         return f"{subject} from {self.before} to {self.target}"
 
 
@@ -240,6 +263,10 @@ class Claim(StoredModel, frozen=True):
         return self.kind.traits
 
     @property
+    def pools(self) -> Pools:
+        return self.batch.pools
+
+    @property
     def require_fault(self) -> Fault:
         return self._required(self.fault, "fault")
 
@@ -282,8 +309,12 @@ class Claim(StoredModel, frozen=True):
 
     @property
     def voluntary(self) -> bool:
-        """Whether it takes healthy nodes out by choice, and so waits for the budget."""
-        return self.traits.planned or (self.fault is not None and len(self.members) > 1)
+        """Whether it takes healthy nodes out by choice, and so waits for the budget.
+
+        A slice with a faulty host is lost as a whole.
+        """
+        parts = {member.slice or name for name, member in self.members.items()}
+        return self.traits.planned or (self.fault is not None and len(parts) > 1)
 
     @property
     def external(self) -> bool:
@@ -309,6 +340,11 @@ class Claim(StoredModel, frozen=True):
         return self.reached(Phase.CORDONED if self.traits.forced else Phase.TRIGGERING)
 
     @property
+    def awaits_own_work(self) -> bool:
+        """Whether its nodes are cordoned until work such as Slurm's has ended."""
+        return self.batch.drains_itself and self.phase is Phase.DRAINING
+
+    @property
     def awaits_gke(self) -> bool:
         """Whether GKE may be replacing its nodes. That cannot be undone, and never runs out of time."""
         return self.upgrade is not None and self.upgrade.sent and not self.reached(Phase.VERIFYING)
@@ -323,7 +359,7 @@ class Claim(StoredModel, frozen=True):
         )
 
     def without(self, reasons: dict[str, str]) -> Self:
-        """Drop these members, with their sub-blocks: maintenance cannot start for part of one."""
+        """Drop these members, with their sub-blocks and slices: maintenance cannot start for part of one."""
         dropped = dict(reasons)
         if reasons and self.upgrade and not self.may_have_begun:  # GKE would take every node of the pool
             name, reason = next(iter(reasons.items()))
@@ -332,16 +368,75 @@ class Claim(StoredModel, frozen=True):
             )
         if not self.traits.forced:
             for name, reason in reasons.items():
-                for other in self.in_sub_block(self.members[name].sub_block):
-                    dropped.setdefault(other, f"its sub-block goes down as one, and {name} cannot: {reason}")
+                whole = "slice" if self.members[name].slice else "sub-block"
+                why = reworded(reason, f"its {whole} goes down as one, and {name} cannot: {reason}")
+                dropped = dict.fromkeys(self.going_with([name]), why) | dropped
+        started = self.started_slices
+        dropped = {name: why for name, why in dropped.items() if self.members[name].slice not in started}
         return self.replace(dropped={**dropped, **self.dropped})
+
+    def going_with(self, names: Iterable[str]) -> set[str]:
+        """These members, and all that share a sub-block or a slice with them, or with one of those."""
+        found = set(names)
+        while True:
+            parts = {
+                part for name in found for part in (self.members[name].sub_block, self.members[name].slice)
+            }
+            more = {
+                name
+                for name in (self.nodes if parts - {None} else ())
+                if (parts - {None}).intersection((self.members[name].sub_block, self.members[name].slice))
+            }
+            if more <= found:
+                return found
+            found |= more
+
+    @property
+    def started_slices(self) -> set[str]:
+        """Those for which a trigger is on record. Starting one host starts its whole slice."""
+        names = (name for name in self.nodes if self.target_of(name) in self.calls) if self.calls else ()
+        return set(filter(None, (self.members[name].slice for name in names)))
+
+    @property
+    def followed_slices(self) -> set[str]:
+        """Those that GKE may be recreating for this claim."""
+        if self.upgrade or not self.may_have_begun:
+            return self.started_slices
+        return set(filter(None, (self.members[name].slice for name in self.nodes)))
+
+    def in_slice(self, name: str | None) -> list[str]:
+        return [each for each in self.nodes if name and self.members[each].slice == name]
+
+    def succeeded_by(self, successors: Mapping[str, Node]) -> Self:
+        """With each of these members replaced by the node that GKE has made in its place."""
+        names = {old: node.name for old, node in successors.items()}
+
+        def renamed(some: Iterable[str]) -> tuple[str, ...]:
+            return tuple(names.get(name, name) for name in some)
+
+        return self.replace(
+            members={
+                names.get(name, name): each.replace(uid=successors[name].uid, recreated=True)
+                if name in successors
+                else each
+                for name, each in self.members.items()
+            },
+            fault=self.fault and self.fault.replace(node=names.get(self.fault.node, self.fault.node)),
+            calls={names.get(target, target): call for target, call in self.calls.items()},
+            pauses={job: each.replace(nodes=renamed(each.nodes)) for job, each in self.pauses.items()},
+            unfit={name: why for name, why in self.unfit.items() if name not in names},
+            vouched={name: boot for name, boot in self.vouched.items() if name not in names},
+        )
 
     def in_sub_block(self, sub_block: str | None) -> list[str]:
         return [name for name in self.nodes if sub_block and self.members[name].sub_block == sub_block]
 
     def target_of(self, name: str) -> str | None:
-        """What the call to Compute Engine that takes this member down is about; None if a label does that."""
-        return name if self.traits.call == "reset" else self.members[name].sub_block
+        """The node, sub-block or slice whose trigger takes this member down; None if its own label does."""
+        member = self.members[name]
+        if self.traits.call in {"reset", "report_host"}:
+            return name if name == self.faulty else None
+        return member.sub_block or (member.slice if self.traits.label else None)
 
     def taken_by(self, target: str) -> list[str]:
         return [name for name in self.nodes if self.target_of(name) == target]

@@ -61,6 +61,8 @@ class Fault(StoredModel, frozen=True):
     why: str = ""
     cleared: bool = unless_empty(False)  # a person vouches that the Xids which the node still lists are over
 
+    behavior: str | None = unless_empty(None)  # that a person gave for the report of a TPU's host
+
     @property
     def impact(self) -> Impact:
         """One with no signal is a person's report, which does not wait."""

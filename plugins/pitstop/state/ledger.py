@@ -78,6 +78,11 @@ class Ledger(StoredModel, frozen=True):
     def spares(self) -> set[str]:
         return {name for claim in self.live for name in claim.spares}
 
+    @property
+    def followed_slices(self) -> set[str]:
+        """Their new nodes belong to the claim that had the old ones, whatever they are called."""
+        return {name for claim in self.live for name in claim.followed_slices}
+
     def asking_for(self, nodes: Iterable[str]) -> list[Claim]:
         """The claims on any of these nodes that wait for an answer."""
         names = set(nodes)
@@ -116,7 +121,13 @@ class Ledger(StoredModel, frozen=True):
 
     def lasting(self, out: frozenset[str]) -> frozenset[str]:
         """The nodes of `out` that will not come back just because a batch ends."""
-        brief = {name for claim in self.live for name in claim.nodes if not claim.members[name].was_down}
+        brief = {
+            name
+            for claim in self.live
+            if not claim.awaits_own_work
+            for name in claim.nodes
+            if not claim.members[name].was_down
+        }
         return out - (brief - self.faulty.keys())
 
     @property

@@ -17,9 +17,11 @@ class Traits:
     dag_id: str = BATCH_DAG  # whose runs carry it out
     mode_key: str = "maintenance"  # its key under `modes` in a cluster file
     label: str | None = None  # the node label with which `trigger_maintenance` starts it
-    call: Literal["maintain", "reset", "report"] = "maintain"  # to Compute Engine, where no label starts it
+    # To Compute Engine, where no label starts it. With None, Google starts it by itself.
+    call: Literal["maintain", "reset", "report", "report_host"] | None = "maintain"
     host_event: bool = False  # it is about the node's pending maintenance event
     by_sub_block: bool = False  # it takes a whole sub-block, where the nodes of one go down together
+    by_slice: bool = False  # it takes a whole multi-host TPU slice, and follows it when GKE recreates that
     planned: bool = False  # Pitstop chose its time, so it waits for the budget and keeps to the window
     nightly: bool = False  # the nightly planner's rules hold: blackouts, `max_failures` and idle nodes first
     forced: bool = False  # the nodes go down in any case, so work is stopped in spite of do-not-disturb
@@ -36,8 +38,12 @@ class Traits:
 
     @property
     def started_by_google(self) -> bool:
-        """Whether Pitstop only drains, and then waits for Compute Engine's own start."""
-        return self.host_event and self.label is None
+        """Whether Pitstop only drains, and then waits for Google's own start."""
+        return self.call is None or (self.host_event and self.label is None)
+
+    @property
+    def takes_slice(self) -> bool:
+        return self.by_slice or self.host_event
 
     @property
     def only_quarantines(self) -> bool:
@@ -100,6 +106,21 @@ class OperationType(StrEnum):
             takes_days=True,
             always_asks=True,
         ),
+    )
+    TPU_REPORT = (
+        "tpu_report",
+        Traits(
+            "faulty-host report for",
+            mode_key="reports",
+            call="report_host",
+            by_slice=True,
+            reboots=True,
+            takes_days=True,
+        ),
+    )
+    SLICE_REPAIR = (
+        "slice_repair",
+        Traits("auto-repair of the slice of", call=None, by_slice=True, reboots=True),
     )
     CHECK = (
         "check",

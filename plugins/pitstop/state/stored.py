@@ -18,7 +18,7 @@ def unless_empty(default: Any) -> Any:
 
 
 class Call(StoredModel, frozen=True):
-    """The receipt for a call to Compute Engine, written before it is made."""
+    """The receipt for a call to Compute Engine, or for a slice's labels, written before it is made."""
 
     request_id: str
     operation: str | None = None

@@ -10,7 +10,7 @@ from pitstop.model.runs import RunRef
 from pitstop.model.versions import Version
 from pitstop.model.windows import DAY, Window
 from pitstop.state.claims import Decision, Origin
-from pitstop.state.stored import StoredModel
+from pitstop.state.stored import StoredModel, unless_empty
 
 COMPLETE = "complete"  # what `Rollout.ended` holds once every step is done
 
@@ -84,10 +84,27 @@ class Rollout(StoredModel, frozen=True):
     soak_until: datetime | None = None
     soak_ignores: tuple[str, ...] = ()
     ended: str | None = None  # why no further step starts
+    driver: str | None = unless_empty(None)  # the GPU driver to change to. No version changes then.
+
+    @property
+    def goal(self) -> str:
+        return f"GPU driver {self.driver}" if self.driver else self.target
 
     @property
     def version(self) -> Version:
         return Version.of(self.target)
+
+
+class Advisory(StoredModel, frozen=True):
+    """A security bulletin, or the end of a version's support, as one of GKE's notifications told of it."""
+
+    title: str
+    control_plane: bool  # whether that is affected
+    nodes: bool
+    pool: str | None = None  # if only one is
+    fixed_in: tuple[str, ...] = ()  # the first version of each minor that has the fix
+    uri: str = ""
+    is_bulletin: bool = True
 
 
 class UpgradeState(StoredModel, frozen=True):
@@ -99,8 +116,15 @@ class UpgradeState(StoredModel, frozen=True):
     rollout: Rollout | None = None  # the latest
     writes: int = 0  # by that run
     applied: tuple[str, ...] = ()  # the latest runs whose forms have been applied, so that none is twice
-    proved: dict[str, str] = {}  # by pool: the version on which it has passed a soak
+    proved: dict[str, str] = {}  # by pool: the goal of the rollout in which it has passed a soak
     versions_before: dict[str, str] = {}  # by pool: the way back
+    excluded_pools: tuple[str, ...] = unless_empty(
+        ()
+    )  # whose exclusion is Pitstop's, which GKE does not show
+    pool_updates: tuple[str, ...] = unless_empty(
+        ()
+    )  # the latest operations for those, which look like upgrades
+    advisories: dict[str, Advisory] = unless_empty({})  # that still apply; Cloud Logging forgets them
 
     def in_force(self, declared: Mapping[str, Freeze]) -> dict[str, Freeze]:
         return {name: each for name, each in declared.items() if self.lifted.get(name) != each} | self.freezes

@@ -7,7 +7,7 @@ from typing import Any
 from pitstop import faults, maintenance, node_requests
 from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import DryRun, PitstopError, StandDown
 from pitstop.model.gke import FAULT_BEHAVIORS
 from pitstop.model.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, REQUEST_DAG, Run, RunRef, RunState

@@ -162,6 +162,11 @@ def _cluster(ctx: ClusterContext) -> Iterator[Finding]:
         }
     ):
         yield Finding("note", "Nodes", line, "Service them by hand.")
+    if tpus := eligibility.tpus_without_mode(fleet, ctx.policy):
+        yield Finding("note", "TPUs", f"{show_list(tpus)} is only planned", "Give it a mode under `pools`.")
+    matched = {ctx.policy.entries_for(node.pool)[0].pattern for node in fleet.nodes.values()}
+    for pattern in sorted(ctx.settings.pools.keys() - matched):
+        yield Finding("note", "Pools", f"the entry {pattern} applies to no node", "Mend it under `pools`.")
     if warning := eligibility.count_warning(fleet, ctx.policy):
         yield Finding("failed", "Nodes", warning, f"Apply include/rbac/{_role(ctx)}.")
     if not nodes:

@@ -4,7 +4,6 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from pitstop.model.reasons import Code
-from pitstop.model.runs import REQUEST_DAG
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Status
 from pitstop.state.history import Outcome
@@ -55,6 +54,8 @@ def of_run(record: AuditRecord) -> Verdict:
         return _rejected(no.by, next((each.note for each in record.tasks if each.note), ""))
     stopped = [each for each in record.tasks if each.note and each.code != Code.NO_CLAIM_NEEDED]
     stopped = [each for each in stopped if each.state == "skipped" or each.code == Code.DRY_RUN]
+    if handed := next((each for each in record.tasks if each.code == Code.HANDED_ON), None):
+        return Verdict(Ending.DONE, "Handed on", handed.note)
     if stopped and stopped[0].code == Code.PAUSED:
         return Verdict(Ending.STOOD_DOWN, "Not started", stopped[0].note)
     if stopped and stopped[0].code:
@@ -63,9 +64,7 @@ def of_run(record: AuditRecord) -> Verdict:
         return _plain(Ending.DRY_RUN, summary)
     if stopped or batches:
         return _plain(Ending.STOOD_DOWN, stopped[0].note if stopped else summary)
-    if (record.run.ref.dag_id, record.run.action) == (REQUEST_DAG, "reboot"):
-        return Verdict(Ending.DONE, "Handed on", summary)
-    idle = (record.plan and not record.plan["batches"]) or (
+    idle = (record.plan and all(each.get("dry_run") for each in record.plan["batches"])) or (
         record.gate and not record.gate.get("planned_changes")
     )
     return _plain(Ending.NOTHING_TO_DO if idle else Ending.DONE, summary)

@@ -18,6 +18,7 @@ from pitstop.status.reading import Reading
 _WAYS = {
     Stop.SUSPEND: "Pitstop suspends it whole, and resumes it",
     Stop.EVICT: "Pitstop evicts its pods one by one",
+    Stop.DRAIN: "Pitstop cordons a node, waits until its own scheduler has drained the pod, and evicts that",
     Stop.GROUP: "Pitstop evicts this group's pods together",
 }
 
@@ -79,7 +80,7 @@ def page(found: Reading, workload: Workload) -> JobPage:
         key=lambda each: (-each[0], each[2].name),
     )
     way = stopping.how_to_stop(workload, found.policy) if workload.pods else Stop.SUSPEND
-    protection = stopping.protection(workload, workload.pods, found.at)
+    protection = stopping.protection(workload, workload.pods, found.policy, found.at)
     claims = [*found.ledger.live, *(each.claim for each in reversed(found.history.outcomes))]
     return JobPage(
         job=_row(found, workload, claim),

@@ -102,12 +102,13 @@ def row(found: Reading, node: Node) -> NodeRow:
 
 def page(found: Reading, node: Node) -> NodePage:
     claim, sub_block = found.claims.get(node.name), node.vm and node.vm.sub_block
+    labelled = node.labels.get(gke.SUB_BLOCK_ID) if found.policy.by_sub_block(node) else None
     return NodePage(
         node=row(found, node),
         machine_type=node.machine_type,
         version=node.version,
         host=node.vm.host if node.vm else None,
-        sub_block=sub_block.rpartition("/")[2] if sub_block else eligibility.domain_of(node, found.policy),
+        sub_block=sub_block.rpartition("/")[2] if sub_block else labelled,
         plan=_plan(found, node),
         signals=[*_signals(found, node), *found.advice.get(node.name, ())],
         run=claim.holder if claim else None,
@@ -207,8 +208,8 @@ def _states(found: Reading, node: Node) -> dict[NodeState, str]:
         ),
         (NodeState.HELD, held, held),
         (NodeState.POSTPONED, postponed, postponed),
-        (NodeState.DUE_SOON, left is not None and left <= policy.horizon, ""),
-        (NodeState.BOOKED, left is not None and left > policy.horizon, ""),
+        (NodeState.DUE_SOON, left is not None and left <= policy.horizon_of(node.pools), ""),
+        (NodeState.BOOKED, left is not None and left > policy.horizon_of(node.pools), ""),
         (NodeState.NOT_MANAGED, unmanaged, words.sentence(unmanaged)),
     ]
     return {state: fact for state, holds, fact in table if holds}

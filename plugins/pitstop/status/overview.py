@@ -69,7 +69,7 @@ def overview(found: Reading) -> Overview:
 
 
 def headline(found: Overview) -> str:
-    return f"{count(found.nodes, 'GPU node')}; {found.out} out, of a budget of {found.budget}"
+    return f"{count(found.nodes, 'node')}; {found.out} out, of a budget of {found.budget}"
 
 
 def _needs_you(found: Reading) -> Iterator[Item]:
@@ -95,7 +95,7 @@ def _needs_you(found: Reading) -> Iterator[Item]:
     near = {
         name: why
         for name, (deadline, why) in found.schedule.forecast.at_risk.items()
-        if deadline - found.at <= found.policy.horizon
+        if deadline - found.at <= found.policy.horizon_of(found.fleet.nodes[name].pools)
     }
     for reason, names in by_reason(near).items():
         first = found.policy.local(min(found.schedule.forecast.at_risk[name][0] for name in names))

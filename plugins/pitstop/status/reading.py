@@ -10,7 +10,8 @@ from typing import TypeVar
 from propcache.api import cached_property
 
 from pitstop.clients.errors import Unavailable
-from pitstop.config.settings import Mode, Settings
+from pitstop.config.modes import Mode
+from pitstop.config.settings import Settings
 from pitstop.faults import advice
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from pitstop.maintenance.night import batch_states
+from pitstop.maintenance.night import batch_states, left_draining
 from pitstop.model.runs import RunState
 from pitstop.model.text import count
 from pitstop.rules.planning import describe
@@ -42,12 +42,15 @@ def summarise_night(
         return RunSummary(plan=first_plan)
     history = ctx.history.read()
     outcomes, problems, forgotten = [], [], 0
-    for run_id, state in batch_states(ctx, run_ids or []).items():
+    states = batch_states(ctx, run_ids or [])
+    alive = [run_id for run_id, state in states.items() if state is RunState.ALIVE]
+    draining = left_draining(ctx, alive) if alive else set()
+    for run_id, state in states.items():
         outcome = history.outcome_of(run_id)
         outcomes += [outcome] if outcome and outcome.claim.batch.nodes else []
         if not (outcome and outcome.claim.batch.nodes) and state is RunState.SUCCEEDED and history.is_full:
             forgotten += 1
-        elif outcome is None or outcome.status.bad or state is RunState.FAILED:
+        elif run_id not in draining and (outcome is None or outcome.status.bad or state is RunState.FAILED):
             problems.append(f"Batch {run_id}: {outcome.note if outcome else f'its run is {state}'}")
     maintained = sum(len(outcome.named(Result.MAINTAINED)) for outcome in outcomes)
     planned = sum(len(batch["nodes"]) for batch in plan["batches"])
@@ -57,6 +60,7 @@ def summarise_night(
         else "A quiet night: nothing needed starting"
     )
     summary += f", not counting {forgotten} that succeeded and have left the history" * bool(forgotten)
+    summary += f"; {count(len(draining), 'batch')} still to drain" * bool(draining)
     summary += f"; {plan['skipped_count']} left alone"
     if stops := describe.stops_of(map(_as_it_went, outcomes)):
         summary = f"{describe.damage(stops, 'Stopped')}. {summary}"

@@ -3,16 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from pitstop.model.clusters import Cluster
 from pitstop.model.fleet import Fleet
 from pitstop.model.runs import RunRef
 from pitstop.rules.upgrades import freezes
-from pitstop.rules.upgrades.exclusions import OURS
+from pitstop.rules.upgrades.exclusions import OURS, Want
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.upgrades import COMPLETE, Rollout
 from pitstop.status import words
-from pitstop.upgrades import gate_status, maintenance_policy, rollout_state
+from pitstop.upgrades import advisories, gate_status, maintenance_policy, rollout_state
 from pitstop.upgrades.rollout import gates_wait
 
 
@@ -58,6 +59,8 @@ class Versions:
     pools: list[PoolVersions]
     restrictions: list[Restriction]
     rollout: RolloutView | None
+    advisories: list[dict[str, Any]]
+    notifications_unread: str | None
 
 
 def read(ctx: ClusterContext, fleet: Fleet) -> Versions:
@@ -74,6 +77,8 @@ def read(ctx: ClusterContext, fleet: Fleet) -> Versions:
         )
         for name, pool in cluster.pools.items()
     ]
+    wants = maintenance_policy.freezes_and_holds(ctx, state, fleet)
+    applying, unread = advisories.read(ctx, cluster, fleet)
     return Versions(
         control_plane=status["version"],
         channel=cluster.channel and cluster.channel.capitalize(),
@@ -81,12 +86,14 @@ def read(ctx: ClusterContext, fleet: Fleet) -> Versions:
         support_is_ending=days is not None and days <= ctx.upgrade_rules.support_warning.days,
         automatic_upgrades=gate_status.automatic_upgrades(status),
         pools=pools,
-        restrictions=_restrictions(ctx, cluster, fleet),
+        restrictions=_restrictions(ctx, cluster, wants),
+        advisories=advisories.described(ctx, applying, cluster, fleet, wants),
+        notifications_unread=unread,
         rollout=_rollout(ctx, state.rollout) if state.rollout else None,
     )
 
 
-def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[Restriction]:
+def _restrictions(ctx: ClusterContext, cluster: Cluster, wanted: list[Want]) -> list[Restriction]:
     """GKE is told of a freeze only as it nears, and not at all if another exclusion covers it."""
     state, now, found = ctx.upgrades.read(), ctx.now(), []
     reasons = {
@@ -94,7 +101,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[R
         + ". Host maintenance is blacked out too" * each.blacks_out
         for name, each in state.in_force(ctx.upgrade_rules.declared_freezes).items()
     }
-    wants = {each.name: each for each in maintenance_policy.freezes_and_holds(ctx, state, fleet)}
+    wants = {each.name: each for each in wanted if not each.by_pool}
     for name, want in wants.items():
         covered = any(
             each.scope
@@ -139,6 +146,22 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> list[R
         for name, each in cluster.exclusions.items()
         if name not in wants
     ]
+    holds = {pool: want.why for want in wanted if want.by_pool for pool in want.pools or ()}
+    found += [
+        Restriction(
+            f"Pool {name}",
+            "No upgrades of its nodes",
+            now,
+            None,
+            False,
+            "In force" + "; not yet in GKE" * (not pool.excluded),
+            words.sentence(
+                holds.get(name) or ("" if name in state.excluded_pools else "somebody else set it")
+            ),
+        )
+        for name, pool in cluster.pools.items()
+        if pool.excluded or name in holds
+    ]
     return sorted((each for each in found if each.end is None or each.end > now), key=lambda each: each.start)
 
 
@@ -149,9 +172,7 @@ def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
         ctx.ledger.read().held_by(rollout.holder),
         bool(rollout.decision and rollout.decision.approved),
     )
-    # The run of the next step does not exist for a moment.
-    is_lost = ctx.run_state(rollout.holder).over and ctx.run_state(rollout.last_holder or rollout.holder).over
-    under_way, waits_for = not (rollout.ended or is_lost), ""
+    under_way, waits_for = not (rollout.ended or rollout_state.is_abandoned(ctx, rollout)), ""
     unfinished = bool(steps) or rollout.ended not in {None, COMPLETE}  # its last step may have failed
     quarantined = case is not None and any(node.quarantined for node in case.fleet.nodes.values())
     if not (under_way or unfinished):
@@ -167,7 +188,7 @@ def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
     else:
         state, waits_for = f"Next: {steps[0] if steps else 'its end'}", gates_wait(case).note if case else ""
     return RolloutView(
-        target=rollout.target,
+        target=rollout.goal,
         state=state,
         steps_left=steps,
         waits_for=waits_for,

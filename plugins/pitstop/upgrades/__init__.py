@@ -1,5 +1,6 @@
 """Upgrades: the gate that keeps GKE's maintenance exclusions, and the rollout to a new version."""
 
+from pitstop.model.clusters import GPU_DRIVERS
 from pitstop.upgrades.freeze_form import GATE_ACTIONS, RECONCILE
 from pitstop.upgrades.gate import (
     apply_exclusions,
@@ -31,6 +32,7 @@ from pitstop.upgrades.start import (
 
 __all__ = [
     "GATE_ACTIONS",
+    "GPU_DRIVERS",
     "RECONCILE",
     "UPGRADE",
     "UPGRADE_ACTIONS",

@@ -8,9 +8,10 @@ from typing import Any
 from pitstop.batch.request import may_act, require_operator
 from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.reasons import Code, reworded
+from pitstop.model.runs import UPGRADE_DAG
 from pitstop.model.text import count, digest
 from pitstop.rules.upgrades.freezes import freeze_name
 from pitstop.runtime import approvals
@@ -21,11 +22,20 @@ from pitstop.state.claims import Decision
 from pitstop.state.history import History
 from pitstop.state.operation_types import OperationType
 from pitstop.state.upgrades import GateChange
-from pitstop.upgrades import freeze_form, gate_status, maintenance_policy, rollout_opening
+from pitstop.upgrades import (
+    advisories,
+    freeze_form,
+    gate_status,
+    maintenance_policy,
+    pool_exclusions,
+    rollout_opening,
+    rollout_state,
+)
 
 log = logging.getLogger(__name__)
 
 _WRITES = 5  # in one run, against other writers of the policy
+_POOLS_AT_ONCE = 100  # more, whose operations may have ended by the next look
 _ASK_AGAIN_AFTER = timedelta(days=7)
 
 
@@ -64,6 +74,8 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
         note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
     else:
         ctx.upgrades.update(lambda state: state.replace(writer=ctx.run.ref, operation=None, writes=0))
+    if mode is not Mode.DRY_RUN and not changes:
+        pool_exclusions.forget_lifted(ctx, found)
     return {
         "note": reworded(note, ". ".join([note, *deadlines[:20]])),
         "changes": [each.model_dump() for each in changes],
@@ -110,11 +122,12 @@ def apply_exclusions(
             )
         )
     ctx.upgrades.update(partial(freeze_form.applying, ctx))
-    for _ in range(_WRITES):
+    for _ in range(_WRITES + _POOLS_AT_ONCE):
         if waiting := _own_write(ctx):
             return waiting
         found = maintenance_policy.review(ctx)
         if not found.plan.changes:
+            pool_exclusions.forget_lifted(ctx, found)
             return Progress("Read back: the exclusions are as they should be")
         if decision and (extra := _beyond(found.plan.changes, GateChange.read_all(changes))):
             raise StandDown(
@@ -122,7 +135,7 @@ def apply_exclusions(
                     f"The approval is void, as it does not cover: {extra}. The next run asks again."
                 )
             )
-        if found.state.writes >= _WRITES:
+        if found.state.writes >= _WRITES + len(found.cluster.pools) * bool(found.plan.pools):
             break
         if not _write(ctx, found):
             return _wait(ctx, Code.GKE_BUSY.because("Waiting: GKE is busy with another operation"))
@@ -138,6 +151,7 @@ def report_status(ctx: ClusterContext) -> dict[str, Any]:
     found = maintenance_policy.review(ctx)
     status = gate_status.status(found.cluster, found.outlook, ctx.now())
     status |= {"warnings": list(found.plan.warnings.values()), "refused": list(found.plan.refused.values())}
+    status |= advisories.keep_up(ctx, found)
     for line in gate_status.lines(status):
         log.info("%s", line)
     days, notices = status["days_of_support"], []
@@ -147,6 +161,17 @@ def report_status(ctx: ClusterContext) -> dict[str, Any]:
             "gke_upgrade_cluster first."
         )
         notices.append((f"support:{status['end_of_support']}:{days // 7}", "SupportEnding", message))
+    notices += [
+        (f"bulletin:{each['id']}", "SecurityBulletin", gate_status.advisory_line(each))
+        for each in status["advisories"]
+        if each["is_bulletin"]
+    ]
+    if (rollout := found.state.rollout) and rollout_state.is_abandoned(ctx, rollout):
+        message = (
+            f"The rollout to {rollout.goal} has no run: {rollout.holder} ended without handing it on. "
+            f"To carry on, run {UPGRADE_DAG} with the action resume."
+        )
+        notices.append((f"abandoned:{rollout.holder}", "RolloutStopped", message))
     shortfalls = found.plan.warnings | found.plan.refused
     notices += [
         (f"gate:{name}:{ctx.now():%G-%V}", "GateFallsShort", text) for name, text in shortfalls.items()
@@ -166,8 +191,13 @@ def report_status(ctx: ClusterContext) -> dict[str, Any]:
 
 
 def _write(ctx: ClusterContext, found: maintenance_policy.PolicyReview) -> bool:
-    """False if the cluster is busy."""
-    container = ctx.clients.container
+    """One change at a time, as GKE runs one operation at a time. False if the cluster is busy."""
+    container, plan = ctx.clients.container, found.plan
+    if len(plan.changes) == len(plan.pools):
+        name = max(plan.pools, key=plan.pools.__getitem__)  # those that protect go first
+        if switching := pool_exclusions.switch(ctx, found, name):
+            _note_write(ctx, plan.changes[f"pool {name}"].text, switching)
+        return switching is not None
     try:
         operation = container.set_exclusions(found.cluster, found.plan.ours)
     except Busy:
@@ -178,13 +208,19 @@ def _write(ctx: ClusterContext, found: maintenance_policy.PolicyReview) -> bool:
             raise
         log.info("Somebody else changed the policy meanwhile; starting again from theirs")
         return True
-    what = "; ".join(each.text for each in found.plan.changes.values())
+    of_pools = {f"pool {name}" for name in plan.pools}
+    _note_write(
+        ctx, "; ".join(each.text for key, each in plan.changes.items() if key not in of_pools), operation
+    )
+    return True
+
+
+def _note_write(ctx: ClusterContext, what: str, operation: str) -> None:
     log.info("Asked GKE to %s (operation %s)", what, operation)
     announce_action(ctx, [None], "ExclusionsChanged", what)
     ctx.upgrades.update(
         lambda state: state.replace(writer=ctx.run.ref, operation=operation, writes=state.writes + 1)
     )
-    return True
 
 
 def _own_write(ctx: ClusterContext) -> Progress | None:

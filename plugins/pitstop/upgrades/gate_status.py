@@ -40,8 +40,22 @@ def lines(found: dict[str, Any]) -> list[str]:
         *automatic_upgrades(found),
         f"Waiting: {', '.join(found['waiting']) or 'nothing'}",
         support(found),
+        *map(advisory_line, found.get("advisories", ())),
+        *filter(None, [found.get("notifications_unread")]),
         NOT_STOPPED,
     ]
+
+
+def advisory_line(each: dict[str, Any]) -> str:
+    held = (
+        "; ".join(each["held_back_by"]) or "nothing; run gke_upgrade_cluster, or wait for GKE's own upgrade"
+    )
+    fix = (
+        f"The fix is {each['fix']}. Holding it back: {held}"
+        if each["fix"]
+        else "GKE names no fixed version yet"
+    )
+    return f"{each['title']}. It affects {', '.join(each['affected'])}. {fix}. {each['uri']}".strip()
 
 
 def automatic_upgrades(found: dict[str, Any]) -> list[str]:

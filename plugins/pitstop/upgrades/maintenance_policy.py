@@ -1,17 +1,18 @@
 """Reading the cluster's maintenance policy, and the reasons to keep upgrades away."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from pitstop.model.clusters import Cluster, Outlook, Scope
+from pitstop.model.clusters import Cluster, Outlook, Pool, Scope
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workloads import Ref
 from pitstop.rules.upgrades import freezes
-from pitstop.rules.upgrades.exclusions import ExclusionPlan, Want, plan_exclusions
+from pitstop.rules.upgrades.exclusions import ExclusionPlan, Want, plan_exclusions, plan_pool_exclusions
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.state.operation_types import OperationType
 from pitstop.state.upgrades import UpgradeState
 
 
@@ -21,6 +22,8 @@ class PolicyReview:
     outlook: Outlook
     state: UpgradeState
     plan: ExclusionPlan
+    fleet: Fleet
+    wants: list[Want]
 
 
 def review(
@@ -30,31 +33,39 @@ def review(
     cluster = ctx.clients.container.cluster()
     outlook = ctx.clients.container.outlook(cluster.channel)
     state, rules = supposing(ctx.upgrades.read()), ctx.upgrade_rules
-    wants = freezes_and_holds(ctx, state, inventory.with_workloads(ctx.clients, ctx.policy, Fleet({})))
+    fleet = inventory.recent(ctx, vms=False)
+    wants = freezes_and_holds(ctx, state, fleet)
     if rules.standing != "none":
         wants.append(freezes.standing_want(Scope(rules.standing), ctx.now()))
-    return PolicyReview(
-        cluster,
-        outlook,
-        state,
-        plan_exclusions(cluster, wants, outlook.end_of_support, ctx.now(), rules.lookahead),
-    )
+    plan = plan_exclusions(cluster, wants, outlook.end_of_support, ctx.now(), rules.lookahead)
+    upgrading = {claim.upgrade.pool for claim in ctx.ledger.read().claims.values() if claim.upgrade}
+
+    def why_not(pool: Pool) -> str | None:
+        """A change of the pool would be taken for its upgrade, and void that call's etag."""
+        busy = "it is being upgraded" if pool.name in upgrading else None
+        return ctx.policy.dry_run(OperationType.UPGRADE, pool.pools) or busy
+
+    plan_pool_exclusions(plan, cluster, wants, state.excluded_pools, why_not)
+    return PolicyReview(cluster, outlook, state, plan, fleet, wants)
 
 
 def freezes_and_holds(ctx: ClusterContext, state: UpgradeState, fleet: Fleet) -> list[Want]:
     rules = ctx.upgrade_rules
+
+    def pools_of(nodes: Iterable[str]) -> set[str]:
+        return {fleet.nodes[name].pool for name in nodes if name in fleet.nodes}
+
+    found = [(each, pools_of(each.nodes)) for each in fleet.workloads.values()]
     # A job that Pitstop has suspended has no pods for now, but has not ended.
-    refs = [
-        Ref.parse(each.suspended_by.job)
-        for each in ctx.kube.annotated()
-        if each.suspended_by and each.suspended_by.job
-    ]
-    suspended = [Workload(job.ref, (), (job,)) for job in map(ctx.kube.controller, refs) if job]
+    suspended = [each.suspended_by.job for each in ctx.kube.annotated() if each.suspended_by]
+    claims = ctx.ledger.read().live if any(suspended) else []
+    for job in filter(None, (ctx.kube.controller(Ref.parse(name)) for name in filter(None, suspended))):
+        kept = [(claim, each) for claim in claims if (each := claim.pauses.get(str(job.ref)))]
+        pools = {pool for claim, each in kept for pool in pools_of(each.nodes).union(claim.pools)}
+        found.append((Workload(job.ref, (), (job,)), pools))
     return [
         *freezes.freeze_wants(state.in_force(rules.declared_freezes), ctx.policy.calendar.zone),
-        *freezes.hold_wants(
-            rules.hold_rules, [*fleet.workloads.values(), *suspended], ctx.now(), rules.lookahead
-        ),
+        *freezes.hold_wants(rules.hold_rules, found, ctx.policy, ctx.now(), rules.lookahead),
     ]
 
 

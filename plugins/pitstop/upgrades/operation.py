@@ -98,6 +98,8 @@ def _trouble(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> str | None
         return f"only {len(nodes)} of the pool's {upgrade.size} nodes came back"
     cluster = ctx.clients.container.cluster()
     pool = cluster.pools.get(upgrade.pool or "")
+    if old := [node.name for node in nodes if node.uid in upgrade.old_nodes and node.name in claim.members]:
+        return f"operation {upgrade.operation} is done, but {show_list(old)} still has its old driver"
     versions = {
         pool.version if pool else cluster.version,
         *(Version.parse(node.version) for node in nodes if node.name in claim.members),
@@ -122,8 +124,11 @@ def newcomers(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> list[Node
 def operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Progress:
     upgrade, now = claim.require_upgrade, ctx.now()
     if upgrade.ended_at is None:
-        new = sum(node.version.removeprefix("v").startswith(upgrade.target) for node in nodes)
-        tally = f": {new} of {upgrade.size} nodes run {upgrade.target}" if upgrade.size else ""
+        tally = (
+            f": {sum(map(upgrade.is_done_on, nodes))} of {upgrade.size} nodes are done"
+            if upgrade.size
+            else ""
+        )
         return Progress(f"Operation {upgrade.operation} is running{tally}", now + timedelta(days=1))
     until = upgrade.ended_at + ctx.settings.maintenance.verify_timeout
     if len(nodes) < upgrade.size and not upgrade.error and now < until:

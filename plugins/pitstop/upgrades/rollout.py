@@ -3,7 +3,7 @@
 from typing import Any
 
 from pitstop.batch import queue
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.runs import UPGRADE_DAG
@@ -69,7 +69,7 @@ def await_gates(ctx: ClusterContext) -> Progress:
 
 
 def choose_step(ctx: ClusterContext) -> dict[str, Any]:
-    """Chooses a branch: a GPU pool is drained first, and anything else goes straight to GKE."""
+    """Chooses a branch: a GPU or TPU pool is drained first, and anything else goes straight to GKE."""
     claim = ctx.ledger.read().held_by(ctx.run.ref)
     if claim is None or claim.upgrade is None:
         return {"note": "There is nothing to claim", "task": None}
@@ -110,7 +110,7 @@ def soak_canary(ctx: ClusterContext) -> Progress:
         return Progress(
             f"Pool {rollout.canary} soaks until {ctx.policy.local(rollout.soak_until)}", rollout.soak_until
         )
-    ctx.upgrades.update(lambda state: state.replace(proved=state.proved | {rollout.canary: rollout.target}))
+    ctx.upgrades.update(lambda state: state.replace(proved=state.proved | {rollout.canary: rollout.goal}))
     return Progress(f"Pool {rollout.canary} has stayed well through its soak")
 
 
@@ -121,13 +121,13 @@ def queue_next(ctx: ClusterContext) -> dict[str, Any]:
         case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
         if not case.steps:
             amend_rollout(ctx, ended=COMPLETE)
-            return {"note": f"The rollout to {case.target} is complete", "launches": []}
+            return {"note": f"The rollout to {case.rollout.goal} is complete", "launches": []}
         if case.rollout.decision is None or case.now >= case.rollout.expires:
             stop(ctx, "it has no approval that still holds")
         outcome = outcome_of_run(ctx)
         done = outcome.claim.upgrade if outcome and outcome.status is Status.DONE else None
-        if done and done.pool == (case.step.pool and case.step.pool.name):
-            stop(ctx, f"GKE calls the upgrade of {case.step} done, but it still runs {case.step.before}")
+        for step in (each for each in case.steps if done and done.pool == each.pool_name):
+            stop(ctx, f"GKE calls the upgrade of {step} done, but it is not at {case.rollout.goal}")
         soaked = outcome is None and case.rollout.soak_until is not None and case.rollout.runs == 1
         # A try that a gate stopped waits for that gate to open, and not for a back-off as well.
         gated = any(each.closed for each in gates.judge(case))
@@ -150,9 +150,11 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
     assert case.window is not None
     names = tuple(sorted(node.name for node in members))
     upgrade = Upgrade(
-        pool=step.pool.name if step.pool else None,
+        pool=step.pool_name,
         before=str(step.before),
-        target=rollout.target,
+        target=str(step.target(rollout)),
+        driver=rollout.driver,
+        driver_before=step.pool.gpu_driver if step.pool and rollout.driver else None,
         rollback=rollout.rollback,
         maintenance_first=rollout.maintenance_first,
         size=len(members),
@@ -164,10 +166,10 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
     batch = Batch(
         nodes=names,
         workloads=tuple(str(each.ref) for each in case.fleet.workloads_on(names)),
-        method="label",
+        method="slice" if step.is_slice else "label",
         reason=f"upgrade of {upgrade}",
         deadline=rollout.expires,
-        oversized=len(names) > case.policy.limit(case.fleet),
+        oversized=case.policy.capacity(case.fleet).exceeded_by(names) is not None,
         needs_approval=True,
         stops=stops_on(case.fleet, names, case.policy),
     )
@@ -182,13 +184,16 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
 def _way_back(ctx: ClusterContext, upgrade: Upgrade) -> str:
     if upgrade.pool is None or not upgrade.sent or upgrade.rollback:
         return ""
-    if upgrade.error:
+    if upgrade.error and not upgrade.driver:
         return f". The way back: run {UPGRADE_DAG} with action roll_back and pool {upgrade.pool}"
     return _downgrade(ctx, upgrade.pool)
 
 
 def _downgrade(ctx: ClusterContext, pool: str | None) -> str:
-    before = ctx.upgrades.read().versions_before.get(pool or "", "its old version")
+    state = ctx.upgrades.read()
+    if state.rollout and state.rollout.driver:
+        return f". The way back: run {UPGRADE_DAG} with the other GPU driver, pool {pool} and waive_repairs"
+    before = state.versions_before.get(pool or "", "its old version")
     return f". The way back: run {UPGRADE_DAG} with target {before}, pool {pool} and waive_repairs"
 
 

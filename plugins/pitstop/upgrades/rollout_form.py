@@ -4,9 +4,10 @@ import re
 from typing import Any
 
 from pitstop.config.fields import suggestion
-from pitstop.model.clusters import Cluster
+from pitstop.model.clusters import Cluster, Pool, UpgradeKind
 from pitstop.model.errors import InputError
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.versions import Version
 from pitstop.rules.drain import stopping
@@ -16,18 +17,41 @@ from pitstop.rules.upgrades.rollouts import RolloutStep
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Origin
-from pitstop.state.upgrades import Extent, Rollout
+from pitstop.state.upgrades import COMPLETE, Extent, Rollout
+from pitstop.upgrades import maintenance_policy
 
-UPGRADE, ROLL_BACK = UPGRADE_ACTIONS = ("upgrade", "roll_back")
+UPGRADE, ROLL_BACK, CHANGE_DRIVER, RESUME = UPGRADE_ACTIONS = (
+    "upgrade",
+    "roll_back",
+    "change_gpu_driver",
+    "resume",
+)
 
 
 def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
     """A proposal takes the defaults: the channel's target, every pool, and host maintenance first."""
     run, now, container = ctx.run, ctx.now(), ctx.clients.container
     form: dict[str, Any] = {"maintenance_first": True} if proposal else run.options
-    cluster, fleet = container.cluster(), inventory.read_nodes(ctx.clients, ctx.policy)
+    origin = Origin(
+        run=run.ref,
+        user=run.user,
+        reason="proposed by the upgrade gate" if proposal else run.reason,
+        by_person=not proposal,
+        window_overridden=run.override_window and not proposal,
+    )
+    afresh: dict[str, Any] = {
+        "origin": origin,
+        "began": now,
+        "expires": now + ctx.upgrade_rules.rollout_timeout,
+        "holder": run.ref,
+    }
+    if run.action == RESUME:
+        return _resumed(ctx, afresh)
+    cluster, fleet = container.cluster(), inventory.recent(ctx)
     named = [name for line in form.get("pools") or () for name in re.split(r"[\s,]+", line) if name]
-    _check_pools(ctx, named, cluster, fleet)
+    canary = str(form.get("canary") or "").strip()
+    _check_pools(ctx, [*named, *filter(None, [canary])], cluster, fleet)
+    driver = _driver(ctx, form, [cluster.pools[name] for name in named])
     rollback, text = run.action == ROLL_BACK, str(form.get("target") or "").strip()
     if rollback:
         if len(named) != 1 or text:
@@ -36,6 +60,8 @@ def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
             )
         before = ctx.upgrades.read().versions_before.get(named[0])
         target = Version.of(before) if before else min(rollouts.versions_in(cluster.pools[named[0]], fleet))
+    elif driver:
+        target = cluster.version
     else:
         target = (
             Version.of(text)
@@ -53,30 +79,56 @@ def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
     names = list(dict.fromkeys(named)) or [
         name
         for name, pool in cluster.pools.items()
-        if not (pool.unsupported or _is_left_out(ctx, fleet, name))
+        if not (rollouts.why_left_out(pool, ctx.policy) or _is_left_out(ctx, fleet, name))
+        if pool.gpu_driver or not driver
     ]
-    pools, canary = rollouts.in_order(names, fleet, ctx.policy, ctx.upgrade_rules.canary_pool)
+    wants = maintenance_policy.freezes_and_holds(ctx, ctx.upgrades.read(), fleet)
+    held = [name for name in names if rollouts.is_held(name, UpgradeKind.NODE_PATCH, wants)]
+    pools, first = rollouts.in_order(names, fleet, ctx.policy, canary or ctx.upgrade_rules.canary_pool, held)
+    if canary and pools[:1] != [canary]:
+        raise InputError(f"Nothing was changed: the canary, {canary}, is no GPU or TPU pool of this rollout.")
     return Rollout(
         target=str(target),
         pools=tuple(pools),
-        canary=canary,
+        canary=first,
+        driver=driver,
         downgrades=tuple(
             name for name in named if max(rollouts.versions_in(cluster.pools[name], fleet)) > target
         ),
         rollback=rollback,
         maintenance_first=bool(form.get("maintenance_first")),
         waive_repairs=bool(form.get("waive_repairs")),
-        origin=Origin(
-            run=run.ref,
-            user=run.user,
-            reason="proposed by the upgrade gate" if proposal else run.reason,
-            by_person=not proposal,
-            window_overridden=run.override_window and not proposal,
-        ),
-        began=now,
-        expires=now + ctx.upgrade_rules.rollout_timeout,
-        holder=run.ref,
+        **afresh,
     )
+
+
+def _resumed(ctx: ClusterContext, afresh: dict[str, Any]) -> Rollout:
+    """The latest rollout's target, pools and canary.
+
+    It is approved anew, and a soak that was cut off restarts.
+    """
+    form, latest = ctx.run.options, ctx.upgrades.read().rollout
+    if given := [key for key in ("target", "pools", "canary", "gpu_driver") if form.get(key)]:
+        raise InputError(
+            f"Nothing was changed: {RESUME} goes on as the rollout began, so leave {given[0]} empty."
+        )
+    if latest is None or latest.ended == COMPLETE:
+        raise InputError(Code.NOTHING_TO_DO.because("Nothing was changed: there is no unfinished rollout."))
+    kept = latest.model_dump(
+        include={"target", "driver", "pools", "canary", "downgrades", "rollback", "maintenance_first"}
+    )
+    return Rollout(**kept, **afresh, waive_repairs=latest.waive_repairs or bool(form.get("waive_repairs")))
+
+
+def _driver(ctx: ClusterContext, form: dict[str, Any], named: list[Pool]) -> str | None:
+    driver = form.get("gpu_driver") or None
+    if bool(driver) != (ctx.run.action == CHANGE_DRIVER) or (driver and form.get("target")):
+        raise InputError(
+            f"Nothing was changed: {CHANGE_DRIVER} and a GPU driver go together, with no target."
+        )
+    if driver and (others := [pool.name for pool in named if not pool.gpu_driver]):
+        raise InputError(f"Nothing was changed: GKE does not install the GPU driver of {show_list(others)}.")
+    return driver
 
 
 def extent(case: Situation, step: RolloutStep) -> Extent:
@@ -89,16 +141,19 @@ def described(ctx: ClusterContext, case: Situation) -> list[str]:
     rollout, lines = case.rollout, []
     for step in case.steps:
         took = f"about {show_duration(step.duration(rollout, case.policy))}"
-        parts = [f"{str(step).capitalize()}, from {step.before} to {rollout.target}: {took}"]
+        before = f"GPU driver {step.pool.gpu_driver}" if step.pool and rollout.driver else step.before
+        parts = [f"{str(step).capitalize()}, from {before} to {rollout.goal}: {took}"]
         if step.pool and not step.drained:
             parts.append(f"GKE drains and replaces its {count(len(step.nodes), 'node')} by itself")
         elif step.pool:
             parts += _of_gpu_pool(case, step)
         if step.pool and step.pool.name == rollout.canary:
-            parts.append(
-                f"It is the canary, and soaks for {show_duration(ctx.upgrade_rules.soak)} before the "
-                "others go"
-            )
+            checks = ctx.settings.health_check.all and any(node.has_gpus for node in step.nodes)
+            proof = "passes the health checks" if checks else "has no health check"
+            soak = show_duration(ctx.upgrade_rules.soak)
+            parts.append(f"It is the canary: it {proof}, and soaks for {soak} before the others go")
+        if step.held:
+            parts.append("A workload holds it, so it waits for that to end")
         lines.append(". ".join(parts))
     return [*lines, *filter(None, [left_out(case).strip(" .")])]
 
@@ -106,15 +161,19 @@ def described(ctx: ClusterContext, case: Situation) -> list[str]:
 def left_out(case: Situation) -> str:
     """A sentence for each pool that is behind, and that Pitstop refuses to upgrade."""
     return "".join(
-        f" Pool {pool.name} is not upgraded: {pool.unsupported}."
+        f" Pool {pool.name} is not upgraded: {reason}."
         for pool in case.cluster.pools.values()
-        if pool.unsupported and pool.version < case.target
+        if (reason := rollouts.why_left_out(pool, case.policy))
+        if (pool.gpu_driver if case.rollout.driver else pool.version < case.target)
     )
 
 
 def _of_gpu_pool(case: Situation, step: RolloutStep) -> list[str]:
-    size, limit = len(step.nodes), case.policy.limit(case.fleet)
-    over = f", which exceeds the budget of {limit}" if size > limit else ""
+    size, limit = (
+        len(step.nodes),
+        case.policy.capacity(case.fleet).exceeded_by([each.name for each in step.nodes]),
+    )
+    over = f", which exceeds the budget of {limit}" if limit else ""
     parts = [
         f"All {count(size, 'node')} go out together{over}",
         f"It stops {show_list(extent(case, step).workloads, 50) or 'nothing'}",
@@ -149,14 +208,15 @@ def _check_pools(ctx: ClusterContext, named: list[str], cluster: Cluster, fleet:
                 f"{name!r}{source}{suggestion(name, list(cluster.pools)) or '.'}"
             )
     for name in named:
-        if reason := cluster.pools[name].unsupported:
+        if reason := rollouts.why_left_out(cluster.pools[name], ctx.policy):
             raise InputError(f"Nothing was changed. Pool {name} is not upgraded: {reason}.")
     if unmanaged := [name for name in named if _is_left_out(ctx, fleet, name)]:
         raise InputError(
-            f"The node selectors leave out GPU nodes of {show_list(unmanaged)}, so Pitstop does not "
-            "upgrade it."
+            f"The node selectors leave out nodes of {show_list(unmanaged)}, so Pitstop does not upgrade it."
         )
 
 
 def _is_left_out(ctx: ClusterContext, fleet: Fleet, pool: str) -> bool:
-    return any(node.has_gpus and not ctx.policy.manages(node) for node in rollouts.nodes_of(fleet, pool))
+    return any(
+        node.has_accelerators and not ctx.policy.manages(node) for node in rollouts.nodes_of(fleet, pool)
+    )

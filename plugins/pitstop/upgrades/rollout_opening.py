@@ -5,7 +5,7 @@ from typing import Any
 
 from pitstop.batch import queue, request
 from pitstop.batch.request import end_dry_run
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count
@@ -56,7 +56,9 @@ def open_upgrade(ctx: ClusterContext) -> dict[str, Any]:
     asks = bool(case.steps) and rollout_needs_approval(ctx, case)
     steps = "; ".join(map(str, case.steps)) or "nothing"
     return {
-        "note": f"Left to take to {case.target}: {steps}.{rollout_form.left_out(case)}".removesuffix("."),
+        "note": f"Left to take to {case.rollout.goal}: {steps}.{rollout_form.left_out(case)}".removesuffix(
+            "."
+        ),
         "task": "request_approval" if asks else "await_gates",
     }
 
@@ -84,7 +86,7 @@ def rollout_question(ctx: ClusterContext) -> Question:
     )
     verb = "roll back" if rollout.rollback else "upgrade"
     return Question(
-        f"{ctx.settings.name}: {verb} to {rollout.target} in {count(len(case.steps), 'step')}",
+        f"{ctx.settings.name}: {verb} to {rollout.goal} in {count(len(case.steps), 'step')}",
         body,
         expires,
         stops_on(
@@ -123,9 +125,11 @@ def _begin(ctx: ClusterContext) -> Situation:
     case = rollout_state.situation(ctx, rollout_form.draft(ctx))
     left_out = rollout_form.left_out(case)
     if not case.steps:
+        if ctx.run.action == rollout_form.RESUME and ctx.mode(OperationType.UPGRADE) is not Mode.DRY_RUN:
+            _complete(ctx, latest)
         raise StandDown(
             Code.NOTHING_TO_DO.because(
-                f"There is nothing to do: all that was named runs {case.target} already.{left_out}"
+                f"There is nothing to do: all that was named runs {case.rollout.goal} already.{left_out}"
             )
         )
     for line in rollout_form.described(ctx, case):
@@ -134,12 +138,12 @@ def _begin(ctx: ClusterContext) -> Situation:
     if latest and _is_under_way(ctx, latest):
         closed.append(
             Code.ROLLOUT_UNDER_WAY.because(
-                f"run {latest.holder} leads a rollout to {latest.target}; mark it failed to end that"
+                f"run {latest.holder} leads a rollout to {latest.goal}; mark it failed to end that"
             )
         )
     refusal = "; ".join(closed)
     if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
-        intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.target}"
+        intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.rollout.goal}"
         end_dry_run(ctx, f"{intent}.{left_out}", f"{refusal}." if closed else None)
     if closed or not _store(ctx, case.rollout, latest):
         raise InputError(
@@ -149,6 +153,12 @@ def _begin(ctx: ClusterContext) -> Situation:
             )
         )
     return case
+
+
+def _complete(ctx: ClusterContext, rollout: Rollout | None) -> None:
+    """For one whose last step was done, but whose run did not get to say so."""
+    if rollout and rollout_state.is_abandoned(ctx, rollout):
+        _store(ctx, rollout.replace(ended=COMPLETE), rollout)
 
 
 def _is_under_way(ctx: ClusterContext, rollout: Rollout) -> bool:

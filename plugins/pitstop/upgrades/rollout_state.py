@@ -5,7 +5,7 @@ from typing import NoReturn
 
 from pitstop.batch import queue
 from pitstop.batch.holding import amend
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
@@ -38,7 +38,7 @@ def amend_rollout(ctx: ClusterContext, **changes: object) -> Rollout:
 
 def stop(ctx: ClusterContext, reason: str) -> NoReturn:
     message = Code.ROLLOUT_STOPPED.because(
-        f"The rollout has stopped: {reason}. Once that is mended, a new run carries on from here."
+        f"The rollout has stopped: {reason}. Once that is mended, the action resume carries on from here."
     )
     alert_once(ctx, f"rollout:{ctx.run.key}", None, "RolloutStopped", f"{message} Run: {ctx.run.ref}")
     ctx.upgrades.update(
@@ -53,13 +53,13 @@ def stop(ctx: ClusterContext, reason: str) -> NoReturn:
 
 def next_run(ctx: ClusterContext, case: Situation) -> RunRef:
     subject = case.step.pool.name if case.step.pool else "control-plane"
-    stem = f"{ctx.settings.name}__{OperationType.UPGRADE}__{subject}__{case.target}"
+    stem = f"{ctx.settings.name}__{OperationType.UPGRADE}__{subject}__{case.rollout.goal.replace(' ', '-')}"
     return RunRef(dag_id=UPGRADE_DAG, run_id=queue.unused_run_id(ctx, OperationType.UPGRADE, stem))
 
 
 def launch_step(ctx: ClusterContext, rollout: Rollout) -> queue.Launch:
     return queue.launch(
-        ctx, rollout.holder, target=rollout.target, reason=f"a step of the rollout to {rollout.target}"
+        ctx, rollout.holder, target=rollout.target, reason=f"a step of the rollout to {rollout.goal}"
     )
 
 
@@ -83,7 +83,7 @@ def rollout_needs_approval(ctx: ClusterContext, case: Situation) -> bool:
     if step.pool is None or not step.drained:
         return False
     named, now = rollout.extents.get(step.pool.name), rollout_form.extent(case, step)
-    strict = ctx.set_mode(OperationType.UPGRADE) is Mode.APPROVE
+    strict = ctx.set_mode(OperationType.UPGRADE, step.pool) is Mode.APPROVE
     return (
         named is None or now.size > named.size or (strict and not set(now.workloads) <= set(named.workloads))
     )
@@ -105,23 +105,39 @@ def situation(ctx: ClusterContext, rollout: Rollout) -> Situation:
     container, policy, now = ctx.clients.container, ctx.planning_policy(), ctx.now()
     cluster, state = container.cluster(), ctx.upgrades.read()
     fleet = inventory.read_all(ctx.clients, ctx.policy)
-    overridden = rollout.origin.window_overridden
+    wants, operations = maintenance_policy.freezes_and_holds(ctx, state, fleet), container.operations()
+    operations = [each for each in operations if not (each.done and each.name in state.pool_updates)]
+    steps = rollouts.steps_left(rollout, cluster, fleet, policy, now, wants, operations)
+    calendar = policy.calendar_of(step.pool.name for step in steps[:1] if step.pool)
     return Situation(
         rollout=rollout,
-        steps=rollouts.steps_left(rollout, cluster, fleet, policy, now),
+        steps=steps,
         state=state,
         cluster=cluster,
         offer=container.offer(cluster.channel),
-        operations=container.operations(),
-        wants=maintenance_policy.freezes_and_holds(ctx, state, fleet),
+        operations=operations,
+        wants=wants,
         bad_versions=ctx.upgrade_rules.bad_for(rollout.version),
         fleet=fleet,
         ledger=ctx.ledger.read(),
         policy=policy,
-        window=new_claim.window_from(now, policy) if overridden else policy.calendar.window_at(now),
+        window=new_claim.window_from(now, policy)
+        if rollout.origin.window_overridden
+        else calendar.window_at(now),
         now=now,
         reads_logs=ctx.live_settings.faults.logs,
     )
+
+
+def is_abandoned(ctx: ClusterContext, rollout: Rollout) -> bool:
+    """Whether no run leads it, though it has not ended.
+
+    The run of its next step does not exist for a moment.
+    """
+    runs = (rollout.holder, rollout.last_holder or rollout.origin.run)
+    if rollout.ended or not all(ctx.run_state(each).over for each in runs):
+        return False
+    return not any(claim.upgrade for claim in ctx.ledger.read().claims.values())
 
 
 def has_step(case: Situation) -> bool:

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from pitstop.batch import trigger
+from pitstop.batch import slices, trigger
 from pitstop.batch.health import awaited, waiting_for
 from pitstop.batch.holding import amend, enter, holding, why_too_late
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google.container import Busy
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.clusters import Cluster, ClusterOperation
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.versions import Version
-from pitstop.rules.batch import recovery, revalidation
+from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import State
-from pitstop.rules.planning import eligibility
+from pitstop.rules.planning import domains, eligibility
 from pitstop.rules.upgrades import gates
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
@@ -37,9 +37,8 @@ def maintain_first(ctx: ClusterContext) -> str:
                 else {}
             )
             claim = enter(ctx, Phase.TRIGGERING, members=claim.members | due)
-        names = [
-            name for name in claim.nodes if claim.members[name].event_start or claim.members[name].sub_block
-        ]
+        claim = slices.follow(ctx, claim)
+        names = [name for name in claim.nodes if claim.members[name].event_start or claim.target_of(name)]
         if not claim.reached(Phase.TRIGGERED):
             trigger.pull_triggers(ctx, claim, names)
         return (
@@ -69,10 +68,12 @@ def start_upgrade(ctx: ClusterContext) -> Progress:
             return Progress("Started or called off already")
         upgrade, container = claim.require_upgrade, ctx.clients.container
         cluster, operations = container.cluster(), container.operations()
+        exclusions = ctx.upgrades.read().pool_updates
         own = [
             each
             for each in operations
             if (each.type, each.pool) == ("UPGRADE_NODES" if upgrade.pool else "UPGRADE_MASTER", upgrade.pool)
+            if each.name not in exclusions
         ]
         if upgrade.earlier is not None and (
             found := next((each for each in own if each.name not in upgrade.earlier), None)
@@ -87,15 +88,15 @@ def start_upgrade(ctx: ClusterContext) -> Progress:
 
 def _due(ctx: ClusterContext, claim: Claim) -> dict[str, Member]:
     fleet, policy, now = inventory.read_all(ctx.clients, ctx.policy), ctx.policy, ctx.now()
-    domains, due = eligibility.domains(fleet, policy), {}
+    together, due = domains.of_maintenance(fleet, policy), {}
     drained = set(claim.nodes) - {pod.node for pod in fleet.pods if pod.uid in claim.staying}
     for node in filter(None, (claim.same_node(name, fleet.nodes.get(name)) for name in sorted(drained))):
-        if domain := eligibility.domain_of(node, policy):
-            rack = domains.get(domain, [])
+        if rack := together.get(node.name):
             goes = (
                 {each.name for each in rack} <= drained
-                and node in rack
-                and not revalidation.why_not_sub_block(fleet, rack, claim, policy, now)
+                and not any(each.event and each.event.ongoing and each.ready for each in rack)
+                and not all(eligibility.why_not_startable(each, policy, now) for each in rack)
+                and not domains.refusal(fleet, rack, policy, now)
             )
         else:
             goes = not (
@@ -104,13 +105,15 @@ def _due(ctx: ClusterContext, claim: Claim) -> dict[str, Member]:
                 or eligibility.why_not_startable(node, policy, now)
             )
         if goes:
-            due[node.name] = Member.of(node, OperationType.MAINTENANCE, None, by_sub_block=bool(domain))
+            due[node.name] = Member.of(
+                node, OperationType.MAINTENANCE, None, by_sub_block=policy.by_sub_block(node)
+            )
     return due
 
 
 def _why_not_now(ctx: ClusterContext, claim: Claim) -> str | None:
     """The last look before the call."""
-    if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
+    if ctx.mode(OperationType.UPGRADE, claim) is Mode.DRY_RUN:
         return ctx.why_stopped()
     try:
         case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
@@ -122,9 +125,13 @@ def _why_not_now(ctx: ClusterContext, claim: Claim) -> str | None:
         reason = why_too_late(ctx, claim)  # nothing has been stopped for it, so the window still counts
         if reason:
             return reason
-    if not case.steps or str(case.step.before) != (claim.upgrade and claim.upgrade.before):
+    upgrade = claim.require_upgrade
+    own = [
+        each for each in case.steps if (each.pool_name, str(each.before)) == (upgrade.pool, upgrade.before)
+    ]
+    if not own:
         return "somebody else has upgraded it meanwhile"
-    if reason := gates.closed_by_freeze(replace(case, steps=case.steps[:1])):
+    if reason := gates.closed_by_freeze(replace(case, steps=own)):
         return reason
     return _why_not_drained(ctx, claim)
 
@@ -145,7 +152,9 @@ def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[Cluster
     upgrade = claim.require_upgrade
     pool = cluster.pools[upgrade.pool] if upgrade.pool else None
     if upgrade.earlier is None:
-        note_in_upgrade(ctx, earlier=tuple(each.name for each in own), etag=pool.etag if pool else "")
+        old = _with_old_driver(ctx, claim) if upgrade.driver else ()
+        earlier = tuple(each.name for each in own)
+        note_in_upgrade(ctx, earlier=earlier, etag=pool.etag if pool else "", old_nodes=old)
         ctx.upgrades.update(
             lambda state: state.replace(
                 proved={name: each for name, each in state.proved.items() if name != upgrade.pool}
@@ -158,10 +167,12 @@ def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[Cluster
                 )
             )
     claim = note_in_upgrade(ctx, sent=True)
+    container, etag = ctx.clients.container, claim.require_upgrade.etag
     try:
-        operation = ctx.clients.container.upgrade(
-            pool, upgrade.target, claim.require_upgrade.etag, rollback=upgrade.rollback
-        )
+        if pool and upgrade.driver:
+            operation = container.change_driver(pool, upgrade.driver, etag)
+        else:
+            operation = container.upgrade(pool, upgrade.target, etag, rollback=upgrade.rollback)
     except Busy as error:
         return _busy(ctx, claim, str(error))
     except (Refused, NotFound) as error:
@@ -169,6 +180,18 @@ def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[Cluster
         amend(ctx, lambda each: each.replace(trouble=refusal))
         return _call_off(ctx, refusal)
     return _started(ctx, claim, operation)
+
+
+def _with_old_driver(ctx: ClusterContext, claim: Claim) -> tuple[str, ...]:
+    """The UIDs of the pool's nodes, less those that an earlier try has recreated.
+
+    No node shows its driver.
+    """
+    upgrade, uids = claim.require_upgrade, [node.uid for node in rollout_state.pool_nodes(ctx, claim)]
+    earlier = (each.claim.upgrade for each in reversed(ctx.history.read().outcomes))
+    last = next((each for each in earlier if each and each.pool == upgrade.pool and each.sent), None)
+    retries = last is not None and last.error and last.driver == upgrade.driver
+    return tuple(uid for uid in uids if not (last and retries) or uid in last.old_nodes)
 
 
 def _started(ctx: ClusterContext, claim: Claim, operation: str) -> Progress:
@@ -194,7 +217,7 @@ def _call_off(ctx: ClusterContext, reason: str) -> Progress:
 
 
 def maintenance_is_over(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
+    claim = slices.follow(ctx, ctx.claim())
     found = recovery.standings(inventory.members(ctx, claim.members), claim, ctx.policy, ctx.now())
     away = {} if claim.awaits_gke else awaited(claim, found, State.AWAY)
     return waiting_for(away, claim) if away else Progress("No host maintenance is under way")

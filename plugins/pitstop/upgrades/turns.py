@@ -8,7 +8,6 @@ from datetime import timedelta
 
 from pitstop.batch import health
 from pitstop.model.nodes import Node
-from pitstop.model.versions import Version
 from pitstop.model.workloads import Pod
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.runtime.context import ClusterContext
@@ -33,7 +32,7 @@ def look(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Turns:
     """`nodes` is the pool as it is now."""
     if not claim.staying or claim.upgrade is None or claim.upgrade.ended_at:
         return Turns()
-    done = {node.name: node for node in nodes if str(Version.parse(node.version)) == claim.upgrade.target}
+    done = {node.name: node for node in nodes if claim.upgrade.is_done_on(node)}
     pods = ctx.shared("pods", ctx.settings.polling.interval, ctx.kube.pods)
     waiting = [pod for pod in pods if pod.uid in claim.staying and pod.node not in done and not pod.ends_by]
     if not waiting:

@@ -26,7 +26,7 @@ def tainted(name, key, effect="NoSchedule"):
 def spares(*others, jobs=JOB, held=(), well=WELL, **controller):
     cluster = fleet(FAULTY, well, *others, jobs=jobs, **controller)
     room = Room(cluster, held, POLICY, MONDAY_NIGHT)
-    return [room.take(each, "bad") for each in restarts.stricken(cluster, "bad")]
+    return [room.take(each, "bad") for each in restarts.stricken(cluster, "bad", settings().policy)]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_two_jobs_do_not_get_the_same_gpus():
 def test_a_fault_strikes_the_pods_that_use_its_gpus_and_an_outage_all(pod, faulty, struck):
     cluster = fleet(node("bad", **faulty), jobs={"train": ["bad"]})
     cluster = replace(cluster, pods=tuple(replace(each, **pod) for each in cluster.pods))
-    assert bool(restarts.stricken(cluster, "bad")) is struck
+    assert bool(restarts.stricken(cluster, "bad", settings().policy)) is struck
 
 
 def standby(name, **fields):

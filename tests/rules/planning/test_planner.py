@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pitstop.model.annotations import Receipt
 from pitstop.model.reasons import Code
 from pitstop.rules.planning.planner import plan_window
-from pitstop.rules.policy import Budget
+from pitstop.rules.pools import Budget
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings, taken
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from pitstop.batch import cordon
 from pitstop.batch.holding import amend, end
 from pitstop.batch.jobs import hand_back, resume, suspend
-from pitstop.config.settings import Mode
+from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list
@@ -47,7 +47,7 @@ def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
 
 
 def why_not_allowed(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
-    mode = ctx.mode(OperationType.RESTART)
+    mode = ctx.mode(OperationType.RESTART, claim)
     if mode is Mode.DRY_RUN or ctx.live_config is None:
         pause = ctx.paused()
         return pause.as_reason if pause else Code.DRY_RUN.because("the mode for restarts is dry_run")
@@ -60,7 +60,7 @@ def why_not_allowed(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
 def jobs_to_restart(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, list[Workload]]:
     """Those on the node whose restart has not begun, with the part of the cluster that is around them."""
     near = inventory.around(ctx, claim)
-    return near, restarts.not_begun(near, claim)
+    return near, restarts.not_begun(near, claim, ctx.policy)
 
 
 def _begin(ctx: ClusterContext, claim: Claim) -> None:
@@ -123,7 +123,11 @@ def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
         return _resume_once_ended(ctx, claim, job, near, suspended=switch.suspended)
     if suspension is None and not restarts.yet_to_evict(workload, restart):
         return _await_successors(ctx, claim, job, near)
-    if not (workload and workload in restarts.still_stricken(near, claim) and near.nodes[name].cordoned):
+    if not (
+        workload
+        and workload in restarts.still_stricken(near, claim, ctx.policy)
+        and near.nodes[name].cordoned
+    ):
         _finish(ctx, claim, job, restarted=False)  # it has left by itself, or the fault is over
         return None
     if why_not_allowed(ctx, claim, job) or restarts.why_not_stop(near, workload, name, ctx.policy, ctx.now()):

@@ -16,11 +16,13 @@ from pitstop.clients.google import vm_objects
 from pitstop.clients.google.api import ONE_TRY, GoogleApi
 from pitstop.model.fleet import without_collections
 from pitstop.model.nodes import Vm, VmName
+from pitstop.rules.permissions import REPORT_TPU_HOST
 
 PAGE_SIZE = 500
 _MAX_GETS = 3  # VMs that are read one by one. A list is one call, but has to pass over the rest of the zone.
 _MAX_PATTERNS = 50  # in one filter
 _RESERVATIONS_LAST = 600  # seconds
+_BEHAVIORS: dict[str | None, str] = {"PERFORMANCE": "PERFORMANCE", "SDC": "SILENT_DATA_CORRUPTION"}
 _VM_NAME = re.compile(r"[a-z0-9-]+")
 _RESERVATION = re.compile(
     r"projects/(?P<project>[^/]+)/zones/(?P<zone>[^/]+)/reservations/(?P<reservation>[^/]+)$"
@@ -177,6 +179,15 @@ class Compute:
     def reset(self, vm: VmName, request_id: str) -> ZoneOperation:
         return self._write("compute.instances.reset", self._instances.reset_unary, _about(vm, request_id))
 
+    def report_host(
+        self, vm: VmName, request_id: str, behavior: str | None, description: str
+    ) -> ZoneOperation:
+        """For a TPU, which GKE's label does not report. `behavior` is one of that label's values."""
+        reason = {"behavior": _BEHAVIORS.get(behavior, "BEHAVIOR_UNSPECIFIED"), "description": description}
+        report = {"disruption_schedule": "IMMEDIATE", "fault_reasons": [reason]}
+        request = _about(vm, request_id) | {"instances_report_host_as_faulty_request_resource": report}
+        return self._write(REPORT_TPU_HOST, self._instances.report_host_as_faulty_unary, request)
+
     def sub_block_operation(self, sub_block: str, name: str) -> ZoneOperation:
         address = _address(sub_block)
         return self.operation(address["project"], address["zone"], name)
@@ -275,7 +286,7 @@ class Compute:
         return getattr(compute_v1, name)(**self._api.client_arguments("compute"))
 
 
-def _about(vm: VmName, request_id: str) -> dict[str, str]:
+def _about(vm: VmName, request_id: str) -> dict[str, Any]:
     return {"project": vm.project, "zone": vm.zone, "instance": vm.name, "request_id": request_id}
 
 

@@ -146,6 +146,19 @@ class Container:
             request = {"name": f"{self._name}/nodePools/{pool.name}", **change}
         return str(self._write(lambda: method(request=request, **ONE_TRY), attempts=1).name)
 
+    def change_driver(self, pool: Pool, driver: str, etag: str) -> str:
+        """As `upgrade`. GKE recreates every node of the pool."""
+        return self._update_pool(pool, {"accelerators": gke_objects.with_driver(pool, driver), "etag": etag})
+
+    def exclude_pool(self, pool: Pool, on: bool) -> str:
+        """It names no version or image, so that no upgrade starts. Returns the operation's name."""
+        policy = {"exclusionUntilEndOfSupport": {"enabled": on}}
+        return self._update_pool(pool, {"maintenancePolicy": policy, "etag": pool.etag})
+
+    def _update_pool(self, pool: Pool, body: dict[str, Any]) -> str:
+        write = partial(self._api.rest, "container", "PUT", f"/v1/{self._name}/nodePools/{pool.name}", body)
+        return str(self._write(write, attempts=1)["name"])
+
     def _read(self, permission: str, method: str, **request: str) -> Any:
         return self._api.call(permission, lambda: getattr(self._client, method)(request=request, **ONE_TRY))
 

@@ -1,17 +1,19 @@
-"""The GKE API's JSON for a cluster, turned into the model's types, and exclusions turned back."""
+"""GKE's JSON for a cluster and its notifications, turned into the model's types, and some of it back."""
 
 import copy
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from pitstop.model.clusters import Cluster, Exclusion, Pool, Recurrence, Scope
+from pitstop.model.clusters import GPU_DRIVERS, Cluster, Exclusion, Pool, Recurrence, Scope
 from pitstop.model.text import Json, json_time, parse_time
 from pitstop.model.versions import Version
 from pitstop.rules.upgrades.exclusions import OURS
+from pitstop.state.upgrades import Advisory
 
 _LONG_AGO = datetime(2024, 1, 1, tzinfo=UTC)  # for a window that names no first day
 _UNTIL_END_OF_SUPPORT = "UNTIL_END_OF_SUPPORT"
+_DRIVER = "gpuDriverInstallationConfig"
 
 
 def cluster(raw: Json) -> Cluster:
@@ -44,8 +46,54 @@ def policy_with(before: Cluster, ours: Mapping[str, Exclusion]) -> Json:
     return policy
 
 
+def advisory(payload: Json, channel: str | None) -> tuple[str, Advisory] | None:
+    """With a key that a later notification of the same thing shares.
+
+    None for any other kind of notification.
+    """
+    kind = str(payload.get("@type", "")).rpartition(".")[2]
+    subject = str(payload.get("resourceTypeAffected") or payload.get("resourceType") or "")
+    control_plane, nodes = "NODE" not in subject, "NODE" in subject or not subject
+    if kind == "SecurityBulletinEvent":
+        name, severity = (
+            str(payload.get("bulletinId", "A bulletin"))[:60],
+            str(payload.get("severity", ""))[:20],
+        )
+        what = str(payload.get("briefDescription", ""))[:300].rstrip(". ")
+        fixed = [*payload.get("patchedVersions", ()), *filter(None, [payload.get("suggestedUpgradeTarget")])]
+        uri = str(payload.get("bulletinUri", ""))[:300]
+        return f"{name} {subject}".strip(), Advisory(
+            title=name + f" ({severity.lower()})" * bool(severity) + f": {what}" * bool(what),
+            control_plane=control_plane,
+            nodes=nodes,
+            fixed_in=tuple(dict.fromkeys(map(str, fixed)))[:20],
+            uri=uri if uri.startswith("https://") else "",
+        )
+    minor = re.match(r"v?(\d{1,4})\.(\d{1,4})", str(payload.get("currentVersion", "")), re.ASCII)
+    if (kind, payload.get("eventType")) != ("UpgradeInfoEvent", "END_OF_SUPPORT") or not minor:
+        return None
+    end = payload.get("extendedSupportEndTime" if channel == "EXTENDED" else "standardSupportEndTime")
+    pool = str(payload.get("resource", "")).rpartition("/nodePools/")[2] if "NODE" in subject else ""
+    return f"support {minor[0]} {pool or subject}".strip(), Advisory(
+        title=f"Support for {minor[0]} ends" + f" on {str(end)[:10]}" * bool(end),
+        control_plane=control_plane,
+        nodes=nodes,
+        pool=pool or None,
+        fixed_in=(f"{minor[1]}.{int(minor[2]) + 1}.0-gke.0",),
+        is_bulletin=False,
+    )
+
+
+def with_driver(pool: Pool, driver: str) -> list[Json]:
+    """Its accelerators, with every other setting of theirs as GKE sent it."""
+    chosen = {"gpuDriverVersion": driver.upper()}
+    return [{**each, _DRIVER: each.get(_DRIVER, {}) | chosen} for each in pool.accelerators]
+
+
 def _pool(raw: Json) -> Pool:
     config, settings = raw.get("config", {}), raw.get("upgradeSettings", {"maxSurge": 1})
+    accelerators = tuple(config.get("accelerators", ()))
+    driver = accelerators[0].get(_DRIVER, {}).get("gpuDriverVersion", "").lower() if accelerators else ""
     return Pool(
         name=raw["name"],
         version=Version.of(raw["version"]),
@@ -56,6 +104,8 @@ def _pool(raw: Json) -> Pool:
         max_unavailable=settings.get("maxUnavailable", 0),
         excluded=raw.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {}).get("enabled", False),
         etag=raw.get("etag", ""),
+        accelerators=accelerators,
+        gpu_driver=driver if driver in GPU_DRIVERS else None,
         auto_repair=raw.get("management", {}).get("autoRepair", False),
         autopilot=raw.get("autopilotConfig", {}).get("enabled", False),
     )

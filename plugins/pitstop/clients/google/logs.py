@@ -1,4 +1,4 @@
-"""Cloud Logging: what VMs have written to their serial ports, and what Google has logged about them.
+"""Cloud Logging: what VMs have written to their serial ports, and what Google has logged itself.
 
 Google's client for it speaks only gRPC, so this makes the one REST call itself.
 """
@@ -80,6 +80,14 @@ class Logs:
             for entry in page
             for node in entry.get("jsonPayload", {}).get("suspectedStragglersDetection", {}).get("nodes", ())
         }
+
+    def notifications(
+        self, project: str, location: str, cluster: str, since: datetime
+    ) -> list[dict[str, Any]]:
+        """The payloads of GKE's own about one cluster, newest first."""
+        clauses = [f'resource.labels.cluster_name="{cluster}"', f'resource.labels.location="{location}"']
+        pages = self._pages(project, "container.googleapis.com/notifications", since, clauses)
+        return [entry.get("jsonPayload", {}) for page in pages for entry in page]
 
     def _pages(
         self, project: str, log_id: str, since: datetime, clauses: list[str]

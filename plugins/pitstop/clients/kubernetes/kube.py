@@ -7,7 +7,7 @@ from functools import partial
 from cachetools import TTLCache, cachedmethod
 
 from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
-from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
+from pitstop.clients.kubernetes import dra_objects, objects, volcano, workload_objects
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.clients.kubernetes.objects import NodeEvent
 from pitstop.clients.kubernetes.reflector import Reflector
@@ -16,7 +16,7 @@ from pitstop.model import gke
 from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
-from pitstop.model.workload_kinds import CLUSTER_QUEUE, KINDS, KNOWN, Kinds, Switch
+from pitstop.model.workload_kinds import ADDED, CLUSTER_QUEUE, KINDS, KNOWN, Commands, Kinds, Switch
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.permissions import Right
 
@@ -40,6 +40,9 @@ class Kube:
     def nodes(self) -> list[Node]:
         watched = self._watched[0].items if self._watched else None
         return self._counted(self.api.collect(_NODES, objects.node) if watched is None else watched)
+
+    def nodes_of(self, pool: str) -> list[Node]:
+        return self._counted(self.api.collect(_NODES, objects.node, labelSelector=f"{gke.NODE_POOL}={pool}"))
 
     def xid_events(self) -> list[NodeEvent]:
         watched = self._watched[1].items if self._watched else None
@@ -102,8 +105,11 @@ class Kube:
 
     def annotated(self) -> list[Controller]:
         """The objects that Pitstop has suspended, or has resumed and not yet seen running."""
-        switches = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
-        return [each for kind in switches for each in self.controllers(kind, labelSelector=SUSPENDED_LABEL)]
+        found = []
+        for kind in (kind for kind, way in self.kinds.items() if isinstance(way, Switch)):
+            with suppress(*[Refused] * (kind in ADDED)):  # a role that cannot list them has suspended none
+                found += self.controllers(kind, labelSelector=SUSPENDED_LABEL)
+        return found
 
     def withheld_queues(self) -> list[Controller]:
         return self.controllers(CLUSTER_QUEUE, labelSelector=WITHHELD_LABEL)
@@ -142,17 +148,24 @@ class Kube:
             controller = self.controller(ref)
             if controller is None or (patch := change(controller)) is None:
                 return False
+            path, way = f"{self._collection(ref.kind, ref.namespace)}/{ref.name}", self.kinds.get(ref.kind)
             try:
-                self.api.patch(
-                    f"{self._collection(ref.kind, ref.namespace)}/{ref.name}",
-                    controller.resource_version,
-                    patch,
-                )
+                if isinstance(way, Commands) and (action := way.value_in(patch)):
+                    # The command comes first: a claim can do without its annotation, but would trust a false
+                    # one.
+                    volcano.command(self.api, controller, action, partial(self._has_switched, controller))
+                    self.api.call("PATCH", path, {"metadata": patch["metadata"] | {"uid": controller.uid}})
+                else:
+                    self.api.patch(path, controller.resource_version, patch)
             except NotFound:
                 return False
             return True
 
         return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def _has_switched(self, before: Controller) -> bool:
+        now = self.controller(before.ref)
+        return now is None or now.ended is not None or now.suspended != before.suspended
 
     def allows(self, right: Right) -> bool:
         resource, _, subresource = right.resource.partition("/")
@@ -199,7 +212,8 @@ class Kube:
 
     def _pods(self, namespace: str | None, fields: str) -> list[Pod]:
         path = _path("/api/v1", namespace, "pods")
-        pods = self.api.collect(path, workload_objects.pod, fieldSelector=f"{_UNFINISHED},{fields}")
+        parse = partial(workload_objects.pod, ways=workload_objects.self_drains(self.kinds))
+        pods = self.api.collect(path, parse, fieldSelector=f"{_UNFINISHED},{fields}")
         if namespaces := {pod.namespace for pod in pods if pod.claims}:
             path = _path(_DRA, namespaces.pop() if len(namespaces) == 1 else None, "resourceclaims")
             with suppress(Refused, NotFound):  # the pods are there all the same; only their GPUs go uncounted

@@ -115,7 +115,7 @@ def _parse(
             case "Node":
                 return objects.node(item)
             case "Pod":
-                return workload_objects.pod(item)
+                return workload_objects.pod(item, workload_objects.self_drains(kinds))
             case "PodDisruptionBudget":
                 return workload_objects.disruption_budget(item)
             case "ResourceSlice":

@@ -1,12 +1,13 @@
 """Pods, their owners and their disruption budgets, as parsed JSON, turned into the model's types."""
 
+import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from pitstop.clients.kubernetes import kueue_objects
 from pitstop.clients.kubernetes.objects import gpu_count, name_of, read_annotation, set_by_other
-from pitstop.model.annotations import DO_NOT_DISTURB, Resumed, SuspendedBy
+from pitstop.model.annotations import DO_NOT_DISTURB, EXPECTED_END, OTHER_PROTECTIONS, Resumed, SuspendedBy
 from pitstop.model.kueue import ClusterQueue, KueueWorkload
 from pitstop.model.selectors import Requirement, Selector
 from pitstop.model.text import Json, parse_time
@@ -17,7 +18,9 @@ from pitstop.model.workload_kinds import (
     LEADER_WORKER_SET,
     QUEUE_LABEL,
     RAY_JOB,
+    Commands,
     Kinds,
+    SelfDrain,
     Switch,
 )
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
@@ -29,10 +32,16 @@ _TOPOLOGY_ANNOTATIONS = (
     "kueue.x-k8s.io/podset-slice-required-topology",
     "alpha.jobset.sigs.k8s.io/exclusive-topology",
 )
+_PAUSE_IMAGE = re.compile(r"(^|/)pause([:@]|$)")
+_VOLCANO_RETRIES = 3  # unless the job says otherwise
 _FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
 
 
-def pod(raw: Json) -> Pod | None:
+def self_drains(kinds: Kinds) -> list[SelfDrain]:
+    return [way for way in kinds.values() if isinstance(way, SelfDrain)]
+
+
+def pod(raw: Json, ways: Iterable[SelfDrain] = ()) -> Pod | None:
     """None for a pod that does not keep a node busy."""
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     annotations, labels = meta.get("annotations") or {}, meta.get("labels") or {}
@@ -43,6 +52,15 @@ def pod(raw: Json) -> Pod | None:
         or (owner and owner.kind in {"DaemonSet", "Node"})
     ):
         return None
+    own, idle, drained = _own_annotations(meta), False, False
+    true = {each["type"] for each in status.get("conditions") or () if each.get("status") == "True"}
+    for way in ways:
+        if true.isdisjoint(way.busy):
+            drained = drained or way.drained in true
+            idle = idle or drained or way.idle in true
+        if way.deadline in annotations:
+            own[EXPECTED_END] = str(annotations[way.deadline])
+    placeholder = DO_NOT_DISTURB not in own and _is_placeholder(spec, owner)
     return Pod(
         namespace=meta.get("namespace", "default"),
         name=name_of(meta),
@@ -52,12 +70,23 @@ def pod(raw: Json) -> Pod | None:
         labels=labels,
         ready=status.get("phase") == "Running" and _condition(status, "Ready") != "False",
         pending=status.get("phase") == "Pending",
-        gpus=_gpus(spec),
-        claims=_claims(spec, status),
+        gpus=0 if placeholder else _gpus(spec),
+        claims=() if placeholder else _claims(spec, status),
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
-        annotations=_own_annotations(meta),
+        annotations=own,
         ends_by=parse_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
+        placeholder=placeholder,
+        idle=idle,
+        drained=drained,
     )
+
+
+def _is_placeholder(spec: Json, owner: Ref | None) -> bool:
+    """A job of negative priority is still a job, which an eviction would fail, unless it only pauses."""
+    if (spec.get("priority") or 0) >= 0:
+        return False
+    images = (each.get("image", "") for each in spec.get("containers") or ())
+    return owner is None or owner.kind == "ReplicaSet" or all(map(_PAUSE_IMAGE.search, images))
 
 
 def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
@@ -71,12 +100,17 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         )
     if kind == RAY_JOB and status.get("jobDeploymentStatus") == "Waiting":
         defects.append("KubeRay does not suspend it while it waits for a job to be submitted")
+    by_command = isinstance(switch, Commands)
+    suspended = isinstance(switch, Switch) and switch.is_stopped(raw)
+    most = spec.get("maxRetry") or _VOLCANO_RETRIES
+    if by_command and not suspended and status.get("retryCount", 0) + 1 >= most:
+        defects.append(f"resuming it would use up its maxRetry of {most}, and Volcano would fail it")
     templates = list(_templates(spec)) if isinstance(switch, Switch) and kind != KUEUE_WORKLOAD else []
     inherited = {
         key: value
         for each in templates
         for key, value in _own_annotations(each.get("metadata") or {}).items()
-        if key == DO_NOT_DISTURB
+        if key == DO_NOT_DISTURB or key in OTHER_PROTECTIONS
     }
     queue = (status.get("admission") or {}).get("clusterQueue")
     waits = kind == KUEUE_WORKLOAD and not queue and spec.get("active", True) and not _ended(status)
@@ -88,12 +122,13 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         labels=meta.get("labels") or {},
         annotations=inherited | _own_annotations(meta),
         pod_labels=tuple((each.get("metadata") or {}).get("labels") or {} for each in templates),
-        suspended=isinstance(switch, Switch) and switch.is_stopped(raw),
-        suspended_by_other=isinstance(switch, Switch) and set_by_other(meta, *switch.path),
+        suspended=suspended,
+        suspended_by_other=isinstance(switch, Switch) and not by_command and set_by_other(meta, *switch.path),
         suspended_by=read_annotation(SuspendedBy, annotations, defects),
         resumed=read_annotation(Resumed, annotations, []),
         ended=_ended(status),
         parallelism=int(spec.get("replicas" if kind == LEADER_WORKER_SET else "parallelism", 1)),
+        replicas=spec["replicas"] if isinstance(spec.get("replicas"), int) else None,
         queue=queue,
         waiting_gpus=sum(
             each.get("count", 1) * _gpus(each["template"]["spec"]) for each in spec.get("podSets", ())
@@ -183,7 +218,7 @@ def _own_annotations(meta: Json) -> dict[str, str]:
     return {
         key: str(value)
         for key, value in annotations.items()
-        if key.startswith("pitstop/") and value is not None
+        if (key.startswith("pitstop/") or key in OTHER_PROTECTIONS) and value is not None
     }
 
 
@@ -215,7 +250,7 @@ def _tolerates_cordon(toleration: Json) -> bool:
 
 def _ended(status: Json) -> Literal["finished", "failed"] | None:
     met = {each.get("type") for each in status.get("conditions") or () if each.get("status") == "True"}
-    met.add(status.get("jobDeploymentStatus"))
+    met |= {status.get("jobDeploymentStatus"), Commands().value_in({"status": status})}
     return "failed" if "Failed" in met else "finished" if met & _FINISHED else None
 
 

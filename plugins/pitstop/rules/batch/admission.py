@@ -1,16 +1,24 @@
-"""The one budget: whether a queued batch may take its nodes now."""
+"""The one budget, and the pools' under it: whether a queued batch may take its nodes now."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
+from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import LEADER_WORKER_SET
-from pitstop.rules.planning.planner import no_budget
+from pitstop.rules.drain import floors
+from pitstop.rules.policy import Policy
+from pitstop.rules.pools import PoolBudget, no_budget, over_pool_budget
 from pitstop.state.claims import Claim, Phase
 from pitstop.state.ledger import Ledger
 
+Budgets = Sequence[PoolBudget]
 
-def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime) -> str | None:
+
+def why_wait(
+    claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime, pools: Budgets = ()
+) -> str | None:
     """What `claim` is waiting for, or None if it may take all of its nodes."""
     nodes = set(claim.nodes)
     for other in ledger.live:
@@ -27,10 +35,11 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
         for other in ledger.queued(now)
         if _rank(other) < _rank(claim)
         and not other.awaits_quiet
-        and not is_hopeless(other, ledger, out, limit)
+        and not is_hopeless(other, ledger, out, limit, pools)
     ]
     if claim.batch.oversized:
-        others = ahead + [other for other in ledger.live if other.voluntary]
+        # One that waits for its work to end counts as out for some other reason, since that can take days.
+        others = ahead + [other for other in ledger.live if other.voluntary and not other.awaits_own_work]
         return (
             Code.MORE_URGENT.because(
                 f"an oversized batch goes alone, after {show_list(o.holder.run_id for o in others)}"
@@ -41,20 +50,30 @@ def why_wait(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now:
     for other in ahead:
         if other.batch.oversized or nodes.intersection(other.nodes):
             return Code.MORE_URGENT.because(f"run {other.holder.run_id} is more urgent")
-    if reason := over_budget(nodes, taken(ledger, out), limit):
+    down = taken(ledger, out)
+    if reason := over_budget(nodes, down, limit, pools):
         return reason
-    if nodes - out and len(taken(ledger, out).union(nodes, *(other.nodes for other in ahead))) > limit:
+    first_in_pool = not over_pool_budget(pools, nodes, down.union(*(other.nodes for other in ahead)))
+    if not first_in_pool or (nodes - out and len(_with_next(ahead, down, pools) | nodes) > limit):
         return Code.MORE_URGENT.because(
             f"the budget is kept for more urgent runs: {show_list(other.holder.run_id for other in ahead)}"
         )
     return None
 
 
-def is_hopeless(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int) -> bool:
+def _with_next(waiting: list[Claim], down: frozenset[str], pools: Budgets) -> frozenset[str]:
+    """A batch that waits for its own pool's budget keeps none of the cluster's from other pools."""
+    for claim in sorted(waiting, key=_rank):
+        if claim.batch.oversized or not over_pool_budget(pools, claim.nodes, down):
+            down = down.union(claim.nodes)
+    return down
+
+
+def is_hopeless(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, pools: Budgets = ()) -> bool:
     """Whether the batch would not fit even after every other batch has ended."""
     if not claim.voluntary or claim.batch.oversized:
         return False
-    return over_budget(set(claim.nodes), ledger.lasting(out), limit) is not None
+    return over_budget(set(claim.nodes), ledger.lasting(out), limit, pools) is not None
 
 
 def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
@@ -62,25 +81,42 @@ def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
     return out.union(*(claim.nodes for claim in ledger.live))
 
 
-def spoken_for(ledger: Ledger, out: frozenset[str], limit: int) -> frozenset[str]:
+def spoken_for(ledger: Ledger, out: frozenset[str], limit: int, pools: Budgets = ()) -> frozenset[str]:
     """As `taken`, with the nodes of the queued batches for which room is kept."""
     hopeful = [
-        claim.nodes
+        claim
         for claim in ledger.claims.values()
         if claim.phase is Phase.QUEUED
         and not (
             claim.awaits_quiet
             or (claim.batch.oversized and claim.awaits_approval)
-            or is_hopeless(claim, ledger, out, limit)
+            or is_hopeless(claim, ledger, out, limit, pools)
         )
     ]
-    return taken(ledger, out).union(*hopeful)
+    return _with_next(hopeful, taken(ledger, out), pools)
 
 
-def over_budget(nodes: set[str], out: frozenset[str], limit: int) -> str | None:
+def over_budget(nodes: set[str], out: frozenset[str], limit: int, pools: Budgets = ()) -> str | None:
     """Nodes that are out already cost nothing, however many others are."""
     cost = len(nodes - out)
-    return no_budget(cost, limit, out) if cost and len(out) + cost > limit else None
+    if cost and len(out) + cost > limit:
+        return no_budget(cost, limit, out)
+    return over_pool_budget(pools, nodes, out)
+
+
+def too_few_replicas(claim: Claim, ledger: Ledger, fleet: Fleet, policy: Policy) -> str | None:
+    """No eviction can be made to depend on a floor, so only one batch at a time drains such a service.
+
+    Beside another batch, a replica may find no room, so all that this one evicts must be to spare.
+    """
+    for workload in fleet.workloads_on(claim.nodes):
+        if (found := floors.replicas(fleet, workload, claim.nodes, policy)) and found.here:
+            others = [each for each in ledger.live if found.service in each.batch.floors]
+            if draining := next((each for each in others if not each.reached(Phase.DRAINED)), None):
+                return Code.REPLICA_FLOOR.because(f"run {draining.holder.run_id} is draining {found.service}")
+            if found.to_spare < (found.here if others else 1):
+                return found.refusal
+    return None
 
 
 def too_many_gpus(claim: Claim, ledger: Ledger, most: int | None) -> str | None:

@@ -5,11 +5,12 @@ import re
 from datetime import datetime, timedelta
 
 from pitstop.model.fleet import Fleet
-from pitstop.model.nodes import TERMINATION_NOTICE
+from pitstop.model.nodes import TERMINATION_NOTICE, pools_of
 from pitstop.model.runs import RunRef
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Ref
-from pitstop.rules.planning import eligibility, groups
+from pitstop.rules.drain import floors
+from pitstop.rules.planning import domains, groups
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch, Claim, Decision, Member, Origin, Phase
 from pitstop.state.faults import Fault
@@ -28,20 +29,25 @@ def last_call_window(batch: Batch, now: datetime) -> Window:
 
 
 def fault_batch(kind: OperationType, fault: Fault, fleet: Fleet, policy: Policy, now: datetime) -> Batch:
-    """The faulty node alone; or with its whole sub-block, if its remedy can be started no other way."""
-    domain = eligibility.domain_of(fleet.nodes[fault.node], policy) if kind.traits.by_sub_block else None
-    others = eligibility.domains(fleet, policy).get(domain, []) if domain else []
-    names = sorted({fault.node, *(node.name for node in others)})
-    together, stops = len(names) > 1, kind.traits.drains
+    """The faulty node alone; or with its sub-block or slice, if its remedy takes those down too."""
+    node, traits = fleet.nodes[fault.node], kind.traits
+    lost = fleet.slice_of(node) if traits.takes_slice else [node]  # these are of no use without it
+    domain = domains.of_maintenance(fleet, policy).get(node.name, []) if traits.by_sub_block else []
+    nodes = {each.name: each for each in (*lost, *domain)}
+    names, beyond = sorted(nodes), len(nodes) > len(lost)
+    workloads = fleet.workloads_on(names) if traits.drains else []
+    whole = "sub-block" if beyond else "slice"
     return Batch(
         nodes=tuple(names),
-        workloads=tuple(str(each.ref) for each in fleet.workloads_on(names) if stops),
-        method="sub_block" if domain else "label",
-        reason=fault.why + f"; all {len(names)} nodes of its sub-block go down for it" * together,
+        workloads=tuple(str(each.ref) for each in workloads),
+        method=domains.method_of(nodes.values(), policy) if domain or len(lost) > 1 else "label",
+        reason=fault.why + f"; all {len(names)} nodes of its {whole} go down for it" * (len(names) > 1),
         deadline=now,
-        oversized=together and len(names) > policy.limit(fleet),
-        stops=groups.stops_on(fleet, names, policy) if stops else {},
-        needs_approval=together or kind.traits.always_asks,
+        oversized=beyond and policy.capacity(fleet).exceeded_by(names) is not None,
+        stops=groups.stops_on(fleet, names, policy) if traits.drains else {},
+        needs_approval=beyond or traits.always_asks,
+        pools=pools_of(nodes.values()),
+        floors=floors.among(fleet, workloads, names, policy) if traits.planned else (),
     )
 
 
@@ -59,6 +65,8 @@ def run_id_stem(cluster: str, kind: OperationType, batch: Batch, fleet: Fleet) -
     nodes = [fleet.nodes[name] for name in batch.nodes]
     if batch.method == "sub_block" and nodes[0].vm and nodes[0].vm.sub_block:
         subject = nodes[0].vm.sub_block.rsplit("/", 1)[-1]
+    elif batch.method == "slice" and kind.traits.takes_slice:
+        subject = next(filter(None, (node.slice for node in nodes)))
     elif batch.workloads and (kind.traits.nightly or kind.traits.forced):
         subject = Ref.parse(batch.workloads[0]).name
     else:
@@ -80,6 +88,7 @@ def queued_claim(
     fault: Fault | None,
     now: datetime,
 ) -> Claim:
+    window = Window(window.start, batch.closes_at or window.end)
     latest = start_by(batch, kind, window, policy, now)
     nodes = [fleet.nodes[name] for name in batch.nodes]
     return Claim(

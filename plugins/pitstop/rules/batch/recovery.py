@@ -42,9 +42,11 @@ def was_started(claim: Claim, name: str, node: Node | None) -> bool:
     if claim.traits.forced:
         return claim.may_have_begun
     member = claim.members[name]
-    if claim.upgrade and not (claim.upgrade.sent or member.event_start or member.sub_block):
+    if claim.upgrade and not (claim.upgrade.sent or member.event_start or claim.target_of(name)):
         return False
     if claim.target_of(name) in claim.calls or claim.reached(Phase.TRIGGERED):
+        return True
+    if member.slice and member.slice in claim.started_slices:
         return True
     return bool(node and node.receipt and node.receipt.claim == claim.id)
 
@@ -61,6 +63,12 @@ def standings(nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: date
         member = claim.members[name]
         if member.sub_block in away and member.event_start is None and found[name].state is State.BACK:
             found[name] = Standing(State.AWAY, "its sub-block is still under maintenance")
+    if not (claim.reached(Phase.TRIGGERED) and now >= claim.deadline):
+        for state in (State.AWAY, State.UNPROVEN):
+            short = {claim.members[name].slice for name, each in found.items() if each.state is state}
+            for name in (name for pool in filter(None, short) for name in claim.in_slice(pool)):
+                if found[name].state is State.BACK and not was_released(nodes[name], claim):
+                    found[name] = Standing(state, "not every host of its slice is back")
     return found
 
 
@@ -69,6 +77,8 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
     if claim.awaits_gke:
         return Standing(State.AWAY, "GKE is upgrading its pool")
     node = claim.same_node(name, node)
+    if node is None and member.slice in claim.followed_slices and name in claim.nodes:
+        return Standing(State.AWAY, "GKE has yet to recreate it with its slice")
     if node is None:
         return Standing(State.GONE, GONE)
     if not was_started(claim, name, node):
@@ -79,7 +89,8 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
         return Standing(State.UNTOUCHED, reason)
     if claim.report and (stage := reports.stage(node, claim, policy, now)).failed:
         return Standing(State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}")
-    must_restart = claim.traits.reboots or member.event_start is not None
+    bystander = member.slice is not None and name != claim.faulty  # GKE may recreate it, or leave it be
+    must_restart = (claim.traits.reboots and not bystander) or member.event_start is not None
     away = (
         reports.why_in_repair(node, claim) if claim.report else _why_away(node, member, policy, must_restart)
     )

@@ -2,7 +2,6 @@
 
 from pitstop.model.nodes import Node
 from pitstop.model.text import grouped, show_list
-from pitstop.model.versions import Version
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status, Upgrade
@@ -60,7 +59,7 @@ def closing_stale(ledger: Ledger, outcome: Outcome) -> Ledger:
 def _good_result(claim: Claim, node: Node) -> Result:
     if claim.upgrade is None:
         return Result.REBOOTED if claim.traits.reboots and not claim.fault else Result.MAINTAINED
-    if claim.upgrade.sent and str(Version.parse(node.version)) == claim.upgrade.target:
+    if claim.upgrade.sent and claim.upgrade.is_done_on(node):
         return Result.UPGRADED
     return Result.MAINTAINED if claim.members[node.name].event_start else Result.LEFT
 

@@ -6,9 +6,9 @@ from pitstop.model import gke
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
-from pitstop.rules.drain import stopping
+from pitstop.rules.drain import floors, stopping
 from pitstop.rules.faults import remedies, signals
-from pitstop.rules.planning import eligibility
+from pitstop.rules.planning import domains, eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Phase
 
@@ -48,6 +48,9 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
         if members and (reason := why_not_sub_block(fleet, members, claim, policy, now)):
             reasons.setdefault(members[0].name, reason)
 
+    for pool in set(filter(None, (claim.members[node.name].slice for node in nodes))):
+        if reason := why_not_slice(fleet.slices.get(pool, []), claim, policy, now):
+            reasons.setdefault(claim.in_slice(pool)[0], reason)
     left = claim.without(reasons).nodes
     if reason := stopping.joint_refusal(fleet, left, policy):
         reasons |= dict.fromkeys(left, reason)
@@ -82,7 +85,13 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
         )
     if claim.traits.takes_days or not (claim.traits.host_event or claim.upgrade):
         return node.defect
-    if claim.members[node.name].sub_block or claim.upgrade:
+    if (
+        node.slice
+        and not claim.upgrade
+        and policy.by_sub_block(node) != bool(claim.members[node.name].sub_block)
+    ):
+        return _NO_SUB_BLOCK
+    if claim.target_of(node.name) or claim.upgrade:
         return eligibility.why_not_member(node, policy)
     if policy.by_sub_block(node):
         return Code.SUB_BLOCK_UNKNOWN.because(
@@ -90,6 +99,15 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
         )
     reason = eligibility.why_not_startable(node, policy, now)
     return reason if reason or faulty else eligibility.why_left_alone(node, policy)
+
+
+def why_not_slice(hosts: list[Node], claim: Claim, policy: Policy, now: datetime) -> str | None:
+    """`hosts` is the slice as it is now, which must be just what the claim has of it."""
+    if not hosts:
+        return GONE
+    if stranger := next((host for host in hosts if host.name not in claim.nodes), None):
+        return Code.SLICE_INCOMPLETE.because(f"{stranger.name} is in its slice, and not in the batch")
+    return domains.slice_refusal(hosts, policy, now, claim.faulty) if claim.traits.label else None
 
 
 def why_not_sub_block(
@@ -101,7 +119,7 @@ def why_not_sub_block(
             return Code.UNDER_WAY.because(f"maintenance is already under way on {node.name}")
     reasons = [eligibility.why_not_startable(node, policy, now) for node in members]
     nothing_to_start = claim.traits.call == "maintain" and all(reasons)
-    return reasons[0] if nothing_to_start else eligibility.sub_block_refusal(fleet, members, policy)
+    return reasons[0] if nothing_to_start else domains.sub_block_refusal(fleet, members, policy)
 
 
 def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:
@@ -109,6 +127,8 @@ def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload],
     for workload in added if claim.traits.nightly else ():
         if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):
             return Code.NEW_WORKLOAD.because(f"it is no longer idle: {workload.ref} has landed on it")
+        if set(floors.among(fleet, [workload], claim.nodes, policy)).difference(claim.batch.floors):
+            return Code.NEW_WORKLOAD.because(f"{workload.ref} has landed on it, and has a floor of replicas")
         if stopping.stops_whole(workload, policy):
             for name in sorted(workload.nodes.intersection(fleet.nodes).difference(claim.nodes)):
                 if not eligibility.why_not_startable(fleet.nodes[name], policy, now):

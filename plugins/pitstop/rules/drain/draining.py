@@ -10,7 +10,7 @@ from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.batch.revalidation import GONE
-from pitstop.rules.drain import stopping, timing
+from pitstop.rules.drain import floors, self_draining, stopping, timing
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Phase, Suspension
 from pitstop.state.ledger import Ledger
@@ -22,6 +22,7 @@ _TIME_TO_RETURN = timedelta(minutes=5)
 @dataclass
 class Drain:
     lost: dict[str, str] = field(default_factory=dict)  # members that are no longer ours to drain
+    busy: dict[str, str] = field(default_factory=dict)  # idle ones that got work before they were drained
     evict: list[Pod] = field(default_factory=list)
     suspend: list[Workload] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
@@ -82,7 +83,7 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
             jobs += [workload] if switch.suspended_by and str(workload.ref) in claim.pauses else []
         elif not staying:
             continue
-        elif reason := _refusal(claim, workload, stop, staying, now):
+        elif reason := _refusal(claim, workload, stop, staying, policy, now):
             drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
         elif stop is Stop.SUSPEND:
             jobs.append(workload)
@@ -94,13 +95,62 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
         elif stop is Stop.GROUP:
             groups += [workload] if any(pod.node in awake for pod in staying) else []
         else:
-            drain.evict += [pod for pod in staying if pod.node in awake]
+            choose = _let_drain if stop is Stop.DRAIN else _keep_floor
+            choose(drain, fleet, claim, workload, [pod for pod in staying if pod.node in awake], policy, now)
     drain.blocked += drain.returned
     drain.may_return = _unplaced(fleet, claim, nodes, now)
-    _choose_groups(drain, fleet, claim, groups)
+    _choose_groups(drain, fleet, claim, groups, policy)
     _choose_suspensions(drain, fleet, claim, jobs)
     _time_suspensions(drain, fleet, claim, policy, now)
     return drain
+
+
+def _let_drain(
+    drain: Drain,
+    fleet: Fleet,
+    claim: Claim,
+    workload: Workload,
+    pods: list[Pod],
+    policy: Policy,
+    now: datetime,
+) -> None:
+    """Even an idle pod must be drained first, or it could be given a job as it is evicted."""
+    was_busy, forced = str(workload.ref) in claim.stopped, claim.traits.forced
+    last_chance = claim.batch.deadline - policy.last_call_lead / 2
+    for pod in pods:
+        if pod.drained or pod.pending or (forced and now >= last_chance):
+            if was_busy and (wait := self_draining.why_not_yet(claim, policy, now, drain.last_call_at)):
+                drain.blocked.append(wait)
+            else:
+                drain.evict.append(pod)
+        elif not (pod.idle or was_busy) and claim.traits.nightly:
+            drain.busy[pod.node] = Code.NEW_WORKLOAD.because(f"it is no longer idle: pod {pod} has work")
+        else:
+            ends_in_time = forced and (self_draining.end_of([pod]) or last_chance) < last_chance
+            (drain.waiting if pod.idle or ends_in_time else drain.blocked).append(
+                self_draining.note(pod, policy)
+            )
+
+
+def _keep_floor(
+    drain: Drain,
+    fleet: Fleet,
+    claim: Claim,
+    workload: Workload,
+    pods: list[Pod],
+    policy: Policy,
+    now: datetime,
+) -> None:
+    found = _floor(fleet, claim, workload, policy)
+    serving = list(filter(floors.serves, pods))
+    kept = serving[found.to_spare :] if found else []
+    drain.evict += [pod for pod in pods if pod not in kept]
+    drain.blocked += [found.refusal] if found and kept else []
+
+
+def _floor(fleet: Fleet, claim: Claim, workload: Workload, policy: Policy) -> floors.Replicas | None:
+    """Only work that Pitstop has chosen keeps to it."""
+    return floors.replicas(fleet, workload, claim.nodes, policy) if claim.traits.planned else None
 
 
 def _has_returned(claim: Claim, pod: Pod) -> bool:
@@ -136,13 +186,15 @@ def _time_suspensions(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, 
             drain.suspend.remove(job)
 
 
-def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload]) -> None:
+def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload], policy: Policy) -> None:
     """Evicting one pod of a group makes its controller delete the rest, which no budget is asked about."""
     taken = set()
     for group in groups:
         parent = str(group.ref).rpartition("/")[0]
         in_turn = None if claim.traits.forced else stopping.sibling_down(fleet, group)
-        if reason := in_turn or stopping.suspend_refusal(fleet, [group]):
+        found = _floor(fleet, claim, group, policy)
+        too_few = found.refusal if found and found.here and not found.to_spare else None
+        if reason := in_turn or too_few or stopping.suspend_refusal(fleet, [group]):
             drain.blocked.append(reason)
         elif parent not in taken or claim.traits.forced:
             taken.add(parent)
@@ -158,24 +210,24 @@ def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Wor
                 drain.suspend.append(job)
     elif reason := stopping.suspend_refusal(fleet, jobs):
         drain.blocked.append(reason)
-    elif not (drain.blocked or drain.evict or drain.may_return):
+    elif not (drain.blocked or drain.evict or drain.may_return or drain.busy or drain.waiting):
         # Jobs go last, so that none is suspended for a drain that an eviction then holds up for good.
         drain.suspend += jobs
 
 
 def _refusal(
-    claim: Claim, workload: Workload, stop: Stop | str, pods: list[Pod], now: datetime
+    claim: Claim, workload: Workload, stop: Stop | str, pods: list[Pod], policy: Policy, now: datetime
 ) -> str | None:
     if isinstance(stop, str):
         return stop
-    if str(workload.ref) not in claim.stopped and not workload.system:
+    if str(workload.ref) not in claim.stopped and not (workload.system or stop is Stop.DRAIN):
         return Code.NEW_WORKLOAD.because(f"{workload.ref} arrived in spite of the cordon")
     if workload.switch and workload.switch.suspended_by and claim.id in workload.switch.suspended_by.holders:
         return f"somebody resumed {workload.ref}"
     if claim.traits.forced:
         return None
-    stopped = pods if stop is Stop.EVICT else workload.pods
-    return stopping.protection(workload, stopped, now, for_fault=claim.faulty in workload.nodes)
+    stopped = workload.pods if stop.whole else pods
+    return stopping.protection(workload, stopped, policy, now, for_fault=claim.faulty in workload.nodes)
 
 
 def _holds(claim: Claim, controller: Controller | None) -> bool:
@@ -202,7 +254,7 @@ def fits_elsewhere(
     free = [
         node
         for node in fleet.nodes.values()
-        if node.pool in pools and node.has_gpus and not node.out and not fleet.workloads_on([node.name])
+        if node.pool in pools and node.has_accelerators and not node.out and fleet.is_vacant(node.name)
         if node.taints.isdisjoint({STANDBY_TAINT, PROBATION_TAINT})
     ]
     held = ledger.removing(claim.id).holds(now)
@@ -212,9 +264,8 @@ def fits_elsewhere(
         usable = [node for node in free if node.reserved_for is None or node.name in suspension.nodes]
         spare = [node for node in usable if any(term.matches(node.labels) for term in job.placement)]
         # The scheduler may pick any of them, and one that is due would stop the job all over again.
-        risky = any(
-            node.name in held or (node.event and node.event.start - now <= policy.horizon) for node in spare
-        )
+        near = now + policy.horizon_of(pools)
+        risky = any(node.name in held or (node.event and node.event.start <= near) for node in spare)
         if len(spare) >= (needs := max(job.parallelism, suspension.pods)) and not risky:
             fitting.append(job)
             free = [node for node in free if node not in spare[:needs]]

@@ -41,7 +41,7 @@ def free_nodes(
     found = (
         node
         for node in spares.usable(fleet, held, ours, policy)
-        if not (node.falls_due_within(policy.horizon, now) or fleet.workloads_on([node.name]))
+        if fleet.is_vacant(node.name) and not policy.is_due_soon(node, now)
     )
     return sorted(
         found, key=lambda node: (bool(node.event), node.name not in ours, -_maintained(node), node.name)
@@ -114,7 +114,7 @@ def _gather(
     busy = [
         node
         for node in spares.usable(fleet, held, claim.spares, policy)
-        if (work := fleet.workloads_on([node.name])) and not node.falls_due_within(policy.horizon, now)
+        if (work := fleet.workloads_on([node.name], idle=True)) and not policy.is_due_soon(node, now)
         if all(str(each.ref) not in spoken_for and _may_end(each, policy, now, until) for each in work)
     ]
     busy.sort(key=lambda node: _prospect(fleet, node, now))

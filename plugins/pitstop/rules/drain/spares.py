@@ -50,7 +50,7 @@ def is_sound(node: Node, policy: Policy) -> bool:
 
 
 def is_free(fleet: Fleet, name: str) -> bool:
-    return name in fleet.nodes and not fleet.nodes[name].out and not fleet.workloads_on([name])
+    return name in fleet.nodes and not fleet.nodes[name].out and fleet.is_vacant(name)
 
 
 def barriers(node: Node) -> set[str]:
@@ -89,7 +89,7 @@ def to_bar(fleet: Fleet, kept: Collection[str], policy: Policy) -> tuple[str, ..
     due = [
         (node.event.start, node.name)
         for node in usable(fleet, kept, (), policy)
-        if node.event and node.pool in pools and not fleet.workloads_on([node.name])
+        if node.event and node.pool in pools and fleet.is_vacant(node.name)
     ]
     return tuple(name for _, name in sorted(due)[:MAX_BARRED])
 

@@ -4,14 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from pitstop.model.annotations import DO_NOT_DISTURB, RESTART_ON_FAULT
+from pitstop.model.annotations import DO_NOT_DISTURB, OTHER_PROTECTIONS, RESTART_ON_FAULT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.kueue import MULTI_KUEUE_LABEL
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
-from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, Stop
+from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, SelfDrain, Stop
 from pitstop.model.workloads import DisruptionBudget, Pod
+from pitstop.rules.drain import floors, self_draining
 from pitstop.rules.policy import Policy
 
 
@@ -34,6 +35,8 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
     for controller in (*workload.controllers, *filter(None, [workload.admission])):
         if controller.defect:
             return Code.CANNOT_SUSPEND.because(f"{controller.ref}: {controller.defect}")
+    if isinstance(way, SelfDrain):
+        return Stop.DRAIN
     if isinstance(way, Stop):
         return way if all(each.restarts_groups for each in workload.controllers) else Stop.EVICT
     # Labels can betray a parent, which would undo the suspension, where the chain of owners shows none.
@@ -47,7 +50,7 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
 
 def stops_whole(workload: Workload, policy: Policy) -> bool:
     """Whether taking one of its nodes stops it on all of them."""
-    return how_to_stop(workload, policy) in {Stop.SUSPEND, Stop.GROUP}
+    return isinstance(stop := how_to_stop(workload, policy), Stop) and stop.whole
 
 
 def loss_warning(workload: Workload) -> str | None:
@@ -71,32 +74,33 @@ def queue_of(workload: Workload, policy: Policy) -> str | None:
 
 def sibling_down(fleet: Fleet, group: Workload) -> str | None:
     """Why this group of a LeaderWorkerSet must wait: another is not up."""
-    name = group.ref.name.partition("/")[0]
-    peers = [
-        each
-        for ref, each in fleet.workloads.items()
-        if ref[:2] == group.ref[:2] and ref.name.partition("/")[0] == name
-    ]
-    size = max(len(each.pods) for each in peers)
-    up = [each for each in peers if sum(pod.ready and not pod.ends_by for pod in each.pods) == size]
-    wanted = group.controllers[0].parallelism if group.controllers else len(peers)
+    up, wanted = floors.groups_up(fleet, group)
     if group in up and len(up) < wanted:
         return Code.GROUP_IN_TURN.because(
-            f"only {len(up)} of the {wanted} groups of {group.ref.namespace}/{name} are up, and they go "
-            "one at a time"
+            f"only {len(up)} of the {wanted} groups of "
+            f"{group.ref.namespace}/{group.ref.name.partition('/')[0]} "
+            "are up, and they go one at a time"
         )
     return None
 
 
 def protection(
-    workload: Workload, pods: Iterable[Pod], at: datetime, *, for_fault: bool = False
+    workload: Workload, pods: Iterable[Pod], policy: Policy, at: datetime, *, for_fault: bool = False
 ) -> str | None:
-    """Why `pitstop/do-not-disturb`, on the workload or on one of `pods`, forbids stopping them."""
+    """Why an annotation, on the workload or on one of `pods`, forbids stopping them.
+
+    Other programs' annotations are about voluntary disruption, of which a fault and a drained pod are none.
+    """
     if for_fault and {each.strip().lower() for each in workload.annotated(RESTART_ON_FAULT)} == {"true"}:
         return None
-    found = [(str(each.ref), each.annotations.get(DO_NOT_DISTURB)) for each in workload.controllers]
-    found += [(f"pod {pod}", pod.annotations.get(DO_NOT_DISTURB)) for pod in pods]
-    return _protected(found, at)
+    bearers = [(str(each.ref), each.annotations) for each in workload.controllers]
+    bearers += [(f"pod {pod}", pod.annotations) for pod in pods if pod.annotations]
+    exempt = for_fault or workload.system or self_draining.applies(workload, policy)
+    for key in () if exempt else sorted(policy.protected_by):
+        for bearer, annotations in bearers:
+            if annotations.get(key, "").strip().lower() == OTHER_PROTECTIONS[key]:
+                return Code.DO_NOT_DISTURB.because(f"{bearer} is protected by {key}")
+    return _protected(((bearer, annotations.get(DO_NOT_DISTURB)) for bearer, annotations in bearers), at)
 
 
 def why_held(node: Node, at: datetime) -> str | None:
@@ -192,18 +196,19 @@ def blocker(
     vm = fleet.nodes[node].vm
     if not (fleet.nodes[node].ready or (even_if_silent and not (vm and vm.down))):
         return None  # whatever ran there is lost already
-    for workload in fleet.workloads_on([node]):
+    for workload in fleet.workloads_on([node], idle=True):
         here = [pod for pod in workload.pods if pod.node == node and not pod.ends_by]
         if not here:
             continue
         stop = how_to_stop(workload, policy)
-        pods = here if stop is Stop.EVICT else workload.pods
-        reason = protection(workload, pods, at, for_fault=fleet.nodes[node].quarantined)
+        pods = workload.pods if isinstance(stop, str) or stop.whole else here
+        faulty = any(each.quarantined for each in fleet.slice_of(fleet.nodes[node]))
+        reason = protection(workload, pods, policy, at, for_fault=faulty)
         if isinstance(stop, str):
             reason = reason or stop
-        elif stop is not Stop.EVICT:
+        elif stop.whole:
             reason = reason or suspend_refusal(fleet, [workload])
-            reason = reason or (None if fleet.nodes[node].quarantined else _under_hold(fleet, workload, at))
+            reason = reason or (None if faulty else _under_hold(fleet, workload, at))
         if reason:
             return reason
     return None
@@ -220,6 +225,12 @@ def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | N
     """What would hold up an eviction from this node, and is not known to pass."""
     for workload in fleet.workloads_on([node], system=True):
         stop = how_to_stop(workload, policy)
+        if (
+            (found := floors.replicas(fleet, workload, [node], policy))
+            and found.here
+            and found.wanted <= found.floor
+        ):
+            return found.refusal
         if stop is Stop.GROUP and (reason := sibling_down(fleet, workload)):
             return reason
         if stop is Stop.EVICT:
@@ -234,6 +245,22 @@ def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | N
 def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> str | None:
     """With a whole pool cordoned, an evicted pod that needs its GPUs has nowhere to go."""
     turns = {pod.uid for pod in in_turns(fleet, nodes, policy)}
+    if turns and any(fleet.nodes[name].slice for name in nodes):
+        return Code.DISRUPTION_BUDGET.because(
+            "GKE recreates a slice in one step, which a PodDisruptionBudget of its pods does not allow"
+        )
+    for workload in fleet.workloads_on(nodes):
+        found = floors.replicas(fleet, workload, nodes, policy)
+        paced = [each for pod in workload.pods if pod.uid in turns for each in fleet.budgets_of(pod)]
+        if (
+            found
+            and found.here > found.to_spare
+            and not any(each.desired_healthy >= found.floor for each in paced)
+        ):
+            return Code.REPLICA_FLOOR.because(
+                f"{found.refusal}, with {found.here} in this pool; GKE takes them in turns only under a "
+                "PodDisruptionBudget, which must keep as many"
+            )
     pods = [
         pod
         for workload in fleet.workloads_on(nodes)

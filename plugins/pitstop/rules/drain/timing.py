@@ -47,11 +47,12 @@ def plan_suspension(
     """How this claim will suspend the job, and what it waits for first."""
     brief = not claim.traits.takes_days
     keeps_nodes = brief and stopping.keeps_its_place(workload, policy)
+    pods = [pod for pod in workload.pods if pod.node in claim.nodes or not fleet.is_stranded(pod)]
     suspension = Suspension(
         switch=str((workload.admission or workload).ref),
-        pods=len(workload.pods),
+        pods=len(pods),
         queue=stopping.queue_of(workload, policy) if brief else None,
-        nodes=tuple(sorted(workload.nodes)) if keeps_nodes else (),
+        nodes=tuple(sorted({pod.node for pod in pods})) if keeps_nodes else (),
         by_topology=bool(workload.admission and workload.admission.kueue.by_topology),
     )
     if claim.faulty in workload.nodes and claim.require_fault.impact is Impact.FATAL:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pitstop.model.text import count, show_duration, show_list
-from pitstop.rules.policy import Budget
+from pitstop.rules.pools import Budget
 from pitstop.state.fault_history import FaultHistory, Trip
 
 FLOOR = 3  # a share of a small cluster would trip on two unrelated faults

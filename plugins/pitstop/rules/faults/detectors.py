@@ -81,7 +81,7 @@ def missing_gpus(seen: Evidence) -> Iterator[Signal]:
     since = seen.without_gpus_since if node.gpus == 0 else node.ready_since
     if node.ready and node.gpus < node.expected_gpus and since and seen.now - since >= seen.policy.gpu_grace:
         action = Action.REBOOT if node.gpus else Action.REVIEW
-        meaning = f"{node.gpus} of {node.expected_gpus} GPUs"
+        meaning = f"{node.gpus} of {node.expected_gpus} {node.family.unit}"
         yield Signal(key=f"gpus:{node.gpus}", action=action, meaning=meaning)
 
 

@@ -17,8 +17,11 @@ REASON = Code.RECREATED.because("it was recreated while out of service, and has 
 
 
 def unchecked(nodes: Mapping[str, Node], ledger: Ledger, history: History, since: datetime) -> dict[str, str]:
-    """Each with the id of the claim that last had it. An upgrade checks the new nodes of its own pool."""
-    upgrading = {claim.upgrade.pool for claim in ledger.live if claim.upgrade}
+    """Each with the id of the claim that last had it.
+
+    One that has a whole pool checks its new nodes itself.
+    """
+    upgrading = {claim.upgrade.pool for claim in ledger.live if claim.upgrade} | ledger.followed_slices
     return {
         name: claim.id
         for name, claim in dict(_last_holders(ledger, history, since)).items()

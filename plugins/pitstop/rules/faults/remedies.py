@@ -4,7 +4,7 @@ Each physical host climbs a ladder, one rung for each fault: a check, a reboot o
 report of its sub-block or a person.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pitstop.model import versions
@@ -21,7 +21,7 @@ from pitstop.state.operation_types import OperationType
 REBOOT_SPACING = timedelta(seconds=90)  # a label within 60 s of the last reboot can wedge a node
 # Auto-repair recreates a node that has been NotReady for ten minutes, and a boot takes about five.
 _TOO_LATE_TO_RESET = timedelta(minutes=5)
-_REPORTS = {OperationType.REPORT, OperationType.SUB_BLOCK_REPORT}
+_REPORTS = {OperationType.REPORT, OperationType.SUB_BLOCK_REPORT, OperationType.TPU_REPORT}
 _MOST_OUTAGES = 2  # that a host is forgiven, where nothing blames its hardware
 
 
@@ -52,6 +52,9 @@ def choose(
     action, why = xid.judge(found, treated_by)
     if node.event and signals.of_booking(node):
         return _booked(node, node.event.start, found, policy, now)
+    short_of_chips = node.ready and node.gpus < node.expected_gpus
+    if node.slice and auto_repair and not treated_by and (short_of_chips or (node.vm and node.vm.down)):
+        return Choice(OperationType.SLICE_REPAIR, f"{summary(found)}: GKE recreates a slice with such a host")
     if not node.ready and gravest(found) is Action.REBOOT and any(each.outage for each in found):
         return _while_down(node, summary(found), own, policy, now, auto_repair=auto_repair)
     if signals.only_an_outage(found) and not (treated_by and xid.is_hardware(found)):
@@ -71,7 +74,16 @@ def choose(
     return Choice(OperationType.REPORT, why)
 
 
+def for_tpu(choice: Choice, unmet: list[str]) -> Choice:
+    """Its host is reported to Compute Engine directly, unless some of Google's requirements are `unmet`."""
+    if unmet:
+        return replace(choice, remedy=None, why=f"{choice.why}; but it cannot be reported, as {unmet[0]}")
+    return replace(choice, remedy=OperationType.TPU_REPORT)
+
+
 def why_not_reboot(node: Node, control_plane: str | None = None) -> str | None:
+    if node.is_tpu:
+        return "GKE reboots only GPU nodes"
     for whose, version in (("the node", node.version), ("the control plane", control_plane)):
         if version is not None and not versions.at_least(version, versions.SAFE_REBOOT_SINCE):
             return f"GKE's reboot is unsafe below {versions.SAFE_REBOOT_SINCE}, and {whose} runs {version}"
@@ -81,6 +93,8 @@ def why_not_reboot(node: Node, control_plane: str | None = None) -> str | None:
 
 
 def why_not_reset(node: Node, policy: Policy) -> str | None:
+    if node.slice:
+        return "a reset would take its whole slice down"
     if not policy.may_reset:
         return "faults.reset is off"
     if node.vm and node.vm.status != "RUNNING":

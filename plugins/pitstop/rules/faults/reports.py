@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 
 from pitstop.model import gke, versions
+from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Phase
@@ -49,6 +50,22 @@ def unmet(node: Node, control_plane: str, machine_types: tuple[str, ...]) -> lis
     ]
     if node.machine_type not in machine_types:
         found.append(f"its machine type is {node.machine_type}, not one of {', '.join(machine_types)}")
+    return found + _unmet_by_vm(node)
+
+
+def unmet_by_tpu(node: Node, mode: ReservationMode) -> list[str]:
+    found = []
+    if node.machine_type not in node.family.reportable:
+        found.append(f"Google takes no report of a {node.family.name} host")
+    if mode is not ReservationMode.ALL_CAPACITY:
+        found.append("its reservation is not in All Capacity mode")
+    if node.vm and node.vm.provisioning != "RESERVATION_BOUND":
+        found.append("its VM is not reservation-bound")
+    return found or _unmet_by_vm(node)
+
+
+def _unmet_by_vm(node: Node) -> list[str]:
+    found = []
     if node.vm is None:
         found.append("Compute Engine has no VM for it")
     elif node.vm.provisioning == "FLEX_START":

@@ -7,7 +7,7 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod
-from pitstop.rules.drain import stopping, timing
+from pitstop.rules.drain import self_draining, stopping, timing
 from pitstop.rules.drain.draining import KUBELET_LAG
 from pitstop.rules.drain.spares import to_bar
 from pitstop.rules.faults import signals
@@ -18,29 +18,33 @@ from pitstop.state.faults import Restart
 from pitstop.state.ledger import Ledger
 
 
-def stricken(fleet: Fleet, name: str) -> list[Workload]:
-    """The workloads that a fault of this node breaks. One that has left it already is not among them."""
+def stricken(fleet: Fleet, name: str, policy: Policy) -> list[Workload]:
+    """The workloads that a fault of this node breaks. One that has left it already is not among them.
+
+    Nor is one that drains itself: the cordon tells its scheduler, whose business its jobs are.
+    """
     node = fleet.nodes[name]
     every_pod = not node.ready or node.reported
     return [
         workload
         for workload in fleet.workloads_on([name])
         if not (workload.switch and workload.switch.suspended)
+        if not self_draining.applies(workload, policy)
         if any(every_pod or pod.gpus or pod.claims for pod in pods_on(workload, name))
     ]
 
 
-def still_stricken(fleet: Fleet, claim: Claim) -> list[Workload]:
+def still_stricken(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
     """None once a node that was only out of touch is back in the same boot: its jobs never stopped."""
     fault = claim.require_fault
     if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
         return []
     unharmed = node.ready and node.boot_id == claim.members[node.name].boot_id
-    return [] if unharmed and signals.only_an_outage(fault.signals) else stricken(fleet, node.name)
+    return [] if unharmed and signals.only_an_outage(fault.signals) else stricken(fleet, node.name, policy)
 
 
-def not_begun(fleet: Fleet, claim: Claim) -> list[Workload]:
-    found = still_stricken(fleet, claim)
+def not_begun(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
+    found = still_stricken(fleet, claim, policy)
     return [each for each in found if not claim.restarts.get(str(each.ref), Restart()).began]
 
 
@@ -70,7 +74,7 @@ def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, no
     stop, pods = stopping.how_to_stop(workload, policy), pods_to_stop(workload, name, policy)
     if isinstance(stop, str):
         return stop
-    if reason := stopping.protection(workload, pods, now, for_fault=True):
+    if reason := stopping.protection(workload, pods, policy, now, for_fault=True):
         return reason
     if stop is Stop.EVICT:
         return next(filter(None, (stopping.eviction_refusal(fleet, pod) for pod in pods)), None)
@@ -90,7 +94,7 @@ def planned(
     others = Ledger().putting(each for each in ledger.live if each.id != claim.id)
     taken = {spare for each in claim.restarts.values() if each.under_way for spare in each.spares}
     room = Room(fleet, {*others.holds(now), *taken}, policy, now)
-    jobs = [each for each in not_begun(fleet, claim) if str(each.ref) not in under_way(others)]
+    jobs = [each for each in not_begun(fleet, claim, policy) if str(each.ref) not in under_way(others)]
     moving = []
     for workload in sorted(jobs, key=lambda each: -fleet.gpus_of(each.pods)):
         job = str(workload.ref)
@@ -99,7 +103,9 @@ def planned(
         # GKE evicts a reported node's pods in any case, and a job that is suspended first survives that.
         if spares is None and (obstacle or not fleet.nodes[name].reported):
             obstacle = obstacle or Code.NO_SPARE.because(
-                f"no healthy node of pool {fleet.nodes[name].pool} has room for it"
+                "no whole slice of its shape is free for it"
+                if fleet.nodes[name].slice
+                else f"no healthy node of pool {fleet.nodes[name].pool} has room for it"
             )
             claim = claim.restarting(job, obstacle=obstacle)
         else:
@@ -109,8 +115,9 @@ def planned(
         along = room.take_along(workload, name) if keeps else {}
         claim = _begun(claim, fleet, workload, (*(spares or ()), *along.values()), policy, now)
         if (job := str(workload.ref)) in claim.pauses:
-            kept = workload.nodes.union(claim.restarts[job].spares) - {name, *along} if keeps else set()
-            barred = (*along, *to_bar(fleet, kept, policy))
+            left = [*along, *(host.name for host in fleet.slice_of(fleet.nodes[name]) if host.name != name)]
+            kept = workload.nodes.union(claim.restarts[job].spares) - {name, *left} if keeps else set()
+            barred = (*left, *to_bar(fleet, kept, policy))
             claim = claim.suspending(job, nodes=tuple(sorted(kept)), barred=barred)
     return claim
 

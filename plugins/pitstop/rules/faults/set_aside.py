@@ -12,6 +12,7 @@ from pitstop.rules.drain import stopping
 from pitstop.rules.drain.spares import is_sound
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim
+from pitstop.state.operation_types import OperationType
 
 STANDBY = {"key": STANDBY_TAINT, "effect": "NoSchedule"}
 PROBATION_TOLERATION = {"key": PROBATION_TAINT, "operator": "Exists", "value": "", "effect": "NoSchedule"}
@@ -22,7 +23,7 @@ def taint_after_repair(node: Node, claim: Claim, policy: Policy, now: datetime) 
 
     A job that the remedy itself stopped is waiting for this very node, and gets it.
     """
-    if claim.stopped:
+    if claim.stopped or node.slice:
         return None
     if policy.probation:
         ends = f"{(now + policy.probation).timestamp():.0f}"
@@ -54,7 +55,11 @@ def standby_changes(
             node
             for node in (members if wanted else ())
             if is_sound(node, policy) and node.reserved_for is None
-            if not node.falls_due_within(policy.horizon, now)
+            if not (
+                policy.is_due_soon(node, now)
+                or node.slice
+                or policy.dry_run(OperationType.RESTART, node.pools)
+            )
         ]
         chosen = [node.name for node in fit if STANDBY_TAINT in node.taints][:wanted]
         faulty = [node.name for node in nodes if node.pool == pool and node.quarantined] if chosen else []
@@ -74,9 +79,7 @@ def idle_nodes(fleet: Fleet) -> set[str]:
     ending = (fleet.nodes.get(pod.node) for pod in fleet.pods if pod.gpus and pod.ends_by)
     unsettled = {node.pool for node in ending if node and node.ready}
     return {
-        name
-        for name, node in fleet.nodes.items()
-        if node.pool not in unsettled and not fleet.workloads_on([name])
+        name for name, node in fleet.nodes.items() if node.pool not in unsettled and fleet.is_vacant(name)
     }
 
 

@@ -8,10 +8,12 @@ from pitstop.model import gke
 from pitstop.model.annotations import STANDBY_TAINT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
+from pitstop.model.selectors import Selector
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
 from pitstop.rules.drain.spares import admits, barriers, is_sound
 from pitstop.rules.policy import Policy
+from pitstop.state.operation_types import OperationType
 
 
 class Room:
@@ -38,6 +40,8 @@ class Room:
         """The spares for its pods that cannot go back to their nodes; None if there are too few."""
         fleet, used, spares = self._fleet, self._used.copy(), set()
         whole = stopping.stops_whole(workload, self._policy)
+        if whole and fleet.nodes[faulty].slice:
+            return self._take_slice(workload, fleet.nodes[faulty])
         for pod in (each for each in workload.pods if each.gpus and each.node in fleet.nodes):
             home, gpus = fleet.nodes[pod.node], fleet.gpus_of([pod])
             if pod.node == faulty or (whole and home.out):
@@ -49,6 +53,27 @@ class Room:
                 spares.add(spare.name)
         self._used = used
         return tuple(sorted(spares))
+
+    def _take_slice(self, workload: Workload, home: Node) -> tuple[str, ...] | None:
+        """Nothing stands in for a host of a slice but a whole other slice of the same shape."""
+        free = {node.name for node in self._nodes if not self._used[node.name]}
+        suspends = stopping.how_to_stop(workload, self._policy) is Stop.SUSPEND
+
+        def suits(node: Node) -> bool:
+            alike = node.machine_type == home.machine_type and node.slice_size == home.slice_size
+            alike = alike and node.labels[gke.TPU_TOPOLOGY] == home.labels[gke.TPU_TOPOLOGY]
+            terms = workload.controller.placement if suspends and workload.controller else [Selector()]
+            admitted = any(term.matches(node.labels) for term in terms) and barriers(node) <= barriers(home)
+            return alike and admitted and node.name in free
+
+        for hosts in sorted(
+            self._fleet.slices.values(), key=lambda each: (bool(each[0].event), each[0].pool)
+        ):
+            allowed = not self._policy.dry_run(OperationType.RESTART, hosts[0].pools)
+            if allowed and len(hosts) == home.slice_size and all(map(suits, hosts)):
+                self._used.update({host.name: host.gpus for host in hosts})
+                return tuple(sorted(host.name for host in hosts))
+        return None
 
     def take_along(self, workload: Workload, faulty: str) -> dict[str, str]:
         """A clean spare, where one is left, for each of its other nodes that has maintenance pending."""

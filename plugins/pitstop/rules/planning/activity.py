@@ -32,10 +32,10 @@ class Utilisation:
 
 def from_requests(fleet: Fleet, waiting_gpus: int, policy: Policy) -> Utilisation:
     """Waiting jobs count, since they would take whatever a drain frees."""
-    nodes = {name: node.expected_gpus for name, node in fleet.nodes.items() if policy.manages(node)}
+    nodes = {name: node.expected_gpus for name, node in fleet.nodes.items() if policy.counts(node)}
     if not (total := sum(nodes.values())):
         return Utilisation(None, "it has no managed GPUs")
-    used = fleet.gpus_of(pod for pod in fleet.pods if pod.node in nodes)
+    used = fleet.gpus_of(pod for pod in fleet.pods if pod.node in nodes and not pod.idle)
     return Utilisation(100 * (used + waiting_gpus) / total, "the demand for GPUs")
 
 

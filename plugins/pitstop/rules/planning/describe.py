@@ -11,12 +11,16 @@ from pitstop.state.claims import Batch, Interruption
 
 
 def headline(plan: Plan) -> str:
-    return f"{damage(stops_of(plan.batches))}. {extent(plan)}" if plan.batches else extent(plan)
+    return f"{damage(stops_of(plan.to_start))}. {extent(plan)}" if plan.to_start else extent(plan)
 
 
 def extent(plan: Plan) -> str:
-    nodes = sum(len(batch.nodes) for batch in plan.batches)
-    return f"{count(nodes, 'node')} in {count(len(plan.batches), 'batch')}; {len(plan.skipped)} left alone"
+    nodes, dry = (
+        sum(len(each.nodes) for each in plan.batches if each.dry_run is is_dry) for is_dry in (False, True)
+    )
+    shown = f"; {dry} only shown, in dry_run" * bool(dry)
+    taken = f"{count(nodes, 'node')} in {count(len(plan.to_start), 'batch')}"
+    return f"{taken}{shown}; {len(plan.skipped)} left alone"
 
 
 def stops_of(batches: Iterable[Batch]) -> dict[str, Interruption]:
@@ -61,7 +65,7 @@ def _how_long(waits: timedelta) -> str:
 def plan_lines(plan: Plan, policy: Policy) -> list[str]:
     lines = [
         headline(plan),
-        *(f"  {line}" for line in damage_lines(stops_of(plan.batches))),
+        *(f"  {line}" for line in damage_lines(stops_of(plan.to_start))),
         f"Window: {policy.local(plan.window.start)} to {policy.local(plan.window.end)}",
         f"Budget: {count(plan.limit, 'node')} at once; {len(plan.out)} out now",
         *(f"Warning: {warning}" for warning in plan.warnings),

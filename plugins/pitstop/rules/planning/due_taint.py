@@ -3,14 +3,16 @@
 One is only a preference. The other is opt-in, for a cluster that is never idle: it bars a node that is due.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.rules.drain import self_draining
 from pitstop.rules.planning.groups import find_groups
 from pitstop.rules.policy import Policy
+from pitstop.rules.pools import over_pool_budget
 
 PREFERENCE = {"key": PENDING_TAINT, "effect": "PreferNoSchedule"}
 
@@ -32,18 +34,32 @@ def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
     )
 
 
-def wanted(fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, str]) -> set[str]:
-    """Tainted nodes count as out, so they take at most half of the budget. `held` names the claimed nodes."""
+def wanted(
+    fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, str], may_taint: Callable[[Node], bool]
+) -> set[str]:
+    """Tainted nodes count as out, so they take at most half of the budget. `held` names the claimed nodes.
+
+    No taint keeps Slurm from starting jobs, so its nodes get none.
+    """
     if policy.taint_lead is None:
         return set()
     limit, present = policy.limit(fleet), tainted(fleet)
     out = (policy.out(fleet) - present).union(held)
     share, chosen = max(1, limit // 2), set[str]()
-    groups, _ = find_groups(fleet, policy, now, held)
+    budgets = policy.pool_budgets(fleet)
+    groups = [
+        group
+        for group in find_groups(fleet, policy, now, held)[0]
+        if all(may_taint(fleet.nodes[name]) for name in group.nodes)
+        if not any(self_draining.applies(each, policy) for each in fleet.workloads_on(group.nodes, idle=True))
+    ]
     for group in sorted(groups, key=lambda each: (present.isdisjoint(each.nodes), each.deadline, each.nodes)):
         more = chosen | (set(group.nodes) - out)
         # One that is tainted already stays so when others fail, or its wait would have been for nothing.
-        has_room = present.issuperset(group.nodes) or len(out | more | present) <= limit
+        has_room = present.issuperset(group.nodes) or (
+            len(out | more | present) <= limit
+            and not over_pool_budget(budgets, group.nodes, out | chosen | present)
+        )
         if group.deadline - now <= policy.taint_lead and len(more) <= share and has_room:
             chosen = more
     return chosen

@@ -1,6 +1,5 @@
-"""Whether Pitstop may start a node's maintenance, and which nodes go down with it."""
+"""Whether Pitstop may start a node's maintenance."""
 
-from collections import defaultdict
 from datetime import datetime
 
 from pitstop.model import gke, versions
@@ -44,6 +43,10 @@ def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
         return Code.CANNOT_RESCHEDULE.because(
             f"the event cannot be rescheduled; it gets a last call before {when}"
         )
+    if not (node.family.starts_alone or node.slice or policy.by_sub_block(node)):
+        return Code.CANNOT_RESCHEDULE.because(
+            f"a single-host {node.family.name} cannot be started early; it gets a last call before {when}"
+        )
     if event.start <= at:
         return Code.CANNOT_RESCHEDULE.because(
             f"Compute Engine's own start, {when}, comes first; that is a case for a last call"
@@ -63,51 +66,12 @@ def why_left_alone(node: Node, policy: Policy) -> str | None:
 
 
 def why_not_member(node: Node, policy: Policy) -> str | None:
-    """Why a node may not go down even as a member of its sub-block."""
+    """Why a node may not go down even as a member of its sub-block or slice."""
     if reason := policy.why_not_managed(node):
         return reason
     if node.cordoned and not (node.cordon or node.quarantined or policy.maintain_cordoned):
         return Code.CORDONED.because("somebody cordoned it, and maintenance.cordoned_nodes is skip")
     return node.defect
-
-
-def domain_of(node: Node, policy: Policy) -> str | None:
-    """The sub-block that this node goes down with, if it does not go alone."""
-    if not policy.by_sub_block(node):
-        return None
-    return node.labels.get(gke.SUB_BLOCK_ID) or (node.vm.sub_block if node.vm else None)
-
-
-def domains(fleet: Fleet, policy: Policy) -> dict[str, list[Node]]:
-    found = defaultdict(list)
-    for node in fleet.nodes.values():
-        # Nobody waits for a host that is away for repair, and nothing runs on it that could be hurt.
-        if (domain := domain_of(node, policy)) and not node.in_repair:
-            found[domain].append(node)
-    return found
-
-
-def sub_block_refusal(fleet: Fleet, members: list[Node], policy: Policy) -> str | None:
-    """Why the sub-block call might take down more than `members`. Silent without Compute Engine's data."""
-    vms = [node.vm for node in members if node.vm]
-    names = {vm.sub_block for vm in vms}
-    if not names:
-        return None
-    name = names.pop()
-    if name is None or names:
-        return Code.SUB_BLOCK_UNKNOWN.because(
-            "Compute Engine does not place these VMs in one reservation sub-block"
-        )
-    short = name.rsplit("/", 1)[-1]
-    in_use = fleet.sub_block_use.get(name, "it was not asked")
-    if isinstance(in_use, str):
-        return Code.SUB_BLOCK_UNKNOWN.because(f"cannot tell who else uses sub-block {short}: {in_use}")
-    ours = sum(vm.uses_reservation for vm in vms)
-    if in_use > ours:
-        way_out = "" if any(map(policy.goes_down_together, members)) else " (see maintenance.grouped)"
-        shared = f"sub-block {short} holds {in_use} VMs, only {ours} of them ours"
-        return Code.SUB_BLOCK_SHARED.because(f"{shared}; the call would stop all{way_out}")
-    return None
 
 
 def version_warning(fleet: Fleet, policy: Policy) -> str | None:
@@ -125,6 +89,12 @@ def version_warning(fleet: Fleet, policy: Policy) -> str | None:
         f"GKE labels pending maintenance only from {versions.SCHEDULED_TIME_SINCE} on, and {len(old)} of the "
         f"nodes are older ({old[0].name} runs {old[0].version}). For those, {source}."
     )
+
+
+def tpus_without_mode(fleet: Fleet, policy: Policy) -> list[str]:
+    """The TPU pools that are in `dry_run` only because the cluster file does not say."""
+    pools = {node.pool for node in fleet.nodes.values() if node.is_tpu and policy.manages(node)}
+    return sorted(pool for pool in pools if not policy.entries_for(pool)[-1].acts)
 
 
 def count_warning(fleet: Fleet, policy: Policy) -> str | None:

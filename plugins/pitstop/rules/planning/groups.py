@@ -4,29 +4,42 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import ceil
 
 from pitstop.model.annotations import Postponement
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.nodes import Node
+from pitstop.model.nodes import Node, Pools, pools_of
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.workloads import Ref
-from pitstop.rules.drain import stopping, timing
-from pitstop.rules.planning import eligibility
+from pitstop.rules.drain import floors, self_draining, stopping, timing
+from pitstop.rules.planning import domains, eligibility
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Interruption
+from pitstop.state.claims import Batch, Interruption, Method
 
 
 @dataclass(frozen=True)
 class Group:
     nodes: tuple[str, ...]
     workloads: tuple[Ref, ...]
-    by_sub_block: bool
+    method: Method
     deadline: datetime  # the earliest start among its nodes' events
+    pools: Pools = field(default_factory=dict, compare=False)
     ends: datetime | None = None  # when all of its workloads expect to have finished
     queues: tuple[str, ...] = ()
     stops: Mapping[str, Interruption] = field(default_factory=dict, compare=False)
     gpu_hours_lost: float = 0
     postponement: Postponement | None = None  # the longest among its nodes'
+    drains_itself: bool = False
+    drained_at: datetime | None = None  # by when it will have, if its pods say
+    floors: tuple[str, ...] = ()
+
+    def waves(self, at: datetime, policy: Policy) -> int | None:
+        """For how many it keeps its nodes out, if it is taken at `at`; None if nobody can tell."""
+        if not self.drains_itself:
+            return 1
+        if self.drained_at is None:
+            return None
+        return 1 + max(0, ceil((self.drained_at - at) / policy.expected_duration))
 
     @property
     def stopped_gpus(self) -> float:
@@ -37,7 +50,7 @@ class Group:
         return not self.workloads
 
     def ended(self) -> "Group":
-        return Group(self.nodes, (), self.by_sub_block, self.deadline, postponement=self.postponement)
+        return Group(self.nodes, (), self.method, self.deadline, self.pools, postponement=self.postponement)
 
 
 def find_groups(
@@ -55,18 +68,19 @@ def find_groups(
             return reason
         return stopping.lasting_eviction_refusal(fleet, node.name, policy)
 
-    domains = eligibility.domains(fleet, policy)
+    together = domains.of_maintenance(fleet, policy)
     refusals: dict[str, str | None] = {}
     units: dict[str, list[Node]] = {}
     skipped: dict[str, str] = {}
     for node in filter(eligibility.has_notice, fleet.nodes.values()):
-        domain = eligibility.domain_of(node, policy)
+        members = together.get(node.name)
         reason = held.get(node.name) or eligibility.why_not_startable(node, policy, at)
-        if not reason and domain:
-            if domain not in refusals:
-                members = domains[domain]
-                refusals[domain] = _domain_refusal(fleet, policy, members, map(obstacle, members))
-            reason = refusals[domain]
+        if not reason and members:
+            if members[0].name not in refusals:
+                refusals[members[0].name] = _domain_refusal(
+                    fleet, policy, members, map(obstacle, members), at
+                )
+            reason = refusals[members[0].name]
         elif not reason and policy.by_sub_block(node):
             reason = Code.SUB_BLOCK_UNKNOWN.because(
                 "it can be maintained only with its whole sub-block, which its labels do not name"
@@ -76,19 +90,21 @@ def find_groups(
         if reason:
             skipped[node.name] = reason
         else:
-            units[domain or node.name] = domains[domain] if domain else [node]
+            units[(members or [node])[0].name] = members or [node]
+
     groups = tie(fleet, policy, units.values(), at)
     taken = {name for group in groups for name in group.nodes}
     return groups, {name: reason for name, reason in skipped.items() if name not in taken}
 
 
 def _domain_refusal(
-    fleet: Fleet, policy: Policy, members: list[Node], obstacles: Iterable[str | None]
+    fleet: Fleet, policy: Policy, members: list[Node], obstacles: Iterable[str | None], at: datetime
 ) -> str | None:
     for member, obstacle in zip(members, obstacles, strict=True):
         if reason := eligibility.why_not_member(member, policy) or obstacle:
-            return reworded(reason, f"its sub-block goes down as one, and {member.name} cannot: {reason}")
-    return eligibility.sub_block_refusal(fleet, members, policy)
+            whole = "slice" if member.slice else "sub-block"
+            return reworded(reason, f"its {whole} goes down as one, and {member.name} cannot: {reason}")
+    return domains.refusal(fleet, members, policy, at)
 
 
 def tie(fleet: Fleet, policy: Policy, units: Iterable[list[Node]], at: datetime) -> list[Group]:
@@ -121,12 +137,17 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
     names = tuple(sorted(node.name for node in nodes))
     workloads = fleet.workloads_on(names)
     ends = [timing.expected_end(each, at) for each in workloads]
+    draining = self_draining.busy_pods(workloads, names, policy)  # whose next job would follow at once
     return Group(
         nodes=names,
         workloads=tuple(workload.ref for workload in workloads),
-        by_sub_block=any(map(policy.by_sub_block, nodes)),
+        method=domains.method_of(nodes, policy),
+        pools=pools_of(nodes),
+        drains_itself=bool(draining),
+        drained_at=self_draining.end_of(draining),
+        floors=floors.among(fleet, workloads, names, policy),
         deadline=min(node.event.start for node in nodes if node.event),
-        ends=max(filter(None, ends)) if ends and all(ends) else None,
+        ends=max(filter(None, ends)) if ends and all(ends) and not draining else None,
         queues=tuple(filter(None, (stopping.queue_of(each, policy) for each in workloads))),
         stops=stops_on(fleet, names, policy),
         postponement=max(
@@ -137,9 +158,12 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
 
 
 def stops_on(fleet: Fleet, names: Iterable[str], policy: Policy) -> dict[str, Interruption]:
-    """What draining these nodes does to each workload, if none has a spare."""
+    """What draining these nodes does to each workload, if none has a spare.
+
+    Some work only runs to its end.
+    """
     nodes, stops = set(names), {}
-    for workload in fleet.workloads_on(nodes):
+    for workload in (each for each in fleet.workloads_on(nodes) if not self_draining.applies(each, policy)):
         whole = stopping.stops_whole(workload, policy)
         pods = [pod for pod in workload.pods if whole or pod.node in nodes]
         stops[str(workload.ref)] = Interruption(
@@ -150,8 +174,27 @@ def stops_on(fleet: Fleet, names: Iterable[str], policy: Policy) -> dict[str, In
 
 def _loss(fleet: Fleet, workload: Workload, nodes: set[str], policy: Policy) -> float:
     """Its lost work and restart, and its GPUs that stand idle beside those under maintenance."""
+    if self_draining.applies(workload, policy):
+        return 0
     here = fleet.gpus_of(pod for pod in workload.pods if pod.node in nodes)
     stopped = fleet.gpus_of(workload.pods) if stopping.stops_whole(workload, policy) else here
     return (
         stopped * policy.restart_cost + (stopped - here) * policy.expected_duration
     ).total_seconds() / 3600
+
+
+def batch_of(groups: list[Group], reason: str) -> Batch:
+    methods = {group.method for group in groups}
+    return Batch(
+        nodes=tuple(sorted(name for group in groups for name in group.nodes)),
+        workloads=tuple(sorted({str(ref) for group in groups for ref in group.workloads})),
+        method="slice" if "slice" in methods else "sub_block" if "sub_block" in methods else "label",
+        reason=reason,
+        deadline=min(group.deadline for group in groups),
+        queues=tuple(sorted({queue for group in groups for queue in group.queues})),
+        gpu_hours_lost=round(sum(group.gpu_hours_lost for group in groups), 1),
+        stops={name: stop for group in groups for name, stop in group.stops.items()},
+        pools={pool: kind for group in groups for pool, kind in group.pools.items()},
+        drains_itself=any(group.drains_itself for group in groups),
+        floors=tuple(sorted({name for group in groups for name in group.floors})),
+    )

@@ -5,9 +5,8 @@ from datetime import datetime
 
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.rules.planning import eligibility
-from pitstop.rules.planning.groups import tie
-from pitstop.rules.planning.planner import batch_of
+from pitstop.rules.planning import domains
+from pitstop.rules.planning.groups import batch_of, tie
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch
 
@@ -19,14 +18,13 @@ def is_imminent(node: Node, policy: Policy, now: datetime) -> bool:
 
 def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collection[str]) -> list[Batch]:
     """One batch for each set of nodes that is about to go down together."""
-    domains = eligibility.domains(fleet, policy)
+    together = domains.find(fleet, policy.goes_down_together)
     units = {}
     for node in fleet.nodes.values():
-        emptied = node.quarantined and not fleet.workloads_on([node.name])
+        emptied = node.quarantined and not fleet.workloads_on([node.name]) and not node.slice
         if node.name not in held and not emptied and is_imminent(node, policy, now):
-            domain = eligibility.domain_of(node, policy) if policy.goes_down_together(node) else None
-            members = domains[domain] if domain else [node]
-            units[domain or node.name] = [
+            members = together.get(node.name, [node])
+            units[members[0].name] = [
                 each for each in members if each.name not in held and policy.manages(each) and not each.defect
             ]
     groups = sorted(tie(fleet, policy, units.values(), now), key=lambda group: (group.deadline, group.nodes))

@@ -51,6 +51,10 @@ class Plan:
     warnings: tuple[str, ...] = ()
     forecast: Forecast | None = None
 
+    @property
+    def to_start(self) -> tuple[Batch, ...]:
+        return tuple(batch for batch in self.batches if not batch.dry_run)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "window": {

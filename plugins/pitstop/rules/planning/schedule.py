@@ -12,6 +12,7 @@ from pitstop.rules.planning.plans import Forecast
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Phase
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Sch
     pause, passed_over = ledger.paused(now), []
     if pause and pause.until is None:
         return _nothing(fleet, pause.as_reason)
-    for window in policy.calendar.windows(now):
+    for window in (policy.spanning(each, now) for each in policy.all_windows.windows(now)):
         if reason := why_passed_over(window, ledger, now):
             passed_over.append((window, reason))
             continue
@@ -41,8 +42,14 @@ def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Sch
         assert plan.forecast is not None
         taken = {name for _, batches in plan.forecast.nights for batch in batches for name in batch.nodes}
         left = {name: why for name, why in plan.skipped.items() if name not in taken}
+        left |= {
+            name: Code.DRY_RUN.because(batch.reason)
+            for batch in plan.batches
+            if batch.dry_run
+            for name in batch.nodes
+        }
         nights = tuple(
-            (each, plan.batches if each == window else batches) for each, batches in plan.forecast.nights
+            (each, plan.to_start if each == window else batches) for each, batches in plan.forecast.nights
         )
         return Schedule(Forecast(nights, plan.forecast.at_risk), left, tuple(passed_over))
     return _nothing(fleet, Code.WINDOW_CLOSED.because("no window is left"))
@@ -70,6 +77,7 @@ def next_stops(
         )
         for name, (deadline, _) in found.forecast.at_risk.items()
         if policy.manages(fleet.nodes[name]) and not ledger.paused(deadline)
+        if not policy.dry_run(OperationType.LAST_CALL, fleet.nodes[name].pools)
     ]
     return {
         workload: (at.replace(microsecond=0), frozenset(nodes))

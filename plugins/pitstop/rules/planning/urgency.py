@@ -1,17 +1,21 @@
 """Which groups can wait for a later window, and which cannot."""
 
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime, timedelta
 from enum import IntEnum, auto
+from functools import cache
+from heapq import merge
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_duration
-from pitstop.model.windows import Window
+from pitstop.model.windows import Calendar, Window
 from pitstop.rules.planning.groups import Group
 from pitstop.rules.policy import Policy
+from pitstop.rules.pools import Capacity
 
 _ROUNDING = 1e-9
 
@@ -31,6 +35,7 @@ class Urgency(NamedTuple):
     group: Group
     deadline: datetime  # pulled ahead of a blackout
     why: Why
+    closes: datetime  # the window in which it was judged
 
     @property
     def due(self) -> bool:
@@ -49,7 +54,8 @@ class Urgency(NamedTuple):
                     f"started early, as more nodes are due than the later windows can hold ({when})"
                 )
             case Why.HORIZON:
-                return Code.HORIZON.because(f"within the horizon of {show_duration(policy.horizon)} ({when})")
+                horizon = show_duration(policy.horizon_of(self.group.pools))
+                return Code.HORIZON.because(f"within the horizon of {horizon} ({when})")
             case Why.POSTPONED if wish := self.group.postponement:
                 return Code.POSTPONED.because(
                     f"{wish.by} has postponed it until {policy.local(wish.until)} ({when}): {wish.reason}"
@@ -63,7 +69,7 @@ class _Entry(NamedTuple):
     group: Group
     deadline: datetime
     last: int  # the last window that opens before its last call would begin
-    need: float  # the share of one wave that it takes up, allowing for room that it leaves unusable
+    horizon: timedelta
 
 
 def waves_in(length: timedelta, policy: Policy) -> int:
@@ -72,12 +78,12 @@ def waves_in(length: timedelta, policy: Policy) -> int:
 
 
 class Backlog:
-    """The groups that are waiting, earliest deadline first, against `window` and all that follow it."""
+    """The groups that wait for one calendar's windows, earliest deadline first, from `window` on."""
 
-    def __init__(self, groups: list[Group], policy: Policy, window: Window, room: int) -> None:
-        """`room` is how many nodes may be taken at once."""
+    def __init__(
+        self, groups: list[Group], policy: Policy, calendar: Calendar, window: Window, capacity: Capacity
+    ) -> None:
         self._policy = policy
-        calendar = policy.calendar
         dated = sorted(
             ((calendar.ahead_of_blackout(group.deadline), group) for group in groups),
             key=lambda pair: (pair[0], pair[1].deadline, pair[1].nodes),
@@ -92,33 +98,35 @@ class Backlog:
                 group,
                 deadline,
                 bisect_left(starts, deadline - policy.last_call_lead),
-                1 / max(1, room // len(group.nodes)),
+                policy.horizon_of(group.pools),
             )
             for deadline, group in dated
+        ]
+        # For each budget, the waves that each of its groups takes up, allowing for room that it leaves
+        # unusable.
+        nightly = max(1, waves_in(window.end - window.start, policy))
+        rooms = [(capacity.room, None), *((each.room(capacity.down), each.nodes) for each in capacity.pools)]
+        self._needs = [
+            {
+                group.nodes[0]: min(nightly, group.waves(window.start, policy) or nightly)
+                / max(1, room // size)
+                for group in groups
+                if (size := len(group.nodes if nodes is None else nodes.intersection(group.nodes)))
+            }
+            for room, nodes in rooms
         ]
 
     def rank(self, night: int, at: datetime, *, takeable: bool = False) -> Iterator[Urgency]:
         """Judge each group in the window of that number. `takeable` leaves out busy ones with time."""
-        waves = [total - self._waves[night] for total in self._waves]
-        # How much of the first groups' demand must be met now, for the later windows to hold the rest.
-        demand = [0.0, *accumulate(each.need for each in self._entries)]
-        excess = max(
-            (
-                after - waves[each.last]
-                for each, after in zip(self._entries, demand[1:], strict=True)
-                if waves[each.last] > 0
-            ),
-            default=0,
-        )
-        near = at + self._policy.horizon
-        for (group, deadline, last, _), before in zip(self._entries, demand, strict=False):
+        crowded = {name for needs in self._needs for name in self._crowded(night, needs)}
+        for group, deadline, last, horizon in self._entries:
             if last <= night:
                 why = Why.LAST_WINDOW
-            elif before < excess - _ROUNDING:
+            elif group.nodes[0] in crowded:
                 why = Why.CROWDED
             elif group.postponement and at < group.postponement.until:
                 why = Why.POSTPONED
-            elif deadline > near:
+            elif deadline > at + horizon:
                 why = Why.HAS_TIME
             elif group.ends and at < group.ends <= self.windows[last].start + self._policy.finish_wait:
                 why = Why.ENDS_FIRST
@@ -127,8 +135,50 @@ class Backlog:
             if group.ends and group.ends <= at:  # only a forecast gets here
                 group = group.ended()
             if not takeable or why <= Why.HORIZON or not (group.workloads or why is Why.POSTPONED):
-                yield Urgency(group, deadline, why)
+                yield Urgency(group, deadline, why, self.windows[night].end)
 
     def remove(self, first_nodes: Collection[str]) -> None:
         """Take out the groups that begin with one of these nodes."""
         self._entries = [each for each in self._entries if each.group.nodes[0] not in first_nodes]
+
+    def _crowded(self, night: int, needs: dict[str, float]) -> list[str]:
+        """The first groups of one budget, as many as must go now for the later windows to hold the rest."""
+        waves = [total - self._waves[night] for total in self._waves]
+        entries = [(name, each.last) for each in self._entries if (name := each.group.nodes[0]) in needs]
+        demand = [0.0, *accumulate(needs[name] for name, _ in entries)]
+        excess = max(
+            (
+                after - waves[last]
+                for (_, last), after in zip(entries, demand[1:], strict=True)
+                if waves[last] > 0
+            ),
+            default=0,
+        )
+        return [name for name, _ in entries[: bisect_left(demand, excess - _ROUNDING)]]
+
+
+def backlogs(
+    groups: list[Group], policy: Policy, window: Window, at: datetime, capacity: Capacity, *, any_time: bool
+) -> tuple[list[Backlog], list[Group]]:
+    """One for each calendar that the pools have, and the groups for which there is no window at all.
+
+    With `any_time`, `window` stands in for the first of every calendar.
+    """
+    if not policy.has_pool_windows:
+        return [Backlog(groups, policy, policy.calendar, window, capacity)], []
+    calendar_of, found, homeless = cache(policy.calendar_of), [], []
+    sharing: dict[Calendar, list[Group]] = defaultdict(list)
+    for group in groups:
+        sharing[calendar_of(frozenset(group.pools))].append(group)
+    for calendar, some in sharing.items():
+        if own := window if any_time else calendar.window_at(at):
+            found.append(Backlog(some, policy, calendar, own, capacity))
+        else:
+            homeless += some
+    return found, homeless
+
+
+def ranked(nights: Iterable[tuple[Backlog, int]], at: datetime, *, takeable: bool = False) -> list[Urgency]:
+    """The groups of several backlogs, each judged in one of its windows, earliest deadline first."""
+    each = (backlog.rank(night, at, takeable=takeable) for backlog, night in nights)
+    return list(merge(*each, key=lambda urgency: urgency.deadline))

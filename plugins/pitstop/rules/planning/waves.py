@@ -1,51 +1,70 @@
-"""Fitting groups into one window, within the budget."""
+"""Fitting groups into one window, within the budgets."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cache
 from math import ceil
+from typing import NamedTuple
 
+from pitstop.model.reasons import Code
 from pitstop.model.windows import Window
 from pitstop.rules.planning.urgency import Urgency, Why, waves_in
 from pitstop.rules.policy import Policy
+from pitstop.rules.pools import Capacity, PoolBudget
 
 MAX_IDLE_BATCH = 32  # one straggler holds up its whole batch
 MAX_BATCHES = 200  # each is a DAG run, and a line in the ledger
+FULL = Code.WINDOW_FULL.because(f"the limit of {MAX_BATCHES} batches in one plan is reached")
 # A run plans a moment after its window opens, and that moment should not cost it a whole wave.
 _PLANNING_DELAY = timedelta(minutes=10)
 
 
+class _Need(NamedTuple):
+    """What one group takes of the waves."""
+
+    costs: dict[PoolBudget | None, int]  # in nodes, of each pool's budget; and under None, of the cluster's
+    gpus: int
+    alone: bool  # it exceeds a budget
+    before: int  # the wave at which its own window has closed
+    waves: int
+
+
 @dataclass
 class _Waves:
-    """The window as waves of `expected_duration`, in each of which `room` nodes may be out."""
+    """The window as waves of `expected_duration`. In each, every budget has its room."""
 
-    room: int
-    free: list[int]
+    rooms: dict[PoolBudget | None, int]
+    used: list[Counter[PoolBudget | None]]
     most_gpus: int | None
     stopped: Counter[int] = field(default_factory=Counter)  # GPUs, by wave
-    idle: dict[int, list[list[Urgency]]] = field(default_factory=dict)
+    idle: dict[Hashable, dict[int, list[Urgency]]] = field(default_factory=lambda: defaultdict(dict))
 
-    def place(self, cost: int, gpus: int, *, alone: bool, sharing: bool) -> int | None:
-        if cost == 0 and sharing and self.idle:  # it is out already, so it need not start a batch of its own
-            return min(self.idle)
-        for index, free in enumerate(self.free):
-            stopped = self.stopped[index]
-            crowded = self.most_gpus and gpus and stopped and stopped + gpus > self.most_gpus
-            if (free == self.room if alone else cost <= free) and not crowded:
-                self.stopped[index] += gpus
-                self.free[index] = -1 if alone else free - cost
+    def place(self, need: _Need) -> int | None:
+        for index in range(min(need.before, len(self.used))):
+            stopped, held = self.stopped[index], self.used[index : index + need.waves]
+            crowded = self.most_gpus and need.gpus and stopped and stopped + need.gpus > self.most_gpus
+            if not crowded and all(self._has_room(each, need) for each in held):
+                self.stopped[index] += need.gpus
+                for each in held:
+                    each.update({None: self.rooms[None] + 1} if need.alone else need.costs)
                 return index
-        return 0 if cost == 0 and self.free and not alone else None
+        return 0 if need.costs[None] == 0 and need.before and self.used and not need.alone else None
 
-    def share(self, index: int, urgency: Urgency) -> list[Urgency] | None:
-        """Put a lone idle node in with others. Returns the batch if it had to start a new one."""
-        batches = self.idle.setdefault(index, [])
-        if batches and len(batches[-1]) < MAX_IDLE_BATCH:
-            batches[-1].append(urgency)
+    def share(self, index: int, alike: Hashable, urgency: Urgency) -> list[Urgency] | None:
+        """Put a lone idle node in with others like it. Returns the batch if it had to start a new one."""
+        batch = self.idle[alike].get(index)
+        if batch and len(batch) < MAX_IDLE_BATCH:
+            batch.append(urgency)
             return None
-        batches.append([urgency])
-        return batches[-1]
+        self.idle[alike][index] = [urgency]
+        return self.idle[alike][index]
+
+    def _has_room(self, used: Counter[PoolBudget | None], need: _Need) -> bool:
+        if need.alone:
+            return not used[None]
+        return all(used[budget] + cost <= self.rooms[budget] for budget, cost in need.costs.items())
 
 
 @dataclass
@@ -61,32 +80,50 @@ def fill(
     policy: Policy,
     window: Window,
     at: datetime,
-    limit: int,
-    down: frozenset[str],
+    capacity: Capacity,
     *,
     one_wave: bool = False,
 ) -> Filling:
-    """Those that are due go first. `down` names the nodes that count against the budget already."""
-    room = max(0, limit - len(down))
-    length = window.end - max(window.start, at - _PLANNING_DELAY)
-    most = 0 if window.end - at < policy.expected_duration else 1 if one_wave else MAX_BATCHES
-    waves = _Waves(room, [room] * min(most, waves_in(length, policy)), policy.max_stopped_gpus)
+    """Those that are due go first."""
+    most = 1 if one_wave else MAX_BATCHES
+
+    @cache
+    def waves_until(end: datetime) -> int:
+        length = end - max(window.start, at - _PLANNING_DELAY)
+        return 0 if end - at < policy.expected_duration else min(most, waves_in(length, policy))
+
+    rooms: dict[PoolBudget | None, int] = {each: each.room(capacity.down) for each in capacity.pools}
+    rooms[None] = capacity.room
+    waves = _Waves(rooms, [Counter() for _ in range(waves_until(window.end))], policy.max_stopped_gpus)
     filling = Filling()
     for urgency in sorted(wanted, key=lambda each: not each.due):
         group = urgency.group
-        cost = len(group.nodes) - len(down.intersection(group.nodes))
-        oversized, sharing = len(group.nodes) > limit, group.idle and not group.by_sub_block
-        if cost > room and not oversized:
+        taken = [name for name in group.nodes if name not in capacity.down]
+        costs: dict[PoolBudget | None, int] = {None: len(taken)}
+        costs |= {each: cost for each in capacity.pools if (cost := len(each.nodes.intersection(taken)))}
+        oversized, sharing = (
+            capacity.exceeded_by(group.nodes) is not None,
+            group.idle and group.method == "label",
+        )
+        if not oversized and any(cost > rooms[budget] for budget, cost in costs.items()):
             filling.over_budget.append(urgency)
             continue
+        # Nodes share a batch only if they share a policy.
+        alike = frozenset((*policy.entries_for(pool), kind) for pool, kind in group.pools.items())
         full = len(filling.taken) >= MAX_BATCHES
-        index = (
-            None if full else waves.place(cost, ceil(group.stopped_gpus), alone=oversized, sharing=sharing)
-        )
+        if full:
+            index = None
+        elif sharing and not taken and waves.idle[alike]:  # it is out already, and needs no batch of its own
+            index = min(waves.idle[alike])
+        else:
+            lasts = group.waves(at, policy) or MAX_BATCHES
+            index = waves.place(
+                _Need(costs, ceil(group.stopped_gpus), oversized, waves_until(urgency.closes), lasts)
+            )
         if index is None and (full or urgency.why is not Why.LAST_WINDOW):
             filling.no_room.append(urgency)
         elif index is not None and sharing:
-            filling.taken += filter(None, [waves.share(index, urgency)])
+            filling.taken += filter(None, [waves.share(index, alike, urgency)])
         else:
             filling.taken.append([urgency])
             filling.overflow += [urgency] * (index is None)

@@ -1,10 +1,10 @@
 """Which maintenance exclusions Pitstop should have, given what is wanted and what GKE allows."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from pitstop.model.clusters import Cluster, Exclusion, Scope, UpgradeKind
+from pitstop.model.clusters import Cluster, Exclusion, Pool, Scope, UpgradeKind
 from pitstop.model.text import show_time
 from pitstop.rules.upgrades import exclusion_limits
 from pitstop.state.upgrades import GateChange
@@ -12,6 +12,8 @@ from pitstop.state.upgrades import GateChange
 OURS = "pitstop-"  # every other exclusion is somebody else's
 STANDING = f"{OURS}standing"
 _RENEWAL = timedelta(days=1)  # a hold's end is moved on only once it has slipped this far
+
+WhyNot = Callable[[Pool], str | None]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class Want:
     end: datetime | None  # None: until the end of support
     why: str
     rolling: bool = False  # its end moves on for as long as it is wanted
+    pools: frozenset[str] | None = None  # for a hold: those in which its workloads run, if that is known
+    by_pool: bool = False  # it wants an exclusion for each of them, and none for the cluster
+
+    def forbids(self, kind: UpgradeKind, pool: str | None) -> bool:
+        """Of an upgrade that Pitstop starts. A job in one pool holds no other back, unless it forbids all."""
+        if kind not in self.scope.blocks or (self.by_pool and pool is None):
+            return False
+        return pool is None or self.pools is None or pool in self.pools or self.scope is Scope.NO_UPGRADES
 
 
 @dataclass
@@ -31,6 +41,7 @@ class ExclusionPlan:
     covered: dict[str, str] = field(default_factory=dict)  # wants that need no exclusion of their own
     warnings: dict[str, str] = field(default_factory=dict)  # wants that are cut short, or put off
     refused: dict[str, str] = field(default_factory=dict)
+    pools: dict[str, bool] = field(default_factory=dict)  # the node-pool exclusions to switch on, or off
 
 
 def plan_exclusions(
@@ -49,7 +60,7 @@ def plan_exclusions(
     }
     # What is in force keeps its place; then the soonest goes first.
     for want in sorted(
-        wants,
+        (each for each in wants if not each.by_pool),
         key=lambda each: (each.name not in running, max(each.start, now), each.name != STANDING, each.name),
     ):
         if want.end and want.end <= now:
@@ -75,6 +86,28 @@ def plan_exclusions(
         {name: each for name, each in cluster.exclusions.items() if name not in foreign}, plan.ours
     )
     return plan
+
+
+def plan_pool_exclusions(
+    plan: ExclusionPlan, cluster: Cluster, wants: Collection[Want], ours: Collection[str], why_not: WhyNot
+) -> None:
+    """Adds them to the plan. One that somebody else has switched on covers a hold, and stays."""
+    holds = {pool: want.why for want in wants if want.by_pool for pool in want.pools or ()}
+    unknown = any(want.by_pool and want.pools is None for want in wants)  # so none can be told to be over
+    for name, pool in cluster.pools.items():
+        key, on = f"pool {name}", name in holds
+        if on == pool.excluded or not (on or (name in ours and not unknown)):
+            continue
+        if on and (cluster.channel is None or pool.autopilot):
+            plan.refused[key] = (
+                f"{holds[name]} cannot be set on {key}: that needs a channel, and a Standard pool"
+            )
+        elif reason := why_not(pool):
+            plan.warnings |= {key: f"{holds[name]} is not set on {key}: {reason}"} if on else {}
+        else:
+            plan.pools[name] = on
+            verb, detail = ("exclude", holds[name]) if on else ("stop excluding", "no workload holds it")
+            plan.changes[key] = GateChange.of(verb, key, None, detail)
 
 
 def describe(exclusion: Exclusion) -> str:

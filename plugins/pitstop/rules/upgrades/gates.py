@@ -18,7 +18,7 @@ from pitstop.rules.drain import stopping
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.rules.upgrades.exclusions import OURS, Want
-from pitstop.rules.upgrades.rollouts import RolloutStep, versions_in
+from pitstop.rules.upgrades.rollouts import RolloutStep, last_upgrade, versions_in, why_left_out
 from pitstop.state.ledger import Ledger
 from pitstop.state.upgrades import Rollout, UpgradeState
 
@@ -88,9 +88,13 @@ class Situation:
 
     @property
     def later(self) -> list["Situation"]:
-        """Until a rollout has begun, each later step as if it were next: a control plane has no way back."""
+        """Until a rollout has begun, each later step as if it were next: a control plane has no way back.
+
+        A pool that is held goes last, and is judged when its turn has come.
+        """
         first = self.rollout.runs == 1 or self.step.pool is None
-        return [replace(self, steps=self.steps[index:]) for index in range(1, len(self.steps)) if first]
+        later = (index for index, step in enumerate(self.steps) if index and first and not step.held)
+        return [replace(self, steps=self.steps[index:]) for index in later]
 
     def in_care(self, node: Node) -> bool:
         return node.reported or node.quarantined or node.name in self.ledger.faulty
@@ -103,17 +107,26 @@ class Situation:
 
 def judge(case: Situation) -> list[GateVerdict]:
     """What cannot change by waiting is judged for every step that is left, so that none begins in vain."""
-    return [GateVerdict(name, gate(case), passes) for name, (gate, passes) in _GATES.items()]
+    asked = {
+        name: row for name, row in _GATES.items() if not (case.rollout.driver and row[0] in _OF_VERSIONS)
+    }
+    return [GateVerdict(name, gate(case), passes) for name, (gate, passes) in asked.items()]
 
 
 def closed_by_freeze(case: Situation) -> str | None:
-    kinds = {step.kind(case.target) for step in case.steps}
-    end = case.now + case.step.duration(case.rollout, case.policy)
-    found = [
-        f"{want.why} forbids {show_list(sorted(kinds & want.scope.blocks))} upgrades"
-        for want in case.wants
-        if kinds & want.scope.blocks and want.start < end and (want.end is None or want.end > case.now)
-    ]
+    """A freeze counts for every step that is left.
+
+    A hold counts for the next, unless it leaves no pool free.
+    """
+    end, found = case.now + case.step.duration(case.rollout, case.policy), []
+    some_pool_is_free = any(step.pool and not step.held for step in case.steps)
+    for want in (
+        each for each in case.wants if each.start < end and (each.end is None or each.end > case.now)
+    ):
+        steps = case.steps[:1] if want.rolling and some_pool_is_free else case.steps
+        kinds = [(step.kind(step.target(case.rollout)), step.pool_name) for step in steps]
+        if forbidden := {kind for kind, pool in kinds if want.forbids(kind, pool)}:
+            found.append(f"{want.why} forbids {show_list(sorted(forbidden))} upgrades")
     # Somebody else's NO_UPGRADES is a freeze too. Their narrower scopes only keep automatic upgrades away.
     found += [
         f"somebody's exclusion {name} forbids all upgrades until {case.policy.local(each.end)}"
@@ -129,14 +142,7 @@ def closed_by_freeze(case: Situation) -> str | None:
 
 def _target(case: Situation) -> str | None:
     if case.rollout.rollback:
-        last = next(
-            (
-                each
-                for each in case.operations
-                if each.type == "UPGRADE_NODES" and each.pool == case.rollout.pools[0]
-            ),
-            None,
-        )
+        last = last_upgrade(case.rollout.pools[0], case.operations)
         failed = last is not None and last.error is not None
         return (
             None
@@ -158,12 +164,8 @@ def _target(case: Situation) -> str | None:
 def _supported(case: Situation) -> str | None:
     if case.cluster.autopilot:
         return "this is an Autopilot cluster, which only GKE upgrades"
-    return (
-        "; ".join(
-            f"{step}: {step.pool.unsupported}" for step in case.steps if step.pool and step.pool.unsupported
-        )
-        or None
-    )
+    reasons = ((step, step.pool and why_left_out(step.pool, case.policy)) for step in case.steps)
+    return "; ".join(f"{step}: {reason}" for step, reason in reasons if reason) or None
 
 
 def _one_minor(case: Situation) -> str | None:
@@ -216,7 +218,12 @@ def _bad_version(case: Situation) -> str | None:
 def _surge(case: Situation) -> str | None:
     for step in case.steps:
         pool = step.pool
-        if pool and step.drained and (pool.strategy != "SURGE" or pool.max_surge or not pool.max_unavailable):
+        if (
+            pool
+            and step.drained
+            and not step.is_slice
+            and (pool.strategy != "SURGE" or pool.max_surge or not pool.max_unavailable)
+        ):
             now = (
                 f"maxSurge {pool.max_surge}" if pool.strategy == "SURGE" else f"the {pool.strategy} strategy"
             )
@@ -261,7 +268,7 @@ def _host_work(case: Situation) -> str | None:
 
 
 def _budget(case: Situation) -> str | None:
-    limit, out = case.policy.limit(case.fleet), case.policy.out(case.fleet)
+    limit, pools, out = capacity = case.policy.capacity(case.fleet)
     upgraded = {node.name for node in case.members}
     checks = [(case, admission.taken(case.ledger, out))]
     for each in case.later:  # only what will still be out by then counts
@@ -270,7 +277,7 @@ def _budget(case: Situation) -> str | None:
     for each, taken in checks:
         names = {node.name for node in each.members}
         # A larger pool is indivisible, and the approval says that it exceeds the budget.
-        if len(names) <= limit and (reason := admission.over_budget(names, taken, limit)):
+        if not capacity.exceeded_by(names) and (reason := admission.over_budget(names, taken, limit, pools)):
             return f"for {each.step}, {reason}"
     return None
 
@@ -302,7 +309,7 @@ def _workloads_of_step(case: Situation) -> str | None:
         return reason
     for workload in () if case.step.drained else fleet.workloads_on(node.name for node in case.step.nodes):
         more = [name for name in workload.nodes if name in fleet.nodes and fleet.nodes[name].has_accelerators]
-        if more and stopping.how_to_stop(workload, policy) is not Stop.EVICT:
+        if more and stopping.how_to_stop(workload, policy) not in (Stop.EVICT, Stop.DRAIN):
             others = count(len(more), "accelerator node")
             return f"GKE would evict a pod of {workload.ref}, which also runs on {others}"
     return None
@@ -310,7 +317,7 @@ def _workloads_of_step(case: Situation) -> str | None:
 
 def _serial_logs(case: Situation) -> str | None:
     members = [node for each in (case, *case.later) for node in each.members]
-    off = [node.name for node in members if node.vm and node.vm.serial_logging is False]
+    off = [node.name for node in members if node.has_gpus and node.vm and node.vm.serial_logging is False]
     if not (off and case.reads_logs):
         return None
     return (
@@ -319,6 +326,7 @@ def _serial_logs(case: Situation) -> str | None:
     )
 
 
+_OF_VERSIONS = (_target, _one_minor, _skew, _emulation, _bad_version)
 _GATES: dict[str, tuple[Callable[[Situation], str | None], bool]] = {
     "valid target": (_target, False),
     "supported pools": (_supported, False),

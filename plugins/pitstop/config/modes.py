@@ -1,0 +1,33 @@
+"""How far Pitstop may go by itself, for each kind of work."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from pitstop.config.section import Section
+
+
+class Mode(StrEnum):
+    """The strictest first."""
+
+    DRY_RUN = "dry_run"
+    APPROVE = "approve"
+    AUTO = "auto"
+
+
+class Modes(Section):
+    maintenance: Mode | None = None
+    """The mode for maintenance, reboots, resets and booked repairs. By default, `mode`."""
+    last_calls: Mode | None = None
+    """The mode for last calls, which often cannot wait for a person. By default, `mode`."""
+    quarantine: Mode | None = None
+    """The mode for cordoning a faulty node, and for returning one to service. By default, `mode`."""
+    restarts: Mode | None = None
+    """The mode for restarting a faulty node's jobs on healthy nodes. By default, `mode`."""
+    reports: Mode | None = None
+    """The mode for reporting a host. By default, `mode`."""
+    upgrades: Mode | None = None
+    """The mode for exclusions and upgrades. By default, `mode`."""
+
+
+def strictest(modes: Iterable[Mode | None]) -> Mode:
+    return min(filter(None, modes), key=list(Mode).index)
