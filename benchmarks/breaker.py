@@ -16,7 +16,7 @@ from typing import Any
 
 from pitstop.config.faults import BreakerSettings
 from pitstop.rules.faults.breaker import Breaker
-from pitstop.rules.policy import Budget
+from pitstop.rules.pools import Budget
 from pitstop.state.fault_history import FaultHistory
 
 SERVERS = 400  # the trace lists only those that had a fault

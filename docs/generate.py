@@ -17,10 +17,10 @@ import typer
 from pitstop.cli.main import app
 from pitstop.config.section import Section
 from pitstop.config.settings import Settings
-from pitstop.model.machine_families import FAMILIES, OTHER
+from pitstop.model.machine_families import FAMILIES, OTHER, MachineFamily
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_duration
-from pitstop.model.workload_kinds import KINDS, Stop, Switch
+from pitstop.model.workload_kinds import CLUSTER_QUEUE, KINDS, Commands, SelfDrain, Stop, Switch, WorkloadKind
 from pitstop.rules import permissions
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -29,6 +29,25 @@ CODES = (
     "the audit record. A reason's wording may change between releases, and its code does not. The code is "
     "`null` where the text only reports progress."
 )
+WAYS = {  # for each way of stopping: how it is done, and in short, for planned work and for a fault
+    Switch: ("Pitstop sets `{path}` to `{stopped}`", "Suspended whole, and resumed", "Restarted whole"),
+    Commands: (
+        "Pitstop sends the Command `AbortJob`, and later `ResumeJob`",
+        "Aborted whole, and resumed",
+        "Restarted whole",
+    ),
+    SelfDrain: (
+        "It [drains itself](#work-that-drains-itself), and each pod is evicted once it has no work",
+        "Cordoned until its work has ended",
+        "Cordoned; its jobs are left to its own scheduler",
+    ),
+    Stop.EVICT: ("Its pods are evicted one by one", "Evicted pod by pod", "Evicted from the node"),
+    Stop.GROUP: (
+        "The pods of one group are evicted together, and only while every other group is up",
+        "Evicted a group at a time",
+        "The node's group is evicted",
+    ),
+}
 
 
 def is_section(kind: Any) -> bool:
@@ -144,32 +163,43 @@ def reference(dags: dict[str, Any], cluster: str) -> str:
     return "\n".join([*lines, ""])
 
 
+def way_of(kind: WorkloadKind) -> tuple[str, str, str]:
+    return WAYS[kind.way if isinstance(kind.way, Stop) else type(kind.way)]
+
+
 def workload_rows() -> Iterator[str]:
     yield from ("| Kind | How |", "|---|---|")
     for each in KINDS:
-        how = (
-            f"Pitstop sets `{'.'.join(each.way.path)}` to `{json.dumps(each.way.stopped)}`"
-            if isinstance(each.way, Switch)
-            else "Its pods are evicted one by one"
-            if each.way is Stop.EVICT
-            else "The pods of one group are evicted together, and only while every other group is up"
-        )
+        how = way_of(each)[0]
+        if isinstance(each.way, Switch):
+            how = how.format(path=".".join(each.way.path), stopped=json.dumps(each.way.stopped))
         warning = each.loses and f"That deletes {each.loses}, so the plan warns of it"
         yield f"| `{each.kind}` | {'. '.join(filter(None, [how, warning, each.note]))} |"
 
 
 def family_rows() -> Iterator[str]:
-    yield "| Family | Maintenance starts | Hosts that can be reported | Usual reservation mode |"
-    yield "|---|---|---|---|"
-    for each in (*FAMILIES, OTHER):
-        starts = "For a whole sub-block" if each.sub_block else "By label, for each node"
+    yield from ("| Family | Hosts that can be reported | Usual reservation mode |", "|---|---|---|")
+    for each in (family for family in (*FAMILIES, OTHER) if not family.unsupported):
         reported = ", ".join(f"`{name}`" for name in each.reportable) or "None"
-        cells = (
-            ["Not supported", "None", ""]
-            if each.unsupported
-            else [starts, reported, f"`{each.reservation_mode}`"]
-        )
-        yield f"| {' | '.join([each.name, *cells])} |"
+        yield f"| {each.name} | {reported} | `{each.reservation_mode}` |"
+
+
+def support_of(family: MachineFamily) -> tuple[str, str]:
+    report = ", report" * bool(family.reportable)
+    if family.unsupported:
+        return "Not supported", "Not supported"
+    if family.is_tpu:
+        alone = "" if family.starts_alone else "; a single host gets only a last call"
+        return f"A slice at a time{alone}", f"Booked repair, auto-repair{report}"
+    return f"A {'sub-block' if family.sub_block else 'node'} at a time", f"Reboot, booked repair{report}"
+
+
+def support_rows() -> Iterator[str]:
+    yield from ("| Machine family or workload kind | Planned maintenance | After a fault |", "|---|---|---|")
+    for family in (*FAMILIES, OTHER):
+        yield f"| {family.name}{' GPU' * (family is OTHER)} | {' | '.join(support_of(family))} |"
+    for kind in (each for each in KINDS if each.kind != CLUSTER_QUEUE):
+        yield f"| `{kind.kind}` | {' | '.join(way_of(kind)[1:])} |"
 
 
 def workload_rules(rights: list[permissions.Right]) -> Iterator[str]:
@@ -206,6 +236,7 @@ def generated(dags: dict[str, Any], cluster: str) -> dict[str, str]:
         "docs/cluster-files.md": cluster_files(),
         "docs/reference.md": reference(dags, cluster),
         "include/cluster.schema.json": json.dumps(whole, indent=1) + "\n",
+        **filled("README.md", support_rows()),
         **filled("docs/workloads.md", workload_rows()),
         **filled("docs/faults.md", family_rows()),
         **filled("include/rbac/read-only.yaml", workload_rules(permissions.RBAC_TO_READ)),
