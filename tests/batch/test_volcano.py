@@ -61,3 +61,16 @@ def test_a_command_that_volcano_does_not_take_is_withdrawn(rig, monkeypatch):
     )
     assert (rig.batch("gpu-0", "gpu-1").finish().state, rig.box.kube.list(COMMANDS)) == ("failed", [])
     assert (volcano_phase(job(rig)), rig.cordoned(), rig.ledger().claims) == ("Running", set(), {})
+
+
+@pytest.mark.soak
+def test_a_second_abort_whose_task_dies_is_still_undone(rig):
+    rig.load(PAIR, workloads=[JOB | {"max_retry": 9}])
+    rig.night().finish()
+    rig.await_pods("train", 2)
+    rig.box.referee.expect_other_work()
+    rig.box.schedule_maintenance("gpu-0", 86400)
+    died = rig.kill(lambda request: request.path.endswith("/commands"), when="after")
+    run = rig.batch("gpu-0").finish()
+    rig.await_pods("train", 2)
+    assert (died.is_set(), run.state) == (True, "success")

@@ -22,8 +22,10 @@ def test_a_node_with_only_a_placeholder_is_idle(rig):
 @pytest.mark.parametrize(
     ("priority", "owner", "image", "annotations", "is_work"),
     [
-        (-10, "ReplicaSet", "ubuntu", {}, False),
-        (-10, None, "ubuntu", {}, False),
+        (-10, "ReplicaSet", "ubuntu sleep infinity", {}, False),
+        (-10, None, "ubuntu /bin/sh -c sleep 3600", {}, False),
+        (-10, "ReplicaSet", "vllm", {}, True),
+        (-10, None, "ubuntu sh -c sleep 5; train", {}, True),
         (-10, "Job", "registry.k8s.io/pause:3.10", {}, False),
         (-10, "Job", "example.test/train-with-pause", {}, True),
         (-10, "ReplicaSet", "pause", {"pitstop/do-not-disturb": "true"}, True),
@@ -32,7 +34,8 @@ def test_a_node_with_only_a_placeholder_is_idle(rig):
 )
 def test_a_job_of_low_priority_is_still_work(priority, owner, image, annotations, is_work):
     owners = [{"kind": owner, "name": "x", "controller": True}] * bool(owner)
-    container = {"image": image, "resources": {"limits": {"nvidia.com/gpu": "8"}}}
+    image, *command = image.split()
+    container = {"image": image, "command": command, "resources": {"limits": {"nvidia.com/gpu": "8"}}}
     raw = {
         "metadata": {"name": "p", "ownerReferences": owners, "annotations": annotations},
         "spec": {"priority": priority, "containers": [container]},

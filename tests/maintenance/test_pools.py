@@ -118,3 +118,11 @@ def test_a_replica_that_fails_after_the_claim_holds_the_eviction_back(rig):
     rig.box.inject_fault("a-1", down="not_ready")
     assert run.until_waiting("drain_nodes").poll().waits_for == Code.REPLICA_FLOOR
     assert rig.box.referee.verdict(False) == []
+
+
+@pytest.mark.soak
+def test_a_pools_mode_holds_for_what_a_person_asks_of_its_nodes(rig):
+    rig.load(A, B, settings={"pools": {"a": {"mode": "dry_run"}, "b": {"mode": "approve"}}})
+    assert rig.request("hold", "a").finish().code("open_request") == Code.DRY_RUN
+    rig.request("hold", "b").until_waiting("request_approval")
+    assert [rig.annotation(name, "hold") for name in "ab"] == [None, None]

@@ -159,3 +159,17 @@ def test_an_abandoned_rollout_raises_an_alert_and_is_resumed_with_a_new_approval
         {"small": 1, "big": 1},
     )
     rig.assert_clean()
+
+
+@pytest.mark.soak
+def test_a_pool_in_approve_is_asked_for_and_an_exclusion_seen_off_is_no_longer_pitstops(rig):
+    load(rig, SMALL, workloads=[GUARDED], settings=BY_POOL)
+    rig.gate().finish()
+    rig.box.cloud.excluded_pools.clear()
+    rig.configure(pools={"small": {"mode": "approve"}})
+    rig.gate().until_waiting("request_approval").answer("Reject").finish()
+    assert rig.box.cloud.excluded_pools == set()
+    rig.box.cloud.excluded_pools.add("small")  # by its owner, this time
+    rig.configure(pools={"small": {"mode": "auto"}})
+    end_job(rig, "guarded")
+    assert (rig.gate().finish().state, rig.box.cloud.excluded_pools) == ("success", {"small"})

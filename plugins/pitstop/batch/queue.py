@@ -12,6 +12,7 @@ from pitstop.model.nodes import pools_of
 from pitstop.model.runs import BATCH_DAG, RunRef, RunState
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
+from pitstop.rules.drain import stopping
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Claim, Decision, Origin, Phase
 from pitstop.state.faults import Fault, Report
@@ -36,7 +37,10 @@ def draft(
 ) -> Claim:
     """A queued claim for a new run; or with `own`, for this one, which a person started."""
     run = ctx.run
-    batch = batch.model_copy(update={"pools": pools_of(fleet.nodes[name] for name in batch.nodes)})
+    pools = pools_of(fleet.nodes[name] for name in batch.nodes)
+    if kind.traits.planned:  # a fault or a last call stops the job whatever its other pools say
+        pools = stopping.pools_touched(fleet, batch.nodes, ctx.policy)
+    batch = batch.model_copy(update={"pools": pools})
     if ctx.mode(kind, batch) is Mode.APPROVE:
         batch = batch.model_copy(update={"needs_approval": True})
     claim = new_claim.queued_claim(

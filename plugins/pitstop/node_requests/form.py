@@ -29,11 +29,11 @@ def open_request(ctx: ClusterContext) -> str:
     _check_form(ctx)
     if ctx.run.action == REBOOT:
         return reboot.open_reboot(ctx)
-    change = _change(ctx, forms.named_node(ctx)[1])
+    change = _change(ctx, node := forms.named_node(ctx)[1])
     refusal = change if isinstance(change, str) else None
     if code_of(refusal) is Code.NOTHING_TO_DO:
         raise StandDown(reworded(refusal, f"{ctx.run.nodes[0]}: {refusal}."))
-    if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
+    if ctx.set_mode(OperationType.MAINTENANCE, node) is Mode.DRY_RUN:
         intent = "" if isinstance(change, str) else change.intent
         request.end_dry_run(ctx, intent, refusal and f"{ctx.run.nodes[0]}: {refusal}.")
     return f"{ctx.run.user or 'Somebody'} asks to {_granted(ctx, change).intent}"
@@ -43,7 +43,7 @@ def choose_request(ctx: ClusterContext) -> str:
     """A reboot is approved in its own run, which knows the jobs that it stops."""
     if ctx.run.action == REBOOT:
         return "queue_reboot"
-    asks = ctx.set_mode(OperationType.MAINTENANCE) is Mode.APPROVE
+    asks = ctx.set_mode(OperationType.MAINTENANCE, ctx.kube.node(ctx.run.nodes[0])) is Mode.APPROVE
     return "request_approval" if asks else "apply_request"
 
 
@@ -59,10 +59,11 @@ def request_question(ctx: ClusterContext) -> Question:
 def apply_request(ctx: ClusterContext, decision: dict[str, Any] | None) -> str:
     """Writes the hold or the postponement on the node, or lifts both. It works during a pause too."""
     _check_form(ctx)
-    mode, name = ctx.set_mode(OperationType.MAINTENANCE), ctx.run.nodes[0]
+    name, node = ctx.run.nodes[0], forms.named_node(ctx)[1]
+    mode = ctx.set_mode(OperationType.MAINTENANCE, node)
     if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not (decision and Decision(**decision).approved)):
         raise StandDown(Code.NOT_APPROVED.because("It has not been approved, or the mode has become dry_run"))
-    change = _change(ctx, forms.named_node(ctx)[1])
+    change = _change(ctx, node)
     if isinstance(change, str) and code_of(change) is Code.NOTHING_TO_DO:
         return f"{name} is released already"
     intent, annotations = _granted(ctx, change)

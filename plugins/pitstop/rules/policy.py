@@ -162,10 +162,11 @@ class Policy:
     def by_sub_block(self, node: Node) -> bool:
         """Whether this node's maintenance is started for its whole sub-block, and never by label.
 
-        The repair of one host is no part of a grouped reservation's schedule.
+        The repair of one GPU host is no part of a grouped reservation's schedule.
+        A grouped TPU takes no label at all.
         """
-        grouped = node.vm is not None and node.vm.grouped and not (node.event and node.event.repair)
-        return (grouped and (node.is_tpu or not self.label_grouped)) or self.goes_down_together(node)
+        by_label = not node.is_tpu and (self.label_grouped or bool(node.event and node.event.repair))
+        return (node.vm is not None and node.vm.grouped and not by_label) or self.goes_down_together(node)
 
     def stricter(self, later: "Policy") -> Self:
         """Nothing that either forbids: for a run that outlasts a change of its cluster file."""

@@ -372,7 +372,12 @@ class Claim(StoredModel, frozen=True):
                 why = reworded(reason, f"its {whole} goes down as one, and {name} cannot: {reason}")
                 dropped = dict.fromkeys(self.going_with([name]), why) | dropped
         started = self.started_slices
-        dropped = {name: why for name, why in dropped.items() if self.members[name].slice not in started}
+        called = {name for name in dropped.keys() - reasons if self.target_of(name) in self.calls}
+        dropped = {
+            name: why
+            for name, why in dropped.items()
+            if self.members[name].slice not in started and not (started and name in called)
+        }
         return self.replace(dropped={**dropped, **self.dropped})
 
     def going_with(self, names: Iterable[str]) -> set[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from pitstop.batch.request import may_act, require_operator
 from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
-from pitstop.config.modes import Mode
+from pitstop.config.modes import Mode, strictest
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.runs import UPGRADE_DAG
@@ -58,7 +58,7 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
     for line in (*lines, *plan.covered.values(), *deadlines):
         log.info("%s", line)
 
-    mode, writer = ctx.set_mode(OperationType.UPGRADE), found.state.writer
+    mode, writer = _mode_for(ctx, found), found.state.writer
     note, task = "; ".join(lines), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
     if not changes:
         note, task = "The exclusions are as they should be", "report_status"
@@ -74,7 +74,7 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
         note, task = f"Left to run {writer}, which is waiting already: {note}", "report_status"
     else:
         ctx.upgrades.update(lambda state: state.replace(writer=ctx.run.ref, operation=None, writes=0))
-    if mode is not Mode.DRY_RUN and not changes:
+    if mode is not Mode.DRY_RUN:
         pool_exclusions.forget_lifted(ctx, found)
     return {
         "note": reworded(note, ". ".join([note, *deadlines[:20]])),
@@ -82,6 +82,12 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
         "deadlines": deadlines[:200],
         "task": task,
     }
+
+
+def _mode_for(ctx: ClusterContext, found: maintenance_policy.PolicyReview) -> Mode:
+    """The strictest of the cluster's, and those of the pools whose own exclusions would change."""
+    pools = (found.cluster.pools[name] for name in found.plan.pools)
+    return strictest(ctx.set_mode(OperationType.UPGRADE, each) for each in (None, *pools))
 
 
 def gate_question(ctx: ClusterContext, changes: list[Any], deadlines: list[str]) -> Question:
@@ -106,15 +112,7 @@ def apply_exclusions(
 ) -> Progress:
     """Writes the exclusions and reads them back. It waits while GKE is busy with another operation."""
     require_operator(ctx)
-    mode = ctx.set_mode(OperationType.UPGRADE)
-    if mode is Mode.DRY_RUN or (
-        mode is Mode.APPROVE and not (decision and Decision.model_validate(decision).approved)
-    ):
-        raise StandDown(
-            Code.NOT_APPROVED.because(
-                "Nothing is changed: it has not been approved, or the mode has become dry_run"
-            )
-        )
+    _require_leave(ctx.set_mode(OperationType.UPGRADE), decision)
     if ctx.now() > ctx.run.due_at + ctx.upgrade_rules.approval_timeout:
         raise GaveUp(
             Code.OUT_OF_TIME.because(
@@ -129,6 +127,7 @@ def apply_exclusions(
         if not found.plan.changes:
             pool_exclusions.forget_lifted(ctx, found)
             return Progress("Read back: the exclusions are as they should be")
+        _require_leave(_mode_for(ctx, found), decision)
         if decision and (extra := _beyond(found.plan.changes, GateChange.read_all(changes))):
             raise StandDown(
                 Code.APPROVAL_VOID.because(
@@ -188,6 +187,16 @@ def report_status(ctx: ClusterContext) -> dict[str, Any]:
     )
     launches = rollout_opening.propose(ctx) if may_act(ctx) else []
     return {"note": note, "status": status, "launches": launches}
+
+
+def _require_leave(mode: Mode, decision: dict[str, Any] | None) -> None:
+    approved = decision and Decision.model_validate(decision).approved
+    if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not approved):
+        raise StandDown(
+            Code.NOT_APPROVED.because(
+                "Nothing is changed: it has not been approved, or the mode has become dry_run"
+            )
+        )
 
 
 def _write(ctx: ClusterContext, found: maintenance_policy.PolicyReview) -> bool:

@@ -4,6 +4,7 @@ from functools import partial
 
 from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
+from pitstop.model.clusters import Cluster
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.upgrades import UpgradeState
 from pitstop.upgrades.maintenance_policy import PolicyReview
@@ -28,19 +29,25 @@ def switch(ctx: ClusterContext, found: PolicyReview, name: str) -> str | None:
         if isinstance(error, Busy) or container.cluster().pools.get(name, pool).etag != pool.etag:
             return None
         raise
-    ctx.upgrades.update(
-        lambda state: state.replace(pool_updates=(*state.pool_updates, operation)[-_UPDATES_KEPT:])
+    ctx.upgrades.update(  # another run may have seen it off just before the call, and forgotten it
+        lambda state: _owning(name, state).replace(
+            pool_updates=(*state.pool_updates, operation)[-_UPDATES_KEPT:]
+        )
     )
     return operation
 
 
 def forget_lifted(ctx: ClusterContext, found: PolicyReview) -> None:
     """Or one that somebody switches on later would be taken for Pitstop's."""
-    wanted = {pool for want in found.wants if want.by_pool for pool in want.pools or ()}
-    on = {name for name, each in found.cluster.pools.items() if each.excluded}
-    off = set(found.state.excluded_pools) - wanted - on
-    if off and all(each.done for each in ctx.clients.container.operations()):
-        ctx.upgrades.update(partial(_disowning, off))
+    container = ctx.clients.container
+
+    def off(cluster: Cluster) -> set[str]:
+        return set(found.state.excluded_pools) - {
+            name for name, each in cluster.pools.items() if each.excluded
+        }
+
+    if off(found.cluster) and all(each.done for each in container.operations()):
+        ctx.upgrades.update(partial(_disowning, off(container.cluster())))  # one may have ended meanwhile
 
 
 def _owning(pool: str, state: UpgradeState) -> UpgradeState:

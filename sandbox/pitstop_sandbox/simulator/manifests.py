@@ -134,6 +134,7 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         }
     if workload.placeholder:
         spec["priorityClassName"] = PLACEHOLDER["metadata"]["name"]
+        spec["containers"][0]["command"] = ["sleep", "infinity"]
     if workload.pool:
         spec["nodeSelector"] = {POOL: workload.pool}
     if TPU in container.get("resources", {}).get("limits", {}):  # GKE refuses a TPU pod without these

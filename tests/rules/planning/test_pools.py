@@ -211,3 +211,9 @@ def test_bad_entries_are_refused(pools):
     with pytest.raises(ValidationError) as caught:
         settings(pools)
     assert caught.value.errors()[0]["loc"][0] == "pools"
+
+
+def test_a_job_is_not_stopped_through_one_pool_while_its_other_is_in_dry_run_or_out_of_window():
+    cluster = fleet(gpu("a-0", 1), gpu("b-0", None), jobs={"train": ["a-0", "b-0"]})
+    entries = [{}, {"mode": "dry_run"}, {"windows": BY_DAY}]
+    assert [len(plan(cluster, settings({"b": each})).to_start) for each in entries] == [1, 0, 0]

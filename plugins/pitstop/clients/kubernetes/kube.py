@@ -13,7 +13,7 @@ from pitstop.clients.kubernetes.objects import NodeEvent
 from pitstop.clients.kubernetes.reflector import Reflector
 from pitstop.clients.kubernetes.workload_objects import FailedPod
 from pitstop.model import gke
-from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL
+from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL, Resumed
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.model.workload_kinds import ADDED, CLUSTER_QUEUE, KINDS, KNOWN, Commands, Kinds, Switch
@@ -152,7 +152,10 @@ class Kube:
             try:
                 if isinstance(way, Commands) and (action := way.value_in(patch)):
                     # The command comes first: a claim can do without its annotation, but would trust a false
-                    # one.
+                    # one, or an old note that Pitstop has resumed it.
+                    if controller.resumed:
+                        forget = {"metadata": {"annotations": {Resumed.KEY: None}}}
+                        self.api.patch(path, controller.resource_version, forget)
                     volcano.command(self.api, controller, action, partial(self._has_switched, controller))
                     self.api.call("PATCH", path, {"metadata": patch["metadata"] | {"uid": controller.uid}})
                 else:

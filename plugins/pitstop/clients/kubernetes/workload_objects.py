@@ -1,7 +1,7 @@
 """Pods, their owners and their disruption budgets, as parsed JSON, turned into the model's types."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
@@ -33,15 +33,16 @@ _TOPOLOGY_ANNOTATIONS = (
     "alpha.jobset.sigs.k8s.io/exclusive-topology",
 )
 _PAUSE_IMAGE = re.compile(r"(^|/)pause([:@]|$)")
+_ONLY_SLEEPS = re.compile(r"(\S*sh -c )?(\S*/)?sleep \w+")
 _VOLCANO_RETRIES = 3  # unless the job says otherwise
 _FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
 
 
-def self_drains(kinds: Kinds) -> list[SelfDrain]:
-    return [way for way in kinds.values() if isinstance(way, SelfDrain)]
+def self_drains(kinds: Kinds) -> dict[str, SelfDrain]:
+    return {kind: way for kind, way in kinds.items() if isinstance(way, SelfDrain)}
 
 
-def pod(raw: Json, ways: Iterable[SelfDrain] = ()) -> Pod | None:
+def pod(raw: Json, ways: Mapping[str, SelfDrain] = {}) -> Pod | None:
     """None for a pod that does not keep a node busy."""
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     annotations, labels = meta.get("annotations") or {}, meta.get("labels") or {}
@@ -54,13 +55,15 @@ def pod(raw: Json, ways: Iterable[SelfDrain] = ()) -> Pod | None:
         return None
     own, idle, drained = _own_annotations(meta), False, False
     true = {each["type"] for each in status.get("conditions") or () if each.get("status") == "True"}
-    for way in ways:
-        if true.isdisjoint(way.busy):
+    possible = [ways[owner.kind]] if owner and owner.kind in ways else ways.values()
+    busy = any(not true.isdisjoint(way.busy) for way in possible)
+    for way in possible:
+        if not busy:
             drained = drained or way.drained in true
             idle = idle or drained or way.idle in true
         if way.deadline in annotations:
             own[EXPECTED_END] = str(annotations[way.deadline])
-    placeholder = DO_NOT_DISTURB not in own and _is_placeholder(spec, owner)
+    placeholder = DO_NOT_DISTURB not in own and _is_placeholder(spec)
     return Pod(
         namespace=meta.get("namespace", "default"),
         name=name_of(meta),
@@ -81,12 +84,13 @@ def pod(raw: Json, ways: Iterable[SelfDrain] = ()) -> Pod | None:
     )
 
 
-def _is_placeholder(spec: Json, owner: Ref | None) -> bool:
-    """A job of negative priority is still a job, which an eviction would fail, unless it only pauses."""
-    if (spec.get("priority") or 0) >= 0:
-        return False
-    images = (each.get("image", "") for each in spec.get("containers") or ())
-    return owner is None or owner.kind == "ReplicaSet" or all(map(_PAUSE_IMAGE.search, images))
+def _is_placeholder(spec: Json) -> bool:
+    """Real work can have a negative priority too, so it must also be seen to do nothing."""
+    return (spec.get("priority") or 0) < 0 and all(
+        _PAUSE_IMAGE.search(each.get("image", ""))
+        or _ONLY_SLEEPS.fullmatch(" ".join([*(each.get("command") or ()), *(each.get("args") or ())]))
+        for each in spec.get("containers") or ()
+    )
 
 
 def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:

@@ -39,7 +39,11 @@ def why_wait(
     ]
     if claim.batch.oversized:
         # One that waits for its work to end counts as out for some other reason, since that can take days.
-        others = ahead + [other for other in ledger.live if other.voluntary and not other.awaits_own_work]
+        others = ahead + [
+            other
+            for other in ledger.live
+            if other.voluntary and (other.batch.oversized or not other.awaits_own_work)
+        ]
         return (
             Code.MORE_URGENT.because(
                 f"an oversized batch goes alone, after {show_list(o.holder.run_id for o in others)}"

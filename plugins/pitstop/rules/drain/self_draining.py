@@ -40,7 +40,8 @@ def end_of(pods: Iterable[Pod]) -> datetime | None:
 def time_limit(pods: list[Pod], claim: Claim, policy: Policy, now: datetime) -> datetime:
     """For the drain of nodes with these busy pods. Maintenance waits for as long as Compute Engine does."""
     if claim.traits.nightly:
-        return claim.batch.deadline
+        starts = (claim.members[name].event_start for name in claim.nodes)
+        return min(filter(None, starts), default=claim.batch.deadline)  # which a blackout may have moved
     end = max(now, end_of(pods) or now)
     window = policy.calendar_of(claim.pools).window_at(end) if _keeps_to_windows(claim) else None
     return max(end, window.start if window else end) + policy.drain_timeout

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pitstop.model.annotations import DO_NOT_DISTURB, OTHER_PROTECTIONS, RESTART_ON_FAULT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.kueue import MULTI_KUEUE_LABEL
-from pitstop.model.nodes import Node
+from pitstop.model.nodes import Node, Pools, pools_of
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
 from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, SelfDrain, Stop
@@ -51,6 +51,13 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
 def stops_whole(workload: Workload, policy: Policy) -> bool:
     """Whether taking one of its nodes stops it on all of them."""
     return isinstance(stop := how_to_stop(workload, policy), Stop) and stop.whole
+
+
+def pools_touched(fleet: Fleet, names: Collection[str], policy: Policy) -> Pools:
+    """Those of these nodes, and those in which a job that stops with them has accelerators."""
+    whole = (each for each in fleet.workloads_on(names) if stops_whole(each, policy))
+    others = (fleet.nodes[name] for each in whole for name in sorted(each.nodes) if name in fleet.nodes)
+    return pools_of([*(fleet.nodes[name] for name in names), *filter(policy.manages, others)])
 
 
 def loss_warning(workload: Workload) -> str | None:

@@ -8,7 +8,7 @@ from math import ceil
 
 from pitstop.model.annotations import Postponement
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.nodes import Node, Pools, pools_of
+from pitstop.model.nodes import Node, Pools
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.workloads import Ref
 from pitstop.rules.drain import floors, self_draining, stopping, timing
@@ -142,7 +142,7 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
         nodes=names,
         workloads=tuple(workload.ref for workload in workloads),
         method=domains.method_of(nodes, policy),
-        pools=pools_of(nodes),
+        pools=stopping.pools_touched(fleet, names, policy),
         drains_itself=bool(draining),
         drained_at=self_draining.end_of(draining),
         floors=floors.among(fleet, workloads, names, policy),

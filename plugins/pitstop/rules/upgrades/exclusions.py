@@ -24,14 +24,16 @@ class Want:
     end: datetime | None  # None: until the end of support
     why: str
     rolling: bool = False  # its end moves on for as long as it is wanted
-    pools: frozenset[str] | None = None  # for a hold: those in which its workloads run, if that is known
+    pools: frozenset[str] | None = None  # for a hold: those in which its workloads run
+    in_doubt: bool = False  # one of them has no known pool, so it may be in any
     by_pool: bool = False  # it wants an exclusion for each of them, and none for the cluster
 
     def forbids(self, kind: UpgradeKind, pool: str | None) -> bool:
         """Of an upgrade that Pitstop starts. A job in one pool holds no other back, unless it forbids all."""
         if kind not in self.scope.blocks or (self.by_pool and pool is None):
             return False
-        return pool is None or self.pools is None or pool in self.pools or self.scope is Scope.NO_UPGRADES
+        anywhere = self.in_doubt or self.scope is Scope.NO_UPGRADES
+        return pool is None or self.pools is None or pool in self.pools or anywhere
 
 
 @dataclass
@@ -93,7 +95,7 @@ def plan_pool_exclusions(
 ) -> None:
     """Adds them to the plan. One that somebody else has switched on covers a hold, and stays."""
     holds = {pool: want.why for want in wants if want.by_pool for pool in want.pools or ()}
-    unknown = any(want.by_pool and want.pools is None for want in wants)  # so none can be told to be over
+    unknown = any(want.by_pool and want.in_doubt for want in wants)  # so none can be told to be over
     for name, pool in cluster.pools.items():
         key, on = f"pool {name}", name in holds
         if on == pool.excluded or not (on or (name in ours and not unknown)):

@@ -85,7 +85,8 @@ def hold_wants(
             end,
             f"the hold for {show_list(sorted(refs))}",
             rolling=True,
-            pools=frozenset().union(*refs.values()) if all(refs.values()) else None,
+            pools=frozenset().union(*refs.values()),
+            in_doubt=not all(refs.values()),
             by_pool=scope is HoldScope.NODE_POOL,
         )
         for scope, refs in holders.items()
