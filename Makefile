@@ -48,6 +48,8 @@ quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
 
 bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchmarks.md
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.night
+	$(BIN)/python -m benchmarks.inputs
 	$(BIN)/python -m benchmarks.drain
 	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg

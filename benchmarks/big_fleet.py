@@ -84,6 +84,16 @@ def jobs(size: int) -> Iterator[Json]:
         }
 
 
+def disruption_budgets(size: int) -> Iterator[Json]:
+    """One for each Job, which lets it be suspended."""
+    for job in jobs(size):
+        yield {
+            "metadata": job["metadata"],
+            "spec": {"selector": {"matchLabels": {"app": job["metadata"]["name"]}}, "minAvailable": 0},
+            "status": {"disruptionsAllowed": JOB_WIDTH},
+        }
+
+
 def pods(size: int) -> Iterator[Json]:
     for number in range(size):
         for slot in range(PODS_PER_NODE):

@@ -38,6 +38,8 @@ def pytest_configure(config: pytest.Config) -> None:
     for key in [key for key in os.environ if key.startswith(("AIRFLOW", "PITSTOP_CLUSTERS"))]:
         del os.environ[key]
     os.environ.update(demo_airflow.settings(home, ROOT))
+    # With this on, gcsfs also calls Google over gRPC, which the guard on sockets cannot see.
+    os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
     (home / "clusters").mkdir()
     (home / "clusters/sandbox.yaml").write_text(yaml.safe_dump(cluster_file()))
 

@@ -19,7 +19,7 @@ rules:
     verbs: [list, watch, create] # to see XIDError, and to tell a job's owner in the job's namespace
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, patch] # to ask for a checkpoint, and to let a resumed job onto the nodes kept for it
+    verbs: [get, list, watch, patch] # to ask for a checkpoint, and to let a resumed job onto the nodes kept for it
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -77,7 +77,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, create, update]
+    verbs: [get, create, update, deletecollection] # the last for the old pages of a large ledger
   # These two rules are needed only for health checks. They let Pitstop run pods in this namespace.
   - apiGroups: [batch]
     resources: [cronjobs]

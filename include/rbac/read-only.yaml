@@ -13,10 +13,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [nodes, pods]
-    verbs: [get, list]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [watch]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]

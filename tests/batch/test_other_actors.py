@@ -155,7 +155,10 @@ def test_nodes_that_are_not_managed_are_left_alone_and_shown_at_risk(rig):
     rig.load(TPU, autopilot, mine, pools={"auto": {"autopilot": True}}, settings=settings)
     plan = rig.night().finish().record["plan"]
     at_risk = {each["node"]: each["reason"] for each in plan["forecast"]["at_risk"]}
-    assert (plan["batches"], sorted(at_risk)) == ([], ["gk3-sandbox-1", "theirs", "tpu-0", "tpu-1"])
+    assert ([each["dry_run"] for each in plan["batches"]], sorted(at_risk)) == (
+        [True],
+        ["gk3-sandbox-1", "theirs", "tpu-0", "tpu-1"],
+    )
     assert ("TPU" in at_risk["tpu-0"], "Autopilot" in at_risk["gk3-sandbox-1"]) == (True, True)
     assert rig.report("gk3-sandbox-1").finish().state == "failed"
     rig.patrol(), rig.patrol()

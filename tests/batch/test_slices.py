@@ -115,13 +115,16 @@ def test_a_slice_is_not_back_until_every_host_is_with_all_its_chips(rig, comes_b
     )
 
 
-@pytest.mark.parametrize("sub_blocks", ["ab", "aa"], ids=["spanning two", "sharing one"])
+@pytest.mark.parametrize("sub_blocks", ["aa", "ab"], ids=["sharing one", "spanning two"])
 def test_grouped_slices_go_by_the_reservations_call_with_all_that_it_takes_down(rig, sub_blocks):
     one = TPU | {"count": None}
     nodes = [one | {"name": f"tpu-{number}", "sub_block": each} for number, each in enumerate(sub_blocks)]
     neighbour = TPU | {"name": "near", "pool": "tpu-near", "sub_block": "a"}
     settings = TPUS_IN_AUTO | {"maintenance": {"grouped": "label"}}
-    load(rig, *nodes, neighbour, reservations=ALL_CAPACITY, settings=settings)
+    timing = {
+        "shutdown": 5 if "b" in sub_blocks else 0.1
+    }  # the last call must come before GKE recreates a host
+    load(rig, *nodes, neighbour, reservations=ALL_CAPACITY, settings=settings, timing=timing)
     (run,) = rig.night().finish().children
     calls = [each.path.split("/")[-2] for each in rig.writes() if each.path.endswith("/performMaintenance")]
     assert (run.state, calls) == ("success", sorted(set(sub_blocks)))

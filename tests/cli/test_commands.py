@@ -73,7 +73,7 @@ def test_plan_takes_the_next_window_and_reads_a_bare_time_in_the_clusters_zone(t
 @pytest.mark.parametrize(
     ("snapshot", "more", "cause"),
     [
-        ('{"items": [', [], "s.json:1:12: is not valid JSON"),
+        ('{"items": [', [], "s.json: is not valid JSON"),
         ("[]", [], "no `items` list"),
         ('{"items": []}', [], "holds no nodes"),
         ('{"items": [{"kind": "Node"}]}', [], "items[0].metadata: Field required"),

@@ -4,11 +4,17 @@ import csv
 import io
 import json
 import random
+import tracemalloc
 from importlib import metadata
 
 import pytest
 import yaml
 
+from pitstop.clients.kernel_logs import KernelLog
+from pitstop.clients.kubernetes import snapshot
+from pitstop.config.textfile import CHUNK_BYTES
+from pitstop.model.workload_kinds import KNOWN
+from pitstop.rules.faults.xid import judge_log
 from tests.conftest import ROOT
 from tests.rig.commands import pitstop
 
@@ -125,6 +131,42 @@ def test_kubectls_warnings_before_a_snapshot_change_nothing():
 def test_a_snapshot_in_yaml_is_refused_as_such():
     result = plan(yaml.safe_dump({"apiVersion": "v1", "items": [NODE]}))
     assert (result.exit_code, "YAML" in result.stderr) == (2, True)
+
+
+def test_brackets_in_strings_are_no_nesting_however_many_items_have_them():
+    pods = [AGENT | {"spec": {"containers": [{"args": ["{["]}]}}] * 3000
+    assert plan(json.dumps({"items": [NODE, *pods]})).exit_code == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("filler", ["é" * 99 + "\n", "é" * 100], ids=["lines", "one line"])
+@pytest.mark.parametrize("shift", [0, 30, 60])
+def test_an_xid_is_found_wherever_the_stream_is_cut(encoding, filler, shift):
+    before = (filler * 2000)[: 3 * CHUNK_BYTES // 2 - shift]
+    assert json.loads(xid(f"{before} {XID} {filler * 2000}".encode(encoding)).stdout)["xids"] == [48]
+
+
+@pytest.mark.parametrize(
+    ("start", "piece", "end", "read"),
+    [
+        ("", "x" * 1000, f" {XID}", lambda path: judge_log(KernelLog(path).lines()).xids == [48]),
+        (
+            '{"items": [',
+            json.dumps(AGENT | {"filler": "x" * 1000}) + ",",
+            json.dumps(NODE) + "]}",
+            lambda path: list(snapshot.load(path, KNOWN).nodes) == ["gpu"],
+        ),
+    ],
+    ids=["kernel log", "snapshot"],
+)
+def test_a_large_file_is_never_held_whole(tmp_path, start, piece, end, read):
+    (path := tmp_path / "saved").write_text(start + piece * 8000 + end)
+    tracemalloc.start()
+    try:
+        assert read(path)
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_version():

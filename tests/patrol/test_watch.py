@@ -2,6 +2,8 @@
 
 import json
 import threading
+from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -9,6 +11,7 @@ from pitstop.airflow import contexts
 from pitstop.clients.kubernetes import reflector
 from pitstop.config import files
 from pitstop.patrol.watch import NodeWatch
+from pitstop.runtime import inventory
 from pitstop.state.ledger import GlobalPause
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.api.traffic import RESET, Reply
@@ -32,7 +35,7 @@ def watching(rig):
         woken = threading.Event()
         started.append(watch := NodeWatch(context(rig), is_current))
         watch.renew(woken.set)
-        wait_for(lambda: all(each.items is not None for each in watch.reflectors), 30, "the first lists")
+        wait_for(lambda: all(each.items is not None for each in watch.reflectors[:2]), 30, "the first lists")
         return woken
 
     yield start
@@ -143,3 +146,33 @@ def test_it_goes_on_from_a_bookmark_and_lists_again_from_time_to_time(rig, watch
     assert (second.query["resourceVersion"], node_lists(rig)) == (marked[0]["resourceVersion"], 1)
     monkeypatch.setattr(reflector, "RELIST_SECONDS", 0)
     wait_for(lambda: node_lists(rig) > 1, 30, "a new list")
+
+
+@pytest.mark.soak
+def test_a_large_quiet_cluster_is_not_listed_again_and_only_a_changed_nodes_vm_is_read(rig, monkeypatch):
+    rig.load({"name": "gpu", "count": 6}, workloads=[{"name": "train", "nodes": ["gpu-0"]}])
+    rig.configure(polling={"patrol_interval": "60s"}, maintenance={"last_call_lead": "30m"})
+    monkeypatch.setattr(inventory, "PAGE_SIZE", 2)
+    ctx = replace(context(rig), polling=True)
+    watch = NodeWatch(ctx, lambda: False)
+
+    def read():
+        return inventory.with_recent_vms(ctx, ctx.kube.nodes()), ctx.kube.pods()
+
+    try:
+        read()
+        wait_for(lambda: all(each.items is not None for each in watch.reflectors), 30, "the first lists")
+        rig.box.requests.clear()
+        assert (
+            [len(each) for each in read()],
+            [each for each in rig.box.requests if "watch" not in each.query],
+        ) == ([6, 1], [])
+        rig.box.schedule_maintenance("gpu-5", 600)
+        wait_for(lambda: read()[0]["gpu-5"].vm.event.start < rig.now() + timedelta(hours=1), 30, "the event")
+        assert {each.path.rpartition("/")[2] for each in rig.box.requests if "/instances" in each.path} == {
+            "gpu-5"
+        }
+        rig.box.kube.delete("/api/v1/namespaces/ml/jobs/train", propagationPolicy="Background")
+        wait_for(lambda: not read()[1], 30, "the pod to go")
+    finally:
+        watch.stop()

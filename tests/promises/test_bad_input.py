@@ -22,9 +22,9 @@ STORES = "/api/v1/namespaces/pitstop/configmaps"
 
 
 def test_a_description_stays_text_everywhere(rig):
-    from pitstop.airflow import archive
     from pitstop.status import audit_search, operations
     from pitstop.web.render import templates
+    from tests.rig.records import stored
 
     rig.load(GPU, version="1.37.0-gke.3503000", settings={"mode": "approve"})
     run = rig.report("gpu", description=NASTY).until_waiting("request_approval")
@@ -35,14 +35,12 @@ def test_a_description_stays_text_everywhere(rig):
     (cells,) = csv.DictReader(io.StringIO(CliRunner().invoke(app, ["audit", "--format", "csv"]).stdout))
     assert cells["reason"].endswith(NASTY)
     assert not any(cell.startswith("=") for cell in cells.values())
-    today = rig.now().date()
-    found = operations.search(
-        archive.read(archive.root(), None, today.replace(year=2000), today, []), audit_search.Query()
-    )
+    found = operations.search(stored(), audit_search.Query())
     page = templates.get_template("audit.html").render(
         page="audit",
         operations=found,
         start=0,
+        more=False,
         unreadable=[],
         cluster_names=[],
         days=1,

@@ -46,7 +46,7 @@ def crash(rig, name, number, mishap, sequel):
         flow.start(rig)
         run_to_rest(rig, move)
         assert_safe(rig)
-        assert sequel == "abandoned" or flow.is_done(rig)
+        assert (sequel == "abandoned" and struck.is_set()) or flow.is_done(rig)
     except (AssertionError, TimeoutError) as error:
         where = [f"{each.method} {each.path}" for each in rig.writes()][number : number + 1]
         error.add_note(f"crash(rig, {name!r}, {number}, {mishap!r}, {sequel!r}), at {where}\n{story(rig)}")

@@ -77,7 +77,7 @@ def ledgers(rig):
         each for each in rig.writes() if each.path.endswith("/configmaps/ledger") and each.status == 200
     ]
     writes.sort(key=lambda each: int(each.body["metadata"]["resourceVersion"]))
-    return [Ledger.model_validate_json(each.body["data"]["state.json"]) for each in writes]
+    return [Ledger.model_validate_json(rig.whole(each.body["data"]["state.json"])) for each in writes]
 
 
 def switches(rig, job):
@@ -91,6 +91,8 @@ def switches(rig, job):
     ("seed", "threads"), [(0, False), *soak(*itertools.product(range(1, 5), (False, True)))]
 )
 def test_thirty_runs_at_once(rig, seed, threads):
+    if seed > 2:
+        rig.use_pages()
     chance = random.Random(seed)
     start_crowd(rig, chance, threads)
     race(rig, chance, threads)
@@ -179,7 +181,10 @@ def stall(rig, name, number, hook):
 
 @pytest.mark.parametrize(
     ("name", "numbers"),
-    [("maintenance", [2]), *soak(*((name, range(40)) for name in ("maintenance", "sub_block", "report")))],
+    [
+        ("maintenance", [2]),
+        *soak(*((name, range(40)) for name in ("maintenance", "in_pages", "sub_block", "report"))),
+    ],
 )
 def test_a_holder_that_wakes_after_losing_its_claim_changes_nothing(rig, name, numbers):
     found = {number: stall(rig, name, number, "after") for number in numbers}

@@ -154,6 +154,11 @@ FLOWS = {
         lambda rig: rig.night(),
         lambda rig: rig.box.maintained() == {"gpu-0", "gpu-1"} and not rig.cordoned(),
     ),
+    "in_pages": Flow(
+        lambda rig: rig.load({"name": "gpu"}).use_pages(),
+        lambda rig: rig.batch("gpu"),
+        lambda rig: rig.box.maintained() == {"gpu"} and not rig.cordoned(),
+    ),
     "swap": Flow(prepare_swap, lambda rig: rig.batch("gpu-0"), is_swapped),
     "unused_hosts": Flow(
         lambda rig: rig.load(

@@ -1,5 +1,7 @@
 """One sandbox cluster with Pitstop set up for it, and the levers that tests pull."""
 
+import base64
+import gzip
 import json
 import signal
 import threading
@@ -14,7 +16,7 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from pitstop.airflow import contexts
 from pitstop.airflow.clients import AirflowClients
-from pitstop.runtime import cache, context
+from pitstop.runtime import cache, context, store
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
@@ -39,6 +41,7 @@ FAST = {
 class Rig:
     def __init__(self, box, dags, folder, monkeypatch):
         self.box = box
+        self._monkeypatch = monkeypatch
         self.scheduler = Scheduler(dags)
         self.file = folder / "sandbox.yaml"
         self.settings = cluster_file()
@@ -218,7 +221,23 @@ class Rig:
 
     def stored(self, name):
         found = self.box.kube.get(f"/api/v1/namespaces/pitstop/configmaps/{name}")
-        return found["data"]["state.json"] if found else "{}"
+        return self.whole(found["data"]["state.json"]) if found else "{}"
+
+    def whole(self, text):
+        """A record, joined from the pages that were written for it if it has any."""
+        if not (names := json.loads(text).get("pages")):
+            return text
+        posts = (
+            each.body for each in self.box.requests if each.method == "POST" and "configmaps" in each.path
+        )
+        written = {each["metadata"]["name"]: each.get("binaryData") for each in posts}
+        return b"".join(
+            gzip.decompress(base64.b64decode(written[name]["page.gz"])) for name in names
+        ).decode()
+
+    def use_pages(self):
+        """As a large cluster does, for any record that is not all but empty."""
+        self._monkeypatch.setattr(store, "INLINE_BYTES", 200)
 
     def ledger(self):
         return Ledger.model_validate_json(self.stored("ledger"))

@@ -5,9 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 import requests
 import yaml
@@ -17,11 +19,13 @@ from pitstop_sandbox.cluster.binaries import find_program
 from pitstop_sandbox.demo.airflow import connection
 from pitstop_sandbox.demo.databases import postgres
 from pitstop_sandbox.demo.rest import Rest
+from pitstop_sandbox.demo.stack import NIGHTLY_DAG
 from pitstop_sandbox.processes import Processes, free_port
 from tests.conftest import ROOT
-from tests.rig.cluster_files import cluster_file
+from tests.rig.cluster_files import cluster_file, window
 from tests.rig.real import BATCH, SETTINGS, Real
 from tests.rig.scenarios import PAIR, TRAIN
+from tests.soak.test_real_kills import WATCHFUL
 
 pytestmark = [pytest.mark.soak, pytest.mark.airflow]
 AIRFLOW = [sys.executable, "-m", "pitstop_sandbox.demo.launch"]
@@ -46,16 +50,16 @@ def services(folder, executor):
     return json.loads(found.stdout)["services"]
 
 
-@pytest.mark.parametrize("executor", ["LocalExecutor", "CeleryExecutor"])
-def test_a_batch_runs_on_postgres_and_every_health_check_passes(rig, tmp_path, executor):
-    rig.load(PAIR, workloads=[TRAIN])
+@contextmanager
+def composed(rig, tmp_path, executor, workers=("worker",), settings=SETTINGS, more_env=None):
+    """Yields the running Airflow, and a function that runs every service's health check."""
     found, home, api, redis = services(tmp_path, executor), tmp_path / "airflow", free_port(), free_port()
     assert {port["host_ip"] for each in found.values() for port in each.get("ports", ())} == {"127.0.0.1"}
     tools = Path(sys.executable).parent
     subprocess.run([tools / "pitstop", "init", home], check=True, capture_output=True, timeout=60)
     for folder in ("clusters", "state"):
         (home / folder).mkdir()
-    (home / "clusters/sandbox.yaml").write_text(yaml.safe_dump(cluster_file(**SETTINGS)))
+    (home / "clusters/sandbox.yaml").write_text(yaml.safe_dump(cluster_file(**settings)))
 
     password = found["postgres"]["environment"]["POSTGRES_PASSWORD"]
     with postgres(tmp_path, password) as url, Processes(tmp_path / "logs", grace=0) as processes:
@@ -79,6 +83,7 @@ def test_a_batch_runs_on_postgres_and_every_health_check_passes(rig, tmp_path, e
             "AIRFLOW__API__PORT": str(api),
             "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
             "AIRFLOW_CONN_SANDBOX": json.dumps(connection(rig.box)),
+            **(more_env or {}),
         }
         subprocess.run(
             [*AIRFLOW, *found["migrate"]["command"]], env=env, check=True, capture_output=True, timeout=300
@@ -95,8 +100,11 @@ def test_a_batch_runs_on_postgres_and_every_health_check_passes(rig, tmp_path, e
                 str(redis),
             ]
             processes.start("redis", server, cwd=tmp_path)
-        for name in names:
+        for name in COMPONENTS:
             processes.start(name, [*AIRFLOW, *found[name]["command"]], env)
+        for name in workers if "worker" in names else ():
+            own = ["--celery-hostname", f"celery@{name}", "--pid", home / f"{name}.pid"]  # as in a container
+            processes.start(name, [*AIRFLOW, *found["worker"]["command"], *own], env)
 
         def log_in():
             processes.check()
@@ -111,15 +119,83 @@ def test_a_batch_runs_on_postgres_and_every_health_check_passes(rig, tmp_path, e
 
         real = Real(processes, wait_for(log_in, 240, "the API server"))
         real.until("the DAG", lambda: real.rest.call("GET", f"/dags/{BATCH}"))
+
+        def check_health():
+            for name in names:
+                check = [native(part) for part in found[name]["healthcheck"]["test"][1:]]
+                result = subprocess.run(
+                    check, env=env, capture_output=True, text=True, timeout=120, check=False
+                )
+                assert result.returncode == 0, (name, result.stdout, result.stderr)
+
+        yield real, check_health
+
+
+@pytest.mark.parametrize("executor", ["LocalExecutor", "CeleryExecutor"])
+def test_a_batch_runs_on_postgres_and_every_health_check_passes(rig, tmp_path, executor):
+    rig.load(PAIR, workloads=[TRAIN])
+    with composed(rig, tmp_path, executor) as (real, check_health):
         run = real.start("gpu-0", "gpu-1")
         real.until("the run", lambda: real.rest.ended(BATCH), patience=600)
         assert real.record(run)["summary"] == "Maintained gpu-0, gpu-1"
-        for name in names:
-            check = [native(part) for part in found[name]["healthcheck"]["test"][1:]]
-            result = subprocess.run(check, env=env, capture_output=True, text=True, timeout=120, check=False)
-            assert result.returncode == 0, (name, result.stdout, result.stderr)
-        assert ("execute_workload" in (tmp_path / "logs" / f"{names[-1]}.log").read_text()) == (
-            "worker" in names
-        )
-    assert list((home / "state/audit/sandbox").glob(f"*/*{BATCH}*.json"))
+        check_health()
+        logs = [(tmp_path / "logs" / "worker.log").read_text()] if executor == "CeleryExecutor" else []
+        assert all("execute_workload" in each for each in logs)
+    assert list((tmp_path / "airflow/state/audit/sandbox").glob(f"*/*{BATCH}*.json"))
+    rig.assert_clean()
+
+
+@contextmanager
+def collector(folder):
+    """Prometheus, as a receiver of OTLP.
+
+    Yields Airflow's settings for it, and a function that lists its metrics.
+    """
+    url = f"http://{(address := f'127.0.0.1:{free_port()}')}"
+    folder.mkdir()
+    (folder / "config").write_text("storage: {tsdb: {out_of_order_time_window: 10m}}")
+    flags = [
+        f"--config.file={folder}/config",
+        f"--storage.tsdb.path={folder}/data",
+        "--web.enable-otlp-receiver",
+    ]
+    env = {
+        "AIRFLOW__METRICS__OTEL_ON": "True",
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+        "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"{url}/api/v1/otlp/v1/metrics",
+    }
+    with Processes(folder, grace=0) as processes:
+        program = find_program("prometheus", "prometheus")
+        processes.start("prometheus", [program, *flags, f"--web.listen-address={address}"])
+        yield env, lambda: set(requests.get(f"{url}/api/v1/label/__name__/values", timeout=30).json()["data"])
+
+
+def test_a_night_outlasts_the_loss_of_one_of_two_celery_workers_and_its_metrics_arrive(rig, tmp_path):
+    rig.load(PAIR, {"name": "idle", "pool": "idle"}, workloads=[TRAIN])
+    tonight, lost = SETTINGS | {"maintenance": {"windows": window(-1, 12)}}, []
+    with (
+        collector(tmp_path / "collector") as (env, metrics),
+        composed(rig, tmp_path, "CeleryExecutor", ("one", "two"), tonight, WATCHFUL | env) as (real, _),
+    ):
+
+        def lose_the_worker(request):
+            """The one that has just suspended the job."""
+            drains = real.rest.call("GET", f"/dags/{BATCH}/dagRuns/~/taskInstances?task_id=drain_nodes")
+            pids = {each["pid"] for each in drains["task_instances"] if each["state"] == "running"}
+            for name in ("one", "two"):
+                family = [top := psutil.Process(real.airflow.pid(name)), *top.children(recursive=True)]
+                if not lost and pids.intersection(each.pid for each in family):
+                    lost.append(name)
+                    for each in family:
+                        each.kill()
+
+        def suspends(request):
+            return request.method == "PATCH" and request.body.get("spec", {}).get("suspend")
+
+        rig.box.intercept(suspends, after=lose_the_worker)
+        (night,) = wait_for(lambda: real.rest.ended(NIGHTLY_DAG), 900, "the night")
+        assert (night["state"], len(lost), rig.box.referee.interruptions) == ("success", 1, {"train": 1})
+        assert rig.box.referee.triggers == dict.fromkeys(["gpu-0", "gpu-1", "idle"], 1)
+        wanted = {"nodes_maintained_total", "runs_gke_host_maintenance_succeeded_total", "last_scan_sandbox"}
+        wait_for(lambda: metrics() >= {f"airflow_pitstop_{each}" for each in wanted}, 90, "the metrics")
     rig.assert_clean()

@@ -40,8 +40,8 @@ def outcome(number, status):
         claim=claim,
         status=status,
         note="Maintained " + ", ".join(NAMES[:20]),
-        ended_at=MONDAY_NIGHT,
-        not_before=MONDAY_NIGHT + timedelta(hours=1) if status.bad else None,
+        ended_at=MONDAY_NIGHT + number * timedelta(minutes=10),
+        not_before=MONDAY_NIGHT + timedelta(days=2) if status.bad else None,
         nodes=dict.fromkeys(NAMES, result),
     )
 
@@ -54,6 +54,11 @@ def test_two_hundred_batches_of_32_are_kept_with_their_failures_and_back_offs():
     assert history.halt(MONDAY_NIGHT, 2, timedelta(hours=12))
     assert (list(history.outcomes[0].nodes), list(history.outcomes[-2].nodes)) == (NAMES, NAMES)
     assert History.model_validate_json(history.model_dump_json()) == history
+
+
+def test_no_outcome_is_dropped_or_abridged_before_its_run_has_had_time_to_record_it():
+    ended = tuple(outcome(number, Status.DONE).replace(ended_at=MONDAY_NIGHT) for number in range(210))
+    assert History(outcomes=ended[:-1]).adding(ended[-1]).outcomes == ended
 
 
 def test_abridging_does_not_forget_that_a_quarantined_node_is_back():

@@ -1,12 +1,12 @@
 """How a run ended shows in its graph and in the audit trail."""
 
 import json
-from datetime import UTC, date
+from datetime import UTC
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
-from pitstop.airflow import archive
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Status
 from pitstop.status import costs, endings, operations
@@ -14,6 +14,7 @@ from pitstop.status.audit_search import Query
 from pitstop.status.endings import Ending
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU
+from tests.rig.records import stored
 from tests.rig.rig import is_eviction
 from tests.rig.scenarios import CLEAR, HOUR, LINGERING, PAIR, TRAIN, serve
 from tests.rig.upgrades import day
@@ -22,7 +23,7 @@ APPROVE = {"mode": "approve"}
 
 
 def found(**query):
-    return operations.search(archive.read(archive.root(), None, date.min, date.max, []), Query(**query))
+    return operations.search(stored(), Query(**query))
 
 
 def test_each_ending_lights_its_own_task_and_only_a_failure_is_red(rig):
@@ -105,14 +106,19 @@ def test_a_freeze_is_on_record_with_its_name_dates_and_scope(rig):
     assert all(part in added.detail for part in ("launch", day(100), day(102), "NO_UPGRADES"))
 
 
-def test_the_records_of_release_0_1_0_are_shown_and_their_stops_not_taken_for_free():
+def test_the_records_of_release_0_1_0_are_shown_and_their_stops_not_taken_for_free(tmp_path, monkeypatch):
+    def alone(*some):
+        monkeypatch.setenv("AIRFLOW__PITSTOP__AUDIT_PATH", mkdtemp(dir=tmp_path))
+        return stored(*some)
+
     lines = (Path(__file__).parents[1] / "config/formats-v1.jsonl").read_text().splitlines()
     records = [AuditRecord(**each["stored"]) for each in map(json.loads, lines) if each["format"] == "audit"]
-    shown = operations.search(records, Query())
+    shown = operations.search(alone(*records), Query())
     stops = sum(len(each.stopped) for each in shown)
     assert shown
     for record in records:  # as the history abridges it
         short = [each.abridge(each.nodes.keys()) for each in record.batches]
-        assert operations.search([record.model_copy(update={"batches": short})], Query())
+        assert operations.search(alone(record.model_copy(update={"batches": short})), Query())
     assert all(each.at.tzinfo is UTC for each in shown)
-    assert (costs.costs(records).total, costs.costs(records).unmeasured_stops) == (0, stops)
+    lost = costs.costs(alone(*records))
+    assert (lost.total, lost.unmeasured_stops) == (0, stops)

@@ -24,6 +24,7 @@ from pitstop.status.reading import Reading
 from pitstop.status.versions import PoolVersions, Versions
 from tests.rig.cluster_files import cluster_file, window
 from tests.rig.fleets import large_snapshot
+from tests.rig.records import stored
 from tests.web.conftest import look_at
 
 pytestmark = pytest.mark.soak
@@ -50,7 +51,7 @@ def records_of(names, now):
         yield record.model_copy(update={"batches": [outcome.replace(claim=claim, nodes=results)]})
 
 
-def test_each_page_stays_small_and_usable(browser, tmp_path):
+def test_each_page_stays_small_and_usable(browser, tmp_path, monkeypatch):
     from pitstop.web.render import templates
 
     settings = Settings.model_validate(
@@ -74,8 +75,13 @@ def test_each_page_stays_small_and_usable(browser, tmp_path):
         "costs": None,
         "audit": None,
     }
-    records = list(records_of(sorted(fleet.nodes), now))
-    past = {"costs": costs.costs(records), "operations": operations.search(records, Query())}
+    monkeypatch.setenv("AIRFLOW__PITSTOP__AUDIT_PATH", str(tmp_path))
+    records = stored(*records_of(sorted(fleet.nodes), now))
+    past = {
+        "costs": costs.costs(records),
+        "operations": operations.search(records, Query(), 100),
+        "more": True,
+    }
     past |= {"causes": costs.CAUSES, "days": 30, "unreadable": []}
     page = browser.new_page()
     static = Path(pitstop.web.__file__).with_name("static")

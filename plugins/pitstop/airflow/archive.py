@@ -3,7 +3,9 @@
 import os
 import re
 import uuid
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -34,32 +36,54 @@ def store(record: AuditRecord) -> str:
     )
     if folder.protocol == "file":  # in a bucket, mkdir would try to make the bucket
         folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(record.model_dump_json())
+    path.fs.pipe_file(path.path, record.model_dump_json().encode())  # one request, where a stream takes two
     return str(path)
 
 
-def read(
-    base: Any, clusters: list[str] | None, since: date, until: date, unreadable: list[str]
-) -> Iterator[AuditRecord]:
-    """A damaged file, or one from a newer Pitstop, is named in `unreadable` and hides no other."""
-    base.fs.invalidate_cache()  # a bucket's listings would be kept for as long as the process lives
-    for cluster in _folders(base):
-        days = _folders(cluster) if clusters is None or cluster.name in clusters else ()
-        for day in (each for each in days if f"{since}" <= each.name <= f"{until}"):
-            for path in (each for each in day.iterdir() if each.name.endswith(".json")):
-                try:
-                    yield AuditRecord.model_validate_json(path.read_bytes())
-                except (ValidationError, OSError):
-                    unreadable.append(str(path))
+class Archive:
+    """Some clusters' records of some days. There is no index: a search passes over the files as they are."""
+
+    def __init__(
+        self, base: Any, clusters: list[str] | None = None, since: date = date.min, until: date = date.max
+    ) -> None:
+        self._fs = base.fs
+        self._days: dict[str, list[str]] = defaultdict(list)
+        self.unreadable: list[str] = []  # damaged, or from a newer Pitstop. None of them hides another.
+        self._fs.invalidate_cache()  # a bucket's listings would be kept for as long as the process lives
+        for cluster, place in _folders(self._fs, base.path).items():
+            for day, folder in (
+                _folders(self._fs, place).items() if clusters is None or cluster in clusters else ()
+            ):
+                if f"{since}" <= day <= f"{until}":
+                    self._days[day].append(folder)
+
+    def by_day(self, having: Collection[bytes] = ()) -> Iterator[list[AuditRecord]]:
+        """The newest day first.
+
+        Only the records whose text, in lower case, has all of `having` are parsed.
+        """
+        for day in sorted(self._days, reverse=True):
+            listed = (path for folder in self._days[day] for path in self._fs.ls(folder, detail=False))
+            paths, found = [path for path in listed if path.endswith(".json")], []
+            for path, text in zip(paths, self._fs.cat_ranges(paths, None, None), strict=True):
+                with suppress(ValidationError):
+                    if isinstance(text, bytes) and text.rstrip().endswith(b"}"):
+                        if all(map(text.lower().__contains__, having)):
+                            found.append(AuditRecord.model_validate_json(text))
+                        continue
+                self.unreadable += {self._fs.unstrip_protocol(path)}.difference(self.unreadable)
+            yield found
 
 
 def clusters(base: Any) -> list[str]:
     """Those that have records, whether or not they still have a file."""
-    return [each.name for each in _folders(base)]
+    return list(_folders(base.fs, base.path))
 
 
-def _folders(path: Any) -> list[Any]:
-    return [each for each in path.iterdir() if each.is_dir()] if path.is_dir() else []
+def _folders(fs: Any, path: str) -> dict[str, str]:
+    listed = fs.ls(path, detail=True) if fs.isdir(path) else ()
+    found = (each["name"].rstrip("/") for each in listed if each["type"] == "directory" or each.get("islink"))
+    return {each.rpartition("/")[2]: each for each in found if each != path.rstrip("/")}
 
 
 def _safe(name: str) -> str:

@@ -23,7 +23,7 @@ from pitstop.batch.jobs.hand_back import jobs_have_news
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.config.settings import Settings
 from pitstop.faults import job_first, recover
-from pitstop.model.runs import RECOVER_DAG
+from pitstop.model.runs import MAX_FORM_NODES, RECOVER_DAG
 from pitstop.status.endings import Ending
 
 __all__ = [
@@ -120,7 +120,7 @@ def run_fields(*, nodes_required: bool) -> dict[str, Param]:
     nodes: dict[str, Any] = {
         "title": "Nodes",
         "items": {"type": "string", "maxLength": 10_000},
-        "maxItems": 1000,
+        "maxItems": MAX_FORM_NODES,
     }
     if nodes_required:
         fields = {

@@ -29,7 +29,7 @@ from pitstop.config.settings import Settings
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.model.runs import PATROL_PREFIX
-from pitstop.patrol.watch import NodeWatch, keep_watching
+from pitstop.patrol.watch import NodeWatch, keep_watching, shared_watches
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress, utc_now
 
 __all__ = ["Wait"]
@@ -228,7 +228,7 @@ class CheckTrigger(BaseTrigger):
         yield TriggerEvent({"status": "expired", "note": last_note})
 
     def watch(self, wake: Callable[[], Any]) -> None:
-        """Keep the patrol's watch going, and let its scan read the nodes from there."""
+        """Keep the patrol's watch going."""
         path, fingerprint = self.site["file"]["path"], self.fingerprint
 
         def is_current() -> bool:
@@ -239,13 +239,12 @@ class CheckTrigger(BaseTrigger):
 
         try:
             self._ctx = self._ctx or contexts.unpack(self.site)
-            live = self._ctx.live_config
-            version = fingerprint, self._ctx.pinned_config.sha256, live and live.sha256
-            watch = keep_watching(self._ctx.settings.name, version, start)
-            watch.renew(wake)
-            self._ctx.kube.read_from(watch.reflectors)
+            keep_watching(self._ctx.settings.name, self._version(self._ctx), start).renew(wake)
         except Exception as error:  # the scan meets the same error, and raises the alert
             self.log.info("There is no watch, so the patrol polls: %s", error)
+
+    def _version(self, ctx: ClusterContext) -> tuple[str | None, ...]:
+        return self.fingerprint, ctx.pinned_config.sha256, ctx.live_config.sha256 if ctx.live_config else None
 
     def ask(self, until: datetime) -> Progress:
         changed = self.fingerprint and files.fingerprint(self.site["file"]["path"]) not in {
@@ -256,6 +255,8 @@ class CheckTrigger(BaseTrigger):
             return Progress("It is time to read the cluster file again")
         try:
             self._ctx = self._ctx or contexts.unpack(self.site)
+            if watches := shared_watches(self._ctx.settings.name, self._version(self._ctx)):
+                self._ctx.kube.read_from(watches)
             with permit.required(_refuse_to_write):
                 progress: Progress = resolve_name(self.check)(self._ctx, **self.inputs)
         except (LostClaim, _NeedsWorker) as error:

@@ -1,6 +1,8 @@
 """Claiming a batch's share of the budget: all of it, or none."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import cache, partial
 from typing import NamedTuple
 
 from pitstop.batch.holding import end, holding
@@ -29,13 +31,14 @@ def claim_budget(ctx: ClusterContext) -> Progress:
     It waits while other batches use the budget up or are more urgent, and holds nothing meanwhile.
     """
     verdict: Refusal | str | None = None
+    budget = cache(partial(budget_now, ctx))  # one list, however often the write is tried
 
     def attempt(ledger: Ledger) -> Ledger:
         nonlocal verdict
         claim = ledger.held_by(ctx.run.ref)
         if claim is None:
             raise LostClaim
-        verdict = None if claim.reached(Phase.CLAIMED) else judge_claim(ctx, claim, ledger)
+        verdict = None if claim.reached(Phase.CLAIMED) else judge_claim(ctx, claim, ledger, budget)
         if isinstance(verdict, str):  # while it waits for quiet, no budget is kept for it
             return ledger.putting([claim.replace(awaits_quiet=code_of(verdict) is Code.NOT_QUIET)])
         if verdict or claim.reached(Phase.CLAIMED):
@@ -65,7 +68,9 @@ def needs_approval(ctx: ClusterContext, claim: Claim) -> bool:
     return claim.batch.needs_approval or (ctx.mode(claim.kind, claim) is Mode.APPROVE and not claim.external)
 
 
-def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | str | None:
+def judge_claim(
+    ctx: ClusterContext, claim: Claim, ledger: Ledger, budget: Callable[[], Capacity] | None = None
+) -> Refusal | str | None:
     """How a queued batch ends without claiming, or what it waits for, or None if it may claim now."""
     now = ctx.now()
     if needs_approval(ctx, claim) and not claim.approved:
@@ -97,11 +102,17 @@ def judge_claim(ctx: ClusterContext, claim: Claim, ledger: Ledger) -> Refusal | 
     if claim.batch.may_wait and (reason := activity.why_not_quiet(ctx)):
         return reason
 
-    return _judge_budget(ctx, claim, ledger, now)
+    return _judge_budget(ctx, claim, ledger, budget() if budget else budget_now(ctx), now)
 
 
-def _judge_budget(ctx: ClusterContext, claim: Claim, ledger: Ledger, now: datetime) -> Refusal | str | None:
-    limit, pools, out = capacity = budget_now(ctx)
+def _judge_budget(
+    ctx: ClusterContext, claim: Claim, ledger: Ledger, capacity: Capacity, now: datetime
+) -> Refusal | str | None:
+    """`capacity` may be older than the ledger.
+
+    The cordon counts again, for a node that has gone down since.
+    """
+    limit, pools, out = capacity
     size = len(claim.nodes)
     if (
         claim.voluntary

@@ -1,7 +1,7 @@
 """Cordoning the nodes of a claim, and giving back those that it will not touch after all."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from pitstop.batch.admit import budget_now
@@ -41,8 +41,7 @@ def cordon_nodes(ctx: ClusterContext) -> str:
             return "Cordoned already"
         if reason := why_too_late(ctx, claim) or _over_budget(ctx, claim):
             end(ctx, Status.STOOD_DOWN, reason)
-        for name in claim.nodes:
-            patch_node(ctx.kube, name, partial(cordoning, claim, ctx.now()))
+        patch_nodes(ctx.kube, claim.nodes, partial(cordoning, claim, ctx.now()))
         enter(ctx, Phase.CORDONED)
         announce_action(ctx, claim.nodes, "Cordoned", f"Cordoned: {claim.batch.reason}")
         return f"Cordoned {show_list(claim.nodes, 20)}"
@@ -59,8 +58,9 @@ def drop(ctx: ClusterContext, claim: Claim, reasons: dict[str, str]) -> Claim:
         claim = amend(ctx, lambda each: each.without(reasons))
         for line in grouped(reasons):
             log.info("Leaving out %s", line)
-        for name in claim.dropped:
-            patch_node(ctx.kube, name, lambda node: uncordoning(node) if node.claimed_by(claim.id) else None)
+        patch_nodes(
+            ctx.kube, claim.dropped, lambda node: uncordoning(node) if node.claimed_by(claim.id) else None
+        )
     if not claim.nodes:
         status = Status.FAILED if claim.trouble else Status.STOOD_DOWN
         end(ctx, status, together(claim.dropped))
@@ -76,6 +76,12 @@ def _over_budget(ctx: ClusterContext, claim: Claim) -> str | None:
     return admission.over_budget(set(claim.nodes) - out, admission.taken(others, out), limit, pools)
 
 
-def patch_node(kube: Kube, name: str, patching: Callable[[Node], Json | None]) -> Node | None:
+def patch_node(
+    kube: Kube, name: str, patching: Callable[[Node], Json | None], just_read: Node | None = None
+) -> Node | None:
     """Patch a node. The same patch exempts it from the autoscaler, or ends that, as it is taken or let go."""
-    return kube.change_node(name, lambda node: with_exemption(node, patching(node)))
+    return kube.change_node(name, lambda node: with_exemption(node, patching(node)), just_read)
+
+
+def patch_nodes(kube: Kube, names: Iterable[str], patching: Callable[[Node], Json | None]) -> None:
+    kube.each_node(names, lambda name, just_read: patch_node(kube, name, patching, just_read))

@@ -9,7 +9,7 @@ from pitstop.clients.errors import Unavailable
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import pools_of
-from pitstop.model.runs import BATCH_DAG, RunRef, RunState
+from pitstop.model.runs import BATCH_DAG, MAX_FORM_NODES, RunRef, RunState
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
 from pitstop.rules.drain import stopping
@@ -123,7 +123,7 @@ def launches(ctx: ClusterContext, claims: Iterable[Claim]) -> list[Launch]:
         reason = claim.batch.reason[:1000] if claim.phase is Phase.QUEUED else f"carries on from {claim.id}"
         form: dict[str, Any] = {"reason": claim.report.behavior if claim.report else reason}
         if claim.holder.dag_id == BATCH_DAG:
-            form["nodes"] = list(claim.members)
+            form["nodes"] = list(claim.members)[:MAX_FORM_NODES]  # only to be shown
         elif claim.faulty:
             form |= {"node": claim.faulty} | (
                 {"action": "return_to_service"} if claim.traits.gives_back else {}

@@ -108,14 +108,17 @@ def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[dict[str, str]]:
 
 def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
     """Release or quarantine each of these. A refusal for one holds up no other."""
-    for name in left_incomplete(claim, found):
-        cordon.patch_node(ctx.kube, name, partial(node_patches.tainting, INCOMPLETE))
-    after, refusals = {}, []
-    for name, standing in found.items():
+    cordon.patch_nodes(ctx.kube, left_incomplete(claim, found), partial(node_patches.tainting, INCOMPLETE))
+    refusals = []
+
+    def free_one(name: str, just_read: Node | None) -> Node | None:
         try:
-            after[name] = cordon.patch_node(ctx.kube, name, partial(_freeing, ctx, claim, standing))
+            return cordon.patch_node(ctx.kube, name, partial(_freeing, ctx, claim, found[name]), just_read)
         except Refused as error:
             refusals.append(error)
+            return None
+
+    after = ctx.kube.each_node(found, free_one)
     if refusals:
         raise refusals[0]
     return after

@@ -2,7 +2,7 @@
 
 import logging
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 
 from pitstop.batch import overtaken, slices
@@ -16,6 +16,7 @@ from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, code_of, together
 from pitstop.model.text import Json, show_list
+from pitstop.model.workloads import Pod
 from pitstop.rules.batch import revalidation
 from pitstop.rules.batch.node_patches import Annotations, receipt
 from pitstop.rules.batch.recovery import was_started
@@ -58,9 +59,9 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
 
 def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
     """By label, on one node or a whole slice; or by one call to Compute Engine for each sub-block or VM."""
-    for name in names:
-        if claim.traits.label and not claim.target_of(name):
-            claim = label(ctx, claim, name, claim.traits.label, "true")
+    if claim.traits.label:
+        alone = [name for name in names if not claim.target_of(name)]
+        claim = label(ctx, claim, alone, claim.traits.label, "true")
     for target in sorted(set(filter(None, map(claim.target_of, names)))):
         if claim.taken_by(target):  # it may have been dropped along with an earlier one
             claim = (_label_slice if claim.in_slice(target) else _call)(ctx, claim, target)
@@ -84,8 +85,9 @@ def withdraw_call(ctx: ClusterContext, target: str, reason: str) -> Claim:
 def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
     """Check the whole batch before starting any of it, and note the boot IDs that a restart must change."""
     waiting = [name for name in claim.nodes if not was_started(claim, name, nodes.get(name))]
+    pods = ctx.kube.pods_on(waiting)
     present = [node for name in waiting if (node := claim.same_node(name, nodes.get(name)))]
-    unsafe = {node.name: reason for node in present if (reason := why_unsafe(ctx, claim, node))}
+    unsafe = {node.name: reason for node in present if (reason := why_unsafe(ctx, claim, node, read=pods))}
     late = why_too_late(ctx, claim)
     if waiting == claim.nodes and unsafe:
         end(ctx, Status.FAILED, together(unsafe))
@@ -106,8 +108,17 @@ def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
     return enter(ctx, Phase.TRIGGERING, members=claim.members | members)
 
 
-def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collection[str] = ()) -> str | None:
-    """`node` must be a fresh read. Its pods are read after it, so none can have slipped in between."""
+def why_unsafe(
+    ctx: ClusterContext,
+    claim: Claim,
+    node: Node,
+    ignoring: Collection[str] = (),
+    read: Mapping[str, list[Pod]] | None = None,
+) -> str | None:
+    """`node` must be a fresh read.
+
+    Its pods are read after it, here or in `read`, so none can slip in between.
+    """
     if not claim.same_node(node.name, node):
         return revalidation.GONE
     if not node.cordoned_by(claim.id):
@@ -115,37 +126,46 @@ def why_unsafe(ctx: ClusterContext, claim: Claim, node: Node, ignoring: Collecti
     in_slice = claim.members[node.name].slice
     if not node.ready and (claim.target_of(node.name) or in_slice or claim.report or claim.upgrade):
         return None  # a node that is down counts as drained
-    pods = [pod for pod in ctx.kube.pods(node=node.name) if pod.uid not in ignoring]
+    pods = [pod for pod in (read or ctx.kube.pods_on([node.name]))[node.name] if pod.uid not in ignoring]
     return Code.NOT_DRAINED.because(f"it is not drained: {show_list(pods)} is on it") if pods else None
 
 
 def label(
-    ctx: ClusterContext, claim: Claim, name: str, key: str, value: str, annotations: Annotations | None = None
+    ctx: ClusterContext,
+    claim: Claim,
+    names: list[str],
+    key: str,
+    value: str,
+    annotations: Annotations | None = None,
 ) -> Claim:
-    refusal: str | None = None
-    stopped: str | None = None
+    """Each node is looked at just before its own label. Those that do not get it are dropped."""
+    refusals: dict[str, str] = {}
+    stopped: dict[str, str] = {}
 
     def labelling(node: Node) -> Json | None:
-        nonlocal refusal, stopped
-        if was_started(claim, name, node) or (refusal := why_unsafe(ctx, claim, node)):
+        if was_started(claim, node.name, node):
             return None
-        if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
-            stopped = ctx.why_stopped()
-            return None
-        if key in node.labels:
-            refusal = f"somebody else has just labelled it {key}"
-            return None
-        written = receipt(claim, node, ctx.now()) | (annotations or {})
-        return {"metadata": {"labels": {key: value}, "annotations": written}}
+        if refusal := why_unsafe(ctx, claim, node):
+            refusals[node.name] = refusal
+        elif ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
+            stopped[node.name] = ctx.why_stopped()
+        elif key in node.labels:
+            refusals[node.name] = f"somebody else has just labelled it {key}"
+        else:
+            written = receipt(claim, node, ctx.now()) | (annotations or {})
+            return {"metadata": {"labels": {key: value}, "annotations": written}}
+        return None
 
-    node = ctx.kube.change_node(name, labelling)
-    if was_started(claim, name, node):
-        log.info("%s has been labelled %s", name, f"{key}={value}")
-        announce_action(ctx, [name], "Triggered", f"Labelled {key}={value}", once=True)
-        return claim
-    if refusal and code_of(refusal) is not Code.NODE_GONE:
-        claim = amend(ctx, lambda each: each.replace(trouble=f"{name}: {refusal}"))
-    return drop(ctx, claim, {name: refusal or stopped or revalidation.GONE})
+    after = ctx.kube.each_node(
+        names, lambda name, just_read: ctx.kube.change_node(name, labelling, just_read)
+    )
+    if started := [name for name in names if was_started(claim, name, after[name])]:
+        log.info("Labelled %s on %s", f"{key}={value}", ", ".join(started))
+        announce_action(ctx, started, "Triggered", f"Labelled {key}={value}", once=True)
+    if troubles := [f"{name}: {why}" for name, why in refusals.items() if code_of(why) is not Code.NODE_GONE]:
+        claim = amend(ctx, lambda each: each.replace(trouble=troubles[-1]))
+    left = dict.fromkeys(sorted(set(names).difference(started)), revalidation.GONE) | stopped | refusals
+    return drop(ctx, claim, left)
 
 
 def _label_slice(ctx: ClusterContext, claim: Claim, pool: str) -> Claim:
@@ -159,8 +179,8 @@ def _label_slice(ctx: ClusterContext, claim: Claim, pool: str) -> Claim:
         refusal = why_too_late(ctx, claim) or revalidation.why_not_slice(hosts, claim, ctx.policy, ctx.now())
         if refusal := refusal or _why_not_drained(ctx, claim, pool):
             return withdraw_call(ctx, pool, refusal)
-    for name in claim.in_slice(pool):
-        ctx.kube.change_node(name, partial(_labelling_host, ctx, claim))
+    labelling = partial(_labelling_host, ctx, claim)
+    ctx.kube.each_node(claim.in_slice(pool), lambda name, read: ctx.kube.change_node(name, labelling, read))
     if not call_began(ctx, claim, pool):
         return withdraw_call(ctx, pool, Code.UNCORDONED.because("somebody uncordoned its slice"))
     announce_action(
@@ -251,9 +271,10 @@ def _why_not_call(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
 
 
 def _why_not_drained(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
-    for name in sorted(claim.going_with(claim.taken_by(target))):
-        node = ctx.kube.node(name)
-        if reason := why_unsafe(ctx, claim, node) if node else revalidation.GONE:
+    names = sorted(claim.going_with(claim.taken_by(target)))
+    nodes, pods = ctx.kube.nodes_named(names), ctx.kube.pods_on(names)
+    for name in names:
+        if reason := why_unsafe(ctx, claim, nodes[name], read=pods) if name in nodes else revalidation.GONE:
             return f"{name}: {reason}"
     return None
 

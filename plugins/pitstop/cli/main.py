@@ -121,14 +121,14 @@ def xid(
 ) -> None:
     """Say what the Xid errors in a kernel log call for: none, reboot, maintenance, report or review."""
     with plain_errors():
-        lines = kernel_logs.load(path)
-        verdict = judge_log(lines)
+        found = kernel_logs.KernelLog(path)
+        verdict = judge_log(found.lines())
         all_clear = verdict.action is Action.NONE and not verdict.xids
-        if all_clear and kernel_logs.is_binary(lines):
+        if all_clear and found.is_binary:
             raise InputError(f"{path}: is not text, so it says nothing about the node")
     # An empty one comes of `dmesg | grep Xid` on a good node, but also of a failed export.
-    if all_clear and not kernel_logs.is_kernels(lines):
-        what = "does not look like a kernel log" if any(map(str.strip, lines)) else "is empty"
+    if all_clear and not found.is_kernels:
+        what = "is empty" if found.is_empty else "does not look like a kernel log"
         print(f"{path}: {what}, which says nothing about the node", file=sys.stderr)
     if as_json:
         print(json.dumps(asdict(verdict), indent=2))

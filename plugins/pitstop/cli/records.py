@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, date, timedelta
 from enum import StrEnum
 from typing import Annotated
@@ -14,7 +16,6 @@ from pitstop.cli.common import AsJson, console, plain_errors, read_time, using_a
 from pitstop.model.errors import InputError
 from pitstop.model.text import count, show_list
 from pitstop.runtime.context import utc_now
-from pitstop.state.audit import AuditRecord
 from pitstop.status import audit_search, operations
 from pitstop.status.costs import costs as add_up
 
@@ -51,7 +52,11 @@ def audit(
     ] = Format.TABLE,
 ) -> None:
     """Say what happened to a node, host or job, and who allowed it."""
-    records, query = _read(cluster, since, until, path), audit_search.Query(node, host, job, user)
+    with _reading(cluster, since, until, path) as records:
+        _show(records, audit_search.Query(node, host, job, user), output)
+
+
+def _show(records: audit_search.Records, query: audit_search.Query, output: Format) -> None:
     if output is Format.CSV:
         print(audit_search.as_csv(audit_search.rows(records, query)), end="")
     elif output is Format.JSON:
@@ -78,7 +83,8 @@ def costs(
     as_json: AsJson = False,
 ) -> None:
     """Add up the accelerator-hours that jobs lost to Pitstop's stops, by cause and by namespace."""
-    found = add_up(_read(cluster, since, until, path))
+    with _reading(cluster, since, until, path) as records:
+        found = add_up(records)
     if as_json:
         print(to_json(found, indent=2).decode())
         return
@@ -98,8 +104,10 @@ def costs(
         print(f"This leaves out {count(found.unmeasured_stops, 'stop')} whose records give no GPU count.")
 
 
-def _read(cluster: str, since: str | None, until: str | None, path: str | None) -> list[AuditRecord]:
-    unreadable: list[str] = []
+@contextmanager
+def _reading(
+    cluster: str, since: str | None, until: str | None, path: str | None
+) -> Iterator[audit_search.Records]:
     with plain_errors(), using_airflow():
         first = read_time("--since", since, UTC) if since else utc_now() - timedelta(days=90)
         last = read_time("--until", until, UTC).date() if until else date.max
@@ -108,12 +116,12 @@ def _read(cluster: str, since: str | None, until: str | None, path: str | None) 
         try:
             if not (base := archive.root(path)).is_dir():
                 raise FileNotFoundError("there is no such folder")
-            records = list(archive.read(base, [cluster] if cluster else None, first.date(), last, unreadable))
+            records = archive.Archive(base, [cluster] if cluster else None, first.date(), last)
         except Exception as error:  # each kind of storage has errors of its own
             raise InputError(
                 f"{path or 'The audit path'} holds no audit records that can be read: {error}. "
                 "Pass --path, or set AIRFLOW__PITSTOP__AUDIT_PATH."
             ) from None
-    if unreadable:
-        print(f"These records could not be read: {show_list(unreadable)}", file=sys.stderr)
-    return records
+    yield records
+    if records.unreadable:
+        print(f"These records could not be read: {show_list(records.unreadable)}", file=sys.stderr)

@@ -1,9 +1,18 @@
 """The question that is asked just before each write: may this task still act?"""
 
-from collections.abc import Callable, Iterator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+FEW = 8  # calls that are made one after another. More are made this many at a time.
+_ANSWER_LASTS = 1  # second, from when it was asked for
 _questions: ContextVar[tuple[Callable[[], object], ...]] = ContextVar("permit", default=())
 
 
@@ -23,3 +32,33 @@ def required(question: Callable[[], object]) -> Iterator[None]:
 def ask() -> None:
     for question in _questions.get():
         question()
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """For calls that do not depend on each other. None begins once one has failed.
+
+    The writes of one moment share their answer, since asking takes a read of the ledger.
+    """
+    if len(items := list(items)) <= FEW:
+        return list(map(work, items))
+    questions, lock, failed = _questions.get(), threading.Lock(), threading.Event()
+    lapses = 0.0
+
+    def ask_for_all() -> None:
+        nonlocal lapses
+        with lock:
+            if (now := time.monotonic()) >= lapses:
+                for question in questions:
+                    question()
+                lapses = now + _ANSWER_LASTS
+
+    def run(item: T) -> list[R]:
+        try:
+            with required(ask_for_all):
+                return [] if failed.is_set() else [work(item)]
+        except BaseException:
+            failed.set()
+            raise
+
+    with ThreadPoolExecutor(FEW, "pitstop-call") as pool:
+        return [result for done in pool.map(run, items) for result in done]

@@ -183,7 +183,7 @@ def _label(ctx: ClusterContext, claim: Claim, node: Node) -> None:
     claim = trigger.prepare(ctx, claim, {node.name: node})
     _spend_allowance(ctx, claim, node)
     annotations: dict[str, str | None] = {gke.FAULT_DESCRIPTION: report.description} if send else {}
-    trigger.label(ctx, claim, node.name, gke.FAULT_BEHAVIOR, report.behavior, annotations)
+    trigger.label(ctx, claim, [node.name], gke.FAULT_BEHAVIOR, report.behavior, annotations)
 
 
 def _spend_allowance(ctx: ClusterContext, claim: Claim, node: Node) -> None:

@@ -92,7 +92,10 @@ class Fleet:
         )
 
     def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
-        return [budget for budget in self._budgets_by_namespace.get(pod.namespace, ()) if budget.covers(pod)]
+        return self._budgets_by_pod.get((pod.namespace, pod.name), [])
+
+    def pods_under(self, budget: DisruptionBudget) -> list[Pod]:
+        return self._pods_by_budget[budget.namespace, budget.name]
 
     @cached_property
     def workloads(self) -> dict[Ref, Workload]:
@@ -141,6 +144,12 @@ class Fleet:
         }
 
     @cached_property
+    def suspended_pods(self) -> set[tuple[str, str]]:
+        """By namespace and name: those that a suspension is about to end."""
+        stopped = (each for each in self.workloads.values() if each.switch and each.switch.suspended)
+        return {(pod.namespace, pod.name) for each in stopped for pod in each.pods}
+
+    @cached_property
     def slices(self) -> dict[str, list[Node]]:
         found = defaultdict(list)
         for node in self.nodes.values():
@@ -159,10 +168,38 @@ class Fleet:
         return found
 
     @cached_property
-    def _budgets_by_namespace(self) -> dict[str, list[DisruptionBudget]]:
+    def _pods_by_budget(self) -> dict[tuple[str, str], list[Pod]]:
+        """A budget is tried only on the pods that have the rarest of the labels which it requires."""
+        having: dict[tuple[str, ...], list[Pod]] = defaultdict(list)
+        required = {
+            budget: [each for each in budget.selector.requirements if each.operator == "In"]
+            for budget in self.budgets
+            if budget.selector
+        }
+        keys = {each.key for some in required.values() for each in some}
+        for pod in self.pods if required else ():
+            having[(pod.namespace,)].append(pod)
+            for key in keys.intersection(pod.labels):
+                having[pod.namespace, key, pod.labels[key]].append(pod)
+        found: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+        for budget, some in required.items():
+            choices = [
+                [having[budget.namespace, each.key, value] for value in set(each.values)] for each in some
+            ]
+            rarest = min(
+                choices, key=lambda lists: sum(map(len, lists)), default=[having[(budget.namespace,)]]
+            )
+            found[budget.namespace, budget.name] = [
+                pod for pods in rarest for pod in pods if budget.covers(pod)
+            ]
+        return found
+
+    @cached_property
+    def _budgets_by_pod(self) -> dict[tuple[str, str], list[DisruptionBudget]]:
         found = defaultdict(list)
         for budget in self.budgets:
-            found[budget.namespace].append(budget)
+            for pod in self.pods_under(budget):
+                found[pod.namespace, pod.name].append(budget)
         return found
 
 

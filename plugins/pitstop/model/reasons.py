@@ -121,6 +121,7 @@ class Code(StrEnum):
         "GKE did not take the exclusions, or something else keeps changing them",
     )
     STATE_DAMAGED = "state_damaged", "One of Pitstop's ConfigMaps is damaged, or from a newer release"
+    STATE_FULL = "state_full", "The ledger, or another of Pitstop's records, would pass its limit"
     UNAVAILABLE = "unavailable", "An API did not answer"
     REFUSED = "refused", "An API refused a call"
     NOT_FOUND = "not_found", "An object that the task needs does not exist"

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from pitstop.model.text import digest
 
+MAX_FORM_NODES = 1000
 BATCH_DAG = "gke_host_maintenance"
 TRIAGE_DAG = "gke_triage_gpu_fault"
 REPORT_DAG = "gke_report_faulty_host"

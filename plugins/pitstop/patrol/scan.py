@@ -63,7 +63,7 @@ class PatrolScan:
         nodes = ctx.kube.nodes()
         self.nodes = Fleet({node.name: node for node in nodes})
         with self.attempt("read Compute Engine, so it goes by GKE's labels"), quota.as_patrol():
-            self.nodes = Fleet(inventory.with_vms(ctx.clients, ctx.policy, nodes))
+            self.nodes = Fleet(inventory.with_recent_vms(ctx, nodes))
         self._suspended: list[Controller] = []
         with self.attempt("find the jobs that it has suspended"):
             self._suspended = ctx.kube.annotated()

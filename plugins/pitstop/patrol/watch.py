@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable
 
+from pitstop.clients.kubernetes.kube import Watches
 from pitstop.faults.quarantine import quarantine_ahead
 from pitstop.model.nodes import Node
 from pitstop.rules.faults import signals
@@ -35,8 +36,8 @@ class NodeWatch:
         self._ends = self._began + _GAP
         self.reflectors = ctx.kube.watch(self._on_node, lambda _, event: self._changed.put(event.node))
         ctx.kube.read_from(self.reflectors)
-        for each in self.reflectors:
-            each.start()
+        self.reflectors.nodes.start()
+        self.reflectors.xid_events.start()
         threading.Thread(target=self._run, name="pitstop-watch", daemon=True).start()
 
     @property
@@ -76,7 +77,9 @@ class NodeWatch:
         node = ctx.kube.node(name) if time.monotonic() < self._ends else None
         if not (node and node.ready and ctx.policy.manages(node)) or node.defect or node.reported:
             return
-        events = serial_logs.xid_events(ctx).get(name, []) if self.reflectors[1].items is not None else []
+        events = (
+            serial_logs.xid_events(ctx).get(name, []) if self.reflectors.xid_events.items is not None else []
+        )
         shown = signals.serious(detect(Evidence(node, ctx.policy, ctx.now(), events=events)))
         heard, self._shown[name] = self._shown.get(name, set()), {each.key for each in shown}
         if shown and not (node.cordon or node.quarantined):
@@ -86,6 +89,12 @@ class NodeWatch:
 
 
 _watches: dict[str, tuple[Hashable, NodeWatch]] = {}
+
+
+def shared_watches(cluster: str, version: Hashable) -> Watches | None:
+    """For the other waits of this process to read from, if the patrol has a watch going."""
+    began_with, watch = _watches.get(cluster, (None, None))
+    return watch.reflectors if watch and began_with == version else None
 
 
 def keep_watching(cluster: str, version: Hashable, start: Callable[[], NodeWatch]) -> NodeWatch:

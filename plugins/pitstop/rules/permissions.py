@@ -25,7 +25,7 @@ _CHANGED = [("", "nodes"), ("", "pods"), *_SUSPENDED]
 RBAC_TO_READ = [
     *(Right(verb, *each) for each in _CHANGED for verb in ("get", "list")),
     *(Right("list", each.group, each.plural) for each in KINDS if not isinstance(each.way, Switch)),
-    Right("watch", "", "nodes"),
+    *(Right("watch", "", each) for each in ("nodes", "pods")),
     *(Right(verb, "", "events") for verb in ("list", "watch")),
     Right("list", "policy", "poddisruptionbudgets"),
     *(Right("list", "resource.k8s.io", each) for each in ("resourceslices", "resourceclaims")),
@@ -37,7 +37,7 @@ RBAC_TO_ACT = [
     Right("create", "", "pods/eviction"),
     Right("create", "", "events"),
     *(Right(verb, VOLCANO_BUS, "commands") for verb in ("create", "delete")),
-    *(Right(verb, "", "configmaps", NAMESPACE) for verb in ("create", "update")),
+    *(Right(verb, "", "configmaps", NAMESPACE) for verb in ("create", "update", "deletecollection")),
 ]
 RBAC_FOR_HEALTH_CHECKS = [
     Right("get", "batch", "cronjobs", NAMESPACE),

@@ -1,5 +1,6 @@
 """One run's handle on one cluster, which every check and step receives."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -105,6 +106,7 @@ class ClusterContext:
     on_call: OnCall = field(default_factory=OnCall)
     is_starting_runs: Callable[[RunRef], bool] = lambda run: False
     _recent: TTLCache[object, Ledger] = field(default_factory=lambda: TTLCache(1, _SWITCH_LASTS), init=False)
+    _reading: threading.Condition = field(default_factory=threading.Condition, init=False)
     actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
     polling: bool = False  # in the triggerer, where nothing is decided
 
@@ -178,7 +180,7 @@ class ClusterContext:
     def paused(self) -> GlobalPause | None:
         return self._recent_ledger().paused(self.now())
 
-    @cachedmethod(lambda self: self._recent)
+    @cachedmethod(lambda self: self._recent, condition=lambda self: self._reading)
     def _recent_ledger(self) -> Ledger:
         return self.ledger.read()
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from pitstop.clients import permit
 from pitstop.clients.errors import Conflict, Refused, Unavailable
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.annotations import NAMESPACE
@@ -109,6 +110,6 @@ def announce_action(
     ctx: ClusterContext, nodes: Sequence[str | None], reason: str, what: str, *, once: bool = False
 ) -> None:
     """An Event on each node, or with None on Pitstop's namespace."""
-    for node in nodes[:_MAX_EVENTS]:
-        ctx.actions.append((node, what))
-        event(ctx.kube.api, node, reason, f"{what}. Run: {ctx.run.ref}", once=once)
+    some, message = nodes[:_MAX_EVENTS], f"{what}. Run: {ctx.run.ref}"
+    ctx.actions += [(node, what) for node in some]
+    permit.in_parallel(lambda node: event(ctx.kube.api, node, reason, message, once=once), some)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.clients.google.compute import PAGE_SIZE
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
@@ -89,8 +90,8 @@ def read_named(
     clients: Clients, policy: Policy, names: Iterable[str], *, vms: bool = True
 ) -> dict[str, Node]:
     """A fresh read of each named node that still exists."""
-    nodes = [node for node in map(clients.kube.node, names) if node]
-    return with_vms(clients, policy, nodes) if vms else {node.name: node for node in nodes}
+    nodes = clients.kube.nodes_named(names)
+    return with_vms(clients, policy, nodes.values()) if vms else nodes
 
 
 def joined(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, Node]:
@@ -106,19 +107,35 @@ def joined(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, Node]:
 def all_nodes(ctx: ClusterContext) -> Fleet:
     polling = ctx.settings.polling
     lasts = min(polling.interval / 2, polling.patrol_interval)
-    return ctx.shared("nodes", lasts, partial(read_nodes, ctx.clients, ctx.policy))
+    return ctx.shared("nodes", lasts, lambda: Fleet(with_recent_vms(ctx, ctx.kube.nodes())))
+
+
+def with_recent_vms(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, Node]:
+    """For all of a cluster's nodes. VMs cannot be watched, so waits list them less often the more there are.
+
+    In between they read only those whose node has changed, is down or is in a claim's hands.
+    """
+    read, pages = partial(with_vms, ctx.clients, ctx.policy), len(nodes) / PAGE_SIZE
+    if not ctx.polling or pages <= 1:
+        return read(nodes)
+    lasts = min(ctx.settings.polling.patrol_interval * pages, ctx.policy.last_call_lead / 6)
+    listed, found = ctx.shared("VMs", lasts, partial(read, nodes)), {}
+    for node in (each for each in nodes if each.ready and not each.cordon):
+        old = listed.get(node.name)
+        if old and old.ready and (old.uid, old.boot_id, old.labels) == (node.uid, node.boot_id, node.labels):
+            same = old.resource_version == node.resource_version and not node.uses_dra
+            found[node.name] = old if same else _join(node, old.vm, ctx.policy)
+    found |= read([node for node in nodes if node.name not in found])
+    return {node.name: found[node.name] for node in nodes}
 
 
 def recent(ctx: ClusterContext, *, vms: bool = True) -> Fleet:
     """The nodes and all their workloads. Waits share one reading of that."""
 
     def read() -> Fleet:
-        nodes = (
-            read_nodes(ctx.clients, ctx.policy)
-            if vms
-            else Fleet({each.name: each for each in ctx.kube.nodes()})
-        )
-        return with_workloads(ctx.clients, ctx.policy, nodes)
+        nodes = ctx.kube.nodes()
+        joined = with_recent_vms(ctx, nodes) if vms else {each.name: each for each in nodes}
+        return with_workloads(ctx.clients, ctx.policy, Fleet(joined))
 
     return ctx.shared(f"inventory, with VMs: {vms}", ctx.settings.polling.pod_interval, read)
 
@@ -126,7 +143,7 @@ def recent(ctx: ClusterContext, *, vms: bool = True) -> Fleet:
 def around(ctx: ClusterContext, claim: Claim) -> Fleet:
     """A batch's nodes, and the namespaces of whatever runs or ran on them."""
     kube = ctx.kube
-    namespaces = {pod.namespace for name in claim.nodes for pod in kube.pods(node=name)}
+    namespaces = {pod.namespace for pods in kube.pods_on(claim.nodes).values() for pod in pods}
     namespaces |= {Ref.parse(workload).namespace for workload in (*claim.stopped, *claim.replicas)}
     lasts = ctx.settings.polling.drain_interval / 2
     parts = [
@@ -141,7 +158,7 @@ def around(ctx: ClusterContext, claim: Claim) -> Fleet:
     )
     suspended = [each for each in fleet.workloads.values() if str(each.ref) in claim.pauses]
     names = set(claim.nodes).union(*(each.nodes for each in suspended))
-    return replace(fleet, nodes={node.name: node for node in map(kube.node, sorted(names)) if node})
+    return replace(fleet, nodes=kube.nodes_named(sorted(names)))
 
 
 def in_namespace(kube: Kube, namespace: str, *, waiting: bool = False) -> Fleet:

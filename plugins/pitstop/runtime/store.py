@@ -1,27 +1,48 @@
-"""One record in one ConfigMap, changed only by compare-and-swap."""
+"""One record under one ConfigMap, changed only by compare-and-swap."""
 
 import secrets
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from pitstop.clients.errors import Conflict, NotFound, retrying
+from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.clients.kubernetes.kube import CONFLICT_ATTEMPTS
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.model.text import Json
+from pitstop.runtime import pages
+from pitstop.runtime.pages import CONFIG_MAPS, Index
 from pitstop.state.stored import StoredModel
 
-_COLLECTION = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+INLINE_BYTES = 500_000  # half of what a ConfigMap holds. A larger record goes into pages.
+MAX_BYTES = 32_000_000
+_CONFIG_MAP_BYTES = 1_000_000
 _KEY = "state.json"
-_MAX_BYTES = 1_000_000
 _WRITES = "pitstop/writes"  # an annotation with the ids of the latest writes
 _WRITES_KEPT = 100
+_INLINE = Index(pages=())
 
 R = TypeVar("R", bound=StoredModel)
+
+
+class _Stored(NamedTuple, Generic[R]):
+    record: R
+    root: Json | None = None
+    paged: Index = _INLINE
+
+
+@dataclass
+class _Update(Generic[R]):
+    """What one update remembers between its tries."""
+
+    change: Callable[[R], R]
+    sent: dict[str, R] = field(default_factory=dict)  # by the id of the write
+    swept: bool = False
 
 
 class Store(Generic[R]):
@@ -29,64 +50,101 @@ class Store(Generic[R]):
         self._api = api
         self._name = name
         self._model = model
+        self._path = f"{CONFIG_MAPS}/{name}"
+        self._title = f"ConfigMap {NAMESPACE}/{name}"
+        self._last: _Stored[R] | None = None
 
     def read(self) -> R:
-        return self._read()[0]
+        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._read).record
 
     def update(self, change: Callable[[R], R]) -> R:
         """Store what `change` makes of a fresh read. It may be called again, and no change means no write.
 
         It takes effect once: a write whose reply was lost finds its own id in the next read.
         """
-        sent: dict[str, R] = {}
-        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._attempt, change, sent)
+        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._attempt, _Update(change))
 
-    def _read(self) -> tuple[R, Json | None]:
-        raw = self._api.get(f"{_COLLECTION}/{self._name}")
-        if raw is None:
-            return self._model(), None
+    def _read(self) -> _Stored[R]:
+        if (root := self._api.get(self._path)) is None:
+            return _Stored(self._model())
+        if (last := self._last) and last.root == root:
+            return last
+        text, index = (root.get("data") or {}).get(_KEY, ""), _INLINE
         try:
-            return self._model.model_validate_json((raw.get("data") or {}).get(_KEY, "")), raw
+            if text.startswith('{"version":2,"pages":'):
+                text = pages.read(self._api, root, index := Index.model_validate_json(text))
+            self._last = found = _Stored(self._model.model_validate_json(text), root, index)
+        except NotFound as error:
+            if self._api.get(self._path) != root:
+                raise Conflict(f"{self._title} changed while its pages were read") from None
+            raise self._damaged(str(error)) from None
         except ValidationError as error:
             problem = error.errors()[0]
-            raise PitstopError(
-                Code.STATE_DAMAGED.because(
-                    f"ConfigMap {NAMESPACE}/{self._name} is damaged, or from a newer Pitstop "
-                    f"({'.'.join(map(str, problem['loc'])) or _KEY}: {problem['msg']}). It is left as it is, "
-                    "and nothing is disrupted until it can be read; see docs/operating.md"
-                )
-            ) from None
+            raise self._damaged(f"{'.'.join(map(str, problem['loc'])) or _KEY}: {problem['msg']}") from None
+        except ValueError as error:
+            raise self._damaged(str(error)) from None
+        return found
 
-    def _attempt(self, change: Callable[[R], R], sent: dict[str, R]) -> R:
-        before, raw = self._read()
-        metadata: Json = raw["metadata"] if raw else {"name": self._name}
-        annotations = metadata.get("annotations") or {}
+    def _damaged(self, cause: str) -> PitstopError:
+        return PitstopError(
+            Code.STATE_DAMAGED.because(
+                f"{self._title} is damaged, or from a newer Pitstop ({cause}). It is left as it is, "
+                "and nothing is disrupted until it can be read; see docs/operating.md"
+            )
+        )
+
+    def _attempt(self, update: _Update[R]) -> R:
+        before, root, was = self._read()
+        metadata: Json = root["metadata"] if root else {"name": self._name}
+        annotations = dict(metadata.get("annotations") or {})
         writes = annotations.get(_WRITES, "").split()
-        if landed := sent.keys() & writes:
-            return sent[landed.pop()]
-        after = change(before)
+        if landed := update.sent.keys() & writes:
+            return update.sent[landed.pop()]
+        after = update.change(before)
         if after == before:
             return after
-        text = after.model_dump_json()
-        if len(text.encode()) > _MAX_BYTES:
+        text, index = after.model_dump_json().encode(), _INLINE
+        if len(text) > MAX_BYTES:
             raise PitstopError(
-                f"ConfigMap {NAMESPACE}/{self._name} would outgrow its 1 MiB; nothing was stored"
+                Code.STATE_FULL.because(
+                    f"{self._title} would hold {len(text):,} bytes, and its limit is {MAX_BYTES:,}; nothing "
+                    "was stored. Take fewer nodes at once, with a smaller max_unavailable or a shorter window"
+                )
             )
-        sent[write := secrets.token_hex(6)] = after
-        body = {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": metadata
-            | {"annotations": annotations | {_WRITES: " ".join([*writes, write][-_WRITES_KEPT:])}},
-            "data": (raw["data"] if raw else {}) | {_KEY: text},
-        }
-        if raw:
-            self._api.call("PUT", f"{_COLLECTION}/{self._name}", body)
-            return after
+        if len(text) > INLINE_BYTES:
+            index = self._paged(update, root, was, text)
+        if root and (index.pages or was.pages):
+            annotations[pages.GENERATION] = str(pages.generation_of(root) + 1)
+        update.sent[write := secrets.token_hex(6)] = after
+        annotations[_WRITES] = " ".join([*writes, write][-_WRITES_KEPT:])
+        data = {_KEY: index.model_dump_json() if index.pages else text.decode()}
+        stored = self._put(metadata | {"annotations": annotations}, (root["data"] if root else {}) | data)
+        if was.pages and not index.pages:
+            with suppress(Refused, Unavailable):  # they go when the record next needs pages
+                pages.sweep(self._api, stored, index)
+        return after
+
+    def _paged(self, update: _Update[R], root: Json | None, was: Index, text: bytes) -> Index:
+        if root is None:
+            self._put({"name": self._name}, {_KEY: self._model().model_dump_json()})
+            raise Conflict(f"{self._title} has just been made, for its pages to belong to")
         try:
-            self._api.call("POST", _COLLECTION, body)
+            if not update.swept:
+                pages.sweep(self._api, root, was)
+        except Refused:  # by the role of release 0.1.0, under which old pages would pile up
+            if len(text) > _CONFIG_MAP_BYTES:
+                raise
+            return _INLINE
+        update.swept = True
+        return pages.write(self._api, root, was, text)
+
+    def _put(self, metadata: Json, data: dict[str, str]) -> Json:
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+        if "resourceVersion" in metadata:
+            return self._api.call("PUT", self._path, body)
+        try:
+            return self._api.call("POST", CONFIG_MAPS, body)
         except NotFound:
             raise PitstopError(
                 f"Namespace {NAMESPACE} is missing; apply include/rbac/operator.yaml"
             ) from None
-        return after

@@ -14,7 +14,8 @@ from pitstop.state.stored import StoredModel, unless_empty
 
 MAX_OUTCOMES = 200
 MAX_HISTORY_BYTES = 600_000
-_MOST_BYTES = 850_000  # with a huge batch among them. A ConfigMap holds 1 MiB, and the notices need room too.
+_MOST_BYTES = 850_000  # with a huge batch among them
+_RECORDED_WITHIN = timedelta(hours=1)  # until then, its run may have yet to copy it into an audit record
 MAX_NOTICES = 500
 
 
@@ -124,17 +125,19 @@ class History(StoredModel, frozen=True):
         """If they do not all fit whole, the oldest are abridged. `halt` needs every one of them."""
         if self.outcome_of(outcome.claim.id):
             return self
-        kept = [*self.outcomes, outcome][-MAX_OUTCOMES:]
+        since = outcome.ended_at - _RECORDED_WITHIN
+        fresh = 1 + sum(each.ended_at > since for each in self.outcomes)
+        kept = [*self.outcomes, outcome][-max(MAX_OUTCOMES, fresh) :]
         sizes = [len(each.model_dump_json()) for each in kept]
         once_out = {name for each in kept for name in each.left_out}
         for index in sorted(
-            range(len(kept) - 1), key=lambda each: kept[each].matters_by_node(outcome.ended_at)
+            range(len(kept) - fresh), key=lambda each: kept[each].matters_by_node(outcome.ended_at)
         ):
             if sum(sizes) <= MAX_HISTORY_BYTES:
                 break
             kept[index] = kept[index].abridge(once_out)
             sizes[index] = len(kept[index].model_dump_json())
-        while len(kept) > 1 and sum(sizes) > _MOST_BYTES:
+        while len(kept) > fresh and sum(sizes[:-fresh]) > _MOST_BYTES:
             del kept[0], sizes[0]
         return self.replace(outcomes=tuple(kept))
 

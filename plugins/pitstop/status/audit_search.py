@@ -2,9 +2,10 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, fields, replace
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from typing import NamedTuple, Protocol, TypeVar
 
 from pitstop.model.text import json_time
 from pitstop.state.audit import AuditRecord
@@ -12,7 +13,18 @@ from pitstop.state.history import Outcome
 from pitstop.status import endings
 from pitstop.status.endings import Ending
 
+T = TypeVar("T")
+
 _GREEN_BUT_UNDONE = {Ending.REJECTED, Ending.STOOD_DOWN, Ending.WOULD_BE_REFUSED}
+_SCHEDULE, _GOOGLE, _KUBECTL = _NOT_IN_RECORDS = "the schedule", "Compute Engine", "somebody, with kubectl"
+
+
+class Records(Protocol):
+    def by_day(self, having: Collection[bytes] = ()) -> Iterable[list[AuditRecord]]:
+        """The newest day first.
+
+        It may leave out any record whose text, in lower case, lacks one of `having`.
+        """
 
 
 @dataclass(frozen=True)
@@ -46,21 +58,33 @@ _COLUMNS = [field.name for field in fields(Row) if field.name != "decided_by"]
 
 @dataclass(frozen=True)
 class Query:
-    """Each field that is given must match."""
+    """Each field that is given must match, in any letter case.
+
+    A whole name finds just that, and otherwise a part of one will do.
+    """
 
     node: str = ""
     host: str = ""
     job: str = ""
     user: str = ""
 
-    def select(self, found: list[Row]) -> list[Row]:
-        """In any letter case. A whole name finds just that, and otherwise a part of one will do."""
-        for key, names_of in _NAMES.items():
-            if wanted := getattr(self, key).strip().casefold():
-                named = [(row, {name.casefold() for name in names_of(row) if name}) for row in found]
-                whole = [row for row, names in named if wanted in names]
-                found = whole or [row for row, names in named if any(wanted in name for name in names)]
-        return found
+
+class _Term(NamedTuple):
+    key: str
+    wanted: str
+    whole: bool = True
+
+    def matches(self, row: Row) -> bool:
+        names = [name.casefold() for name in _NAMES[self.key](row) if name]
+        return self.wanted in names if self.whole else any(self.wanted in name for name in names)
+
+    @property
+    def in_text(self) -> bytes:
+        """What a record must hold to match, as far as that can be told without parsing it."""
+        made_up = self.key == "user" and any(self.wanted in each.casefold() for each in _NOT_IN_RECORDS)
+        if made_up or not re.fullmatch(r"[\w@./-]+", self.wanted, re.ASCII):
+            return b""
+        return self.wanted.encode() + b'"' * self.whole
 
 
 _NAMES: dict[str, Callable[[Row], Iterable[str | None]]] = {
@@ -80,19 +104,41 @@ class Entry(NamedTuple):
     by_google: bool = False
 
 
-def entries(records: Iterable[AuditRecord]) -> list[Entry]:
-    """Each once: the records of a night and of its batches say the same things."""
-    found: dict[tuple[str, ...], Entry] = {}
-    for record in sorted(records, key=lambda each: each.ended_at):
-        for key, entry in _entries_of(record):
-            if entry.rows:
-                found.setdefault((record.cluster, *key), entry)
-    return list(found.values())
+def find(
+    records: Records, query: Query, keep: Callable[[Entry, list[Row]], T], most: int | None = None
+) -> list[T]:
+    """What `keep` makes of each entry with its matching rows, newest first.
+
+    It reads no more days than it must.
+    """
+    terms = [_Term(key, wanted) for key, text in asdict(query).items() if (wanted := text.strip().casefold())]
+    for at, term in enumerate(terms[:-1]):
+        terms[at] = term._replace(whole=bool(_find(records, terms[: at + 1], keep, 1)))
+    found = _find(records, terms, keep, most)
+    if found or not terms:
+        return found
+    return _find(records, [*terms[:-1], terms[-1]._replace(whole=False)], keep, most)
 
 
-def rows(records: Iterable[AuditRecord], query: Query) -> list[Row]:
+def _find(
+    records: Records, terms: list[_Term], keep: Callable[[Entry, list[Row]], T], most: int | None
+) -> list[T]:
+    """Each entry once, from its earliest record: those of a night and of its batches say the same things."""
+    found: dict[tuple[str, ...], tuple[str, T]] = {}
+    for day in filter(None, records.by_day([term.in_text for term in terms])):
+        for record in sorted(day, key=lambda each: each.ended_at, reverse=True):
+            for key, entry in _entries_of(record):
+                if matching := [row for row in entry.rows if all(term.matches(row) for term in terms)]:
+                    found[record.cluster, *key] = entry.rows[0].time, keep(entry, matching)
+        # No record tells of anything after its own end, so the earlier days have nothing as new as these.
+        if most and sum(time >= f"{day[0].ended_at:%F}" for time, _ in found.values()) >= most:
+            break
+    return [each for _, each in sorted(found.values(), key=lambda pair: pair[0], reverse=True)][:most]
+
+
+def rows(records: Records, query: Query) -> list[Row]:
     """Newest first."""
-    found = query.select([row for entry in entries(records) for row in entry.rows])
+    found = [row for some in find(records, query, lambda _, matching: matching) for row in some]
     return sorted(found, key=lambda row: (row.time, row.node), reverse=True)
 
 
@@ -124,7 +170,7 @@ def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
             )
         ),
         result=verdict.heading if verdict.ending in _GREEN_BUT_UNDONE else record.result,
-        started_by=run.user or "the schedule",
+        started_by=run.user or _SCHEDULE,
         approval="; ".join(map(str, record.approvals)),
         decided_by=tuple(each.by for each in record.approvals),
         reason="; ".join(filter(None, [run.reason, run.description])),
@@ -143,7 +189,7 @@ def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
             result="begun",
             node=each.node,
             host=each.host or "",
-            started_by="Compute Engine",
+            started_by=_GOOGLE,
             summary="Pitstop did not start it",
         )
         yield (each.node, row.time), Entry(record, [row], by_google=True)
@@ -156,7 +202,8 @@ def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
     if not (record.batches or record.unasked or record.actions) or record.plan:
         # A plan that was rejected has no batches of its own by which its nodes and jobs could be found.
         planned = record.plan["batches"] if record.plan and verdict.ending is Ending.REJECTED else []
-        named = {name: " ".join(batch["workloads"]) for batch in planned for name in batch["nodes"]}
+        asked = (batch for batch in planned if not batch.get("dry_run"))
+        named = {name: " ".join(batch["workloads"]) for batch in asked for name in batch["nodes"]}
         own = [replace(base, node=name, workloads=named.get(name, "")) for name in named or run.nodes or [""]]
         yield (run.ref.run_id, str(record.ended_at)), Entry(record, own)
 
@@ -174,7 +221,7 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
         action=f"{'external ' * claim.external}{claim.kind}",
         result=outcome.status,
         workloads=" ".join(claim.stopped or claim.batch.workloads),
-        started_by="somebody, with kubectl" if claim.external else claim.origin.user or "the schedule",
+        started_by=_KUBECTL if claim.external else claim.origin.user or _SCHEDULE,
         approval=f"{claim.decision or ''}{start}".removeprefix("; "),
         reason="; ".join(filter(None, [claim.origin.reason, claim.batch.reason, description])),
         decided_by=(

@@ -1,12 +1,13 @@
 """Accelerator-hours that jobs lost to Pitstop's stops, by cause and by namespace, from the audit records."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from pitstop.model.workloads import Ref
-from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Claim
+from pitstop.status.audit_search import Records
 
 CAUSES = ("maintenance", "last call", "fault", "upgrade", "reboot")
 
@@ -20,17 +21,12 @@ class Costs:
     unmeasured_stops: int  # in records of release 0.1.0, which do not say how many GPUs a job had
 
 
-def costs(records: Iterable[AuditRecord]) -> Costs:
+def costs(records: Records) -> Costs:
     """A stop costs the job's GPUs for as long as it was suspended, and for `workloads.restart_cost`."""
-    claims = {
-        (record.cluster, each.claim.id): each.claim
-        for record in records
-        for each in record.batches
-        if each.claim.members
-    }
     hours: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
-    stops = 0
-    for claim in claims.values():
+    stops = unmeasured = 0
+    for claim in _claims(records):
+        unmeasured += 0 if claim.downtimes else len(claim.stopped)
         for job, downtime in claim.downtimes.items():
             if downtime.stopped_at:
                 hours[Ref.parse(job).namespace][_cause(claim)] += downtime.gpu_hours
@@ -42,8 +38,18 @@ def costs(records: Iterable[AuditRecord]) -> Costs:
         by_cause=_rounded(by_cause),
         by_namespace={namespace: _rounded(each) for namespace, each in ranked},
         stops=stops,
-        unmeasured_stops=sum(len(claim.stopped) for claim in claims.values() if not claim.downtimes),
+        unmeasured_stops=unmeasured,
     )
+
+
+def _claims(records: Records) -> Iterator[Claim]:
+    """Each once, from a record that has it whole."""
+    seen = set()
+    for record in chain.from_iterable(records.by_day([b'"members"'])):
+        for claim in (each.claim for each in record.batches):
+            if claim.members and (key := (record.cluster, claim.id)) not in seen:
+                seen.add(key)
+                yield claim
 
 
 def _cause(claim: Claim) -> str:

@@ -1,6 +1,6 @@
 """The audit trail by operation: each with its outcome, nodes, stopped jobs and timeline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
@@ -61,12 +61,9 @@ class Operation:
     google_operations: list[str] = field(default_factory=list)
 
 
-def search(records: Iterable[AuditRecord], query: Query) -> list[Operation]:
+def search(records: audit_search.Records, query: Query, most: int | None = None) -> list[Operation]:
     """Newest first. An operation is found if any of its rows is."""
-    entries = audit_search.entries(records)
-    matching = set(map(id, query.select([row for entry in entries for row in entry.rows])))
-    found = (_operation(each) for each in entries if not matching.isdisjoint(map(id, each.rows)))
-    return sorted(found, key=lambda each: each.at, reverse=True)
+    return audit_search.find(records, query, lambda entry, _: _operation(entry), most)
 
 
 def _operation(entry: audit_search.Entry) -> Operation:

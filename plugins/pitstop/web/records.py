@@ -1,7 +1,7 @@
 """The pages that are drawn from the audit records. They need neither the cluster nor its file."""
 
 import json
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from airflow.api_fastapi.core_api.security import GetUserDep
@@ -9,11 +9,10 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from pitstop.airflow import archive
 from pitstop.runtime.context import utc_now
-from pitstop.state.audit import AuditRecord
 from pitstop.status import audit_search, costs, operations
 from pitstop.web import access
 from pitstop.web.pages import Start
-from pitstop.web.render import respond
+from pitstop.web.render import PAGE_SIZE, respond
 
 router = APIRouter()
 Days = Annotated[int, Query(ge=1, le=3660)]
@@ -31,9 +30,9 @@ def audit_page(
 ) -> Response:
     records, values = _read(viewer, cluster, days)
     if not export:
-        return respond(
-            request, "audit", values | {"operations": operations.search(records, query), "start": start}
-        )
+        found = operations.search(records, query, (end := start + PAGE_SIZE) + 1)
+        page = {"operations": found[start:end], "start": start, "more": len(found) > end}
+        return respond(request, "audit", values | page)
     rows = audit_search.rows(records, query)
     text = (
         audit_search.as_csv(rows)
@@ -50,15 +49,15 @@ def costs_page(request: Request, viewer: GetUserDep, cluster: str = "", days: Da
     return respond(request, "costs", values | {"costs": costs.costs(records), "causes": costs.CAUSES})
 
 
-def _read(user: Any, cluster: str, days: int) -> tuple[list[AuditRecord], dict[str, Any]]:
-    base, unreadable = archive.root(), list[str]()
+def _read(user: Any, cluster: str, days: int) -> tuple[archive.Archive, dict[str, Any]]:
+    base = archive.root()
     known = {*access.catalogue().patrolled, *archive.clusters(base)}
     names = sorted(name for name in known if access.may_see(user, name))
     chosen = [name for name in names if cluster in {"", name}]
-    records = list(archive.read(base, chosen, utc_now().date() - timedelta(days), date.max, unreadable))
+    records = archive.Archive(base, chosen, utc_now().date() - timedelta(days))
     return records, {
         "cluster_names": names,
         "days": days,
-        "unreadable": unreadable,
+        "unreadable": records.unreadable,  # which fills as they are read
         "file_errors": access.file_errors(user),
     }

@@ -116,7 +116,7 @@ class Compute:
         return self._operate(request, report)
 
     def _get_reservation(self, request: Request) -> Reply:
-        if not (vms := self._consumers(request)):
+        if not (vms := self._consumers(request, ever=True)):
             return not_found(request)
         reservation = self._cloud.reservation(vms[0])
         if not reservation.readable:
@@ -172,11 +172,11 @@ class Compute:
         items = [self._sub_block(name, self._members(request, name)) for name in names]
         return render(compute.ReservationSubBlocksListResponse(items=items))
 
-    def _consumers(self, request: Request) -> list[Vm]:
+    def _consumers(self, request: Request, *, ever: bool = False) -> list[Vm]:
         """The VMs of the reservation that the request is about."""
         return [
             vm
-            for vm in self._cloud.vms.values()
+            for vm in (*self._cloud.vms.values(), *self._cloud.deleted_vms * ever)
             if vm.machine.accelerated and f"/{self._cloud.reservation_path(vm)}/" in f"{request.path}/"
         ]
 
@@ -209,8 +209,9 @@ class Compute:
         )
 
     def _maintain_sub_block(self, request: Request, name: str) -> Reply:
-        if not (members := self._members(request, name)):
+        if not any(vm.spec.sub_block == name for vm in self._consumers(request, ever=True)):
             return not_found(request)
+        members = self._members(request, name)
 
         def begin() -> None:
             self._referee.judge_sub_block_call(name)

@@ -16,7 +16,7 @@ from pitstop_sandbox.simulator.cloud import BLOCK, WINDOW_SECONDS, Cloud, Event,
 LINK = "https://www.googleapis.com/compute/v1"
 _PACIFIC = timezone(timedelta(hours=-8))
 _METADATA_BYTES = {"configure-sh": 60_000, "kube-env": 14_000, "user-data": 9_000}
-_BULK = {
+BULK = {
     "metadata": {"items": [{"key": key, "value": "#" * size} for key, size in _METADATA_BYTES.items()]},
     "disks": [{"boot": True, "shieldedInstanceInitialState": {"dbxs": [{"content": "A" * 14_000}]}}],
 }
@@ -37,7 +37,7 @@ def instance(cloud: Cloud, vm: Vm) -> Json:
         scheduling={"provisioning_model": vm.spec.provisioning if vm.machine.accelerated else "STANDARD"},
         resource_status=_resource_status(cloud, vm),
     )
-    return dict(json.loads(render(found).data)) | _BULK
+    return dict(json.loads(render(found).data)) | BULK
 
 
 def labels(cloud: Cloud, vm: Vm) -> dict[str, str]:

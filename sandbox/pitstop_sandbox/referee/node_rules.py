@@ -255,7 +255,7 @@ class NodeRules:
 
     def _count_trigger(self, subject: str, vms: list[Vm]) -> None:
         events = {(vm.name, vm.events_booked) for vm in vms}
-        if events <= self._triggered_events:
+        if events and events <= self._triggered_events:
             self._card.foul(6, "second-trigger", f"{subject} was triggered again for the same event")
         self._triggered_events |= events
         for vm in vms:

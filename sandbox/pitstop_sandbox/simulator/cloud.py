@@ -119,6 +119,7 @@ class Cloud:
         self.scenario = scenario
         self.page_size = 500
         self.vms: dict[str, Vm] = {}
+        self.deleted_vms: list[Vm] = []  # their reservations and sub-blocks remain
         self.maintained: set[str] = set()
         self.unused_maintained: Counter[str | None] = Counter()  # calls for unused hosts, by reservation
         self.operations: dict[str, Operation] = {}

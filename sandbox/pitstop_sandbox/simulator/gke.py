@@ -131,7 +131,7 @@ class Gke:
             self.kubelet.kill(pod)
 
     def delete(self, vm: Vm) -> None:
-        del self._cloud.vms[vm.name]
+        self._cloud.deleted_vms.append(self._cloud.vms.pop(vm.name))
         self._kube.delete(f"{NODES}/{vm.name}")
         for pod in self._kube.pods(vm.name):
             if is_live_workload(pod):

@@ -139,7 +139,7 @@ def test_only_gkes_own_pods_leave_a_node_idle(namespace, gpus, idle):
 
 
 def test_the_cap_on_batches_is_named_when_it_is_the_cause():
-    names = [f"gpu-{n}" for n in range(300)]
+    names = [f"gpu-{n}" for n in range(1100)]
     cluster = fleet(*(node(name, 0.5) for name in names), jobs={name: [name] for name in names})
     policy = settings(budget="100%").policy
     result = plan_window(
@@ -150,4 +150,4 @@ def test_the_cap_on_batches_is_named_when_it_is_the_cause():
         look_ahead=True,
     )
     causes = {*result.skipped.values(), *(why for _, why in result.forecast.at_risk.values())}
-    assert (len(result.forecast.at_risk), all("200 batches" in each for each in causes)) == (100, True)
+    assert (len(result.forecast.at_risk), all("1000 batches" in each for each in causes)) == (100, True)

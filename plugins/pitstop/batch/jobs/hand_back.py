@@ -14,6 +14,7 @@ from pitstop.batch import cordon, health
 from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.jobs.resume import as_it_is, why_not_running
 from pitstop.batch.release import free_for_jobs
+from pitstop.clients import permit
 from pitstop.model.annotations import RESERVED_TAINT, reservation_of
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
@@ -41,17 +42,14 @@ def hand_back_nodes(ctx: ClusterContext) -> Progress:
             _, found = health.look(ctx, claim)
             if not all(each.state is State.BACK for name, each in found.items() if name in claim.nodes):
                 return Progress("Not every node is back, so none is kept for a job")
-            for name in claim.nodes:
-                cordon.patch_node(ctx.kube, name, partial(node_patches.reserving, claim))
-            for name in claim.spares:
-                cordon.patch_node(ctx.kube, name, partial(node_patches.unreserving, claim))
+            cordon.patch_nodes(ctx.kube, claim.nodes, partial(node_patches.reserving, claim))
+            cordon.patch_nodes(ctx.kube, claim.spares, partial(node_patches.unreserving, claim))
             fleet = inventory.recent(ctx, vms=False)
             claim = amend(ctx, lambda each: with_barred(each.replace(spares=()), jobs, fleet, ctx.policy))
             free_for_jobs(ctx, claim, found)
             claim = enter(ctx, Phase.HANDING_BACK, ctx.now() + ctx.settings.workloads.resume_timeout)
         notes, barred = handing_back(ctx, claim)
-        for pod in barred:
-            ctx.kube.tolerate(pod, toleration(claim))
+        _let_in(ctx, claim, barred)
         if not notes:
             return Progress(f"No node needs keeping any longer for {show_list(jobs)}")
         if ctx.now() >= claim.deadline:
@@ -70,9 +68,12 @@ def with_barred(claim: Claim, jobs: Iterable[str], fleet: Fleet, policy: Policy)
 def let_land(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
     """Lets one resumed job's pods onto the nodes that are kept for it. Returns why it does not run yet."""
     notes, barred = handing_back(ctx, claim.replace(pauses={job: claim.pauses[job]}))
-    for pod in barred:
-        ctx.kube.tolerate(pod, toleration(claim))
+    _let_in(ctx, claim, barred)
     return notes[0] if notes else None
+
+
+def _let_in(ctx: ClusterContext, claim: Claim, pods: list[Pod]) -> None:
+    permit.in_parallel(lambda pod: ctx.kube.tolerate(pod, toleration(claim)), pods)
 
 
 def brisk_pause(ctx: ClusterContext) -> timedelta:

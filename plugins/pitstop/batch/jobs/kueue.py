@@ -60,8 +60,8 @@ def readmit(
     if queue is None or set(holders) - {claim.id}:  # the last to let go of the job gives the quota back
         return reactivate(False)
     way = quota.way_back(queue.quota, suspension.switch)
-    for name in suspension.nodes if suspension.by_topology else ():
-        cordon.patch_node(ctx.kube, name, partial(node_patches.unreserving, claim))
+    if suspension.by_topology:
+        cordon.patch_nodes(ctx.kube, suspension.nodes, partial(node_patches.unreserving, claim))
     if way.quota_first:
         give_back(ctx, queue.ref, suspension.switch, claim.id)
     elif way.hold and holders:

@@ -57,8 +57,8 @@ def resume_suspended(ctx: ClusterContext, claim: Claim, jobs: list[str] | None =
                 found = inventory.in_namespace(ctx.kube, job.namespace).workloads.get(job)
                 announce(ctx, found or Workload(job, (), ()), None)
         switch = Ref.parse(suspension.switch)
-        for node in suspension.barred if suspension.switch in claim.suspended else ():
-            cordon.patch_node(ctx.kube, node, partial(node_patches.barring, claim))
+        if suspension.switch in claim.suspended:
+            cordon.patch_nodes(ctx.kube, suspension.barred, partial(node_patches.barring, claim))
         resuming = partial(let_go, ctx, switch, claim.id, claim)
         if refusal := kueue.readmit(ctx, claim, suspension, resuming) if suspension.queue else resuming():
             refusals[name] = refusal
@@ -74,8 +74,8 @@ def stop_keeping(ctx: ClusterContext, claim: Claim, jobs: list[str] | None = Non
     staying = [each for each in claim.pauses.values() if each not in going]
     nodes = _nodes(going) - _nodes(staying)
     nodes = nodes.union(claim.members) if nodes and not staying else nodes
-    for name in sorted(nodes.union(claim.spares if jobs is None else ())):
-        cordon.patch_node(ctx.kube, name, partial(node_patches.unreserving, claim))
+    names = sorted(nodes.union(claim.spares if jobs is None else ()))
+    cordon.patch_nodes(ctx.kube, names, partial(node_patches.unreserving, claim))
 
 
 def resume_jobs(ctx: ClusterContext) -> str:

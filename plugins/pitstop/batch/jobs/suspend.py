@@ -7,6 +7,7 @@ from functools import partial
 from pitstop.batch import cordon
 from pitstop.batch.holding import amend
 from pitstop.batch.jobs import kueue
+from pitstop.clients import permit
 from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.model.annotations import STOP_BY, SuspendedBy
 from pitstop.model.fleet import Fleet, Workload
@@ -33,9 +34,8 @@ def announce(ctx: ClusterContext, workload: Workload, until: datetime | None) ->
         and value
     ):
         log.info("Asked %s for a checkpoint by %s", workload.ref, value)
-    for pod in workload.pods:
-        if pod.annotations.get(STOP_BY) != value and not pod.ends_by:
-            ctx.kube.annotate_pod(pod, {STOP_BY: value})
+    untold = (pod for pod in workload.pods if pod.annotations.get(STOP_BY) != value and not pod.ends_by)
+    permit.in_parallel(lambda pod: ctx.kube.annotate_pod(pod, {STOP_BY: value}), untold)
 
 
 def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
@@ -51,8 +51,9 @@ def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
                 str(job), "stopped_at", ctx.now()
             ),
         )
-    for name in set(suspension.nodes).difference(claim.nodes):
-        cordon.patch_node(kube, name, partial(node_patches.reserving, claim))
+    cordon.patch_nodes(
+        kube, set(suspension.nodes).difference(claim.nodes), partial(node_patches.reserving, claim)
+    )
     kueue.withhold(ctx, claim, suspension)
     annotation = SuspendedBy(holders=(), job=str(job), pods=suspension.pods)
     if kube.change_controller(

@@ -132,14 +132,13 @@ def _gather(ctx: ClusterContext, choose: Callable[..., Gathering]) -> tuple[Clai
     assert claim is not None
     (found,) = chosen
     new = [name for name in found.nodes if fleet.nodes[name].reserved_for is None]
-    for name in new:
-        cordon.patch_node(ctx.kube, name, partial(node_patches.reserving, claim))
-    for name in sorted(set(claim.spares).difference(found.nodes)):
-        cordon.patch_node(ctx.kube, name, partial(node_patches.unreserving, claim))
+    cordon.patch_nodes(ctx.kube, new, partial(node_patches.reserving, claim))
+    unneeded = sorted(set(claim.spares).difference(found.nodes))
+    cordon.patch_nodes(ctx.kube, unneeded, partial(node_patches.unreserving, claim))
     claim = amend(ctx, lambda each: each.replace(spares=found.nodes))
     if new and not ctx.polling:
         announce_action(ctx, new, "Tainted", "Takes no new work, as it may be needed as a spare")
-        if any(not pod.system for name in found.ready.values() for pod in ctx.kube.pods(node=name)):
+        if any(not pod.system for pods in ctx.kube.pods_on(found.ready.values()).values() for pod in pods):
             return _gather(ctx, choose)  # a pod got there before the taint
     return claim, fleet, found
 

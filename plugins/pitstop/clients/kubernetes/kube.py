@@ -1,11 +1,14 @@
 """The Kubernetes objects that Pitstop reads and changes."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple, TypeVar
 
 from cachetools import TTLCache, cachedmethod
 
+from pitstop.clients import permit
 from pitstop.clients.errors import Conflict, NotFound, Refused, Unavailable, retrying
 from pitstop.clients.kubernetes import dra_objects, objects, volcano, workload_objects
 from pitstop.clients.kubernetes.api import KubeApi
@@ -20,6 +23,8 @@ from pitstop.model.workload_kinds import ADDED, CLUSTER_QUEUE, KINDS, KNOWN, Com
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.permissions import Right
 
+T = TypeVar("T")
+
 _NODES = "/api/v1/nodes"
 _EVENTS = "/api/v1/events"
 _XID_EVENTS = f"reason={gke.XID_EVENT}"
@@ -27,25 +32,34 @@ _DRA = "/apis/resource.k8s.io/v1"
 _BUILT_IN = {each.kind: (f"/apis/{each.built_in}", each.plural) for each in KINDS if each.built_in}
 _DISCOVERY_LASTS = 300  # seconds
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+_BOUND = "spec.nodeName!="
+_NAMES_IN_A_SELECTOR = 64
+_MANY_NODES = 64  # whose pods are sooner picked from a list of all
 CONFLICT_ATTEMPTS = 20
+
+
+class Watches(NamedTuple):
+    nodes: Reflector[Node]
+    xid_events: Reflector[NodeEvent]
+    pods: Reflector[Pod]  # the bound ones. It starts when they are first asked for.
 
 
 class Kube:
     def __init__(self, api: KubeApi, kinds: Kinds = KNOWN) -> None:
         self.api = api
         self.kinds = kinds
-        self._watched: tuple[Reflector[Node], Reflector[NodeEvent]] | None = None
+        self._watched: Watches | None = None
         self._discovered: TTLCache[object, dict[str, tuple[str, str]]] = TTLCache(1, _DISCOVERY_LASTS)
 
     def nodes(self) -> list[Node]:
-        watched = self._watched[0].items if self._watched else None
+        watched = self._watched.nodes.items if self._watched else None
         return self._counted(self.api.collect(_NODES, objects.node) if watched is None else watched)
 
     def nodes_of(self, pool: str) -> list[Node]:
         return self._counted(self.api.collect(_NODES, objects.node, labelSelector=f"{gke.NODE_POOL}={pool}"))
 
     def xid_events(self) -> list[NodeEvent]:
-        watched = self._watched[1].items if self._watched else None
+        watched = self._watched.xid_events.items if self._watched else None
         if watched is None:
             return self.api.collect(_EVENTS, objects.node_event, fieldSelector=_XID_EVENTS)
         return watched
@@ -54,14 +68,21 @@ class Kube:
         self,
         on_node: Callable[[Node | None, Node], None],
         on_event: Callable[[NodeEvent | None, NodeEvent], None],
-    ) -> tuple[Reflector[Node], Reflector[NodeEvent]]:
-        """Watches of the nodes and of their XIDError Events, yet to be started."""
-        return (
+    ) -> Watches:
+        """They are yet to be started."""
+        return Watches(
             Reflector(self.api, _NODES, objects.node, on_node),
             Reflector(self.api, _EVENTS, objects.node_event, on_event, fieldSelector=_XID_EVENTS),
+            Reflector(
+                self.api,
+                "/api/v1/pods",
+                self._pod_parser(),
+                lambda *_: None,
+                fieldSelector=f"{_UNFINISHED},{_BOUND}",
+            ),
         )
 
-    def read_from(self, watches: tuple[Reflector[Node], Reflector[NodeEvent]]) -> None:
+    def read_from(self, watches: Watches) -> None:
         """From now on these stand in for a list, whenever they are up to date."""
         self._watched = watches
 
@@ -73,9 +94,28 @@ class Kube:
         raw = self.api.get(f"{_NODES}/{name}")
         return self._counted([objects.node(raw)])[0] if raw else None
 
+    def nodes_named(self, names: Iterable[str]) -> dict[str, Node]:
+        """A fresh read of those that exist."""
+        listed = self._listed(names := list(names))
+        found = permit.in_parallel(lambda name: listed.get(name) or self.node(name), names)
+        return {node.name: node for node in found if node}
+
+    def pods_on(self, names: Collection[str]) -> dict[str, list[Pod]]:
+        """A fresh read, by node."""
+        if len(names) <= _MANY_NODES:
+            return dict(zip(names, permit.in_parallel(lambda name: self.pods(node=name), names), strict=True))
+        found = defaultdict(list)
+        for pod in self.pods():
+            found[pod.node].append(pod)
+        return {name: found[name] for name in names}
+
     def pods(self, namespace: str | None = None, *, node: str | None = None) -> list[Pod]:
         """Those that are bound: to `node`, or to any."""
-        return self._pods(namespace, f"spec.nodeName={node}" if node else "spec.nodeName!=")
+        if self._watched and not (namespace or node):
+            self._watched.pods.start()
+            if (watched := self._watched.pods.items) is not None:
+                return self._with_claims(watched)
+        return self._pods(namespace, f"spec.nodeName={node}" if node else _BOUND)
 
     def waiting_pods(self, namespace: str | None = None) -> list[Pod]:
         return [pod for pod in self._pods(namespace, "spec.nodeName=") if not pod.ends_by]
@@ -123,14 +163,18 @@ class Kube:
         path = _path("/apis/policy/v1", namespace, "poddisruptionbudgets")
         return self.api.collect(path, workload_objects.disruption_budget)
 
-    def change_node(self, name: str, change: Callable[[Node], Json | None]) -> Node | None:
+    def change_node(
+        self, name: str, change: Callable[[Node], Json | None], just_read: Node | None = None
+    ) -> Node | None:
         """Patch the node with what `change` makes of a fresh read, losing nobody else's write.
 
         Returns the node as it then is, or None if it is gone.
         """
 
+        unused = [just_read] if just_read else []
+
         def attempt() -> Node | None:
-            node = self.node(name)
+            node = unused.pop() if unused else self.node(name)
             if node is None or (patch := change(node)) is None:
                 return node
             try:
@@ -140,6 +184,18 @@ class Kube:
             return self._counted([patched])[0]
 
         return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def each_node(self, names: Iterable[str], work: Callable[[str, Node | None], T]) -> dict[str, T]:
+        """For `change_node` on many nodes, in parallel.
+
+        A large number are read by the list, for `just_read`.
+        """
+        found: dict[str, T] = {}
+        for some in _in_parts(list(names)):
+            listed = self._listed(some)
+            pairs = [(name, listed.get(name)) for name in some]
+            found.update(zip(some, permit.in_parallel(lambda pair: work(*pair), pairs), strict=True))
+        return found
 
     def change_controller(self, ref: Ref, change: Callable[[Controller], Json | None]) -> bool:
         """As `change_node`, for a workload. Returns whether it was patched."""
@@ -213,10 +269,28 @@ class Kube:
         with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
             self.api.call("POST", f"{_pod_path(pod)}/eviction", body)
 
+    def _listed(self, names: list[str]) -> dict[str, Node]:
+        """Only a label can select several nodes, so this may miss one that exists.
+
+        It does not try for a few.
+        """
+        usable = [name for name in names if len(name) < 64] if len(names) > permit.FEW else []
+        selectors = (f"{gke.HOSTNAME} in ({','.join(some)})" for some in _in_parts(usable))
+        found = [
+            node for each in selectors for node in self.api.collect(_NODES, objects.node, labelSelector=each)
+        ]
+        return {node.name: node for node in self._counted(found)}
+
     def _pods(self, namespace: str | None, fields: str) -> list[Pod]:
         path = _path("/api/v1", namespace, "pods")
-        parse = partial(workload_objects.pod, ways=workload_objects.self_drains(self.kinds))
-        pods = self.api.collect(path, parse, fieldSelector=f"{_UNFINISHED},{fields}")
+        return self._with_claims(
+            self.api.collect(path, self._pod_parser(), fieldSelector=f"{_UNFINISHED},{fields}")
+        )
+
+    def _pod_parser(self) -> Callable[[Json], Pod | None]:
+        return partial(workload_objects.pod, ways=workload_objects.self_drains(self.kinds))
+
+    def _with_claims(self, pods: list[Pod]) -> list[Pod]:
         if namespaces := {pod.namespace for pod in pods if pod.claims}:
             path = _path(_DRA, namespaces.pop() if len(namespaces) == 1 else None, "resourceclaims")
             with suppress(Refused, NotFound):  # the pods are there all the same; only their GPUs go uncounted
@@ -254,6 +328,10 @@ class Kube:
                     if (kind := f"{each['kind']}.{group['name']}") in wanted and "/" not in each["name"]:
                         served.setdefault(kind, (path, each["name"]))
         return served
+
+
+def _in_parts(names: list[str]) -> list[list[str]]:
+    return [names[at : at + _NAMES_IN_A_SELECTOR] for at in range(0, len(names), _NAMES_IN_A_SELECTOR)]
 
 
 def _path(group: str, namespace: str | None, plural: str) -> str:

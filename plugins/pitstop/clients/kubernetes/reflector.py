@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from pitstop.clients.errors import Refused
 from pitstop.clients.kubernetes.api import Expired, KubeApi
 from pitstop.model.text import Json
 
@@ -15,6 +16,7 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 60  # a connection that has died in silence is noticed soon after this
 RELIST_SECONDS = 600
 _PAUSES = (0.2, 30)  # the shortest and the longest, in seconds, between two tries
+_REFUSED_PAUSE = 300
 
 
 class Reflector(Generic[T]):
@@ -37,6 +39,7 @@ class Reflector(Generic[T]):
         self._version: str | None = None
         self._listed_at: float | None = None
         self._synced = False
+        self._started = threading.Lock()
         self._stopped = threading.Event()
 
     @property
@@ -45,6 +48,9 @@ class Reflector(Generic[T]):
         return list(self._items.copy().values()) if self._synced and not self._stopped.is_set() else None
 
     def start(self) -> None:
+        """Unless it has been."""
+        if not self._started.acquire(blocking=False):
+            return
         threading.Thread(target=self._run, name=f"pitstop-watch {self._path}", daemon=True).start()
 
     def stop(self) -> None:
@@ -60,6 +66,8 @@ class Reflector(Generic[T]):
             except Exception as error:  # whatever it is, the watch must outlast it
                 log.log(logging.INFO if isinstance(error, Expired) else logging.WARNING, "Watch: %s", error)
                 self._synced, self._version, pause = False, None, min(2 * pause, _PAUSES[1])
+                if isinstance(error, Refused):  # a role that may list but not watch
+                    pause = _REFUSED_PAUSE
             self._stopped.wait(pause)
 
     def _follow(self) -> None:
@@ -74,6 +82,8 @@ class Reflector(Generic[T]):
             elif kind != "BOOKMARK" and (new := self._convert(raw)) is not None:
                 old, self._items[raw["metadata"]["uid"]] = self._items.get(raw["metadata"]["uid"]), new
                 self._on_change(old, new)
+            elif kind != "BOOKMARK":  # it has ceased to be of interest
+                self._items.pop(raw["metadata"]["uid"], None)
 
     def _list(self) -> str:
         listed, version = self._api.listing(

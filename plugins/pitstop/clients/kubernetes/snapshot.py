@@ -1,16 +1,18 @@
 """A cluster as saved by `kubectl get nodes,pods,pdb,jobs -A -o json`."""
 
-import json
 import re
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from pitstop.clients import json_stream
 from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
 from pitstop.clients.kubernetes.dra_objects import ResourceClaim, Slice
-from pitstop.config.textfile import read_text
+from pitstop.config.textfile import stream_text
 from pitstop.model.errors import InputError
-from pitstop.model.fleet import Fleet
+from pitstop.model.fleet import Fleet, without_collections
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.model.workload_kinds import Kinds
@@ -59,10 +61,13 @@ class _Item(BaseModel):
     status: _Status | None = None
 
 
+@without_collections()
 def load(path: Path, kinds: Kinds) -> Fleet:
-    items = _items(path)
-    found = [_parse(path, index, item, kinds) for index, item in enumerate(items)]
-    saved = {str(item["kind"]) for item in items}
+    """One item is read at a time, and only what Pitstop needs of it is kept."""
+    found, saved = [], set()
+    for index, item in enumerate(_items(path)):
+        found.append(_parse(path, index, item, kinds))
+        saved.add(str(item["kind"]))
     nodes: dict[str, Node] = {}
     for node in found:
         if isinstance(node, Node) and nodes.setdefault(node.name, node) != node:
@@ -86,23 +91,21 @@ def load(path: Path, kinds: Kinds) -> Fleet:
     return Fleet(nodes, pods, implied | controllers, budgets, gaps=() if "Pod" in saved else (_NO_PODS,))
 
 
-def _items(path: Path) -> list[Json]:
-    text = read_text(path, MAX_BYTES)
-    if (warnings := _WARNINGS.match(text)) and warnings.end():
-        text = "\n" * warnings[0].count("\n") + text[warnings.end() :]
-    if re.match(r"\s*(---\s*)?(apiVersion|items|kind):", text):
+def _items(path: Path) -> Iterator[Json]:
+    chunks, count = stream_text(path, MAX_BYTES), 0
+    head = _WARNINGS.sub(lambda found: "\n" * found[0].count("\n"), next(chunks, ""), count=1)
+    if re.match(r"\s*(---\s*)?(apiVersion|items|kind):", head):
         raise InputError(f"{path}: is YAML, and should be JSON; {HOW}")
     try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
+        for item in json_stream.values(chain([head], chunks), "items.item"):
+            count += 1
+            yield item
+    except ValueError as error:
+        raise InputError(f"{path}: is not valid JSON: {error}; {HOW}") from None
+    if not count:
         raise InputError(
-            f"{path}:{error.lineno}:{error.colno}: is not valid JSON: {error.msg}; {HOW}"
-        ) from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}: is nested too deeply, or holds an absurd number; {HOW}") from None
-    if not isinstance(document, dict) or not isinstance(items := document.get("items"), list):
-        raise InputError(f"{path}: has no `items` list at the top; {HOW}")
-    return items
+            f"{path}: holds no nodes, as it has no `items` list at the top, or an empty one; {HOW}"
+        )
 
 
 def _parse(

@@ -62,7 +62,7 @@ def standings(nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: date
     for name in claim.nodes:
         member = claim.members[name]
         if member.sub_block in away and member.event_start is None and found[name].state is State.BACK:
-            found[name] = Standing(State.AWAY, "its sub-block is still under maintenance")
+            found[name] = Standing(State.AWAY, "others that go down with it are still away")
     if not (claim.reached(Phase.TRIGGERED) and now >= claim.deadline):
         for state in (State.AWAY, State.UNPROVEN):
             short = {claim.members[name].slice for name, each in found.items() if each.state is state}

@@ -144,19 +144,19 @@ def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
 
     Suspension deletes pods without asking any budget, so this check is all that honours them.
     """
-    going: Counter[DisruptionBudget] = Counter()
-    first: dict[DisruptionBudget, tuple[Workload, Pod]] = {}
-    for workload in workloads:
-        for pod in _staying(workload):
+    going: Counter[str] = Counter()
+    first: dict[str, tuple[DisruptionBudget, Workload, Pod]] = {}
+    for workload in workloads if fleet.budgets else ():
+        for pod in _staying(fleet, workload.pods):
             for budget in fleet.budgets_of(pod):
-                going[budget] += 1
-                first.setdefault(budget, (workload, pod))
-    for budget, number in going.items():
+                going[key := str(budget)] += 1
+                first.setdefault(key, (budget, workload, pod))
+    for key, number in going.items():
+        budget, workload, pod = first[key]
         # The budget's status lags behind a suspension, so count the pods that are staying as well.
-        healthy = sum(budget.covers(pod) for each in fleet.workloads.values() for pod in _staying(each))
+        healthy = len(_staying(fleet, fleet.pods_under(budget)))
         allowed = max(0, min(budget.allowed, healthy - budget.desired_healthy))
         if number > allowed:
-            workload, pod = first[budget]
             return Code.DISRUPTION_BUDGET.because(
                 f"suspending {workload.ref} would stop {count(number, 'pod')}, {pod} among them, "
                 f"and {budget} allows {allowed}"
@@ -171,10 +171,9 @@ def joint_refusal(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> str | N
     )
 
 
-def _staying(workload: Workload) -> list[Pod]:
-    if workload.switch and workload.switch.suspended:
-        return []
-    return [pod for pod in workload.pods if pod.ready and not pod.ends_by]
+def _staying(fleet: Fleet, pods: Iterable[Pod]) -> list[Pod]:
+    going = fleet.suspended_pods
+    return [pod for pod in pods if pod.ready and not pod.ends_by and (pod.namespace, pod.name) not in going]
 
 
 def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str | None:

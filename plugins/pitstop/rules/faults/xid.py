@@ -89,6 +89,11 @@ def read_line(line: str) -> list[Signal]:
     ]
 
 
+def may_matter(text: str) -> bool:
+    """Quickly, for any number of lines: whether `judge_log` could find anything in them."""
+    return any(mark in text for mark in ("Xid", *MARKERS, BOOT_BANNER, "-- Boot", "-- Reboot"))
+
+
 def begins_boot(line: str) -> bool:
     return (BOOT_BANNER in line or line.startswith("-- ")) and _BOOT.search(line) is not None
 

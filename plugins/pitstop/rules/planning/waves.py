@@ -15,7 +15,7 @@ from pitstop.rules.policy import Policy
 from pitstop.rules.pools import Capacity, PoolBudget
 
 MAX_IDLE_BATCH = 32  # one straggler holds up its whole batch
-MAX_BATCHES = 200  # each is a DAG run, and a line in the ledger
+MAX_BATCHES = 1000  # each is a DAG run, started by one mapped task, of which Airflow allows 1,024
 FULL = Code.WINDOW_FULL.because(f"the limit of {MAX_BATCHES} batches in one plan is reached")
 # A run plans a moment after its window opens, and that moment should not cost it a whole wave.
 _PLANNING_DELAY = timedelta(minutes=10)
