@@ -1,6 +1,5 @@
 """A whole night of the shipped DAGs on the sandbox, under the tests' miniature scheduler, at two sizes."""
 
-import logging
 import multiprocessing
 import os
 import sys
@@ -24,7 +23,7 @@ def night(size: int) -> dict[str, float]:
     """In a process of its own, whose memory includes the simulator's."""
     with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
         folder = Path(name)
-        os.environ.update(settings(folder, ROOT))
+        os.environ.update(settings(folder, ROOT), AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR")
         loopback.guard()
         from airflow.dag_processing.dagbag import DagBag
 
@@ -34,7 +33,6 @@ def night(size: int) -> dict[str, float]:
 
         (folder / "clusters").mkdir()
         (folder / "clusters/sandbox.yaml").write_text(yaml.safe_dump(cluster_file()))
-        logging.disable(logging.WARNING)
         dags, jobs = DagBag(ROOT / "dags").dags, -(-size // DUE // 2 // JOB_WIDTH)
         with Sandbox(folder / "cluster", ROOT / "include/rbac/operator.yaml") as box:
             rig = Rig(box, dags, folder, patch)

@@ -172,7 +172,7 @@ def test_a_large_quiet_cluster_is_not_listed_again_and_only_a_changed_nodes_vm_i
         assert {each.path.rpartition("/")[2] for each in rig.box.requests if "/instances" in each.path} == {
             "gpu-5"
         }
-        rig.box.kube.delete("/api/v1/namespaces/ml/jobs/train", propagationPolicy="Background")
+        rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
         wait_for(lambda: not read()[1], 30, "the pod to go")
     finally:
         watch.stop()

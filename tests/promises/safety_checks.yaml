@@ -382,3 +382,13 @@
   replace: 'most = spec.get("maxRetry") or _VOLCANO_RETRIES'
   with: 'most = 1000'
   noticed_by: 'one_that_a_resume_would_fail'
+
+# A ledger in pages, and writes in parallel
+- file: runtime/pages.py
+  replace: '* bool(index.pages)'
+  with: '* False'
+  noticed_by: 'fifteen_thousand_nodes_fit'
+- file: clients/permit.py
+  replace: 'with required(ask_for_all):'
+  with: 'with required(lambda: None):'
+  noticed_by: 'parallel_writes_are_forbidden'

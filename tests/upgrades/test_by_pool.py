@@ -27,6 +27,7 @@ JOBS = "/apis/batch/v1/namespaces/ml/jobs"
 
 def end_job(rig, name):
     rig.box.kube.delete(f"{JOBS}/{name}", propagationPolicy="Background")
+    rig.box.kube.delete("/api/v1/namespaces/ml/pods", labelSelector=f"job-name={name}")
     wait_for(lambda: not any(name in pod["metadata"]["name"] for pod in rig.box.kube.pods()), 30, "its end")
 
 
