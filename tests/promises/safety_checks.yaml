@@ -216,7 +216,7 @@
   with: 'and False'
   noticed_by: 'carried_on_to_verification or marked_failed_in_mid_repair'
 - file: runtime/store.py
-  replace: 'if landed := sent.keys() & writes'
+  replace: 'if landed := update.sent.keys() & writes'
   noticed_by: 'whose_reply_is_lost_is_not_made_again'
 
 # 7. Back means healthy
@@ -359,8 +359,8 @@
   with: 'if False:'
   noticed_by: 'new_hosts_are_cordoned'
 - file: batch/release.py
-  replace: 'in left_incomplete(claim, found)'
-  with: 'in ()'
+  replace: 'left_incomplete(claim, found),'
+  with: '(),'
   noticed_by: 'a_slice_is_not_back_until'
 - file: rules/drain/draining.py
   replace: 'if pod.drained or pod.pending'
