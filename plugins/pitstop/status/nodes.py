@@ -147,12 +147,14 @@ def actions_for(found: Reading, node: Node) -> list[str]:
         "postpone": due,
         "hold": free and not held,
         "release": any(wishes),
-        "reboot": open_to and (node.ready or (stuck and policy.may_reset)),
+        "reboot": open_to and not node.is_tpu and (node.ready or (stuck and policy.may_reset)),
         "check": open_to
-        and not node.out
+        and not (node.out or node.is_tpu)
         and bool(found.settings.health_check.all)
         and not row(found, node).jobs,
-        "report": open_to and node.machine_type in found.settings.reports.machine_types,
+        "report": open_to
+        and node.machine_type
+        in (node.family.reportable if node.is_tpu else found.settings.reports.machine_types),
     }
     return [name for name, does in applies.items() if does]
 
