@@ -1,13 +1,22 @@
 """How many calls large batches and crowds of batches make."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
+from pitstop.batch import queue
 from pitstop.clients import permit
 from pitstop.model.gke import PERFORM_MAINTENANCE
+from pitstop.model.runs import RunState
+from pitstop.rules.batch import admission
 from pitstop.state.claims import Phase
+from pitstop.state.operation_types import OperationType
+from tests.patrol.test_watch import context
+from tests.rig import fleets
+from tests.rig.cluster_files import EVERY_DAY
 from tests.rig.flows import run_to_rest
 from tests.rig.rig import sets_label
 from tests.rig.sampling import soak
@@ -53,6 +62,37 @@ def test_sixty_four_batches_claim_at_once_with_one_list_each(rig):
         list(pool.map(lambda run: run.through("claim_budget"), runs))
     assert [each.phase for each in rig.ledger().claims.values()] == [Phase.CLAIMED] * 64
     assert sum(each.path == "/api/v1/nodes" for each in rig.box.requests) <= 2 * 64
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("width", [20, 1500])
+def test_fifteen_thousand_due_nodes_are_queued_and_a_fifth_of_them_admitted(rig, width):
+    """The nodes are the model's alone. The ledger is real."""
+    now, names = fleets.MONDAY_NIGHT, [f"gke-production-a4-training-{n:05}" for n in range(15_000)]
+    jobs = {f"job-{at}": names[at : at + width] for at in range(0, len(names), width)}
+    fleet = fleets.fleet(*(fleets.node(name, due_in=1) for name in names), jobs=jobs)
+    long_night = {
+        "windows": [{"days": EVERY_DAY, "start": "22:00", "end": "10:00"}],
+        "expected_duration": "2h",
+    }
+    rig.load({"name": "gpu"}, settings={"max_unavailable": "20%", "maintenance": long_night})
+    ctx = replace(context(rig), run_state=lambda _: RunState.GONE, now=lambda: now)
+    plan = fleets.plan(fleet, ctx.settings)
+    queued = queue.enqueue(
+        ctx, [queue.draft(ctx, OperationType.MAINTENANCE, each, fleet, plan.window) for each in plan.to_start]
+    )
+    assert sorted(name for each in queued for name in each.nodes) == names
+    assert max(len(each["conf"]["nodes"]) for each in queue.launches(ctx, queued)) <= 1000
+
+    ledger, limit = context(rig).ledger.read(), ctx.policy.limit(fleet)
+    admitted = [each for each in queued if not admission.why_wait(each, ledger, frozenset(), limit, now)]
+    ledger = ctx.ledger.update(
+        lambda old: old.putting(each.entering(Phase.CLAIMED, now) for each in admitted)
+    )
+    assert len(admission.taken(ledger, frozenset())) == 3000
+    assert all(admission.why_wait(each, ledger, frozenset(), limit, now) for each in ledger.queued(now))
+    stored = rig.box.kube.list("/api/v1/namespaces/pitstop/configmaps")
+    assert max(len(json.dumps(each)) for each in stored) < 512 * 1024
 
 
 def test_parallel_writes_are_forbidden_together_and_none_begins_after_a_failure():

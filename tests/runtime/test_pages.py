@@ -4,6 +4,7 @@ import json
 import random
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -61,6 +62,14 @@ def troubled(name):
 def test_pages_are_bounded_and_join_up_again(parts):
     found = list(pages.split(text := b"".join(parts)))
     assert (b"".join(found), max(map(len, found)) <= 400_000) == (text, True)
+
+
+def test_pages_as_version_2_stored_them_open_whole(rig):
+    sample = json.loads((Path(__file__).parents[1] / "config/formats-v2.jsonl").read_text())
+    rig.load({"name": "gpu"})
+    for each in sample["stored"]:
+        rig.box.kube.create(CONFIG_MAPS, each)
+    assert context(rig).ledger.read().model_dump(mode="json", exclude_unset=True) == sample["opens_as"]
 
 
 def test_fifteen_thousand_nodes_fit_and_a_change_writes_only_its_own_pages(rig):

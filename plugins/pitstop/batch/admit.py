@@ -126,9 +126,9 @@ def _judge_budget(
             Code.OVER_BUDGET.because(f"max_oversized_batch has been lowered to below its {size} nodes"),
         )
     divisible = not claim.batch.workloads and claim.batch.method == "label" and len(claim.nodes) > 1
-    if divisible and admission.is_hopeless(claim, ledger, out, limit, pools):
+    if divisible and admission.is_hopeless(claim, lasting := ledger.lasting(out), limit, pools):
         # Waiting would keep these nodes from being planned again in smaller batches.
-        return Refusal(Status.STOOD_DOWN, capacity._replace(down=ledger.lasting(out)).refusal(claim.nodes))
+        return Refusal(Status.STOOD_DOWN, capacity._replace(down=lasting).refusal(claim.nodes))
     wait = admission.why_wait(claim, ledger, out, limit, now, pools)
     wait = wait or admission.too_many_gpus(claim, ledger, ctx.policy.max_stopped_gpus)
     if wait or not (claim.batch.floors and claim.traits.planned):

@@ -52,11 +52,16 @@ class PoolBudget(NamedTuple):
     def room(self, out: Set[str]) -> int:
         return max(0, self.limit - len(self.nodes & out))
 
+    def admits(self, nodes: Collection[str], out: Set[str]) -> bool:
+        return not (cost := self._cost(nodes, out)) or cost <= self.room(out)
+
     def refusal(self, nodes: Collection[str], out: Set[str]) -> str | None:
-        cost = sum(name not in out for name in self.nodes.intersection(nodes))
-        if not cost or cost <= self.room(out):
+        if self.admits(nodes, out):
             return None
-        return no_budget(cost, self.limit, self.nodes & out, f" of pool {self.pattern}")
+        return no_budget(self._cost(nodes, out), self.limit, self.nodes & out, f" of pool {self.pattern}")
+
+    def _cost(self, nodes: Collection[str], out: Set[str]) -> int:
+        return sum(name not in out for name in self.nodes.intersection(nodes))
 
 
 class Capacity(NamedTuple):

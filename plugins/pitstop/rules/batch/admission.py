@@ -30,12 +30,11 @@ def why_wait(
         return reason
 
     # Room is kept for every more urgent batch that can ever run, so that small ones cannot starve a rack.
+    rank, lasting = _rank(claim), ledger.lasting(out)
     ahead = [
         other
         for other in ledger.queued(now)
-        if _rank(other) < _rank(claim)
-        and not other.awaits_quiet
-        and not is_hopeless(other, ledger, out, limit, pools)
+        if _rank(other) < rank and not other.awaits_quiet and not is_hopeless(other, lasting, limit, pools)
     ]
     if claim.batch.oversized:
         # One that waits for its work to end counts as out for some other reason, since that can take days.
@@ -67,17 +66,18 @@ def why_wait(
 
 def _with_next(waiting: list[Claim], down: frozenset[str], pools: Budgets) -> frozenset[str]:
     """A batch that waits for its own pool's budget keeps none of the cluster's from other pools."""
+    found = set(down)
     for claim in sorted(waiting, key=_rank):
-        if claim.batch.oversized or not over_pool_budget(pools, claim.nodes, down):
-            down = down.union(claim.nodes)
-    return down
+        if claim.batch.oversized or all(each.admits(claim.nodes, found) for each in pools):
+            found.update(claim.nodes)
+    return frozenset(found)
 
 
-def is_hopeless(claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, pools: Budgets = ()) -> bool:
-    """Whether the batch would not fit even after every other batch has ended."""
+def is_hopeless(claim: Claim, lasting: frozenset[str], limit: int, pools: Budgets = ()) -> bool:
+    """Whether the batch would not fit even once every other batch has ended, with only `lasting` out."""
     if not claim.voluntary or claim.batch.oversized:
         return False
-    return over_budget(set(claim.nodes), ledger.lasting(out), limit, pools) is not None
+    return over_budget(set(claim.nodes), lasting, limit, pools) is not None
 
 
 def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
@@ -87,6 +87,7 @@ def taken(ledger: Ledger, out: frozenset[str]) -> frozenset[str]:
 
 def spoken_for(ledger: Ledger, out: frozenset[str], limit: int, pools: Budgets = ()) -> frozenset[str]:
     """As `taken`, with the nodes of the queued batches for which room is kept."""
+    lasting = ledger.lasting(out)
     hopeful = [
         claim
         for claim in ledger.claims.values()
@@ -94,7 +95,7 @@ def spoken_for(ledger: Ledger, out: frozenset[str], limit: int, pools: Budgets =
         and not (
             claim.awaits_quiet
             or (claim.batch.oversized and claim.awaits_approval)
-            or is_hopeless(claim, ledger, out, limit, pools)
+            or is_hopeless(claim, lasting, limit, pools)
         )
     ]
     return _with_next(hopeful, taken(ledger, out), pools)
