@@ -1,6 +1,7 @@
 """Where audit records are kept, and how little of them a search reads."""
 
 import json
+import shutil
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -27,6 +28,13 @@ def folder(tmp_path, monkeypatch):
 
 def nodes_of(found):
     return [each.nodes[0].name for each in found]
+
+
+def test_a_day_that_cannot_be_listed_is_named_and_hides_no_other(folder):
+    records = stored(*(batch_record([f"gpu-{n}"], NOON - timedelta(days=n)) for n in range(2)))
+    shutil.rmtree(folder / "sandbox/2027-01-11")
+    assert nodes_of(operations.search(records, Query())) == ["gpu-1"]
+    assert records.unreadable == [f"file://{folder}/sandbox/2027-01-11"]
 
 
 def test_a_page_reads_only_the_days_that_it_shows(folder):

@@ -54,6 +54,19 @@ def test_a_task_that_dies_among_parallel_labels_triggers_no_node_twice(rig, when
 
 
 @pytest.mark.soak
+def test_a_label_that_is_refused_leaves_the_others_on_record(rig):
+    rig.load({"name": "gpu", "count": 3})
+    labels = sets_label(PERFORM_MAINTENANCE)
+    rig.box.intercept(lambda request: labels(request) and request.path.endswith("-2"), status=403, times=None)
+    rig.batch("gpu-0", "gpu-1", "gpu-2").finish()
+    assert (
+        [reason for reason, _ in rig.alerts("Normal")].count("Triggered")
+        == len(rig.box.referee.triggers)
+        == 2
+    )
+
+
+@pytest.mark.soak
 def test_sixty_four_batches_claim_at_once_with_one_list_each(rig):
     rig.load({"name": "gpu", "count": 64}, budget=64)
     runs = [rig.batch(f"gpu-{number}").through("open_batch") for number in range(64)]

@@ -9,7 +9,10 @@ from importlib import metadata
 
 import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
+from pitstop.clients import json_stream
 from pitstop.clients.kernel_logs import KernelLog
 from pitstop.clients.kubernetes import snapshot
 from pitstop.config.textfile import CHUNK_BYTES
@@ -64,6 +67,15 @@ SAVED = {
     "Logging's reply": lambda lines: json.dumps({"entries": entries(lines)}),
     "a sink's lines": lambda lines: "\n".join(map(json.dumps, entries(lines)[::-1])),
     "the console's CSV": as_csv,
+    "a reply with systemd's colours": lambda lines: json.dumps(
+        {"contents": "\r\n".join(['[\x1b[0;32m  OK  \x1b[0m] Started "C:\\".'] * 2000 + lines)}
+    ),
+    "an export that begins with other logs": lambda lines: json.dumps(
+        [{"insertId": "audit", "protoPayload": {"request": "x" * CHUNK_BYTES}}, *entries(lines)]
+    ),
+    "a sink's lines, among others": lambda lines: "\n".join(
+        map(json.dumps, [{"insertId": "other", "jsonPayload": {"entries": 3}}, *entries(lines)[::-1]])
+    ),
 }
 
 
@@ -144,6 +156,20 @@ def test_brackets_in_strings_are_no_nesting_however_many_items_have_them():
 def test_an_xid_is_found_wherever_the_stream_is_cut(encoding, filler, shift):
     before = (filler * 2000)[: 3 * CHUNK_BYTES // 2 - shift]
     assert json.loads(xid(f"{before} {XID} {filler * 2000}".encode(encoding)).stdout)["xids"] == [48]
+
+
+@pytest.mark.parametrize("kept", [0, 1, 2])
+def test_a_code_that_the_stream_cuts_is_not_read_as_another(tmp_path, kept):
+    filler = "x" * (2 * CHUNK_BYTES - XID.index("48") - kept - 1)
+    (path := tmp_path / "saved").write_text(f"{filler} {XID}")
+    assert judge_log(KernelLog(path).lines()) == judge_log([XID])
+
+
+@given(st.lists(st.text('[]{}"\\a')), st.integers(1, 5))
+def test_no_text_in_a_string_counts_as_nesting_wherever_it_is_cut(strings, size):
+    text = json.dumps([*strings, "[" * 1001])
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    assert list(json_stream.values(pieces, "item"))[:-1] == strings
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Last calls: stopping a job in good order just before Compute Engine would kill it."""
 
+import pytest
+
+from pitstop.patrol import batches
 from pitstop_sandbox import wait_for
 from tests.rig.cluster_files import window
 from tests.rig.scenarios import PAIR, PROTECTED, TRAIN, serve
@@ -26,6 +29,15 @@ def test_a_last_call_overrides_window_budget_and_protection_and_triggers_nothing
     assert not rig.box.referee.triggers
     rig.await_pods("train", 2)
     rig.assert_clean()
+
+
+@pytest.mark.soak
+def test_when_there_are_too_many_runs_to_start_at_once_the_last_calls_go_first(rig, monkeypatch):
+    monkeypatch.setattr(batches, "MAX_BATCHES", 1)
+    rig.load(PAIR | IMMINENT, {"name": "idle", "pool": "idle"}, workloads=[TRAIN])
+    rig.configure(maintenance={"idle_nodes": "any_time"})
+    started = [[run.conf["nodes"] for run in rig.patrol().children] for _ in range(2)]
+    assert started == [[["gpu-0", "gpu-1"]], [["idle"]]]
 
 
 def test_a_last_call_for_an_event_that_is_postponed_lets_go(rig):

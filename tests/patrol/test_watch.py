@@ -119,8 +119,9 @@ def lines(*changes):
         {"status": 503, "rewrite": lines({"type": "ERROR", "object": {"code": 410, "message": "too old"}})},
         {"status": 410},
         {"status": RESET},
+        {"status": 403},
     ],
-    ids=["410 in the stream", "410", "reset"],
+    ids=["410 in the stream", "410", "reset", "one refusal"],
 )
 def test_what_happened_while_it_was_cut_off_is_found_by_a_new_list(rig, watching, mishap):
     rig.load(GPU)

@@ -61,6 +61,19 @@ def test_no_outcome_is_dropped_or_abridged_before_its_run_has_had_time_to_record
     assert History(outcomes=ended[:-1]).adding(ended[-1]).outcomes == ended
 
 
+def test_a_busy_night_forgets_no_earlier_failure_or_quarantine():
+    nodes = {NAMES[0]: replace(CLUSTER.nodes[NAMES[0]], uid="new")}
+    failed = outcome(0, Status.FAILED).replace(nodes={NAMES[0]: NodeResult(result=Result.QUARANTINED)})
+    others = {f"{each}-other": NodeResult(result=Result.MAINTAINED) for each in NAMES}
+    good = outcome(12, Status.DONE).replace(nodes=others)
+    crowd = [good.replace(claim=good.claim.replace(id=str(number))) for number in range(210)]
+    history, now = History(outcomes=(failed, *crowd)).adding(good), good.ended_at
+    assert list(recreated.unchecked(nodes, Ledger(), history, MONDAY_NIGHT)) == NAMES[:1]
+    assert list(history.back_offs(OperationType.MAINTENANCE, now)) == NAMES[:1]
+    assert history.halt(now, 1, timedelta(hours=12))
+    assert len(history.adding(outcome(1000, Status.DONE)).outcomes) == 200
+
+
 def test_abridging_does_not_forget_that_a_quarantined_node_is_back():
     name = NAMES[0]
     nodes = {name: replace(CLUSTER.nodes[name], uid="new")}

@@ -3,7 +3,7 @@
 import pytest
 
 from pitstop.model.reasons import Code
-from pitstop_sandbox import wait_for
+from tests.batch.test_swap import end_job
 from tests.rig.cluster_files import window
 from tests.rig.faults import HEALTH_CHECK, install_health_check, reasons
 from tests.rig.scenarios import CLEAR, DAY, EMBED, HOUR, PROTECTED, TPU, TPUS_IN_AUTO, serve, slurm
@@ -22,13 +22,6 @@ from tests.upgrades.test_rollout import (
 
 BY_POOL = {"upgrades": {"hold_scope": "NODE_POOL", "standing": "none", "soak": "0s"}}
 GUARDED = {"name": "guarded", "nodes": ["small"], "annotations": PROTECTED}
-JOBS = "/apis/batch/v1/namespaces/ml/jobs"
-
-
-def end_job(rig, name):
-    rig.box.kube.delete(f"{JOBS}/{name}", propagationPolicy="Background")
-    rig.box.kube.delete("/api/v1/namespaces/ml/pods", labelSelector=f"job-name={name}")
-    wait_for(lambda: not any(name in pod["metadata"]["name"] for pod in rig.box.kube.pods()), 30, "its end")
 
 
 def last_run(rig):

@@ -63,7 +63,7 @@ class Archive:
         Only the records whose text, in lower case, has all of `having` are parsed.
         """
         for day in sorted(self._days, reverse=True):
-            listed = (path for folder in self._days[day] for path in self._fs.ls(folder, detail=False))
+            listed = (path for folder in self._days[day] for path in self._listed(folder))
             paths, found = [path for path in listed if path.endswith(".json")], []
             for path, text in zip(paths, self._fs.cat_ranges(paths, None, None), strict=True):
                 with suppress(ValidationError):
@@ -71,8 +71,18 @@ class Archive:
                         if all(map(text.lower().__contains__, having)):
                             found.append(AuditRecord.model_validate_json(text))
                         continue
-                self.unreadable += {self._fs.unstrip_protocol(path)}.difference(self.unreadable)
+                self._note_unreadable(path)
             yield found
+
+    def _listed(self, folder: str) -> list[str]:
+        try:
+            return list(self._fs.ls(folder, detail=False))
+        except Exception:  # each kind of storage has errors of its own
+            self._note_unreadable(folder)
+            return []
+
+    def _note_unreadable(self, path: str) -> None:
+        self.unreadable += {self._fs.unstrip_protocol(path)}.difference(self.unreadable)
 
 
 def clusters(base: Any) -> list[str]:

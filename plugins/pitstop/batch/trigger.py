@@ -141,6 +141,7 @@ def label(
     """Each node is looked at just before its own label. Those that do not get it are dropped."""
     refusals: dict[str, str] = {}
     stopped: dict[str, str] = {}
+    started: list[str] = []
 
     def labelling(node: Node) -> Json | None:
         if was_started(claim, node.name, node):
@@ -156,12 +157,16 @@ def label(
             return {"metadata": {"labels": {key: value}, "annotations": written}}
         return None
 
-    after = ctx.kube.each_node(
-        names, lambda name, just_read: ctx.kube.change_node(name, labelling, just_read)
-    )
-    if started := [name for name in names if was_started(claim, name, after[name])]:
-        log.info("Labelled %s on %s", f"{key}={value}", ", ".join(started))
-        announce_action(ctx, started, "Triggered", f"Labelled {key}={value}", once=True)
+    def label(name: str, just_read: Node | None) -> None:
+        if was_started(claim, name, ctx.kube.change_node(name, labelling, just_read)):
+            started.append(name)
+
+    try:
+        ctx.kube.each_node(names, label)
+    finally:  # those that have their label go down, whatever became of the others
+        if started:
+            log.info("Labelled %s on %s", f"{key}={value}", ", ".join(sorted(started)))
+            announce_action(ctx, sorted(started), "Triggered", f"Labelled {key}={value}", once=True)
     if troubles := [f"{name}: {why}" for name, why in refusals.items() if code_of(why) is not Code.NODE_GONE]:
         claim = amend(ctx, lambda each: each.replace(trouble=troubles[-1]))
     left = dict.fromkeys(sorted(set(names).difference(started)), revalidation.GONE) | stopped | refusals

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from string import digits
 from typing import Any
 
 import ijson
@@ -93,15 +94,18 @@ def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
         block, rest = text[:end], text[end:]
         if len(rest) > CHUNK_BYTES:
-            block, rest = text, rest[-_OVERLAP:]
+            block, rest = text.rstrip(digits), rest[-_OVERLAP:]  # half of an Xid's code would be another code
         yield block
     yield rest
 
 
 def _records(head: str, chunks: Iterable[str]) -> Iterator[Any] | None:
     """None for plain text."""
-    if re.match(r'(\[\s*)?\{\s*"', head) and re.search(r'"(contents|textPayload)"\s*:', head):
-        prefix = "item" if head.startswith("[") else "entries.item" * bool(re.search(r'"entries"\s*:', head))
+    if re.match(r'(\[\s*)?\{\s*"', head) and re.search(
+        r'"(contents|textPayload|insertId|logName)"\s*:', head
+    ):
+        is_reply = re.match(r'\{\s*"(entries|nextPageToken)"', head)
+        prefix = "item" if head.startswith("[") else "entries.item" if is_reply else ""
         return json_stream.values(chunks, prefix, several=True)
     if re.match(r"(---\s*)?(contents|insertId|labels|logName):", head):
         return filter(None, yaml.load_all(ijson.from_iter(map(str.encode, chunks)), yaml.BaseLoader))

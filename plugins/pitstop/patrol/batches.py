@@ -17,6 +17,7 @@ from pitstop.patrol.scan import FAULTS, IDLE, LAST_CALLS, NEXT_STOPS, SET_ASIDE,
 from pitstop.rules.batch import new_claim
 from pitstop.rules.batch.node_patches import tainting, untainting
 from pitstop.rules.planning import due_taint
+from pitstop.rules.planning.waves import MAX_BATCHES
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Batch, Claim
@@ -42,7 +43,7 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
     def want(kind: OperationType, batch: Batch, window: Window) -> None:
         if ctx.mode(kind, batch) is Mode.DRY_RUN or ctx.live_config is None:
             dry.append(f"{show_list(batch.nodes)} ({batch.reason})")
-        else:
+        elif len(claims) < MAX_BATCHES:  # the others are for its next run
             claims.append(queue.draft(ctx, kind, batch, found.fleet, window))
 
     with found.attempt(LAST_CALLS):

@@ -122,11 +122,16 @@ def with_recent_vms(ctx: ClusterContext, nodes: Collection[Node]) -> dict[str, N
     listed, found = ctx.shared("VMs", lasts, partial(read, nodes)), {}
     for node in (each for each in nodes if each.ready and not each.cordon):
         old = listed.get(node.name)
-        if old and old.ready and (old.uid, old.boot_id, old.labels) == (node.uid, node.boot_id, node.labels):
+        if old and _signs_of_vm(old) == _signs_of_vm(node):
             same = old.resource_version == node.resource_version and not node.uses_dra
             found[node.name] = old if same else _join(node, old.vm, ctx.policy)
     found |= read([node for node in nodes if node.name not in found])
     return {node.name: found[node.name] for node in nodes}
+
+
+def _signs_of_vm(node: Node) -> tuple[object, ...]:
+    """What shows on a node when something has happened to its VM."""
+    return node.uid, node.boot_id, node.ready, node.labels, node.labelled_event, node.taints
 
 
 def recent(ctx: ClusterContext, *, vms: bool = True) -> Fleet:

@@ -16,6 +16,7 @@ MAX_OUTCOMES = 200
 MAX_HISTORY_BYTES = 600_000
 _MOST_BYTES = 850_000  # with a huge batch among them
 _RECORDED_WITHIN = timedelta(hours=1)  # until then, its run may have yet to copy it into an audit record
+_KEPT_FOR = timedelta(days=2)  # however many follow it, since a large cluster ends hundreds in a night
 MAX_NOTICES = 500
 
 
@@ -125,19 +126,25 @@ class History(StoredModel, frozen=True):
         """If they do not all fit whole, the oldest are abridged. `halt` needs every one of them."""
         if self.outcome_of(outcome.claim.id):
             return self
-        since = outcome.ended_at - _RECORDED_WITHIN
-        fresh = 1 + sum(each.ended_at > since for each in self.outcomes)
-        kept = [*self.outcomes, outcome][-max(MAX_OUTCOMES, fresh) :]
+        now = outcome.ended_at
+        fresh, recent = (
+            1 + sum(each.ended_at > now - span for each in self.outcomes)
+            for span in (_RECORDED_WITHIN, _KEPT_FOR)
+        )
+        kept = [*self.outcomes, outcome][-max(MAX_OUTCOMES, recent) :]
         sizes = [len(each.model_dump_json()) for each in kept]
         once_out = {name for each in kept for name in each.left_out}
-        for index in sorted(
-            range(len(kept) - fresh), key=lambda each: kept[each].matters_by_node(outcome.ended_at)
-        ):
+        older = range(len(kept) - fresh)
+        mattering = {index for index in older if kept[index].matters_by_node(now)}
+        for index in sorted(older, key=mattering.__contains__):
             if sum(sizes) <= MAX_HISTORY_BYTES:
+                break
+            # These have a share of their own, from which no number of good batches can push them.
+            if index in mattering and sum(sizes[each] for each in mattering) <= MAX_HISTORY_BYTES / 2:
                 break
             kept[index] = kept[index].abridge(once_out)
             sizes[index] = len(kept[index].model_dump_json())
-        while len(kept) > fresh and sum(sizes[:-fresh]) > _MOST_BYTES:
+        while sum(sizes[:-recent]) > _MOST_BYTES:
             del kept[0], sizes[0]
         return self.replace(outcomes=tuple(kept))
 

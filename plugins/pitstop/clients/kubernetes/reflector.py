@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 WATCH_SECONDS = 60  # a connection that has died in silence is noticed soon after this
 RELIST_SECONDS = 600
 _PAUSES = (0.2, 30)  # the shortest and the longest, in seconds, between two tries
-_REFUSED_PAUSE = 300
+_REFUSED_PAUSE = 300  # the longest for a role that may list but not watch
 
 
 class Reflector(Generic[T]):
@@ -65,9 +65,8 @@ class Reflector(Generic[T]):
                 pause = _PAUSES[0]
             except Exception as error:  # whatever it is, the watch must outlast it
                 log.log(logging.INFO if isinstance(error, Expired) else logging.WARNING, "Watch: %s", error)
-                self._synced, self._version, pause = False, None, min(2 * pause, _PAUSES[1])
-                if isinstance(error, Refused):  # a role that may list but not watch
-                    pause = _REFUSED_PAUSE
+                longest = _REFUSED_PAUSE if isinstance(error, Refused) else _PAUSES[1]
+                self._synced, self._version, pause = False, None, min(2 * pause, longest)
             self._stopped.wait(pause)
 
     def _follow(self) -> None:
