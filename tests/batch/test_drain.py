@@ -171,6 +171,7 @@ def test_a_failed_drain_is_red_although_the_clean_up_succeeds(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_pod_that_comes_back_through_the_cordon_is_named_before_any_job_is_suspended(rig):
     rig.load(PAIR, workloads=[TRAIN | {"gpus": 4}, serve("gpu-0", force=True)])
     run = rig.batch("gpu-0", "gpu-1").finish()
@@ -180,6 +181,7 @@ def test_a_pod_that_comes_back_through_the_cordon_is_named_before_any_job_is_sus
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_returning_pod_whose_workload_is_deleted_is_not_waited_for(rig):
     rig.load(PAIR, workloads=[serve("gpu-0", force=True)])
     deployment = f"{collection('Deployment', 'ml')}/serve"
@@ -194,6 +196,7 @@ def test_a_returning_pod_whose_workload_is_deleted_is_not_waited_for(rig):
     assert (run.finish().state, rig.box.maintained()) == ("success", {"gpu-0"})
 
 
+@pytest.mark.soak
 def test_a_pod_that_tolerates_the_cordon_but_lands_elsewhere_holds_nothing_up(rig):
     rig.load(PAIR, {"name": "spare"} | CLEAR, workloads=[TRAIN | {"gpus": 4}, serve("gpu-0", force=True)])
     template = {"spec": {"affinity": None, "nodeSelector": {"kubernetes.io/hostname": "spare"}}}

@@ -63,6 +63,7 @@ def test_a_drain_that_a_budget_blocks_makes_way_for_the_last_call_and_alerts(rig
     assert len(rig.pods("serve")) == 1
 
 
+@pytest.mark.soak
 def test_a_drained_job_is_not_put_back_on_nodes_that_can_no_longer_be_started_early(rig):
     load(rig, PAIR, workloads=[TRAIN])
     run = rig.batch("gpu-0", "gpu-1").through("drain_nodes")

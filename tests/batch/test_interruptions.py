@@ -46,6 +46,7 @@ def test_a_suspended_job_resumes_although_all_its_nodes_are_gone(rig):
     ("machine", "when"),
     [("a4-highgpu-8g", "after"), *soak((A4X, "before"), ("a4-highgpu-8g", "before"), (A4X, "after"))],
 )
+@pytest.mark.soak
 def test_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, when):
     rig.load(
         PAIR | {"machine": machine, "sub_block": "rack"}, workloads=[TRAIN | {"gpus": 1}, serve("gpu-0")]

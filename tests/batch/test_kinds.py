@@ -63,6 +63,7 @@ def test_with_nothing_kept_for_the_job_the_backlog_wins_and_a_person_is_told(rig
 
 
 @pytest.mark.parametrize("lost", ["run", "ledger"])
+@pytest.mark.soak
 def test_the_patrol_frees_kept_nodes(rig, lost):
     rig.load(*HALF_DUE, workloads=[BIG | {"kind": "JobSet"}])
     rig.batch("gpu-0", "gpu-1").through("drain_nodes").delete()
@@ -94,6 +95,7 @@ def test_a_job_set_with_room_elsewhere_resumes_at_once(rig):
     rig.await_pods("train", 2)
 
 
+@pytest.mark.soak
 def test_a_job_resumes_as_soon_as_room_comes_free(rig):
     other = {"name": "other", "nodes": ["spare"]}
     rig.load(
@@ -110,6 +112,7 @@ def test_a_job_resumes_as_soon_as_room_comes_free(rig):
     rig.scheduler.drive(lambda: [run], lambda: len(rig.pods("train")) == 2, "the job to run")
 
 
+@pytest.mark.soak
 def test_a_leader_worker_set_goes_a_group_at_a_time(rig):
     rig.load({"name": "gpu", "count": 4}, workloads=[BIG | {"kind": "LeaderWorkerSet", "name": "serve"}])
     wait_for(
@@ -134,6 +137,7 @@ def test_a_leader_worker_set_goes_a_group_at_a_time(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_an_unknown_kind_blocks_until_the_file_declares_it(rig):
     rig.load(PAIR, workloads=[TRAIN | {"kind": "TFJob"}])
     skipped = rig.night().finish().record["plan"]["skipped"]

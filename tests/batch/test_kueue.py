@@ -70,6 +70,7 @@ def test_a_neighbour_is_admitted_during_the_stop_and_the_backlog_gets_none_of_it
 
 
 @pytest.mark.parametrize("lending", [None, 16])
+@pytest.mark.soak
 def test_the_cohort_cannot_borrow_its_quota(rig, lending):
     queues = {"q": SHARED | {"lending_limit": lending}, "poor": SHARED | {"gpus": 0}}
     rig.load(
@@ -85,6 +86,7 @@ def test_the_cohort_cannot_borrow_its_quota(rig, lending):
     assert (quota(rig), has_quota(rig, "backlog")) == ([24, 16][: 1 + bool(lending)], False)
 
 
+@pytest.mark.soak
 def test_in_a_queue_that_preempts_its_return_costs_no_neighbour_its_place(rig):
     neighbour = {"name": "neighbour", "nodes": ["other"], "queue": "q"}
     jobs = [neighbour, TRAIN | {"priority": 50}, waiting(nodes=THREE[1:], priority=40)]
@@ -124,6 +126,7 @@ def test_it_is_swapped_onto_a_spare_ahead_of_the_backlog(rig):
 
 
 @pytest.mark.parametrize(("rack", "moves"), sample([("a", True), ("b", False)], ("a", True)))
+@pytest.mark.soak
 def test_topology_aware_scheduling_gives_it_a_spare_only_in_its_own_domain(rig, rack, moves):
     nodes = [*(each | {"sub_block": "a"} for each in NODES), SPARE | {"sub_block": rack}]
     jobs = [{"name": "first", "nodes": ["spare"]}, ROAMING | {"topology": SUB_BLOCK}, waiting(priority=100)]
@@ -165,6 +168,7 @@ def test_a_job_that_is_placed_and_not_ready_raises_an_alert(rig):
 
 
 @pytest.mark.parametrize(("gpus", "alerts"), [(24, []), (40, ["QuotaNotKept"])])
+@pytest.mark.soak
 def test_a_quota_that_somebody_sets_meanwhile_is_left_as_they_set_it(rig, gpus, alerts):
     rig.load(*NODES, workloads=[TRAIN], queues={"q": 24}, timing=LINGERING)
     run = stopped(rig)
@@ -213,6 +217,7 @@ def test_a_queue_that_a_person_has_held_stays_held(rig):
 
 
 @pytest.mark.parametrize("lost", ["ledger", "run"])
+@pytest.mark.soak
 def test_the_patrol_gives_back_the_quota_of_a_run_that_is_gone(rig, lost):
     rig.load(*NODES, workloads=[TRAIN], queues={"q": 24})
     rig.batch("gpu-0").through("drain_nodes").delete()

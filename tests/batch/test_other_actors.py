@@ -67,6 +67,7 @@ def test_an_uncordon_ends_a_quarantine_and_its_exemption_for_good(rig):
     assert (rig.annotation("gpu", "quarantine"), exemptions(rig)) == (None, {})
 
 
+@pytest.mark.soak
 def test_a_second_cordon_is_its_owners_although_the_uncordon_went_unseen(rig):
     rig.load(GPU)
     incident(rig, xid=9999, shows_in=["log"]).finish()

@@ -50,6 +50,7 @@ def resumes(job):
 
 
 @pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.soak
 def test_a_resume_that_is_refused_holds_up_nothing_else_and_is_tried_again(rig, status):
     jobs = [{"name": name, "nodes": ["gpu-0", "gpu-1"], "gpus": 4} for name in ("alpha", "beta")]
     rig.load(PAIR, workloads=jobs)

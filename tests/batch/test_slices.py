@@ -143,6 +143,7 @@ def test_grouped_slices_go_by_the_reservations_call_with_all_that_it_takes_down(
     ],
     ids=["a slice whose event is fixed", "single hosts of v6e"],
 )
+@pytest.mark.soak
 def test_what_cannot_be_started_early_gets_a_last_call(rig, node):
     load(rig, node)
     plan = rig.night(dry_run=True).finish().record["plan"]

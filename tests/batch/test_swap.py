@@ -77,6 +77,7 @@ def test_a_batch_that_can_wait_is_left_for_a_night_with_spares(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_gathering_ends_when_the_event_is_moved_forward(rig):
     rig.load(*NODES, SPARE, workloads=[SHORT, TRAIN])
     run = rig.batch("gpu-0").until_waiting("gather_spares")
@@ -95,6 +96,7 @@ def test_the_patrol_frees_the_nodes_that_a_lost_run_was_gathering(rig, lost):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_pod_that_gets_to_the_spare_before_the_taint_is_seen(rig):
     rig.load(*NODES, SPARE, workloads=[TRAIN])
     rig.box.intercept(
@@ -128,6 +130,7 @@ def test_a_job_that_its_spare_cannot_take_gets_its_own_node_back(rig):
 
 
 @pytest.mark.parametrize("spares", [1, 0])
+@pytest.mark.soak
 def test_its_new_pods_do_not_go_to_a_free_node_that_is_due(rig, spares):
     rig.load(*NODES, {"name": "due"}, SPARE | {"count": spares}, workloads=[TRAIN])
     rig.batch("gpu-0").finish()
@@ -136,6 +139,7 @@ def test_its_new_pods_do_not_go_to_a_free_node_that_is_due(rig, spares):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_standby_is_left_for_faults(rig):
     rig.load(*NODES, SPARE | {"taints": [{"key": STANDBY}]}, workloads=[TRAIN])
     rig.batch("gpu-0").finish()
@@ -143,6 +147,7 @@ def test_a_standby_is_left_for_faults(rig):
     assert (rig.nodes_of("train"), STANDBY in rig.taints("spare")) == (set(TRAIN["nodes"]), True)
 
 
+@pytest.mark.soak
 def test_a_job_that_restarts_by_itself_comes_back_on_a_clean_node_and_its_own_goes_as_idle(rig):
     serve = {"kind": "Deployment", "name": "serve", "nodes": ["gpu-0"], "pinned": False}
     rig.load({"name": "gpu-0", "maintenance": {"starts_in": 30 * DAY}}, SPARE, workloads=[serve])
@@ -175,6 +180,7 @@ def test_the_preference_for_clean_nodes_bars_no_pod_and_ends_with_its_setting(ri
     assert PENDING not in rig.taints("gpu-0")
 
 
+@pytest.mark.soak
 def test_a_job_that_is_moved_for_a_fault_leaves_its_due_node_too(rig):
     rig.load(*NODES, SPARE | {"count": 2}, workloads=[TRAIN], version=REBOOTS_SAFELY)
     rig.patrol()
@@ -186,6 +192,7 @@ def test_a_job_that_is_moved_for_a_fault_leaves_its_due_node_too(rig):
     )
 
 
+@pytest.mark.soak
 def test_no_more_gpus_are_suspended_at_once_than_the_limit(rig):
     jobs = [{"name": name, "nodes": [f"{name}-0", f"{name}-1"]} for name in ("one", "two")]
     nodes = [{"name": name, "count": 2} for name in ("one", "two")]

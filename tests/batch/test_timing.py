@@ -30,6 +30,7 @@ def annotate(rig, key, moment):
 
 
 @pytest.mark.parametrize("then", ["checkpoints", "stays silent", "gives a time in the future"])
+@pytest.mark.soak
 def test_a_stop_is_announced_and_follows_a_fresh_checkpoint_or_a_bounded_wait(rig, then):
     rig.load(PAIR, workloads=[TRAIN | CHECKPOINTS])
     run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes").poll()
@@ -67,6 +68,7 @@ def test_a_last_call_waits_for_a_checkpoint_only_as_long_as_is_safe(rig):
     )
 
 
+@pytest.mark.soak
 def test_the_shipped_example_and_its_recipe_work_together(rig):
     rig.load(
         PAIR | {"maintenance": {"starts_in": 300 * DAY}},
@@ -102,6 +104,7 @@ def test_a_job_that_is_about_to_end_is_left_to_finish_behind_the_cordon(rig):
     assert (len(rig.box.maintained()), rig.box.referee.interruptions) == (2, {})
 
 
+@pytest.mark.soak
 def test_a_drain_waits_for_quiet_without_keeping_the_budget_and_waiting_jobs_count(rig):
     queued = {"name": "queued", "nodes": ["gpu-0", "gpu-1"], "waits": True}
     rig.load(
@@ -120,6 +123,7 @@ def test_a_drain_waits_for_quiet_without_keeping_the_budget_and_waiting_jobs_cou
     assert (busy.finish().state, len(rig.box.maintained())) == ("success", 3)
 
 
+@pytest.mark.soak
 def test_if_it_never_gets_quiet_the_batch_is_left_until_its_deadline_forbids_that(rig):
     rig.load(PAIR, workloads=[TRAIN], settings=BY_REQUESTS)
     (run,) = rig.planned()

@@ -1,5 +1,7 @@
 """The signs that only advise."""
 
+import pytest
+
 from pitstop_sandbox import wait_for
 from tests.rig.faults import GPU, reasons
 from tests.rig.scenarios import CLEAR, RACK
@@ -16,6 +18,7 @@ def test_googles_advice_is_passed_on_once_and_disrupts_nothing(rig):
     assert (rig.cordoned(), rig.box.referee.interruptions) == (set(), {})
 
 
+@pytest.mark.soak
 def test_a_node_under_several_failed_jobs_is_named(rig):
     rig.load(GPU | {"count": 3})
     for number in range(3):

@@ -32,6 +32,7 @@ def test_a_storm_trips_the_breaker_which_latches_until_a_person_resets_it(rig):
 
 
 @pytest.mark.parametrize("gap", [timedelta(), 2 * HOUR], ids=["too fast", "too many"])
+@pytest.mark.soak
 def test_a_storm_that_builds_slowly_is_capped_as_well(rig, gap):
     rig.load(GPU | {"count": 5}, settings={"faults": {"breaker": {"max_out": 3 if gap else 5}}})
     for number in range(5):

@@ -57,6 +57,7 @@ def test_with_no_peer_a_node_is_not_proved_good(rig):
     assert (run.finish().code("verify_health"), rig.cordoned()) == (Code.OUT_OF_TIME, {"gpu"})
 
 
+@pytest.mark.soak
 def test_a_rebooted_node_is_checked_against_a_node_that_is_kept_for_its_job(rig):
     load(rig, GPU | {"count": 2}, settings=PAIR_CHECK, workloads=[TRAIN], version=REBOOTS_SAFELY)
     incident(rig, "gpu-0", xid=48).finish()

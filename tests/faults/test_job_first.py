@@ -77,6 +77,7 @@ def test_a_job_that_has_already_restarted_elsewhere_is_left_alone(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_job_that_crashes_and_retries_by_itself_gets_a_standby_and_its_owner_is_told(rig):
     rig.load(THREE, workloads=[ROAMING], settings={"faults": {"standbys": {"gpu": 1}}})
     rig.box.kube.patch(JOB, {"spec": {"backoffLimit": 5}})
@@ -99,6 +100,7 @@ def test_a_vm_that_google_is_repairing_is_waited_for_in_silence_until_it_is_over
 
 
 @pytest.mark.parametrize("then", ["it checkpoints", "a fatal fault follows"])
+@pytest.mark.soak
 def test_for_a_fault_that_can_wait_the_job_is_stopped_at_its_next_checkpoint(rig, then):
     job = ROAMING | {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
     rig.load(THREE, workloads=[job], version=REBOOTS_SAFELY)
@@ -245,6 +247,7 @@ def test_a_person_who_uncordons_the_node_calls_off_a_restart_that_waits(rig):
     assert rig.box.referee.verdict() == []
 
 
+@pytest.mark.soak
 def test_a_job_under_two_faulty_nodes_is_restarted_once(rig):
     job = ROAMING | {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
     rig.load(GPU | {"count": 4}, workloads=[job], version=REBOOTS_SAFELY)
@@ -284,6 +287,7 @@ def test_a_report_made_with_kubectl_gets_the_same_care_for_its_job(rig):
 
 
 @pytest.mark.parametrize("tainting", [True, False])
+@pytest.mark.soak
 def test_the_job_leaves_a_dead_node_and_the_node_is_checked_once_it_is_back(rig, tainting):
     rig.load(THREE, workloads=[ROAMING], settings={"faults": {"out_of_service": tainting}})
     run = incident(rig, "gpu-0", down="host_error").until_waiting("await_booking").poll()

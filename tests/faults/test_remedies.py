@@ -28,6 +28,7 @@ def test_where_the_label_is_unsafe_the_drained_vm_alone_is_reset(rig, machine):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_fault_that_survives_its_reset_is_reported(rig):
     rig.load(GPU, settings=RESETS)
     incident(rig, xid=48, cured_by="report").finish()

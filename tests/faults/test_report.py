@@ -136,6 +136,7 @@ def test_a_job_is_suspended_whole_and_runs_elsewhere_while_the_repair_lasts(rig)
     assert rig.box.referee.verdict() == []
 
 
+@pytest.mark.soak
 def test_each_change_of_status_is_logged_and_a_missed_one_does_no_harm(rig):
     rig.load(GPU | {"count": 2}, timing={"report_step": 0.7, "repair": NEVER})
     watched = rig.report("gpu-0").through("await_operation_done")
@@ -190,6 +191,7 @@ def test_a_task_that_dies_at_the_label_reports_once(rig, when):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_the_allowance_is_for_each_managed_reservation(rig):
     others = [GPU | {"name": "other", "reservation": "other"}, RACK | CLEAR | {"reservation": "racks"}]
     rig.load(GPU | {"count": 2}, *others, settings={"reports": {"monthly_allowance": 1}})
@@ -282,6 +284,7 @@ def test_a_passing_failure_is_retried_later_in_a_run_of_its_own(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_retries_are_bounded(rig):
     rig.load(GPU | {"report_errors": ["INTERNAL_ERROR"] * 9}, settings=AT_ONCE)
     runs = rig.report("gpu").finish().family

@@ -168,6 +168,7 @@ def test_a_protected_job_keeps_even_a_faulty_node_and_a_person_is_told(rig):
     rig.assert_clean(cordoned=["gpu"])
 
 
+@pytest.mark.soak
 def test_work_on_a_quarantined_node_still_gets_its_last_call(rig):
     rig.load(GPU, workloads=[{"name": "train", "nodes": ["gpu"]}])
     incident(rig, xid=9999).finish()
@@ -178,6 +179,7 @@ def test_work_on_a_quarantined_node_still_gets_its_last_call(rig):
 
 
 @pytest.mark.parametrize("answer", ["Approve", "Reject"])
+@pytest.mark.soak
 def test_with_quarantine_in_approve_the_node_is_cordoned_only_after_a_yes(rig, answer):
     rig.load(GPU, version=REBOOTS_SAFELY, settings={"modes": {"quarantine": "approve"}})
     run = incident(rig, xid=48, text="[click](x)").until_waiting("request_approval")

@@ -3,6 +3,7 @@
 import json
 from importlib.resources import files
 
+import pytest
 import yaml
 
 from pitstop_sandbox.cluster.kube import collection
@@ -51,6 +52,7 @@ def stops_during(rig, work):
     return [stops[name] for name in (*JOBS, "slurmd")]
 
 
+@pytest.mark.soak
 def test_it_gets_through_a_night_a_tpu_fault_and_an_upgrade(rig, tmp_path):
     rig.scheduler.patience *= 3
     pools = SCENARIO["pools"] | {"tpu-a": {"renames": True, "repair_after": 3600}}

@@ -109,6 +109,7 @@ def test_a_deleted_batch_makes_the_night_red(rig):
     assert "its run is gone" in night.record["problems"][0]
 
 
+@pytest.mark.soak
 def test_clearing_finished_runs_disrupts_nothing_again(rig):
     rig.load(PAIR, workloads=[TRAIN], timing={"label_lingers": NEVER})
     night = rig.night().finish()
@@ -141,6 +142,7 @@ def test_an_event_that_is_called_off_in_mid_drain_triggers_nothing(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_lingering_label_causes_no_second_drain(rig):
     rig.load(PAIR, workloads=[TRAIN], timing={"label_lingers": NEVER})
     rig.night().finish()

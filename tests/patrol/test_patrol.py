@@ -124,6 +124,7 @@ def test_the_patrol_undoes_a_run_that_ended_in_mid_drain(rig, fate):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_the_taint_on_due_nodes_keeps_new_work_off_within_half_the_budget_and_evicts_nothing(rig):
     nodes = [{"name": f"gpu-{n}", "maintenance": {"starts_in": (5 + n) * DAY}} for n in range(3)]
     jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(3)]

@@ -70,6 +70,7 @@ def test_every_crash_point(rig, record_property, name, mishap, sequel):
     assert struck >= size * 3 // 4
 
 
+@pytest.mark.soak
 def test_a_change_of_state_whose_reply_is_lost_is_not_made_again(rig):
     flow = prepared(rig, "upgrade")
     rig.box.intercept(

@@ -72,6 +72,7 @@ def test_pages_as_version_2_stored_them_open_whole(rig):
     assert context(rig).ledger.read().model_dump(mode="json", exclude_unset=True) == sample["opens_as"]
 
 
+@pytest.mark.soak
 def test_fifteen_thousand_nodes_fit_and_a_change_writes_only_its_own_pages(rig):
     ledger = ledger_with(rig, 15_000)
     assert max(len(json.dumps(each)) for each in objects(rig).values()) < HALF_A_CONFIG_MAP

@@ -109,6 +109,7 @@ def test_the_breakers_advice_to_a_fourth_report_works(rig, max_out, needs):
     assert rig.report("gpu-3").through("open_report").states["open_report"] == "success"
 
 
+@pytest.mark.soak
 def test_runs_of_one_name_each_do_their_own_work(rig):
     rig.load({"name": "gpu"}, {"name": "other"}, {"name": "third"} | CLEAR)
     first = rig.batch("gpu", run_id="INC-7").finish()

@@ -129,6 +129,7 @@ def test_a_pod_stops_in_its_own_time_within_its_grace_and_only_on_a_ready_node(b
     wait_for(lambda: running(box) == ["slow"], 30, "the kubelet to catch up")
 
 
+@pytest.mark.soak
 def test_two_sandboxes_run_side_by_side(box, tmp_path):
     load(box, {"name": "first"})
     with Sandbox(tmp_path, rbac=ROOT / "include/rbac/operator.yaml", location="europe-west4-b") as other:

@@ -50,6 +50,7 @@ def test_the_trail_says_what_happened_to_a_node_host_or_job_and_who_allowed_it(r
     }
 
 
+@pytest.mark.soak
 def test_failed_abandoned_dry_and_repeated_runs_and_googles_own_maintenance_are_recorded(rig, tmp_path):
     rig.load(
         {"name": "gpu", "count": 4},

@@ -69,6 +69,7 @@ def test_a_rejected_night_is_found_by_its_nodes_and_jobs(rig):
     ] * 2
 
 
+@pytest.mark.soak
 def test_of_three_requests_one_stops_the_job_and_the_stale_one_closes(rig):
     rig.load(PAIR, workloads=[TRAIN], settings=APPROVE, timing=LINGERING)
     rig.batch("gpu-0").until_waiting("request_approval").answer("Reject").finish()

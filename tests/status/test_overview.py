@@ -3,6 +3,8 @@
 import json
 from datetime import timedelta
 
+import pytest
+
 from pitstop.airflow.contexts import context_outside_runs
 from pitstop.config import files
 from pitstop.state.audit import AuditRecord
@@ -105,6 +107,7 @@ def test_every_node_that_is_due_is_in_a_night_or_has_a_reason(rig):
     ]
 
 
+@pytest.mark.soak
 def test_a_jobs_nodes_are_ranked_by_suspicion_and_repeat_offenders_are_listed(rig):
     names = ["well", "mended", "predicted"]
     rig.load(
@@ -181,6 +184,7 @@ def test_a_job_that_the_clean_up_resumes_costs_all_of_its_stop(rig):
     assert json.loads(pitstop("plan", "--config", rig.file, "--json").stdout)["warnings"]
 
 
+@pytest.mark.soak
 def test_a_rollout_shows_what_it_waits_for_and_needs_a_person_once_it_has_failed(rig):
     pools = {"gpu": {"fails_after": 1}}
     settings = {"maintenance": {"windows": window(opens_in=2)}}

@@ -17,6 +17,7 @@ def shown(rig):
     return {each["id"].split()[0]: each for each in rig.gate().finish().record["gate"]["advisories"]}
 
 
+@pytest.mark.soak
 def test_a_bulletin_is_shown_with_what_holds_its_fix_back_until_it_is_fixed(rig):
     others = [BULLETIN | {"bulletinId": "GCP-0", "cluster": "another"}, {"type": "UpgradeAvailableEvent"}]
     guarded = {"name": "guarded", "nodes": ["small"], "annotations": PROTECTED}

@@ -61,6 +61,7 @@ def test_a_protected_job_holds_no_other_pool_back_and_its_own_goes_last(rig, set
 
 
 @pytest.mark.parametrize("node", [TPU, TPU | CLEAR], ids=["maintained first", "clear"])
+@pytest.mark.soak
 def test_a_slice_is_drained_before_gke_recreates_it_in_one_step(rig, node):
     pools = {"tpu": {"renames": True, "max_surge": 1, "max_unavailable": 0}}
     load_behind(rig, node, workloads=[EMBED], pools=pools, settings=TPUS_IN_AUTO)
@@ -95,6 +96,7 @@ def test_a_step_waits_for_its_pools_window_and_keeps_its_floor(rig):
     assert rig.upgrade().finish().code("open_upgrade") == Code.GATE_CLOSED
 
 
+@pytest.mark.soak
 def test_a_gpu_driver_goes_through_the_same_gates_canary_and_checks(rig):
     own = {"name": "own", "pool": "own"} | CLEAR
     pools = {"own": {"gpu_driver": "INSTALLATION_DISABLED"}}
@@ -136,6 +138,7 @@ def test_a_form_that_makes_no_sense_is_refused(rig, form):
     assert (rig.upgrade(**form).finish().ending, rig.stored("upgrades")) == ("Refused", "{}")
 
 
+@pytest.mark.soak
 def test_an_abandoned_rollout_raises_an_alert_and_is_resumed_with_a_new_approval(rig):
     third = {"name": "third", "pool": "third"} | CLEAR
     load_behind(

@@ -179,6 +179,7 @@ def test_even_in_auto_no_means_no(rig, user):
     assert rig.box.cloud.cluster_operations == []
 
 
+@pytest.mark.soak
 def test_a_step_waits_for_its_window_and_for_a_freeze_that_came_after_the_approval(rig):
     load(rig, SMALL, settings={"maintenance": {"windows": window(opens_in=3)}})
     run = approved(rig).until_waiting("await_gates")
@@ -203,6 +204,7 @@ def test_an_approval_lapses(rig):
     )
 
 
+@pytest.mark.soak
 def test_in_approve_a_workload_that_the_approval_does_not_name_needs_another(rig):
     load_behind(rig, BIG, settings={"mode": "approve"})
     run = approved(rig)
@@ -217,6 +219,7 @@ def test_in_approve_a_workload_that_the_approval_does_not_name_needs_another(rig
     [(BIG | FAR, True), (BIG | FAR, False), (RACK | FAR, True)],
     ids=["A4", "not asked", "A4X"],
 )
+@pytest.mark.soak
 def test_pending_host_maintenance_can_be_done_in_the_same_suspension(rig, pool, first):
     names = [f"{pool['name']}-{n}" for n in range(3)]
     load_behind(rig, pool, workloads=[{"name": "train", "nodes": names}])
@@ -231,6 +234,7 @@ def test_pending_host_maintenance_can_be_done_in_the_same_suspension(rig, pool, 
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_new_nodes_are_found_by_their_pool_and_checked_before_the_job_resumes(rig):
     load_behind(
         rig,
@@ -276,6 +280,7 @@ def test_a_fault_during_the_soak_stops_the_rollout(rig):
 @pytest.mark.parametrize(
     ("form", "version"), [({"action": "roll_back", "pools": ["big"]}, OLD), ({}, MINOR)], ids=["back", "on"]
 )
+@pytest.mark.soak
 def test_done_with_an_error_has_failed_and_there_is_a_way_back_and_a_way_on(rig, form, version):
     load_behind(rig, BIG, pools={"big": {"fails_after": 1}}, workloads=[TRAIN])
     run = approved(rig).finish()
@@ -290,6 +295,7 @@ def test_done_with_an_error_has_failed_and_there_is_a_way_back_and_a_way_on(rig,
     assert (rig.cordoned(), rig.suspended("train")) == (set(), False)
 
 
+@pytest.mark.soak
 def test_a_person_may_waive_a_long_repair(rig):
     load_behind(rig, BIG, timing={"repair": NEVER})
     rig.report("big-0").until_waiting("await_spare_host")
@@ -336,6 +342,7 @@ def test_the_last_look_can_still_call_it_off(rig, change):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_busy_cluster_is_waited_out_with_the_pool_drained(rig):
     load_behind(rig, BIG)
     run = approved(rig).through("await_maintenance")
@@ -348,6 +355,7 @@ def test_a_busy_cluster_is_waited_out_with_the_pool_drained(rig):
 @pytest.mark.parametrize(
     ("task", "version"), [("drain_pool", OLD), ("trigger_maintenance", OLD), ("start_upgrade", MINOR)]
 )
+@pytest.mark.soak
 def test_a_run_that_is_marked_failed_is_undone_or_seen_through_and_its_rollout_ends(rig, task, version):
     load_behind(rig, BIG | FAR, SYSTEM, workloads=[TRAIN], timing={"down": 1})
     approved(rig).through(task).marked = "failed"
@@ -356,6 +364,7 @@ def test_a_run_that_is_marked_failed_is_undone_or_seen_through_and_its_rollout_e
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_the_gate_can_propose_an_upgrade_once_nothing_holds_it(rig):
     load(rig, SMALL, workloads=PROTECTED_JOB, settings={"upgrades": {"propose": True}})
     assert rig.gate(scheduled=True).finish().children == []
@@ -389,6 +398,7 @@ def test_a_control_plane_whose_task_runs_after_the_window_is_not_upgraded(rig):
     ) == (True, [])
 
 
+@pytest.mark.soak
 def test_a_waiting_rollout_notices_that_the_file_has_dropped_its_freeze(rig):
     load(rig, SMALL)
     run = approved(rig)

@@ -49,6 +49,7 @@ def test_the_demos_fleet_is_upgraded_whole_but_for_its_tpus(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_pool_under_a_budget_goes_in_turns_and_each_node_is_checked_before_it_serves(rig):
     job = {"name": "train", "nodes": ["gpu-0", "gpu-1"], "gpus": 4}
     behind(rig, PAIR, workloads=[REPLICAS, job], settings=NO_SOAK | HEALTH_CHECK, timing=BOOTING)
@@ -66,6 +67,7 @@ def test_a_pool_under_a_budget_goes_in_turns_and_each_node_is_checked_before_it_
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_turns_that_are_stuck_raise_an_alert_before_gke_forces_an_eviction(rig):
     pools = {"gpu": {"bad_node": {"lost_gpus": 8}}}
     behind(rig, PAIR | CLEAR, workloads=[REPLICAS], pools=pools, timing=BOOTING)
@@ -134,6 +136,7 @@ def test_a_pool_that_pitstop_cannot_drain_is_refused_by_name_or_left_out(rig, po
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_rollout_goes_on_as_soon_as_the_freeze_that_interrupted_it_is_lifted(rig):
     behind(rig, SMALL)
     run = rig.upgrade().until_waiting("request_approval").answer("Approve").through("drain_pool")

@@ -55,6 +55,7 @@ def test_waiting_runs_share_their_reads_of_compute(rig):
     assert (len(calls(rig, "compute")), calls(rig, "logging")) == (1, [])
 
 
+@pytest.mark.soak
 def test_runs_keep_to_their_share_of_logging_and_leave_the_patrol_its_part(rig):
     names = [f"gpu-{n}" for n in range(4)]
     settings = {"polling": {"logging_calls": 3}}
