@@ -31,6 +31,7 @@ def peak_megabytes() -> float:
 
 
 def _measure(work: Callable[[Path], object], path: Path) -> str:
+    archive.root(str(path)).exists()  # loads Airflow's object storage, as a running API server has done
     before, began = peak_megabytes(), time.monotonic()
     found = work(path)
     seconds, grown, began = time.monotonic() - began, peak_megabytes() - before, time.monotonic()

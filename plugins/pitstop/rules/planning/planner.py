@@ -8,10 +8,12 @@
 The fourth rule, the last call, is in `last_call`.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 from pitstop.model.fleet import Fleet, without_collections
+from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
@@ -118,16 +120,20 @@ def _with_spares(
     """From the nodes that are free now. A batch that finds too few here gathers more when it runs."""
     if not any(batch.workloads for batch in batches):
         return tuple(batches)
-    free = gathering.free_nodes(
-        fleet, {*held, *(name for each in batches for name in each.nodes)}, (), policy, at
-    )
+    unavailable = {*held, *(name for each in batches for name in each.nodes)}
+    free: dict[str, dict[str, Node]] = defaultdict(dict)  # by pool, since only a job's own can suit it
+    for node in gathering.free_nodes(fleet, unavailable, (), policy, at):
+        free[node.pool][node.name] = node
 
     def with_spares(batch: Batch) -> Batch:
         jobs = [] if batch.dry_run else spares.running_on(fleet, batch.nodes, policy)
-        if not (found := spares.match(fleet, jobs, batch.nodes, free, policy)):
+        pools = sorted({fleet.nodes[name].pool for name in batch.nodes})
+        offered = [node for pool in pools for node in free[pool].values()]
+        if not (found := spares.match(fleet, jobs, batch.nodes, offered, policy)):
             return batch
         taken = set(found.values())
-        free[:] = [node for node in free if node.name not in taken]
+        for name in taken:
+            del free[fleet.nodes[name].pool][name]
         stops, lost = dict(batch.stops), batch.gpu_hours_lost
         for job in (each for each in jobs if each.can_move(batch.nodes, found)):
             name, pods = str(job.controller.ref), fleet.workloads[job.controller.ref].pods
