@@ -54,8 +54,8 @@ bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchma
 	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg
 
-soak: setup ## Run the tests that take too long for CI: about four hours, and some need chromium
-	timeout --signal=KILL 14400 $(BIN)/pytest -m "soak and not airflow" --numprocesses 2 --dist loadgroup
+soak: setup ## Run the tests that take too long for CI: many hours, and some need chromium or collectd
+	timeout --signal=KILL 28800 $(BIN)/pytest -m "soak and not airflow" --numprocesses 2 --dist loadgroup
 	timeout --signal=KILL 7200 $(BIN)/pytest -m "soak and airflow"
 
 lint: setup ## Run ruff, mypy and import-linter

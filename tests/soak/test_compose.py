@@ -1,10 +1,12 @@
 """docker-compose.yaml's own commands, settings and health checks, run with no Docker engine."""
 
+import csv
 import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -145,36 +147,49 @@ def test_a_batch_runs_on_postgres_and_every_health_check_passes(rig, tmp_path, e
     rig.assert_clean()
 
 
+COLLECTD = """
+Hostname "collector"
+Interval 2
+BaseDir "{folder}"
+LoadPlugin statsd
+LoadPlugin csv
+<Plugin statsd>
+  Host "127.0.0.2"
+  Port "{port}"
+</Plugin>
+<Plugin csv>
+  DataDir "{folder}"
+</Plugin>
+"""
+
+
 @contextmanager
 def collector(folder):
-    """Prometheus, as a receiver of OTLP.
-
-    Yields Airflow's settings for it, and a function that lists its metrics.
-    """
-    url = f"http://{(address := f'127.0.0.1:{free_port()}')}"
+    """collectd, as a StatsD server. Yields Airflow's settings for it, and a function that reads a metric."""
+    program = shutil.which("collectd") or pytest.skip("this needs `collectd` on the PATH")
     folder.mkdir()
-    (folder / "config").write_text("storage: {tsdb: {out_of_order_time_window: 10m}}")
-    flags = [
-        f"--config.file={folder}/config",
-        f"--storage.tsdb.path={folder}/data",
-        "--web.enable-otlp-receiver",
-    ]
+    (folder / "config").write_text(COLLECTD.format(folder=folder, port=(port := free_port())))
     env = {
-        "AIRFLOW__METRICS__OTEL_ON": "True",
-        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
-        "OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": f"{url}/api/v1/otlp/v1/metrics",
+        "AIRFLOW__METRICS__STATSD_ON": "True",
+        "AIRFLOW__METRICS__STATSD_HOST": "127.0.0.2",  # free_port holds the UDP port of 127.0.0.1
+        "AIRFLOW__METRICS__STATSD_PORT": str(port),
     }
+
+    def latest(name):
+        days = sorted(folder.glob(f"collector/statsd/*-airflow.pitstop.{name}-*"))
+        rows = [row for day in days for row in csv.DictReader(day.read_text().splitlines())]
+        return float(rows[-1]["value"]) if rows else 0
+
     with Processes(folder, grace=0) as processes:
-        program = find_program("prometheus", "prometheus")
-        processes.start("prometheus", [program, *flags, f"--web.listen-address={address}"])
-        yield env, lambda: set(requests.get(f"{url}/api/v1/label/__name__/values", timeout=30).json()["data"])
+        processes.start("collectd", [program, "-f", "-C", folder / "config"])
+        yield env, latest
 
 
 def test_a_night_outlasts_the_loss_of_one_of_two_celery_workers_and_its_metrics_arrive(rig, tmp_path):
     rig.load(PAIR, {"name": "idle", "pool": "idle"}, workloads=[TRAIN])
     tonight, lost = SETTINGS | {"maintenance": {"windows": window(-1, 12)}}, []
     with (
-        collector(tmp_path / "collector") as (env, metrics),
+        collector(tmp_path / "collector") as (env, metric),
         composed(rig, tmp_path, "CeleryExecutor", ("one", "two"), tonight, WATCHFUL | env) as (real, _),
     ):
 
@@ -196,6 +211,7 @@ def test_a_night_outlasts_the_loss_of_one_of_two_celery_workers_and_its_metrics_
         (night,) = wait_for(lambda: real.rest.ended(NIGHTLY_DAG), 900, "the night")
         assert (night["state"], len(lost), rig.box.referee.interruptions) == ("success", 1, {"train": 1})
         assert rig.box.referee.triggers == dict.fromkeys(["gpu-0", "gpu-1", "idle"], 1)
-        wanted = {"nodes_maintained_total", "runs_gke_host_maintenance_succeeded_total", "last_scan_sandbox"}
-        wait_for(lambda: metrics() >= {f"airflow_pitstop_{each}" for each in wanted}, 90, "the metrics")
+        wait_for(lambda: metric("nodes.maintained") == 3, 30, "the count of nodes")
+        assert metric("runs.gke_host_maintenance.succeeded") == len(real.rest.ended(BATCH))
+        wait_for(lambda: time.time() - metric("last_scan.sandbox") < 600, 300, "the patrol's gauge")
     rig.assert_clean()
