@@ -353,7 +353,7 @@
 - file: rules/planning/domains.py
   replace: '        if reason:'
   with: '        if False:'
-  noticed_by: 'one_host_that_cannot_go_keeps'
+  noticed_by: 'no_host_is_planned_while_another'
 - file: batch/slices.py
   replace: 'if slices.needs_cordon(node, claim):'
   with: 'if False:'

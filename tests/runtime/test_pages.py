@@ -79,6 +79,8 @@ def test_fifteen_thousand_nodes_fit_and_a_change_writes_only_its_own_pages(rig):
     before = len(rig.writes())
     after = ledger.update(troubled("claim-6400"))
     assert 1 <= sum(each.method == "POST" for each in rig.writes()[before:]) <= 3
+    stored = objects(rig)  # a read could take a page that has gone from this process's cache
+    assert stored.keys() >= set(json.loads(stored["ledger"]["data"]["state.json"])["pages"])
     assert context(rig).ledger.read().model_dump() == after.model_dump() == rig.ledger().model_dump()
     ledger.update(lambda _: Ledger())
     assert (rig.stored("ledger"), [name for name in objects(rig) if "ledger" in name]) == (

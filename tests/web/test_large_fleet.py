@@ -71,7 +71,9 @@ def test_each_page_stays_small_and_usable(browser, tmp_path, monkeypatch):
         "jobs": {"jobs": jobs.rows(found)},
         "node": nodes.page(found, fleet.nodes[min(job.nodes)]),
         "job": jobs.page(found, job),
-        "upgrades": {"versions": Versions(NEW, "Regular", "Support goes on", False, [], pools, [], None)},
+        "upgrades": {
+            "versions": Versions(NEW, "Regular", "Support goes on", False, [], pools, [], None, [], None)
+        },
         "costs": None,
         "audit": None,
     }

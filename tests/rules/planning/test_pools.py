@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pitstop.airflow.parts import nightly_schedule
 from pitstop.config.settings import Settings
 from pitstop.model import gke
+from pitstop.model.nodes import MaintenanceEvent
 from pitstop.model.reasons import Code, code_of
 from pitstop.rules.planning.planner import plan_window
 from pitstop.state.operation_types import OperationType
@@ -87,6 +88,22 @@ def test_tpus_change_nothing_for_the_gpus_until_the_file_says_so():
     assert code_of(after.forecast.at_risk["t-0"][1]) is Code.DRY_RUN
     opted = plan(fleet(*gpus, *hosts), settings({"t": {"mode": "auto"}}, max_unavailable="50%"))
     assert (opted.limit, len(opted.to_start[0].nodes)) == (18, 16)
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (
+            {"labelled_event": MaintenanceEvent(MONDAY_NIGHT + timedelta(days=2), can_reschedule=False)},
+            Code.CANNOT_RESCHEDULE,
+        ),
+        ({"gpus": 3}, Code.UNHEALTHY),
+    ],
+)
+def test_no_host_is_planned_while_another_of_its_slice_cannot_be_started(change, code):
+    first, second = tpus("t", 2, "2x4")
+    result = plan(fleet(first, replace(second, **change)), settings({"t": {"mode": "auto"}}))
+    assert (taken(result), codes(result)["t-0"]) == ([], code)
 
 
 def test_a_slice_counts_whole_against_the_budget():
