@@ -80,21 +80,10 @@ def test_a_yes_from_somebody_who_is_no_approver_is_asked_for_again_in_the_same_t
     real.configure(mode="approve", approvals={"approvers": ["grace"]})
     run = real.start("gpu")
     task = f"{run_path(run)}/taskInstances/request_approval"
-
-    def is_open():
-        question = real.rest.call("GET", f"{task}/-1/hitlDetails")
-        return real.state(run, "request_approval") == "awaiting_input" and not question["response_received"]
-
-    def reports():
-        """Of the executor on this task. An answer that overtakes one fails the try; see Rest.answer."""
-        log = (real.airflow.home / "logs/scheduler.log").read_text()
-        about = f"task_id='request_approval', run_id='{run['dag_run_id']}'"
-        return sum("executor event with state success" in line and about in line for line in log.splitlines())
-
-    for answers in range(2):
-        real.until("the question", lambda answers=answers: is_open() and reports() > answers)
+    for times in (1, 2):
+        real.await_question(run, times)
         real.rest.answer(run, "Approve")
-    real.until("the question", is_open)
+    real.await_question(run, 3)
     assert real.rest.call("GET", task)["try_number"] == 1
     real.answer(run, "Reject")
     assert (real.record(run)["result"], rig.box.maintained()) == ("succeeded", set())

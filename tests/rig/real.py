@@ -48,8 +48,12 @@ class Real:
         self.until("the run", lambda: self.rest.call("GET", run_path(run))["state"] in {"success", "failed"})
         return self.rest.xcom(run, "record_outcome", "audit_record")
 
-    def answer(self, run, option):
+    def await_question(self, run, times=1):
+        self.until("the question", lambda: self.airflow.times_asked(run) >= times)
         self.reach(run, "request_approval", "awaiting_input")
+
+    def answer(self, run, option):
+        self.await_question(run)
         path = f"{run_path(run)}/taskInstances/request_approval/-1/hitlDetails"
         question = self.rest.call("GET", path)
 

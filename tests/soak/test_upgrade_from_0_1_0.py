@@ -54,7 +54,7 @@ def test_its_runs_finish_on_its_dag_files_and_this_package(rig, tmp_path, projec
         real.reach(deferred, "await_restart", "deferred")
         real.configure(**settings, mode="approve")
         asking = real.start("idle")
-        real.reach(asking, "request_approval", "awaiting_input")
+        real.await_question(asking)
         assert "salvaged" not in real.rest.xcom(
             deferred, "open_batch", "cluster_file"
         )  # so the old package ran
@@ -63,7 +63,7 @@ def test_its_runs_finish_on_its_dag_files_and_this_package(rig, tmp_path, projec
         shutil.rmtree(package)
         shutil.copytree(ROOT / "plugins/pitstop", package)
         real.rest = airflow.restart()
-        real.answer(asking, "Approve")
+        real.until("the answer", lambda: real.rest.answer(asking, "Approve"))
         rig.end_maintenance("gpu-0", "gpu-1", "idle")
         assert [real.record(run)["result"] for run in (deferred, asking)] == ["succeeded"] * 2
     assert (rig.box.referee.triggers, rig.suspended("train")) == (

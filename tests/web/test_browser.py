@@ -320,6 +320,7 @@ def test_the_approved_run_of_a_rollout_shows_how_the_whole_stands(real, rig):
     real.configure(maintenance={"windows": window()})
     run = real.rest.trigger("gke_upgrade_cluster", cluster="sandbox", reason="a test", dry_run=False)
     real.answer(run, "Approve")
+    assert real.rest.call("GET", f"{run_path(run)}/taskInstances/request_approval")["try_number"] == 1
     for outcome in ("Rollout under way", "Rollout stopped"):
         real.until(
             outcome,

@@ -145,6 +145,15 @@ class Airflow:
         """Raise if a component has died."""
         self.processes.check()
 
+    def times_asked(self, run: Json) -> int:
+        """How often the executor has reported that the run's request for approval gave up its worker.
+
+        A program can answer before that report arrives, and Airflow then fails the try. So wait for it.
+        """
+        about = f"task_id='request_approval', run_id='{run['dag_run_id']}'"
+        lines = (self.home / "logs/scheduler.log").read_text().splitlines()
+        return sum("executor event with state success" in line and about in line for line in lines)
+
     def _log_in(self) -> Rest | None:
         self.check()
         try:

@@ -75,7 +75,7 @@ class Summary:
 def play(stack: Stack, progress: Progress, console: Console) -> Summary:
     rest = stack.rest
     neighbour = Neighbour(stack.box, {"name": "ablation", "nodes": ["lab"], "queue": "research"})
-    # By then the question has long been open, so the answer cannot overtake the executor; see Rest.answer.
+    # By then the request for approval has long been open; see Rest.answer.
     progress.until(lambda: rest.ended(BATCH_DAG) or rest.ended(NIGHTLY_DAG))
     rack = next((run for run in rest.runs(BATCH_DAG) if _RACK in run["dag_run_id"]), None)
     if rack:

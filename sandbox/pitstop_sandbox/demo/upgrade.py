@@ -50,6 +50,7 @@ def play(stack: Stack, progress: Progress, console: Console) -> Summary:
     rest.trigger(GATE_DAG, dry_run=False)
     progress.until(lambda: len(rest.ended(GATE_DAG)) > 1)
     run = rest.trigger(UPGRADE_DAG, **form)
+    progress.until(lambda: stack.airflow.times_asked(run))
     progress.until(lambda: rest.answer(run, "Approve"))
     progress.until(lambda: len(rest.ended(UPGRADE_DAG)) == len(rest.runs(UPGRADE_DAG)))
 
