@@ -180,7 +180,7 @@
   noticed_by: 'an_edit_by_terraform'
 - file: runtime/store.py
   replace: 'except ValidationError as error:'
-  with: "except ValidationError as error:\n            return self._model(), raw"
+  with: "except ValidationError as error:\n            return _Stored(self._model(), root)"
   noticed_by: 'a_ledger_that_cannot_be_read'
 
 # 6. Any step may die
