@@ -51,11 +51,11 @@ class Real:
     def await_question(self, run, times=1):
         self.until("the question", lambda: self.airflow.times_asked(run) >= times)
         self.reach(run, "request_approval", "awaiting_input")
+        question = self.rest.call("GET", f"{run_path(run)}/taskInstances/request_approval/-1/hitlDetails")
+        assert not question["response_received"]
+        return question
 
     def answer(self, run, option):
-        self.await_question(run)
-        path = f"{run_path(run)}/taskInstances/request_approval/-1/hitlDetails"
-        question = self.rest.call("GET", path)
-
+        question = self.await_question(run)
         self.until("the answer", lambda: self.rest.answer(run, option))
         return question

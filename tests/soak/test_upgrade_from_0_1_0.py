@@ -63,6 +63,7 @@ def test_its_runs_finish_on_its_dag_files_and_this_package(rig, tmp_path, projec
         shutil.rmtree(package)
         shutil.copytree(ROOT / "plugins/pitstop", package)
         real.rest = airflow.restart()
+        # Not real.answer: it waits for a line of the scheduler's log, which the restart has emptied.
         real.until("the answer", lambda: real.rest.answer(asking, "Approve"))
         rig.end_maintenance("gpu-0", "gpu-1", "idle")
         assert [real.record(run)["result"] for run in (deferred, asking)] == ["succeeded"] * 2

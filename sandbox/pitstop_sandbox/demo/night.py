@@ -75,11 +75,11 @@ class Summary:
 def play(stack: Stack, progress: Progress, console: Console) -> Summary:
     rest = stack.rest
     neighbour = Neighbour(stack.box, {"name": "ablation", "nodes": ["lab"], "queue": "research"})
-    # By then the request for approval has long been open; see Rest.answer.
     progress.until(lambda: rest.ended(BATCH_DAG) or rest.ended(NIGHTLY_DAG))
     rack = next((run for run in rest.runs(BATCH_DAG) if _RACK in run["dag_run_id"]), None)
     if rack:
         console.print(f"\n{_RACK} is larger than the budget. A person approves it.", style="bold")
+        progress.until(lambda: stack.airflow.times_asked(rack) or rest.ended(NIGHTLY_DAG))
         progress.until(lambda: rest.answer(rack, "Approve") or rest.ended(NIGHTLY_DAG))
     return _read(stack, progress.until(lambda: rest.ended(NIGHTLY_DAG))[0], rack, neighbour)
 

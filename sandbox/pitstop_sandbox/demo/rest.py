@@ -52,7 +52,7 @@ class Rest:
     def answer(self, run: Json, option: str) -> bool:
         """Answer the run's request for approval if it is open. Returns whether an answer has been taken.
 
-        Wait for `Airflow.times_asked` first, unless the request has long been open.
+        Wait for `Airflow.times_asked` first.
         """
         path = f"{run_path(run)}/taskInstances/request_approval"
         state = self.call("GET", path)["state"]
