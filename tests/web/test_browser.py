@@ -332,7 +332,9 @@ def test_the_approved_run_of_a_rollout_shows_how_the_whole_stands(real, rig):
 
 @pytest.mark.soak
 def test_the_commands_work_with_what_make_up_prints(real, rig):
-    rig.load(PAIR | FAR, workloads=[TRAIN])
+    rig.load(PAIR | FAR, {"name": "idle"} | CLEAR, workloads=[TRAIN], version=REBOOTS_SAFELY)
+    install_health_check(rig)
+    real.configure(**HEALTH_CHECK)
     env = write_environment(Stack(rig.box, real.airflow, real.rest))
 
     def pitstop(*words):
@@ -346,6 +348,17 @@ def test_the_commands_work_with_what_make_up_prints(real, rig):
     assert ([each.returncode for each in asked], rig.annotation("gpu-0", "hold")["by"]) == ([0, 2], USER), (
         asked
     )
-    assert json.loads(pitstop("status", "--json").stdout)["states"] == {"held": 1, "maintenance booked": 1}
+    states = json.loads(pitstop("status", "--json").stdout)["states"]
+    assert states == {"held": 1, "maintenance booked": 1, "in service": 1}
     assert pitstop("node", "release", "gpu-0", "--reason", "a test").returncode == 0
     assert rig.annotation("gpu-0", "hold") is None
+
+    boot = rig.node("idle")["status"]["nodeInfo"]["bootID"]
+    for action, name in (("postpone", "gpu-0"), ("check", "idle"), ("reboot", "idle")):
+        done = pitstop("node", action, name, "--reason", "a test")
+        assert done.returncode == 0, done
+    assert rig.annotation("gpu-0", "postponed")["reason"] == "a test"
+    (check, *_) = rig.box.kube.list("/apis/batch/v1/namespaces/pitstop/jobs")
+    assert "idle" in check["metadata"]["name"]
+    real.until("the reboot", lambda: rig.node("idle")["status"]["nodeInfo"]["bootID"] != boot)
+    real.until("every run", lambda: not rig.ledger().claims)
