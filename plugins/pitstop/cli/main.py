@@ -1,8 +1,6 @@
 """The `pitstop` command."""
 
 import json
-import sys
-from dataclasses import asdict
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -11,14 +9,11 @@ from typing import Annotated
 import typer
 import yaml
 
-from pitstop.cli import looking, node, on_call, planning, project, quiet_hours, records
+from pitstop.cli import looking, node, on_call, planning, project, quiet_hours, records, xid
 from pitstop.cli.common import TIME_HELP, AsJson, Config, plain_errors, read_time
-from pitstop.clients import kernel_logs
 from pitstop.config import files
 from pitstop.model.errors import InputError
-from pitstop.rules.faults.xid import judge_log
 from pitstop.rules.planning.affinity import avoid_maintenance
-from pitstop.state.faults import Action
 
 app = typer.Typer(
     help="Service the GPU nodes of GKE clusters without wrecking the training jobs on them.",
@@ -109,32 +104,7 @@ def windows(
         quiet_hours.show(found)
 
 
-@app.command()
-def xid(
-    path: Annotated[
-        Path,
-        typer.Argument(
-            metavar="FILE", help="One node's kernel log, or an export of it. `-` is standard input."
-        ),
-    ],
-    as_json: AsJson = False,
-) -> None:
-    """Say what the Xid errors in a kernel log call for: none, reboot, maintenance, report or review."""
-    with plain_errors():
-        found = kernel_logs.KernelLog(path)
-        verdict = judge_log(found.lines())
-        all_clear = verdict.action is Action.NONE and not verdict.xids
-        if all_clear and found.is_binary:
-            raise InputError(f"{path}: is not text, so it says nothing about the node")
-    # An empty one comes of `dmesg | grep Xid` on a good node, but also of a failed export.
-    if all_clear and not found.is_kernels:
-        what = "is empty" if found.is_empty else "does not look like a kernel log"
-        print(f"{path}: {what}, which says nothing about the node", file=sys.stderr)
-    if as_json:
-        print(json.dumps(asdict(verdict), indent=2))
-    else:
-        codes = ", ".join(map(str, verdict.xids)) or "none"
-        print(f"Xids:   {codes}\nAction: {verdict.action}\nReason: {verdict.reason}")
+app.command()(xid.xid)
 
 
 @app.command()

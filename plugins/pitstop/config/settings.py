@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pitstop.config import fields
+from pitstop.config.activity import Activity
 from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
 from pitstop.config.modes import Mode, Modes, strictest
@@ -14,7 +15,7 @@ from pitstop.config.people import Approvals, Channel
 from pitstop.config.pools import PoolSettings
 from pitstop.config.section import Dates, Labels, Section, Windows, selector
 from pitstop.config.upgrades import Upgrades
-from pitstop.config.workloads import Activity, Workloads
+from pitstop.config.workloads import Workloads
 from pitstop.model.nodes import Pools
 from pitstop.model.text import show_duration
 from pitstop.model.windows import DAY, Calendar, WeeklyWindow

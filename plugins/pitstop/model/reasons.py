@@ -86,6 +86,7 @@ class Code(StrEnum):
     WOULD_BE_REFUSED = "would_be_refused", "It is a dry run, and a real one would be refused"
     PAUSED = "paused", "Somebody has set the stop switch"
     FILE_UNUSABLE = "file_unusable", "The cluster file is broken"
+    NO_AUDIT_STORE = "no_audit_store", "Audit records could not be read back, so no planned work starts"
     INVALID_REQUEST = "invalid_request", "The form, a flag or a file is wrong"
     NOT_OPERATOR = "not_operator", "The user is not among the cluster's `operators`"
     NOT_APPROVED = "not_approved", "The work was rejected, or has not been approved"
