@@ -25,7 +25,6 @@ def test_a_storm_trips_the_breaker_which_latches_until_a_person_resets_it(rig):
     assert rig.recover("reset_breaker", dry_run=True).finish().code("reset_breaker") == Code.DRY_RUN
     reset = rig.recover("reset_breaker", reason="The driver was rolled back").finish()
     reset.assert_path(["open_recovery", "reset_breaker", "release_node", "record_outcome"])
-    assert "set aside the signals of 8 nodes" in reset.note("reset_breaker")
     assert rig.patrol().children == []
     incident(rig, "gpu-9", xid=79)
     assert rig.cordoned() == {"gpu-9"}

@@ -47,14 +47,10 @@ def test_a_returned_node_is_not_taken_for_its_old_xid_but_is_for_a_new_one(rig):
     assert rig.cordoned() == {"gpu"}
 
 
-@pytest.mark.parametrize("how", ["the DAG", "kubectl"])
-def test_a_node_that_is_returned_with_its_fault_still_showing_is_picked_up_again(rig, how):
+def test_a_node_that_is_uncordoned_with_its_fault_still_showing_is_picked_up_again(rig):
     rig.load(GPU)
     incident(rig, xid=48).finish()
-    if how == "kubectl":
-        rig.box.kube.patch_node("gpu", {"spec": {"unschedulable": None}})
-    else:
-        rig.recover("return_to_service", "gpu").finish().assert_path(RETURNED)
+    rig.box.kube.patch_node("gpu", {"spec": {"unschedulable": None}})
     assert (rig.cordoned(), len(rig.patrol().children), rig.cordoned()) == (set(), 1, {"gpu"})
 
 

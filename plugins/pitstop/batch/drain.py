@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pitstop.batch import overtaken
 from pitstop.batch.cordon import drop, revalidate_claim
-from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.batch.holding import amend, end, enter, fault_goes_first, holding, why_too_late
 from pitstop.batch.jobs import restart, suspend
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.config.modes import Mode
@@ -203,6 +203,8 @@ def drain_can_move(ctx: ClusterContext) -> Progress:
         return restart.restart_jobs(ctx, claim)
     if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         return Progress(ctx.why_stopped())
+    if reason := fault_goes_first(ctx, claim):
+        return Progress(reason)
     fleet, drain = look_at_drain(ctx, claim)
     refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
     drain.blocked += filter(None, refusals)

@@ -74,12 +74,27 @@ def why_too_late(ctx: ClusterContext, claim: Claim) -> str | None:
         return ctx.why_stopped()
     if not claim.traits.planned:
         return None
+    if reason := fault_goes_first(ctx, claim):
+        return reason
     if ctx.now() >= claim.trigger_by:
         return Code.WINDOW_CLOSED.because(f"the window closed at {ctx.policy.local(claim.trigger_by)}")
     if not claim.reached(Phase.DRAINING) and ctx.now() > claim.deadline:
         return Code.WINDOW_TOO_SHORT.because(
             "its tasks ran too late for the maintenance to fit in the window"
         )
+    return None
+
+
+def fault_goes_first(ctx: ClusterContext, claim: Claim) -> str | None:
+    """Planned work may wait for hours, and a job on a dead GPU cannot. So its triage gets the node."""
+    if claim.reached(Phase.DRAINED) or not (claim.traits.planned and claim.batch.workloads):
+        return None
+    faulty = ctx.shared("ledger", ctx.settings.polling.interval / 4, ctx.ledger.read).faulty
+    for name in sorted(faulty.keys() & set(claim.nodes)):
+        triage = faulty[name]
+        is_in_use = any(not (pod.system or pod.ends_by) for pod in ctx.kube.pods(node=name))
+        if is_in_use and not (triage.awaits_approval or triage.ending):
+            return Code.FAULT_FIRST.because(f"{name} shows {triage.batch.reason}, which is seen to first")
     return None
 
 

@@ -198,8 +198,8 @@ def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) 
             raise StillUnderWay({node.name: "it has just been triggered"})
         return node_patches.uncordoning(node)
     back, faulty = standing.state is State.BACK, node.name == claim.faulty
-    if back and (unhealthy_reason := recovery.unhealthy_reason(node, claim.kind)):
-        raise StillUnderWay({node.name: unhealthy_reason})
+    if back and (reason := recovery.down_reason(node, claim.kind)):
+        raise StillUnderWay({node.name: reason})
     receipt = node_patches.receipt(claim, node, ctx.now(), verified=back)
     if back and faulty:
         return node_patches.returning(

@@ -48,12 +48,8 @@ def may_recur(claim: Claim, status: Status) -> bool:
 def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> dict[str, Seen]:
     member = claim.members[node.name]
     same_boot = node.boot_id == member.boot_id
-    keys = {f"xid:{code}" for code in member.xids if same_boot}
-    if standing.state is State.BACK:
-        # The device plugin lists an Xid until the next boot, so it takes some other proof that it is over.
-        proved = not claim.traits.gives_back or claim.require_fault.cleared or ctx.settings.health_check.all
-        until, keys = claim.times.get(Phase.VERIFYING, ctx.now()), keys if proved else set()
-        return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)))}
+    if standing.state is State.BACK:  # its receipt says what is over
+        return {node.name: Seen(boot_id=node.boot_id, until=claim.times.get(Phase.VERIFYING, ctx.now()))}
     refused = claim.ending is not None and claim.ending.status is Status.NOT_APPROVED
     if claim.phase is Phase.QUEUED and not (refused or node.quarantined):
         return {}  # nobody has dealt with it
@@ -61,7 +57,7 @@ def _seen(ctx: ClusterContext, claim: Claim, node: Node, standing: Standing) -> 
         return {
             node.name: Seen(boot_id=member.boot_id, until=claim.times.get(Phase.TRIGGERED, claim.held_since))
         }
-    keys |= {each.key for each in claim.require_fault.signals}
+    keys = {f"xid:{code}" for code in member.xids} | {each.key for each in claim.require_fault.signals}
     refused &= not node.quarantined  # it stays in service, and nobody has seen what it logged since
     if not refused:  # should somebody uncordon it, whatever it still shows is a fault again
         keys = {key for key in keys if key.startswith(BOOKING)}

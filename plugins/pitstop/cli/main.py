@@ -79,9 +79,10 @@ def plan(
 ) -> None:
     """Show what would be done in the window that is open at TIME, else in the next one. Changes nothing."""
     with plain_errors():
-        settings = files.load(config).settings
+        file = files.load(config)
+        settings = file.settings
         now = datetime.now(UTC) if at is None else read_time("--at", at, settings.maintenance.timezone)
-        result = planning.make_plan(settings, config, snapshot, now)
+        result = planning.make_plan(file, snapshot, now)
     if as_json:
         print(json.dumps(result.to_json(), indent=2))
     else:

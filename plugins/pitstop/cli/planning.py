@@ -12,29 +12,28 @@ from rich.table import Table
 from pitstop.cli.common import console, using_airflow
 from pitstop.clients.errors import NoConnection, Unavailable
 from pitstop.clients.kubernetes import snapshot
+from pitstop.config.files import ClusterFile
 from pitstop.config.settings import Settings
 from pitstop.model.errors import InputError, PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.text import by_reason, count, show_list
+from pitstop.rules.faults import health
 from pitstop.rules.planning import describe
 from pitstop.rules.planning.planner import plan_window
 from pitstop.rules.planning.plans import Plan
 from pitstop.rules.planning.schedule import why_passed_over
 from pitstop.rules.policy import Policy
 from pitstop.runtime import inventory
-from pitstop.runtime.context import ledger_of, with_form_blackouts
 from pitstop.state.claims import Batch
+from pitstop.state.fault_history import FaultHistory
 from pitstop.state.ledger import Ledger
 
 MAX_LINES = 150
 
 
-def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now: datetime) -> Plan:
-    fleet, ledger, policy = (
-        (snapshot.load(snapshot_path, settings.policy.kinds), Ledger(), settings.policy)
-        if snapshot_path
-        else _live(settings, config)
-    )
+def make_plan(file: ClusterFile, snapshot_path: Path | None, now: datetime) -> Plan:
+    config = file.path
+    fleet, ledger, policy = _saved(file.settings.policy, snapshot_path, now) if snapshot_path else _live(file)
     window = policy.window_at(now)
     if window is None:
         raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
@@ -45,18 +44,27 @@ def make_plan(settings: Settings, config: Path, snapshot_path: Path | None, now:
     return plan
 
 
-def _live(settings: Settings, config: Path) -> tuple[Fleet, Ledger, Policy]:
-    if not settings.connections.google:
+def _saved(policy: Policy, path: Path, now: datetime) -> tuple[Fleet, Ledger, Policy]:
+    fleet = snapshot.load(path, policy.kinds)
+    nodes = fleet.nodes.values()
+    found = health.without_logs(nodes, FaultHistory(), policy, now)
+    return replace(fleet, nodes=health.judged(nodes, found, policy)), Ledger(), policy
+
+
+def _live(file: ClusterFile) -> tuple[Fleet, Ledger, Policy]:
+    config = file.path
+    if not file.settings.connections.google:
         raise InputError(
             f"{config}: connections.google: is needed to read the live cluster; or pass --snapshot"
         )
     with using_airflow():
-        from pitstop.airflow.clients import AirflowClients
+        from pitstop.airflow.contexts import context_outside_runs
 
-        clients = AirflowClients(settings)
+        ctx = context_outside_runs(file, "plan")
         try:
-            policy = with_form_blackouts(settings.policy, clients.kube)
-            return inventory.read_all(clients, policy), ledger_of(clients.kube).read(), policy
+            policy = ctx.planning_policy()
+            fleet = inventory.with_unrecorded_faults(ctx, inventory.read_all(ctx.clients, policy))
+            return fleet, ctx.ledger.read(), policy
         except (InputError, NoConnection) as error:
             raise InputError(f"{config}: connections: {error} Or pass --snapshot.") from None
         except Unavailable as error:

@@ -49,8 +49,8 @@ class Faults(Section):
     logs: bool = True
     """Whether Pitstop looks in Cloud Logging for Xid lines, host errors and stragglers."""
     log_lookback: PositiveDuration = timedelta(hours=1)
-    """How far back it searches. After a tripped breaker or an undone batch, it also searches the time in
-    which faults went unheeded."""
+    """How far back the patrol searches. What it finds stays on record until the node restarts, or is proved
+    healthy."""
     conditions: dict[str, Literal["reboot", "maintenance", "report", "review"]] = {}
     """Node conditions that count as faults, each with `reboot`, `maintenance`, `report` or `review`:
     `{GpuMemWatch: reboot}`."""

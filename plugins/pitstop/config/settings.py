@@ -118,6 +118,9 @@ class Nodes(Section):
     node with GPUs or TPUs is managed."""
     exclude: Labels = {}
     """A node that has any one of these labels is not managed."""
+    ordinary_taints: Annotated[tuple[str, ...], OneOrMore] = ()
+    """The keys of taints with which you set some nodes of a pool aside for certain work. Any other taint that
+    keeps pods off only part of a pool makes those nodes count as out, as a health checker's should."""
 
 
 class Polling(Section):
@@ -289,6 +292,8 @@ class Settings(Section):
             finish_wait=self.workloads.finish_wait,
             restart_cost=self.workloads.restart_cost,
             taint_lead=rules.fence_lead,
+            has_health_check=bool(self.health_check.all),
+            ordinary_taints=frozenset(self.nodes.ordinary_taints),
             label_grouped=rules.grouped == "label",
             protected_by=self.workloads.protecting_annotations,
             pools=tuple(self.pools[each].policy(each) for each in by_precedence(self.pools)),

@@ -48,9 +48,9 @@ def quarantine_ahead(ctx: ClusterContext, node: Node, shown: list[Signal]) -> bo
         return False
 
     def quarantining(fresh: Node) -> Json | None:
-        if (fresh.uid, fresh.boot_id) != (node.uid, node.boot_id) or fresh.cordon or fresh.quarantined:
+        if (fresh.uid, fresh.boot_id) != (node.uid, node.boot_id) or fresh.quarantined:
             return None
-        return node_patches.quarantining(fresh, Quarantine.BY_WATCH, summary(news), ctx.now())
+        return node_patches.quarantining_at_once(fresh, Quarantine.BY_WATCH, summary(news), ctx.now())
 
     after = cordon.patch_node(ctx.kube, node.name, quarantining)
     return bool(after and after.awaits_triage)
@@ -64,12 +64,7 @@ def put_in_quarantine(ctx: ClusterContext, claim: Claim) -> None:
 
 
 def _quarantining(ctx: ClusterContext, claim: Claim, node: Node) -> Json | None:
-    # Under another claim's cordon it is out already, and this claim's own run gets its turn afterwards.
-    if (
-        not claim.same_node(node.name, node)
-        or node.cordon
-        or (node.quarantine and node.quarantine.claim == claim.id)
-    ):
+    if not claim.same_node(node.name, node) or (node.quarantine and node.quarantine.claim == claim.id):
         return None
     log.info("Quarantining %s: %s", node.name, claim.batch.reason)
-    return node_patches.quarantining(node, claim.id, claim.batch.reason, ctx.now())
+    return node_patches.quarantining_at_once(node, claim.id, claim.batch.reason, ctx.now())

@@ -61,8 +61,8 @@ def recovery_question(ctx: ClusterContext) -> Question:
     expires = ctx.run.due_at + ctx.settings.faults.approval_timeout
     items = [
         f"Reset the breaker, {_why_reset(ctx, ctx.fault_history.read())}",
-        "If the signals that still stand would trip it again, they are set aside, and those nodes "
-        "stay in service",
+        "If the signals that still stand would trip it again, those nodes are not quarantined, and "
+        "stay listed as sick",
     ]
     body = approvals.list_request(items, ctx.policy, expires, user=ctx.run.user, reason=ctx.run.reason)
     return Question(f"{ctx.settings.name}: reset the breaker", body, expires)
@@ -175,7 +175,7 @@ def _reset(ctx: ClusterContext) -> str:
         raise StandDown("The breaker tripped after this run was started. Start a new run to reset it.")
     cleared = watch.fault_history.replace(trip=None, incidents={})
     rule, size = ctx.settings.faults.breaker.rule, ctx.policy.size(fleet)
-    # The storm's signals may still stand. They would trip it again at once, and a person has now judged them.
+    # The storm's signals may still stand. They would trip it again at once, so they are left to a person.
     storm = (
         watch.incidents
         if rule.admitting(cleared, watch.incidents.keys(), watch.faulty, size, now).trip
@@ -187,14 +187,12 @@ def _reset(ctx: ClusterContext) -> str:
     }
     after = f"; the patrol will take up {show_list(watch.incidents)}" if watch.incidents else ""
     if storm:
-        after = f", and set aside the signals of {count(len(storm), 'node')} ({show_list(storm, 200)})"
+        after = f"; it leaves {count(len(storm), 'sick node')} to a person ({show_list(storm, 200)})"
     if ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
         request.end_dry_run(ctx, f"reset the breaker{after}.")
 
     def reset(fault_history: FaultHistory) -> FaultHistory:
-        return fault_history.replace(
-            trip=None, incidents={}, blind=(trip.at, now) if trip else fault_history.blind
-        ).seeing(aside)
+        return fault_history.replace(trip=None, incidents={}).seeing(aside)
 
     ctx.fault_history.update(reset)
     announce_action(ctx, [None], "BreakerReset", f"{ctx.run.user} reset the breaker: {ctx.run.reason}")
@@ -203,14 +201,21 @@ def _reset(ctx: ClusterContext) -> str:
 
 def _claim_for_return(ctx: ClusterContext) -> Claim:
     fleet, node = forms.named_node(ctx)
-    obstacles = []
-    if not (node.quarantined or gke.REPORT_FAILED in node.taints):
-        obstacles.append("it is neither quarantined nor tainted by a failed report")
-    if unhealthy_reason := recovery.unhealthy_reason(node, OperationType.RETURN) or node.defect:
-        obstacles.append(Code.UNHEALTHY.because(f"it is not fit for work, as {unhealthy_reason}"))
     cleared = bool(ctx.run.options.get("gpus_reset"))
     fault = Fault(node=node.name, why="a person asked for its return to service", cleared=cleared)
     claim = queue.draft_for_fault(ctx, OperationType.RETURN, fault, fleet, own=True)
+    obstacles = []
+    if not (node.quarantined or node.fault or gke.REPORT_FAILED in node.taints):
+        obstacles.append("it is neither quarantined, sick nor tainted by a failed report")
+    if reason := recovery.down_reason(node, OperationType.RETURN) or node.defect:
+        obstacles.append(Code.UNHEALTHY.because(f"it is not fit for work, as {reason}"))
+    elif node.fault and not recovery.clears_old_xids(claim, node.name, ctx.policy):
+        obstacles.append(
+            Code.UNHEALTHY.because(
+                f"it still shows {node.fault}, and the cluster has no health check to prove it well. "
+                "Reboot it, or tick gpus_reset if you know that the fault is over"
+            )
+        )
     return forms.submit(ctx, claim, fleet, obstacles, f"verify {node.name}, and return it to service.")
 
 

@@ -10,7 +10,7 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.modes import Mode
 from pitstop.faults import advice
-from pitstop.faults.evidence import Sightings, held_by_runs, out_for_faults
+from pitstop.faults.evidence import held_by_runs, out_for_faults
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -20,9 +20,10 @@ from pitstop.rules.faults.detectors import is_down_unexplained
 from pitstop.runtime import serial_logs
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import Notice
-from pitstop.state.claims import Phase
+from pitstop.runtime.observations import Observations
+from pitstop.state.fault_history import BootLog
 from pitstop.state.faults import Signal
-from pitstop.state.history import History, Result
+from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
 
@@ -40,7 +41,8 @@ class FaultWatch:
         self.faulty = out_for_faults(fleet, ledger)
         self._managed = list(filter(ctx.policy.manages, fleet.nodes.values()))
         held = held_by_runs(fleet, ledger)
-        self._nodes = [node for node in self._managed if not node.defect and node.name not in held]
+        self._watched = [node for node in self._managed if not node.defect]
+        self._nodes = [node for node in self._watched if node.name not in held]
 
     @cached_property
     def external(self) -> list[Node]:
@@ -79,8 +81,8 @@ class FaultWatch:
         found = {}
         for node in self._nodes:
             if node.name not in waiting and not _has_external_report(node):
-                present = self._seen.signals_on(node, self.fault_history)
-                found[node.name] = signals.news(node, present, self.fault_history.seen.get(node.name))
+                seen = self.fault_history.seen.get(node.name)
+                found[node.name] = signals.news(node, self._signals[node.name], seen)
         # The other hosts of a slice may only have lost touch with the one that is to blame.
         blamed = sorted(filter(found.get, found), key=lambda name: not xid.is_hardware(found[name]))
         chosen = self._one_of_each_slice(blamed)
@@ -101,7 +103,7 @@ class FaultWatch:
         return self._one_of_each_slice(names)
 
     @cached_property
-    def without_gpus(self) -> dict[str, datetime]:
+    def _without_gpus(self) -> dict[str, datetime]:
         since = self.fault_history.without_gpus
         return {
             node.name: since.get(node.name, self._ctx.now())
@@ -109,9 +111,32 @@ class FaultWatch:
             if signals.has_no_gpus(node)
         }
 
+    @cached_property
+    def _logged(self) -> dict[str, BootLog]:
+        """A node that cannot be looked at keeps its record."""
+        found = {name: each for name, each in self.fault_history.logged.items() if name in self._fleet.nodes}
+        for node in self._watched:
+            if once := tuple(each for each in self._signals[node.name] if each.at):
+                found[node.name] = BootLog(boot_id=node.boot_id, signals=once)
+            else:
+                found.pop(node.name, None)
+        return found
+
     @property
-    def gpu_changes(self) -> set[str]:
-        return self.without_gpus.keys() ^ self.fault_history.without_gpus.keys()
+    def unrecorded(self) -> set[str]:
+        """The nodes of which the fault history should say something else. In `dry_run` it says nothing."""
+        if self._ctx.live_settings.read_only:
+            return set()
+        old, new = self.fault_history.logged, self._logged
+        changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+        return changed | (self._without_gpus.keys() ^ self.fault_history.without_gpus.keys())
+
+    def record(self) -> None:
+        """So that every reading of the cluster sees it, whether or not the patrol may act on it."""
+        if self.unrecorded:
+            self._ctx.fault_history.update(
+                lambda stored: stored.replace(without_gpus=self._without_gpus, logged=self._logged)
+            )
 
     @cached_property
     def notices(self) -> list[Notice]:
@@ -167,18 +192,14 @@ class FaultWatch:
         return self._seen.logs
 
     @cached_property
-    def _seen(self) -> Sightings:
-        """Further back than usual for a while after any time in which faults went unheeded."""
-        now, lookback = self._ctx.now(), self._ctx.settings.faults.log_lookback
-        gaps = [(self.fault_history.trip.at, now) if self.fault_history.trip else self.fault_history.blind]
-        gaps += [
-            (each.claim.times[Phase.QUEUED], each.not_before or each.ended_at)
-            for each in self._history.outcomes
-            if each.named(Result.LEFT) and (each.claim.fault or each.claim.reached(Phase.CLAIMED))
-        ]
-        since = min([now, *(start for start, end in filter(None, gaps) if now - end < lookback)])
+    def _signals(self) -> dict[str, list[Signal]]:
+        return {node.name: self._seen.signals_on(node, self.fault_history) for node in self._watched}
+
+    @cached_property
+    def _seen(self) -> Observations:
         with quota.as_patrol():
-            return Sightings(self._ctx, self._nodes, since - lookback)
+            since = self._ctx.now() - self._ctx.settings.faults.log_lookback
+            return Observations(self._ctx, self._watched, since)
 
 
 def _has_external_report(node: Node) -> bool:

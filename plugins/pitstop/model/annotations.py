@@ -56,6 +56,14 @@ class Cordon(Annotation, frozen=True):
     our_cordon: bool  # false if somebody had cordoned the node already
 
 
+class Cleared(BaseModel, frozen=True, extra="allow"):
+    """What a node had shown in one boot, and has since been proved to be over."""
+
+    boot_id: str
+    until: datetime | None = None  # its log lines and Events up to here,
+    xids: tuple[int, ...] = ()  # and these codes, which the device plugin lists until the next boot
+
+
 class Receipt(Annotation, frozen=True):
     """This claim has pulled its trigger. It outlives the claim, and forbids a second one for the event."""
 
@@ -64,6 +72,7 @@ class Receipt(Annotation, frozen=True):
     at: datetime
     event_start: datetime | None
     verified: bool = False  # the node came back healthy, and was released
+    cleared: Cleared | None = Field(None, exclude_if=lambda cleared: cleared is None)
 
 
 class Quarantine(Annotation, frozen=True):

@@ -15,6 +15,7 @@ INSTANCE_ID = "container.googleapis.com/instance_id"
 TPU_ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"
 TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 DYNAMIC_SLICE = "cloud.google.com/gke-tpu-slice"
+TOPOLOGY_MODE = "cloud.google.com/gke-accelerator-topology-mode"
 TPU = "google.com/tpu"
 PARTITION_SIZE = "cloud.google.com/gke-gpu-partition-size"
 SHARED_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
@@ -48,6 +49,12 @@ DISRUPTION_TAINTS = frozenset(
         "cloud.google.com/maintenance-window-started",
         REPORT_FAILED,
     }
+)
+
+
+# Kubernetes mirrors a node's cordon and its readiness in these.
+STATE_TAINTS = frozenset(
+    f"node.kubernetes.io/{each}" for each in ("unschedulable", "not-ready", "unreachable")
 )
 
 

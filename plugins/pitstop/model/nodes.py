@@ -13,6 +13,7 @@ from pitstop.model.annotations import (
     OUT_OF_SERVICE,
     RESERVED_TAINT,
     STANDBY_TAINT,
+    Cleared,
     Cordon,
     NodeHold,
     Postponement,
@@ -21,6 +22,7 @@ from pitstop.model.annotations import (
 )
 from pitstop.model.machine_families import OTHER_TPU, MachineFamily, accelerators_of, family_of, hosts_in
 from pitstop.model.reasons import Code
+from pitstop.model.text import json_time
 
 TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
 
@@ -111,6 +113,9 @@ class Node:
     hold: NodeHold | None = None
     postponement: Postponement | None = None
     defect: str | None = None  # why this node's data cannot be trusted
+    # These two take more than the node itself to tell. Every reading of a whole cluster has them.
+    fault: str | None = None  # what it shows, and nothing has proved to be over
+    foreign_taint: str | None = None  # with which somebody keeps work off it
 
     @property
     def event(self) -> MaintenanceEvent | None:
@@ -219,7 +224,9 @@ class Node:
         family = self.family
         if family.unsupported:
             return Code.UNSUPPORTED.because(f"Pitstop does not know its TPU, {self.machine_type}")
-        if family.is_tpu and gke.DYNAMIC_SLICE in self.labels:
+        if family.is_tpu and (
+            gke.DYNAMIC_SLICE in self.labels or self.labels.get(gke.TOPOLOGY_MODE) == "PROVISION_ONLY"
+        ):
             return Code.UNSUPPORTED.because("its TPUs are sliced dynamically, which Pitstop cannot follow")
         if family.is_tpu and not (self.slice_size and self.pool):
             return Code.UNSUPPORTED.because("its labels do not say which hosts its TPU slice has")
@@ -268,6 +275,11 @@ class Node:
     @property
     def unhealthy_reason(self) -> str | None:
         """Why the node is not fit for work, leaving cordons aside."""
+        return self.down_reason or (self.fault and f"it shows {self.fault}")
+
+    @property
+    def down_reason(self) -> str | None:
+        """Why some of it is not running, or is about to stop."""
         if self.vm and self.vm.status != "RUNNING":
             return f"its VM is {self.vm.status}"
         if not self.ready:
@@ -281,7 +293,21 @@ class Node:
     @property
     def out(self) -> bool:
         """Out of service, for whatever reason."""
-        return self.cordoned or self.unhealthy_reason is not None or DUE_TAINT in self.taints
+        kept_from_work = self.cordoned or self.foreign_taint or DUE_TAINT in self.taints
+        return bool(kept_from_work or self.unhealthy_reason)
+
+    @property
+    def cleared(self) -> Cleared:
+        """In its present boot."""
+        receipt, nothing = self.receipt, Cleared(boot_id=self.boot_id)
+        if receipt and receipt.cleared:
+            return receipt.cleared if receipt.cleared.boot_id == self.boot_id else nothing
+        if receipt is None or not receipt.verified:
+            return nothing
+        # Release 0.2.0 stored only that the node was verified, which covers a condition from before that.
+        since = [each.since for each in self.conditions if each.type == gke.XID_CONDITION]
+        is_older = since and "" < since[0] <= json_time(receipt.at.replace(microsecond=0))
+        return Cleared(boot_id=self.boot_id, until=receipt.at, xids=self.xids if is_older else ())
 
     @property
     def reserved_for(self) -> str | None:

@@ -34,6 +34,7 @@ def quarantine_faulty_nodes(ctx: ClusterContext) -> dict[str, Any]:
     with found.attempt(RECREATED):
         claims += _checks_of_recreated(ctx, found) if acts[OperationType.TRIAGE] else []
     with found.attempt(FAULTS):
+        found.faults.record()
         if acts[OperationType.TRIAGE]:
             admitted, left = _admitted(ctx, found)
             claims += admitted
@@ -70,8 +71,6 @@ def _quarantining_again(ctx: ClusterContext, claim_id: str, seen: Node, node: No
 
 def _admitted(ctx: ClusterContext, found: PatrolScan) -> tuple[list[Claim], str]:
     watch = found.faults
-    if watch.gpu_changes:
-        ctx.fault_history.update(lambda fault_history: fault_history.replace(without_gpus=watch.without_gpus))
     if not watch.incidents:
         return [], ""
     size, storm = ctx.policy.size(found.nodes), watch.incidents.keys() | watch.going_down

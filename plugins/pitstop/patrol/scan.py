@@ -64,6 +64,8 @@ class PatrolScan:
         self.nodes = Fleet({node.name: node for node in nodes})
         with self.attempt("read Compute Engine, so it goes by GKE's labels"), quota.as_patrol():
             self.nodes = Fleet(inventory.with_recent_vms(ctx, nodes))
+        with self.attempt(FAULTS):
+            self.nodes = inventory.with_health(ctx.kube, self.policy, self.nodes.nodes.values())
         self._suspended: list[Controller] = []
         with self.attempt("find the jobs that it has suspended"):
             self._suspended = ctx.kube.annotated()

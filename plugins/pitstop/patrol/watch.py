@@ -13,10 +13,11 @@ from collections.abc import Callable, Hashable
 from pitstop.clients.kubernetes.kube import Watches
 from pitstop.faults.quarantine import quarantine_ahead
 from pitstop.model.nodes import Node
-from pitstop.rules.faults import signals
-from pitstop.rules.faults.detectors import Evidence, detect
+from pitstop.rules.faults import health
+from pitstop.rules.faults.detectors import Evidence
 from pitstop.runtime import serial_logs
 from pitstop.runtime.context import ClusterContext
+from pitstop.state.fault_history import FaultHistory
 
 log = logging.getLogger(__name__)
 _GAP = 120  # seconds for which it goes on without the patrol, beyond one interval
@@ -80,9 +81,9 @@ class NodeWatch:
         events = (
             serial_logs.xid_events(ctx).get(name, []) if self.reflectors.xid_events.items is not None else []
         )
-        shown = signals.serious(detect(Evidence(node, ctx.policy, ctx.now(), events=events)))
+        shown = health.signals_of(Evidence(node, ctx.policy, ctx.now(), events=events), FaultHistory())
         heard, self._shown[name] = self._shown.get(name, set()), {each.key for each in shown}
-        if shown and not (node.cordon or node.quarantined):
+        if shown and not node.quarantined:
             cordoned = self._is_current() and quarantine_ahead(ctx, node, shown)
             if cordoned or self._shown[name] - heard:
                 self._wake()

@@ -60,7 +60,7 @@ def _work(scan: PatrolScan) -> list[str]:
             lambda: scan.faults.awaiting_triage if scan.faults.fault_history.trip else scan.faults.incidents,
         ),
         ("external report", FAULTS, acts[OperationType.REPORT], lambda: scan.faults.external),
-        ("GPU count change", FAULTS, acts[OperationType.TRIAGE], lambda: scan.faults.gpu_changes),
+        ("signal to record", FAULTS, True, lambda: scan.faults.unrecorded),
         (
             "recreated node",
             RECREATED,

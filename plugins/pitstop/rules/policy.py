@@ -58,6 +58,8 @@ class Policy:
     restart_cost: timedelta
     taint_lead: timedelta | None
     label_grouped: bool = False
+    has_health_check: bool = False
+    ordinary_taints: frozenset[str] = frozenset()  # keys
     protected_by: frozenset[str] = frozenset()  # other programs' annotations
     pools: tuple[PoolPolicy, ...] = ()  # the first that matches counts
     # Of the cluster file as it is now, for a run that began with another.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
@@ -14,11 +15,18 @@ from pitstop.model.fleet import Fleet
 from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node, Vm
 from pitstop.model.reasons import Code
+from pitstop.model.text import grouped
 from pitstop.model.workload_kinds import ADDED, KUEUE_WORKLOAD
 from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.faults import health
 from pitstop.rules.policy import Policy
-from pitstop.runtime.context import Clients, ClusterContext
+from pitstop.runtime.context import Clients, ClusterContext, utc_now
+from pitstop.runtime.observations import Observations
+from pitstop.runtime.store import Store
 from pitstop.state.claims import Claim
+from pitstop.state.fault_history import FaultHistory
+
+_LOGS_LAST = timedelta(minutes=1)  # Cloud Logging's quota is small
 
 
 def read_all(clients: Clients, policy: Policy) -> Fleet:
@@ -27,7 +35,30 @@ def read_all(clients: Clients, policy: Policy) -> Fleet:
 
 
 def read_nodes(clients: Clients, policy: Policy) -> Fleet:
-    return Fleet(with_vms(clients, policy, clients.kube.nodes()))
+    return with_health(clients.kube, policy, with_vms(clients, policy, clients.kube.nodes()).values())
+
+
+def with_health(kube: Kube, policy: Policy, nodes: Collection[Node]) -> Fleet:
+    """For all of a cluster's nodes: by their status, and by what the patrol has recorded of their logs."""
+    fault_history = Store(kube.api, "faults", FaultHistory).read()
+    return Fleet(health.judged(nodes, health.without_logs(nodes, fault_history, policy, utc_now()), policy))
+
+
+def with_unrecorded_faults(ctx: ClusterContext, fleet: Fleet) -> Fleet:
+    """In `dry_run` the patrol records nothing, so the logs are searched instead, back to the oldest boot."""
+    if not ctx.live_settings.read_only:
+        return fleet
+    nodes = [node for node in fleet.nodes.values() if node.has_accelerators]
+    earliest = ctx.now() - ctx.settings.faults.memory
+    since = max(
+        earliest, min(((node.vm and node.vm.started_at) or earliest for node in nodes), default=earliest)
+    )
+    seen = ctx.shared("logs of this boot", _LOGS_LAST, lambda: Observations(ctx, nodes, since))
+    fault_history = ctx.fault_history.read()
+    found = {node.name: seen.signals_on(node, fault_history) for node in nodes}
+    gaps = [f"Xids may go unseen on {line}" for line in grouped(seen.logs.unknown)]
+    judged = health.judged(fleet.nodes.values(), found, ctx.policy)
+    return replace(fleet, nodes=judged, gaps=(*fleet.gaps, *gaps))
 
 
 def with_vms(clients: Clients, policy: Policy, nodes: Collection[Node]) -> dict[str, Node]:
@@ -61,7 +92,11 @@ def with_sub_blocks(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
 def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
     """The whole cluster, but with only the VMs that bear on this batch."""
     clients, policy = ctx.clients, ctx.policy
-    fleet = with_workloads(clients, policy, Fleet({node.name: node for node in ctx.kube.nodes()}))
+    nodes = ctx.kube.nodes()
+    if claim.traits.forced:  # it goes ahead whatever their health, and must not depend on the fault history
+        fleet = with_workloads(clients, policy, Fleet({node.name: node for node in nodes}))
+    else:
+        fleet = with_workloads(clients, policy, with_health(ctx.kube, policy, nodes))
     names = set(claim.nodes).union(*(each.nodes for each in fleet.workloads_on(claim.nodes)))
     racks = {
         fleet.nodes[name].labels.get(gke.SUB_BLOCK_ID)
@@ -139,8 +174,8 @@ def recent(ctx: ClusterContext, *, vms: bool = True) -> Fleet:
 
     def read() -> Fleet:
         nodes = ctx.kube.nodes()
-        joined = with_recent_vms(ctx, nodes) if vms else {each.name: each for each in nodes}
-        return with_workloads(ctx.clients, ctx.policy, Fleet(joined))
+        joined = with_recent_vms(ctx, nodes).values() if vms else nodes
+        return with_workloads(ctx.clients, ctx.policy, with_health(ctx.kube, ctx.policy, joined))
 
     return ctx.shared(f"inventory, with VMs: {vms}", ctx.settings.polling.pod_interval, read)
 

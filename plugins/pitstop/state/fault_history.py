@@ -4,8 +4,9 @@ from datetime import datetime, timedelta
 from typing import Literal, Self
 
 from pitstop.model.nodes import Node
+from pitstop.state.faults import Signal
 from pitstop.state.operation_types import OperationType
-from pitstop.state.stored import StoredModel
+from pitstop.state.stored import StoredModel, unless_empty
 
 # These keep it inside a ConfigMap's 1 MiB. The oldest entries go first.
 MAX_SEEN = 1500
@@ -18,6 +19,13 @@ class Seen(StoredModel, frozen=True):
     until: datetime  # log lines up to here have been dealt with,
     keys: tuple[str, ...] = ()  # and so have these standing symptoms
     refused: bool = False  # a person has said no to these very symptoms, so more lines of them are no news
+
+
+class BootLog(StoredModel, frozen=True):
+    """What a node's log and Events have shown in one boot, which its status does not show."""
+
+    boot_id: str
+    signals: tuple[Signal, ...]
 
 
 class Treatment(StoredModel, frozen=True):
@@ -41,7 +49,7 @@ class FaultHistory(StoredModel, frozen=True):
     incidents: dict[str, datetime] = {}  # when each node was last taken for a fault, for the breaker
     without_gpus: dict[str, datetime] = {}  # since when each Ready node has shown no GPU at all
     trip: Trip | None = None
-    blind: tuple[datetime, datetime] | None = None  # from the last trip to its reset
+    logged: dict[str, BootLog] = unless_empty({})  # by node, until it restarts or is proved healthy
 
     def seeing(self, seen: dict[str, Seen]) -> Self:
         kept = [each for each in self.seen.items() if each[0] not in seen] + list(seen.items())

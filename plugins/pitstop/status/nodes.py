@@ -10,8 +10,8 @@ from pitstop.model.annotations import DUE_TAINT, PROBATION_TAINT, RESERVED_TAINT
 from pitstop.model.nodes import Node
 from pitstop.model.runs import RunRef
 from pitstop.rules.drain import stopping
-from pitstop.rules.faults import signals
-from pitstop.rules.faults.detectors import Evidence, detect
+from pitstop.rules.faults import health, signals
+from pitstop.rules.faults.detectors import Evidence
 from pitstop.rules.planning import eligibility
 from pitstop.state.claims import Phase
 from pitstop.state.fault_history import Treatment
@@ -33,10 +33,12 @@ class NodeState(StrEnum):
 
     NEEDS_YOU = "needs you"
     DOWN = "down"
+    SICK = "sick"
     QUARANTINED = "quarantined"
     IN_REPAIR = "in repair"
     BEING_SERVICED = "being serviced"
     CORDONED = "cordoned"
+    TAINTED = "tainted"
     HELD = "held"
     POSTPONED = "postponed"
     DUE_SOON = "due soon"
@@ -118,13 +120,16 @@ def page(found: Reading, node: Node) -> NodePage:
 
 
 def needs_a_person(found: Reading, node: Node) -> bool:
-    """Whether it is out for a fault, with no run seeing to it and none about to."""
-    in_hand = node.name in found.claims or node.name in found.ledger.faulty or node.awaits_triage
-    return (node.quarantined or gke.REPORT_FAILED in node.taints) and not in_hand
+    """Whether it is sick or out for a fault, with no run seeing to it and none about to."""
+    in_hand = node.name in found.held_by_runs or node.awaits_triage
+    is_sick = node.fault is not None and found.policy.manages(node)
+    return (is_sick or node.quarantined or gke.REPORT_FAILED in node.taints) and not in_hand
 
 
 def last_word(found: Reading, node: Node) -> str:
     """Why it was left to a person."""
+    if node.fault and not node.quarantined:
+        return f"It shows {node.fault}, and is not quarantined"
     past = found.outcomes.get(node.name)
     return past[0].note if past and past[0].status.bad else node.quarantine.reason if node.quarantine else ""
 
@@ -164,7 +169,7 @@ def suspicion(found: Reading, node: Node) -> tuple[int, list[str]]:
     past = _treatments(found, node)
     reasons = [
         *((100, text) for text in _signals(found, node)),
-        *((100, words.sentence(text)) for text in filter(None, [node.unhealthy_reason])),
+        *((100, words.sentence(text)) for text in filter(None, [node.down_reason])),
         *((10, text) for text in found.advice.get(node.name, ())),
         *((3, f"Its host had a {_remedy(each)} on {found.policy.local(each.at)}") for each in past),
     ]
@@ -196,10 +201,13 @@ def _states(found: Reading, node: Node) -> dict[NodeState, str]:
     postponed = f"{wish.by} has postponed it until {policy.local(wish.until)}: {wish.reason}" if wish else ""
     left = node.event.start - now if node.event and not live else None
     held, unmanaged = stopping.why_held(node, now) or "", policy.why_not_managed(node) or ""
-    unwell = "" if live or away else node.unhealthy_reason or ""
+    unwell = "" if live or away else node.down_reason or ""
+    is_sick = node.fault and not (unwell or node.quarantined or node.name in found.held_by_runs)
+    taint = node.foreign_taint if not (live or away) else None
     table = [
         (NodeState.NEEDS_YOU, stuck, last_word(found, node)),
         (NodeState.DOWN, unwell, words.sentence(unwell)),
+        (NodeState.SICK, is_sick, "" if stuck else f"It shows {node.fault}"),
         (NodeState.QUARANTINED, node.quarantined and not away, cause),
         (NodeState.IN_REPAIR, away, work or "Its host has been reported"),
         (NodeState.BEING_SERVICED, live and not (away or node.quarantined), work),
@@ -208,6 +216,7 @@ def _states(found: Reading, node: Node) -> dict[NodeState, str]:
             node.cordoned and not (live or node.quarantined),
             "Somebody else has cordoned it",
         ),
+        (NodeState.TAINTED, taint, f"Somebody else keeps work off it, with the taint {taint}"),
         (NodeState.HELD, held, held),
         (NodeState.POSTPONED, postponed, postponed),
         (NodeState.DUE_SOON, left is not None and left <= policy.horizon_of(node.pools), ""),
@@ -233,10 +242,10 @@ def _signals(found: Reading, node: Node) -> list[str]:
     claim = found.ledger.faulty.get(node.name)
     past = (each.claim for each in found.outcomes.get(node.name, ()) if node.quarantined)
     fault = next((each.fault for each in (claim, *past) if each and each.fault and each.fault.signals), None)
-    shown = signals.serious(
-        [*(fault.signals if fault else ()), *detect(Evidence(node, found.policy, found.at))]
-    )
-    return [words.sentence(each.meaning) + f": {each.text}" * bool(each.text) for each in shown]
+    present = health.signals_of(Evidence(node, found.policy, found.at), found.fault_history)
+    shown = signals.serious([*(fault.signals if fault else ()), *present])
+    said = [": ".join(filter(None, [words.sentence(each.meaning), each.text])) for each in shown]
+    return said or ([words.sentence(node.fault)] if node.fault else [])  # in `dry_run` no line is on record
 
 
 def _treatments(found: Reading, node: Node) -> list[Treatment]:

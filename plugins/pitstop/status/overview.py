@@ -82,7 +82,9 @@ def _needs_you(found: Reading) -> Iterator[Item]:
             actions = [
                 each for each in nodes.actions_for(found, node) if each in {"return", "reboot", "report"}
             ]
-            title = f"{node.name} stays out of service"
+            title = (
+                f"{node.name} {'stays out of service' if node.cordoned else 'is sick, and still takes work'}"
+            )
             yield Item(title, nodes.last_word(found, node), _NEXT_STEP, node=node.name, actions=actions)
     if (versions := found.versions) and (rollout := versions.rollout) and rollout.needs_you:
         left = show_list(rollout.steps_left)

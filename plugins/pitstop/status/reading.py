@@ -13,6 +13,7 @@ from pitstop.clients.errors import Unavailable
 from pitstop.config.modes import Mode
 from pitstop.config.settings import Settings
 from pitstop.faults import advice
+from pitstop.faults.evidence import held_by_runs
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -61,6 +62,10 @@ class Reading:
         return {name: claim for claim in (*waiting, *self.ledger.live) for name in claim.nodes}
 
     @cached_property
+    def held_by_runs(self) -> set[str]:
+        return held_by_runs(self.fleet, self.ledger)
+
+    @cached_property
     def outcomes(self) -> Mapping[str, list[Outcome]]:
         """By node, the newest first."""
         found = defaultdict(list)
@@ -91,7 +96,11 @@ class Reading:
 def read(ctx: ClusterContext) -> Reading:
     """It needs the nodes and the ledger. Anything else that fails is named among its gaps."""
     policy, now, ledger = ctx.planning_policy(), ctx.now(), ctx.ledger.read()
-    fleet, gaps = inventory.read_all(ctx.clients, policy), []
+    # The readings of one process share their search of the logs.
+    fleet = inventory.with_unrecorded_faults(
+        replace(ctx, polling=True), inventory.read_all(ctx.clients, policy)
+    )
+    gaps = list(fleet.gaps)
 
     def tried(what: str, reader: Callable[[], T]) -> T | None:
         try:

@@ -12,6 +12,7 @@ from pitstop.model.annotations import (
     PROBATION_TAINT,
     RESERVED_TAINT,
     STANDBY_TAINT,
+    Cleared,
     Cordon,
     Quarantine,
     Receipt,
@@ -69,6 +70,12 @@ def quarantining(
     }
 
 
+def quarantining_at_once(node: Node, claim_id: str, reason: str, now: datetime) -> Json:
+    """A batch that has cordoned the node keeps it, but can no longer uncordon it."""
+    cordon = node.cordon.model_copy(update={"our_cordon": False}).annotation() if node.cordon else None
+    return quarantining(node, claim_id, reason, now, cordon)
+
+
 def returning(node: Node, annotations: Annotations, taint: Mapping[str, str] | None = None) -> Json:
     """Lift our cordon and quarantine, and the taints that its fault left. `taint` goes on in their place."""
     spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
@@ -114,7 +121,13 @@ def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) 
     """A reboot or a report starts no event, and must not make the node forget the last that was started."""
     event_start = claim.members[node.name].event_start or (node.receipt.event_start if node.receipt else None)
     at = claim.times.get(Phase.TRIGGERED, now)
-    return Receipt(claim=claim.id, at=at, event_start=event_start, verified=verified).annotation()
+    cleared, member = node.cleared, claim.members[node.name]
+    if verified and node.name == claim.faulty:
+        xids = member.xids if node.boot_id == member.boot_id else ()
+        cleared = Cleared(boot_id=node.boot_id, until=claim.times.get(Phase.VERIFYING, now), xids=xids)
+    return Receipt(
+        claim=claim.id, at=at, event_start=event_start, verified=verified, cleared=cleared
+    ).annotation()
 
 
 def with_exemption(node: Node, patch: Json | None) -> Json | None:

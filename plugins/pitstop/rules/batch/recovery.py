@@ -9,7 +9,7 @@ from pitstop.model import gke
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.rules.batch.revalidation import GONE
-from pitstop.rules.faults import reports, signals
+from pitstop.rules.faults import health, reports, signals
 from pitstop.rules.faults.detectors import Evidence, LogLine, detect
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Member, Phase
@@ -97,18 +97,25 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
     if away:
         # Nobody waits for a member that was down before the maintenance began.
         return Standing(State.UNPROVEN if member.was_down else State.AWAY, away)
-    if reason := unhealthy_reason(node, claim.kind):
+    if reason := down_reason(node, claim.kind):
         return Standing(State.UNPROVEN, reason)
     if must_restart and node.boot_id in {member.boot_id, ""}:
         return Standing(State.UNPROVEN, Code.NOT_RESTARTED.because("it is Ready, but with its old boot ID"))
     return Standing(State.BACK)
 
 
-def unhealthy_reason(node: Node, kind: OperationType) -> str | None:
+def down_reason(node: Node, kind: OperationType) -> str | None:
     """The failure taint does not count against a node that a person returns: the release removes it."""
     if kind.traits.gives_back:
         node = replace(node, taint_specs=node.taints_without(gke.REPORT_FAILED))
-    return node.unhealthy_reason
+    return node.down_reason
+
+
+def clears_old_xids(claim: Claim, name: str, policy: Policy) -> bool:
+    """Whether the claim brings proof, short of a restart: a remedy, a health check or a person's word."""
+    if claim.fault is None or name != claim.faulty:
+        return False
+    return not claim.traits.gives_back or claim.fault.cleared or policy.has_health_check
 
 
 def relapse(
@@ -118,7 +125,7 @@ def relapse(
     member = claim.members[node.name]
     # With no restart, as after a live migration, the device plugin goes on listing the old codes.
     same_boot = node.boot_id == member.boot_id and not claim.checks_a_newcomer
-    old = member.xids if same_boot else ()
+    old = member.xids if same_boot and clears_old_xids(claim, node.name, policy) else ()
 
     after = claim.times.get(Phase.VERIFYING) if same_boot else claim.times.get(Phase.TRIGGERED)
     after = claim.times.get(Phase.UPGRADING, after)
@@ -126,7 +133,7 @@ def relapse(
         [each for each in some if (each.at > after if after else claim.checks_a_newcomer)]
         for some in (lines, events)
     )
-    shown = detect(Evidence(node, policy, now, new_lines, events=new_events))
+    shown = health.uncleared(node, detect(Evidence(node, policy, now, new_lines, events=new_events)))
     if not (found := signals.serious(each for each in shown if each.at or each.xid not in old)):
         return None
     # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
@@ -157,6 +164,6 @@ def _why_called_off(node: Node, claim: Claim, policy: Policy, now: datetime) -> 
     if claim.traits.started_by_google and claim.fault and event is None:
         return "Compute Engine cancelled the repair"
     distant = event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
-    if claim.traits.forced and distant and not node.unhealthy_reason:
+    if claim.traits.forced and distant and not node.down_reason:
         return "Compute Engine cancelled or postponed the event"
     return None

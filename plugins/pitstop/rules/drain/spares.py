@@ -16,10 +16,7 @@ from pitstop.rules.policy import Policy
 
 MAX_BARRED = 64  # those that are due first, as each costs two writes
 # A node that is under maintenance will have lost these by the time that it is back.
-_PASSING = {
-    *gke.DISRUPTION_TAINTS,
-    *(f"node.kubernetes.io/{each}" for each in ("unschedulable", "not-ready", "unreachable")),
-}
+_PASSING = gke.DISRUPTION_TAINTS | gke.STATE_TAINTS
 
 
 class Job(NamedTuple):
@@ -47,10 +44,6 @@ def running_on(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> list[Job]:
 
 def is_sound(node: Node, policy: Policy) -> bool:
     return policy.manages(node) and not (node.out or node.defect or PROBATION_TAINT in node.taints)
-
-
-def is_free(fleet: Fleet, name: str) -> bool:
-    return name in fleet.nodes and not fleet.nodes[name].out and fleet.is_vacant(name)
 
 
 def barriers(node: Node) -> set[str]:

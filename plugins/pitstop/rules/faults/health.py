@@ -1,0 +1,89 @@
+"""The one answer to "how is this node?". It comes from the evidence alone.
+
+What Pitstop may do about a sick node, given the mode, the breaker and the claims, is another question.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from pitstop.model import gke
+from pitstop.model.machine_families import RESOURCES
+from pitstop.model.nodes import Node
+from pitstop.rules.faults import signals, xid
+from pitstop.rules.faults.detectors import Evidence, detect
+from pitstop.rules.policy import Policy
+from pitstop.state.fault_history import FaultHistory
+from pitstop.state.faults import Signal, summary
+
+# A small pool may have one of these on every node, and it is still not the pool's own.
+_SAYS_UNWELL = re.compile(r"^node\.kubernetes\.io/|health|(?<!de)fault|fail|error|xid", re.IGNORECASE)
+
+
+def signals_of(seen: Evidence, fault_history: FaultHistory) -> list[Signal]:
+    """All that speaks of a fault in the node's present boot, and has not been proved to be over."""
+    node, on_record = seen.node, fault_history.logged.get(seen.node.name)
+    banners = [line.at for line in seen.lines if xid.begins_boot(line.text)]
+    remembered = [
+        each
+        for each in (on_record.signals if on_record and on_record.boot_id == node.boot_id else ())
+        if each.at and all(each.at > banner for banner in banners)  # a banner can arrive after the record
+    ]
+    shown = detect(replace(seen, without_gpus_since=fault_history.without_gpus.get(node.name)))
+    return signals.serious(uncleared(node, [*remembered, *shown]))
+
+
+def uncleared(node: Node, shown: list[Signal]) -> list[Signal]:
+    if not shown:
+        return []
+    cleared = node.cleared
+
+    def is_over(signal: Signal) -> bool:
+        if signal.at:
+            return cleared.until is not None and signal.at <= cleared.until
+        return signal.xid in cleared.xids
+
+    return [each for each in shown if not is_over(each)]
+
+
+def without_logs(
+    nodes: Iterable[Node], fault_history: FaultHistory, policy: Policy, now: datetime
+) -> dict[str, list[Signal]]:
+    """By node: what its status shows, and what the patrol has put on record of its log and Events."""
+    return {
+        node.name: signals_of(Evidence(node, policy, now), fault_history)
+        for node in nodes
+        if node.has_accelerators
+    }
+
+
+def judged(nodes: Collection[Node], found: Mapping[str, list[Signal]], policy: Policy) -> dict[str, Node]:
+    """All of a cluster's nodes by name, each with its `fault` and its `foreign_taint`."""
+    taints, result = _foreign_taints(nodes, policy), {}
+    for node in nodes:
+        fault, taint = summary(found.get(node.name, ())) or None, taints.get(node.name)
+        is_current = (node.fault, node.foreign_taint) == (fault, taint)
+        result[node.name] = node if is_current else replace(node, fault=fault, foreign_taint=taint)
+    return result
+
+
+def _foreign_taints(nodes: Collection[Node], policy: Policy) -> dict[str, str]:
+    """By node: a taint that keeps work off it, and is neither Pitstop's nor on every node of its pool."""
+    known = {*RESOURCES, *policy.ordinary_taints, *gke.DISRUPTION_TAINTS, *gke.STATE_TAINTS}
+    with_accelerators = [node for node in nodes if node.has_accelerators]
+    tainted = [
+        (node, f"{taint['key']}={taint.get('value') or ''}".rstrip("="))
+        for node in with_accelerators
+        for taint in node.taint_specs
+        if taint["key"] not in known and not taint["key"].startswith("pitstop/")
+        if taint.get("effect") != "PreferNoSchedule"
+    ]
+    sizes = Counter(node.pool for node in with_accelerators)
+    bearers = Counter((node.pool, taint) for node, taint in tainted)
+    return {
+        node.name: taint
+        for node, taint in tainted
+        if bearers[node.pool, taint] < sizes[node.pool] or _SAYS_UNWELL.search(taint)
+    }
