@@ -164,6 +164,8 @@ def reference(dags: dict[str, Any], cluster: str) -> str:
 
 
 def way_of(kind: WorkloadKind) -> tuple[str, str, str]:
+    if not kind.resumes:
+        return WAYS[Stop.EVICT]
     return WAYS[kind.way if isinstance(kind.way, Stop) else type(kind.way)]
 
 
@@ -173,8 +175,7 @@ def workload_rows() -> Iterator[str]:
         how = way_of(each)[0]
         if isinstance(each.way, Switch):
             how = how.format(path=".".join(each.way.path), stopped=json.dumps(each.way.stopped))
-        warning = each.loses and f"That deletes {each.loses}, so the plan warns of it"
-        yield f"| `{each.kind}` | {'. '.join(filter(None, [how, warning, each.note]))} |"
+        yield f"| `{each.kind}` | {'. '.join(filter(None, [how, each.note]))} |"
 
 
 def family_rows() -> Iterator[str]:
@@ -239,6 +240,7 @@ def generated(dags: dict[str, Any], cluster: str) -> dict[str, str]:
         **filled("README.md", support_rows()),
         **filled("docs/workloads.md", workload_rows()),
         **filled("docs/faults.md", family_rows()),
+        **filled("include/examples/snapshot.sh", (f"{each.plural}.{each.group}" for each in KINDS)),
         **filled("include/rbac/read-only.yaml", workload_rules(permissions.RBAC_TO_READ)),
         **filled(
             "include/rbac/operator.yaml", workload_rules(permissions.RBAC_TO_READ + permissions.RBAC_TO_ACT)

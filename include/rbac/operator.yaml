@@ -23,6 +23,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To know where maintenance or a report would wipe a bound Local SSD.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

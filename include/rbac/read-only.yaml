@@ -17,6 +17,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # To know where maintenance or a report would wipe a bound Local SSD.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

@@ -9,7 +9,6 @@ from tests.rig.scenarios import CLEAR, FAR, PAIR, TRAIN, serve
 
 SAFE_TO_EVICT = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 DO_NOT_DISRUPT = {"karpenter.sh/do-not-disrupt": "true"}
-BOTH = {"workloads": {"protected_by": ["safe-to-evict", "do-not-disrupt"]}}
 
 
 def test_a_node_with_only_a_placeholder_is_idle(rig):
@@ -45,22 +44,20 @@ def test_a_job_of_low_priority_is_still_work(priority, owner, image, annotations
 
 
 @pytest.mark.parametrize("annotation", [SAFE_TO_EVICT, DO_NOT_DISRUPT])
-def test_other_programs_annotations_protect_a_job_only_as_a_setting(rig, annotation):
+def test_other_programs_annotations_protect_a_job_unless_the_file_says_otherwise(rig, annotation):
     rig.load(PAIR, workloads=[TRAIN | {"pod_annotations": annotation}])
-    assert len(rig.night(dry_run=True).finish().record["plan"]["batches"]) == 1
-    rig.configure(**BOTH)
     plan = rig.night().finish().record["plan"]
     assert ({each["code"] for each in plan["skipped"]}, rig.box.maintained()) == (
         {Code.DO_NOT_DISTURB},
         set(),
     )
+    rig.configure(workloads={"protected_by": []})
+    assert len(rig.night(dry_run=True).finish().record["plan"]["batches"]) == 1
 
 
 @pytest.mark.soak
 def test_they_do_not_keep_a_job_on_a_dead_gpu(rig):
-    rig.load(
-        PAIR | CLEAR | {"count": 3}, workloads=[ROAMING | {"pod_annotations": SAFE_TO_EVICT}], settings=BOTH
-    )
+    rig.load(PAIR | CLEAR | {"count": 3}, workloads=[ROAMING | {"pod_annotations": SAFE_TO_EVICT}])
     incident(rig, "gpu-0", xid=48).through("restart_jobs")
     rig.await_pods("train", 2)
     assert rig.nodes_of("train") == {"gpu-1", "gpu-2"}

@@ -321,7 +321,7 @@
   with: ''
   noticed_by: 'a_quota_that_somebody_sets'
 - file: rules/drain/gathering.py
-  replace: 'limits.append(due - policy.last_call_lead - policy.drain_timeout - policy.checkpoint_wait)'
+  replace: 'limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)'
   with: 'pass'
   noticed_by: 'gathering_is_cut_short'
 - file: rules/batch/admission.py

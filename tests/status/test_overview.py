@@ -7,6 +7,7 @@ import pytest
 
 from pitstop.airflow.contexts import context_outside_runs
 from pitstop.config import files
+from pitstop.model.gke import HOSTNAME
 from pitstop.state.audit import AuditRecord
 from pitstop.status import actions, jobs, nights, nodes, overview, reading
 from pitstop.status.nodes import NodeState
@@ -208,3 +209,16 @@ def test_what_cannot_be_read_is_named_and_hides_nothing_else(rig):
     rig.box.intercept(lambda request: "fetchClusterUpgradeInfo" in request.path, status=503, times=None)
     found = overview.overview(read(rig))
     assert (len(found.gaps), found.nodes) == (1, 2)
+
+
+def test_a_job_that_gets_no_last_call_is_told_when_compute_engine_will_kill_it(rig):
+    def killed_at():
+        found = read(rig)
+        return jobs.page(found, jobs.workloads(found)["Job/ml/train"]).killed_at
+
+    rig.load({"name": "gpu-0"}, {"name": "gpu-1"} | CLEAR, workloads=[TRAIN | {"annotations": PROTECTED}])
+    assert killed_at() is None
+    deadline = read(rig).fleet.nodes["gpu-0"].event.start
+    for settings in ({"pools": {"gpu": {"mode": "dry_run"}}}, {"nodes": {"exclude": {HOSTNAME: "gpu-0"}}}):
+        rig.configure(**{"pools": None} | settings)
+        assert killed_at() == deadline

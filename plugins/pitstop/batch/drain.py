@@ -163,7 +163,7 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     refusals = [reason for pod in drain.evict if (reason := suspend.evict(ctx, fleet, pod))]
     drain.blocked += refusals
     if drain.must_give_way(ctx.now()):
-        return overtaken.give_way(ctx, claim, fleet.nodes, drain.note), drain, True
+        return overtaken.give_way(ctx, claim, fleet, drain.note), drain, True
     if drain.returned and not claim.traits.forced:
         end(
             ctx,

@@ -1,13 +1,16 @@
 """When Compute Engine's own start overtakes a batch that has triggered nothing."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from pitstop.batch.cordon import drop
 from pitstop.batch.holding import amend, end
 from pitstop.config.modes import Mode
+from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import show_list
 from pitstop.rules.batch import new_claim
+from pitstop.rules.drain import timing
 from pitstop.rules.planning import eligibility
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once
@@ -26,32 +29,30 @@ def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
     )
 
 
-def give_way(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], cause: str) -> Claim:
+def give_way(ctx: ClusterContext, claim: Claim, fleet: Fleet, cause: str) -> Claim:
     """A blocked drain would hold off the last call, which saves whatever can be saved."""
     if not claim.traits.nightly or ctx.mode(OperationType.LAST_CALL, claim) is Mode.DRY_RUN:
         alert_blocked(ctx, claim, cause)
         end(ctx, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
-    return _as_last_call(ctx, claim, nodes)
+    lead = timing.last_call_lead(fleet, claim.nodes, ctx.policy)
+    return _as_last_call(ctx, claim, _imminent(ctx, claim, fleet.nodes, lead))
 
 
 def instead_of_triggering(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
     """Releasing a drained node that is too late to start would put its job back just before the shutdown."""
-    late = [
-        node
-        for node in _imminent(ctx, claim, nodes)
-        if eligibility.why_not_startable(node, ctx.policy, ctx.now())
-    ]
+    imminent = _imminent(ctx, claim, nodes, ctx.policy.last_call_lead)
+    late = any(eligibility.why_not_startable(node, ctx.policy, ctx.now()) for node in imminent)
     fresh = claim.traits.nightly and not claim.reached(Phase.TRIGGERING)
-    return _as_last_call(ctx, claim, nodes) if fresh and late else claim
+    return _as_last_call(ctx, claim, imminent) if fresh and late else claim
 
 
-def _imminent(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> list[Node]:
+def _imminent(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node], lead: timedelta) -> list[Node]:
     members = filter(None, (claim.same_node(name, nodes.get(name)) for name in claim.nodes))
-    return [node for node in members if node.falls_due_within(ctx.policy.last_call_lead, ctx.now())]
+    return [node for node in members if node.falls_due_within(lead, ctx.now())]
 
 
-def _as_last_call(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> Claim:
-    now, imminent = ctx.now(), _imminent(ctx, claim, nodes)
+def _as_last_call(ctx: ClusterContext, claim: Claim, imminent: list[Node]) -> Claim:
+    now = ctx.now()
     start = min(node.falls_due(now) or now for node in imminent)
     reason = f"last call: Compute Engine starts at {ctx.policy.local(start)} in any case"
     batch = claim.batch.model_copy(update={"deadline": start, "reason": reason})

@@ -12,7 +12,7 @@ from pitstop.model.nodes import pools_of
 from pitstop.model.runs import BATCH_DAG, MAX_FORM_NODES, RunRef, RunState
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
-from pitstop.rules.drain import stopping
+from pitstop.rules.drain import losses, stopping
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Claim, Decision, Origin, Phase
 from pitstop.state.faults import Fault, Report
@@ -40,7 +40,7 @@ def draft(
     pools = pools_of(fleet.nodes[name] for name in batch.nodes)
     if kind.traits.planned:  # a fault or a last call stops the job whatever its other pools say
         pools = stopping.pools_touched(fleet, batch.nodes, ctx.policy)
-    batch = batch.model_copy(update={"pools": pools})
+    batch = losses.asking_first(batch.model_copy(update={"pools": pools}), fleet, kind.traits, ctx.policy)
     if ctx.mode(kind, batch) is Mode.APPROVE:
         batch = batch.model_copy(update={"needs_approval": True})
     claim = new_claim.queued_claim(

@@ -64,7 +64,7 @@ def plan(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="The output of `kubectl get nodes,pods,pdb,jobs -A -o json`. "
+            help="The cluster as JSON, as include/examples/snapshot.sh saves it with kubectl. "
             "Without it, the live cluster is read.",
         ),
     ] = None,

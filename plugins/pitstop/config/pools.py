@@ -1,10 +1,11 @@
 """The keys of a cluster file that give node pools a policy of their own."""
 
 from pitstop.config.fields import Duration, NodeBudget
-from pitstop.config.modes import Mode, Modes, strictest
+from pitstop.config.modes import Mode, Modes, strictest, unless_urgent
 from pitstop.config.section import Section, Windows
 from pitstop.model.text import show_duration
 from pitstop.rules.pools import PoolPolicy
+from pitstop.state.operation_types import OperationType
 
 
 class PoolSettings(Section):
@@ -22,10 +23,10 @@ class PoolSettings(Section):
     """How many replicas of each service must stay ready when planned work evicts one from this pool: a count,
     or a share rounded up."""
 
-    def mode_for(self, key: str, clusters: Mode | None) -> Mode | None:
+    def mode_for(self, kind: OperationType, clusters: Mode | None) -> Mode | None:
         """`clusters` is what the cluster's `modes` say of this work, which `mode` alone cannot loosen."""
-        own: Mode | None = getattr(self.modes, key)
-        return own or (self.mode and strictest([self.mode, clusters]))
+        own: Mode | None = getattr(self.modes, kind.traits.mode_key)
+        return own or (self.mode and strictest([unless_urgent(self.mode, kind), clusters]))
 
     def policy(self, pattern: str) -> PoolPolicy:
         named = {key: own or self.mode for key, own in self.modes}

@@ -10,7 +10,7 @@ from pitstop.config import fields
 from pitstop.config.activity import Activity
 from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
-from pitstop.config.modes import Mode, Modes, strictest
+from pitstop.config.modes import Mode, Modes, strictest, unless_urgent
 from pitstop.config.people import Approvals, Channel
 from pitstop.config.pools import PoolSettings
 from pitstop.config.section import Dates, Labels, Section, Windows, selector
@@ -66,8 +66,8 @@ class Maintenance(Section):
     approval_lead: Annotated[Duration, Field(le=timedelta(days=3))] = timedelta(hours=6)
     """In `approve`, how long before the window its plan goes up for approval. At most `3d`."""
     last_call_lead: PositiveDuration = timedelta(minutes=30)
-    """How long before Compute Engine's own start a last call stops the work. Make it longer than your longest
-    grace period."""
+    """How long before Compute Engine's own start a last call begins. A grace period of more than a third
+    of this brings the last call forward by the difference, up to a day."""
     drain_timeout: PositiveDuration = timedelta(hours=1)
     """How long a drain may be blocked before Pitstop undoes it. A pod that is using its grace period still
     gets all of it."""
@@ -152,7 +152,8 @@ class Settings(Section):
     gke_name: fields.ClusterName | None = None
     """Its name in GKE, for when two of your clusters have the same name there. By default, `name`."""
     mode: Mode = Mode.DRY_RUN
-    """`dry_run` plans and reports; `approve` asks in the Airflow UI; `auto` acts."""
+    """`dry_run` plans and reports; `approve` asks in the Airflow UI, for all but last calls and the
+    cordon of a faulty node; `auto` acts."""
     modes: Modes = Modes()
     max_unavailable: fields.NodeBudget = Budget(10, percent=True)
     """How many managed nodes may be out at once, for any reason: a count, or a share rounded down to at
@@ -199,15 +200,14 @@ class Settings(Section):
 
     def mode_for(self, kind: OperationType, pools: Pools | None = None) -> Mode:
         """The strictest among these pools. The cluster's `dry_run` holds for every pool."""
-        key = kind.traits.mode_key
-        stated: Mode | None = getattr(self.modes, key)
-        whole = stated or self.mode
+        stated: Mode | None = getattr(self.modes, kind.traits.mode_key)
+        whole = stated or unless_urgent(self.mode, kind)
         if whole is Mode.DRY_RUN or not pools:
             return whole
 
         def of_pool(name: str) -> Mode:
             entry = self.pools.get(entry_for(self.policy.pools, name).pattern)
-            own = entry and entry.mode_for(key, stated)
+            own = entry and entry.mode_for(kind, stated)
             return own or (Mode.DRY_RUN if pools[name] == "tpu" else whole)
 
         return strictest(map(of_pool, pools))
@@ -215,7 +215,7 @@ class Settings(Section):
     def acting_modes(self, kind: OperationType) -> set[Mode]:
         """Those besides `dry_run` that some pool may be in, for this work."""
         key, whole = kind.traits.mode_key, self.mode_for(kind)
-        own = (each.mode_for(key, getattr(self.modes, key)) for each in self.pools.values())
+        own = (each.mode_for(kind, getattr(self.modes, key)) for each in self.pools.values())
         return set() if whole is Mode.DRY_RUN else {whole, *filter(None, own)} - {Mode.DRY_RUN}
 
     @property

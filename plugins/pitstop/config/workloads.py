@@ -28,9 +28,13 @@ class Workloads(Section):
     self_draining: Annotated[dict[str, SelfDrainSettings], Field(max_length=50)] = {}
     """More kinds that [drain themselves](workloads.md#work-that-drains-itself) when a node is cordoned, each
     with the pod conditions `drained`, `busy` and `idle`, and the pod annotation `deadline`."""
-    protected_by: Annotated[tuple[Literal["safe-to-evict", "do-not-disrupt"], ...], OneOrMore] = ()
+    protected_by: Annotated[tuple[Literal["safe-to-evict", "do-not-disrupt"], ...], OneOrMore] = (
+        "safe-to-evict",
+        "do-not-disrupt",
+    )
     """Other programs' annotations that keep planned work away, as `pitstop/do-not-disturb` does: the
-    autoscaler's `safe-to-evict` when it is `"false"`, and Karpenter's `do-not-disrupt`."""
+    autoscaler's `safe-to-evict` when it is `"false"`, and Karpenter's `do-not-disrupt`. With `[]`,
+    neither does."""
     reserve: bool = True
     """Whether Pitstop keeps a suspended job's nodes, its spares and its Kueue quota for it."""
     spare_wait: Duration = timedelta(hours=4)

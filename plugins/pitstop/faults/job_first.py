@@ -12,6 +12,7 @@ from pitstop.model.annotations import OUT_OF_SERVICE
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.rules.batch import node_patches
+from pitstop.rules.drain import timing
 from pitstop.rules.faults import restarts
 from pitstop.rules.planning.groups import stops_on
 from pitstop.runtime import approvals, inventory
@@ -60,7 +61,8 @@ def restart_question(ctx: ClusterContext) -> Question:
     claim = ctx.claim()
     node = ctx.kube.node(claim.require_fault.node)
     due = node.falls_due(ctx.now()) if node else None  # the wait holds off a last call
-    expires = min(claim.start_by, due - ctx.policy.last_call_lead) if due else claim.start_by
+    lead = timing.last_call_lead(inventory.around(ctx, claim), claim.nodes, ctx.policy)
+    expires = min(claim.start_by, due - lead) if due else claim.start_by
     items = [
         *(f"Restart {job} on healthy nodes" for job, each in claim.restarts.items() if each.asked),
         f"Why: {claim.faulty} shows {claim.batch.reason}",

@@ -46,11 +46,7 @@ def open_recovery(ctx: ClusterContext) -> str:
 
 
 def choose_recovery(ctx: ClusterContext) -> str:
-    if (
-        ctx.run.action == RESET
-        and ctx.mode(OperationType.TRIAGE) is Mode.APPROVE
-        and _why_reset(ctx, ctx.fault_history.read())
-    ):
+    if ctx.run.action == RESET and _reset_needs_approval(ctx) and _why_reset(ctx, ctx.fault_history.read()):
         return "request_approval"
     return request.after_opening(ctx) if ctx.run.action in _CLAIMING else str(ctx.run.action)
 
@@ -142,13 +138,18 @@ def begin_checks(ctx: ClusterContext) -> str:
 
 def reset_breaker(ctx: ClusterContext) -> str:
     """Resets the breaker and its count of faults, so that nodes can be quarantined again."""
-    if ctx.mode(OperationType.TRIAGE) is Mode.APPROVE and _why_reset(ctx, ctx.fault_history.read()):
+    if _reset_needs_approval(ctx) and _why_reset(ctx, ctx.fault_history.read()):
         raise GaveUp(
             Code.NOT_APPROVED.because(
                 "The breaker is not reset, as that has not been approved. Start a new run."
             )
         )
     return _reset(ctx)
+
+
+def _reset_needs_approval(ctx: ClusterContext) -> bool:
+    """It can wait for a person, as a return can, where the cordon of a faulty node cannot."""
+    return not ctx.paused() and ctx.mode(OperationType.RETURN) is Mode.APPROVE
 
 
 def _why_reset(ctx: ClusterContext, fault_history: FaultHistory) -> str | None:

@@ -227,7 +227,8 @@ def _booking(ctx: ClusterContext, claim: Claim) -> Progress:
         return Progress("The node is back")
     if signals.of_booking(node):
         return Progress("Google has booked a repair")
-    if last_call.is_imminent(node, ctx.policy, ctx.now()):
+    is_near = last_call.may_be_imminent(node, ctx.policy, ctx.now())
+    if is_near and last_call.is_imminent(inventory.around(ctx, claim), [node], ctx.policy, ctx.now()):
         return Progress("Compute Engine is about to take the node down, so its work cannot wait")
     until = claim.times[Phase.CORDONED] + ctx.settings.faults.booking_wait
     if was_down:

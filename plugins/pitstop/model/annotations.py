@@ -10,6 +10,7 @@ from pitstop.model.reasons import Code
 
 DO_NOT_DISTURB = "pitstop/do-not-disturb"
 RESTART_ON_FAULT = "pitstop/restart-on-fault"  # "true" waives do-not-disturb on a faulty node
+SAFE_TO_STOP = "pitstop/safe-to-stop"  # "true" accepts what a stop destroys, so that nobody is asked
 # What other programs ask of a pod that is not to be disturbed, each with the value that says so.
 OTHER_PROTECTIONS = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -34,6 +35,7 @@ PROBATION_TAINT = (
 # Kubernetes deletes the pods of a node with this taint at once. The value shows that Pitstop set it.
 OUT_OF_SERVICE = {"key": "node.kubernetes.io/out-of-service", "value": "pitstop", "effect": "NoExecute"}
 EXEMPTION = "pitstop/scale-down-disabled"  # Pitstop exempted the node; its value is what was there before
+OPTED_OUT = "pitstop/opportunistic-disable"  # a label, likewise for GKE's opportunistic maintenance
 FIELD_MANAGER = "pitstop"
 NAMESPACE = "pitstop"
 

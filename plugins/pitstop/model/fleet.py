@@ -10,7 +10,7 @@ from propcache.api import cached_property
 
 from pitstop.model.annotations import DO_NOT_DISTURB
 from pitstop.model.nodes import Node
-from pitstop.model.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET
+from pitstop.model.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET, QUEUE_LABEL
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 
 
@@ -31,6 +31,16 @@ class Workload:
     @property
     def system(self) -> bool:
         return bool(self.pods) and all(pod.system for pod in self.pods)
+
+    @property
+    def labels(self) -> set[str]:
+        """The keys of those on its owners, and on its first pod."""
+        of_owners = {key for each in self.controllers for key in each.labels}
+        return of_owners.union(*(pod.labels for pod in self.pods[:1]))
+
+    @property
+    def is_queued(self) -> bool:
+        return QUEUE_LABEL in self.labels
 
     def annotated(self, key: str) -> list[str]:
         """The values of one of the teams' annotations, on it or on its pods."""
@@ -61,7 +71,10 @@ class Fleet:
     # VMs in use in each reservation sub-block, anybody's; or why that could not be read.
     sub_block_use: Mapping[str, int | str] = field(default_factory=dict)
 
+    # By node, the data on its own disks that nobody has agreed to lose; or why that could not be read.
+    local_data: Mapping[str, str] = field(default_factory=dict)
     gaps: tuple[str, ...] = ()  # what this reading could not show
+    lacks_pods: bool = False  # it is of a snapshot that leaves some namespaces out
 
     def is_vacant(self, node: str) -> bool:
         """Whether another job could have all of it. An idle Slurm node is idle, but is not vacant."""
@@ -124,15 +137,33 @@ class Fleet:
             } if parent else {}
         ref = pod.owner or Ref("Pod", pod.namespace, pod.name)
         chain: dict[Ref, Controller] = {}
-        while ref not in chain and (controller := self.controllers.get(ref)):
-            chain[ref] = controller
-            # Suspending a CronJob leaves its running Job alone, so the Job is the thing to suspend.
-            if controller.owner and controller.owner.kind == "CronJob":
-                if parent := self.controllers.get(controller.owner):
-                    chain[parent.ref] = parent
-                break
-            ref = controller.owner or ref
+        passed = set()
+        while ref not in passed:
+            passed.add(ref)
+            if ref.kind == "Pod" and ref in self._owners_of_pods:  # as a Spark driver owns its executors
+                ref = self._owners_of_pods[ref]
+            elif controller := self.controllers.get(ref):
+                chain[ref] = controller
+                # Suspending a CronJob leaves its running Job alone, so the Job is the thing to suspend.
+                if controller.owner and controller.owner.kind == "CronJob":
+                    if parent := self.controllers.get(controller.owner):
+                        chain[parent.ref] = parent
+                    break
+                ref = controller.owner or ref
         return ref, chain
+
+    @cached_property
+    def _owners_of_pods(self) -> dict[Ref, Ref]:
+        return {Ref("Pod", pod.namespace, pod.name): pod.owner for pod in self.pods if pod.owner}
+
+    @cached_property
+    def free_gpus(self) -> dict[str, float]:
+        """By node, in whole GPUs."""
+        free = {name: float(node.gpus) for name, node in self.nodes.items()}
+        for pod in self.pods:
+            if pod.gpus and pod.node in free:
+                free[pod.node] -= self.gpus_of([pod])
+        return free
 
     @cached_property
     def held_nodes(self) -> set[str]:

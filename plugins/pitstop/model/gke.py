@@ -20,8 +20,11 @@ TPU = "google.com/tpu"
 PARTITION_SIZE = "cloud.google.com/gke-gpu-partition-size"
 SHARED_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
 NO_DEVICE_PLUGIN = "gke-no-default-nvidia-gpu-device-plugin"
+# Nodes with one of these are lent for one run. GKE takes them back once they are empty.
+LENT_LABELS = ("cloud.google.com/gke-flex-start", "cloud.google.com/gke-queued")
 DRA_LABELS = ("nvidia.com/gpu.present", "cloud.google.com/gke-nvidia-gpu-dra-driver")
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+OPPORTUNISTIC_DISABLE = "cloud.google.com/opportunistic-disable"
 SCALING_DOWN = "ToBeDeletedByClusterAutoscaler"
 AUTOPILOT_NODE_PREFIX = "gk3-"
 PERFORM_REBOOT = "cloud.google.com/perform-reboot"

@@ -10,6 +10,7 @@ from pitstop.model import gke
 from pitstop.model.annotations import (
     DUE_TAINT,
     EXEMPTION,
+    OPTED_OUT,
     OUT_OF_SERVICE,
     RESERVED_TAINT,
     STANDBY_TAINT,
@@ -147,17 +148,36 @@ class Node:
         )
 
     @property
-    def exemption(self) -> dict[str, str | None]:
-        """The annotations that exempt it from scale-down while it is held, or that undo our own exemption."""
-        present = self.annotations.get(gke.SCALE_DOWN_DISABLED)
-        if self.held and present != "true" and EXEMPTION not in self.annotations:
-            return {gke.SCALE_DOWN_DISABLED: "true", EXEMPTION: present or ""}
-        if self.held or EXEMPTION not in self.annotations:
+    def exemptions(self) -> dict[str, dict[str, str | None]]:
+        """The metadata that keeps the autoscaler and opportunistic maintenance off it while it is held.
+
+        Once it is not, the metadata that undoes Pitstop's own.
+        """
+        patch = {
+            "annotations": self._exemption(
+                self.annotations, gke.SCALE_DOWN_DISABLED, EXEMPTION, taken_over=self.exempted_by_other
+            ),
+            "labels": self._exemption(self.labels, gke.OPPORTUNISTIC_DISABLE, OPTED_OUT),
+        }
+        return {place: changes for place, changes in patch.items() if changes}
+
+    def _exemption(
+        self, present: Mapping[str, str], key: str, ours: str, *, taken_over: bool = False
+    ) -> dict[str, str | None]:
+        """The key `ours` shows that Pitstop set `key`, and holds the value that was there before."""
+        if self.held and present.get(key) != "true" and ours not in present:
+            return {key: "true", ours: present.get(key, "")}
+        if self.held or ours not in present:
             return {}
-        ours = present == "true" and not self.exempted_by_other
-        return {EXEMPTION: None} | (
-            {gke.SCALE_DOWN_DISABLED: self.annotations[EXEMPTION] or None} if ours else {}
-        )
+        if present.get(key) == "true" and not taken_over:
+            return {ours: None, key: present[ours] or None}
+        return {ours: None}
+
+    @property
+    def is_lent(self) -> bool:
+        """Whether it came by flex-start or queued provisioning, and goes back when its work stops."""
+        by_label = any(self.labels.get(key) == "true" for key in gke.LENT_LABELS)
+        return by_label or (self.vm is not None and self.vm.provisioning == "FLEX_START")
 
     @property
     def taints(self) -> set[str]:

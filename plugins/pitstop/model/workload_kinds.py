@@ -86,7 +86,7 @@ class WorkloadKind:
     plural: str
     way: Switch | SelfDrain | Stop = Switch()
     built_in: str | None = None  # the API version of such a kind. That of any other is discovered.
-    loses: str | None = None  # what suspending it destroys, of which a plan warns
+    resumes: bool = True  # false if suspending it ends its work for good, so that only its pods are evicted
     note: str = ""  # for the manual
     added: bool = False  # since 0.1.0, whose roles do not grant it, and whose cluster files may declare it
 
@@ -123,10 +123,16 @@ KINDS = (
     WorkloadKind(
         RAY_JOB,
         "rayjobs",
-        loses="its Ray cluster, and all that it has not saved",
-        note="One without `shutdownAfterJobFinishes` cannot be suspended, and keeps its nodes",
+        note="One in `InteractiveMode` goes as a RayCluster does. Any other without "
+        "`shutdownAfterJobFinishes` cannot be suspended, and keeps its nodes",
     ),
-    WorkloadKind("RayCluster.ray.io", "rayclusters", loses="its head, and loses every job submitted to it"),
+    WorkloadKind(
+        "RayCluster.ray.io",
+        "rayclusters",
+        resumes=False,
+        note="Suspending it would lose every job submitted to it. Even an eviction "
+        "[needs consent](#what-a-stop-would-destroy)",
+    ),
     WorkloadKind(LEADER_WORKER_SET, "leaderworkersets", Stop.GROUP),
     WorkloadKind("Deployment", "deployments", Stop.EVICT, "apps/v1"),
     WorkloadKind("ReplicaSet", "replicasets", Stop.EVICT, "apps/v1"),
@@ -145,4 +151,5 @@ KINDS = (
     ),
 )
 KNOWN: Kinds = {each.kind: each.way for each in KINDS}
+NEVER_RESUME = frozenset(each.kind for each in KINDS if not each.resumes)
 ADDED = frozenset(each.kind for each in KINDS if each.added)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
 from pitstop.model import gke
@@ -43,6 +43,7 @@ class Pod:
     gpus: int = 0  # in the units of its node, where GPUs are shared; or TPU chips
     claims: tuple[str, ...] = ()  # the names of its ResourceClaims
     tolerates_cordon: bool = False
+    grace: timedelta = timedelta(seconds=30)
     annotations: Mapping[str, str] = field(default_factory=dict)  # those that Pitstop reads
     ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
     placeholder: bool = False  # it only keeps room, which any other pod may take. Its `gpus` is 0.
@@ -86,9 +87,20 @@ class Controller:
     placement: tuple[Selector, ...] = (Selector(),)  # a node must match one; empty if it cannot be told
     topology: tuple[str, ...] = ()  # the node labels in which a pod's node may not differ from its last
     restarts_groups: bool = True  # for a LeaderWorkerSet: the loss of one pod recreates its whole group
+    resumes: bool = True  # false if a suspension would end its work for good, so that only pods are evicted
+    missing: bool = False  # something names it as its owner, and the snapshot does not hold it
     kueue: KueueWorkload = _NO_WORKLOAD
     quota: ClusterQueue = _NO_QUEUE
     defect: str | None = None
+
+
+class LocalVolume(NamedTuple):
+    """A bound PersistentVolume on one node's own disks."""
+
+    node: str
+    name: str
+    claim: str  # NAMESPACE/NAME
+    safe_to_stop: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -154,6 +154,8 @@ def _not_managed(nodes: Fleet, policy: Policy) -> Iterator[Notice]:
         yield Notice(
             "uncounted", None, "NodesNotManaged", f"{warning} Apply include/rbac/operator.yaml again."
         )
+    for warning in eligibility.pool_warnings(nodes, policy):
+        yield Notice(f"no-pool:{digest(warning.partition(',')[0])}", None, "NodesNotManaged", warning)
     if damaged := {
         node.name: node.defect
         for node in nodes.nodes.values()

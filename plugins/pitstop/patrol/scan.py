@@ -91,21 +91,19 @@ class PatrolScan:
 
     @cached_property
     def plannable(self) -> Fleet:
-        read = partial(inventory.sub_block_use, self.ctx.clients, self.policy, self.nodes.nodes.values())
-        return replace(
-            self.fleet,
-            sub_block_use=self.ctx.shared("sub-blocks", self.ctx.settings.polling.pod_interval, read),
-        )
+        read = partial(inventory.plannable, self.ctx.clients, self.policy, self.nodes)
+        found = self.ctx.shared("plannable", self.ctx.settings.polling.pod_interval, read)
+        return replace(self.fleet, sub_block_use=found.sub_block_use, local_data=found.local_data)
 
     @cached_property
     def stale_annotations(self) -> list[Node]:
-        """Nodes whose quarantine somebody has lifted, or whose exemption from scale-down is out of step."""
+        """Nodes whose quarantine somebody has lifted, or whose exemptions are out of step."""
         return [
             node
             for node in self.nodes.nodes.values()
             if not (node.defect or node.cordon or node.name in self.ledger.faulty)
             if (node.quarantine and not node.quarantined)
-            or (node.exemption and not (node.held and self.ctx.settings.read_only))
+            or (node.exemptions and not (node.held and self.ctx.settings.read_only))
         ]
 
     @cached_property
@@ -244,7 +242,7 @@ class PatrolScan:
         imminent = {
             name
             for name, node in self.nodes.nodes.items()
-            if last_call.is_imminent(node, self.policy, self.now)
+            if last_call.may_be_imminent(node, self.policy, self.now)
         }
         if imminent - held:
             with self.attempt("read its history"):

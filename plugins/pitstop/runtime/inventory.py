@@ -18,6 +18,7 @@ from pitstop.model.reasons import Code
 from pitstop.model.text import grouped
 from pitstop.model.workload_kinds import ADDED, KUEUE_WORKLOAD
 from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.drain import losses
 from pitstop.rules.faults import health
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import Clients, ClusterContext, utc_now
@@ -31,7 +32,7 @@ _LOGS_LAST = timedelta(minutes=1)  # Cloud Logging's quota is small
 
 def read_all(clients: Clients, policy: Policy) -> Fleet:
     """The whole cluster, joined with Compute Engine's view of it. No call is made for a single node."""
-    return with_sub_blocks(clients, policy, with_workloads(clients, policy, read_nodes(clients, policy)))
+    return plannable(clients, policy, with_workloads(clients, policy, read_nodes(clients, policy)))
 
 
 def read_nodes(clients: Clients, policy: Policy) -> Fleet:
@@ -85,8 +86,17 @@ def with_workloads(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
     )
 
 
-def with_sub_blocks(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
-    return replace(fleet, sub_block_use=sub_block_use(clients, policy, fleet.nodes.values()))
+def plannable(clients: Clients, policy: Policy, fleet: Fleet) -> Fleet:
+    """With what only the choice of work needs: who else is in each sub-block, and what each node stores."""
+    use = sub_block_use(clients, policy, fleet.nodes.values())
+    return replace(fleet, sub_block_use=use, local_data=local_data(clients.kube, fleet.nodes))
+
+
+def local_data(kube: Kube, names: Iterable[str]) -> dict[str, str]:
+    try:
+        return losses.local_data(kube.local_volumes())
+    except Refused as error:
+        return dict.fromkeys(names, f"any PersistentVolume on its Local SSD, which cannot be told: {error}")
 
 
 def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
@@ -112,7 +122,8 @@ def for_claim(ctx: ClusterContext, claim: Claim) -> Fleet:
         return replace(fleet, nodes={**fleet.nodes, **with_vms_if_known(clients, policy, near)})
     joined = with_vms(clients, policy, near)
     use = sub_block_use(clients, policy, joined.values(), pending_only=claim.traits.call != "report")
-    return replace(fleet, nodes={**fleet.nodes, **joined}, sub_block_use=use)
+    data = local_data(ctx.kube, claim.nodes)
+    return replace(fleet, nodes={**fleet.nodes, **joined}, sub_block_use=use, local_data=data)
 
 
 def members(ctx: ClusterContext, names: Iterable[str], *, vms: bool = True) -> dict[str, Node]:

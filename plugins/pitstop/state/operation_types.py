@@ -30,6 +30,7 @@ class Traits:
     takes_days: bool = False  # so its jobs run elsewhere meanwhile, and no node is kept for them
     gives_back: bool = False  # it only verifies a node, and returns it to service
     always_asks: bool = False  # for approval, whatever the mode
+    cannot_wait: bool = False  # for a person, so `approve` holds for it only where `modes` names it
 
     @property
     def ignores_pause(self) -> bool:
@@ -40,6 +41,12 @@ class Traits:
     def started_by_google(self) -> bool:
         """Whether Pitstop only drains, and then waits for Google's own start."""
         return self.call is None or (self.host_event and self.label is None)
+
+    @property
+    def wipes_local_ssd(self) -> bool:
+        """Whether the data on a node's Local SSD may be lost by Pitstop's doing. A reboot keeps it."""
+        only_reboots = self.label == gke.PERFORM_REBOOT or self.call == "reset"
+        return self.drains and not (only_reboots or self.started_by_google)
 
     @property
     def takes_slice(self) -> bool:
@@ -74,9 +81,16 @@ class OperationType(StrEnum):
     )
     LAST_CALL = (
         "last_call",
-        Traits("last call for", mode_key="last_calls", host_event=True, by_sub_block=True, forced=True),
+        Traits(
+            "last call for",
+            mode_key="last_calls",
+            host_event=True,
+            by_sub_block=True,
+            forced=True,
+            cannot_wait=True,
+        ),
     )
-    TRIAGE = "triage", Traits("quarantine of", TRIAGE_DAG, "quarantine", drains=False)
+    TRIAGE = "triage", Traits("quarantine of", TRIAGE_DAG, "quarantine", drains=False, cannot_wait=True)
     REBOOT = "reboot", Traits("reboot of", label=gke.PERFORM_REBOOT, reboots=True)
     PLANNED_REBOOT = (
         "planned_reboot",

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pitstop.config.modes import Mode
 from pitstop.model.fleet import Workload
+from pitstop.model.nodes import Node
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
-from pitstop.rules.drain import stopping
+from pitstop.rules.drain import stopping, timing
 from pitstop.state.claims import Claim
 from pitstop.state.operation_types import OperationType
 from pitstop.status import nodes, words
@@ -52,6 +54,7 @@ class JobPage:
     job: JobRow
     how_stopped: str
     plan: str
+    killed_at: datetime | None  # by Compute Engine, where Pitstop will not stop it first
     nodes: list[Suspect]  # the most suspect first
     history: list[PastStop]
 
@@ -82,10 +85,12 @@ def page(found: Reading, workload: Workload) -> JobPage:
     way = stopping.how_to_stop(workload, found.policy) if workload.pods else Stop.SUSPEND
     protection = stopping.protection(workload, workload.pods, found.policy, found.at)
     claims = [*found.ledger.live, *(each.claim for each in reversed(found.history.outcomes))]
+    kill = None if claim else _first_kill(found, workload)
     return JobPage(
         job=_row(found, workload, claim),
         how_stopped=protection or (way if isinstance(way, str) else _WAYS[way]),
-        plan=_plan(found, workload, claim),
+        plan=_plan(found, workload, claim, kill),
+        killed_at=kill[0] if kill else None,
         nodes=[Suspect(nodes.row(found, node), reasons) for _, reasons, node in ranked],
         history=[
             PastStop(words.title(each), downtime.stopped_at, downtime.resumed_at, each.holder)
@@ -123,16 +128,41 @@ def _size(claim: Claim, job: str) -> int:
     return planned.nodes if planned else len(suspension.nodes) or suspension.pods
 
 
-def _plan(found: Reading, workload: Workload, claim: Claim | None) -> str:
+def _first_kill(found: Reading, workload: Workload) -> tuple[datetime, str] | None:
+    """The first deadline, with its node, before which the job gets neither a planned stop nor a last call."""
+
+    def acts(kind: OperationType, node: Node, at: datetime) -> bool:
+        in_dry_run = found.settings.mode_for(kind, node.pools) is Mode.DRY_RUN
+        return found.policy.manages(node) and not (in_dry_run or node.defect or found.ledger.paused(at))
+
+    kills = []
+    for node in filter(None, map(found.fleet.nodes.get, workload.nodes)):
+        if (due := node.falls_due(found.at)) is None or node.name in found.claims:
+            continue
+        start = None if node.name in found.schedule.forecast.at_risk else found.planned.get(node.name)
+        is_planned = start is not None and acts(OperationType.MAINTENANCE, node, start)
+        if not (is_planned or acts(OperationType.LAST_CALL, node, due)):
+            kills.append((due, node.name))
+    return min(kills, default=None)
+
+
+def _plan(found: Reading, workload: Workload, claim: Claim | None, kill: tuple[datetime, str] | None) -> str:
     if claim:
         return f"{words.title(claim)}: {words.progress(claim).lower()}"
+    local, forecast = found.policy.local, found.schedule.forecast
+    if kill:
+        at, name = kill
+        why = forecast.at_risk[name][1] if name in forecast.at_risk else "its maintenance is in dry run"
+        return (
+            f"Compute Engine will kill it from {local(at)}, when {name} goes down. Pitstop will make no last "
+            f"call, and does not take that node before: {why}"
+        )
     if (stop := found.next_stops.get(str(workload.ref))) is None:
+        if deadline := timing.falls_due(found.fleet, workload.nodes, found.at):
+            return f"No stop is planned yet. At the latest it gets a last call before {local(deadline)}"
         return "No stop is planned"
     at, going = stop
     where = sorted(going & workload.nodes)
-    if risk := next(filter(None, map(found.schedule.forecast.at_risk.get, where)), None):
-        if found.only_dry_runs(OperationType.LAST_CALL):
-            return f"Last calls are in dry run, so Compute Engine will kill it at its deadline: {risk[1]}"
-        return f"It gets a last call at {found.policy.local(at)}, unless it ends first: {risk[1]}"
-    when = found.policy.local(at)
-    return f"It is to stop from {when}, for {show_list(where)}, unless it ends first{found.caveat}"
+    if risk := next(filter(None, map(forecast.at_risk.get, where)), None):
+        return f"It gets a last call at {local(at)}, unless it ends first: {risk[1]}"
+    return f"It is to stop from {local(at)}, for {show_list(where)}, unless it ends first{found.caveat}"

@@ -6,7 +6,8 @@ from datetime import datetime, timedelta
 from pitstop.model.text import by_reason, count
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Ref
-from pitstop.rules.planning import describe
+from pitstop.rules.planning import describe, eligibility
+from pitstop.rules.planning.plans import LastCalls
 from pitstop.state.claims import Batch
 from pitstop.state.operation_types import OperationType
 from pitstop.status.reading import Reading
@@ -49,6 +50,7 @@ class PlanPage:
     remarks: list[str]
     nights: list[Night]
     left: list[LeftAlone]  # those at risk first
+    last_calls: tuple[LastCalls, ...]
 
 
 def page(found: Reading) -> PlanPage:
@@ -63,6 +65,7 @@ def page(found: Reading) -> PlanPage:
         remarks = [f"Nothing is planned: {pause}."]
     if found.only_dry_runs(OperationType.MAINTENANCE):
         remarks.append("Maintenance is in dry run, so this is only what Pitstop would do.")
+    remarks += eligibility.pool_warnings(found.fleet, found.policy)
     risks = {name: why for name, (_, why) in forecast.at_risk.items()}
     others = {name: why for name, why in found.schedule.left.items() if name not in risks}
     left = [
@@ -71,7 +74,7 @@ def page(found: Reading) -> PlanPage:
         for reason, names in by_reason(reasons).items()
     ]
     left.sort(key=lambda each: (not each.at_risk, each.nodes[0].deadline or found.at))
-    return PlanPage(remarks, [night(found, *each) for each in forecast.nights], left)
+    return PlanPage(remarks, [night(found, *each) for each in forecast.nights], left, forecast.last_calls)
 
 
 def night(found: Reading, window: Window, batches: tuple[Batch, ...]) -> Night:

@@ -8,7 +8,7 @@ from datetime import datetime
 from pitstop.model.runs import RECOVER_DAG, RunRef
 from pitstop.model.text import by_reason, count, show_duration, show_list
 from pitstop.rules.batch import admission
-from pitstop.rules.planning import describe
+from pitstop.rules.planning import describe, eligibility
 from pitstop.state.claims import Claim, Phase
 from pitstop.status import nodes, words
 from pitstop.status.nodes import NodeState
@@ -94,6 +94,8 @@ def _needs_you(found: Reading) -> Iterator[Item]:
         )
     if versions and versions.support_is_ending:
         yield Item(versions.support, next_step="Upgrade before GKE does it for you.", page="upgrades")
+    for warning in eligibility.pool_warnings(found.fleet, found.policy):
+        yield Item("A setting has no effect", warning, "Correct the name, or take the entry out.")
     near = {
         name: why
         for name, (deadline, why) in found.schedule.forecast.at_risk.items()

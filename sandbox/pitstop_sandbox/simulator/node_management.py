@@ -1,16 +1,19 @@
-"""Others that act on nodes: the cluster autoscaler and node auto-repair. Neither heeds a cordon."""
+"""The autoscaler, auto-repair and opportunistic maintenance. None heeds a cordon."""
 
 import time
 from collections.abc import Callable
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
-from pitstop_sandbox.cluster.objects import annotations_of, is_live_workload
+from pitstop_sandbox.cluster.objects import annotations_of, is_live_workload, labels_of
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
 from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
 
 SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+QUEUED = "cloud.google.com/gke-queued"
+OPPORTUNISTIC = "node.gke.io/opportunistic-config"  # here a label, with the seconds that a node must be idle
+OPTED_OUT = "cloud.google.com/opportunistic-disable"
 _SCAN_EVERY = 0.2
 
 
@@ -25,14 +28,17 @@ class NodeManagement:
         self._faults = faults
         self._unneeded_since: dict[int, float] = {}
         self._short_since: dict[int, float] = {}
+        self._idle_since: dict[int, float] = {}
         # Told of the node that is removed; and of the node that is recreated, with its new VM.
         self.on_scaled_down: Callable[[Json], None] = lambda node: None
         self.on_recreated: Callable[[Json, Vm], None] = lambda node, vm: None
 
     def scan(self) -> None:
-        """Goes on until the clock is reset, if any pool is autoscaled or repaired."""
-        pools = self._cloud.scenario.pools.values()
-        if not any(each.scale_down_after is not None or each.repair_after is not None for each in pools):
+        """Goes on until the clock is reset, if there is any node that it could act on."""
+        scenario = self._cloud.scenario
+        pools = scenario.pools.values()
+        by_pool = any(each.scale_down_after is not None or each.repair_after is not None for each in pools)
+        if not (by_pool or any({QUEUED, OPPORTUNISTIC} & each.labels.keys() for each in scenario.nodes)):
             return
         for vm in list(self._cloud.vms.values()):
             pool = self._cloud.pool(vm.spec.pool)
@@ -40,6 +46,10 @@ class NodeManagement:
                 continue  # it has gone with its slice
             if pool.repair_after is not None and self._unhealthy_for(vm) > pool.repair_after:
                 self.recreate(vm)
+            elif QUEUED in vm.spec.labels and not self._work_on(vm):
+                self._gke.delete(vm)  # it was lent for one request, and a new one waits for up to 14 days
+            elif OPPORTUNISTIC in vm.spec.labels:
+                self._maintain_if_idle(vm, float(vm.spec.labels[OPPORTUNISTIC]))
             elif (
                 pool.scale_down_after is not None and len(self._cloud.in_pool(vm.spec.pool)) > pool.min_nodes
             ):
@@ -63,13 +73,20 @@ class NodeManagement:
             return time.time() - self._short_since.setdefault(vm.id, time.time())
         return 0 if vm.ready or vm.in_maintenance else time.time() - vm.ready_since
 
-    def _scale_down(self, vm: Vm, after: float) -> None:
+    def _work_on(self, vm: Vm) -> list[Json]:
+        pods = filter(is_live_workload, self._kube.pods(vm.name))
+        return [pod for pod in pods if pod["metadata"]["namespace"] != "kube-system"]
+
+    def _maintain_if_idle(self, vm: Vm, after: float) -> None:
         node = self._kube.get(f"{NODES}/{vm.name}")
-        work = [
-            pod
-            for pod in self._kube.pods(vm.name)
-            if is_live_workload(pod) and pod["metadata"]["namespace"] != "kube-system"
-        ]
+        is_due = vm.event and vm.event.can_reschedule and not vm.event.ongoing
+        if node is None or not is_due or self._work_on(vm) or labels_of(node).get(OPTED_OUT) == "true":
+            self._idle_since.pop(vm.id, None)
+        elif time.time() - self._idle_since.setdefault(vm.id, time.time()) >= after:
+            self._gke.begin(vm)
+
+    def _scale_down(self, vm: Vm, after: float) -> None:
+        node, work = self._kube.get(f"{NODES}/{vm.name}"), self._work_on(vm)
         if node is None or work or annotations_of(node).get(SCALE_DOWN_DISABLED) == "true":
             self._unneeded_since.pop(vm.id, None)
         elif time.time() - self._unneeded_since.setdefault(vm.id, time.time()) >= after:

@@ -18,6 +18,7 @@ from pitstop_sandbox.simulator.workloads import Workloads
 
 _RECORDS = ("pitstop/configmaps", "pitstop/events", "default/events")
 _OWN_EVENTS = "/api/v1/events?fieldSelector=source%3Dpitstop"
+_VOLUMES = "/api/v1/persistentvolumes"
 _CRON_JOBS = "/apis/batch/v1/namespaces/pitstop/cronjobs"
 
 
@@ -55,6 +56,9 @@ class World:
         if had_slices:
             self._person.delete(dra.SLICES)
         self._person.delete(_CRON_JOBS)
+        for volume in self._person.list(_VOLUMES):  # no controller here removes their finalizers
+            self._person.patch(f"{_VOLUMES}/{volume['metadata']['name']}", {"metadata": {"finalizers": None}})
+            self._person.delete(f"{_VOLUMES}/{volume['metadata']['name']}")
         namespaces = {each["metadata"]["namespace"] for each in self._person.list(_OWN_EVENTS)}
         for records in {*_RECORDS, *(f"{each}/events" for each in namespaces)}:
             self._person.delete(f"/api/v1/namespaces/{records}")

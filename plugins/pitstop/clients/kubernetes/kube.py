@@ -20,7 +20,7 @@ from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL, Resumed
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.model.workload_kinds import ADDED, CLUSTER_QUEUE, KINDS, KNOWN, Commands, Kinds, Switch
-from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
+from pitstop.model.workloads import Controller, DisruptionBudget, LocalVolume, Pod, Ref
 from pitstop.rules.permissions import Right
 
 T = TypeVar("T")
@@ -162,6 +162,9 @@ class Kube:
     def disruption_budgets(self, namespace: str | None = None) -> list[DisruptionBudget]:
         path = _path("/apis/policy/v1", namespace, "poddisruptionbudgets")
         return self.api.collect(path, workload_objects.disruption_budget)
+
+    def local_volumes(self) -> list[LocalVolume]:
+        return self.api.collect("/api/v1/persistentvolumes", workload_objects.local_volume)
 
     def change_node(
         self, name: str, change: Callable[[Node], Json | None], just_read: Node | None = None

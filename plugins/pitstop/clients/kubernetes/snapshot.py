@@ -1,4 +1,4 @@
-"""A cluster as saved by `kubectl get nodes,pods,pdb,jobs -A -o json`."""
+"""A cluster as `kubectl get -o json` saves it. What the file lacks is named, and never guessed at."""
 
 import re
 from collections.abc import Iterator
@@ -15,12 +15,12 @@ from pitstop.model.errors import InputError
 from pitstop.model.fleet import Fleet, without_collections
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
-from pitstop.model.workload_kinds import Kinds
-from pitstop.model.workloads import Controller, DisruptionBudget, Pod
+from pitstop.model.workload_kinds import KUEUE_WORKLOAD, LEADER_WORKER_SET, Kinds, Switch
+from pitstop.model.workloads import Controller, DisruptionBudget, LocalVolume, Pod, Ref
+from pitstop.rules.drain import losses
 
 MAX_BYTES = 2 * 1024**3
-HOW = "save one with `kubectl get nodes,pods,pdb,jobs -A -o json`"
-_NO_PODS = f"The snapshot holds no pods at all, so every node looks idle whatever runs on it; {HOW}."
+HOW = "include/examples/snapshot.sh saves a whole one, with `kubectl get -A -o json`"
 # What kubectl and its plugins print to standard error, which `2>&1` and a terminal's copy put first.
 _WARNINGS = re.compile(r"(?:(?:warning:|[IWE]\d{4} )[^\n]*\n)*", re.IGNORECASE)
 
@@ -64,10 +64,14 @@ class _Item(BaseModel):
 @without_collections()
 def load(path: Path, kinds: Kinds) -> Fleet:
     """One item is read at a time, and only what Pitstop needs of it is kept."""
-    found, saved = [], set()
+    found, saved, namespaces, has_kubelets = [], set(), set(), False
     for index, item in enumerate(_items(path)):
         found.append(_parse(path, index, item, kinds))
         saved.add(str(item["kind"]))
+        if item["kind"] == "Pod":
+            namespaces.add(item["metadata"].get("namespace", "default"))
+        elif item["kind"] == "Node" and (item.get("status") or {}).get("images"):
+            has_kubelets = True
     nodes: dict[str, Node] = {}
     for node in found:
         if isinstance(node, Node) and nodes.setdefault(node.name, node) != node:
@@ -85,10 +89,48 @@ def load(path: Path, kinds: Kinds) -> Fleet:
     )
     controllers = {each.ref: each for each in found if isinstance(each, Controller)}
     budgets = tuple(dict.fromkeys(each for each in found if isinstance(each, DisruptionBudget)))
-    implied = workload_objects.implied_replica_sets(pods) | workload_objects.implied_admissions(
-        controllers.values()
+    data = losses.local_data(each for each in found if isinstance(each, LocalVolume))
+    absent = _absent(Fleet(nodes, pods, controllers), kinds)
+    lacking = {ref.kind for ref in absent}
+    if any(pod.claims for pod in pods) and "ResourceClaim" not in saved:
+        lacking.add("ResourceClaim")
+    gaps = [
+        f"The snapshot lacks objects of kind {kind} that its work needs; {HOW}." for kind in sorted(lacking)
+    ]
+    # Every real node runs some of GKE's own pods. One that was written by hand has pulled no image.
+    is_partial = "kube-system" not in namespaces and len(namespaces) <= 1
+    if is_partial:
+        holds = f"only the Pods of namespace {namespaces.pop()}" if namespaces else "no Pod at all"
+        gaps.append(f"The snapshot holds {holds}, so it does not show what each node runs; {HOW}.")
+    return Fleet(
+        nodes,
+        pods,
+        controllers | {ref: Controller(ref, owner=owner, missing=True) for ref, owner in absent.items()},
+        budgets,
+        local_data=data,
+        gaps=tuple(gaps),
+        lacks_pods=is_partial and has_kubelets,
     )
-    return Fleet(nodes, pods, implied | controllers, budgets, gaps=() if "Pod" in saved else (_NO_PODS,))
+
+
+def _absent(fleet: Fleet, kinds: Kinds) -> dict[Ref, Ref | None]:
+    """The objects that the work on accelerators names and the file lacks. A Workload comes with its job."""
+    absent: dict[Ref, Ref | None] = {}
+    for workload in fleet.workloads_on(
+        (name for name, node in fleet.nodes.items() if node.has_accelerators), idle=True
+    ):
+        top = workload.ref
+        if top.kind == LEADER_WORKER_SET:
+            top = top._replace(name=top.name.partition("/")[0])
+        if top.kind == "Pod":
+            is_there = any(pod.name == top.name for pod in workload.pods)
+        else:
+            is_there = top in fleet.controllers or top.kind not in kinds  # which no reading would hold
+        if not is_there:
+            absent[top] = None
+        elif isinstance(kinds.get(top.kind), Switch) and workload.is_queued and not workload.admission:
+            absent[top._replace(kind=KUEUE_WORKLOAD)] = top
+    return absent
 
 
 def _items(path: Path) -> Iterator[Json]:
@@ -110,7 +152,7 @@ def _items(path: Path) -> Iterator[Json]:
 
 def _parse(
     path: Path, index: int, item: Json, kinds: Kinds
-) -> Node | Pod | Controller | DisruptionBudget | Slice | ResourceClaim | None:
+) -> Node | Pod | Controller | DisruptionBudget | LocalVolume | Slice | ResourceClaim | None:
     try:
         kind = item["kind"]
         _Item.model_validate(item)
@@ -121,6 +163,8 @@ def _parse(
                 return workload_objects.pod(item, workload_objects.self_drains(kinds))
             case "PodDisruptionBudget":
                 return workload_objects.disruption_budget(item)
+            case "PersistentVolume":
+                return workload_objects.local_volume(item)
             case "ResourceSlice":
                 return dra_objects.resource_slice(item)
             case "ResourceClaim":

@@ -1,13 +1,20 @@
 """Pods, their owners and their disruption budgets, as parsed JSON, turned into the model's types."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from pitstop.clients.kubernetes import kueue_objects
 from pitstop.clients.kubernetes.objects import gpu_count, name_of, read_annotation, set_by_other
-from pitstop.model.annotations import DO_NOT_DISTURB, EXPECTED_END, OTHER_PROTECTIONS, Resumed, SuspendedBy
+from pitstop.model.annotations import (
+    DO_NOT_DISTURB,
+    EXPECTED_END,
+    OTHER_PROTECTIONS,
+    SAFE_TO_STOP,
+    Resumed,
+    SuspendedBy,
+)
 from pitstop.model.kueue import ClusterQueue, KueueWorkload
 from pitstop.model.selectors import Requirement, Selector
 from pitstop.model.text import Json, parse_time
@@ -16,14 +23,14 @@ from pitstop.model.workload_kinds import (
     JOB_SET_LABEL,
     KUEUE_WORKLOAD,
     LEADER_WORKER_SET,
-    QUEUE_LABEL,
+    NEVER_RESUME,
     RAY_JOB,
     Commands,
     Kinds,
     SelfDrain,
     Switch,
 )
-from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
+from pitstop.model.workloads import Controller, DisruptionBudget, LocalVolume, Pod, Ref
 
 _BUILT_IN_GROUPS = frozenset({"", "apps", "batch"})
 # Each names a node label, all of whose pods must share one value: for Kueue, and for JobSet.
@@ -32,8 +39,12 @@ _TOPOLOGY_ANNOTATIONS = (
     "kueue.x-k8s.io/podset-slice-required-topology",
     "alpha.jobset.sigs.k8s.io/exclusive-topology",
 )
+# As `kubernetes.io/hostname`, and the keys by which local CSI drivers such as TopoLVM name a node.
+_NAMES_A_NODE = re.compile(r"(/(hostname|node|nodename)|^metadata\.name)$")
 _PAUSE_IMAGE = re.compile(r"(^|/)pause([:@]|$)")
 _ONLY_SLEEPS = re.compile(r"(\S*sh -c )?(\S*/)?sleep \w+")
+_LONGEST_GRACE = 366 * 86400  # seconds. Kubernetes allows more than a date can hold.
+_SERVICES = {"Deployment", "StatefulSet"}
 _VOLCANO_RETRIES = 3  # unless the job says otherwise
 _FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
 
@@ -76,6 +87,7 @@ def pod(raw: Json, ways: Mapping[str, SelfDrain] = {}) -> Pod | None:
         gpus=0 if placeholder else _gpus(spec),
         claims=() if placeholder else _claims(spec, status),
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
+        grace=timedelta(seconds=min(int(spec.get("terminationGracePeriodSeconds", 30)), _LONGEST_GRACE)),
         annotations=own,
         ends_by=parse_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
         placeholder=placeholder,
@@ -97,12 +109,15 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     annotations, switch = meta.get("annotations") or {}, kinds.get(kind)
     defects: list[str] = []
-    if kind == RAY_JOB and (spec.get("clusterSelector") or not spec.get("shutdownAfterJobFinishes")):
+    # On resuming, KubeRay would poll an interactive job's old ID on an empty cluster for ever.
+    resumes = kind not in NEVER_RESUME and spec.get("submissionMode") != "InteractiveMode"
+    suspends_ray = kind == RAY_JOB and resumes
+    if suspends_ray and (spec.get("clusterSelector") or not spec.get("shutdownAfterJobFinishes")):
         defects.append(
             "KubeRay fails it if it is suspended, unless it has shutdownAfterJobFinishes and a "
             "cluster of its own"
         )
-    if kind == RAY_JOB and status.get("jobDeploymentStatus") == "Waiting":
+    if suspends_ray and status.get("jobDeploymentStatus") == "Waiting":
         defects.append("KubeRay does not suspend it while it waits for a job to be submitted")
     by_command = isinstance(switch, Commands)
     suspended = isinstance(switch, Switch) and switch.is_stopped(raw)
@@ -139,10 +154,11 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         )
         if waits
         else 0,
-        placement=_common_placement(templates),
+        placement=_common_placement(list(_templates(spec)) if kind in _SERVICES else templates),
         topology=tuple(sorted(set(_topology(raw)))) if templates else (),
         restarts_groups=(spec.get("leaderWorkerTemplate") or {}).get("restartPolicy")
         not in {"None", "Default"},
+        resumes=resumes,
         kueue=kueue_objects.workload(raw) if kind == KUEUE_WORKLOAD else KueueWorkload(),
         quota=kueue_objects.cluster_queue(raw) if kind == CLUSTER_QUEUE else ClusterQueue(),
         defect="; ".join(defects) or None,
@@ -172,25 +188,22 @@ def failed_pod(raw: Json) -> FailedPod | None:
     return FailedPod(spec.get("nodeName", ""), f"{meta.get('namespace')}/{name}", parse_time(at), owner)
 
 
-def implied_admissions(controllers: Iterable[Controller]) -> dict[Ref, Controller]:
-    """The Workloads of jobs that Kueue manages, for a snapshot that lacks them."""
-    refs = {
-        each.ref._replace(kind=KUEUE_WORKLOAD, name=str(each.ref)): each.ref
-        for each in controllers
-        if QUEUE_LABEL in each.labels
+def local_volume(raw: Json) -> LocalVolume | None:
+    """None for a PersistentVolume that is not bound, or that more than one node can reach."""
+    meta, spec = raw["metadata"], raw.get("spec") or {}
+    terms = ((spec.get("nodeAffinity") or {}).get("required") or {}).get("nodeSelectorTerms") or ()
+    nodes = {
+        name
+        for term in terms
+        for each in (*(term.get("matchExpressions") or ()), *(term.get("matchFields") or ()))
+        if each["operator"] == "In" and _NAMES_A_NODE.search(each["key"])
+        for name in each["values"]
     }
-    return {ref: Controller(ref, owner=job) for ref, job in refs.items()}
-
-
-def implied_replica_sets(pods: Iterable[Pod]) -> dict[Ref, Controller]:
-    """The ReplicaSets of Deployments, told from their pods, for a snapshot that lacks them."""
-    found = {}
-    for each in pods:
-        suffix = f"-{each.labels.get('pod-template-hash')}"
-        if each.owner and each.owner.kind == "ReplicaSet" and each.owner.name.endswith(suffix):
-            deployment = Ref("Deployment", each.namespace, each.owner.name.removesuffix(suffix))
-            found[each.owner] = Controller(each.owner, owner=deployment)
-    return found
+    if len(nodes) != 1 or (raw.get("status") or {}).get("phase") != "Bound":
+        return None
+    claim = spec.get("claimRef") or {}
+    agreed = _own_annotations(meta).get(SAFE_TO_STOP, "").strip().lower() == "true"
+    return LocalVolume(nodes.pop(), name_of(meta), f"{claim.get('namespace')}/{claim.get('name')}", agreed)
 
 
 def disruption_budget(raw: Json) -> DisruptionBudget:

@@ -31,7 +31,7 @@ def tidying(node: Node) -> Json | None:
     """Forget a quarantine that somebody has lifted, so that no later cordon revives it."""
     if node.cordon is None and node.quarantine and not node.quarantined:
         return {"metadata": {"annotations": {Quarantine.KEY: None}}}
-    return {} if node.exemption else None
+    return {} if node.exemptions else None
 
 
 def cordoning(claim: Claim, now: datetime, node: Node) -> Json | None:
@@ -146,7 +146,8 @@ def with_exemption(node: Node, patch: Json | None) -> Json | None:
         cordoned=bool(spec.get("unschedulable", node.cordoned)),
         taint_specs=tuple(spec.get("taints", node.taint_specs)),
     )
-    return patch | {"metadata": metadata | {"annotations": annotations | after.exemption}}
+    exempting = {place: metadata.get(place, {}) | changes for place, changes in after.exemptions.items()}
+    return patch | {"metadata": metadata | exempting}
 
 
 def _claim_owns_cordon(node: Node) -> bool:

@@ -163,7 +163,8 @@ def _why_called_off(node: Node, claim: Claim, policy: Policy, now: datetime) -> 
         return None
     if claim.traits.started_by_google and claim.fault and event is None:
         return "Compute Engine cancelled the repair"
-    distant = event is None or (not event.ongoing and event.start - now > policy.last_call_lead)
+    far_off = max(now + policy.last_call_lead, member.event_start)  # long grace periods start one sooner
+    distant = event is None or (not event.ongoing and event.start > far_off)
     if claim.traits.forced and distant and not node.down_reason:
         return "Compute Engine cancelled or postponed the event"
     return None

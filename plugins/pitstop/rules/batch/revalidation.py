@@ -6,7 +6,7 @@ from pitstop.model import gke
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
-from pitstop.rules.drain import floors, stopping
+from pitstop.rules.drain import floors, losses, stopping
 from pitstop.rules.faults import remedies, signals
 from pitstop.rules.planning import domains, eligibility
 from pitstop.rules.policy import Policy
@@ -40,6 +40,7 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
             why_not_now(node, claim, policy, now)
             or _newcomer(fleet, claim, policy, [each for each in added if node.name in each.nodes], now)
             or stopping.blocker(fleet, node.name, policy, now, even_if_silent=claim.traits.call != "maintain")
+            or (None if claim.approved else losses.of_nodes(fleet, [node.name], claim.traits, policy))
         )
         if reason:
             reasons[node.name] = reason
@@ -52,7 +53,9 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
         if reason := why_not_slice(fleet.slices.get(pool, []), claim, policy, now):
             reasons.setdefault(claim.in_slice(pool)[0], reason)
     left = claim.without(reasons).nodes
-    if reason := stopping.joint_refusal(fleet, left, policy):
+    may_wait = claim.traits.nightly and not (claim.batch.urgent or claim.origin.by_person)
+    no_room = losses.service_without_room(fleet, left, policy) if may_wait else None
+    if reason := stopping.joint_refusal(fleet, left, policy) or no_room:
         reasons |= dict.fromkeys(left, reason)
     return reasons
 

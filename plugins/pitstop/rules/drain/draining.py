@@ -1,6 +1,6 @@
 """What a drain may do next, and when a suspended job can run again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
@@ -63,7 +63,7 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
     nodes = set(claim.without(drain.lost).nodes)
     if not claim.traits.forced and (due := timing.falls_due(fleet, nodes, now)):
-        drain.last_call_at = due - policy.last_call_lead
+        drain.last_call_at = due - timing.last_call_lead(fleet, nodes, policy)
     # A node that is not Ready may only be out of touch, so before a report its pods get a while to end.
     reports = claim.report is not None or claim.traits.call == "report"
     patient = reports and now < claim.times[Phase.DRAINING] + policy.unready_wait
@@ -116,7 +116,7 @@ def _let_drain(
 ) -> None:
     """Even an idle pod must be drained first, or it could be given a job as it is evicted."""
     was_busy, forced = str(workload.ref) in claim.stopped, claim.traits.forced
-    last_chance = claim.batch.deadline - policy.last_call_lead / 2
+    last_chance = timing.latest_stop(fleet, replace(workload, pods=tuple(pods)), None, claim, policy, now)
     for pod in pods:
         if pod.drained or pod.pending or (forced and now >= last_chance):
             if was_busy and (wait := self_draining.why_not_yet(claim, policy, now, drain.last_call_at)):

@@ -60,7 +60,8 @@ def before_drain(fleet: Fleet, claim: Claim, ledger: Ledger, policy: Policy, now
         turns = len(behind) * policy.expected_duration + STEP_ALLOWANCE
         limits.append(min(each.start_by for each in behind) - turns)
     if due := timing.falls_due(fleet, {name for job in jobs for name in job.nodes}.union(claim.nodes), now):
-        limits.append(due - policy.last_call_lead - policy.drain_timeout - policy.checkpoint_wait)
+        lead = timing.last_call_lead(fleet, claim.nodes, policy)
+        limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)
     return _gather(fleet, claim, jobs, ledger, policy, now, claim.times[Phase.CLAIMED], min(limits))
 
 

@@ -10,7 +10,7 @@ from pitstop.model.kueue import MULTI_KUEUE_LABEL
 from pitstop.model.nodes import Node, Pools, pools_of
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, parse_time, show_time
-from pitstop.model.workload_kinds import JOB_SET_LABEL, KINDS, QUEUE_LABEL, SelfDrain, Stop
+from pitstop.model.workload_kinds import JOB_SET_LABEL, SelfDrain, Stop
 from pitstop.model.workloads import DisruptionBudget, Pod
 from pitstop.rules.drain import floors, self_draining
 from pitstop.rules.policy import Policy
@@ -21,6 +21,9 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
     ref = workload.ref
     if workload.system:
         return Stop.EVICT
+    objects = [*workload.controllers, *filter(None, [workload.admission])]
+    if lacking := next((each.ref for each in objects if each.missing), None):
+        return Code.NOT_IN_SNAPSHOT.because(f"the snapshot lacks {lacking}, so how its work stops is unknown")
     if ref.kind == "Pod":
         if policy.evict_bare_pods:
             return Stop.EVICT
@@ -32,20 +35,26 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
         return Code.UNKNOWN_KIND.because(
             f"Pitstop does not know how to stop {ref} safely (see workloads.kinds)"
         )
-    for controller in (*workload.controllers, *filter(None, [workload.admission])):
+    for controller in objects:
         if controller.defect:
             return Code.CANNOT_SUSPEND.because(f"{controller.ref}: {controller.defect}")
     if isinstance(way, SelfDrain):
         return Stop.DRAIN
     if isinstance(way, Stop):
         return way if all(each.restarts_groups for each in workload.controllers) else Stop.EVICT
-    # Labels can betray a parent, which would undo the suspension, where the chain of owners shows none.
-    labels = {*workload.pods[0].labels, *(key for each in workload.controllers for key in each.labels)}
-    if QUEUE_LABEL in labels and workload.admission is None:
+    if workload.controller and not workload.controller.resumes:
+        return Stop.EVICT
+    return _hidden_parent(workload) or Stop.SUSPEND
+
+
+def _hidden_parent(workload: Workload) -> str | None:
+    """Labels can betray a parent, which would undo the suspension, where the chain of owners shows none."""
+    ref = workload.ref
+    if workload.is_queued and workload.admission is None:
         return Code.CANNOT_SUSPEND.because(f"Kueue manages {ref}, and has no Workload for it")
-    if ref.kind == "Job" and JOB_SET_LABEL in labels:
+    if ref.kind == "Job" and JOB_SET_LABEL in workload.labels:
         return Code.CANNOT_SUSPEND.because(f"{ref} is labelled as part of a JobSet, which does not own it")
-    return Stop.SUSPEND
+    return None
 
 
 def stops_whole(workload: Workload, policy: Policy) -> bool:
@@ -58,14 +67,6 @@ def pools_touched(fleet: Fleet, names: Collection[str], policy: Policy) -> Pools
     whole = (each for each in fleet.workloads_on(names) if stops_whole(each, policy))
     others = (fleet.nodes[name] for each in whole for name in sorted(each.nodes) if name in fleet.nodes)
     return pools_of([*(fleet.nodes[name] for name in names), *filter(policy.manages, others)])
-
-
-def loss_warning(workload: Workload) -> str | None:
-    ref = workload.ref
-    if ref.kind == "Pod":
-        return f"{ref} has no controller, so evicting it loses it for good"
-    lost = next((each.loses for each in KINDS if each.kind == ref.kind), None)
-    return lost and f"suspending {ref} deletes {lost}"
 
 
 def keeps_its_place(workload: Workload, policy: Policy) -> bool:
@@ -199,6 +200,8 @@ def blocker(
     """Why this node cannot be drained for voluntary work. A silent node's pods run on while its VM does."""
     if reason := why_held(fleet.nodes[node], at):
         return reason
+    if fleet.lacks_pods:
+        return Code.NOT_IN_SNAPSHOT.because("the snapshot leaves namespaces out, so its work is unknown")
     vm = fleet.nodes[node].vm
     if not (fleet.nodes[node].ready or (even_if_silent and not (vm and vm.down))):
         return None  # whatever ran there is lost already

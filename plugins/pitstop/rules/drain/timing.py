@@ -15,6 +15,7 @@ from pitstop.state.faults import Impact
 
 # A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
 FRESH = timedelta(minutes=2)
+LONGEST_HEAD_START = timedelta(days=1)  # the patrol looks at no pods for a deadline that is further off
 _OVERRUN = timedelta(minutes=10)
 
 
@@ -30,12 +31,24 @@ def falls_due(fleet: Fleet, names: Iterable[str], now: datetime) -> datetime | N
     return min(filter(None, (node.falls_due(now) for node in nodes)), default=None)
 
 
+def last_call_lead(fleet: Fleet, names: Collection[str], policy: Policy) -> timedelta:
+    """How long before Compute Engine's own start the work on these nodes must begin to stop."""
+    return policy.last_call_lead + _head_start(fleet.workloads_on(names), policy)
+
+
+def _head_start(workloads: Iterable[Workload], policy: Policy) -> timedelta:
+    """The last third of `last_call_lead` is for the grace period. A longer one brings everything forward."""
+    grace = max((pod.grace for each in workloads for pod in each.pods), default=timedelta())
+    return min(max(timedelta(), grace - policy.last_call_lead / 3), LONGEST_HEAD_START)
+
+
 def latest_stop(
     fleet: Fleet, workload: Workload, waits_for: str | None, claim: Claim, policy: Policy, now: datetime
 ) -> datetime:
     """No wait runs past this. A checkpoint is worth half of the lead that a last call has."""
     last_call = claim.traits.forced
     lead = policy.last_call_lead / (1 if waits_for == "end" and not last_call else 2)
+    lead += _head_start([workload], policy)
     own = claim.batch.deadline - lead if last_call else claim.trigger_by - policy.drain_timeout / 2
     due = falls_due(fleet, workload.nodes.union(claim.nodes), now)
     return min(own, due - lead) if due else own

@@ -7,7 +7,7 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod
-from pitstop.rules.drain import self_draining, stopping, timing
+from pitstop.rules.drain import losses, self_draining, stopping, timing
 from pitstop.rules.drain.draining import KUBELET_LAG
 from pitstop.rules.drain.spares import to_bar
 from pitstop.rules.faults import signals
@@ -76,6 +76,8 @@ def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, no
         return stop
     if reason := stopping.protection(workload, pods, policy, now, for_fault=True):
         return reason
+    if loss := losses.of_workload(fleet, workload, policy):
+        return Code.STOP_DESTROYS.because(f"that would lose {loss}")
     if stop is Stop.EVICT:
         return next(filter(None, (stopping.eviction_refusal(fleet, pod) for pod in pods)), None)
     return stopping.suspend_refusal(fleet, [workload])

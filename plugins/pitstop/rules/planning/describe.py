@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from pitstop.model.text import count, grouped, show_duration, show_list
 from pitstop.model.workloads import Ref
-from pitstop.rules.planning.plans import Plan
+from pitstop.rules.planning.plans import LastCalls, Plan
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch, Interruption
 
@@ -97,7 +97,15 @@ def forecast_lines(plan: Plan, policy: Policy) -> list[str]:
             f"  {policy.local(window.start)}: {count(nodes, 'node')} in "
             f"{count(len(batches), 'batch')}, stopping {stops} ({lost:,.0f} GPU-hours)"
         )
-    return lines
+    return lines + [f"  {last_calls_line(each)}" for each in forecast.last_calls]
+
+
+def last_calls_line(cost: LastCalls) -> str:
+    return (
+        f"{cost.workload}: {count(cost.stops, 'stop')} at the deadlines of {count(len(cost.nodes), 'node')} "
+        f"({cost.gpu_hours_lost:,.0f} GPU-hours). Stopping it once beforehand would cost "
+        f"{cost.gpu_hours_if_stopped_once:,.0f}"
+    )
 
 
 def at_risk_lines(plan: Plan) -> list[str]:

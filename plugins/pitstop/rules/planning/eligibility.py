@@ -1,5 +1,6 @@
 """Whether Pitstop may start a node's maintenance."""
 
+import fnmatch
 from datetime import datetime
 
 from pitstop.model import gke, versions
@@ -105,3 +106,17 @@ def count_warning(fleet: Fleet, policy: Policy) -> str | None:
         f"The GPU count of {show_list(names)} is unknown, and taken to be whole. Those nodes use DRA, and "
         "their resourceslices were not read."
     )
+
+
+def pool_warnings(fleet: Fleet, policy: Policy) -> list[str]:
+    """One for each entry of the cluster file that is for no pool with nodes, and so has no effect."""
+    if not (policy.pools or policy.standbys):
+        return []
+    pools = sorted({node.pool for node in fleet.nodes.values()})
+    keys = [("pools", each.pattern) for each in policy.pools if not fnmatch.filter(pools, each.pattern)]
+    keys += [("faults.standbys", name) for name in policy.standbys if name not in pools]
+    return [
+        f"The cluster file's {key}.{name} has no effect, as it matches no node pool that has nodes. "
+        f"Those are {show_list(filter(None, pools), 10) or 'none'}."
+        for key, name in keys
+    ]

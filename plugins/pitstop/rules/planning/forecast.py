@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
+from itertools import pairwise
 
-from pitstop.model.fleet import Fleet
+from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, code_of
 from pitstop.model.windows import Window
-from pitstop.rules.drain import stopping
-from pitstop.rules.planning.groups import batch_of
-from pitstop.rules.planning.plans import Forecast
+from pitstop.rules.drain import stopping, timing
+from pitstop.rules.planning.groups import batch_of, gpu_hours_lost
+from pitstop.rules.planning.plans import Forecast, LastCalls
 from pitstop.rules.planning.urgency import Backlog, Why, ranked
 from pitstop.rules.planning.waves import FULL, MAX_BATCHES, Filling, fill
 from pitstop.rules.policy import Policy
@@ -58,6 +60,37 @@ def look_further(
             nights.append((window, batches))
             at_risk |= _too_late(filling, window, policy)
     return Forecast(tuple(nights), at_risk)
+
+
+def with_last_calls(forecast: Forecast, fleet: Fleet, policy: Policy, now: datetime) -> Forecast:
+    """With what the deadlines at risk cost each workload. A node that is in a night is priced there."""
+    planned = {name for _, batches in forecast.nights for batch in batches for name in batch.nodes}
+    deadlines = {name: at for name, (at, _) in forecast.at_risk.items() if name not in planned}
+    found = []
+    for workload in fleet.workloads_on(deadlines):
+        end = timing.expected_end(workload, now)
+        hit = {name: deadlines[name] for name in workload.nodes & deadlines.keys()}
+        if hit := {name: at for name, at in hit.items() if end is None or at < end}:
+            found.append(_last_calls(fleet, workload, hit, policy))
+    found.sort(key=lambda each: (-each.gpu_hours_lost, each.workload))
+    return replace(forecast, last_calls=tuple(found))
+
+
+def _last_calls(
+    fleet: Fleet, workload: Workload, deadlines: dict[str, datetime], policy: Policy
+) -> LastCalls:
+    """A job is down from each last call until that node is back. Outages that overlap cost it one restart."""
+    once = lost = gpu_hours_lost(fleet, workload, set(deadlines), policy)
+    stops = len(set(deadlines.values()))
+    if stopping.stops_whole(workload, policy):
+        lead = timing.last_call_lead(fleet, deadlines, policy)
+        outage, times = lead + policy.expected_duration, sorted(deadlines.values())
+        gaps = [later - earlier for earlier, later in pairwise(times)]
+        stops = 1 + sum(gap > outage for gap in gaps)
+        down = sum((min(gap, outage) for gap in gaps), outage)
+        beyond_one_stop = down - policy.expected_duration + (stops - 1) * policy.restart_cost
+        lost += fleet.gpus_of(workload.pods) * (beyond_one_stop / timedelta(hours=1))
+    return LastCalls(str(workload.ref), tuple(sorted(deadlines)), stops, round(lost, 1), round(once, 1))
 
 
 def unplannable(fleet: Fleet, blocked: Mapping[str, str], policy: Policy) -> AtRisk:

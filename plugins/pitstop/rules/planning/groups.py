@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from math import ceil
 
 from pitstop.model.annotations import Postponement
@@ -11,10 +11,11 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node, Pools
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.workloads import Ref
-from pitstop.rules.drain import floors, self_draining, stopping, timing
+from pitstop.rules.drain import floors, losses, self_draining, stopping, timing
 from pitstop.rules.planning import domains, eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch, Interruption, Method
+from pitstop.state.operation_types import OperationType
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Group:
     drains_itself: bool = False
     drained_at: datetime | None = None  # by when it will have, if its pods say
     floors: tuple[str, ...] = ()
+    destroys: bool = False  # some work or data, so that it waits for an approval, and shares no batch
+    no_room: str | None = None  # for the last replica of a service
+    lead: timedelta = timedelta()  # of its last call
 
     def waves(self, at: datetime, policy: Policy) -> int | None:
         """For how many it keeps its nodes out, if it is taken at `at`; None if nobody can tell."""
@@ -50,7 +54,15 @@ class Group:
         return not self.workloads
 
     def ended(self) -> "Group":
-        return Group(self.nodes, (), self.method, self.deadline, self.pools, postponement=self.postponement)
+        return Group(
+            self.nodes,
+            (),
+            self.method,
+            self.deadline,
+            self.pools,
+            postponement=self.postponement,
+            lead=self.lead,
+        )
 
 
 def find_groups(
@@ -146,6 +158,9 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
         drains_itself=bool(draining),
         drained_at=self_draining.end_of(draining),
         floors=floors.among(fleet, workloads, names, policy),
+        destroys=losses.of_nodes(fleet, names, OperationType.MAINTENANCE.traits, policy) is not None,
+        no_room=losses.service_without_room(fleet, names, policy),
+        lead=timing.last_call_lead(fleet, names, policy),
         deadline=min(node.event.start for node in nodes if node.event),
         ends=max(filter(None, ends)) if ends and all(ends) and not draining else None,
         queues=tuple(filter(None, (stopping.queue_of(each, policy) for each in workloads))),
@@ -153,7 +168,7 @@ def _group(fleet: Fleet, policy: Policy, nodes: list[Node], at: datetime) -> Gro
         postponement=max(
             filter(None, (node.postponement for node in nodes)), key=lambda each: each.until, default=None
         ),
-        gpu_hours_lost=sum(_loss(fleet, each, set(names), policy) for each in workloads),
+        gpu_hours_lost=sum(gpu_hours_lost(fleet, each, set(names), policy) for each in workloads),
     )
 
 
@@ -172,7 +187,7 @@ def stops_on(fleet: Fleet, names: Iterable[str], policy: Policy) -> dict[str, In
     return stops
 
 
-def _loss(fleet: Fleet, workload: Workload, nodes: set[str], policy: Policy) -> float:
+def gpu_hours_lost(fleet: Fleet, workload: Workload, nodes: set[str], policy: Policy) -> float:
     """Its lost work and restart, and its GPUs that stand idle beside those under maintenance."""
     if self_draining.applies(workload, policy):
         return 0

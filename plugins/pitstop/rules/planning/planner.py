@@ -9,19 +9,20 @@ The fourth rule, the last call, is in `last_call`.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import cache, partial
 
 from pitstop.model.fleet import Fleet, without_collections
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
-from pitstop.rules.drain import gathering, spares, stopping
+from pitstop.rules.drain import gathering, losses, spares
 from pitstop.rules.planning import eligibility
-from pitstop.rules.planning.forecast import look_further, unplannable
+from pitstop.rules.planning.forecast import look_further, unplannable, with_last_calls
 from pitstop.rules.planning.groups import Group, batch_of, find_groups
-from pitstop.rules.planning.plans import Plan
+from pitstop.rules.planning.plans import Forecast, Plan
 from pitstop.rules.planning.urgency import Backlog, Urgency, Why, backlogs, ranked
 from pitstop.rules.planning.waves import FULL, MAX_BATCHES, Filling, fill
 from pitstop.rules.policy import Policy
@@ -79,7 +80,15 @@ def plan_window(
             blocked |= {name: skipped[name] for group in homeless for name in group.nodes if name in skipped}
             at_risk = unplannable(fleet, blocked, policy)
             forecast = look_further(waiting, window, at, filling, policy, capacity, at_risk)
-    planned = _with_spares(batches, fleet, policy, at, held)
+    free = cache(partial(gathering.free_nodes, fleet, held, (), policy, at))
+    planned = _with_spares([_asking(each, fleet, policy) for each in batches], fleet, policy, free)
+    if forecast:  # its first night is this very plan
+        to_start = tuple(batch for batch in planned if not batch.dry_run)
+        nights = tuple(
+            (night, to_start if night == window else _with_spares(some, fleet, policy, free))
+            for night, some in forecast.nights
+        )
+        forecast = with_last_calls(Forecast(nights, forecast.at_risk), fleet, policy, now)
     return Plan(
         window, now, capacity.limit, out, planned, skipped, _warnings(fleet, policy, planned), forecast
     )
@@ -98,7 +107,7 @@ def _sort_out(
         group = urgency.group
         if only and set(only).isdisjoint(group.nodes):
             left.append((group, Code.NOT_ASKED_FOR.because("not among the nodes that were asked for")))
-        elif urgency.why is Why.POSTPONED:
+        elif urgency.why in {Why.POSTPONED, Why.NO_ROOM}:
             left.append((group, urgency.reason(policy, at)))
         elif not group.idle and (idle_now or not urgency.due):
             busy = f"busy with {show_list(group.workloads)}, which may end first"
@@ -108,6 +117,10 @@ def _sort_out(
     return wanted, left
 
 
+def _asking(batch: Batch, fleet: Fleet, policy: Policy) -> Batch:
+    return losses.asking_first(batch, fleet, OperationType.MAINTENANCE.traits, policy)
+
+
 def _no_common_window(group: Group) -> str:
     return Code.POOL_WINDOW.because(
         f"it must go with nodes of {show_list(sorted(group.pools))}, which have no window in common"
@@ -115,15 +128,16 @@ def _no_common_window(group: Group) -> str:
 
 
 def _with_spares(
-    batches: Sequence[Batch], fleet: Fleet, policy: Policy, at: datetime, held: Collection[str]
+    batches: Sequence[Batch], fleet: Fleet, policy: Policy, free_nodes: Callable[[], list[Node]]
 ) -> tuple[Batch, ...]:
     """From the nodes that are free now. A batch that finds too few here gathers more when it runs."""
     if not any(batch.workloads for batch in batches):
         return tuple(batches)
-    unavailable = {*held, *(name for each in batches for name in each.nodes)}
+    going = {name for each in batches for name in each.nodes}
     free: dict[str, dict[str, Node]] = defaultdict(dict)  # by pool, since only a job's own can suit it
-    for node in gathering.free_nodes(fleet, unavailable, (), policy, at):
-        free[node.pool][node.name] = node
+    for node in free_nodes():
+        if node.name not in going:
+            free[node.pool][node.name] = node
 
     def with_spares(batch: Batch) -> Batch:
         jobs = [] if batch.dry_run else spares.running_on(fleet, batch.nodes, policy)
@@ -152,8 +166,14 @@ def _warnings(fleet: Fleet, policy: Policy, batches: tuple[Batch, ...]) -> tuple
         *fleet.gaps,
         eligibility.version_warning(fleet, policy),
         eligibility.count_warning(fleet, policy),
+        *eligibility.pool_warnings(fleet, policy),
     ]
-    return tuple(filter(None, [*found, *map(stopping.loss_warning, stopped)]))
+    bare = [
+        f"{each.ref} has no controller, so evicting it loses it for good"
+        for each in stopped
+        if each.ref.kind == "Pod"
+    ]
+    return tuple(filter(None, [*found, *bare]))
 
 
 def plan_request(
@@ -192,7 +212,8 @@ def plan_request(
             batch = batch.model_copy(
                 update={"needs_approval": True, "reason": reworded(batch.reason, reason)}
             )
-        batches += _with_spares([batch], fleet, policy, now, held)
+        free = partial(gathering.free_nodes, fleet, held, (), policy, now)
+        batches += _with_spares([_asking(batch, fleet, policy)], fleet, policy, free)
     warnings = _warnings(fleet, policy, tuple(batches))
     return Plan(window, now, capacity.limit, capacity.down, tuple(batches), left, warnings)
 

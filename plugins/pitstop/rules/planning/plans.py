@@ -1,7 +1,7 @@
 """What planning produces."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
@@ -12,15 +12,28 @@ from pitstop.state.claims import Batch
 
 
 @dataclass(frozen=True)
+class LastCalls:
+    """What one workload loses to the deadlines that Pitstop cannot meet."""
+
+    workload: str
+    nodes: tuple[str, ...]
+    stops: int
+    gpu_hours_lost: float
+    gpu_hours_if_stopped_once: float  # for all of those nodes together, before the first deadline
+
+
+@dataclass(frozen=True)
 class Forecast:
     """This window and the later ones, supposing that every job runs on until its expected end."""
 
     nights: tuple[tuple[Window, tuple[Batch, ...]], ...]
     at_risk: Mapping[str, tuple[datetime, str]]  # the deadlines that will not be met, each with the cause
+    last_calls: tuple[LastCalls, ...] = ()  # the costliest first
 
     @property
     def gpu_hours_lost(self) -> float:
-        return round(sum(batch.gpu_hours_lost for _, batches in self.nights for batch in batches), 1)
+        planned = sum(batch.gpu_hours_lost for _, batches in self.nights for batch in batches)
+        return round(planned + sum(each.gpu_hours_lost for each in self.last_calls), 1)
 
     def to_json(self) -> dict[str, Any]:
         keys = {"nodes", "workloads", "gpu_hours_lost"}
@@ -33,6 +46,7 @@ class Forecast:
                 for window, batches in self.nights
             ],
             "gpu_hours_lost": self.gpu_hours_lost,
+            "last_calls": [asdict(each) for each in self.last_calls],
             "at_risk": [
                 {"node": node, "deadline": json_time(at), **_with_code(why)}
                 for node, (at, why) in sorted(self.at_risk.items())

@@ -7,7 +7,9 @@ from datetime import datetime
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.windows import Window
+from pitstop.rules.drain import timing
 from pitstop.rules.planning import eligibility, planner
+from pitstop.rules.planning.forecast import with_last_calls
 from pitstop.rules.planning.plans import Forecast
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Phase
@@ -26,7 +28,7 @@ def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Sch
     """The batches that are in the ledger already are not part of it."""
     pause, passed_over = ledger.paused(now), []
     if pause and pause.until is None:
-        return _nothing(fleet, pause.as_reason)
+        return _nothing(fleet, pause.as_reason, policy, now)
     for window in (policy.spanning(each, now) for each in policy.all_windows.windows(now)):
         if reason := why_passed_over(window, ledger, now):
             passed_over.append((window, reason))
@@ -48,11 +50,8 @@ def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Sch
             if batch.dry_run
             for name in batch.nodes
         }
-        nights = tuple(
-            (each, plan.to_start if each == window else batches) for each, batches in plan.forecast.nights
-        )
-        return Schedule(Forecast(nights, plan.forecast.at_risk), left, tuple(passed_over))
-    return _nothing(fleet, Code.WINDOW_CLOSED.because("no window is left"))
+        return Schedule(plan.forecast, left, tuple(passed_over))
+    return _nothing(fleet, Code.WINDOW_CLOSED.because("no window is left"), policy, now)
 
 
 def next_stops(
@@ -71,7 +70,7 @@ def next_stops(
     ]
     stops += [
         (
-            deadline - policy.last_call_lead,
+            deadline - timing.last_call_lead(fleet, [name], policy),
             (name,),
             tuple(str(each.ref) for each in fleet.workloads_on([name])),
         )
@@ -96,9 +95,10 @@ def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None
     return None
 
 
-def _nothing(fleet: Fleet, reason: str) -> Schedule:
+def _nothing(fleet: Fleet, reason: str, policy: Policy, now: datetime) -> Schedule:
     nodes = [node for node in fleet.nodes.values() if eligibility.has_notice(node)]
     at_risk = {
         node.name: (node.event.start, reason) for node in nodes if node.event and not node.event.ongoing
     }
-    return Schedule(Forecast((), at_risk), dict.fromkeys((node.name for node in nodes), reason))
+    forecast = with_last_calls(Forecast((), at_risk), fleet, policy, now)
+    return Schedule(forecast, dict.fromkeys((node.name for node in nodes), reason))

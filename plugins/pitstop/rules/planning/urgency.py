@@ -28,6 +28,7 @@ class Why(IntEnum):
     HORIZON = auto()
     ENDS_FIRST = auto()
     HAS_TIME = auto()
+    NO_ROOM = auto()  # for the last replica of a service
     POSTPONED = auto()
 
 
@@ -56,6 +57,8 @@ class Urgency(NamedTuple):
             case Why.HORIZON:
                 horizon = show_duration(policy.horizon_of(self.group.pools))
                 return Code.HORIZON.because(f"within the horizon of {horizon} ({when})")
+            case Why.NO_ROOM:
+                return Code.NO_ROOM.because(f"{self.group.no_room}; it waits until its last window ({when})")
             case Why.POSTPONED if wish := self.group.postponement:
                 return Code.POSTPONED.because(
                     f"{wish.by} has postponed it until {policy.local(wish.until)} ({when}): {wish.reason}"
@@ -97,7 +100,7 @@ class Backlog:
             _Entry(
                 group,
                 deadline,
-                bisect_left(starts, deadline - policy.last_call_lead),
+                bisect_left(starts, deadline - group.lead),
                 policy.horizon_of(group.pools),
             )
             for deadline, group in dated
@@ -122,6 +125,8 @@ class Backlog:
         for group, deadline, last, horizon in self._entries:
             if last <= night:
                 why = Why.LAST_WINDOW
+            elif group.no_room:
+                why = Why.NO_ROOM
             elif group.nodes[0] in crowded:
                 why = Why.CROWDED
             elif group.postponement and at < group.postponement.until:

@@ -103,7 +103,7 @@ def fill(
         costs |= {each: cost for each in capacity.pools if (cost := len(each.nodes.intersection(taken)))}
         oversized, sharing = (
             capacity.exceeded_by(group.nodes) is not None,
-            group.idle and group.method == "label",
+            group.idle and group.method == "label" and not group.destroys,
         )
         if not oversized and any(cost > rooms[budget] for budget, cost in costs.items()):
             filling.over_budget.append(urgency)
