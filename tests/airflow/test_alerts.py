@@ -12,12 +12,16 @@ from aiosmtpd.controller import Controller
 from airflow.sdk.observability import stats
 
 from pitstop.airflow import notify
+from pitstop.airflow.on_call import AirflowOnCall
+from pitstop.config import files
+from pitstop.model.runs import RunRef
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.api.traffic import Reply
 from pitstop_sandbox.processes import free_port
 from tests.rig.cluster_files import window
 from tests.rig.faults import GPU, incident
-from tests.rig.scenarios import PAIR, PROTECTED, TRAIN
+from tests.rig.pager import PAGED
+from tests.rig.scenarios import HOUR, PAIR, PROTECTED, TRAIN
 
 CHANNELS = [
     {"type": "webhook", "connection": "hook"},
@@ -29,8 +33,11 @@ CHANNELS = [
 @pytest.fixture
 def inbox(monkeypatch):
     found = SimpleNamespace(hook=[], slack=[], mail=[], answer=lambda: Reply(200, b"ok", "text/plain"))
+    found.down = False  # the webhook
 
     def receive(request):
+        if found.down and request.path == "/hook":
+            return Reply(500, b"no")
         getattr(found, request.path.strip("/")).append(request.body)
         return found.answer()
 
@@ -111,3 +118,77 @@ def test_a_receiver_that_fails_never_fails_the_work(rig, inbox, monkeypatch, tro
     run = rig.batch("gpu-0").until_waiting("request_approval").answer("Approve").finish()
     released.set()
     assert (run.state, rig.box.maintained()) == ("success", {"gpu-0"})
+
+
+HOOK, SLACK = CHANNELS[:2]
+
+
+def raise_alert(rig, message="A job is stuck"):
+    on_call = AirflowOnCall(files.load(rig.file))
+    on_call.notify("JobNotRestarted", message, RunRef(dag_id="a", run_id="b"), ["ml"])
+
+
+def watchdog(rig):
+    rig.variables.pop("pitstop.heartbeat.sandbox", None)  # no patrol runs here, and none is to seem stalled
+    return rig.scheduler.start("gke_watchdog", scheduled=True).finish()
+
+
+def test_a_channel_that_is_down_gets_its_alert_later_and_the_others_only_once(rig, inbox):
+    rig.load(settings={"alerts": [HOOK, SLACK | {"namespaces": ["ml"]}]})
+    inbox.down = True
+    raise_alert(rig)
+    rig.advance(3 * 24 * HOUR)
+    assert watchdog(rig).state == "failed"
+    inbox.down = False
+    assert [watchdog(rig).state, watchdog(rig).state] == ["success"] * 2
+    assert ([each["reason"] for each in inbox.hook], len(inbox.slack)) == (["JobNotRestarted"], 1)
+
+
+def test_what_waits_for_one_channel_does_not_hold_up_another(rig, inbox, pager):
+    rig.load(settings={"alerts": [HOOK, *PAGED["alerts"]]})
+    inbox.down, pager.works = True, False
+    raise_alert(rig)
+    pager.works = True
+    rig.advance(HOUR)
+    for _ in range(25):
+        raise_alert(rig)
+    watchdog(rig)
+    assert len(pager.alerts) == 26
+
+
+def test_a_channel_whose_connection_is_corrected_gets_what_it_missed(rig, inbox):
+    rig.load(settings={"alerts": [HOOK | {"connection": "hoko"}, SLACK]})
+    raise_alert(rig)
+    rig.configure(alerts=[HOOK, SLACK])
+    watchdog(rig)
+    assert (len(inbox.hook), len(inbox.slack), notify.unsent("sandbox")) == (1, 1, [])
+
+
+def test_a_kept_alert_that_names_no_channel_goes_to_each_once(rig, inbox):
+    rig.load(settings={"alerts": [HOOK, SLACK]})
+    alert = {"cluster": "sandbox", "reason": "RunFailed", "message": "It failed", "url": "http://localhost"}
+    kept = {"at": rig.now().isoformat(), "alert": alert}
+    rig.variables["pitstop.unsent.sandbox.20261231T070000-0a1b2c3d"] = json.dumps(kept)
+    inbox.down = True
+    watchdog(rig)
+    inbox.down = False
+    watchdog(rig)
+    assert (len(inbox.hook), len(inbox.slack), notify.unsent("sandbox")) == (1, 1, [])
+
+
+def test_a_long_alert_keeps_its_end_which_says_what_to_do(rig, inbox):
+    rig.load(settings={"alerts": [HOOK]})
+    raise_alert(rig, "a-node, " * 1000 + "Cordon them.")
+    (message,) = (each["message"] for each in inbox.hook)
+    assert (len(message), message.endswith("Cordon them.")) == (3000, True)
+
+
+def test_a_teams_channel_is_not_told_of_another_teams_jobs(rig, inbox, pager):
+    rig.load(settings={"alerts": [HOOK | {"namespaces": ["ml"]}, *PAGED["alerts"]]})
+    message = "Stop by hand: Job/ml/train, JobSet.jobset.x-k8s.io/vision/secret-1.5."
+    on_call = AirflowOnCall(files.load(rig.file))
+    on_call.notify("LastCallBlocked", message, RunRef(dag_id="a", run_id="b"), ["ml", "vision"])
+    assert [name for name in ("Job/ml/train", "vision", "secret") if name in str(inbox.hook)] == [
+        "Job/ml/train"
+    ]
+    assert pager.message("LastCallBlocked") == message

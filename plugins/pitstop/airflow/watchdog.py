@@ -1,5 +1,6 @@
 """The watch on the patrols. It needs neither a cluster nor the triggerer."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -24,7 +25,10 @@ _STALLED_AFTER = timedelta(minutes=5)
 
 
 class CheckPatrols(BaseOperator):
-    """Alerts on each patrol that has stalled and each cluster file that is broken, and then fails."""
+    """Alerts on each patrol that has stalled and each cluster file that is broken, and then fails.
+
+    It sends again the alerts that a channel did not take, and fails too while any is left.
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(priority_weight=priority.URGENT + priority.CLEAN_UP, **kwargs)
@@ -33,13 +37,13 @@ class CheckPatrols(BaseOperator):
     def execute(self, context: Context) -> None:
         files, run = catalogue(context["dag"].fileloc), this_run(context).ref
         names = sorted({*files.patrolled, *variables.names(Heartbeat)})
-        stalled = [problem for name in names if (problem := _check(files, name, run))]
-        if problems := [*files.errors, *stalled]:
+        found = [problem for name in names for problem in _check(files, name, run)]
+        if problems := [*files.errors, *found]:
             raise AirflowFailException("\n".join(problems))
         self.log.info("No patrol has stalled, and every cluster file is valid")
 
 
-def _check(files: Catalogue, name: str, run: RunRef) -> str | None:
+def _check(files: Catalogue, name: str, run: RunRef) -> Iterator[str]:
     now, beat = utc_now(), variables.read(Heartbeat, name)
     last_valid = ClusterFile.thaw(beat.file) if beat and beat.file else None
     file = files.patrolled.get(name) or last_valid
@@ -47,9 +51,11 @@ def _check(files: Catalogue, name: str, run: RunRef) -> str | None:
     if file is None or not (cause or (name in files.clusters and file.settings.connections.google)):
         variables.delete(Heartbeat, name)  # the cluster has been taken out, or is not connected yet
         variables.delete(Told, name)
-        return None
+        return
     people = on_call.AirflowOnCall(file)
     people.resend()
+    if people.has_unsent():
+        yield f"Alerts of {name} have yet to reach a channel. This task's log names the connection."
     if beat is None:
         variables.write(name, Heartbeat(looked_at=now, file=None if file.salvaged else file.freeze()))
     else:
@@ -63,5 +69,4 @@ def _check(files: Catalogue, name: str, run: RunRef) -> str | None:
             "paused, that the triggerer runs, and that workers have free slots."
         )
         people.remind("stalled", "PatrolStalled", message, run)
-        return message
-    return None
+        yield message

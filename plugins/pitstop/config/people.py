@@ -49,10 +49,13 @@ OwnerReason = Literal[
 
 class Approvals(Section):
     approvers: Annotated[tuple[str, ...], OneOrMore] = ()
-    """The Airflow users who may approve. By default, anybody may. Anybody may reject; if somebody else
-    approves, Pitstop asks again."""
+    """The Airflow users who may approve. By default the `operators`, and without those anybody. Anybody may
+    reject; if somebody else approves, Pitstop asks again."""
     self_approval: bool = True
     """Whether the person who started a run may approve it."""
+
+    def defaulting_to(self, operators: tuple[str, ...]) -> Self:
+        return self.model_copy(update={"approvers": self.approvers or operators})
 
     def why_not(self, user: str, user_id: str, started_by: str | None) -> str | None:
         if self.approvers and {user, user_id}.isdisjoint(self.approvers):
@@ -68,6 +71,11 @@ class Channel(Section):
     to: Annotated[tuple[str, ...], OneOrMore] = ()
     only: Annotated[tuple[Literal[AlertReason, OwnerReason], ...], OneOrMore] = ()
     namespaces: Annotated[tuple[str, ...], OneOrMore] = ()
+
+    @property
+    def address(self) -> str:
+        """What tells it from the others. Teams may share a connection."""
+        return " ".join([self.type, self.connection, *self.to, *self.namespaces])
 
     def takes(self, reason: str, namespaces: Collection[str]) -> bool:
         """`namespaces` are those of the workloads that the alert is about."""

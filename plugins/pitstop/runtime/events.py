@@ -31,6 +31,14 @@ class Notice:
     about: tuple[str, ...] = ()  # workloads, whose namespaces' channels get it too
 
 
+def shortened(message: str, most: int) -> str:
+    """The middle goes, since a message ends with what to do."""
+    if len(message) <= most:
+        return message
+    end = f" [...] {message[-(most // 3) :]}"
+    return message[: most - len(end)] + end
+
+
 def alert(api: KubeApi, node: str | None, reason: str, message: str) -> None:
     """An alert that cannot be delivered never fails the work."""
     log.warning("%s: %s", reason, message)
@@ -61,7 +69,7 @@ def create(api: KubeApi, about: dict[str, str], reason: str, message: str, kind:
         "involvedObject": about,
         "type": kind,
         "reason": reason,
-        "message": message[:1000],
+        "message": shortened(message, 1000),
         "source": {"component": "pitstop"},
         "firstTimestamp": now,
         "lastTimestamp": now,
@@ -111,5 +119,5 @@ def announce_action(
 ) -> None:
     """An Event on each node, or with None on Pitstop's namespace."""
     some, message = nodes[:_MAX_EVENTS], f"{what}. Run: {ctx.run.ref}"
-    ctx.actions += [(node, what) for node in some]
+    ctx.actions += [(node, what) for node in nodes]
     permit.in_parallel(lambda node: event(ctx.kube.api, node, reason, message, once=once), some)

@@ -9,7 +9,7 @@ class OnCall:
     """The line to the people on call, which works without the cluster. Outside a run it leads nowhere."""
 
     def notify(self, reason: str, message: str, run: RunRef, namespaces: Collection[str] = ()) -> None:
-        """Send an alert about workloads in these namespaces. If no channel takes it, it is sent again."""
+        """Send an alert about workloads in these namespaces. A channel that fails gets it later."""
 
     def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
         """As `notify`, but at most once an hour for each key."""

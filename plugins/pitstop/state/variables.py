@@ -21,5 +21,8 @@ class Told(VariableValue):
 
 
 class Unsent(VariableValue):
+    """An alert, for the channels that take it and are not among `others`."""
+
     at: datetime
     alert: dict[str, str]
+    others: tuple[str, ...] = ()  # the addresses of those that have it, or have a Variable of their own
