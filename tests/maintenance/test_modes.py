@@ -1,10 +1,13 @@
 """Promise 1: nothing happens that the mode, or a person, has not allowed."""
 
 import json
+from functools import reduce
 
 import pytest
 
 from pitstop.model.reasons import Code
+from pitstop.state.history import MAX_NOTICES, History
+from tests.patrol.test_watch import context
 from tests.rig.cluster_files import window
 from tests.rig.scenarios import FAR, HOUR, PAIR, TRAIN, serve
 
@@ -187,6 +190,28 @@ def test_a_question_is_never_asked_again_about_other_work(rig):
     rig.box.schedule_maintenance("late", 86400)
     run.clear("plan_night").finish()
     assert (run.state, run.code("request_approval")) == ("failed", Code.APPROVAL_VOID)
+
+
+def test_no_number_of_alerts_makes_a_run_forget_what_it_asked(rig):
+    rig.load({"name": "gpu"}, {"name": "late", "maintenance": None}, settings=APPROVE)
+    run = rig.night().until_waiting("request_approval")
+    run.clear("request_approval").until_waiting("request_approval")  # the same work may be asked for again
+    alerts = [f"alert:{number}" for number in range(MAX_NOTICES)]
+    context(rig).history.update(lambda history: reduce(History.noting, alerts, history))
+    rig.box.schedule_maintenance("late", 86400)
+    assert (run.clear("plan_night").finish().state, run.code("request_approval")) == (
+        "failed",
+        Code.APPROVAL_VOID,
+    )
+
+
+def test_a_cleared_run_does_not_ask_where_airflow_may_have_forgotten_its_question(rig, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__STATE_STORE__CLEAR_ON_SUCCESS", "True")
+    rig.load({"name": "gpu"}, {"name": "late", "maintenance": None}, settings=APPROVE)
+    run = rig.night().until_waiting("request_approval").answer("Reject")
+    rig.box.schedule_maintenance("late", 86400)
+    run.clear("plan_night").through("request_approval")
+    assert run.code("request_approval") == Code.APPROVAL_VOID
 
 
 def test_an_approval_covers_the_plan_that_was_shown_although_the_night_is_planned_again(rig):

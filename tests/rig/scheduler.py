@@ -8,9 +8,11 @@ import copy
 import itertools
 import json
 import time
+from collections import defaultdict
 from datetime import datetime
 from types import SimpleNamespace
 
+from airflow.sdk.configuration import conf as airflow_conf
 from airflow.sdk.definitions.param import process_params
 from airflow.sdk.exceptions import (
     AirflowFailException,
@@ -77,6 +79,7 @@ class DagRun:
         self.clear_number = 0
         self.states = dict.fromkeys(task.task_id for task in dag.topological_sort())
         self.xcoms = {}
+        self.task_state = defaultdict(TaskStateStore)  # by task id
         self.children = []
         self.question = None
         self.marked = None
@@ -268,6 +271,7 @@ class DagRun:
             "dag": self.dag,
             "dag_run": self,
             "params": self._params(task),
+            "task_state_store": self.task_state[task_id],
         }
         state = "success"
         try:
@@ -292,6 +296,8 @@ class DagRun:
         except (Killed, Unavailable, Conflict):  # any other error is a bug, and fails the test
             self._tries[task_id] += 1
             state = None if self._tries[task_id] <= task.retries else "failed"
+        if state == "success" and airflow_conf.getboolean("state_store", "clear_on_success"):
+            del self.task_state[task_id]
         self.states[task_id] = state
 
     def _params(self, task):
@@ -301,6 +307,19 @@ class DagRun:
             forms = [SimpleNamespace(params=copy.deepcopy(each.params)) for each in (self.dag, task)]
             _FORMS[key] = process_params(*forms, self.conf, suppress_exception=False)
         return copy.deepcopy(_FORMS[key])
+
+
+class TaskStateStore:
+    """It outlasts a task's retries and clears, as Airflow's does."""
+
+    def __init__(self):
+        self._values = {}
+
+    def get(self, key, default=None):
+        return self._values.get(key, default)
+
+    def set(self, key, value, *, retention=None):
+        self._values[key] = _through_json(value)
 
 
 class TaskInstance:

@@ -4,7 +4,9 @@ from datetime import timedelta
 
 import pytest
 
+from pitstop.config.people import Approvals
 from tests.rig.faults import GPU
+from tests.rig.pager import PAGED
 from tests.rig.scenarios import CLEAR, NEVER, PAIR
 from tests.rig.upgrades import MINOR, day
 
@@ -132,3 +134,21 @@ def test_only_an_approver_who_did_not_ask_for_it_can_approve(rig):
         assert (user in run.note("request_approval"), rig.cordoned()) == (True, set())
     run.until_waiting("request_approval").answer("Approve", "grace").finish()
     assert (rig.box.maintained(), run.record["approvals"][0]["by"]) == ({"gpu-0"}, "grace")
+
+
+def test_without_approvers_only_the_operators_approve(rig, pager):
+    rig.load(PAIR, settings={"mode": "approve", "operators": ["ada", "grace"]} | PAGED)
+    run = rig.batch("gpu-0").until_waiting("request_approval")
+    assert ("grace" in run.question.body, "grace" in pager.message("ApprovalNeeded")) == (True, True)
+    assert run.answer("Approve", "mallory").states["request_approval"] == "awaiting_input"
+    run.answer("Approve", "grace").finish()
+    assert (rig.box.maintained(), run.record["approvals"][0]["by"]) == ({"gpu-0"}, "grace")
+
+
+@pytest.mark.parametrize(
+    ("approvers", "operators", "allowed"),
+    [((), (), {"ada", "grace"}), ((), ("ada",), {"ada"}), (("grace",), ("ada",), {"grace"})],
+)
+def test_named_approvers_come_before_the_operators(approvers, operators, allowed):
+    rules = Approvals(approvers=approvers).defaulting_to(operators)
+    assert {user for user in ("ada", "grace") if not rules.why_not(user, user, None)} == allowed

@@ -6,17 +6,22 @@ from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import Context
+from airflow.sdk.configuration import conf
+from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
 from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import ClusterOperator, pull, tell, verdicts
+from pitstop.config.people import Approvals
+from pitstop.model.errors import GaveUp
 from pitstop.model.reasons import Code
-from pitstop.runtime.approvals import Question, pin, plain
-from pitstop.runtime.context import utc_now
+from pitstop.runtime.approvals import Question, plain
+from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.claims import Decision
 
 __all__ = ["Approval"]
 
 STOPS = "stops"
+_ASKED = "asked"  # in the task's state store
 _PAGE = (
     "Asks a person under *Required Actions*, with what would be done and the time left to answer. "
     "No answer means no. After a no, the tasks that would have done the work are skipped."
@@ -46,18 +51,16 @@ class Approval(ClusterOperator, ApprovalOperator):
             ctx = cluster_context(context)
             inputs = self.arguments(context)
             question = self.question(ctx, **inputs)
-            pin(ctx, self.task_id, question)
+            _pin(context, ctx, question)
         for name, value in inputs.items():  # the task that they came from can be cleared, and make others
             context["ti"].xcom_push(name, value)
         if question.stops:
             context["ti"].xcom_push(
                 STOPS, {job: each.model_dump(mode="json") for job, each in question.stops.items()}
             )
-        rules = ctx.live_settings.approvals
-        who = f"Only these may approve: {', '.join(rules.approvers)}. " * bool(rules.approvers)
-        who += "Whoever asked for it may not approve." * (not rules.self_approval)
+        who = _who_may(_rules(ctx))
         how = f"Answer under Required Actions by {ctx.policy.local(question.expires)}, or it is a no."
-        again = f"An approval did not count, as {refusal}. " * bool(refusal)
+        again = f"An approval did not count, as {refusal}. " if refusal else ""
         ctx.notify("ApprovalNeeded", f"{again}{question.subject}. {how} {who}".strip(), ctx.run.ref)
         # Set after templates have been rendered, so that a person's text is never run as Jinja.
         self.subject, self.body = question.subject, f"{question.body}\n\n{plain(who)}".strip()
@@ -74,7 +77,7 @@ class Approval(ClusterOperator, ApprovalOperator):
         )
         with verdicts(context):
             ctx = cluster_context(context)
-            rules, done = ctx.live_settings.approvals, None
+            rules, done = _rules(ctx), None
             refusal = (
                 rules.why_not(user["name"], user["id"], ctx.run.user) if user and decision.approved else None
             )
@@ -88,3 +91,29 @@ class Approval(ClusterOperator, ApprovalOperator):
         note = ". ".join(filter(None, [str(decision)[:1].upper() + str(decision)[1:], done]))
         tell(context, note if decision.approved else Code.NOT_APPROVED.because(note))
         return super().execute_complete(context, event)
+
+
+def _rules(ctx: ClusterContext) -> Approvals:
+    return ctx.live_settings.approvals.defaulting_to(ctx.live_settings.operators)
+
+
+def _who_may(rules: Approvals) -> str:
+    only = f"Only these may approve: {', '.join(rules.approvers)}. " if rules.approvers else ""
+    return only if rules.self_approval else f"{only}Whoever asked for it may not approve."
+
+
+def _pin(context: Context, ctx: ClusterContext, question: Question) -> None:
+    """Airflow goes on showing a task's first question through retries and clears, so it may not change.
+
+    Its digest is in the task's own state, which lasts as long as that question does.
+    """
+    state, asked = context["task_state_store"], question.digest(ctx.policy)
+    first = state.get(_ASKED)
+    if first is None and ctx.run.cleared and conf.getboolean("state_store", "clear_on_success"):
+        cause = "This run was cleared, and with [state_store] clear_on_success Airflow forgets what it asked"
+        raise GaveUp(Code.APPROVAL_VOID.because(f"{cause}. Start a new run."))
+    if first is None:
+        state.set(_ASKED, asked, retention=NEVER_EXPIRE)
+    elif first != asked:
+        cause = "The work has changed since this run first asked for approval"
+        raise GaveUp(Code.APPROVAL_VOID.because(f"{cause}. Start a new run."))

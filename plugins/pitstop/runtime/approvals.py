@@ -5,12 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pitstop.model.errors import GaveUp
-from pitstop.model.reasons import Code
 from pitstop.model.text import count, digest
 from pitstop.rules.planning import describe
 from pitstop.rules.policy import Policy
-from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Interruption
 
 ALSO_ASKING = "already waits for approval"
@@ -75,16 +72,7 @@ class Question:
     expires: datetime
     stops: Mapping[str, Interruption] = field(default_factory=dict)  # by workload, for the console
 
-
-def pin(ctx: ClusterContext, task_id: str, question: Question) -> None:
-    """Airflow goes on showing a task's first question through retries and clears, so it may not change."""
-    text = question.body.replace(ctx.policy.local(question.expires), "")
-    text = "\n\n".join(part for part in text.split("\n\n") if ALSO_ASKING not in part)  # that comes and goes
-    stem = f"asked:{ctx.run.key}:{task_id}:"
-    if any(key.startswith(stem) and key != stem + digest(text) for key in ctx.history.read().notices):
-        raise GaveUp(
-            Code.APPROVAL_VOID.because(
-                "The work has changed since this run first asked for approval. Start a new run."
-            )
-        )
-    ctx.history.update(lambda history: history.noting(stem + digest(text)))
+    def digest(self, policy: Policy) -> str:
+        """Of the work, without the time to answer and the other runs that ask, which come and go."""
+        parts = self.body.replace(policy.local(self.expires), "").split("\n\n")
+        return digest("\n\n".join(part for part in parts if ALSO_ASKING not in part))
