@@ -4,11 +4,14 @@ import json
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
 from pitstop.model.reasons import Code
+from pitstop.state.ledger import GlobalPause, Ledger
+from tests.patrol.test_patrol import LEDGER
+from tests.patrol.test_watch import context
 from tests.rig.cluster_files import window
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU, reasons
 from tests.rig.rig import sets_label
-from tests.rig.scenarios import HOUR, NEVER, PAIR, TRAIN
+from tests.rig.scenarios import CLEAR, HOUR, NEVER, PAIR, TRAIN
 from tests.rig.upgrades import MINOR, OLD, scopes
 
 
@@ -95,3 +98,70 @@ def test_a_pause_that_ends_before_the_window_does_not_cost_the_night(rig):
     run = rig.night().until_waiting("await_window")
     rig.advance(2 * HOUR)
     assert run.through("start_batches").children
+
+
+def test_of_two_pauses_the_later_end_holds(rig):
+    rig.load(PAIR)
+    pause(rig, "--by", "ada", "--until", "2h")
+    pause(rig, "--by", "grace", "--until", "10m")
+    rig.advance(HOUR)
+    assert rig.planned() == []
+
+    pause(rig, "--by", "linus")
+    pause(rig, "--by", "grace", "--until", "3h")
+    rig.advance(4 * HOUR)
+    assert (rig.planned(), rig.ledger().standstill.by) == ([], "linus")
+    assert sorted(row["started_by"] for row in audit() if row["action"] == "pitstop pause") == [
+        "ada",
+        "grace",
+        "grace",
+        "linus",
+    ]
+
+
+def test_a_pause_outlasts_the_ledger(rig):
+    rig.load(PAIR, workloads=[TRAIN])
+    pause(rig, "--by", "ada")
+    rig.box.kube.delete(LEDGER)
+    assert "ada" in pitstop("status", "--config", rig.file).stdout
+    assert "ada" in json.loads(pitstop("plan", "--config", rig.file, "--json").stdout)["warnings"][0]
+    assert (rig.planned(), rig.patrol().children) == ([], [])
+    assert Code.PAUSED in rig.batch("gpu-0", "gpu-1").finish().codes
+
+    # The write that claims goes by the ledger that it replaces, so the first new one must have the pause.
+    context(rig).ledger.update(lambda ledger: ledger.replace(planned_window=rig.now()))
+    assert (rig.ledger().standstill.by, rig.suspended("train")) == ("ada", False)
+
+    rig.box.kube.delete(LEDGER)
+    assert pitstop("resume", "--config", rig.file).exit_code == 0
+    rig.box.kube.delete(LEDGER)
+    assert rig.planned()
+
+
+def test_a_pause_that_only_the_ledger_holds_outlasts_it_once_the_patrol_has_run(rig):
+    rig.load(PAIR)
+    ledger = Ledger(standstill=GlobalPause(by="ada", reason="x", at=rig.now()))
+    body = {"metadata": {"name": "ledger"}, "data": {"state.json": ledger.model_dump_json()}}
+    rig.box.kube.create(LEDGER.removesuffix("/ledger"), body)
+    rig.patrol()
+    rig.box.kube.delete(LEDGER)
+    assert rig.planned() == []
+
+
+def test_a_pause_whose_copy_is_refused_holds_and_says_so(rig):
+    rig.load(PAIR)
+    rig.box.intercept(lambda request: "stop-switch" in str(request.body), status=403, times=None)
+    assert pitstop("pause", "--config", rig.file, "--reason", "x").exit_code == 1
+    assert (rig.planned(), rig.patrol().state) == ([], "success")
+
+
+def test_a_pause_from_another_machine_reaches_the_audit_trail_once(rig, monkeypatch, tmp_path):
+    rig.load(PAIR | CLEAR)
+    with monkeypatch.context() as laptop:
+        laptop.delenv("AIRFLOW__PITSTOP__AUDIT_PATH")
+        pause(rig, "--by", "linus")
+    pitstop("resume", "--config", rig.file, "--by", "grace")
+    rig.patrol(), rig.patrol()
+    assert [row["action"] for row in audit("--user", "linus")] == ["pitstop pause"]
+    assert len(list((tmp_path / "audit").rglob("*__pitstop__*"))) == 2
+    assert context(rig).ledger.stop_switch.read().records == ()

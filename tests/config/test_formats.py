@@ -10,6 +10,7 @@ from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
+from pitstop.state.stop_switch import StopSwitch
 from pitstop.state.upgrades import UpgradeState
 from tests.rig.fleets import ANNOTATIONS
 
@@ -18,6 +19,7 @@ MODELS = {
     "history": History,
     "faults": FaultHistory,
     "upgrades": UpgradeState,
+    "stop-switch": StopSwitch,
     "audit": AuditRecord,
 }
 MODELS |= ANNOTATIONS

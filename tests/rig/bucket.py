@@ -13,12 +13,15 @@ class Bucket:
     def __init__(self):
         self.objects = {}
         self.refused = []
+        self.forbids = lambda request: False
 
     def answer(self, request):
         path, query = request.path.rstrip("/"), request.query
         name = path.partition(f"{_OBJECTS}/")[2]
         if not request.token:
             return Reply.of({"error": {"code": 401, "message": "Anonymous caller"}}, 401)
+        if self.forbids(request):
+            return Reply.of({"error": {"code": 403, "message": "Permission denied"}}, 403)
         if (request.method, path, query.get("uploadType")) == ("POST", f"/upload{_OBJECTS}", "multipart"):
             head = f"Content-Type: {request.headers['content-type']}\n\n".encode()
             about, data = (

@@ -51,7 +51,7 @@ def test_the_trail_says_what_happened_to_a_node_host_or_job_and_who_allowed_it(r
 
 
 @pytest.mark.soak
-def test_failed_abandoned_dry_and_repeated_runs_and_googles_own_maintenance_are_recorded(rig, tmp_path):
+def test_failed_abandoned_dry_and_repeated_runs_and_googles_own_maintenance_are_recorded(rig):
     rig.load(
         {"name": "gpu", "count": 4},
         timing={"ongoing_lingers": NEVER},
@@ -64,13 +64,11 @@ def test_failed_abandoned_dry_and_repeated_runs_and_googles_own_maintenance_are_
     rig.box.schedule_maintenance("gpu-3", 0)
     wait_for(rig.box.maintained, 30, "Google's own maintenance")
     rig.patrol(), rig.patrol()
-    next((tmp_path / "audit/sandbox").iterdir()).joinpath("damaged.json").write_text("{")
 
     assert [row["action"] for row in audit("--node", "gpu-0")] == ["gke_host_maintenance (dry run)"] * 2
     assert sorted(row["result"] for row in audit("--node", "gpu-1")) == ["failed", "succeeded"]
     assert [row["result"] for row in audit("--node", "gpu-2")] == ["abandoned: left"]
     assert [row["started_by"] for row in audit("--node", "gpu-3")] == ["Compute Engine"]
-    assert "damaged.json" in pitstop("audit").stderr
 
 
 def test_what_the_patrol_does_by_itself_is_on_record(rig):

@@ -1,11 +1,13 @@
 """Building a task's ClusterContext from Airflow's context, and rebuilding it in the triggerer."""
 
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import Context
 
+from pitstop.airflow import archive
 from pitstop.airflow.clients import AirflowClients
 from pitstop.airflow.on_call import AirflowOnCall
 from pitstop.airflow.runs import is_starting_runs, run_state, this_run
@@ -49,7 +51,14 @@ def cluster_context(context: Context) -> ClusterContext:
 def context_outside_runs(file: ClusterFile, name: str, user: str | None = None) -> ClusterContext:
     """For a command or a page."""
     run = Run(ref=RunRef(dag_id="pitstop", run_id=name), due_at=utc_now(), user=user)
-    return ClusterContext(file, file, run, AirflowClients(file.settings), lambda _: RunState.UNKNOWN)
+    return ClusterContext(
+        file,
+        file,
+        run,
+        AirflowClients(file.settings),
+        lambda _: RunState.UNKNOWN,
+        why_no_audit_store=archive.why_not_shared,
+    )
 
 
 def pack(ctx: ClusterContext) -> dict[str, Any]:
@@ -64,7 +73,8 @@ def pack(ctx: ClusterContext) -> dict[str, Any]:
 def unpack(packed: dict[str, Any]) -> ClusterContext:
     current = ClusterFile.thaw(packed["current"]) if packed["current"] else None
     ctx = _context(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
-    return replace(ctx, polling=True)
+    # The triggerer need not reach the audit store. The worker that it wakes tries that.
+    return replace(ctx, polling=True, why_no_audit_store=archive.why_not_shared)
 
 
 def _context(file: ClusterFile, current: ClusterFile | None, run: Run) -> ClusterContext:
@@ -76,4 +86,5 @@ def _context(file: ClusterFile, current: ClusterFile | None, run: Run) -> Cluste
         run_state,
         on_call=AirflowOnCall(current or file),
         is_starting_runs=is_starting_runs,
+        why_no_audit_store=cache(partial(archive.probe, file.settings.name)),
     )

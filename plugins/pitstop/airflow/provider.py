@@ -25,7 +25,8 @@ def get_provider_info() -> dict[str, Any]:
             "string",
             None,
             "gs://my-bucket/pitstop",
-            "A folder or object storage URL for audit records. By default, $AIRFLOW_HOME/pitstop-audit.",
+            "A folder or object storage URL for audit records. By default, $AIRFLOW_HOME/pitstop-audit. "
+            "With any executor but LocalExecutor, no planned work starts until it is set.",
         ),
         "audit_conn_id": _option(
             "string", None, "google_cloud_default", "The connection for an audit_path that is a URL."

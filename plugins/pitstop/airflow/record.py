@@ -14,11 +14,12 @@ from pitstop.airflow.approval import Approval
 from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import CODE, NOTE, REFUSED, ClusterOperator
 from pitstop.airflow.runs import this_run
-from pitstop.clients.errors import Unavailable
+from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.config.modes import Mode
 from pitstop.model.errors import PitstopError
 from pitstop.model.runs import GATE_PREFIX, PATROL_PREFIX, UPGRADE_DAG, cluster_of
 from pitstop.patrol.alerts import FAILED
+from pitstop.runtime import stop_switch
 from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
 from pitstop.state.claims import Status
@@ -102,6 +103,8 @@ class Record(ClusterOperator):
                 message = f"A run's audit record could not be stored; see [pitstop] audit_path. {error}"
                 ctx.on_call.remind("audit", "RunFailed", message, ctx.run.ref)
             raise  # the task is tried again
+        if ctx:
+            _see_to_audit_store(ctx)
         _count(record)
         if ctx and self.reports and ctx.run.scheduled:
             ctx.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", ctx.run.ref)
@@ -160,6 +163,15 @@ def _alert(ctx: ClusterContext, record: AuditRecord, *, tasks_failed: bool) -> N
         ):
             return
     ctx.on_call.remind(f"run:{run.key}", "RunFailed", f"Run {run.ref} has failed. {causes}", run.ref)
+
+
+def _see_to_audit_store(ctx: ClusterContext) -> None:
+    if cause := archive.why_not_shared():
+        if not ctx.live_settings.read_only:
+            ctx.on_call.remind("audit", "RunFailed", f"A run is not on record: {cause}.", ctx.run.ref)
+    elif ctx.run.ref.dag_id.startswith(PATROL_PREFIX):
+        with suppress(PitstopError, Unavailable, Conflict):  # they wait for its next run
+            stop_switch.collect_records(ctx, archive.store_if_missing)
 
 
 def _mode(ctx: ClusterContext, findings: RunSummary) -> str:

@@ -95,6 +95,8 @@ def judge_claim(
         refusal = Code.BLACKOUT.because("today has been blacked out")
     elif claim.traits.nightly and not claim.origin.by_person:
         refusal = ctx.shared("halt", ctx.settings.polling.interval, ctx.halt)
+    if claim.traits.planned and not refusal:
+        refusal = ctx.why_no_audit_store()
     if refusal:
         return Refusal(Status.STOOD_DOWN, refusal)
     if claim.not_before and now < claim.not_before:

@@ -3,6 +3,8 @@
 import getpass
 import json
 import sys
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -50,9 +52,11 @@ def resume(config: Config, reason: ReasonOption = "", by: NameOption = None) -> 
 
 
 def doctor(config: Config, as_json: AsJson = False) -> None:
-    """Check connections, permissions and features, and say how to mend each failure. Changes nothing."""
+    """Check connections, permissions and features, and say how to mend each failure. Changes no cluster."""
     with live(config, "doctor") as ctx:
-        found = examine(ctx)
+        from pitstop.airflow import archive
+
+        found = examine(replace(ctx, why_no_audit_store=partial(archive.probe, ctx.settings.name)))
     if as_json:
         print(json.dumps([each._asdict() for each in found], indent=2))
     for each in () if as_json else found:

@@ -17,6 +17,7 @@ from pitstop.model.errors import InputError
 from pitstop.model.text import count, show_list
 from pitstop.runtime.context import utc_now
 from pitstop.status import audit_search, operations
+from pitstop.status.costs import Costs
 from pitstop.status.costs import costs as add_up
 
 Cluster = Annotated[str, typer.Option(help="A cluster's name.")]
@@ -73,6 +74,8 @@ def _show(records: audit_search.Records, query: audit_search.Query, output: Form
             who = "\n".join(filter(None, [each.started_by, each.reason, each.approval]))
             table.add_row(f"{each.at:%F %R}", each.title, outcome, who)
         console().print(table if table.rows else "Nothing matches.")
+        if records.unreadable:
+            print(f"This is incomplete, as it lacks: {show_list(records.unreadable)}")
 
 
 def costs(
@@ -85,9 +88,13 @@ def costs(
     """Add up the accelerator-hours that jobs lost to Pitstop's stops, by cause and by namespace."""
     with _reading(cluster, since, until, path) as records:
         found = add_up(records)
-    if as_json:
-        print(to_json(found, indent=2).decode())
-        return
+        if as_json:
+            print(to_json(found, indent=2).decode())
+        else:
+            _show_costs(found)
+
+
+def _show_costs(found: Costs) -> None:
     print(f"{found.total:,.1f} accelerator-hours lost in {count(found.stops, 'stop')}")
     if found.by_cause:
         table = Table("Namespace", *map(str.capitalize, found.by_cause), "All")
@@ -102,6 +109,8 @@ def costs(
         console().print(table)
     if found.unmeasured_stops:
         print(f"This leaves out {count(found.unmeasured_stops, 'stop')} whose records give no GPU count.")
+    if found.unreadable:
+        print(f"This is incomplete, as it lacks: {show_list(found.unreadable)}")
 
 
 @contextmanager
@@ -114,9 +123,10 @@ def _reading(
         from pitstop.airflow import archive
 
         try:
-            if not (base := archive.root(path)).is_dir():
-                raise FileNotFoundError("there is no such folder")
+            base = archive.root(path)
             records = archive.Archive(base, [cluster] if cluster else None, first.date(), last)
+            if not base.is_dir():
+                raise FileNotFoundError("there is no such folder")
         except Exception as error:  # each kind of storage has errors of its own
             raise InputError(
                 f"{path or 'The audit path'} holds no audit records that can be read: {error}. "
@@ -125,3 +135,4 @@ def _reading(
     yield records
     if records.unreadable:
         print(f"These records could not be read: {show_list(records.unreadable)}", file=sys.stderr)
+        raise typer.Exit(1)

@@ -236,6 +236,7 @@ def _summary(plan: Plan) -> Summary:
             for each in forecast["nights"]
         ]
         summary["forecast"] = forecast | {"nights": nights, "at_risk": forecast["at_risk"][:MAX_SKIPPED]}
+        summary["forecast"]["at_risk_count"] = len(forecast["at_risk"])
     return summary | {"skipped": summary["skipped"][:MAX_SKIPPED], "skipped_count": len(plan.skipped)}
 
 

@@ -26,6 +26,7 @@ from pitstop.model.reasons import Code
 from pitstop.model.runs import Run, RunRef, RunState
 from pitstop.rules.policy import Policy
 from pitstop.runtime import cache
+from pitstop.runtime.ledger import LedgerStore
 from pitstop.runtime.on_call import OnCall
 from pitstop.runtime.store import Store
 from pitstop.state.claims import Claim
@@ -105,6 +106,7 @@ class ClusterContext:
     now: Callable[[], datetime] = utc_now
     on_call: OnCall = field(default_factory=OnCall)
     is_starting_runs: Callable[[RunRef], bool] = lambda run: False
+    why_no_audit_store: Callable[[], str | None] = lambda: None  # why records could not be read back
     _recent: TTLCache[object, Ledger] = field(default_factory=lambda: TTLCache(1, _SWITCH_LASTS), init=False)
     _reading: threading.Condition = field(default_factory=threading.Condition, init=False)
     actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
@@ -142,7 +144,7 @@ class ClusterContext:
         return self.clients.kube
 
     @cached_property
-    def ledger(self) -> Store[Ledger]:
+    def ledger(self) -> LedgerStore:
         return ledger_of(self.kube)
 
     @cached_property
@@ -199,13 +201,14 @@ class ClusterContext:
         return claim
 
     def halt(self) -> str | None:
+        """Why neither the night nor the patrol may start maintenance."""
         rules = self.settings.maintenance
         most = min(rules.max_failures, self.live_settings.maintenance.max_failures)
-        return self.history.read().halt(self.now(), most, rules.failure_memory)
+        return self.history.read().halt(self.now(), most, rules.failure_memory) or self.why_no_audit_store()
 
 
-def ledger_of(kube: Kube) -> Store[Ledger]:
-    return Store(kube.api, "ledger", Ledger)
+def ledger_of(kube: Kube) -> LedgerStore:
+    return LedgerStore(kube.api)
 
 
 def upgrades_of(kube: Kube) -> Store[UpgradeState]:

@@ -64,9 +64,12 @@ class Store(Generic[R]):
         """
         return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._attempt, _Update(change))
 
+    def _when_missing(self) -> R:
+        return self._model()
+
     def _read(self) -> _Stored[R]:
         if (root := self._api.get(self._path)) is None:
-            return _Stored(self._model())
+            return _Stored(self._when_missing())
         if (last := self._last) and last.root == root:
             return last
         text, index = (root.get("data") or {}).get(_KEY, ""), _INLINE
@@ -126,7 +129,7 @@ class Store(Generic[R]):
 
     def _paged(self, update: _Update[R], root: Json | None, was: Index, text: bytes) -> Index:
         if root is None:
-            self._put({"name": self._name}, {_KEY: self._model().model_dump_json()})
+            self._put({"name": self._name}, {_KEY: self._when_missing().model_dump_json()})
             raise Conflict(f"{self._title} has just been made, for its pages to belong to")
         try:
             if not update.swept:

@@ -25,6 +25,9 @@ class GlobalPause(StoredModel, frozen=True):
             f"{self.reason}"
         )
 
+    def outlasts(self, other: "GlobalPause") -> bool:
+        return other.until is not None and (self.until is None or self.until > other.until)
+
     @property
     def as_reason(self) -> str:
         return Code.PAUSED.because(str(self))

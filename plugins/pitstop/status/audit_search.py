@@ -20,6 +20,8 @@ _SCHEDULE, _GOOGLE, _KUBECTL = _NOT_IN_RECORDS = "the schedule", "Compute Engine
 
 
 class Records(Protocol):
+    unreadable: list[str]  # what could not be read so far
+
     def by_day(self, having: Collection[bytes] = ()) -> Iterable[list[AuditRecord]]:
         """The newest day first.
 
@@ -137,9 +139,13 @@ def _find(
 
 
 def rows(records: Records, query: Query) -> list[Row]:
-    """Newest first."""
+    """Newest first, after a row for each thing that could not be read, and so may have matched."""
     found = [row for some in find(records, query, lambda _, matching: matching) for row in some]
-    return sorted(found, key=lambda row: (row.time, row.node), reverse=True)
+    gaps = [
+        Row(time="", cluster="", action="", result="unreadable", summary=f"Records could not be read: {each}")
+        for each in records.unreadable
+    ]
+    return gaps + sorted(found, key=lambda row: (row.time, row.node), reverse=True)
 
 
 def as_csv(found: Iterable[Row]) -> str:

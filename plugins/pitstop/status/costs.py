@@ -19,6 +19,7 @@ class Costs:
     by_namespace: dict[str, dict[str, float]]  # by cause; the costliest first
     stops: int
     unmeasured_stops: int  # in records of release 0.1.0, which do not say how many GPUs a job had
+    unreadable: list[str]  # records that the figures lack
 
 
 def costs(records: Records) -> Costs:
@@ -39,6 +40,7 @@ def costs(records: Records) -> Costs:
         by_namespace={namespace: _rounded(each) for namespace, each in ranked},
         stops=stops,
         unmeasured_stops=unmeasured,
+        unreadable=list(records.unreadable),
     )
 
 

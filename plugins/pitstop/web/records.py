@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from airflow.api_fastapi.core_api.security import GetUserDep
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from pitstop.airflow import archive
 from pitstop.runtime.context import utc_now
@@ -50,11 +50,17 @@ def costs_page(request: Request, viewer: GetUserDep, cluster: str = "", days: Da
 
 
 def _read(user: Any, cluster: str, days: int) -> tuple[archive.Archive, dict[str, Any]]:
-    base = archive.root()
-    known = {*access.catalogue().patrolled, *archive.clusters(base)}
-    names = sorted(name for name in known if access.may_see(user, name))
-    chosen = [name for name in names if cluster in {"", name}]
-    records = archive.Archive(base, chosen, utc_now().date() - timedelta(days))
+    try:
+        base = archive.root()
+        known = {*access.catalogue().patrolled, *archive.clusters(base)}
+        names = sorted(name for name in known if access.may_see(user, name))
+        chosen = [name for name in names if cluster in {"", name}]
+        records = archive.Archive(base, chosen, utc_now().date() - timedelta(days))
+    except Exception as error:  # each kind of storage has errors of its own
+        advice = "See to [pitstop] audit_path and audit_conn_id."
+        raise HTTPException(502, f"The audit records could not be read: {error}. {advice}") from None
+    if cluster and not chosen:
+        raise HTTPException(404, f"There is no cluster called {cluster!r} that you may see.")
     return records, {
         "cluster_names": names,
         "days": days,
