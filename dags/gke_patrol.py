@@ -18,7 +18,8 @@ Events, and in `auto` cordons a faulty node before any task has started. It wait
 | A sign that only advises, such as a predicted failure | Raises `NodeSuspect`, and changes nothing. |
 | A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
 
-In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for its own approval.
+In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for its own approval,
+but for a last call and the cordon of a faulty node. While the cluster file is broken, it goes on under the last valid one.
 
 #### Starting one by hand
 
@@ -43,8 +44,7 @@ from pitstop.airflow.operators import Step
 from pitstop.airflow.record import Record
 from pitstop.airflow.waiting import Wait
 
-# A cluster whose file is broken keeps its patrol, in dry_run, as long as the file still says where it is.
-for name, file in catalogue(__file__).patrolled.items():
+for name, file in catalogue(__file__).clusters.items():
     with DAG(
         f"gke_patrol__{name}",
         description=f"Quarantine faulty nodes, settle abandoned runs, catch idle nodes and make last calls on {name}",

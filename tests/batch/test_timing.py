@@ -89,7 +89,9 @@ def test_the_shipped_example_and_its_recipe_work_together(rig):
         assert not requests.is_new()
         run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
         assert (requests.is_new(), requests.is_new(), len(rig.pods("pretrain"))) == (True, False, 2)
-        requests.saved()
+        requests.saved("/local/checkpoints/20")  # in memory and on peers, which the stop may restart too
+        assert run.poll().waits_for is Code.AWAITING_CHECKPOINT
+        requests.saved("gs://bucket/checkpoints/20")
     assert run.finish().state == "success"
 
 

@@ -98,14 +98,22 @@ def test_every_run_ends_in_one_record_and_nothing_can_skip_the_clean_up(dags):
         assert dag.is_paused_upon_creation is False
 
 
-def test_a_broken_file_is_an_import_error_of_its_own(bag):
-    found = bag(cluster_file(name="east"), cluster_file(name="west"), cluster_file(name="bad", mode="yolo"))
+def test_a_broken_file_is_an_import_error_of_its_own_and_its_last_valid_version_serves(bag, monkeypatch):
+    earlier = {
+        "file": {"path": "bad.yaml", "sha256": "0", "data": cluster_file(name="bad", max_unavailable="4")}
+    }
+    monkeypatch.setenv("AIRFLOW_VAR_PITSTOP.LASTVALID.BAD.YAML", json.dumps(earlier))
+    broken = [cluster_file(name=name, mode="yolo") for name in ("bad", "new")]
+    found = bag(cluster_file(name="east"), cluster_file(name="west"), *broken)
     ((path, message),) = found.import_errors.items()
     assert path.endswith("cluster_file_errors.py")
     assert "bad.yaml" in message
     assert {dag_id.partition("__")[2] for dag_id in found.dags} == {"", "east", "west", "bad"}
-    assert [dag_id for dag_id in found.dags if dag_id.endswith("__bad")] == ["gke_patrol__bad"]
-    assert found.dags["gke_host_maintenance"].params.get_param("cluster").schema["enum"] == ["east", "west"]
+    assert found.dags["gke_host_maintenance"].params.get_param("cluster").schema["enum"] == [
+        "bad",
+        "east",
+        "west",
+    ]
 
 
 @pytest.mark.parametrize("mode", ["auto", "approve"])

@@ -145,12 +145,10 @@ def test_a_file_that_breaks_in_mid_drain_is_an_import_error_and_the_drain_goes_o
     real.configure(mode="yolo")
     (error,) = real.until("the import error", lambda: real.rest.call("GET", "/importErrors")["import_errors"])
     assert "sandbox.yaml" in error["stack_trace"]
-
-    def drop_down():
-        return real.rest.call("GET", f"/dags/{BATCH}/details")["params"]["cluster"]["schema"]["enum"]
-
-    real.until("the drop-down", lambda: drop_down() == ["other"])
+    form = real.rest.call("GET", f"/dags/{BATCH}/details")["params"]
+    assert form["cluster"]["schema"]["enum"] == ["other", "sandbox"]
     rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
     assert real.record(run)["summary"] == "Maintained gpu-0, gpu-1"
-    assert not real.rest.call("GET", "/dags/gke_nightly_maintenance__other")["is_stale"]
+    for dag_id in ("gke_nightly_maintenance__other", "gke_patrol__sandbox"):
+        assert not real.rest.call("GET", f"/dags/{dag_id}")["is_stale"]
     rig.assert_clean()

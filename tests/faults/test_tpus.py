@@ -1,5 +1,7 @@
 """Faults of TPU hosts: the slice is lost as a whole, and the host is reported to Compute Engine."""
 
+from datetime import timedelta
+
 import pytest
 
 from pitstop.model.annotations import SLICE_TAINT
@@ -58,9 +60,30 @@ def test_a_slice_that_goes_down_whole_is_one_incident_and_trips_no_breaker(rig):
     assert all(SLICE_TAINT in rig.taints(f"tpu-{n}") for n in range(8) if f"tpu-{n}" != triage.conf["node"])
 
 
-@pytest.mark.parametrize("recreated", [True, False])
-def test_a_faulty_host_is_reported_once_its_whole_slice_is_drained(rig, recreated):
-    load(rig, settings=NAMED, reservations=ALL_CAPACITY, pools={"tpu": {"recreates_slice": recreated}})
+def test_in_all_capacity_mode_a_host_that_is_down_is_awaited_for_days(rig):
+    load(rig, reservations=ALL_CAPACITY, pools={"tpu": {"repair_after": 0}}, workloads=[])
+    uid = rig.node("tpu-1")["metadata"]["uid"]
+    triage = incident(rig, "tpu-1", down="host_error").until_waiting("await_booking")
+    rig.advance(timedelta(days=10))
+    assert (triage.poll().states["await_booking"], SLICE_TAINT in rig.taints("tpu-0")) == ("deferred", True)
+    rig.box.bring_back("tpu-1")
+    assert {run.state for run in triage.finish().family} == {"success"}
+    rig.patrol()
+    assert (rig.node("tpu-1")["metadata"]["uid"], SLICE_TAINT in rig.taints("tpu-0")) == (uid, False)
+    rig.assert_clean()
+
+
+def test_in_all_capacity_mode_a_host_that_lacks_a_chip_is_reported(rig):
+    load(rig, reservations=ALL_CAPACITY, pools={"tpu": {"repair_after": 0}})
+    (report,) = incident(rig, "tpu-1", lost_gpus=1, cured_by="report").through("start_remedy").children
+    report.through("trigger_maintenance")
+    assert [each["node"] for each in rig.box.cloud.reported] == ["tpu-1"]
+    assert report.finish().state == "success"
+    rig.assert_clean()
+
+
+def test_a_faulty_host_is_reported_once_its_whole_slice_is_drained(rig):
+    load(rig, settings=NAMED, reservations=ALL_CAPACITY)
     triage = incident(rig, "tpu-1", condition="TpuLinkDown", cured_by="report").finish()
     assert {run.state for run in triage.family} == {"success"}
     assert [(each["node"], each["behavior"]) for each in rig.box.cloud.reported] == [

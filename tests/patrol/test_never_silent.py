@@ -6,8 +6,10 @@ from datetime import timedelta
 import pytest
 from airflow.sdk.observability import stats
 
+from pitstop.model.reasons import Code
+from tests.rig.cluster_files import window
 from tests.rig.commands import pitstop
-from tests.rig.faults import GPU
+from tests.rig.faults import GPU, incident
 from tests.rig.pager import PAGED
 from tests.rig.scenarios import CLEAR, HOUR, PAIR, TPU, TRAIN
 
@@ -118,19 +120,45 @@ def test_a_broken_cluster_file_raises_an_alert(rig, pager, how):
     assert "sandbox.yaml" in pager.message("ClusterFileBroken")
 
 
-def test_the_patrol_of_a_broken_file_still_cleans_up_and_warns_but_starts_nothing(rig, pager):
-    rig.load(PAIR | IMMINENT, {"name": "held"}, workloads=[TRAIN], settings=PAGED)
+@pytest.mark.parametrize("how", BREAKS)
+def test_under_the_last_valid_file_only_planned_work_stops(rig, pager, how):
+    others = [{"name": "held"}, {"name": "idle"}, {"name": "bad"} | CLEAR]
+    rig.load(PAIR | IMMINENT, *others, workloads=[TRAIN], settings=PAGED, budget=5)
     rig.batch("held").through("cordon_nodes").delete()
-    break_file(rig, "bad YAML")
-    assert (rig.patrol().children, rig.cordoned()) == ([], set())
-    assert sorted(pager.reasons) == ["ClusterFileBroken", "LastCallBlocked"]
+    break_file(rig, how)
+    rig.box.inject_fault("bad", xid=48)
+    runs = {run.run_id.split("__")[1]: run for run in rig.patrol().children}
+    assert (runs.keys(), pager.reasons) == ({"last_call", "triage"}, ["ClusterFileBroken"])
+    runs["last_call"].through("drain_nodes")
+    assert (rig.suspended("train"), rig.cordoned()) == (True, {"gpu-0", "gpu-1", "bad"})
+    assert Code.FILE_UNUSABLE in rig.batch("idle").finish().codes & rig.night().finish().codes
 
 
-def test_a_restarted_node_is_not_released_by_what_is_left_of_a_broken_file(rig, pager):
-    rig.load({"name": "gpu"}, settings=PAGED)
+def test_a_batch_whose_run_died_is_seen_through_under_the_last_valid_file(rig):
+    rig.load({"name": "gpu"})
     rig.batch("gpu").through("await_restart").delete()
     break_file(rig, "bad YAML")
-    assert (rig.patrol().children, rig.cordoned()) == ([], {"gpu"})
+    rig.patrol().finish()
+    rig.assert_clean()
+
+
+def test_a_folder_of_cluster_files_that_has_gone_raises_an_alert(rig, pager, monkeypatch):
+    rig.load(settings=PAGED)
+    watchdog(rig)
+    monkeypatch.setenv("PITSTOP_CLUSTERS", str(rig.file.parent / "unmounted"))
+    assert (watchdog(rig).state, pager.reasons) == ("failed", ["ClusterFileBroken"])
+
+
+def test_the_morning_report_names_what_is_still_open(rig, pager):
+    def report():
+        rig.scheduler.start("gke_nightly_maintenance__sandbox", scheduled=True).finish()
+        return pager.alerts[-1]["message"]
+
+    rig.load(PAIR | CLEAR, workloads=[TRAIN], settings=PAGED | {"maintenance": {"windows": window(-0.1)}})
+    quiet = report()
+    incident(rig, "gpu-0", xid=79).until_waiting("await_booking")
+    assert (pager.reasons[-1], "Job/ml/train" in quiet) == ("JobNotRestarted", False)
+    assert ("Job/ml/train" in report(), pager.reasons[-1]) == (True, "MorningReport")
 
 
 def test_an_alert_is_not_repeated_while_the_history_cannot_be_written(rig, pager):

@@ -71,7 +71,7 @@
   with: 'if False and not'
   noticed_by: 'an_unsafe_reboot'
 - file: airflow/approval.py
-  replace: 'pin(ctx, self.task_id, question)'
+  replace: '_pin(context, ctx, question)'
   with: 'pass'
   noticed_by: 'never_asked_again_about_other_work'
 - file: batch/trigger.py
@@ -273,13 +273,13 @@
   with: 'source.quota_project_id'
   noticed_by: 'a_persons_login_with_a_quota_project'
 - file: airflow/notify.py
-  replace: 'if not _deliver(settings, {"alert": alert})'
-  with: 'if _deliver(settings, {"alert": alert}) is None'
+  replace: 'variables.write(key, owed)'
+  with: 'pass'
   noticed_by: 'no_channel_took'
 
 # The watch, restarts for a fault, and the remedies that are opt-in
 - file: faults/quarantine.py
-  replace: 'if ctx.live_config is None or node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO'
+  replace: 'if node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO'
   noticed_by: 'only_wakes_the_patrol'
 - file: faults/quarantine.py
   replace: 'if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip'

@@ -6,6 +6,7 @@ import json
 import signal
 import threading
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import yaml
 from airflow.providers.standard.operators import hitl
@@ -48,6 +49,7 @@ class Rig:
         self._clients = {}
         self._ahead = timedelta()
         self.variables = {}  # Airflow's
+        self.paused_dags = set()
         cache.forget()
         rig = self
 
@@ -64,6 +66,11 @@ class Rig:
         monkeypatch.setattr(contexts, "AirflowClients", self._shared_clients)
         monkeypatch.setattr(RuntimeTaskInstance, "get_dagrun_state", self._run_state)
         monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", self._task_states)
+        monkeypatch.setattr(
+            RuntimeTaskInstance,
+            "get_dag",
+            lambda dag_id: SimpleNamespace(is_paused=dag_id in self.paused_dags),
+        )
         monkeypatch.setattr(Variable, "get", lambda key, default: self.variables.get(key, default))
         monkeypatch.setattr(Variable, "set", lambda key, value, _: self.variables.update({key: value}))
         monkeypatch.setattr(Variable, "delete", lambda key: self.variables.pop(key, None))

@@ -1,6 +1,7 @@
 """What the console's pages, `pitstop status` and `pitstop explain` say of a cluster."""
 
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from pitstop.airflow.contexts import context_outside_runs
 from pitstop.config import files
 from pitstop.model.gke import HOSTNAME
+from pitstop.model.reasons import Code, code_of
 from pitstop.state.audit import AuditRecord
 from pitstop.status import actions, jobs, nights, nodes, overview, reading
 from pitstop.status.nodes import NodeState
@@ -222,3 +224,14 @@ def test_a_job_that_gets_no_last_call_is_told_when_compute_engine_will_kill_it(r
     for settings in ({"pools": {"gpu": {"mode": "dry_run"}}}, {"nodes": {"exclude": {HOSTNAME: "gpu-0"}}}):
         rig.configure(**{"pools": None} | settings)
         assert killed_at() == deadline
+
+
+def test_with_its_dags_paused_in_airflow_nothing_is_promised(rig):
+    rig.load(PAIR, workloads=[TRAIN])
+    assert overview.overview(read(rig)).coming
+    paused = {"gke_nightly_maintenance__sandbox", "gke_patrol__sandbox"}
+    found = reading.read(replace(context(rig), is_dag_paused=paused.__contains__))
+    shown, job = overview.overview(found), jobs.page(found, jobs.workloads(found)["Job/ml/train"])
+    assert (shown.coming, nights.page(found).nights, job.job.next_stop) == ([], [], None)
+    assert (shown.needs_you[0].dag_id, job.killed_at) == ("gke_patrol__sandbox", job.job.deadline)
+    assert {code_of(why) for _, why in found.schedule.forecast.at_risk.values()} == {Code.DAG_PAUSED}

@@ -306,12 +306,9 @@ def test_a_broken_file_is_shown_with_its_line_and_the_history_stays(real, rig, s
         visit(page, real, route, node="mistyped")
         expect(page.locator(".banner pre")).to_contain_text("max_unavailible")
     expect(page.locator(".operation")).to_contain_text("Refused")
-    forms = [{"action": "pause"}, {"action": "pause", "until": "1s"}, {"action": "resume"}]
-    assert [visit(page, real, "switch", cluster="sandbox", **each).status for each in forms] == [
-        200,
-        409,
-        409,
-    ]
+    shown = page.request.get(page.url.partition("audit")[0] + "?format=json").json()["clusters"][0]
+    assert (shown["file_is_broken"], shown["view"]["mode"], shown["view"]["budget"]) == (True, "auto", 4)
+    assert visit(page, real, "switch", cluster="sandbox", action="pause").status == 200
 
 
 @pytest.mark.soak

@@ -7,13 +7,13 @@ from typing import Any
 
 from airflow.sdk import Context
 
-from pitstop.airflow import archive
+from pitstop.airflow import archive, last_valid
 from pitstop.airflow.clients import AirflowClients
 from pitstop.airflow.on_call import AirflowOnCall
-from pitstop.airflow.runs import is_starting_runs, run_state, this_run
-from pitstop.config.files import Catalogue, ClusterFile, load_folder
+from pitstop.airflow.runs import is_dag_paused, is_starting_runs, run_state, this_run
+from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.model.errors import InputError
-from pitstop.model.runs import PATROL_PREFIX, Run, RunRef, RunState, cluster_of
+from pitstop.model.runs import Run, RunRef, RunState, cluster_of
 from pitstop.runtime.context import ClusterContext, utc_now
 
 __all__ = ["catalogue"]
@@ -23,7 +23,7 @@ _FROZEN = "cluster_file"
 
 def catalogue(dag_file: str) -> Catalogue:
     """The cluster files that belong with a DAG file."""
-    return load_folder(Path(dag_file).resolve().parent.parent / "include" / "clusters")
+    return last_valid.catalogue(Path(dag_file).resolve().parent.parent / "include" / "clusters")
 
 
 def cluster_name(context: Context) -> str:
@@ -40,12 +40,13 @@ def cluster_context(context: Context) -> ClusterContext:
     frozen = ti.xcom_pull(task_ids=first_task, key=_FROZEN)
     files = catalogue(dag.fileloc)
     name = cluster_name(context)
-    file = ClusterFile.thaw(frozen) if frozen else None
-    if file is None or (file.salvaged and name in files.clusters):
-        file = (dag.dag_id.startswith(PATROL_PREFIX) and files.patrolled.get(name)) or files.get(name)
+    file = ClusterFile.thaw(frozen) if frozen else files.get(name)
     if not frozen and ti.task_id == first_task:
         ti.xcom_push(_FROZEN, file.freeze())
-    return _context(file, files.clusters.get(file.settings.name), this_run(context))
+        last_valid.keep(file)
+    unusable = files.why_unusable(file.path) or f"{file.path} no longer describes {file.settings.name}"
+    current = files.clusters.get(file.settings.name) or replace(file, error=unusable)
+    return _context(file, current, this_run(context))
 
 
 def context_outside_runs(file: ClusterFile, name: str, user: str | None = None) -> ClusterContext:
@@ -65,26 +66,30 @@ def pack(ctx: ClusterContext) -> dict[str, Any]:
     """Names and settings only: the triggerer looks the connections up for itself."""
     return {
         "file": ctx.pinned_config.freeze(),
-        "current": ctx.live_config.freeze() if ctx.live_config else None,
+        "current": ctx.live_config.freeze(),
         "run": ctx.run.model_dump(mode="json"),
     }
 
 
 def unpack(packed: dict[str, Any]) -> ClusterContext:
-    current = ClusterFile.thaw(packed["current"]) if packed["current"] else None
-    ctx = _context(ClusterFile.thaw(packed["file"]), current, Run.model_validate(packed["run"]))
+    ctx = _context(
+        ClusterFile.thaw(packed["file"]),
+        ClusterFile.thaw(packed["current"]),
+        Run.model_validate(packed["run"]),
+    )
     # The triggerer need not reach the audit store. The worker that it wakes tries that.
     return replace(ctx, polling=True, why_no_audit_store=archive.why_not_shared)
 
 
-def _context(file: ClusterFile, current: ClusterFile | None, run: Run) -> ClusterContext:
+def _context(file: ClusterFile, current: ClusterFile, run: Run) -> ClusterContext:
     return ClusterContext(
         file,
         current,
         run,
         AirflowClients(file.settings),
         run_state,
-        on_call=AirflowOnCall(current or file),
+        on_call=AirflowOnCall(current),
         is_starting_runs=is_starting_runs,
+        is_dag_paused=is_dag_paused,
         why_no_audit_store=cache(partial(archive.probe, file.settings.name)),
     )

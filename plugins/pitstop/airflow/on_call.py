@@ -7,7 +7,6 @@ from airflow.sdk.observability import stats
 
 from pitstop.airflow import notify, variables
 from pitstop.config.files import ClusterFile
-from pitstop.config.settings import Settings
 from pitstop.model.runs import RunRef
 from pitstop.runtime.context import utc_now
 from pitstop.runtime.on_call import OnCall
@@ -24,7 +23,7 @@ class AirflowOnCall(OnCall):
         self._beat: Heartbeat | None = None
 
     def notify(self, reason: str, message: str, run: RunRef, namespaces: Collection[str] = ()) -> None:
-        notify.notify(self._settings(), reason, message, run, namespaces)
+        notify.notify(self._file.settings, reason, message, run, namespaces)
 
     def was_told(self, key: str) -> bool:
         return key in self._told().at
@@ -41,7 +40,7 @@ class AirflowOnCall(OnCall):
         return bool(notify.unsent(self._name))
 
     def resend(self) -> None:
-        notify.resend(self._settings())
+        notify.resend(self._file.settings)
 
     def looked(self, *, saw_all: bool) -> None:
         now = utc_now()
@@ -51,7 +50,6 @@ class AirflowOnCall(OnCall):
         self._beat = Heartbeat(
             looked_at=now,
             scanned_at=now if saw_all else last.scanned_at,
-            file=last.file if self._file.salvaged else self._file.freeze(),
         )
         variables.write(self._name, self._beat)
         export(self._name, self._beat)
@@ -59,12 +57,6 @@ class AirflowOnCall(OnCall):
     def _told(self) -> Told:
         found = variables.read(Told, self._name) or Told()
         return Told(at={key: at for key, at in found.at.items() if utc_now() - at < REMIND_AFTER})
-
-    def _settings(self) -> Settings:
-        """The part of a file that is broken may be its channels."""
-        lost = self._file.salvaged and not self._file.settings.alerts
-        beat = variables.read(Heartbeat, self._name) if lost else None
-        return ClusterFile.thaw(beat.file).settings if beat and beat.file else self._file.settings
 
 
 def export(cluster: str, beat: Heartbeat) -> None:

@@ -138,7 +138,7 @@ class Step(ClusterOperator):
             values = {NOTE: result} if isinstance(result, str) else dict(result)
             tell(context, values.pop(NOTE))
             if ctx.actions:
-                context["ti"].xcom_push("actions", [list(each) for each in ctx.actions[:1000]])
+                context["ti"].xcom_push("actions", [list(each) for each in ctx.actions])
             return self.finish(context, ctx, values)
 
     def finish(self, context: Context, ctx: ClusterContext, values: dict[str, Any]) -> Any:

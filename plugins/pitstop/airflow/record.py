@@ -24,7 +24,7 @@ from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
 from pitstop.state.claims import Status
 from pitstop.state.operation_types import OperationType
-from pitstop.status import endings
+from pitstop.status import endings, overview, reading
 from pitstop.status.endings import Ending
 
 __all__ = ["Record"]
@@ -34,6 +34,7 @@ MARKERS: dict[Ending, str] = {
     each: f"outcome_{each.name.lower()}" for each in Ending if each is not Ending.FAILED
 }
 
+_MOST_OPEN = 10  # in a morning report
 _PAGE = (
     "Writes the audit record of this run, and sums the run up in the last lines of its log. It fails if any "
     "earlier task did, so that the run turns red."
@@ -107,7 +108,7 @@ class Record(ClusterOperator):
             _see_to_audit_store(ctx)
         _count(record)
         if ctx and self.reports and ctx.run.scheduled:
-            ctx.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(record)}", ctx.run.ref)
+            ctx.notify("MorningReport", f"{record.summary.rstrip('.')}. {_advice(ctx, record)}", ctx.run.ref)
         others = sorted(
             self.downstream_task_ids.intersection(MARKERS.values()) - {MARKERS.get(verdict.ending)}
         )
@@ -184,14 +185,23 @@ def _mode(ctx: ClusterContext, findings: RunSummary) -> str:
     return settings.mode_for(kind, findings.batches[0].claim.pools if len(findings.batches) == 1 else None)
 
 
-def _advice(record: AuditRecord) -> str:
+def _advice(ctx: ClusterContext, record: AuditRecord) -> str:
+    """About the night, and then about whatever else is open on the cluster."""
+    said = []
     if record.problems:
-        return f"{' '.join(record.problems)} Open each failed batch's run."
-    if all(each.approved for each in record.approvals) and all(
-        each.status is Status.DONE for each in record.batches
+        said.append(f"{' '.join(record.problems)} Open each failed batch's run.")
+    elif any(not each.approved for each in record.approvals) or any(
+        each.status is not Status.DONE for each in record.batches
     ):
-        return "Nothing needs doing."
-    return "Some work was left for a later window; the run says why."
+        said.append("Some work was left for a later window; the run says why.")
+    try:
+        still_open = overview.still_open(reading.read(ctx))
+    except (PitstopError, Unavailable) as error:
+        still_open = [f"the cluster could not be read: {error}"]
+    if still_open:
+        more = f"; and {len(still_open) - _MOST_OPEN} more" if len(still_open) > _MOST_OPEN else ""
+        said.append(f"Still open: {'; '.join(still_open[:_MOST_OPEN])}{more}.")
+    return " ".join(said) or "Nothing needs doing."
 
 
 def _count(record: AuditRecord) -> None:

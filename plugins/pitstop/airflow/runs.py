@@ -40,6 +40,15 @@ def is_starting_runs(run: RunRef) -> bool:
     return any(task.startswith("start_") and str(state) not in _TASK_ENDED for task, state in states.items())
 
 
+def is_dag_paused(dag_id: str) -> bool:
+    """Only a forecast depends on it, so no answer counts as no."""
+    try:
+        return bool(RuntimeTaskInstance.get_dag(dag_id).is_paused)
+    except Exception as error:
+        log.warning("Airflow did not say whether %s is paused: %s", dag_id, error)
+        return False
+
+
 def _is_not_found(error: AirflowRuntimeError) -> bool:
     # A proxy in front of a stopped API server can answer 404 too, but not with Airflow's reason in it.
     detail = error.error.detail or {}

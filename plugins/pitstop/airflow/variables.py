@@ -1,6 +1,6 @@
 """What Pitstop keeps in Airflow's Variables, since it must be there when a cluster is out of reach.
 
-None of it decides what is done to a cluster, so a failure to read or write it is only logged.
+No work waits for it, so a failure to read or write it is only logged.
 """
 
 import logging

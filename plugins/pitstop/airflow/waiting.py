@@ -244,7 +244,7 @@ class CheckTrigger(BaseTrigger):
             self.log.info("There is no watch, so the patrol polls: %s", error)
 
     def _version(self, ctx: ClusterContext) -> tuple[str | None, ...]:
-        return self.fingerprint, ctx.pinned_config.sha256, ctx.live_config.sha256 if ctx.live_config else None
+        return self.fingerprint, ctx.pinned_config.sha256, ctx.live_config.sha256
 
     def ask(self, until: datetime) -> Progress:
         changed = self.fingerprint and files.fingerprint(self.site["file"]["path"]) not in {

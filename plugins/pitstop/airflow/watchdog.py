@@ -1,13 +1,15 @@
 """The watch on the patrols. It needs neither a cluster nor the triggerer."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from pitstop.airflow import on_call, priority, variables
+from pitstop.airflow import last_valid, on_call, priority, variables
 from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.runs import this_run
 from pitstop.config.files import Catalogue, ClusterFile
@@ -15,7 +17,7 @@ from pitstop.model.runs import PATROL_PREFIX, RunRef
 from pitstop.model.text import show_duration
 from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
 from pitstop.runtime.context import utc_now
-from pitstop.state.variables import Heartbeat, Told
+from pitstop.state.variables import Heartbeat, LastValid, Told
 
 __all__ = ["EVERY", "CheckPatrols"]
 
@@ -36,33 +38,44 @@ class CheckPatrols(BaseOperator):
 
     def execute(self, context: Context) -> None:
         files, run = catalogue(context["dag"].fileloc), this_run(context).ref
-        names = sorted({*files.patrolled, *variables.names(Heartbeat)})
-        found = [problem for name in names for problem in _check(files, name, run)]
+        known = _known(files)
+        for name in set(variables.names(Heartbeat)) - known.keys():
+            variables.delete(Heartbeat, name)  # the cluster has been taken out, or is not connected yet
+            variables.delete(Told, name)
+        found = [problem for _, file in sorted(known.items()) for problem in _check(file, run)]
         if problems := [*files.errors, *found]:
             raise AirflowFailException("\n".join(problems))
         self.log.info("No patrol has stalled, and every cluster file is valid")
 
 
-def _check(files: Catalogue, name: str, run: RunRef) -> Iterator[str]:
+def _known(files: Catalogue) -> dict[str, ClusterFile]:
+    """The clusters that should have a patrol, even if their whole folder cannot be read."""
+    found = dict(files.clusters)
+    present = {Path(file.path).name for file in found.values()}
+    for file_name in set(variables.names(LastValid)) - present:
+        if (cause := files.why_unusable(file_name)) and (file := last_valid.recall(file_name)):
+            found.setdefault(file.settings.name, replace(file, error=cause))
+        else:
+            variables.delete(LastValid, file_name)
+    for file in found.values():
+        last_valid.keep(file)
+    return {name: file for name, file in found.items() if file.settings.connections.google}
+
+
+def _check(file: ClusterFile, run: RunRef) -> Iterator[str]:
+    name = file.settings.name
     now, beat = utc_now(), variables.read(Heartbeat, name)
-    last_valid = ClusterFile.thaw(beat.file) if beat and beat.file else None
-    file = files.patrolled.get(name) or last_valid
-    cause = None if name in files.clusters else file and files.why_unusable(file.path)
-    if file is None or not (cause or (name in files.clusters and file.settings.connections.google)):
-        variables.delete(Heartbeat, name)  # the cluster has been taken out, or is not connected yet
-        variables.delete(Told, name)
-        return
     people = on_call.AirflowOnCall(file)
     people.resend()
     if people.has_unsent():
         yield f"Alerts of {name} have yet to reach a channel. This task's log names the connection."
     if beat is None:
-        variables.write(name, Heartbeat(looked_at=now, file=None if file.salvaged else file.freeze()))
+        variables.write(name, Heartbeat(looked_at=now))
     else:
         on_call.export(name, beat)
-    if cause:
-        people.remind(BROKEN_FILE, "ClusterFileBroken", broken_file_message(cause), run)
-    elif beat and now - beat.looked_at > max(_STALLED_AFTER, 3 * file.settings.polling.patrol_interval):
+    if file.error:
+        people.remind(BROKEN_FILE, "ClusterFileBroken", broken_file_message(file.error), run)
+    if beat and now - beat.looked_at > max(_STALLED_AFTER, 3 * file.settings.polling.patrol_interval):
         message = (
             f"The patrol of {name} has not looked for {show_duration(now - beat.looked_at)}, so no "
             f"faulty node is quarantined and no last call is made. Check that {PATROL_PREFIX}{name} is not "

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from pitstop.batch.holding import end, holding
 from pitstop.config.modes import Mode
-from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, code_of, reworded
 from pitstop.model.text import count
 from pitstop.rules.batch import admission
@@ -58,7 +57,7 @@ def budget_now(ctx: ClusterContext) -> Capacity:
     """How many nodes may be out, and those that are."""
 
     def read() -> Capacity:
-        return ctx.policy.capacity(Fleet({node.name: node for node in ctx.kube.nodes()}))
+        return ctx.policy.capacity(inventory.with_health(ctx.kube, ctx.policy, ctx.kube.nodes()))
 
     return ctx.shared("budget", ctx.settings.polling.interval / 2, read)
 
@@ -84,8 +83,8 @@ def judge_claim(
         pause := ledger.paused(now)
     ) and not claim.traits.ignores_pause:  # read in the very write that claims
         refusal = pause.as_reason
-    elif ctx.live_config is None:
-        refusal = Code.FILE_UNUSABLE.because("the cluster file has become unusable, so nothing new starts")
+    elif unusable := ctx.why_file_forbids(claim.kind):
+        refusal = unusable
     elif now > claim.start_by:
         onward = "" if claim.fault else ", so it is left for a later window"
         refusal = Code.WINDOW_CLOSED.because(
@@ -104,21 +103,22 @@ def judge_claim(
     if claim.batch.may_wait and (reason := activity.why_not_quiet(ctx)):
         return reason
 
-    return _judge_budget(ctx, claim, ledger, budget() if budget else budget_now(ctx), now)
+    return _judge_budget(ctx, claim, ledger, budget or partial(budget_now, ctx), now)
 
 
 def _judge_budget(
-    ctx: ClusterContext, claim: Claim, ledger: Ledger, capacity: Capacity, now: datetime
+    ctx: ClusterContext, claim: Claim, ledger: Ledger, budget: Callable[[], Capacity], now: datetime
 ) -> Refusal | str | None:
-    """`capacity` may be older than the ledger.
+    """The `budget` may be older than the ledger.
 
     The cordon counts again, for a node that has gone down since.
     """
-    limit, pools, out = capacity
+    if not claim.voluntary:  # it waits for no budget, and so depends on no reading of the cluster's health
+        return admission.why_held(claim, ledger)
+    limit, pools, out = capacity = budget()
     size = len(claim.nodes)
     if (
-        claim.voluntary
-        and claim.batch.oversized
+        claim.batch.oversized
         and not claim.approved
         and size > ctx.policy.max_oversized_batch
         and capacity.exceeded_by(claim.nodes)

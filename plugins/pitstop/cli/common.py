@@ -12,8 +12,7 @@ import typer
 from rich.console import Console
 
 from pitstop.clients.errors import NoConnection, Unavailable
-from pitstop.config import files
-from pitstop.config.salvage import ADDRESS
+from pitstop.config import address, files
 from pitstop.model.errors import InputError, PitstopError
 from pitstop.model.text import parse_time
 from pitstop.runtime.context import ClusterContext
@@ -59,24 +58,25 @@ def using_airflow() -> Iterator[None]:
 
 @contextmanager
 def live(
-    config: Path, command: str, user: str | None = None, *, salvage: bool = False
+    config: Path, command: str, user: str | None = None, *, even_if_broken: bool = False
 ) -> Iterator[ClusterContext]:
     """The cluster, through Airflow's connections. Print only afterwards."""
     with plain_errors():
-        file = _load_or_salvage(config) if salvage else files.load(config)
+        file = _file_or_address(config) if even_if_broken else files.load(config)
         with using_airflow():
             from pitstop.airflow.contexts import context_outside_runs
 
             yield context_outside_runs(file, command, user)
 
 
-def _load_or_salvage(config: Path) -> files.ClusterFile:
+def _file_or_address(config: Path) -> files.ClusterFile:
     try:
         return files.load(config)
     except InputError as error:
-        if (file := files.load_salvaged(config)) is None:
-            raise InputError(
-                f"{error}\nThis needs only these keys to be valid: {', '.join(ADDRESS)}."
-            ) from None
+        try:
+            file = address.load(config)
+        except InputError:
+            needs = f"This needs only these keys to be valid: {', '.join(address.KEYS)}."
+            raise InputError(f"{error}\n{needs}") from None
         print(f"The file is broken, but still says where the cluster is.\n{error}", file=sys.stderr)
         return file

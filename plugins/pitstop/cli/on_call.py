@@ -33,7 +33,7 @@ def pause(
     by: NameOption = None,
 ) -> None:
     """Disrupt nothing new, last calls included. Work under way is undone, or finished once triggered."""
-    with live(config, "pause", by or getpass.getuser(), salvage=True) as ctx:
+    with live(config, "pause", by or getpass.getuser(), even_if_broken=True) as ctx:
         from pitstop.airflow import archive
 
         switch, stored = stop_switch.pause(ctx, archive.store, reason, until, flag="--")
@@ -43,7 +43,7 @@ def pause(
 
 def resume(config: Config, reason: ReasonOption = "", by: NameOption = None) -> None:
     """End a pause."""
-    with live(config, "resume", by or getpass.getuser(), salvage=True) as ctx:
+    with live(config, "resume", by or getpass.getuser(), even_if_broken=True) as ctx:
         from pitstop.airflow import archive
 
         if stored := stop_switch.resume(ctx, archive.store, reason):

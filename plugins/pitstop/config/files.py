@@ -3,8 +3,8 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,6 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from pitstop.config import document
-from pitstop.config.salvage import salvage
 from pitstop.config.settings import Settings
 from pitstop.config.textfile import read_text
 from pitstop.model.errors import InputError
@@ -39,16 +38,16 @@ class ClusterFile:
     sha256: str
     data: dict[str, Any]
     settings: Settings
-    salvaged: bool = False  # the file is broken, and this is what is left of it, in `dry_run`
+    error: str | None = None  # the file is unusable for this reason, and this is its last valid version
 
     def freeze(self) -> dict[str, Any]:
         """A JSON copy, with which a run can go on whatever becomes of the file."""
-        return {"path": self.path, "sha256": self.sha256, "data": self.data, "salvaged": self.salvaged}
+        return {"path": self.path, "sha256": self.sha256, "data": self.data, "error": self.error}
 
     @classmethod
     def thaw(cls, frozen: dict[str, Any]) -> Self:
         settings = Settings.model_validate(frozen["data"])
-        return cls(frozen["path"], frozen["sha256"], frozen["data"], settings, frozen.get("salvaged", False))
+        return cls(frozen["path"], frozen["sha256"], frozen["data"], settings, frozen.get("error"))
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,17 @@ class Catalogue:
     files: list[ClusterFile]
     broken: list[str]
     broken_paths: list[Path] = field(default_factory=list)  # of each of those; none if it is the folder
+    last_valid: tuple[ClusterFile, ...] = ()  # of those that are unusable
 
-    @cached_property
-    def patrolled(self) -> dict[str, ClusterFile]:
-        """With the clusters whose files are broken but can be salvaged. Their patrols clean up, and alert."""
-        salvaged = Catalogue([*self.files, *filter(None, map(load_salvaged, self.broken_paths))], [])
-        return salvaged.clusters | self.clusters
+    def with_last_valid(self, recall: Callable[[str], ClusterFile | None]) -> "Catalogue":
+        """`recall` gives the last valid version of a file, by its name. It is asked only of unusable ones."""
+        paths = {*map(str, self.broken_paths), *(path for paths in self._shared for path in paths)}
+        found = [
+            replace(file, path=path, error=self.why_unusable(path))
+            for path in sorted(paths)
+            if (file := recall(Path(path).name))
+        ]
+        return replace(self, last_valid=tuple(found))
 
     def why_unusable(self, path: str) -> str | None:
         """None for a file that is valid, or that has been taken out of the folder."""
@@ -76,9 +80,12 @@ class Catalogue:
 
     @cached_property
     def clusters(self) -> dict[str, ClusterFile]:
-        """By name. Two files for one cluster would share a ledger under two rules, so neither counts."""
+        """By name. Two files for one cluster would share a ledger under two rules, so neither is valid."""
         refused = {path for paths in self._shared for path in paths}
-        return {file.settings.name: file for file in self.files if file.path not in refused}
+        valid = {file.settings.name: file for file in self.files if file.path not in refused}
+        taken = {file.settings.resource_name for file in valid.values()}
+        earlier = (file for file in self.last_valid if file.settings.resource_name not in taken)
+        return {file.settings.name: file for file in earlier} | valid
 
     @property
     def clashes(self) -> list[str]:
@@ -103,18 +110,7 @@ class Catalogue:
 
 
 def load(path: Path) -> ClusterFile:
-    return _from_text(read_text(path, MAX_BYTES), path)
-
-
-def load_salvaged(path: Path) -> ClusterFile | None:
-    try:
-        text = read_text(path, MAX_BYTES, errors="replace")
-    except InputError:
-        return None
-    if (data := salvage(text, path)) is None:
-        return None
-    digest = hashlib.sha256(text.encode()).hexdigest()
-    return ClusterFile(str(path), digest, data, Settings.model_validate(data), salvaged=True)
+    return from_text(read_text(path, MAX_BYTES), path)
 
 
 def fingerprint(path: str) -> str | None:
@@ -126,7 +122,7 @@ def fingerprint(path: str) -> str | None:
 
 
 @lru_cache(maxsize=256)  # each page of the console loads every file
-def _from_text(text: str, path: Path) -> ClusterFile:
+def from_text(text: str, path: Path) -> ClusterFile:
     parsed = document.parse(text, path)
     try:
         settings = Settings.model_validate(parsed.data)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.faults import reportable
 from pitstop.model.fleet import Fleet
+from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node
 from pitstop.rules.batch.recovery import was_released
 from pitstop.rules.faults import remedies, signals
@@ -42,6 +43,7 @@ def choice_for(ctx: ClusterContext, node: Node, found: list[Signal]) -> remedies
         ctx.now(),
         auto_repair=auto_repair,
         degraded=degraded,
+        in_place=node.is_tpu and reportable.reservation_mode(ctx, node)[0] is ReservationMode.ALL_CAPACITY,
     )
     reports_a_tpu = node.is_tpu and choice.remedy is OperationType.REPORT
     return remedies.for_tpu(choice, reportable.requirements(ctx, node)) if reports_a_tpu else choice

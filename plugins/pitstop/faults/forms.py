@@ -45,8 +45,8 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str]
 
     if capped and (trip := rule.admitting(ctx.fault_history.read(), {name}, faulty, size, ctx.now()).trip):
         obstacles.append(breaker_refusal(trip))
-    if ctx.live_config is None:
-        obstacles.append(Code.FILE_UNUSABLE.because("the cluster file has become unusable"))
+    if reason := ctx.why_file_forbids(claim.kind):
+        obstacles.append(reason)
 
     listed = " ".join(f"({number}) {text}." for number, text in enumerate(obstacles, 1))
     refusal = f"{name}: {obstacles[0]}." if len(obstacles) == 1 else f"{name}: {listed}"

@@ -36,7 +36,7 @@ def quarantine_ahead(ctx: ClusterContext, node: Node, shown: list[Signal]) -> bo
 
     Returns whether it did. The hosts of a slice fail together, so the patrol chooses one of them.
     """
-    if ctx.live_config is None or node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO:
+    if node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO:
         return False
     news = signals.news(node, shown, ctx.fault_history.read().seen.get(node.name))
     if not news or node.name in ctx.history.read().back_offs(OperationType.TRIAGE, ctx.now()):

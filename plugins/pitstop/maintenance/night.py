@@ -80,12 +80,11 @@ def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary |
     request.require_operator(ctx)
     mode = ctx.mode(OperationType.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
-    if mode is Mode.DRY_RUN or ctx.live_config is None:
-        cause = (
-            ctx.why_stopped()
-            if ctx.live_config
-            else Code.FILE_UNUSABLE.because("the cluster file is unusable")
-        )
+    if (
+        cause := ctx.why_stopped()
+        if mode is Mode.DRY_RUN
+        else ctx.why_file_forbids(OperationType.MAINTENANCE)
+    ):
         raise StandDown(reworded(cause, f"Nothing is started: {cause}"))
     if answer and not answer.approved:
         raise StandDown(Code.NOT_APPROVED.because(f"Nothing is started: {answer}"))
@@ -146,7 +145,7 @@ def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Pla
             )
         )
     ledger = ctx.ledger.read()
-    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    fleet = inventory.with_unrecorded_faults(ctx, inventory.read_all(ctx.clients, ctx.policy))
     check_names(fleet, ctx.run.nodes)
     held = ledger.holds(now)
     if approved is not None:
@@ -206,12 +205,14 @@ def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
 
 
 def _within(plan: Plan, approved: list[Batch]) -> Plan:
-    """Leave out a batch that exceeds the budget, unless it was approved as such."""
-    allowed = [set(batch.nodes) for batch in approved if batch.oversized]
+    """Leave out a batch that exceeds a limit or destroys work, unless it was approved as such."""
+    allowed = [set(batch.nodes) for batch in approved if batch.oversized or batch.needs_approval]
     grown = [
         b for b in plan.batches if b.needs_approval and not any(set(b.nodes) <= each for each in allowed)
     ]
-    reason = Code.APPROVAL_VOID.because("it has come to exceed the budget, which the approval did not cover")
+    reason = Code.APPROVAL_VOID.because(
+        "it has come to need an approval of its own since the plan was approved"
+    )
     return _without(plan, grown, reason)
 
 

@@ -17,7 +17,7 @@ def maintain_unused_hosts(ctx: ClusterContext) -> str:
     It leaves a reservation alone while one of the cluster's VMs may need such a host, as a TPU slice does
     whenever GKE recreates it.
     """
-    if not (ctx.live_config and ctx.live_settings.maintenance.unused_hosts):
+    if ctx.live_config.error or not ctx.live_settings.maintenance.unused_hosts:
         return "maintenance.unused_hosts is off"
     window = window_of(ctx, ctx.planning_policy())
     kind = OperationType.MAINTENANCE

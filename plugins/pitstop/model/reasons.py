@@ -88,6 +88,7 @@ class Code(StrEnum):
     DRY_RUN = "dry_run", "The form, or the mode of the cluster or the pool, says to change nothing"
     WOULD_BE_REFUSED = "would_be_refused", "It is a dry run, and a real one would be refused"
     PAUSED = "paused", "Somebody has set the stop switch"
+    DAG_PAUSED = "dag_paused", "A DAG that the work needs is paused in Airflow"
     FILE_UNUSABLE = "file_unusable", "The cluster file is broken"
     NO_AUDIT_STORE = "no_audit_store", "Audit records could not be read back, so no planned work starts"
     INVALID_REQUEST = "invalid_request", "The form, a flag or a file is wrong"

@@ -26,7 +26,7 @@ BROKEN_FILE, FAILED = "file", "failed"
 def due(scan: PatrolScan) -> list[Notice]:
     """The alerts that are due. A cluster that is meant to be in `dry_run` has none."""
     ctx = scan.ctx
-    if ctx.settings.read_only and not ctx.pinned_config.salvaged:
+    if ctx.settings.read_only:
         return []
     sources: dict[str, Callable[[], Iterable[Notice]]] = {
         "look for runs that are late": lambda: overdue(scan.ledger, scan.history, scan.now),
@@ -187,4 +187,7 @@ def _overdue(claim: Claim, now: datetime) -> Notice:
 
 
 def broken_file_message(cause: str) -> str:
-    return f"The cluster file is unusable, so nothing new starts, not even a last call. Mend it. {cause}"
+    return (
+        "The cluster file is unusable, so no planned work starts. Last calls and faults are seen to under "
+        f"its last valid version. Mend it. {cause}"
+    )

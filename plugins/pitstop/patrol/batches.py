@@ -29,9 +29,8 @@ _TAINTS_A_ROUND = 200  # so that a wave of notices does not keep the patrol from
 
 def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
     """Queues last calls, and idle nodes that fit the budget. Then sees to standbys, and raises alerts."""
-    if ctx.live_config is None:
-        message = broken_file_message("Airflow's import errors name the line, as does `pitstop check`.")
-        ctx.on_call.remind(BROKEN_FILE, "ClusterFileBroken", message, ctx.run.ref)
+    if error := ctx.live_config.error:
+        ctx.on_call.remind(BROKEN_FILE, "ClusterFileBroken", broken_file_message(error), ctx.run.ref)
     ctx.on_call.resend()
     found = PatrolScan(ctx)
     with found.attempt(IDLE):
@@ -41,7 +40,7 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
     dry: list[str] = []
 
     def want(kind: OperationType, batch: Batch, window: Window) -> None:
-        if ctx.mode(kind, batch) is Mode.DRY_RUN or ctx.live_config is None:
+        if ctx.mode(kind, batch) is Mode.DRY_RUN:
             dry.append(f"{show_list(batch.nodes)} ({batch.reason})")
         elif len(claims) < MAX_BATCHES:  # the others are for its next run
             claims.append(queue.draft(ctx, kind, batch, found.fleet, window))
@@ -113,7 +112,7 @@ def _unasked(ctx: ClusterContext, found: PatrolScan) -> list[dict[str, Any]]:
         for node in found.nodes.nodes.values()
         if node.vm and node.event and node.event.ongoing and ctx.policy.manages(node)
         if node.name not in ours and not (node.receipt and node.receipt.event_start == node.event.start)
-    ][:1000]
+    ]
 
 
 def _tainting_due(node: Node) -> Json | None:

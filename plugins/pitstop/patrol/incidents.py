@@ -26,9 +26,7 @@ def quarantine_faulty_nodes(ctx: ClusterContext) -> dict[str, Any]:
     It also takes up reports that somebody made without Pitstop.
     """
     found = PatrolScan(ctx)
-    acts = {
-        kind: ctx.mode(kind) is not Mode.DRY_RUN and ctx.live_config is not None for kind in OperationType
-    }
+    acts = {kind: ctx.mode(kind) is not Mode.DRY_RUN for kind in OperationType}
     claims: list[Claim] = []
     left = ""
     with found.attempt(RECREATED):

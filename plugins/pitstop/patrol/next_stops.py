@@ -40,15 +40,14 @@ def keep_up(scan: PatrolScan) -> None:
 
 def _planned(scan: PatrolScan) -> Stops:
     ctx = scan.ctx
-    if ctx.live_config is None or ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
+    if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
         return {}
     ledger, until = ctx.ledger.read(), scan.now + ctx.settings.workloads.notice
     if not (ledger.claims or any(map(eligibility.has_notice, scan.nodes.nodes.values()))):
         return {}
     fleet = scan.plannable
-    stops = schedule.next_stops(
-        schedule.schedule(fleet, ledger, scan.policy, scan.now), fleet, ledger, scan.policy
-    )
+    ahead = schedule.schedule(fleet, ledger, scan.policy, scan.now, ctx.why_no_nights())
+    stops = schedule.next_stops(ahead, fleet, ledger, scan.policy)
     return {
         name: stop for name, stop in sorted(stops.items(), key=lambda item: item[1][0]) if stop[0] <= until
     }

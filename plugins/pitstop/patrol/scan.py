@@ -216,7 +216,7 @@ class PatrolScan:
     @cached_property
     def pending_taints(self) -> dict[str, bool]:
         """The nodes that the scheduler should begin or cease to avoid. Nobody is asked: it needs `auto`."""
-        if not (self._sees_all and self.ctx.live_config):
+        if not self._sees_all:
             return {}
         wanted = {
             name: due_taint.is_avoided(node, self.policy) and self._is_in_auto(node)
@@ -316,8 +316,6 @@ class PatrolScan:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
         if claim.holder == self.ctx.run.ref:
             return True  # an earlier try of this very patrol took it over
-        if self.ctx.pinned_config.salvaged and claim.may_have_begun:
-            return False  # its nodes must not be judged by what is left of the file
         state = self.ctx.run_state(claim.holder)
         age = self.now - claim.held_since
         if state is RunState.GONE and claim.phase is Phase.QUEUED:

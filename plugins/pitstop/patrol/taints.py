@@ -47,15 +47,13 @@ def changes(scan: PatrolScan) -> list[TaintChange]:
         for name, on in slices.taint_changes(scan.nodes).items()
         if not on or scan.ctx.mode(OperationType.TRIAGE, scan.nodes.nodes[name]) is not Mode.DRY_RUN
     ]
-    if scan.ctx.live_config:  # what is left of a broken file may have lost these settings
-        over = (node for node in nodes if set_aside.probation_is_over(node, policy, scan.now))
-        found += [TaintChange(node.name, PROBATION_TAINT) for node in over]
-        held = scan.ledger.holds(scan.now)
-        wanted = set_aside.standby_changes(
-            nodes, held, partial(_idle, scan), partial(_missed, scan), policy, scan.now
-        )
-        found += [TaintChange(name, STANDBY_TAINT, on) for name, on in sorted(wanted.items())]
-    return found
+    over = (node for node in nodes if set_aside.probation_is_over(node, policy, scan.now))
+    found += [TaintChange(node.name, PROBATION_TAINT) for node in over]
+    held = scan.ledger.holds(scan.now)
+    wanted = set_aside.standby_changes(
+        nodes, held, partial(_idle, scan), partial(_missed, scan), policy, scan.now
+    )
+    return found + [TaintChange(name, STANDBY_TAINT, on) for name, on in sorted(wanted.items())]
 
 
 def pods_to_let_on(scan: PatrolScan) -> list[Pod]:

@@ -27,9 +27,9 @@ def has_work(ctx: ClusterContext) -> Progress:
     # from spinning. It comes before anything that could fail.
     if ctx.run.scheduled and ctx.now() < ctx.run.due_at + polling.patrol_interval:
         return Progress("Resting between runs", ends)
-    if ctx.live_config is None and not ctx.on_call.was_told(BROKEN_FILE):
+    if ctx.live_config.error and not ctx.on_call.was_told(BROKEN_FILE):
         return Progress(Code.FILE_UNUSABLE.because("The cluster file is unusable"))
-    if ctx.live_config and ctx.live_config.sha256 != ctx.pinned_config.sha256:
+    if ctx.live_config.sha256 != ctx.pinned_config.sha256:
         return Progress("The cluster file has changed")
     try:
         found = PatrolScan(ctx)
@@ -39,7 +39,7 @@ def has_work(ctx: ClusterContext) -> Progress:
         # The tasks that follow fail too, and that raises the alert.
         work = [f"that it cannot look: {error}"] * (not ctx.on_call.was_told(FAILED))
         failures, blind = {"look": str(error)}, True
-    ctx.on_call.looked(saw_all=not (failures or blind) and ctx.live_config is not None)
+    ctx.on_call.looked(saw_all=not (failures or blind))
     if work:
         return Progress(f"Found {', '.join(work)}")
     note = f"It cannot {'; or '.join(failures)}" if failures else "All quiet"

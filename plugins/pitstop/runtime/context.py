@@ -23,7 +23,7 @@ from pitstop.deprecations import with_old_names
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Pools
 from pitstop.model.reasons import Code
-from pitstop.model.runs import Run, RunRef, RunState
+from pitstop.model.runs import BATCH_DAG, NIGHTLY_PREFIX, Run, RunRef, RunState
 from pitstop.rules.policy import Policy
 from pitstop.runtime import cache
 from pitstop.runtime.ledger import LedgerStore
@@ -99,12 +99,13 @@ def utc_now() -> datetime:
 @dataclass
 class ClusterContext:
     pinned_config: ClusterFile  # as it was when the run began
-    live_config: ClusterFile | None  # as it is now; None if the file has become unusable
+    live_config: ClusterFile  # as it is now, or as it last was when valid
     run: Run
     clients: Clients
     run_state: Callable[[RunRef], RunState]
     now: Callable[[], datetime] = utc_now
     on_call: OnCall = field(default_factory=OnCall)
+    is_dag_paused: Callable[[str], bool] = lambda dag_id: False
     is_starting_runs: Callable[[RunRef], bool] = lambda run: False
     why_no_audit_store: Callable[[], str | None] = lambda: None  # why records could not be read back
     _recent: TTLCache[object, Ledger] = field(default_factory=lambda: TTLCache(1, _SWITCH_LASTS), init=False)
@@ -113,7 +114,7 @@ class ClusterContext:
     polling: bool = False  # in the triggerer, where nothing is decided
 
     def shared(self, what: str, lasts: timedelta, read: Callable[[], T]) -> T:
-        key = self.pinned_config.sha256, self.live_config and self.live_config.sha256, what
+        key = self.pinned_config.sha256, self.live_config.sha256, what
         return cache.shared(key, lasts, read) if self.polling else read()
 
     def notify(self, reason: str, message: str, run: RunRef) -> None:
@@ -125,13 +126,18 @@ class ClusterContext:
 
     @property
     def live_settings(self) -> Settings:
-        """The settings as they are now, unless the file has become unusable."""
-        return (self.live_config or self.pinned_config).settings
+        return self.live_config.settings
+
+    def why_file_forbids(self, kind: OperationType) -> str | None:
+        """The edit that broke the file may have been a freeze, so only work that cannot wait goes on."""
+        if self.live_config.error and kind.traits.planned:
+            return Code.FILE_UNUSABLE.because("the cluster file is unusable, so no planned work starts")
+        return None
 
     @cached_property
     def policy(self) -> Policy:
         """The stricter of what the run began with, and what the file says now."""
-        changed = self.live_config and self.live_config.sha256 != self.pinned_config.sha256
+        changed = self.live_config.sha256 != self.pinned_config.sha256
         return self.settings.policy.stricter(self.live_settings.policy) if changed else self.settings.policy
 
     @property
@@ -204,7 +210,18 @@ class ClusterContext:
         """Why neither the night nor the patrol may start maintenance."""
         rules = self.settings.maintenance
         most = min(rules.max_failures, self.live_settings.maintenance.max_failures)
-        return self.history.read().halt(self.now(), most, rules.failure_memory) or self.why_no_audit_store()
+        return (
+            self.why_file_forbids(OperationType.MAINTENANCE)
+            or self.history.read().halt(self.now(), most, rules.failure_memory)
+            or self.why_no_audit_store()
+        )
+
+    def why_no_nights(self) -> str | None:
+        """Why no nightly run will start a batch, until a person acts."""
+        for dag_id in (f"{NIGHTLY_PREFIX}{self.settings.name}", BATCH_DAG):
+            if self.is_dag_paused(dag_id):
+                return Code.DAG_PAUSED.because(f"the DAG {dag_id} is paused in Airflow")
+        return self.why_file_forbids(OperationType.MAINTENANCE)
 
 
 def ledger_of(kube: Kube) -> LedgerStore:

@@ -13,7 +13,12 @@ class VariableValue(BaseModel, extra="allow"):
 class Heartbeat(VariableValue):
     looked_at: datetime
     scanned_at: datetime | None = None  # the last look at which the patrol could see everything
-    file: dict[str, Any] | None = None  # the last valid cluster file, for its alert channels
+
+
+class LastValid(VariableValue):
+    """A cluster file as it last was when valid, under the file's name."""
+
+    file: dict[str, Any]
 
 
 class Told(VariableValue):

@@ -141,7 +141,8 @@ def _first_kill(found: Reading, workload: Workload) -> tuple[datetime, str] | No
             continue
         start = None if node.name in found.schedule.forecast.at_risk else found.planned.get(node.name)
         is_planned = start is not None and acts(OperationType.MAINTENANCE, node, start)
-        if not (is_planned or acts(OperationType.LAST_CALL, node, due)):
+        gets_last_call = acts(OperationType.LAST_CALL, node, due) and not found.patrol_is_paused
+        if not (is_planned or gets_last_call):
             kills.append((due, node.name))
     return min(kills, default=None)
 

@@ -63,6 +63,8 @@ def page(found: Reading) -> PlanPage:
         remarks.append(f"Nor in the next {count(more, 'window')}.")
     if (pause := found.ledger.paused(found.at)) and pause.until is None:
         remarks = [f"Nothing is planned: {pause}."]
+    if found.no_nights:
+        remarks = [f"Nothing is planned: {found.no_nights}."]
     if found.only_dry_runs(OperationType.MAINTENANCE):
         remarks.append("Maintenance is in dry run, so this is only what Pitstop would do.")
     remarks += eligibility.pool_warnings(found.fleet, found.policy)

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from pitstop.model.runs import RECOVER_DAG, RunRef
+from pitstop.model.runs import PATROL_PREFIX, RECOVER_DAG, RunRef
 from pitstop.model.text import by_reason, count, show_duration, show_list
 from pitstop.rules.batch import admission
+from pitstop.rules.faults import restarts
 from pitstop.rules.planning import describe, eligibility
 from pitstop.state.claims import Claim, Phase
+from pitstop.state.faults import Restart
 from pitstop.status import nodes, words
 from pitstop.status.nodes import NodeState
 from pitstop.status.reading import Reading
@@ -74,6 +76,8 @@ def headline(found: Overview) -> str:
 
 def _needs_you(found: Reading) -> Iterator[Item]:
     """Requests for approval come from Airflow, and are not among these."""
+    yield from _what_will_not_run(found)
+    yield from _jobs_on_faulty_nodes(found)
     if trip := found.fault_history.trip:
         step = "No further faulty node is taken out until you reset it."
         yield Item("The breaker has tripped", words.sentence(trip.reason), step, dag_id=RECOVER_DAG)
@@ -109,6 +113,44 @@ def _needs_you(found: Reading) -> Iterator[Item]:
             f"Remove the cause before {first}, when Compute Engine starts by itself.",
             "plan",
         )
+
+
+def _what_will_not_run(found: Reading) -> Iterator[Item]:
+    if found.patrol_is_paused:
+        yield Item(
+            "The patrol is paused in Airflow",
+            "No faulty node is quarantined, no last call is made, and nothing is cleaned up",
+            "Unpause its DAG.",
+            dag_id=f"{PATROL_PREFIX}{found.settings.name}",
+        )
+    if found.no_nights:
+        yield Item("No night will run", words.sentence(found.no_nights), "Nodes get only last calls.")
+
+
+def _jobs_on_faulty_nodes(found: Reading) -> Iterator[Item]:
+    """Those that triage could not restart, and that no remedy has stopped since."""
+    for claim in found.ledger.live:
+        for job in restarts.still_stricken(found.fleet, claim, found.policy) if claim.restarts else ():
+            if obstacle := claim.restarts.get(str(job.ref), Restart()).obstacle:
+                yield Item(
+                    f"{job.ref} is still on the faulty node {claim.faulty}",
+                    f"It was not restarted elsewhere: {obstacle}",
+                    "Free a node for it, or restart it yourself.",
+                    node=claim.faulty,
+                    run=claim.holder,
+                )
+
+
+def still_open(found: Reading) -> list[str]:
+    """For a report: what needs a person, and the work that waits for an answer or sees to a fault."""
+    pause = found.ledger.paused(found.at)
+    claims = [each for each in found.ledger.claims.values() if each.fault or each.awaits_approval]
+    return [
+        *([str(pause)] if pause else []),
+        *(each.title for each in _needs_you(found)),
+        *(f"{words.title(each)}: {words.progress(each).lower()}" for each in claims if not each.ending),
+        *found.gaps,
+    ]
 
 
 def _under_way(found: Reading) -> Iterator[Item]:

@@ -17,6 +17,7 @@ from pitstop.faults.evidence import held_by_runs
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.runs import PATROL_PREFIX
 from pitstop.rules.planning import schedule
 from pitstop.rules.planning.schedule import Schedule
 from pitstop.rules.policy import Policy
@@ -46,6 +47,8 @@ class Reading:
     versions: Versions | None
     advice: Mapping[str, list[str]]  # by node
     gaps: list[str]  # what could not be read
+    no_nights: str | None = None  # why none will run
+    patrol_is_paused: bool = False  # in Airflow
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -90,7 +93,9 @@ class Reading:
 
     @cached_property
     def next_stops(self) -> dict[str, tuple[datetime, frozenset[str]]]:
-        return schedule.next_stops(self.schedule, self.fleet, self.ledger, self.policy)
+        return schedule.next_stops(
+            self.schedule, self.fleet, self.ledger, self.policy, last_calls=not self.patrol_is_paused
+        )
 
 
 def read(ctx: ClusterContext) -> Reading:
@@ -100,7 +105,7 @@ def read(ctx: ClusterContext) -> Reading:
     fleet = inventory.with_unrecorded_faults(
         replace(ctx, polling=True), inventory.read_all(ctx.clients, policy)
     )
-    gaps = list(fleet.gaps)
+    gaps, no_nights = list(fleet.gaps), ctx.why_no_nights()
 
     def tried(what: str, reader: Callable[[], T]) -> T | None:
         try:
@@ -117,10 +122,12 @@ def read(ctx: ClusterContext) -> Reading:
         ledger=ledger,
         history=tried("The history", ctx.history.read) or History(),
         fault_history=tried("The fault history", ctx.fault_history.read) or FaultHistory(),
-        schedule=schedule.schedule(fleet, ledger, policy, now),
+        schedule=schedule.schedule(fleet, ledger, policy, now, no_nights),
         versions=tried("GKE's versions and exclusions", partial(versions.read, ctx, fleet)),
         advice=tried("Google's advice", partial(_advice, ctx, fleet, policy)) or {},
         gaps=gaps,
+        no_nights=no_nights,
+        patrol_is_paused=ctx.is_dag_paused(f"{PATROL_PREFIX}{ctx.settings.name}"),
     )
 
 

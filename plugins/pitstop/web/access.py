@@ -10,7 +10,8 @@ from airflow.configuration import conf
 from airflow.models.dag import DagModel
 from fastapi import HTTPException, Request
 
-from pitstop.config.files import Catalogue, ClusterFile, load_folder
+from pitstop.airflow import last_valid
+from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.model.runs import PATROL_PREFIX
 
 
@@ -22,7 +23,9 @@ class Forbidden(HTTPException):
 
 
 def catalogue() -> Catalogue:
-    return load_folder(Path(conf.get("core", "dags_folder")).resolve().parent / "include" / "clusters")
+    return last_valid.catalogue(
+        Path(conf.get("core", "dags_folder")).resolve().parent / "include" / "clusters"
+    )
 
 
 def may(user: Any, method: Literal["GET", "POST"], dag_id: str) -> bool:
@@ -38,8 +41,7 @@ def may_see(user: Any, cluster: str) -> bool:
 
 
 def clusters(user: Any) -> dict[str, ClusterFile]:
-    """With those whose file is broken, but still says where the cluster is."""
-    return {name: file for name, file in sorted(catalogue().patrolled.items()) if may_see(user, name)}
+    return {name: file for name, file in sorted(catalogue().clusters.items()) if may_see(user, name)}
 
 
 def cluster(user: Any, name: str) -> ClusterFile:
@@ -53,7 +55,7 @@ def file_errors(user: Any) -> list[str]:
     found = catalogue()
     if get_auth_manager().is_authorized_view(access_view=AccessView.IMPORT_ERRORS, user=user):
         return found.errors
-    return list(filter(None, (found.why_unusable(file.path) for file in clusters(user).values())))
+    return [file.error for file in clusters(user).values() if file.error]
 
 
 def why_not_act(user: Any, file: ClusterFile, dag_id: str) -> str | None:

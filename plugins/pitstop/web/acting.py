@@ -100,11 +100,6 @@ def _allowed(user: Any, form: NodeForm) -> tuple[ClusterFile, NodeAction]:
         raise HTTPException(404, f"There is no action called {form.action!r}.")
     if refusal := access.why_not_act(user, file, action.dag_id):
         raise Forbidden(refusal)
-    if file.salvaged:
-        raise HTTPException(
-            409,
-            "Nothing can start while the cluster file is broken. Overview says why.",
-        )
     return file, action
 
 
@@ -129,12 +124,9 @@ def _new_key() -> str:
 
 
 def _may_switch(user: Any, form: SwitchForm) -> ClusterFile:
-    """What is left of a broken file may have lost its operators, but a pause can only make things safer."""
     file = access.cluster(user, form.cluster)
     if refusal := access.why_not_act(user, file, f"{PATROL_PREFIX}{form.cluster}"):
         raise Forbidden(refusal)
-    if file.salvaged and (form.action == "resume" or form.until):  # which would cut short a pause in force
-        raise HTTPException(409, "Mend the cluster file first: it says who may end a pause, or set its end.")
     return file
 
 

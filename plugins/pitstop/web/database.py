@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow.api.common.trigger_dag import trigger_dag
 from airflow.exceptions import DagNotFound, DagRunAlreadyExists, ParamValidationError
+from airflow.models.dag import DagModel
 from airflow.models.dagrun import DagRun
 from airflow.models.hitl import HITLDetail
 from airflow.models.taskinstance import TaskInstance
@@ -80,6 +81,11 @@ def run_state(run: RunRef) -> RunState:
     with create_session() as session:
         state = session.scalar(select(DagRun.state).filter_by(**run.model_dump()))
     return RunState.GONE if state is None else _ENDED.get(state, RunState.ALIVE)
+
+
+def is_dag_paused(dag_id: str) -> bool:
+    with create_session() as session:
+        return bool(session.scalar(select(DagModel.is_paused).filter_by(dag_id=dag_id)))
 
 
 def outcome(run: RunRef) -> str | None:

@@ -112,13 +112,14 @@ def _about(latest: Latest, view: Callable[[Reading], object]) -> dict[str, Any]:
         "timezone": settings.maintenance.timezone.key,
         "read_at": found and found.at,
         "error": latest.error,
+        "file_is_broken": latest.file.error is not None,
         "gaps": found.gaps if found else [],
         "view": found and view(found),
     }
 
 
 def _allowed(user: Any, file: ClusterFile) -> list[str]:
-    """The actions that this user may start. A broken file lets nothing start."""
-    dags = {each.dag_id for each in ACTIONS.values()} if not file.salvaged else ()
+    """The actions that this user may start."""
+    dags = {each.dag_id for each in ACTIONS.values()}
     allowed = {dag_id for dag_id in dags if not access.why_not_act(user, file, dag_id)}
     return [name for name, each in ACTIONS.items() if each.dag_id in allowed]

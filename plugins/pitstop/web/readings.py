@@ -34,7 +34,11 @@ class Latest:
 
 
 def context(file: ClusterFile, name: str, user: str | None = None) -> ClusterContext:
-    return replace(context_outside_runs(file, name, user), run_state=database.run_state)
+    return replace(
+        context_outside_runs(file, name, user),
+        run_state=database.run_state,
+        is_dag_paused=database.is_dag_paused,
+    )
 
 
 def latest(files: list[ClusterFile]) -> list[Latest]:

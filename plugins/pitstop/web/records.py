@@ -52,7 +52,7 @@ def costs_page(request: Request, viewer: GetUserDep, cluster: str = "", days: Da
 def _read(user: Any, cluster: str, days: int) -> tuple[archive.Archive, dict[str, Any]]:
     try:
         base = archive.root()
-        known = {*access.catalogue().patrolled, *archive.clusters(base)}
+        known = {*access.catalogue().clusters, *archive.clusters(base)}
         names = sorted(name for name in known if access.may_see(user, name))
         chosen = [name for name in names if cluster in {"", name}]
         records = archive.Archive(base, chosen, utc_now().date() - timedelta(days))

@@ -68,7 +68,9 @@ class NodeManagement:
             self._faults.inject(vm, old.fault)
 
     def _unhealthy_for(self, vm: Vm) -> float:
-        """For a TPU, one chip that is not allocatable counts too."""
+        """For a TPU, one chip that is not allocatable counts too; but All Capacity leaves it to its owner."""
+        if vm.machine.tpus and self._cloud.reservation(vm).mode == "ALL_CAPACITY":
+            return 0
         if vm.ready and vm.machine.tpus and vm.lost_gpus:
             return time.time() - self._short_since.setdefault(vm.id, time.time())
         return 0 if vm.ready or vm.in_maintenance else time.time() - vm.ready_since

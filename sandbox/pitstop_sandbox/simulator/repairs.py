@@ -109,7 +109,8 @@ class Repairs:
         return None
 
     def _restart(self, vm: Vm, after: float, treatment: str) -> None:
-        if self._gke.is_recreated_with_slice(vm):
+        in_place = self._cloud.reservation(vm).mode == "ALL_CAPACITY"
+        if self._gke.is_recreated_with_slice(vm) and not in_place:
             for host in self._cloud.slice_of(vm):
                 self._gke.kill_pods(host)
             self._gke.later(

@@ -48,7 +48,7 @@ def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
 
 def why_not_allowed(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
     mode = ctx.mode(OperationType.RESTART, claim)
-    if mode is Mode.DRY_RUN or ctx.live_config is None:
+    if mode is Mode.DRY_RUN:
         pause = ctx.paused()
         return pause.as_reason if pause else Code.DRY_RUN.because("the mode for restarts is dry_run")
     approved = claim.restarts.get(job, Restart()).approved or (

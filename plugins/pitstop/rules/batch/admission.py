@@ -21,11 +21,8 @@ def why_wait(
 ) -> str | None:
     """What `claim` is waiting for, or None if it may take all of its nodes."""
     nodes = set(claim.nodes)
-    for other in ledger.live:
-        if shared := nodes.intersection(other.nodes):
-            return Code.HELD.because(f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}")
-    if not claim.voluntary:
-        return None
+    if (held := why_held(claim, ledger)) or not claim.voluntary:
+        return held
     if reason := _why_not_together(claim, ledger):
         return reason
 
@@ -61,6 +58,14 @@ def why_wait(
         return Code.MORE_URGENT.because(
             f"the budget is kept for more urgent runs: {show_list(other.holder.run_id for other in ahead)}"
         )
+    return None
+
+
+def why_held(claim: Claim, ledger: Ledger) -> str | None:
+    nodes = set(claim.nodes)
+    for other in ledger.live:
+        if shared := nodes.intersection(other.nodes):
+            return Code.HELD.because(f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}")
     return None
 
 

@@ -43,8 +43,13 @@ def choose(
     *,
     auto_repair: bool = True,
     degraded: bool = False,
+    in_place: bool = False,
 ) -> Choice:
-    """`auto_repair` is its pool's, and `degraded` is what Compute Engine says of its sub-block."""
+    """`auto_repair` is its pool's, and `degraded` is what Compute Engine says of its sub-block.
+
+    `in_place` is for a TPU in All Capacity mode: GKE recreates nothing, and its own host's repair takes days.
+    """
+    auto_repair = auto_repair and not in_place
     host = node.vm.host if node.vm else None
     own = [each for each in past if not host or each.host == host]  # `past` has its node's reports too
     last = next((each for each in reversed(own) if each.hardware or not xid.is_hardware(found)), None)
@@ -55,6 +60,10 @@ def choose(
     short_of_chips = node.ready and node.gpus < node.expected_gpus
     if node.slice and auto_repair and not treated_by and (short_of_chips or (node.vm and node.vm.down)):
         return Choice(OperationType.SLICE_REPAIR, f"{summary(found)}: GKE recreates a slice with such a host")
+    if in_place and short_of_chips and not _REPORTS.intersection(each.kind for each in past):
+        return Choice(
+            OperationType.REPORT, f"{summary(found)}: in All Capacity mode only a report mends that"
+        )
     if not node.ready and gravest(found) is Action.REBOOT and any(each.outage for each in found):
         return _while_down(node, summary(found), own, policy, now, auto_repair=auto_repair)
     if signals.only_an_outage(found) and not (treated_by and xid.is_hardware(found)):

@@ -24,11 +24,15 @@ class Schedule:
     passed_over: tuple[tuple[Window, str], ...] = ()  # the windows in which nothing more starts, and why
 
 
-def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Schedule:
-    """The batches that are in the ledger already are not part of it."""
+def schedule(
+    fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime, no_nights: str | None = None
+) -> Schedule:
+    """The batches that are in the ledger already are not part of it. `no_nights` says why none will run."""
+    if no_nights:
+        return _nothing(fleet, ledger, no_nights, policy, now)
     pause, passed_over = ledger.paused(now), []
     if pause and pause.until is None:
-        return _nothing(fleet, pause.as_reason, policy, now)
+        return _nothing(fleet, ledger, pause.as_reason, policy, now)
     for window in (policy.spanning(each, now) for each in policy.all_windows.windows(now)):
         if reason := why_passed_over(window, ledger, now):
             passed_over.append((window, reason))
@@ -51,11 +55,11 @@ def schedule(fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> Sch
             for name in batch.nodes
         }
         return Schedule(plan.forecast, left, tuple(passed_over))
-    return _nothing(fleet, Code.WINDOW_CLOSED.because("no window is left"), policy, now)
+    return _nothing(fleet, ledger, Code.WINDOW_CLOSED.because("no window is left"), policy, now)
 
 
 def next_stops(
-    found: Schedule, fleet: Fleet, ledger: Ledger, policy: Policy
+    found: Schedule, fleet: Fleet, ledger: Ledger, policy: Policy, *, last_calls: bool = True
 ) -> dict[str, tuple[datetime, frozenset[str]]]:
     """By workload: the earliest time at which Pitstop plans to stop it, and the nodes that go down then."""
     stops = [
@@ -75,7 +79,7 @@ def next_stops(
             tuple(str(each.ref) for each in fleet.workloads_on([name])),
         )
         for name, (deadline, _) in found.forecast.at_risk.items()
-        if policy.manages(fleet.nodes[name]) and not ledger.paused(deadline)
+        if last_calls and policy.manages(fleet.nodes[name]) and not ledger.paused(deadline)
         if not policy.dry_run(OperationType.LAST_CALL, fleet.nodes[name].pools)
     ]
     return {
@@ -95,8 +99,9 @@ def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None
     return None
 
 
-def _nothing(fleet: Fleet, reason: str, policy: Policy, now: datetime) -> Schedule:
-    nodes = [node for node in fleet.nodes.values() if eligibility.has_notice(node)]
+def _nothing(fleet: Fleet, ledger: Ledger, reason: str, policy: Policy, now: datetime) -> Schedule:
+    held = ledger.holds(now)
+    nodes = [node for node in fleet.nodes.values() if eligibility.has_notice(node) and node.name not in held]
     at_risk = {
         node.name: (node.event.start, reason) for node in nodes if node.event and not node.event.ongoing
     }
