@@ -24,6 +24,7 @@ from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.errors import InputError
 
 # Without it GKE knows a service account only by its number, which no role binding names.
+# A VM's metadata server ignores the request for it, which `pitstop doctor` finds out.
 _EMAIL_SCOPE = "https://www.googleapis.com/auth/userinfo.email"
 
 
@@ -62,6 +63,11 @@ def google_api(conn_id: str, impersonation_chain: tuple[str, ...], share: Share 
 
 
 def kube_through_gke(api: GoogleApi, plane: ControlPlane) -> KubeApi:
+    if plane.by_dns and plane.enable_dns:
+        raise InputError(
+            f"The cluster's DNS endpoint does not allow external traffic. Run `{plane.enable_dns}`, "
+            "or change connections.endpoint."
+        )
     connection = GKEClusterConnection(
         cluster_url=plane.url,
         ssl_ca_cert=plane.ca_certificate,

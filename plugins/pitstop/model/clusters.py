@@ -4,13 +4,35 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from pitstop.model.machine_families import family_of
 from pitstop.model.nodes import Pools
 from pitstop.model.versions import Version
 
 GPU_DRIVERS = ("default", "latest")
+PDB_TIMEOUT = timedelta(hours=1)  # after which GKE's drain of a node evicts in spite of a PodDisruptionBudget
+
+
+class ClusterName(NamedTuple):
+    """With what a command needs to reach this cluster, whatever its user's defaults are."""
+
+    project: str
+    location: str
+    name: str
+
+    @classmethod
+    def parse(cls, resource_name: str) -> Self:
+        return cls(*resource_name.split("/")[1::2])
+
+    @property
+    def gcloud_flags(self) -> str:
+        return f"--location={self.location} --project={self.project}"
+
+    @property
+    def kube_context(self) -> str:
+        """As `gcloud container clusters get-credentials` names it."""
+        return f"gke_{self.project}_{self.location}_{self.name}"
 
 
 class UpgradeKind(StrEnum):
@@ -72,7 +94,17 @@ class Pool:
     autopilot: bool = False
     auto_repair: bool = False
     accelerators: tuple[Mapping[str, Any], ...] = ()  # as GKE sent them, so that a write loses nothing
-    gpu_driver: str | None = None  # `default` or `latest`; None unless GKE installs one
+    gpu_driver: str | None = None  # `default`, `latest` or a pinned version; None unless GKE installs one
+    pdb_timeout: timedelta = PDB_TIMEOUT
+
+    @property
+    def short_lived(self) -> bool:
+        """As flex-start pools are. An upgrade leaves its nodes running, and only new ones get the change."""
+        return self.strategy == "SHORT_LIVED"
+
+    @property
+    def pins_driver(self) -> bool:
+        return self.gpu_driver is not None and self.gpu_driver not in GPU_DRIVERS
 
     @property
     def pools(self) -> Pools:
@@ -129,6 +161,7 @@ class ClusterOperation:
     pool: str | None
     done: bool
     error: str | None = None  # DONE also covers failed and cancelled
+    aborting: bool = False  # it has been cancelled, and is finishing the nodes that it has begun
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"

@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
+from pitstop.model.clusters import PDB_TIMEOUT
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node, Pools
 from pitstop.model.reasons import reworded
@@ -117,7 +118,7 @@ class Member(StoredModel, frozen=True):
     was_down: bool  # and not expected back: never true in a slice, nor of the node that a remedy is for
     xids: tuple[int, ...] = ()
     slice: str | None = unless_empty(None)  # the multi-host TPU slice that it goes down with
-    recreated: bool = unless_empty(False)  # with its slice. `uid` is then that of the new node.
+    recreated: bool = unless_empty(False)  # with its slice, or by an upgrade. `uid` is the new node's.
 
     @classmethod
     def of(cls, node: Node, kind: OperationType, fault: Fault | None, *, by_sub_block: bool) -> Self:
@@ -187,6 +188,14 @@ class Suspension(StoredModel, frozen=True):
         return self.waited is not None
 
 
+class Stall(StoredModel, frozen=True):
+    """A PodDisruptionBudget has held an upgrade up for too long."""
+
+    reason: str
+    empty_nodes: tuple[str, ...] = ()  # old ones with nothing to evict, which GKE therefore has not begun
+    cancelled: bool = False  # GKE has accepted that
+
+
 class Upgrade(StoredModel, frozen=True):
     """One step of a rollout. GKE takes no request ID, so a lost reply is found among its operations."""
 
@@ -204,12 +213,19 @@ class Upgrade(StoredModel, frozen=True):
     error: str | None = None
     called_off: str | None = None  # why no call was made
     hosts_before: dict[str, str | None] = {}
-    suspect_hosts: tuple[str, ...] = ()  # of nodes that were quarantined, as their successors will be
+    suspect_hosts: tuple[str, ...] = ()  # of nodes that were out of service, as their successors will be
+    pdb_timeout: timedelta = unless_empty(PDB_TIMEOUT)
+    drains: dict[str, datetime] = unless_empty({})  # when each node was first seen under GKE's own cordon
+    stall: Stall | None = unless_empty(None)
 
     # For a change of GPU driver, which leaves the version as it is.
     driver: str | None = unless_empty(None)
     driver_before: str | None = unless_empty(None)
-    old_nodes: tuple[str, ...] = unless_empty(())  # their UIDs
+    old_nodes: tuple[str, ...] = unless_empty(())  # their UIDs, where no version tells them from new ones
+
+    @property
+    def only_recreates(self) -> bool:
+        return self.before == self.target and not self.driver
 
     def is_done_on(self, node: Node) -> bool:
         return str(Version.parse(node.version)) == self.target and node.uid not in self.old_nodes
@@ -218,6 +234,8 @@ class Upgrade(StoredModel, frozen=True):
         subject = f"pool {self.pool}" if self.pool else "the control plane"
         if self.driver:
             return f"{subject} from GPU driver {self.driver_before} to {self.driver}"
+        if self.only_recreates:
+            return f"{subject} to new nodes of {self.target}"
         return f"{subject} from {self.before} to {self.target}"
 
 

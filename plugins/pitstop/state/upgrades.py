@@ -85,6 +85,7 @@ class Rollout(StoredModel, frozen=True):
     soak_ignores: tuple[str, ...] = ()
     ended: str | None = None  # why no further step starts
     driver: str | None = unless_empty(None)  # the GPU driver to change to. No version changes then.
+    to_recreate: tuple[str, ...] = unless_empty(())  # the pools that await an upgrade to their own version
 
     @property
     def goal(self) -> str:
@@ -105,6 +106,7 @@ class Advisory(StoredModel, frozen=True):
     fixed_in: tuple[str, ...] = ()  # the first version of each minor that has the fix
     uri: str = ""
     is_bulletin: bool = True
+    manual_steps: bool = unless_empty(False)  # no version is enough by itself
 
 
 class UpgradeState(StoredModel, frozen=True):

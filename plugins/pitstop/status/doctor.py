@@ -32,6 +32,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
+_UNREACHED = "Mend connections.kubernetes or connections.endpoint."
 _FEATURES = {
     "GKE's maintenance label": ((SCHEDULED_TIME_SINCE,), "Compute Engine's data is used instead"),
     "Reporting a host": ((REPORTS_SINCE,), "no host can be reported"),
@@ -46,8 +47,8 @@ def examine(ctx: ClusterContext) -> list[Finding]:
     )
     if found[0].level == "ok":
         found += _attempt(ctx, "IAM", _iam, "Enable the Cloud Resource Manager API in the project.")
-        found += _attempt(ctx, "Identity", _identity, "Mend connections.kubernetes or connections.endpoint.")
-        reached = found[-1].level == "ok"
+        found += _attempt(ctx, "Identity", _identity, _UNREACHED)
+        reached = found[-1].fix != _UNREACHED
         found += _attempt(
             ctx, "Authorised networks", partial(_networks, reached=reached), "Change connections.endpoint."
         )
@@ -116,33 +117,43 @@ def _iam(ctx: ClusterContext) -> Iterator[Finding]:
 
 
 def _identity(ctx: ClusterContext) -> Iterator[Finding]:
-    yield Finding("ok", "Identity", f"the cluster knows Pitstop as {ctx.kube.user()}, which RBAC must name")
+    user = ctx.kube.user()
+    if user.isdecimal() and not all(map(ctx.kube.allows, permissions.RBAC_TO_READ)):
+        yield Finding(
+            "failed",
+            "Identity",
+            f"the cluster knows Pitstop only as {user}, because its token lacks the userinfo.email scope. "
+            "A VM's token has the VM's scopes, whatever Pitstop asks for",
+            "Set connections.impersonation_chain, add that scope to the VM, or put this number in place "
+            f"of the e-mail address in include/rbac/{_role(ctx)}.",
+        )
+    else:
+        yield Finding("ok", "Identity", f"the cluster knows Pitstop as {user}, which RBAC must name")
 
 
 def _networks(ctx: ClusterContext, *, reached: bool) -> Iterator[Finding]:
     connections = ctx.settings.connections
     if connections.kubernetes:
         return
-    networks = ctx.clients.container.control_plane(connections.endpoint).authorized_networks
-    if networks is None:
+    plane = ctx.clients.container.control_plane(connections.endpoint)
+    if plane.authorized_networks is None:
         yield Finding("ok", "Authorised networks", "they do not limit this endpoint")
-    else:
-        yield Finding(
-            "note" if reached else "failed",
-            "Authorised networks",
-            f"only these may reach the control plane: {show_list(networks, 20) or 'none'}. "
-            f"This machine {'can' if reached else 'cannot'}",
-            "Add the addresses of Airflow's workers and triggerer, or set connections.endpoint: dns.",
-        )
+        return
+    enable = f"run `{plane.enable_dns}` and " if plane.enable_dns else ""
+    yield Finding(
+        "note" if reached else "failed",
+        "Authorised networks",
+        f"only these may reach the control plane: {show_list(plane.authorized_networks, 20) or 'none'}. "
+        f"This machine {'can' if reached else 'cannot'}",
+        f"Add the addresses of Airflow's workers and triggerer, or {enable}set connections.endpoint: dns.",
+    )
 
 
 def _rbac(ctx: ClusterContext) -> Iterator[Finding]:
-    acts, checks = not ctx.settings.read_only, bool(ctx.settings.health_check.all)
-    needed = (
-        permissions.RBAC_TO_READ
-        + permissions.RBAC_TO_ACT * acts
-        + permissions.RBAC_FOR_HEALTH_CHECKS * (acts and checks)
-    )
+    needed = list(permissions.RBAC_TO_READ)
+    if not ctx.settings.read_only:
+        needed += permissions.RBAC_TO_ACT
+        needed += permissions.RBAC_FOR_HEALTH_CHECKS if ctx.settings.health_check.all else []
     if missing := [right for right in needed if not ctx.kube.allows(right)]:
         yield Finding(
             "failed", "RBAC", f"it may not {show_list(missing, 50)}", f"Apply include/rbac/{_role(ctx)}."

@@ -12,7 +12,7 @@ from propcache.api import cached_property
 from pitstop.clients.errors import Refused
 from pitstop.clients.google import gke_objects
 from pitstop.clients.google.api import ONE_TRY, GoogleApi
-from pitstop.model.clusters import Cluster, ClusterOperation, Exclusion, Offer, Outlook, Pool
+from pitstop.model.clusters import Cluster, ClusterName, ClusterOperation, Exclusion, Offer, Outlook, Pool
 from pitstop.model.errors import PitstopError
 from pitstop.model.text import parse_time
 from pitstop.model.versions import Version
@@ -35,6 +35,7 @@ class ControlPlane:
     ca_certificate: str  # base64
     by_dns: bool  # its certificate is then from a public authority, and IAM guards it
     authorized_networks: Sequence[str] | None  # the CIDR blocks that may reach it, if it is limited
+    enable_dns: str | None = None  # the command that opens its DNS endpoint, if that is closed
 
 
 class Container:
@@ -63,11 +64,14 @@ class Container:
         networks = next(
             ([block.cidr_block for block in each.cidr_blocks] for each in limits if each.enabled), None
         )
+        name = ClusterName.parse(self._name)
+        enable_dns = f"gcloud container clusters update {name.name} --enable-dns-access {name.gcloud_flags}"
         return ControlPlane(
             f"https://{address}",
             cluster.master_auth.cluster_ca_certificate,
             by_dns,
             None if by_dns else networks,
+            None if config.dns_endpoint_config.allow_external_traffic else enable_dns,
         )
 
     def version(self) -> str:
@@ -131,6 +135,15 @@ class Container:
                 "container.operations.get", "get_operation", name=f"{self._location}/operations/{name}"
             )
         )
+
+    def cancel(self, name: str) -> None:
+        """Safe to repeat. GKE begins no further node, but completes those that it has begun."""
+        request = {"name": f"{self._location}/operations/{name}"}
+        try:
+            self._write(lambda: self._client.cancel_operation(request=request, **ONE_TRY), attempts=6)
+        except Refused:
+            if not ((operation := self.operation(name)).done or operation.aborting):
+                raise
 
     def upgrade(self, pool: Pool | None, version: str, etag: str, *, rollback: bool = False) -> str:
         """Tried once, as these calls take no request ID. Returns the operation's name."""
@@ -200,4 +213,5 @@ def _operation(operation: Any) -> ClusterOperation:
         pool=target["pool"] if target else None,
         done=_name_of(operation.status) == "DONE",
         error=(operation.error.message or f"error {operation.error.code}") if failed else None,
+        aborting=_name_of(operation.status) == "ABORTING",
     )

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from pitstop.model.clusters import GPU_DRIVERS, Cluster, Exclusion, Pool, Recurrence, Scope
+from pitstop.model.clusters import GPU_DRIVERS, PDB_TIMEOUT, Cluster, Exclusion, Pool, Recurrence, Scope
 from pitstop.model.text import Json, json_time, parse_time
 from pitstop.model.versions import Version
 from pitstop.rules.upgrades.exclusions import OURS
@@ -62,12 +62,14 @@ def advisory(payload: Json, channel: str | None) -> tuple[str, Advisory] | None:
         what = str(payload.get("briefDescription", ""))[:300].rstrip(". ")
         fixed = [*payload.get("patchedVersions", ()), *filter(None, [payload.get("suggestedUpgradeTarget")])]
         uri = str(payload.get("bulletinUri", ""))[:300]
+        rated = f"{name} ({severity.lower()})" if severity else name
         return f"{name} {subject}".strip(), Advisory(
-            title=name + f" ({severity.lower()})" * bool(severity) + f": {what}" * bool(what),
+            title=f"{rated}: {what}" if what else rated,
             control_plane=control_plane,
             nodes=nodes,
             fixed_in=tuple(dict.fromkeys(map(str, fixed)))[:20],
             uri=uri if uri.startswith("https://") else "",
+            manual_steps=payload.get("manualStepsRequired") is True,
         )
     minor = re.match(r"v?(\d{1,4})\.(\d{1,4})", str(payload.get("currentVersion", "")), re.ASCII)
     if (kind, payload.get("eventType")) != ("UpgradeInfoEvent", "END_OF_SUPPORT") or not minor:
@@ -75,7 +77,7 @@ def advisory(payload: Json, channel: str | None) -> tuple[str, Advisory] | None:
     end = payload.get("extendedSupportEndTime" if channel == "EXTENDED" else "standardSupportEndTime")
     pool = str(payload.get("resource", "")).rpartition("/nodePools/")[2] if "NODE" in subject else ""
     return f"support {minor[0]} {pool or subject}".strip(), Advisory(
-        title=f"Support for {minor[0]} ends" + f" on {str(end)[:10]}" * bool(end),
+        title=f"Support for {minor[0]} ends on {str(end)[:10]}" if end else f"Support for {minor[0]} ends",
         control_plane=control_plane,
         nodes=nodes,
         pool=pool or None,
@@ -86,14 +88,29 @@ def advisory(payload: Json, channel: str | None) -> tuple[str, Advisory] | None:
 
 def with_driver(pool: Pool, driver: str) -> list[Json]:
     """Its accelerators, with every other setting of theirs as GKE sent it."""
-    chosen = {"gpuDriverVersion": driver.upper()}
-    return [{**each, _DRIVER: each.get(_DRIVER, {}) | chosen} for each in pool.accelerators]
+    changed = []
+    for each in pool.accelerators:
+        config = each.get(_DRIVER, {}) | {"gpuDriverVersion": driver.upper()}
+        config.pop("specificVersion", None)  # which GKE refuses beside any choice but SPECIFIC
+        changed.append({**each, _DRIVER: config})
+    return changed
+
+
+def _driver(config: Json) -> str | None:
+    choice = str(config.get("gpuDriverVersion", "")).lower()
+    if choice == "specific":
+        return str(config.get("specificVersion", choice))
+    return choice if choice in GPU_DRIVERS else None
+
+
+def _duration(text: str) -> timedelta:
+    return timedelta(seconds=float(text.removesuffix("s")))
 
 
 def _pool(raw: Json) -> Pool:
     config, settings = raw.get("config", {}), raw.get("upgradeSettings", {"maxSurge": 1})
     accelerators = tuple(config.get("accelerators", ()))
-    driver = accelerators[0].get(_DRIVER, {}).get("gpuDriverVersion", "").lower() if accelerators else ""
+    pdb_timeout = _duration(raw.get("nodeDrainConfig", {}).get("pdbTimeoutDuration", "0s"))
     return Pool(
         name=raw["name"],
         version=Version.of(raw["version"]),
@@ -105,7 +122,8 @@ def _pool(raw: Json) -> Pool:
         excluded=raw.get("maintenancePolicy", {}).get("exclusionUntilEndOfSupport", {}).get("enabled", False),
         etag=raw.get("etag", ""),
         accelerators=accelerators,
-        gpu_driver=driver if driver in GPU_DRIVERS else None,
+        gpu_driver=_driver(accelerators[0].get(_DRIVER, {})) if accelerators else None,
+        pdb_timeout=pdb_timeout or PDB_TIMEOUT,
         auto_repair=raw.get("management", {}).get("autoRepair", False),
         autopilot=raw.get("autopilotConfig", {}).get("enabled", False),
     )
@@ -144,7 +162,5 @@ def _recurrence(window: Json) -> Recurrence | None:
         day = datetime(**newer["delayUntil"], tzinfo=UTC) if "delayUntil" in newer else _LONG_AGO
         clock = newer.get("windowStartTime", {})
         first = day + timedelta(hours=clock.get("hours", 0), minutes=clock.get("minutes", 0))
-        return Recurrence(
-            first, timedelta(seconds=float(newer["windowDuration"].removesuffix("s"))), newer["recurrence"]
-        )
+        return Recurrence(first, _duration(newer["windowDuration"]), newer["recurrence"])
     return None

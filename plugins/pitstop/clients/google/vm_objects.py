@@ -22,8 +22,8 @@ FIELDS = (
     "resourceStatus.effectiveInstanceMetadata.serialPortLoggingEnableMetadataValue",
 )
 _AFFINITY = re.compile(
-    r"(?:projects/(?P<owner>[^/]+)/reservations/)?(?P<name>[^/]+)(?P<block>/reservationBlocks/[^/]+)?"
-    r"(?P<sub_block>/reservationSubBlocks/[^/]+)?"
+    r"(?:projects/(?P<owner>[^/]+)/(?:zones/[^/]+/)?reservations/)?(?P<name>[^/]+)"
+    r"(?P<block>/reservationBlocks/[^/]+)?(?P<sub_block>/reservationSubBlocks/[^/]+)?"
 )
 
 
@@ -36,21 +36,26 @@ def vm(instance: Any, name: VmName) -> Vm:
         status=instance.status,
         started_at=_time(instance.last_start_timestamp),
         event=_event(status.upcoming_maintenance) if "upcoming_maintenance" in status else None,
-        sub_block=consumed.consumed_reservation_sub_block or sub_block,
+        sub_block=_relative(consumed.consumed_reservation_sub_block) or sub_block,
         host=topology.host or None,
         id=str(instance.id),
         stopped_at=_time(instance.last_stop_timestamp),
         provisioning=instance.scheduling.provisioning_model,
-        reservation=consumed.consumed_reservation or reservation,
+        reservation=_relative(consumed.consumed_reservation) or reservation,
         topology=(topology.block, topology.subblock),
         serial_logging=getattr(metadata, flag) if flag in metadata else None,
     )
 
 
+def _relative(resource: str) -> str:
+    """Compute Engine gives a name as a whole URL or from `projects/` on. Names are compared in that form."""
+    return re.sub(r"^.*?/(?=projects/)", "", resource)
+
+
 def _pinned_to(instance: Any, name: VmName) -> tuple[str | None, str | None]:
     """The reservation and the sub-block that the VM asked for, if it left Compute Engine no choice."""
     values = instance.reservation_affinity.values
-    if len(values) != 1 or not (found := _AFFINITY.fullmatch(values[0])):
+    if len(values) != 1 or not (found := _AFFINITY.fullmatch(_relative(values[0]))):
         return None, None
     reservation = f"projects/{found['owner'] or name.project}/zones/{name.zone}/reservations/{found['name']}"
     whole = found["block"] and found["sub_block"]
