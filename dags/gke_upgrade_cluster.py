@@ -3,11 +3,13 @@
 
 Takes a cluster to one version: the control plane, a canary pool, a soak, and then the other pools. Each run makes
 one step, inside that pool's maintenance window, and starts the run of the next. A pool that a workload holds goes
-last. It lifts no exclusion. `change_gpu_driver` takes the GPU pools to another driver in the same way.
+last. It lifts no exclusion. `change_gpu_driver` takes the GPU pools to another driver in the same way. A target that
+all the pools run already recreates their nodes, which applies a credential rotation that an exclusion has held back.
 
 **What it changes.** GKE picks the order of a pool's nodes and forces eviction after an hour. So a GPU or TPU pool is
 cordoned and drained as one batch, with its Jobs suspended whole, before GKE is called. Its new nodes are
-cordoned and verified before the Jobs resume. Any other pool is left to GKE's own rolling upgrade.
+cordoned and verified before the Jobs resume. Any other pool is left to GKE's own rolling upgrade, and a flex-start
+pool's nodes run on. An upgrade that a PodDisruptionBudget holds up for half an hour is cancelled.
 
 #### Starting one by hand
 
@@ -24,11 +26,11 @@ You are always asked for approval (*Required Actions*), with each pool's size an
 |---|---|---|
 | `open_upgrade` | A gate is closed. Nothing changed. | Its log says why. |
 | `await_gates` | A gate closed for good, or the approval lapsed. | Mend it, and `resume`. |
-| `judge_step`, `soak_canary` | The step failed, or the canary is not well. The rollout has stopped, and bad nodes are quarantined. | Its log gives the way back. |
+| `judge_step`, `soak_canary` | The step failed or was cancelled, or the canary is not well. The rollout has stopped, and bad nodes are quarantined. | Its log gives the way back. |
 
 #### The way back, and carrying on
 
-After an upgrade that failed part-way, choose `roll_back` and name the pool. After one that finished, name the pool
+After an upgrade that failed or was cancelled part-way, choose `roll_back` and name the pool. After one that finished, name the pool
 and its old version as the target. To carry on instead, or after a run was abandoned, choose `resume`: it skips what
 is done, and asks for approval again.
 
@@ -65,7 +67,8 @@ with DAG(
             description="Upgrade; roll back a pool whose upgrade failed; change the GPU driver; or resume a rollout.",
         ),
         "target": parts.optional_text(
-            "Target version", "Such as 1.35.6-gke.1300000. Empty for the release channel's target."
+            "Target version",
+            "Such as 1.35.6-gke.1300000. Empty for the release channel's target; the pools' own version recreates their nodes.",
         ),
         "pools": Param(
             None,
@@ -91,7 +94,8 @@ with DAG(
             on=True,
         ),
         "waive_repairs": parts.switch(
-            "Waive repairs", "Upgrade a pool although some of its nodes are quarantined or away for repair."
+            "Waive repairs",
+            "Upgrade a pool although some of its nodes are cordoned, quarantined or away for repair.",
         ),
         "reason": parts.reason_field(),
         "dry_run": parts.dry_run_field(),

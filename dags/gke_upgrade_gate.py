@@ -13,7 +13,8 @@ at a bad time. It changes only exclusions whose names begin with `pitstop-`, and
 
 It adds no exclusion that another one already covers. Freezes and holds also stop `gke_upgrade_cluster`.
 
-**Exclusions do not stop host maintenance.**
+**Exclusions do not stop host maintenance.** They do hold back a credential rotation, and other changes that recreate
+nodes: run `gke_upgrade_cluster` with the nodes' own version as the target.
 
 #### Starting one by hand
 

@@ -16,7 +16,7 @@ includedPermissions:
   - compute.reservationSubBlocks.get # checking that an A4X sub-block holds only this cluster's VMs
   - logging.logEntries.list # Xid lines, host errors and stragglers
   - monitoring.timeSeries.list # predicted failures, and activity from Google's managed Prometheus
-  - container.clusters.update # exclusions and upgrades
+  - container.clusters.update # exclusions, upgrades, and cancelling one that is stuck
   - compute.instances.start # starting a VM after its repair
   - compute.instances.reset # faults.reset
   - compute.reservationBlocks.performMaintenance # maintenance.unused_hosts

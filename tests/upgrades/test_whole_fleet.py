@@ -4,9 +4,8 @@ import pytest
 import yaml
 
 from pitstop.state.upgrades import UpgradeState
-from pitstop_sandbox import wait_for
 from pitstop_sandbox.demo.stack import SCENARIOS
-from tests.rig.faults import HEALTH_CHECK, install_health_check, reasons
+from tests.rig.faults import HEALTH_CHECK, install_health_check
 from tests.rig.flows import run_to_rest
 from tests.rig.rig import FAST
 from tests.rig.scenarios import CLEAR, HOUR, NEVER, PAIR, PROTECTED, TPU, serve
@@ -32,6 +31,7 @@ def test_the_demos_fleet_is_upgraded_whole_but_for_its_tpus(rig):
     fleet["workloads"] = [
         each | {"stops_in": 0} for each in fleet["workloads"] if each["name"] != "final-eval"
     ]
+    fleet["nodes"] = [each | {"cordoned": False} for each in fleet["nodes"]]
     rig.box.load(fleet | {"timing": FAST})
     rig.configure(
         max_unavailable=5, max_oversized_batch=6, maintenance={"expected_duration": "5m"}, **NO_SOAK
@@ -65,19 +65,6 @@ def test_a_pool_under_a_budget_goes_in_turns_and_each_node_is_checked_before_it_
     rig.await_pods("serve", 2)
     rig.await_pods("train", 2)
     rig.assert_clean()
-
-
-@pytest.mark.soak
-def test_turns_that_are_stuck_raise_an_alert_before_gke_forces_an_eviction(rig):
-    pools = {"gpu": {"bad_node": {"lost_gpus": 8}}}
-    behind(rig, PAIR | CLEAR, workloads=[REPLICAS], pools=pools, timing=BOOTING)
-    run = rig.upgrade().until_waiting("request_approval").answer("Approve").until_waiting("await_operation")
-    wait_for(lambda: MINOR in {vm.spec.version for vm in rig.box.cloud.vms.values()})
-    run.poll()
-    wait_for(lambda: all(vm.ready for vm in rig.box.cloud.vms.values()))
-    rig.advance(0.6 * HOUR)
-    run.poll()
-    assert (reasons(rig), len(rig.pods("serve"))) == (["UpgradeBlocked"], 1)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,11 @@ from pitstop.clients.errors import Refused
 from pitstop.clients.kubernetes import health_checks
 from pitstop.config.faults import Check
 from pitstop.model.annotations import NAMESPACE
+from pitstop.model.clusters import ClusterName
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
-from pitstop.model.text import grouped
+from pitstop.model.text import grouped, show_list
+from pitstop.model.workloads import Pod
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.rules.faults import signals, spares
@@ -75,6 +77,9 @@ def _checks(ctx: ClusterContext, claim: Claim, node: Node) -> dict[str, Check]:
 
     The checks are for GPUs. Planned work takes no peer away from the jobs.
     """
+    member = claim.members[node.name]
+    if claim.upgrade and not (member.recreated or member.restarted(node)):
+        return {}  # the upgrade ended before it reached this node
     digest = hashlib.sha256(f"{claim.id} {node.uid} {node.boot_id}".encode()).hexdigest()
     stem = f"check-{node.name[-40:].strip('-.')}-{digest[:8]}"
     return {
@@ -84,12 +89,23 @@ def _checks(ctx: ClusterContext, claim: Claim, node: Node) -> dict[str, Check]:
     }
 
 
+def checked(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> list[str]:
+    """Those of these nodes on which a health check has run to its end."""
+    return [
+        name
+        for name, node in nodes.items()
+        if any(health_checks.state(ctx.kube.api, job) == "Complete" for job in _checks(ctx, claim, node))
+    ]
+
+
+def _holding_gpus(ctx: ClusterContext, node: Node) -> list[Pod]:
+    return [pod for pod in ctx.kube.pods(node=node.name) if pod.gpus or pod.claims]
+
+
 def _never_stopped(ctx: ClusterContext, claim: Claim, node: Node) -> bool:
     """Whether the node was only out of touch, and a job has had its GPUs all along."""
     was_silent = claim.traits.gives_back and claim.fault and signals.only_an_outage(claim.fault.signals)
-    return bool(was_silent) and any(
-        pod.ready and (pod.gpus or pod.claims) for pod in ctx.kube.pods(node=node.name)
-    )
+    return bool(was_silent) and any(pod.ready for pod in _holding_gpus(ctx, node))
 
 
 def _peer(ctx: ClusterContext, claim: Claim, node: Node, job: str) -> str | None:
@@ -123,12 +139,13 @@ def _check(ctx: ClusterContext, claim: Claim, node: Node, name: str, check: Chec
         case "Complete":
             return _below_floor(ctx, name, check.min_bandwidth) if check.min_bandwidth else None
         case "Failed":
+            context = ClusterName.parse(ctx.settings.resource_name).kube_context
+            command = f"kubectl --context={context} -n {NAMESPACE} logs job/{name}"
+            return Standing(State.UNFIT, Code.UNFIT.because(f"its health check failed: `{command}`"))
+        case None if claim.upgrade and (pods := _holding_gpus(ctx, node)):
             return Standing(
-                State.UNFIT,
-                Code.UNFIT.because(f"its health check failed: `kubectl -n {NAMESPACE} logs job/{name}`"),
+                State.UNPROVEN, f"its health check cannot run, as {show_list(pods)} took its GPUs first"
             )
-        case None if claim.upgrade and not all(pod.system for pod in ctx.kube.pods(node=node.name)):
-            return None  # work reached the new node before our cordon did, and holds its GPUs
         case None if _never_stopped(ctx, claim, node):
             return None
         case None if check.nodes > 1 and not _peer(ctx, claim, node, name):

@@ -78,8 +78,8 @@ def verify_health(ctx: ClusterContext) -> Progress:
             raise GaveUp(together(unfit))
         if all(node.is_tpu for node in nodes.values()) and nodes:
             return Progress("Every host is Ready, with all its TPU chips")
-        passed = ", and passed its health check" + " unless work reached it first" * bool(claim.upgrade)
-        checked = passed if ctx.settings.health_check.all else ""
+        passed = health.checked(ctx, claim, nodes)
+        checked = f"; {show_list(passed, 20)} passed its health check" if passed else ""
         gpus = (
             "all its GPUs"
             if all(node.gpus_counted for node in nodes.values())

@@ -62,7 +62,7 @@ IAM_TO_READ = {
     "monitoring.timeSeries.list": "predicted failures, and activity from Google's managed Prometheus",
 }
 IAM_TO_ACT = {
-    "container.clusters.update": "exclusions and upgrades",
+    "container.clusters.update": "exclusions, upgrades, and cancelling one that is stuck",
     "compute.instances.start": "starting a VM after its repair",
     "compute.instances.reset": "faults.reset",
     "compute.reservationBlocks.performMaintenance": "maintenance.unused_hosts",

@@ -154,7 +154,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, wanted: list[Want]) -> 
             now,
             None,
             False,
-            "In force" + "; not yet in GKE" * (not pool.excluded),
+            "In force" if pool.excluded else "In force; not yet in GKE",
             words.sentence(
                 holds.get(name) or ("" if name in state.excluded_pools else "somebody else set it")
             ),

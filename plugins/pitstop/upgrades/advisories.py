@@ -21,15 +21,22 @@ _MOST = 100  # the newest
 
 
 def read(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> tuple[dict[str, Advisory], str | None]:
-    """Those that still apply, and why new ones may be missing."""
+    """Those that still apply, and why new ones may be missing.
+
+    Nothing shows that a bulletin's manual steps were taken, so it applies for as long as the log has it.
+    """
     known, unread, settings = dict(ctx.upgrades.read().advisories), None, ctx.settings
     where = settings.project, settings.location, settings.gke_name or settings.name
     try:
         payloads = ctx.clients.logs.notifications(*where, ctx.now() - _RETENTION)
     except (Refused, NotFound, Unavailable) as error:
         payloads, unread = [], f"GKE's notifications cannot be read: {error}"
-    known |= dict(filter(None, (gke_objects.advisory(each, cluster.channel) for each in reversed(payloads))))
-    applying = [(key, each) for key, each in known.items() if advisories.exposed(each, cluster, fleet)]
+    logged = dict(filter(None, (gke_objects.advisory(each, cluster.channel) for each in reversed(payloads))))
+    applying = [
+        (key, each)
+        for key, each in (known | logged).items()
+        if advisories.exposed(each, cluster, fleet) or (each.manual_steps and (unread or key in logged))
+    ]
     return dict(applying[-_MOST:]), unread
 
 
@@ -48,6 +55,7 @@ def described(
             {
                 "id": key,
                 **advisory.model_dump(include={"title", "uri", "is_bulletin"}),
+                "manual_steps": advisory.manual_steps,
                 "affected": [str(each.step) for each in exposed],
                 "fix": fix and (str(fix) if advisory.is_bulletin else f"{fix.major}.{fix.minor}"),
                 "held_back_by": advisories.held_back_by(exposed, cluster, wants, ctx.now()),

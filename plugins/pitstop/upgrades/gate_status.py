@@ -8,7 +8,8 @@ from pitstop.model.text import count, json_time, show_time
 
 NOT_STOPPED = (
     "Exclusions do not stop host maintenance, nor manual upgrades, critical security patches or "
-    "the upgrade at the end of support."
+    "the upgrade at the end of support. One that blocks node upgrades also holds back changes that recreate "
+    "nodes, such as a credential rotation: run gke_upgrade_cluster with the nodes' own version as the target."
 )
 
 
@@ -55,7 +56,12 @@ def advisory_line(each: dict[str, Any]) -> str:
         if each["fix"]
         else "GKE names no fixed version yet"
     )
-    return f"{each['title']}. It affects {', '.join(each['affected'])}. {fix}. {each['uri']}".strip()
+    parts = [each["title"]]
+    if each["affected"]:
+        parts += [f"It affects {', '.join(each['affected'])}", fix]
+    if each.get("manual_steps"):
+        parts.append("No version is enough by itself: take the bulletin's manual steps")
+    return f"{'. '.join(parts)}. {each['uri']}".strip()
 
 
 def automatic_upgrades(found: dict[str, Any]) -> list[str]:

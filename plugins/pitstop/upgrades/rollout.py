@@ -4,6 +4,7 @@ from typing import Any
 
 from pitstop.batch import queue
 from pitstop.config.modes import Mode
+from pitstop.model.clusters import PDB_TIMEOUT
 from pitstop.model.errors import StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.runs import UPGRADE_DAG
@@ -158,6 +159,7 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
         rollback=rollout.rollback,
         maintenance_first=rollout.maintenance_first,
         size=len(members),
+        pdb_timeout=step.pool.pdb_timeout if step.pool else PDB_TIMEOUT,
         hosts_before={node.name: node.vm.host for node in members if node.vm},
         suspect_hosts=tuple(
             node.vm.host for node in step.nodes if node.vm and node.vm.host and case.in_care(node)
@@ -182,7 +184,7 @@ def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
 
 
 def _way_back(ctx: ClusterContext, upgrade: Upgrade) -> str:
-    if upgrade.pool is None or not upgrade.sent or upgrade.rollback:
+    if upgrade.pool is None or not upgrade.sent or upgrade.rollback or upgrade.only_recreates:
         return ""
     if upgrade.error and not upgrade.driver:
         return f". The way back: run {UPGRADE_DAG} with action roll_back and pool {upgrade.pool}"
@@ -193,6 +195,8 @@ def _downgrade(ctx: ClusterContext, pool: str | None) -> str:
     state = ctx.upgrades.read()
     if state.rollout and state.rollout.driver:
         return f". The way back: run {UPGRADE_DAG} with the other GPU driver, pool {pool} and waive_repairs"
+    if state.rollout and state.rollout.to_recreate:
+        return ""
     before = state.versions_before.get(pool or "", "its old version")
     return f". The way back: run {UPGRADE_DAG} with target {before}, pool {pool} and waive_repairs"
 

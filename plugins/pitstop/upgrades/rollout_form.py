@@ -26,6 +26,16 @@ UPGRADE, ROLL_BACK, CHANGE_DRIVER, RESUME = UPGRADE_ACTIONS = (
     "change_gpu_driver",
     "resume",
 )
+_RESUMED = {
+    "target",
+    "driver",
+    "pools",
+    "canary",
+    "downgrades",
+    "to_recreate",
+    "rollback",
+    "maintenance_first",
+}
 
 
 def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
@@ -80,14 +90,15 @@ def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
         name
         for name, pool in cluster.pools.items()
         if not (rollouts.why_left_out(pool, ctx.policy) or _is_left_out(ctx, fleet, name))
-        if pool.gpu_driver or not driver
+        if not driver or (pool.gpu_driver and not pool.pins_driver)
     ]
     wants = maintenance_policy.freezes_and_holds(ctx, ctx.upgrades.read(), fleet)
     held = [name for name in names if rollouts.is_held(name, UpgradeKind.NODE_PATCH, wants)]
-    pools, first = rollouts.in_order(names, fleet, ctx.policy, canary or ctx.upgrade_rules.canary_pool, held)
+    chosen = [cluster.pools[name] for name in names]
+    pools, first = rollouts.in_order(chosen, fleet, ctx.policy, canary or ctx.upgrade_rules.canary_pool, held)
     if canary and pools[:1] != [canary]:
         raise InputError(f"Nothing was changed: the canary, {canary}, is no GPU or TPU pool of this rollout.")
-    return Rollout(
+    rollout = Rollout(
         target=str(target),
         pools=tuple(pools),
         canary=first,
@@ -100,6 +111,10 @@ def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
         waive_repairs=bool(form.get("waive_repairs")),
         **afresh,
     )
+    if text and not rollouts.steps_left(rollout, cluster, fleet, ctx.policy, now):
+        # An upgrade to a pool's own version applies the changes that an exclusion has held back.
+        return rollout.replace(to_recreate=rollout.pools)
+    return rollout
 
 
 def _resumed(ctx: ClusterContext, afresh: dict[str, Any]) -> Rollout:
@@ -114,9 +129,7 @@ def _resumed(ctx: ClusterContext, afresh: dict[str, Any]) -> Rollout:
         )
     if latest is None or latest.ended == COMPLETE:
         raise InputError(Code.NOTHING_TO_DO.because("Nothing was changed: there is no unfinished rollout."))
-    kept = latest.model_dump(
-        include={"target", "driver", "pools", "canary", "downgrades", "rollback", "maintenance_first"}
-    )
+    kept = latest.model_dump(include=_RESUMED)
     return Rollout(**kept, **afresh, waive_repairs=latest.waive_repairs or bool(form.get("waive_repairs")))
 
 
@@ -143,8 +156,13 @@ def described(ctx: ClusterContext, case: Situation) -> list[str]:
         took = f"about {show_duration(step.duration(rollout, case.policy))}"
         before = f"GPU driver {step.pool.gpu_driver}" if step.pool and rollout.driver else step.before
         parts = [f"{str(step).capitalize()}, from {before} to {rollout.goal}: {took}"]
-        if step.pool and not step.drained:
+        if step.before == case.target and not rollout.driver:
+            parts.append("The version stays, and its nodes are recreated with the changes that are pending")
+        if step.pool and step.pool.short_lived:
+            parts.append("Its nodes run on as they are, and only new ones get the change")
+        elif step.pool and not step.drained:
             parts.append(f"GKE drains and replaces its {count(len(step.nodes), 'node')} by itself")
+            parts.append(f"It evicts {show_list(extent(case, step).workloads, 50) or 'nothing'}")
         elif step.pool:
             parts += _of_gpu_pool(case, step)
         if step.pool and step.pool.name == rollout.canary:
@@ -163,9 +181,15 @@ def left_out(case: Situation) -> str:
     return "".join(
         f" Pool {pool.name} is not upgraded: {reason}."
         for pool in case.cluster.pools.values()
-        if (reason := rollouts.why_left_out(pool, case.policy))
+        if (reason := rollouts.why_left_out(pool, case.policy) or _why_driver_stays(case, pool))
         if (pool.gpu_driver if case.rollout.driver else pool.version < case.target)
     )
+
+
+def _why_driver_stays(case: Situation, pool: Pool) -> str | None:
+    if case.rollout.driver and pool.pins_driver and pool.name not in case.rollout.pools:
+        return f"it is pinned to GPU driver {pool.gpu_driver}, which changes only if you name the pool"
+    return None
 
 
 def _of_gpu_pool(case: Situation, step: RolloutStep) -> list[str]:
@@ -190,11 +214,7 @@ def _of_gpu_pool(case: Situation, step: RolloutStep) -> list[str]:
         )
         parts.append(f"Host maintenance of {count(len(due), 'node')} {done}")
     if waived := [node.name for node in step.nodes if case.in_care(node)]:
-        parts.append(f"In repair or quarantine: {show_list(waived)}")
-    if cordoned := [
-        node.name for node in step.nodes if node.cordoned and not (node.cordon or node.quarantined)
-    ]:
-        parts.append(f"Somebody's cordon is lost on {show_list(cordoned)}")
+        parts.append(f"Cordoned, in repair or in quarantine: {show_list(waived)}")
     return parts
 
 

@@ -127,11 +127,10 @@ def _begin(ctx: ClusterContext) -> Situation:
     if not case.steps:
         if ctx.run.action == rollout_form.RESUME and ctx.mode(OperationType.UPGRADE) is not Mode.DRY_RUN:
             _complete(ctx, latest)
-        raise StandDown(
-            Code.NOTHING_TO_DO.because(
-                f"There is nothing to do: all that was named runs {case.rollout.goal} already.{left_out}"
-            )
-        )
+        note = f"There is nothing to do: all that was named runs {case.rollout.goal} already.{left_out}"
+        if ctx.run.action == rollout_form.UPGRADE:
+            note += " To recreate the nodes, as for a credential rotation, give their version as the target."
+        raise StandDown(Code.NOTHING_TO_DO.because(note))
     for line in rollout_form.described(ctx, case):
         log.info("%s", line)
     closed = log_gates(case, ignoring=gates.WINDOW)

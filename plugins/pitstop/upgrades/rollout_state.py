@@ -6,6 +6,7 @@ from typing import NoReturn
 from pitstop.batch import queue
 from pitstop.batch.holding import amend
 from pitstop.config.modes import Mode
+from pitstop.model.clusters import ClusterName
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
@@ -113,6 +114,7 @@ def situation(ctx: ClusterContext, rollout: Rollout) -> Situation:
         rollout=rollout,
         steps=steps,
         state=state,
+        name=ClusterName.parse(ctx.settings.resource_name),
         cluster=cluster,
         offer=container.offer(cluster.channel),
         operations=operations,

@@ -152,7 +152,7 @@ def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[Cluster
     upgrade = claim.require_upgrade
     pool = cluster.pools[upgrade.pool] if upgrade.pool else None
     if upgrade.earlier is None:
-        old = _with_old_driver(ctx, claim) if upgrade.driver else ()
+        old = _yet_to_recreate(ctx, claim) if upgrade.before == upgrade.target else ()
         earlier = tuple(each.name for each in own)
         note_in_upgrade(ctx, earlier=earlier, etag=pool.etag if pool else "", old_nodes=old)
         ctx.upgrades.update(
@@ -182,15 +182,15 @@ def _send(ctx: ClusterContext, claim: Claim, cluster: Cluster, own: list[Cluster
     return _started(ctx, claim, operation)
 
 
-def _with_old_driver(ctx: ClusterContext, claim: Claim) -> tuple[str, ...]:
-    """The UIDs of the pool's nodes, less those that an earlier try has recreated.
+def _yet_to_recreate(ctx: ClusterContext, claim: Claim) -> tuple[str, ...]:
+    """The UIDs of the pool's nodes, less those to which an earlier try has given the new driver.
 
-    No node shows its driver.
+    It is for a change that leaves the version as it is, and that no node shows.
     """
     upgrade, uids = claim.require_upgrade, [node.uid for node in rollout_state.pool_nodes(ctx, claim)]
     earlier = (each.claim.upgrade for each in reversed(ctx.history.read().outcomes))
     last = next((each for each in earlier if each and each.pool == upgrade.pool and each.sent), None)
-    retries = last is not None and last.error and last.driver == upgrade.driver
+    retries = last is not None and last.error and last.driver and last.driver == upgrade.driver
     return tuple(uid for uid in uids if not (last and retries) or uid in last.old_nodes)
 
 

@@ -6,11 +6,12 @@ from datetime import timedelta
 import pytest
 
 from pitstop.model import gke
-from pitstop.model.clusters import Cluster, ClusterOperation, Exclusion, Offer, Pool, Scope
+from pitstop.model.clusters import Cluster, ClusterName, ClusterOperation, Exclusion, Offer, Pool, Scope
 from pitstop.model.fleet import Fleet
 from pitstop.model.runs import RunRef
+from pitstop.model.selectors import Selector
 from pitstop.model.versions import Version
-from pitstop.model.workloads import Pod
+from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.upgrades import gates, rollouts
 from pitstop.rules.upgrades.exclusions import Want
 from pitstop.state.claims import Origin
@@ -23,6 +24,20 @@ NOW, DAY = MONDAY_NIGHT, timedelta(days=1)
 RUN = RunRef(dag_id="gke_upgrade_cluster", run_id="manual__1")
 A4X_MAX = "a4x-maxgpu-4g-metal"
 BEHIND = {"control_plane": MINOR}
+SERVE = Ref("Deployment", "ml", "serve")
+IN_TURNS = {
+    "others": [node("twin", version=OLD, labels={gke.NODE_POOL: "small"})],
+    "pods": tuple(Pod("ml", name, name, uid=name, owner=SERVE, gpus=1) for name in ("small", "twin")),
+    "budgets": (DisruptionBudget("ml", "serve", Selector(()), allowed=1),),
+}
+
+
+def cpu_pool(**budget):
+    return {
+        "member": {"gpu_capacity": 0, "gpus": 0},
+        "pods": (Pod("ml", "web", "small", owner=SERVE),),
+        "budgets": (DisruptionBudget("ml", "serve", Selector(()), allowed=0, **budget),),
+    }
 
 
 def situation(
@@ -33,6 +48,8 @@ def situation(
     labels=None,
     others=(),
     pods=(),
+    budgets=(),
+    member=None,
     pool=None,
     cluster=None,
     rollout=None,
@@ -40,8 +57,8 @@ def situation(
 ):
     """One pool of one idle node, on its way to `target`."""
     policy, now = settings(budget=1).policy, changes.pop("now", NOW)
-    member = node("small", version=nodes, labels={gke.NODE_POOL: "small"} | (labels or {}))
-    fleet = Fleet({each.name: each for each in (member, *others)}, pods)
+    member = node("small", version=nodes, labels={gke.NODE_POOL: "small"} | (labels or {}), **member or {})
+    fleet = Fleet({each.name: each for each in (member, *others)}, pods, {SERVE: Controller(SERVE)}, budgets)
     pools = {"small": replace(Pool("small", Version.of(nodes), max_unavailable=1), **pool or {})}
     found = Cluster(Version.of(control_plane), pools=pools, **cluster or {})
     plan = Rollout(
@@ -59,6 +76,7 @@ def situation(
         rollout=plan,
         steps=rollouts.steps_left(plan, found, fleet, policy, now),
         state=UpgradeState(),
+        name=ClusterName("ours", "us-central1", "prod"),
         cluster=found,
         offer=Offer(versions, versions, None),
         operations=[],
@@ -108,6 +126,13 @@ def rolling_back(error):
         ("bad versions", "A4X Max", {"target": "1.36.4-gke.1057999", "pool": {"machine_type": A4X_MAX}}),
         ("surge settings", "maxSurge 1", {"pool": {"max_surge": 1}}),
         ("surge settings", "BLUE_GREEN", {"pool": {"strategy": "BLUE_GREEN"}}),
+        (
+            "surge settings",
+            "--cluster=prod --location=us-central1 --project=ours",
+            {"pool": {"max_surge": 1}},
+        ),
+        ("surge settings", "--max-unavailable-upgrade=1`", IN_TURNS | {"pool": {"max_unavailable": 2}}),
+        ("workloads", "PodDisruptionBudget", cpu_pool(at_full_health=True)),
         ("freezes and holds", "a freeze forbids", {"wants": freeze(Scope.NO_MINOR_UPGRADES)}),
         ("freezes and holds", "somebody's exclusion", {"cluster": theirs(Scope.NO_UPGRADES)}),
         (
@@ -144,6 +169,10 @@ def test_one_cause_closes_one_gate(gate, cause, changes):
     [
         {},
         BEHIND,
+        IN_TURNS,
+        cpu_pool(at_full_health=False),
+        {"pool": {"strategy": "SHORT_LIVED", "max_unavailable": 0}},
+        {"target": OLD, "offered": MINOR, "control_plane": PATCH, "rollout": {"to_recreate": ("small",)}},
         rolling_back(error="it failed"),
         {"nodes": "1.34.1-gke.1"},
         {"target": "1.36.4-gke.1057999"},

@@ -19,7 +19,7 @@ class Exposure(NamedTuple):
 
 def exposed(advisory: Advisory, cluster: Cluster, fleet: Fleet) -> list[Exposure]:
     pools = [each for each in cluster.pools.values() if advisory.nodes and advisory.pool in {None, each.name}]
-    steps = [RolloutStep(None, cluster.version)] * advisory.control_plane
+    steps = [RolloutStep(None, cluster.version)] if advisory.control_plane else []
     steps += [RolloutStep(pool, min(versions_in(pool, fleet))) for pool in pools]
     fixes = sorted(filter(None, map(Version.parse, advisory.fixed_in)))
     found = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pitstop.model import gke
-from pitstop.model.clusters import Cluster, ClusterOperation, Offer, Scope
+from pitstop.model.clusters import Cluster, ClusterName, ClusterOperation, Offer, Scope
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import count, show_duration, show_list
@@ -66,6 +66,7 @@ class Situation:
     rollout: Rollout
     steps: list[RolloutStep]
     state: UpgradeState
+    name: ClusterName
     cluster: Cluster
     offer: Offer
     operations: list[ClusterOperation]  # newest first
@@ -97,7 +98,9 @@ class Situation:
         return [replace(self, steps=self.steps[index:]) for index in later]
 
     def in_care(self, node: Node) -> bool:
-        return node.reported or node.quarantined or node.name in self.ledger.faulty
+        """Whether it is out of service for a reason that its replacement would erase."""
+        by_person = node.has_accelerators and node.cordoned and node.cordon is None
+        return node.reported or node.quarantined or by_person or node.name in self.ledger.faulty
 
     @property
     def members(self) -> list[Node]:
@@ -107,9 +110,8 @@ class Situation:
 
 def judge(case: Situation) -> list[GateVerdict]:
     """What cannot change by waiting is judged for every step that is left, so that none begins in vain."""
-    asked = {
-        name: row for name, row in _GATES.items() if not (case.rollout.driver and row[0] in _OF_VERSIONS)
-    }
+    same_version = case.rollout.driver or all(step.before == case.target for step in case.steps)
+    asked = {name: row for name, row in _GATES.items() if not (same_version and row[0] in _OF_VERSIONS)}
     return [GateVerdict(name, gate(case), passes) for name, (gate, passes) in asked.items()]
 
 
@@ -216,24 +218,29 @@ def _bad_version(case: Situation) -> str | None:
 
 
 def _surge(case: Situation) -> str | None:
-    for step in case.steps:
-        pool = step.pool
-        if (
-            pool
-            and step.drained
-            and not step.is_slice
-            and (pool.strategy != "SURGE" or pool.max_surge or not pool.max_unavailable)
-        ):
-            now = (
+    for step in (each for each in case.steps if each.drained and not each.is_slice):
+        assert step.pool is not None
+        pool, turns = (
+            step.pool,
+            stopping.in_turns(case.fleet, [node.name for node in step.nodes], case.policy),
+        )
+        if pool.strategy != "SURGE" or pool.max_surge or not pool.max_unavailable:
+            has = (
                 f"maxSurge {pool.max_surge}" if pool.strategy == "SURGE" else f"the {pool.strategy} strategy"
             )
-            return (
-                f"{step} has {now}, which needs spare machines that a full reservation lacks. Pitstop "
-                "will not change that; "
-                f"run `gcloud container node-pools update {pool.name} --enable-surge-upgrade "
-                "--max-surge-upgrade=0 "
-                f"--max-unavailable-upgrade={min(len(step.nodes), 100)}`"
+            fault = f"{has}, which needs spare machines that a full reservation lacks"
+        elif turns and min(pool.max_unavailable, len(step.nodes)) > 1:
+            fault = (
+                f"maxUnavailable {pool.max_unavailable}, so GKE would begin nodes whose replicas must wait "
+                "their turn, and might evict those by force"
             )
+        else:
+            continue
+        return (
+            f"{step} has {fault}. Pitstop will not change that; run `gcloud container node-pools update "
+            f"{pool.name} --cluster={case.name.name} {case.name.gcloud_flags} --enable-surge-upgrade "
+            f"--max-surge-upgrade=0 --max-unavailable-upgrade={1 if turns else min(len(step.nodes), 100)}`"
+        )
     return None
 
 
@@ -257,7 +264,7 @@ def _host_work(case: Situation) -> str | None:
     for node in (node for each in (case, *case.later) for node in each.step.nodes if case.in_care(node)):
         long_repair = node.name not in case.ledger.faulty or node.reported
         if not (case.rollout.waive_repairs and (long_repair or node not in case.step.nodes)):
-            return f"{node.name} is quarantined or in repair, which `waive_repairs` can waive"
+            return f"{node.name} is cordoned, quarantined or in repair, which `waive_repairs` can waive"
     held = case.ledger.holds(case.now)
     for node in (each for each in case.step.nodes if not case.in_care(each)):
         if node.name in held:
@@ -307,7 +314,15 @@ def _workloads_of_step(case: Situation) -> str | None:
         return reason
     if reason := stopping.pool_refusal(fleet, [node.name for node in case.members], policy):
         return reason
-    for workload in () if case.step.drained else fleet.workloads_on(node.name for node in case.step.nodes):
+    return None if case.step.drained else _harm_of_gkes_drain(case)
+
+
+def _harm_of_gkes_drain(case: Situation) -> str | None:
+    fleet, policy, names = case.fleet, case.policy, {node.name for node in case.step.nodes}
+    for pod in (each for each in fleet.pods if each.node in names and not each.ends_by):
+        if reason := stopping.eviction_refusal(fleet, pod, for_good=True):
+            return f"{reason}, and GKE would evict it by force"
+    for workload in fleet.workloads_on(sorted(names)):
         more = [name for name in workload.nodes if name in fleet.nodes and fleet.nodes[name].has_accelerators]
         if more and stopping.how_to_stop(workload, policy) not in (Stop.EVICT, Stop.DRAIN):
             others = count(len(more), "accelerator node")

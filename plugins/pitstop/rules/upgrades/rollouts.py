@@ -19,14 +19,14 @@ from pitstop.rules.upgrades.exclusions import Want
 from pitstop.state.operation_types import OperationType
 from pitstop.state.upgrades import Rollout, UpgradeState
 
-SUSPECT = Code.SUSPECT_HOST.because("its host was quarantined before the upgrade")
+SUSPECT = Code.SUSPECT_HOST.because("its host was quarantined or cordoned before the upgrade")
 
 
 @dataclass(frozen=True)
 class RolloutStep:
     pool: Pool | None  # None for the control plane
     before: Version
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[Node, ...] = ()  # that it replaces
     drained: bool = False  # by Pitstop, as one batch. GKE rolls a pool without accelerators by itself.
     due: tuple[str, ...] = ()  # nodes whose host maintenance could be done in the same stop
 
@@ -58,9 +58,8 @@ class RolloutStep:
             if self.is_slice
             else ceil(len(self.nodes) / max(1, self.pool.max_surge + self.pool.max_unavailable))
         )
-        return max(1, waves) * policy.node_duration + policy.expected_duration * bool(
-            rollout.maintenance_first and self.due
-        )
+        maintenance = policy.expected_duration if rollout.maintenance_first and self.due else timedelta()
+        return max(1, waves) * policy.node_duration + maintenance
 
     def __str__(self) -> str:
         return f"pool {self.pool.name}" if self.pool else "the control plane"
@@ -68,6 +67,11 @@ class RolloutStep:
 
 def nodes_of(fleet: Fleet, pool: str) -> list[Node]:
     return [node for node in fleet.nodes.values() if node.pool == pool]
+
+
+def replaced_in(pool: Pool, fleet: Fleet) -> list[Node]:
+    """The nodes that an upgrade of the pool takes down."""
+    return [] if pool.short_lived else nodes_of(fleet, pool.name)
 
 
 def versions_in(pool: Pool, fleet: Fleet) -> set[Version]:
@@ -94,13 +98,13 @@ def is_held(pool: str, kind: UpgradeKind, wants: Iterable[Want]) -> bool:
 
 
 def in_order(
-    names: list[str], fleet: Fleet, policy: Policy, canary: str | None, held: Collection[str] = ()
+    pools: list[Pool], fleet: Fleet, policy: Policy, canary: str | None, held: Collection[str] = ()
 ) -> tuple[list[str], str | None]:
     """The pools in their order, and the canary: GPU pools from the smallest up, then TPUs, then the rest."""
-    gpus = {name: sum(map(policy.manages, nodes_of(fleet, name))) for name in names}
+    gpus = {pool.name: sum(map(policy.manages, replaced_in(pool, fleet))) for pool in pools}
     tpus = {node.pool for node in fleet.nodes.values() if node.is_tpu}
     ordered = sorted(
-        names, key=lambda name: (not gpus[name], name != canary, name in held, name in tpus, gpus[name], name)
+        gpus, key=lambda name: (not gpus[name], name != canary, name in held, name in tpus, gpus[name], name)
     )
     return ordered, ordered[0] if len(ordered) > 1 and gpus[ordered[0]] else None
 
@@ -117,18 +121,19 @@ def steps_left(
     target = rollout.version
     steps = [RolloutStep(None, cluster.version)] if cluster.version < target and not rollout.driver else []
     for pool in filter(None, map(cluster.pools.get, rollout.pools)):
-        others = versions_in(pool, fleet) - {target}
+        others = ({pool.version} if pool.short_lived else versions_in(pool, fleet)) - {target}
         if rollout.driver:  # the pool shows its new driver as soon as GKE has accepted the change
             last = last_upgrade(pool.name, operations)
             behind, before = (
                 pool.gpu_driver != rollout.driver or bool(last and (last.error or not last.done)),
                 pool.version,
             )
+        elif others:
+            behind, before = max(others) < target or pool.name in rollout.downgrades, min(others)
         else:
-            behind = bool(others) and (max(others) < target or pool.name in rollout.downgrades)
-            before = min(others, default=target)
+            behind, before = pool.name in rollout.to_recreate, target
         if behind:
-            nodes = tuple(nodes_of(fleet, pool.name))
+            nodes = tuple(replaced_in(pool, fleet))
             due = tuple(node.name for node in nodes if not eligibility.why_not_startable(node, policy, now))
             step = RolloutStep(pool, before, nodes, any(node.has_accelerators for node in nodes), due)
             steps.append(replace(step, held=is_held(pool.name, step.kind(step.target(rollout)), wants)))
