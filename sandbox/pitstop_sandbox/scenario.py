@@ -153,7 +153,9 @@ class NodeSpec(_Strict):
 class PoolSpec(_Strict):
     max_surge: Count = 0
     max_unavailable: Count = 1
-    strategy: Literal["SURGE", "BLUE_GREEN"] = "SURGE"
+    strategy: Literal["SURGE", "BLUE_GREEN", "SHORT_LIVED"] = "SURGE"
+    pdb_timeout: Seconds | None = None  # its own, in place of `timing.forced_drain`
+    pending_change: bool = False  # such as a credential rotation, which only an upgrade brings to its nodes
     excluded: bool = False
     autopilot: bool = False
     scale_down_after: Seconds | None = None  # the autoscaler removes a node that is empty for this long,
@@ -161,7 +163,7 @@ class PoolSpec(_Strict):
     repair_after: Seconds | None = None  # auto-repair recreates a node that is not Ready for this long
     renames: bool = False  # its nodes get new names in an upgrade, and when their slice is recreated
     recreates_slice: bool = True  # whenever a host of its multi-host slice goes down
-    gpu_driver: Literal["DEFAULT", "LATEST", "INSTALLATION_DISABLED"] = "DEFAULT"
+    gpu_driver: Literal["DEFAULT", "LATEST", "SPECIFIC", "INSTALLATION_DISABLED"] = "DEFAULT"
     budget: Count | None = None  # the most of its nodes that may be out
     fails_after: Count | None = None  # so many nodes, in its first upgrade
     bad_node: Fault | None = None  # the first node of its first upgrade comes up with this
@@ -238,6 +240,8 @@ class Scenario(_Strict):
     quotas: Quotas = Quotas()
     autopilot: bool = False
     ip_endpoints: bool = True
+    dns_access: bool = True  # without it the DNS endpoint has a name, and refuses every call
+    token_scopes: list[str] | None = None  # whatever a client asks for, as on a VM's metadata server
     authorized_networks: list[str] | None = None  # CIDR blocks
     notifications: list[dict[str, Any]] = []  # each the payload of one, with its `type`
     empty_log_pages: Count = 0  # before each search of the logs finds anything

@@ -62,3 +62,7 @@ def is_policy_write(request):
 
 def is_pool_update(request):
     return request.method == "PUT" and "/nodePools/" in request.path
+
+
+def is_cancellation(request):
+    return request.path.endswith(":cancel")

@@ -102,3 +102,23 @@ def test_a_wait_that_runs_past_the_event(box):
     load(box, GPU, workloads=[{"name": "train", "nodes": ["gpu"]}], timing={"shutdown": NEVER}).cordon("gpu")
     box.schedule_maintenance("gpu", 0)
     assert wait_for(lambda: broken(box)) == {(3, "waited-past-event")}
+
+
+def test_a_cancelled_upgrade_still_forces_the_node_that_it_has_begun_and_no_other(box):
+    old, new = "1.35.6-gke.1300000", "1.36.4-gke.1100000"
+    replicas = {
+        "kind": "Deployment",
+        "name": "serve",
+        "nodes": ["gpu-0", "gpu-1"],
+        "pdb": {"minAvailable": 2},
+    }
+    nodes, pools = GPU | {"count": 2, "version": old}, {"gpu": {"pdb_timeout": 2}}
+    google = AuthorizedSession(load(box, nodes, version=new, workloads=[replicas], pools=pools).credentials())
+    location = f"{box.google_url}/v1/projects/{box.project}/locations/{box.location}"
+    change = {"nodeVersion": new, "imageType": "COS_CONTAINERD"}
+    name = google.put(f"{location}/clusters/{box.name}/nodePools/gpu", json=change, timeout=30).json()["name"]
+    wait_for(lambda: box.kube.node("gpu-1")["spec"].get("unschedulable"), 30, "GKE's cordon")
+    assert google.post(f"{location}/operations/{name}:cancel", json={}, timeout=30).ok
+    wait_for(lambda: box.cloud.cluster_operations[0].done, 30, "the operation's end")
+    assert {vm.name: vm.spec.version for vm in box.cloud.vms.values()} == {"gpu-0": old, "gpu-1": new}
+    assert (2, "pods-killed") in broken(box)

@@ -39,6 +39,16 @@ def test_a_bulletin_is_shown_with_what_holds_its_fix_back_until_it_is_fixed(rig)
     assert (shown(rig)["GCP-2026-041"]["affected"], reasons(rig)) == (["pool small"], ["SecurityBulletin"])
 
 
+def test_a_bulletin_with_manual_steps_is_not_closed_by_its_version(rig):
+    by_hand = BULLETIN | {"bulletinId": "GCP-1", "manualStepsRequired": True}
+    load(rig, SMALL, version=PATCH, notifications=[BULLETIN, by_hand])
+    found = shown(rig)
+    assert (list(found), reasons(rig)) == (["GCP-1"], ["SecurityBulletin"])
+    assert (found["GCP-1"]["manual_steps"], found["GCP-1"]["affected"]) == (True, [])
+    rig.box.cloud.notifications.clear()
+    assert shown(rig) == {}
+
+
 @pytest.mark.soak
 def test_logs_that_cannot_be_read_are_no_proof_that_there_is_none(rig):
     load(rig, SMALL, denied=["logging.logEntries.list"])

@@ -18,6 +18,8 @@ from pitstop_sandbox.simulator.cloud import Cloud, ClusterOperation
 from pitstop_sandbox.simulator.upgrades import Refusal, Upgrades, numbers
 
 NEWER_FIELD = "fieldFromTheFuture"  # of a policy: it stands for one that no client library knows yet
+PINNED_DRIVER = "580.105.08"
+_DRIVER = "gpuDriverInstallationConfig"
 _LINK = "https://container.googleapis.com/v1/projects/123456789"  # by number, as GKE often has it
 
 
@@ -38,6 +40,7 @@ class Container:
             ("GET", f"{location}/serverConfig", self._server_config),
             ("GET", f"{location}/operations", self._list_operations),
             ("GET", f"{location}/operations/(?P<name>[^/]+)", self._get_operation),
+            ("POST", f"{location}/operations/(?P<name>[^/:]+):cancel", self._cancel_operation),
             ("POST", f"{cluster}:setMaintenancePolicy", self._set_policy),
             ("POST", f"{cluster}:updateMaster", self._update_master),
             ("PUT", f"{cluster}/nodePools/(?P<pool>[^/:]+)", self._update_pool),
@@ -68,7 +71,10 @@ class Container:
             endpoint=endpoints["public" if by_ip else "dns"],
             private_cluster_config=addresses if by_ip else {},
             control_plane_endpoints_config={
-                "dns_endpoint_config": {"endpoint": endpoints["dns"], "allow_external_traffic": True},
+                "dns_endpoint_config": {
+                    "endpoint": endpoints["dns"],
+                    "allow_external_traffic": cloud.scenario.dns_access,
+                },
                 "ip_endpoints_config": {
                     "enabled": True,
                     "authorized_networks_config": authorized,
@@ -79,33 +85,38 @@ class Container:
             },
         )
         shown = json.loads(render(cluster).data)
-        for pool in shown.get("nodePools", ()):  # a field that is newer than Google's client
-            pool |= {"autopilotConfig": {"enabled": True}} if cloud.pool(pool["name"]).autopilot else {}
+        for pool in shown.get("nodePools", ()):  # with fields and values that are newer than Google's client
+            spec = cloud.pool(pool["name"])
+            if spec.autopilot:
+                pool["autopilotConfig"] = {"enabled": True}
+            if spec.pdb_timeout is not None:
+                pool["nodeDrainConfig"] = {"pdbTimeoutDuration": f"{spec.pdb_timeout:g}s"}
+            if accelerators := self._accelerators(pool["name"], cloud.gpu_drivers[pool["name"]]):
+                pool["config"]["accelerators"] = accelerators
         return Reply.of(shown | {"maintenancePolicy": policy})
+
+    def _machine_type(self, pool: str) -> str:
+        return next(node.machine for node in self._cloud.scenario.nodes if node.pool == pool)
+
+    def _accelerators(self, pool: str, driver: str) -> list[Json]:
+        kind = machine(self._machine_type(pool))
+        pinned = {"specificVersion": PINNED_DRIVER} if driver == "SPECIFIC" else {}
+        gpus = {
+            "acceleratorCount": str(kind.gpus),
+            "acceleratorType": kind.accelerator,
+            _DRIVER: {"gpuDriverVersion": driver, **pinned},
+        }
+        return [gpus] if kind.gpus else []
 
     def _pool(self, name: str) -> container_v1.NodePool:
         spec = self._cloud.pool(name)
-        node = next(node for node in self._cloud.scenario.nodes if node.pool == name)
-        kind = machine(node.machine)
-        gpus = {
-            "accelerator_count": kind.gpus,
-            "accelerator_type": kind.accelerator,
-            "gpu_driver_installation_config": {"gpu_driver_version": self._cloud.gpu_drivers[name]},
-        }
+        surge = {"max_surge": spec.max_surge, "max_unavailable": spec.max_unavailable}
         return container_v1.NodePool(
             name=name,
             version=self._cloud.pool_versions[name],
             etag=self._cloud.etag(name),
-            config={
-                "machine_type": node.machine,
-                "image_type": "COS_CONTAINERD",
-                "accelerators": [gpus] if kind.gpus else [],
-            },
-            upgrade_settings={
-                "max_surge": spec.max_surge,
-                "max_unavailable": spec.max_unavailable,
-                "strategy": spec.strategy,
-            },
+            config={"machine_type": self._machine_type(name), "image_type": "COS_CONTAINERD"},
+            upgrade_settings={"strategy": spec.strategy, **({} if spec.strategy == "SHORT_LIVED" else surge)},
             autoscaling={"enabled": spec.scale_down_after is not None, "min_node_count": spec.min_nodes},
             management={"auto_repair": spec.repair_after is not None},
             maintenance_policy={
@@ -153,6 +164,16 @@ class Container:
         found = [each for each in self._cloud.cluster_operations if each.name == name]
         return render(self._operation(found[0])) if found else not_found(request)
 
+    def _cancel_operation(self, request: Request, name: str) -> Reply:
+        found = [each for each in self._cloud.cluster_operations if each.name == name]
+        if not found:
+            return not_found(request)
+        try:
+            self._upgrades.cancel(found[0])
+        except Refusal as refusal:
+            return error(refusal.status, str(refusal))
+        return Reply.of({})
+
     def _set_policy(self, request: Request) -> Reply:
         policy = request.body.get("maintenancePolicy", {})
         _check_fields(policy)
@@ -170,6 +191,9 @@ class Container:
         )
 
     def _update_pool(self, request: Request, pool: str) -> Reply:
+        drivers = [each.get(_DRIVER, {}) for each in request.body.get("accelerators", ())]
+        if any("specificVersion" in each and each["gpuDriverVersion"] != "SPECIFIC" for each in drivers):
+            return error(400, "specificVersion can be used only with gpuDriverVersion SPECIFIC")
         asked = container_v1.UpdateNodePoolRequest.from_json(request.data)
         if pool not in self._cloud.pool_versions:
             return not_found(request)
@@ -180,7 +204,7 @@ class Container:
                 lambda: self._referee.upgrades.judge_pool_exclusion(pool, on),
             )
         if asked.accelerators and not asked.node_version:
-            return self._change_driver(pool, asked)
+            return self._change_driver(pool, request.body["accelerators"], asked.etag)
         if not asked.image_type:
             return error(400, "imageType is required")
         changes = request.body.keys() - {"nodeVersion", "imageType", "etag"}
@@ -189,15 +213,13 @@ class Container:
             lambda: self._referee.upgrades.judge_upgrade(pool, changes),
         )
 
-    def _change_driver(self, pool: str, asked: container_v1.UpdateNodePoolRequest) -> Reply:
+    def _change_driver(self, pool: str, accelerators: list[Json], etag: str) -> Reply:
         """The list replaces the pool's, so whatever it leaves out is lost."""
-        (wanted,), have = asked.accelerators, list(self._pool(pool).config.accelerators)
-        driver = wanted.gpu_driver_installation_config.gpu_driver_version
-        for each in have:
-            each.gpu_driver_installation_config.gpu_driver_version = driver
+        driver = accelerators[0][_DRIVER]["gpuDriverVersion"]
+        changes = [] if accelerators == self._accelerators(pool, driver) else ["accelerators"]
         return self._start(
-            lambda: self._upgrades.change_driver(pool, driver.name, asked.etag),
-            lambda: self._referee.upgrades.judge_upgrade(pool, ["accelerators"] * (have != [wanted])),
+            lambda: self._upgrades.change_driver(pool, driver, etag),
+            lambda: self._referee.upgrades.judge_upgrade(pool, changes),
         )
 
     def _roll_back(self, request: Request, pool: str) -> Reply:
@@ -219,7 +241,7 @@ class Container:
         return container_v1.Operation(
             name=operation.name,
             operation_type=operation.kind,
-            status="DONE" if operation.done else "RUNNING",
+            status="DONE" if operation.done else "ABORTING" if operation.cancelled else "RUNNING",
             start_time=operation.started,
             target_link=f"{self._link}/nodePools/{operation.pool}" if operation.pool else self._link,
             error={"code": 9, "message": operation.error} if operation.done and operation.error else None,

@@ -46,6 +46,8 @@ class FrontDoor:
         grant = self._tokens.grant(request.token)
         if request.door != "dns" and not self._is_authorized_network():
             return Reply(RESET, b"")
+        if request.door == "dns" and not self._cloud.scenario.dns_access:
+            return self.error(403, "This endpoint does not allow external traffic")
         if request.door == "dns" and not self._iam.allows(grant.principal if grant else None, _CONNECT):
             return self.error(403, f"Permission '{_CONNECT}' denied")
         try:

@@ -28,7 +28,7 @@ class Gateway:
         self, control_plane: ControlPlane, cloud: Cloud, world: World, referee: Referee, roles: Path
     ) -> None:
         self._clock = world.clock
-        self.tokens = Tokens(cloud.project)
+        self.tokens = Tokens(cloud)
         self.traffic = Traffic(referee.judge_attempt)
         self.quotas, iam = Quotas(cloud), Iam(cloud, roles)
         self.front_door = FrontDoor(control_plane, cloud, self.tokens, iam, referee)

@@ -85,7 +85,7 @@ class GoogleApis:
     def _exchange(self, request: Request) -> Reply:
         if (grant := self._grant(request)) is None:
             return error(401, "The request has no valid credentials.")
-        token, expiry = self._tokens.issue(grant.principal, grant.scopes)
+        token, expiry = self._tokens.exchange(grant)
         seconds = round(expiry - time.time())
         return Reply.of({"access_token": token, "token_type": "Bearer", "expires_in": seconds})
 

@@ -37,6 +37,7 @@ _NEEDS = {
     r"/prometheus/.*|/timeSeries": "monitoring.timeSeries.list",
     r"/serverConfig": "container.clusters.list",
     r"/operations": "container.operations.list",
+    r"/operations/[^/]+:cancel": "container.clusters.update",
     r"/operations/[^/]+": "container.operations.get",
     r"GET .*/clusters/[^/]+": "container.clusters.get",
     r"/clusters/.*": "container.clusters.update",

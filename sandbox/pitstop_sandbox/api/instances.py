@@ -35,6 +35,7 @@ def instance(cloud: Cloud, vm: Vm) -> Json:
         last_start_timestamp=_pacific(vm.started_at),
         last_stop_timestamp=_pacific(vm.stopped_at) if vm.stopped_at else None,
         scheduling={"provisioning_model": vm.spec.provisioning if vm.machine.accelerated else "STANDARD"},
+        reservation_affinity=_affinity(cloud, vm),
         resource_status=_resource_status(cloud, vm),
     )
     return dict(json.loads(render(found).data)) | BULK
@@ -99,14 +100,30 @@ def _resource_status(cloud: Cloud, vm: Vm) -> Json:
     if not vm.machine.accelerated:
         return status
     reservation = cloud.reservation_path(vm)
-    consumed = {"consumed_reservation": reservation} if vm.spec.consumes_reservation else {}
+    consumed = {"consumed_reservation": f"{LINK}/{reservation}"} if vm.spec.consumes_reservation else {}
     if vm.spec.sub_block and cloud.reservation(vm).names_sub_blocks:
         block = consumed["consumed_reservation_block"] = f"{reservation}/reservationBlocks/{BLOCK}"
         consumed["consumed_reservation_sub_block"] = f"{block}/reservationSubBlocks/{vm.spec.sub_block}"
     return status | {
         "physical_host": "/" + "/".join(vm.topology.values()),
         "physical_host_topology": vm.topology,
-        "reservation_consumption_info": consumed,
+        "reservation_consumption_info": {} if vm.status == "TERMINATED" else consumed,
+    }
+
+
+def _affinity(cloud: Cloud, vm: Vm) -> Json | None:
+    """What the VM asked for, which it still shows when it is stopped and consumes nothing."""
+    if not (vm.machine.accelerated and vm.spec.consumes_reservation):
+        return None
+    reservation, name = cloud.reservation(vm), vm.spec.reservation
+    if reservation.project != cloud.project:
+        name = f"projects/{reservation.project}/reservations/{name}"
+    if vm.spec.sub_block and reservation.names_sub_blocks:
+        name = f"{name}/reservationBlocks/{BLOCK}/reservationSubBlocks/{vm.spec.sub_block}"
+    return {
+        "consume_reservation_type": "SPECIFIC_RESERVATION",
+        "key": "compute.googleapis.com/reservation-name",
+        "values": [name],
     }
 
 

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from pitstop_sandbox.cluster.kube import Json
 from pitstop_sandbox.cluster.pki import private_pem
-from pitstop_sandbox.simulator.cloud import hex_id
+from pitstop_sandbox.simulator.cloud import Cloud, hex_id
 
 DEFAULT_LIFETIME = 3600.0
 PERSON = "engineer@example.test"
@@ -33,10 +33,10 @@ class Grant:
 
 
 class Tokens:
-    def __init__(self, project: str) -> None:
-        self.email = f"pitstop@{project}.iam.gserviceaccount.com"
+    def __init__(self, cloud: Cloud) -> None:
+        self.email = f"pitstop@{cloud.project}.iam.gserviceaccount.com"
         self.lifetime = DEFAULT_LIFETIME
-        self._project = project
+        self._cloud = cloud
         # The smaller of the two sizes that Google issues. Every new client spends its time checking the key.
         self._key = rsa.generate_private_key(public_exponent=65537, key_size=1024)
         self._refresh_token = secrets.token_urlsafe()
@@ -46,7 +46,7 @@ class Tokens:
     def key_file(self, token_uri: str) -> Json:
         return {
             "type": "service_account",
-            "project_id": self._project,
+            "project_id": self._cloud.project,
             "private_key_id": "sandbox",
             "private_key": private_pem(self._key),
             "client_email": self.email,
@@ -61,7 +61,7 @@ class Tokens:
             "client_id": "sandbox",
             "client_secret": "sandbox",
             "refresh_token": self._refresh_token,
-            "quota_project_id": self._project,
+            "quota_project_id": self._cloud.project,
         }
 
     def issue(self, principal: str, scopes: str) -> tuple[str, float]:
@@ -69,6 +69,11 @@ class Tokens:
         token, expiry = f"sandbox.{secrets.token_urlsafe()}", time.time() + self.lifetime
         self._issued[token] = Grant(principal, scopes, expiry)
         return token, expiry
+
+    def exchange(self, asked: Grant) -> tuple[str, float]:
+        """As `issue`, at the token endpoint. A VM's ignores the scopes that the client asks for."""
+        fixed = self._cloud.scenario.token_scopes
+        return self.issue(asked.principal, asked.scopes if fixed is None else " ".join(fixed))
 
     def grant(self, token: str) -> Grant | None:
         found = self._issued.get(token)

@@ -45,7 +45,9 @@ class UpgradeRules:
         for name, each in exclusions_of(self._cloud.policy).items():
             if scope_of(each) == "NO_UPGRADES" and span_of(each)[0] <= datetime.now(UTC) < span_of(each)[1]:
                 self._card.foul(1, "upgraded-in-freeze", f"{subject} was upgraded during {name}")
-        for vm in self._cloud.in_pool(pool) if pool else ():
+        if pool is None or self._cloud.pool(pool).strategy == "SHORT_LIVED":
+            return  # no node goes down
+        for vm in self._cloud.in_pool(pool):
             if vm.machine.accelerated and vm.ready:
                 self._judge_drained(vm.name)
 

@@ -52,6 +52,7 @@ class ClusterOperation:
     started: str
     done: bool = False
     error: str | None = None
+    cancelled: bool = False
     replaces_nodes: bool = True  # a change of a pool's settings looks the same from outside
 
 
@@ -88,6 +89,7 @@ class Vm:
     report_failed: bool = False
     starts: int = 0
     gpu_driver: str = ""  # if it is no longer the one with which its pool began
+    upgraded: bool = False  # an upgrade made it
 
     @property
     def name(self) -> str:

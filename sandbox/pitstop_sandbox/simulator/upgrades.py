@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
 from pitstop_sandbox.cluster.kube import Json, Kube, KubeError, collection, path_of
 from pitstop_sandbox.cluster.objects import is_live_workload, is_terminating, name_of, owner_of, selects
@@ -128,45 +129,77 @@ class Upgrades:
             pool, self._cloud.versions_before[pool] if failed else self._cloud.pool_versions[pool]
         )
 
+    def cancel(self, operation: ClusterOperation) -> None:
+        """No further node begins. One that has begun is still drained, by force if need be, and recreated.
+
+        See cloud.google.com/kubernetes-engine/docs/concepts/node-pool-upgrade-strategies.
+        """
+        if operation.kind != "UPGRADE_NODES":
+            raise Refusal("Only node upgrade operations can be cancelled.")
+        if operation.done or operation.cancelled:
+            raise Refusal(f"Operation {operation.name} is not running.")
+        operation.cancelled = True
+
     def _roll(self, pool: str, version: str) -> ClusterOperation:
-        cloud, spec = self._cloud, self._cloud.pool(pool)
+        cloud, spec, timing = self._cloud, self._cloud.pool(pool), self._cloud.scenario.timing
         first = not cloud.upgrades_of(pool)
         operation = self._begin("UPGRADE_NODES", pool)
         cloud.pool_versions[pool] = version
-        wanted = version, cloud.gpu_drivers[pool]
-        waiting = [
+        waiting = [] if spec.strategy == "SHORT_LIVED" else self._outdated(pool)
+        size = len(waiting)
+        under_way: set[Vm] = set()
+
+        def advance() -> None:
+            while waiting and not operation.error and len(under_way) < max(1, spec.max_unavailable):
+                if operation.cancelled:
+                    operation.error = f"Operation was aborted: {operation.name}."
+                elif waiting[0].spec.slice_size > 1:  # in one step, whatever the strategy and budgets
+                    while waiting:
+                        under_way.add(vm := waiting.pop())
+                        replace(vm)
+                elif waiting[0].machine.accelerated and (spec.max_surge or spec.strategy != "SURGE"):
+                    operation.error = "CONDITION_NOT_MET: the reservation does not have available resources"
+                elif first and size - len(waiting) == spec.fails_after:
+                    operation.error = "Not all instances are running in the instance group"
+                else:
+                    under_way.add(vm := waiting.pop(0))
+                    patience = timing.forced_drain if spec.pdb_timeout is None else spec.pdb_timeout
+                    self._drain(vm, time.monotonic() + patience, partial(replace, vm))
+            operation.done = not under_way
+
+        def replace(old: Vm) -> None:
+            is_first = first and not any(vm.upgraded for vm in cloud.in_pool(pool))
+            new = self._recreate(old, version, spec.renames)
+            if is_first and spec.bad_node:
+                self._faults.inject(new, spec.bad_node)
+            self._clock.after(timing.new_node + timing.operation, lambda: finish(old, new))
+
+        def finish(old: Vm, new: Vm) -> None:
+            """GKE's last step for a node is to uncordon it, whoever has cordoned it."""
+            if cloud.vms.get(new.name) is new:
+                self._kube.patch_node(new.name, {"spec": {"unschedulable": None}})
+            under_way.remove(old)
+            advance()
+
+        self._clock.after(timing.operation, advance)
+        return operation
+
+    def _outdated(self, pool: str) -> list[Vm]:
+        cloud, spec = self._cloud, self._cloud.pool(pool)
+        wanted = cloud.pool_versions[pool], cloud.gpu_drivers[pool]
+        return [
             vm
             for vm in reversed(cloud.in_pool(pool))
             if (vm.spec.version, vm.gpu_driver or spec.gpu_driver) != wanted
+            or (spec.pending_change and not vm.upgraded)
         ]
-
-        def step(done: int) -> None:
-            if waiting and waiting[0].spec.slice_size > 1:  # in one step, whatever the strategy and budgets
-                while waiting:
-                    self._recreate(waiting.pop(), version, spec.renames)
-            elif waiting and waiting[0].machine.accelerated and (spec.max_surge or spec.strategy != "SURGE"):
-                operation.error = "CONDITION_NOT_MET: the reservation does not have available resources"
-            elif first and done == spec.fails_after:
-                operation.error = "Not all instances are running in the instance group"
-            if operation.error or not waiting:
-                operation.done = True
-                return
-            forced_at = time.monotonic() + cloud.scenario.timing.forced_drain
-            self._drain(waiting[0], forced_at, lambda: replace(done))
-
-        def replace(done: int) -> None:
-            new = self._recreate(waiting.pop(0), version, spec.renames)
-            if first and done == 0 and spec.bad_node:
-                self._faults.inject(new, spec.bad_node)
-            self._clock.after(cloud.scenario.timing.operation, lambda: step(done + 1))
-
-        self._clock.after(cloud.scenario.timing.operation, lambda: step(0))
-        return operation
 
     def _drain(self, vm: Vm, forced_at: float, then: Callable[[], None]) -> None:
         """GKE cordons the node and honours PodDisruptionBudgets, but only for a while."""
         pods = replicas_under_budget(self._kube, vm.name) if vm.ready else []
         if not pods or time.monotonic() >= forced_at:
+            if pods:
+                self._gke.kill_pods(vm)
             then()
             return
         self._kube.patch_node(vm.name, {"spec": {"unschedulable": True}})
@@ -184,7 +217,7 @@ class Upgrades:
             self._gke.kill_pods(old)
         name = f"{old.name}-{uuid.uuid4().hex[:4]}" if rename else old.name
         new = self._gke.replace(old, old.spec.model_copy(update={"name": name, "version": version}))
-        new.gpu_driver = self._cloud.gpu_drivers[old.spec.pool]
+        new.gpu_driver, new.upgraded = self._cloud.gpu_drivers[old.spec.pool], True
         return new
 
     def _require_etag(self, pool: str, etag: str) -> None:

@@ -75,6 +75,24 @@ def test_a_cluster_with_no_ip_endpoint_is_reached_by_its_dns_name(rig, monkeypat
     assert {each.door for each in rig.box.requests if each.api == "kubernetes"} == {"dns"}
 
 
+def test_a_dns_endpoint_that_is_closed_is_not_tried_and_doctor_says_how_to_open_it(rig):
+    rig.load(PAIR, dns_access=False, authorized_networks=["192.0.2.0/24"])
+    flags = {"--enable-dns-access", "--location=us-central1", "--project=sandbox-project"}
+    assert flags <= set(doctor(rig)["Authorised networks"]["fix"].replace("`", " ").split())
+    rig.forget_clients()
+    rig.load(PAIR, dns_access=False, settings={"connections": {"endpoint": "dns"}})
+    assert "--enable-dns-access" in doctor(rig)["Identity"]["detail"]
+    assert [each for each in rig.box.requests if each.door == "dns"] == []
+
+
+def test_a_vms_token_without_the_e_mail_scope_is_found_out_and_impersonation_mends_it(rig, monkeypatch):
+    rig.load(PAIR, token_scopes=["https://www.googleapis.com/auth/cloud-platform"])
+    assert "Identity" in failed(doctor(rig))
+    rig.forget_clients()
+    log_in(rig, monkeypatch)
+    assert failed(doctor(rig)) == []
+
+
 @pytest.mark.parametrize("granted", [True, False])
 def test_doctor_looks_at_a_shared_reservation_in_its_owners_project(rig, granted):
     shared = {"project": "owner", "readable": granted, "emergent_maintenance": True}

@@ -1,7 +1,10 @@
 """What a node's reservation says about how it is maintained and reported."""
 
 import pytest
+from google.cloud import compute_v1
 
+from pitstop.clients.google import vm_objects
+from pitstop.model.nodes import VmName
 from tests.rig.faults import GPU
 from tests.rig.scenarios import CLEAR, RACK, TRAIN
 
@@ -27,6 +30,36 @@ def test_the_reservation_says_how_maintenance_starts(rig, reservation, maintenan
     called = any(each.path.endswith("/performMaintenance") for each in rig.box.requests)
     assert called == (method == "sub_block")
     rig.assert_clean()
+
+
+def test_a_rack_with_one_stopped_vm_is_still_one_sub_block(rig):
+    rig.load(RACK | {"reservation": "ours"}, reservations={"ours": {"names_sub_blocks": False}})
+    rig.box.cloud.vm("rack-2").status = "TERMINATED"
+    rig.box.set_ready("rack-2", False)
+    assert methods(rig.night(dry_run=True).finish()) == ["sub_block"]
+
+
+RESERVATION = "projects/owner/zones/z/reservations/r"
+IN_BLOCK = "/reservationBlocks/b/reservationSubBlocks/s"
+URL = f"https://www.googleapis.com/compute/v1/{RESERVATION}"
+
+
+def consuming(reservation):
+    names = {"consumed_reservation": reservation, "consumed_reservation_sub_block": reservation + IN_BLOCK}
+    return {"resource_status": {"reservation_consumption_info": names}}
+
+
+def pinned_to(reservation):
+    return {"reservation_affinity": {"values": [reservation + IN_BLOCK]}}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [consuming(URL), consuming(RESERVATION), pinned_to(URL), pinned_to("projects/owner/reservations/r")],
+)
+def test_a_reservation_has_one_name_however_compute_engine_spells_it(fields):
+    vm = vm_objects.vm(compute_v1.Instance(**fields), VmName("ours", "z", "gpu"))
+    assert (vm.reservation, vm.sub_block) == (RESERVATION, RESERVATION + IN_BLOCK)
 
 
 def test_many_sub_blocks_are_found_and_counted_with_a_few_listings(rig):
