@@ -48,11 +48,11 @@ def read_and_plan(kubeconfig: Path, google_url: str) -> tuple[float, float, floa
     Returns the seconds as a worker reads, its megabytes, and as the triggerer does.
     """
     clients, began = direct.clients(FILE, kubeconfig, google_url), time.monotonic()
-    found = plan(inventory.read_all(clients, FILE.settings.policy))
+    run = Run(ref=RunRef(dag_id="benchmark", run_id="scale"), due_at=datetime.now(UTC))
+    found = plan(inventory.read_all(ClusterContext(FILE, FILE, run, clients, lambda _: RunState.GONE)))
     cold, peak = time.monotonic() - began, peak_megabytes()
     assert len(found.skipped) + sum(len(batch.nodes) for batch in found.batches) == SIZE
 
-    run = Run(ref=RunRef(dag_id="benchmark", run_id="warm"), due_at=datetime.now(UTC))
     ctx = ClusterContext(FILE, FILE, run, clients, lambda _: RunState.GONE, polling=True)
     ctx.kube.read_from(watches := ctx.kube.watch(lambda *_: None, lambda *_: None))
     watches.nodes.start()

@@ -11,7 +11,7 @@ from tests.rig.faults import BATCH, reasons
 from tests.rig.sampling import sample
 from tests.rig.scenarios import CLEAR, NEVER, PAIR, PROTECTED, TRAIN
 
-KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob", "RayCluster"]
+KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob"]
 FOUR = [f"gpu-{n}" for n in range(4)]
 HALF_DUE = [PAIR, {"name": "gpu-2"} | CLEAR, {"name": "gpu-3"} | CLEAR]
 BIG = {"name": "train", "nodes": FOUR}
@@ -157,7 +157,7 @@ def test_an_unknown_kind_blocks_until_the_file_declares_it(rig):
     rig.assert_clean()
 
 
-def test_the_plan_warns_of_what_is_lost_for_good_and_leaves_what_cannot_be_suspended(rig):
+def test_the_plan_asks_before_work_is_lost_for_good_and_leaves_what_cannot_be_suspended(rig):
     jobs = [
         {"kind": "RayCluster", "name": "shared", "nodes": ["gpu-0"]},
         {"kind": "RayJob", "name": "kept", "nodes": ["gpu-1"]},
@@ -166,9 +166,9 @@ def test_the_plan_warns_of_what_is_lost_for_good_and_leaves_what_cannot_be_suspe
     rig.load({"name": "gpu", "count": 3}, workloads=jobs)
     rig.box.kube.patch(f"{collection('RayJob', 'ml')}/kept", {"spec": {"shutdownAfterJobFinishes": False}})
     plan = rig.night(dry_run=True).finish().record["plan"]
-    (warning,), (kept, hero) = plan["warnings"], plan["skipped"]
+    (batch,), (kept, hero) = plan["batches"], plan["skipped"]
     assert (
-        "loses every job" in warning,
+        batch["needs_approval"],
         "shutdownAfterJobFinishes" in kept["reason"],
         "TrainJob" in hero["reason"],
     ) == (True,) * 3

@@ -69,7 +69,7 @@ def test_a_job_on_queued_nodes_keeps_them_until_its_owner_agrees(rig):
     agreed = {"metadata": {"annotations": {"pitstop/safe-to-stop": "true"}}}
     rig.box.kube.patch(f"{collection('Job', 'ml')}/train", agreed)
     (run,) = rig.planned()
-    run.through("cordon_nodes").until_waiting("drain_nodes")
+    run.through("cordon_nodes").poll(1)
     wait_for(lambda: not rig.box.cloud.vms, 30, "GKE to take its nodes back")
 
 
@@ -107,7 +107,7 @@ def test_a_services_only_replica_waits_for_room_until_its_last_window(rig):
         return [each["nodes"] for each in plan["batches"]], {each["code"] for each in plan["skipped"]}
 
     other = {"name": "other", "nodes": ["gpu-1"]}
-    rig.load(*ONE_DUE, workloads=[serve("gpu-0", gpus=8, pinned=False)])
+    rig.load(*ONE_DUE, workloads=[serve("gpu-0", gpus=8, pinned=False, annotations={})])
     (run,) = rig.planned()
     rig.box.add_workload(other)  # it takes the room that the plan had counted on
     assert (Code.NO_ROOM in run.finish().codes, rig.nodes_of("serve")) == (True, {"gpu-0"})

@@ -10,7 +10,7 @@ from pitstop_sandbox.simulator.dra import API, SLICES
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU, HEALTH_CHECK, incident, install_health_check, reasons
 from tests.rig.flows import run_to_rest
-from tests.rig.scenarios import CLEAR, FAR, LINGERING, NEVER, PAIR, TPU, TRAIN
+from tests.rig.scenarios import CLEAR, FAR, GKES_OWN, LINGERING, NEVER, PAIR, TPU, TRAIN
 
 EXEMPT = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 DNS = {"kind": "Deployment", "name": "kube-dns", "namespace": "kube-system", "gpus": 0, "pinned": False}
@@ -124,7 +124,7 @@ def test_gkes_own_pods_are_evicted_but_leave_a_node_idle_and_its_approval_whole(
 
 
 def test_dra_nodes_are_counted_by_their_slices_and_their_jobs_by_their_claims(rig, tmp_path):
-    rig.load(PAIR | {"dra": True}, {"name": "lame", "dra": True} | CLEAR, workloads=[TRAIN])
+    rig.load(PAIR | {"dra": True}, {"name": "lame", "dra": True} | CLEAR, workloads=[TRAIN, GKES_OWN])
     rig.box.inject_fault("lame", lost_gpus=1)
 
     def plan(*more):
@@ -141,7 +141,7 @@ def test_dra_nodes_are_counted_by_their_slices_and_their_jobs_by_their_claims(ri
             12,
             [],
         )
-    assert (bare["budget"]["out"], len(bare["warnings"])) == ([], 1)
+    assert (bare["budget"]["out"], len(bare["warnings"])) == ([], 2)
 
     assert (rig.night().finish().state, rig.box.maintained()) == ("success", {"gpu-0", "gpu-1"})
     rig.await_pods("train", 2)

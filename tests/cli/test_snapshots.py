@@ -13,7 +13,7 @@ from pitstop_sandbox.cluster.binaries import KUBERNETES, find_program
 from tests.conftest import ROOT
 from tests.rig.cluster_files import cluster_file
 from tests.rig.commands import pitstop
-from tests.rig.scenarios import PROTECTED, serve
+from tests.rig.scenarios import GKES_OWN, PROTECTED, serve
 
 RAY, JOB_SETS, SPARK = "ray.io/v1", "jobset.x-k8s.io/v1alpha2", "sparkoperator.k8s.io/v1beta2"
 TPU = {
@@ -116,7 +116,7 @@ def test_the_shipped_script_saves_all_that_a_live_plan_reads(rig, tmp_path):
         {"kind": "JobSet", "name": "protected", "nodes": ["gpu-0"], "annotations": PROTECTED},
         {"name": "queued", "nodes": ["gpu-1"], "queue": "q"},
         serve("gpu-2", pinned=False),
-        {"kind": "DaemonSet", "name": "driver", "namespace": "kube-system"},
+        GKES_OWN,
     ]
     rig.load({"name": "gpu", "count": 4}, workloads=workloads, queues={"q": 8})
     kubectl = find_program("kubectl", f"kubernetes-client {KUBERNETES}.*")

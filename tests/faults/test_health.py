@@ -109,7 +109,7 @@ def test_nodes_that_a_health_checker_has_tainted_use_up_the_budget(rig):
     for name in ("gpu-0", "gpu-1"):
         taints = [*rig.node(name)["spec"]["taints"], CHECKER | {"effect": "NoSchedule"}]
         rig.box.kube.patch_node(name, {"spec": {"taints": taints}})
-    assert (run.until_waiting("claim_budget").waits_for, shown(rig)[2]) == (Code.OVER_BUDGET, 2)
+    assert (run.until_waiting("claim_budget").poll().waits_for, shown(rig)[2]) == (Code.OVER_BUDGET, 2)
 
 
 @pytest.mark.parametrize("shows_in", ["condition", "log"])

@@ -177,7 +177,7 @@ def test_marking_the_approval_of_a_restart_successful_approves_nothing(rig):
 
 
 def test_in_approve_one_yes_covers_the_quarantine_and_the_jobs_that_it_names(rig):
-    rig.load(THREE, workloads=[ROAMING], settings={"mode": "approve"})
+    rig.load(THREE, workloads=[ROAMING], settings={"mode": "approve", "modes": {"quarantine": "approve"}})
     run = incident(rig, "gpu-0", xid=79).until_waiting("request_approval")
     assert "Job/ml/train" in run.question.body
     await_move(rig, run.answer("Approve"))

@@ -17,11 +17,14 @@ TPUS_IN_AUTO = {"pools": {"tpu*": {"mode": "auto"}}}
 ALL_CAPACITY = {"ct6e-standard-4t": {"mode": "ALL_CAPACITY"}}
 TRAIN = {"name": "train", "nodes": ["gpu-0", "gpu-1"]}
 LINGERING = {"ongoing_lingers": NEVER}
+GKES_OWN = {"kind": "DaemonSet", "name": "agent", "namespace": "kube-system"}
 PROTECTED = {"pitstop/do-not-disturb": "true"}
 
 
 def serve(*nodes, **more):
-    return {"kind": "Deployment", "name": "serve", "nodes": list(nodes), "gpus": 1} | more
+    """Its replicas are pinned, and so never have room elsewhere. Its owner accepts that."""
+    agreed = {"annotations": {"pitstop/safe-to-stop": "true"}}
+    return {"kind": "Deployment", "name": "serve", "nodes": list(nodes), "gpus": 1} | agreed | more
 
 
 def slurm(*nodes, **busy):

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from pitstop.airflow.clients import AirflowClients
+from pitstop.airflow.contexts import context_outside_runs
 from pitstop.clients.errors import Unavailable
 from pitstop.clients.kubernetes import api
 from pitstop.config import files
@@ -27,8 +27,7 @@ def test_an_expired_list_is_read_again_and_never_used_in_part(rig, monkeypatch, 
 
 
 def read(rig):
-    settings = files.load(rig.file).settings
-    return read_all(AirflowClients(settings), settings.policy)
+    return read_all(context_outside_runs(files.load(rig.file), "a test"))
 
 
 def test_the_inventory_is_paged_with_no_call_for_a_single_node(rig, monkeypatch):

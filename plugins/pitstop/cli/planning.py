@@ -63,7 +63,7 @@ def _live(file: ClusterFile) -> tuple[Fleet, Ledger, Policy]:
         ctx = context_outside_runs(file, "plan")
         try:
             policy = ctx.planning_policy()
-            fleet = inventory.with_unrecorded_faults(ctx, inventory.read_all(ctx.clients, policy))
+            fleet = inventory.read_all(ctx)
             return fleet, ctx.ledger.read(), policy
         except (InputError, NoConnection) as error:
             raise InputError(f"{config}: connections: {error} Or pass --snapshot.") from None

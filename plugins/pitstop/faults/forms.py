@@ -19,7 +19,7 @@ def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:
     names = ctx.run.nodes
     if len(names) != 1:
         raise InputError(f"Name exactly one node; the form names {len(names)}.")
-    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    fleet = inventory.read_all(ctx)
     check_names(fleet, names)
     return fleet, fleet.nodes[names[0]]
 

@@ -108,7 +108,7 @@ def queue_remedy(ctx: ClusterContext) -> str:
                 Status.FAILED,
                 Code.STEP_PASSED_OVER.because("a step was passed over: no remedy has been chosen"),
             )
-        fleet = inventory.read_all(ctx.clients, ctx.policy)
+        fleet = inventory.read_all(ctx)
         if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
             end(ctx, Status.STOOD_DOWN, GONE)
         report = _report(fault) if fault.remedy is OperationType.REPORT else None

@@ -116,7 +116,7 @@ class FaultWatch:
         """A node that cannot be looked at keeps its record."""
         found = {name: each for name, each in self.fault_history.logged.items() if name in self._fleet.nodes}
         for node in self._watched:
-            if once := tuple(each for each in self._signals[node.name] if each.at):
+            if once := tuple(signals.serious(each for each in self._signals[node.name] if each.at)):
                 found[node.name] = BootLog(boot_id=node.boot_id, signals=once)
             else:
                 found.pop(node.name, None)
@@ -177,7 +177,8 @@ class FaultWatch:
         }
         if unknown or not self._logs.lines or any(self._logs.lines.values()):
             return unknown
-        with_gpus = [node for node in self._nodes if node.name in self._logs.lines]
+        if not (with_gpus := [node for node in self._nodes if node.name in self._logs.lines]):
+            return {}
         try:
             with quota.as_patrol():
                 heard = self._ctx.shared(
@@ -185,7 +186,7 @@ class FaultWatch:
                 )
         except (Refused, NotFound, Unavailable):
             return {}  # the search for Xids has just worked, so this is a passing failure
-        return {} if heard else dict.fromkeys(self._logs.lines, serial_logs.SILENT)
+        return {} if heard else {node.name: serial_logs.SILENT for node in with_gpus}
 
     @property
     def _logs(self) -> serial_logs.Logged:

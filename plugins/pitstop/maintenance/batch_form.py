@@ -31,7 +31,7 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
         raise InputError("Name at least one node.")
     policy = ctx.planning_policy()
     window = window_of(ctx, policy)
-    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    fleet = inventory.read_all(ctx)
     check_names(fleet, run.nodes)
     held = ctx.ledger.read().holds(now)
     plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, held)

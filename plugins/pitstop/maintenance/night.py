@@ -145,7 +145,7 @@ def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Pla
             )
         )
     ledger = ctx.ledger.read()
-    fleet = inventory.with_unrecorded_faults(ctx, inventory.read_all(ctx.clients, ctx.policy))
+    fleet = inventory.read_all(ctx)
     check_names(fleet, ctx.run.nodes)
     held = ledger.holds(now)
     if approved is not None:

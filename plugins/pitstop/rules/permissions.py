@@ -27,6 +27,7 @@ RBAC_TO_READ = [
     *(Right("list", each.group, each.plural) for each in KINDS if not isinstance(each.way, Switch)),
     *(Right("watch", "", each) for each in ("nodes", "pods")),
     *(Right(verb, "", "events") for verb in ("list", "watch")),
+    Right("list", "", "persistentvolumes"),
     Right("list", "policy", "poddisruptionbudgets"),
     *(Right("list", "resource.k8s.io", each) for each in ("resourceslices", "resourceclaims")),
     Right("get", "", "configmaps", NAMESPACE),

@@ -30,9 +30,11 @@ from pitstop.state.fault_history import FaultHistory
 _LOGS_LAST = timedelta(minutes=1)  # Cloud Logging's quota is small
 
 
-def read_all(clients: Clients, policy: Policy) -> Fleet:
+def read_all(ctx: ClusterContext) -> Fleet:
     """The whole cluster, joined with Compute Engine's view of it. No call is made for a single node."""
-    return plannable(clients, policy, with_workloads(clients, policy, read_nodes(clients, policy)))
+    clients, policy = ctx.clients, ctx.policy
+    fleet = plannable(clients, policy, with_workloads(clients, policy, read_nodes(clients, policy)))
+    return _with_unrecorded_faults(ctx, fleet) if ctx.live_settings.read_only else fleet
 
 
 def read_nodes(clients: Clients, policy: Policy) -> Fleet:
@@ -45,10 +47,8 @@ def with_health(kube: Kube, policy: Policy, nodes: Collection[Node]) -> Fleet:
     return Fleet(health.judged(nodes, health.without_logs(nodes, fault_history, policy, utc_now()), policy))
 
 
-def with_unrecorded_faults(ctx: ClusterContext, fleet: Fleet) -> Fleet:
+def _with_unrecorded_faults(ctx: ClusterContext, fleet: Fleet) -> Fleet:
     """In `dry_run` the patrol records nothing, so the logs are searched instead, back to the oldest boot."""
-    if not ctx.live_settings.read_only:
-        return fleet
     nodes = [node for node in fleet.nodes.values() if node.has_accelerators]
     earliest = ctx.now() - ctx.settings.faults.memory
     since = max(

@@ -59,7 +59,14 @@ def examine(ctx: ClusterContext) -> list[Finding]:
             ("Pitstop's state", _state),
         ):
             found += _attempt(ctx, name, check, "Mend the failures above first.")
-    return found
+    return [*found, _audit_store(ctx)]
+
+
+def _audit_store(ctx: ClusterContext) -> Finding:
+    if (cause := ctx.why_no_audit_store()) is None:
+        return Finding("ok", "Audit store", "a probe was written and read back from this machine")
+    fix = "Set [pitstop] audit_path and audit_conn_id."
+    return Finding("note" if ctx.settings.read_only else "failed", "Audit store", cause, fix)
 
 
 def _attempt(
@@ -163,7 +170,7 @@ def _rbac(ctx: ClusterContext) -> Iterator[Finding]:
 
 
 def _cluster(ctx: ClusterContext) -> Iterator[Finding]:
-    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    fleet = inventory.read_all(ctx)
     nodes = list(filter(ctx.policy.manages, fleet.nodes.values()))
     for line in grouped(
         {
@@ -175,17 +182,14 @@ def _cluster(ctx: ClusterContext) -> Iterator[Finding]:
         yield Finding("note", "Nodes", line, "Service them by hand.")
     if tpus := eligibility.tpus_without_mode(fleet, ctx.policy):
         yield Finding("note", "TPUs", f"{show_list(tpus)} is only planned", "Give it a mode under `pools`.")
-    matched = {ctx.policy.entries_for(node.pool)[0].pattern for node in fleet.nodes.values()}
-    for pattern in sorted(ctx.settings.pools.keys() - matched):
-        yield Finding("note", "Pools", f"the entry {pattern} applies to no node", "Mend it under `pools`.")
+    for unmatched in eligibility.pool_warnings(fleet, ctx.policy):
+        yield Finding("failed", "Pools", unmatched, "Correct the name, or take the entry out.")
     if warning := eligibility.count_warning(fleet, ctx.policy):
         yield Finding("failed", "Nodes", warning, f"Apply include/rbac/{_role(ctx)}.")
     if not nodes:
         yield Finding("failed", "Nodes", "Pitstop manages none", "Check nodes.include and nodes.exclude.")
     for node in [each for each in nodes if each.defect][:5]:
         yield Finding("note", "Nodes", f"{node.name} is left alone: {node.defect}", "Mend that on the node.")
-    for pool in sorted(ctx.policy.standbys.keys() - {node.pool for node in nodes}):
-        yield Finding("failed", "Standbys", f"pool {pool} has no managed node", "Mend faults.standbys.")
     versions = {ctx.clients.container.version(), *(node.version for node in nodes)}
     for feature, (since, otherwise) in _FEATURES.items():
         if old := sorted(each for each in versions if not at_least(each, *since)):

@@ -101,10 +101,7 @@ class Reading:
 def read(ctx: ClusterContext) -> Reading:
     """It needs the nodes and the ledger. Anything else that fails is named among its gaps."""
     policy, now, ledger = ctx.planning_policy(), ctx.now(), ctx.ledger.read()
-    # The readings of one process share their search of the logs.
-    fleet = inventory.with_unrecorded_faults(
-        replace(ctx, polling=True), inventory.read_all(ctx.clients, policy)
-    )
+    fleet = inventory.read_all(replace(ctx, polling=True))  # so that readings share their search of the logs
     gaps, no_nights = list(fleet.gaps), ctx.why_no_nights()
 
     def tried(what: str, reader: Callable[[], T]) -> T | None:

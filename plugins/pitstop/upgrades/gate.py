@@ -62,7 +62,7 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
     note, task = "; ".join(lines), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
     if not changes:
         note, task = "The exclusions are as they should be", "report_status"
-    elif mode is Mode.DRY_RUN or ctx.live_config is None:
+    elif mode is Mode.DRY_RUN or ctx.live_config.error:
         note, task = (
             Code.DRY_RUN.because(f"Dry run, so nothing is changed. A real run would {note}"),
             "report_status",

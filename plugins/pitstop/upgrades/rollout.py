@@ -41,7 +41,7 @@ def await_gates(ctx: ClusterContext) -> Progress:
             Code.ALREADY_RAN.because("This step has ended, and is never run twice. Start a new run.")
         )
     case = rollout_state.situation(ctx, rollout_state.own_rollout(ctx))
-    if ctx.set_mode(OperationType.UPGRADE) is Mode.DRY_RUN or ctx.live_config is None:
+    if ctx.set_mode(OperationType.UPGRADE) is Mode.DRY_RUN or ctx.live_config.error:
         amend_rollout(ctx, ended="the mode became dry_run, or the cluster file unusable")
         raise StandDown(
             Code.DRY_RUN.because(

@@ -105,7 +105,7 @@ def situation(ctx: ClusterContext, rollout: Rollout) -> Situation:
     """Its `steps` may be empty, which the caller must look at first."""
     container, policy, now = ctx.clients.container, ctx.planning_policy(), ctx.now()
     cluster, state = container.cluster(), ctx.upgrades.read()
-    fleet = inventory.read_all(ctx.clients, ctx.policy)
+    fleet = inventory.read_all(ctx)
     wants, operations = maintenance_policy.freezes_and_holds(ctx, state, fleet), container.operations()
     operations = [each for each in operations if not (each.done and each.name in state.pool_updates)]
     steps = rollouts.steps_left(rollout, cluster, fleet, policy, now, wants, operations)

@@ -12,18 +12,21 @@ from datetime import datetime
 from pitstop.model import gke
 from pitstop.model.machine_families import RESOURCES
 from pitstop.model.nodes import Node
-from pitstop.rules.faults import signals, xid
+from pitstop.rules.faults import xid
 from pitstop.rules.faults.detectors import Evidence, detect
 from pitstop.rules.policy import Policy
 from pitstop.state.fault_history import FaultHistory
-from pitstop.state.faults import Signal, summary
+from pitstop.state.faults import Action, Signal, merged, summary
 
 # A small pool may have one of these on every node, and it is still not the pool's own.
 _SAYS_UNWELL = re.compile(r"^node\.kubernetes\.io/|health|(?<!de)fault|fail|error|xid", re.IGNORECASE)
 
 
 def signals_of(seen: Evidence, fault_history: FaultHistory) -> list[Signal]:
-    """All that speaks of a fault in the node's present boot, and has not been proved to be over."""
+    """All that speaks of a fault in the node's present boot, and has not been proved to be over.
+
+    One symptom may be there several times, as a log line and as a condition.
+    """
     node, on_record = seen.node, fault_history.logged.get(seen.node.name)
     banners = [line.at for line in seen.lines if xid.begins_boot(line.text)]
     remembered = [
@@ -32,7 +35,7 @@ def signals_of(seen: Evidence, fault_history: FaultHistory) -> list[Signal]:
         if each.at and all(each.at > banner for banner in banners)  # a banner can arrive after the record
     ]
     shown = detect(replace(seen, without_gpus_since=fault_history.without_gpus.get(node.name)))
-    return signals.serious(uncleared(node, [*remembered, *shown]))
+    return uncleared(node, [each for each in (*remembered, *shown) if each.action is not Action.NONE])
 
 
 def uncleared(node: Node, shown: list[Signal]) -> list[Signal]:
@@ -63,7 +66,7 @@ def judged(nodes: Collection[Node], found: Mapping[str, list[Signal]], policy: P
     """All of a cluster's nodes by name, each with its `fault` and its `foreign_taint`."""
     taints, result = _foreign_taints(nodes, policy), {}
     for node in nodes:
-        fault, taint = summary(found.get(node.name, ())) or None, taints.get(node.name)
+        fault, taint = summary(merged(found.get(node.name, ()))) or None, taints.get(node.name)
         is_current = (node.fault, node.foreign_taint) == (fault, taint)
         result[node.name] = node if is_current else replace(node, fault=fault, foreign_taint=taint)
     return result

@@ -99,8 +99,9 @@ class Situation:
 
     def in_care(self, node: Node) -> bool:
         """Whether it is out of service for a reason that its replacement would erase."""
-        by_person = node.has_accelerators and node.cordoned and node.cordon is None
-        return node.reported or node.quarantined or by_person or node.name in self.ledger.faulty
+        by_person = node.foreign_taint or (node.has_accelerators and node.cordoned and node.cordon is None)
+        is_faulty = node.fault or node.reported or node.quarantined or node.name in self.ledger.faulty
+        return bool(by_person or is_faulty)
 
     @property
     def members(self) -> list[Node]:
