@@ -9,7 +9,7 @@ Use this when Pitstop has left a faulty node, or the breaker, to a person. Your 
 | `check` | Cordons an idle node that is in service, and runs the cluster's health checks on it. It is released if they pass, and quarantined if not. |
 | `report_sub_block` | Reports the node's whole sub-block, as for a fault of its NVLink switches, in a run of `gke_host_maintenance` that drains it first. That run always asks for approval. |
 | `retry_report` | Reports the host again, with the same reason and description, in a new run of `gke_report_faulty_host`. |
-| `reset_breaker` | Lets nodes be quarantined and reported again, and starts the count of faults afresh. If the signals that still stand would trip it at once, they are set aside, and those nodes stay in service. In `approve`, `request_approval` makes the reset when it is approved. |
+| `reset_breaker` | Lets nodes be quarantined and reported again, and starts the count of faults afresh. If the signals that still stand would trip it at once, those nodes are not quarantined, and stay listed as sick. In `approve`, `request_approval` makes the reset when it is approved. |
 
 #### Starting one by hand
 
@@ -58,7 +58,7 @@ with DAG(
         "reason": parts.reason_field(),
         "gpus_reset": parts.switch(
             "Its GPUs have been reset",
-            "For a return: the Xids that the node still lists are over, as after `nvidia-smi --gpu-reset`.",
+            "For a return: the Xids that the node has shown since its boot are harmless, or over, as after `nvidia-smi --gpu-reset`.",
         ),
         "dry_run": parts.dry_run_field(),
     },

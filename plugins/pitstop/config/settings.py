@@ -96,7 +96,7 @@ class Connections(Section):
     impersonation_chain: Annotated[tuple[str, ...], OneOrMore] = ()
     """Service accounts to impersonate, ending with the one that acts. By default, the connection's."""
     endpoint: Literal["public", "private", "dns"] = "public"
-    """The control plane's `public`, `private` or `dns` endpoint."""
+    """The control plane's `public`, `private` or `dns` endpoint. The last needs `--enable-dns-access`."""
     kubernetes: str | None = None
     """A Kubernetes connection for the cluster itself. Compute Engine is still reached through `google`."""
     prometheus: str | None = None

@@ -19,6 +19,7 @@ from tests.rig.cluster_files import EVERY_DAY, cluster_file
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, taken
 
 NIGHTLY = {"windows": [{"days": EVERY_DAY, "start": "22:00", "end": "06:00"}], "last_call_lead": "30m"}
+BOTH_ASK = {"last_calls": "approve", "quarantine": "approve"}
 BY_DAY = [{"days": EVERY_DAY, "start": "10:00", "end": "14:00"}]
 
 
@@ -198,6 +199,24 @@ def test_a_plan_fits_every_budget_and_accounts_for_every_node(nodes, own, whole)
 def test_which_mode_a_pool_is_in(cluster, entry, kind, expected):
     rules = settings({"p": entry} if entry else {}, **cluster)
     assert rules.mode_for(OperationType.REPORT, {"p": kind}) == expected
+
+
+@pytest.mark.parametrize(
+    ("cluster", "entry", "expected"),
+    [
+        ({"mode": "approve"}, None, "auto"),
+        ({"mode": "auto"}, {"mode": "approve"}, "auto"),
+        ({"mode": "dry_run"}, None, "dry_run"),
+        ({"mode": "approve"}, {"mode": "dry_run"}, "dry_run"),
+        ({"mode": "approve", "modes": BOTH_ASK}, None, "approve"),
+        ({"mode": "approve", "modes": BOTH_ASK}, {"mode": "approve"}, "approve"),
+        ({"mode": "auto"}, {"modes": BOTH_ASK}, "approve"),
+    ],
+)
+def test_last_calls_and_quarantine_wait_for_a_person_only_if_modes_says_so(cluster, entry, expected):
+    rules = settings({"p": entry} if entry else {}, **cluster)
+    kinds = OperationType.LAST_CALL, OperationType.TRIAGE
+    assert {rules.mode_for(kind, {"p": "gpu"}) for kind in kinds} == {expected}
 
 
 def test_a_name_beats_a_pattern_and_a_longer_pattern_a_shorter():
