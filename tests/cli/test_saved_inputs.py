@@ -5,6 +5,7 @@ import io
 import json
 import random
 import tracemalloc
+from datetime import UTC, datetime, timedelta
 from importlib import metadata
 
 import pytest
@@ -47,13 +48,20 @@ def entries(lines, vm=lambda n: "1"):
     ][::-1]
 
 
-def as_csv(lines):
+def structured(lines, key):
+    return [
+        {"insertId": each["insertId"], "jsonPayload": {key: line}, "timestamp": each["timestamp"]}
+        for each, line in zip(entries(lines), lines[::-1], strict=True)
+    ]
+
+
+def as_csv(lines, column="textPayload", delimiter=","):
     text = io.StringIO()
     rows = [
-        ("insertId", "textPayload", "timestamp"),
+        ("insertId", column, "timestamp"),
         *((each["insertId"], each["textPayload"], each["timestamp"]) for each in entries(lines)),
     ]
-    csv.writer(text).writerows(rows)
+    csv.writer(text, delimiter=delimiter).writerows(rows)
     return text.getvalue()
 
 
@@ -67,6 +75,10 @@ SAVED = {
     "Logging's reply": lambda lines: json.dumps({"entries": entries(lines)}),
     "a sink's lines": lambda lines: "\n".join(map(json.dumps, entries(lines)[::-1])),
     "the console's CSV": as_csv,
+    "a spreadsheet's CSV": lambda lines: as_csv(lines, delimiter=";"),
+    "jsonPayload": lambda lines: json.dumps(structured(lines, "message")),
+    "jsonPayload from the journal": lambda lines: yaml.safe_dump_all(structured(lines, "MESSAGE")),
+    "jsonPayload as CSV": lambda lines: as_csv(lines, "jsonPayload.message"),
     "a reply with systemd's colours": lambda lines: json.dumps(
         {"contents": "\r\n".join(['[\x1b[0;32m  OK  \x1b[0m] Started "C:\\".'] * 2000 + lines)}
     ),
@@ -107,9 +119,81 @@ def test_a_log_that_can_support_no_verdict_is_refused(data):
     assert (xid(data).exit_code, xid(data).stdout) == (2, "")
 
 
-@pytest.mark.parametrize(("text", "warns"), [("", True), ("Permission denied\n", True), (BOOT, False)])
-def test_an_all_clear_from_something_that_is_no_kernel_log_comes_with_a_warning(text, warns):
-    assert bool(xid(text).stderr) == warns
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "\n",
+        "[]",
+        "dmesg: read kernel buffer failed: Operation not permitted\n",
+        "$ journalctl -k | grep NVRM\n-- No entries --\n",
+        "I0111 22:00:01.000001 1 health.go:159] nvidia: Skipping event Xid=13\n",
+        json.dumps([{"insertId": "1", "protoPayload": {"methodName": "compute.instances.hostError"}}]),
+        "timestamp,insertId,textPayload\n",
+    ],
+)
+def test_what_is_no_kernel_log_gets_no_all_clear(text):
+    assert (xid(text).exit_code, xid(text).stdout) == (2, "")
+
+
+def test_a_device_plugins_log_can_show_a_fault():
+    text = "E0111 22:00:01.000001 1 health.go:159] XidCriticalError: Xid=79 on Device=GPU-1\n"
+    assert json.loads(xid(text).stdout)["action"] == "maintenance"
+
+
+LOADED = "[    9.000001] NVRM: loading NVIDIA UNIX x86_64 Kernel Module  570.86  Tue Mar 28 18:02:59 UTC 2023"
+STAMPED = {
+    "dmesg": lambda at, line: line,
+    "dmesg in colour": lambda at, line: "\x1b[32m" + line.replace("NVRM: ", "\x1b[33mNVRM: \x1b[0m"),
+    "dmesg -T": lambda at, line: f"[{at:%a %b %e %T %Y}] {line[15:]}",
+    "dmesg --time-format iso": lambda at, line: f"{at:%FT%T},000000+00:00 {line[15:]}",
+    "kmsg": lambda at, line: f"6,1,{round(float(line[1:13]) * 1e6)},-;{line[15:]}",
+    "journalctl": lambda at, line: f"{at:%b %d %T} gpu-7 kernel: {line[15:]}",
+    "journalctl -o short-iso": lambda at, line: f"{at:%FT%T}+0100 gpu-7 kernel: {line[15:]}",
+    "syslog": lambda at, line: f"{at:%b %e %T} gpu-7 kernel: {line}",
+    "gcloud's values": lambda at, line: f"{at:%FT%T}.123456789Z\t{line}\\r\\n",
+}
+
+
+def stamped(form, lines):
+    """An hour apart, across New Year."""
+    start = datetime(2026, 12, 31, 22, tzinfo=UTC)
+    return [STAMPED[form](start + timedelta(hours=n), line) for n, line in enumerate(lines)]
+
+
+@pytest.mark.parametrize("form", STAMPED)
+@pytest.mark.parametrize(
+    ("lines", "action"),
+    [
+        ([BOOT, LOADED, XID], "reboot"),
+        ([LOADED, XID, BOOT, LOADED], "none"),
+        ([BOOT, LOADED, XID, BOOT, LOADED, XID], "report"),
+    ],
+)
+def test_text_is_read_in_the_order_of_its_timestamps(form, lines, action):
+    text = stamped(form, lines)
+    assert [json.loads(xid("\n".join(each)).stdout)["action"] for each in (text, text[::-1])] == [action] * 2
+
+
+ROTATED = stamped("syslog", [BOOT, LOADED, LOADED, LOADED, XID])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [XID, BOOT],
+        [XID[15:], BOOT[15:]],
+        ROTATED[3:] + ROTATED[:3],
+        [f"Nov 11 22:00:01 gpu-7 kernel: {BOOT}", f"Feb 11 22:00:01 gpu-7 kernel: {XID}"],
+        [f"Jan 11 22:00:01 gpu-7 kernel: {XID}", f"Jan 11 23:00:01 gpu-8 kernel: {BOOT}"],
+        [json.dumps([each | {"timestamp": "2027-01-01T00:00:00Z"} for each in entries([BOOT, XID])])],
+        [BOOT, LOADED, XID, "$ cat /proc/version", BOOT[15:]],
+    ],
+    ids=["uptimes", "no times", "rotated files", "no year", "two hosts", "one time", "no boot"],
+)
+def test_a_fault_that_may_be_of_the_last_boot_gets_no_all_clear(lines):
+    result = xid("\n".join(lines))
+    assert (result.exit_code, result.stdout) == (2, "") or json.loads(result.stdout)["action"] == "reboot"
 
 
 @pytest.mark.parametrize(
@@ -163,6 +247,12 @@ def test_a_code_that_the_stream_cuts_is_not_read_as_another(tmp_path, kept):
     filler = "x" * (2 * CHUNK_BYTES - XID.index("48") - kept - 1)
     (path := tmp_path / "saved").write_text(f"{filler} {XID}")
     assert judge_log(KernelLog(path).lines()) == judge_log([XID])
+
+
+@pytest.mark.parametrize("kept", [20, 29, 30])
+def test_a_harmless_line_that_the_stream_cuts_is_no_error(kept):
+    harmless = "NVRM: Xid (PCI:0000:8f:00): 13, Graphics Exception"
+    assert json.loads(xid(f"{'x' * (2 * CHUNK_BYTES - kept - 1)} {harmless}").stdout)["action"] == "none"
 
 
 @given(st.lists(st.text('[]{}"\\a')), st.integers(1, 5))

@@ -1,9 +1,11 @@
 """Which signals the patrol takes for a fault, and which it does not."""
 
 from datetime import timedelta
+from itertools import product
 
 from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
+from tests.rig.driver_lines import ORDINARY, UNKNOWN_ERRORS
 from tests.rig.faults import (
     GPU,
     REBOOTS_SAFELY,
@@ -93,6 +95,26 @@ def test_a_flood_of_application_errors_does_not_hide_a_fault(rig):
     for _ in range(20):
         rig.box.inject_fault("gpu", xid=13, text="Graphics Exception")
     assert "Xid 95" in rig.patrol().note("fence_faulty_nodes")
+
+
+def test_only_a_driver_error_sends_a_node_to_a_person_among_the_drivers_ordinary_lines(rig):
+    rig.load(GPU | {"count": 4})
+    for number, text in product(range(4), ORDINARY):
+        rig.box.cloud.log(rig.box.cloud.vm(f"gpu-{number}"), text)
+    assert (rig.patrol().children, rig.writes()) == ([], [])
+    run = incident(rig, "gpu-2", text=UNKNOWN_ERRORS[0]).finish()
+    assert (run.states["hand_to_person"], rig.cordoned(), run.children) == ("failed", {"gpu-2"}, [])
+
+
+def test_a_flood_of_driver_errors_neither_hides_their_xid_nor_changes_its_remedy(rig):
+    rig.load(GPU)
+    rig.box.cloud.page_size = 2
+    rig.box.inject_fault("gpu", xid=95, shows_in=["log"])
+    for _ in range(30):
+        rig.box.cloud.log(rig.box.cloud.vm("gpu"), UNKNOWN_ERRORS[0])
+    rig.patrol()
+    (claim,) = rig.ledger().claims.values()
+    assert [each.xid for each in claim.fault.signals] == [95]
 
 
 def test_an_event_alone_is_a_signal_unless_its_code_is_harmless_or_needs_its_wording(rig):

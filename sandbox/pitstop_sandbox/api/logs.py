@@ -44,7 +44,7 @@ _TERMS: dict[str, Callable[[str, Line], bool]] = {
     r'log_id\("(.*)"\)': lambda value, line: value == line.log,
     r'timestamp>="(.*)"': lambda value, line: line.at >= datetime.fromisoformat(value).timestamp(),
     r'textPayload:"(.*)"': lambda value, line: value.lower() in line.text.lower(),
-    r'textPayload=~"(.*)"': lambda value, line: re.search(value, line.text) is not None,
+    r'textPayload=~"(.*)"': lambda value, line: _re2(value).search(line.text) is not None,
     r'protoPayload\.methodName="(.*)"': lambda value, line: (line.log, line.text) == (_SYSTEM_EVENTS, value),
 }
 
@@ -115,6 +115,13 @@ def _matches(query: str, line: Line) -> bool:
     clauses = [each[1:-1].split(" OR ") if each.startswith("(") else [each] for each in query.splitlines()]
     verdicts = [[_holds(term, line) for term in terms] for terms in clauses]
     return all(map(any, verdicts))
+
+
+def _re2(pattern: str) -> re.Pattern[str]:
+    """Google's RE2 does not look around or refer back, and a quote would have ended the pattern."""
+    if re.search(r'\(\?<?[=!]|\\[1-9]|(?<!\\)"', pattern):
+        raise ValueError(pattern)
+    return re.compile(pattern)
 
 
 def _holds(term: str, line: Line) -> bool:

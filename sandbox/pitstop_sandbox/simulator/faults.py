@@ -15,6 +15,16 @@ _EVENTS = "/api/v1/namespaces/default/events"
 _XID_CONDITION = "XidCriticalError"
 _CRITICAL = {48, 63, 64, 79, 119, 120, 123, 140}  # the only codes for which the device plugin raises it
 _STRENGTH = ["reboot", "maintenance", "report", "nothing"]
+_HEALTHY_BOOT = (
+    "nvidia: module verification failed: signature and/or required key missing - tainting kernel",
+    "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build",
+    "NVRM: nvCheckOkFailedNoLog: Check failed: Call not supported [NV_ERR_NOT_SUPPORTED] (0x00000056)",
+)
+_BEFORE_AN_XID = (
+    "NVRM: GPU at PCI:0000:8f:00: GPU-00000000-0000-4000-8000-000000000000",
+    "NVRM: GPU Board Serial Number: 1650000000000",
+)
+_AFTER_A_CRITICAL_XID = ("NVRM: _issueRpcAndWait: rpcSendMessage failed with status 0x0000000f for fn 76!",)
 
 
 class Faults:
@@ -58,6 +68,8 @@ class Faults:
         vm.conditions.clear()
         early = vm.fault.before_ready if vm.fault else 0
         self._cloud.log_boot(vm)
+        for line in _HEALTHY_BOOT if vm.machine.gpus else ():
+            self._cloud.log(vm, f"[    9.000009] {line}")
         self.treat(vm, treatment)
         vm.ready_since = time.time() + early
         self._gke.nodes.report_status(vm)
@@ -73,9 +85,8 @@ class Faults:
     def _show(self, vm: Vm, fault: Fault) -> None:
         now = time.time()
         since = {"lastTransitionTime": timestamp(now)}
-        if "log" in fault.shows_in and (fault.xid is not None or fault.text):
-            prefix = "" if fault.xid is None else f"NVRM: Xid (PCI:0000:8f:00): {fault.xid}, "
-            self._cloud.log(vm, f"[ 4242.000042] {prefix}{fault.text}")
+        for line in _kernel_lines(fault) if "log" in fault.shows_in else ():
+            self._cloud.log(vm, f"[ 4242.000042] {line}")
         if "condition" in fault.shows_in and fault.xid in _CRITICAL and not vm.spec.dra:
             codes = json.loads(vm.conditions.get(_XID_CONDITION, {}).get("reason", "{}"))
             reason = json.dumps(codes | {str(fault.xid): True})
@@ -118,3 +129,11 @@ class Faults:
 
         if fault.back_after is not None:
             self._gke.later(vm, fault.back_after, come_back)
+
+
+def _kernel_lines(fault: Fault) -> list[str]:
+    """The driver never logs an Xid alone."""
+    if fault.xid is None:
+        return [fault.text] if fault.text else []
+    after = _AFTER_A_CRITICAL_XID if fault.xid in _CRITICAL else ()
+    return [*_BEFORE_AN_XID, f"NVRM: Xid (PCI:0000:8f:00): {fault.xid}, {fault.text}", *after]

@@ -1,9 +1,14 @@
 """What counts as evidence that a node has logged no fault."""
 
+import re
 from datetime import timedelta
 
 import pytest
 
+from pitstop.airflow.clients import AirflowClients
+from pitstop.config import files
+from pitstop.rules.faults.xid import judge_log
+from tests.rig.driver_lines import ORDINARY, UNKNOWN_ERRORS
 from tests.rig.faults import GPU, REBOOTS_SAFELY, incident, reasons
 from tests.rig.scenarios import HOUR, NEVER, PAIR, TRAIN
 
@@ -113,3 +118,23 @@ def test_an_xid_between_the_boot_and_ready_keeps_the_node_out(rig):
     (reboot,) = triage.children
     assert (reboot.state, bool(rig.annotation("gpu", "quarantine"))) == ("failed", True)
     assert rig.box.referee.verdict() == []
+
+
+def test_a_node_that_comes_back_with_a_driver_error_of_an_unknown_kind_stays_out(rig):
+    rig.load({"name": "gpu"})
+    rig.box.inject_fault("gpu", text=UNKNOWN_ERRORS[0], cured_by="report")
+    run = rig.batch("gpu").finish()
+    assert (run.state, bool(rig.annotation("gpu", "quarantine"))) == ("failed", True)
+
+
+def test_the_search_fetches_every_error_even_if_it_shares_an_entry_with_an_ordinary_line(rig):
+    rig.load(GPU)
+    vm, logs = rig.box.cloud.vm("gpu"), AirflowClients(files.load(rig.file).settings).logs
+    errors = [*UNKNOWN_ERRORS, "NVRM: GPU 0000:8f:00.0: GPU has fallen off the bus.", "Caught XID=48"]
+    neighbours = ["", *(each for each in ORDINARY if re.search("verification|NO_MEMORY|MMU Fault", each))]
+    entries = [f"{a}\r\n{b}" for x in errors for y in neighbours for a, b in ((x, y), (y, x))]
+    for entry in entries:
+        rig.box.cloud.log(vm, entry)
+    rig.box.cloud.page_size = 1000
+    found = logs.fault_lines(rig.box.cloud.project, [str(vm.id)], rig.now() - HOUR)
+    assert sum(judge_log([each.text]).action != "none" for each in found.lines[str(vm.id)]) == len(entries)

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pitstop.rules.faults.xid import judge_log
+from tests.rig.driver_lines import ORDINARY, UNKNOWN_ERRORS
 
 BOOT = "[    0.000000] Linux version 6.6.72+ (builder@localhost)"
 SHAPES = [
@@ -96,3 +97,36 @@ def test_a_driver_or_firmware_fault_never_counts_against_the_host():
     firmware = [line(149, "Fatal (0x02a485c6 0x0)"), line(154, "to 0x4 (Drain and Reset)")]
     assert verdict(*firmware, BOOT, *firmware)[1] == "review"
     assert verdict(line(109), BOOT, line(48))[1] == "reboot"
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_a_healthy_boot_and_an_applications_errors_call_for_nothing(prefix):
+    assert [each for each in ORDINARY if verdict(prefix + each)[1] != "none"] == []
+
+
+@pytest.mark.parametrize("error", UNKNOWN_ERRORS)
+def test_a_driver_error_of_an_unknown_kind_goes_to_a_person(error):
+    assert {verdict(prefix + error)[1] for prefix in PREFIXES} == {"review"}
+    assert {verdict(f"{each} [ 9.000000] {error}")[1] for each in ORDINARY} == {"review"}
+    assert verdict(error, BOOT)[1] == "none"
+
+
+@pytest.mark.parametrize("error", UNKNOWN_ERRORS)
+def test_the_errors_that_surround_a_known_fault_do_not_change_its_remedy(error):
+    assert verdict(error, line(119), error)[1] == "reboot"
+    assert verdict(line(119), BOOT, error, line(119))[1] == "report"
+
+
+def test_an_xid_that_is_only_named_counts_unless_its_own_line_says_more():
+    def after(code):
+        return line(45, f"Ch 00000001 caused by previous Xid {code}")
+
+    assert verdict(after(79)) == ([45, 79], "maintenance")
+    assert verdict(after(149)) == ([45, 149], "review")
+    assert verdict(line(149, "Fatal (0x02a485c6 0x0)"), after(149)) == ([45, 149], "reboot")
+    assert verdict(line(145, "RLW_RXPIPE Nonfatal XC0"), after(145)) == ([45, 145], "none")
+    assert verdict("XidCriticalError: Xid=79 on Device=GPU-1") == ([79], "maintenance")
+
+
+def test_a_program_that_prints_the_kernels_version_is_no_boot():
+    assert verdict(line(48), "[ 5000.000001] installer: Linux version 6.6.72+")[1] == "reboot"

@@ -13,7 +13,7 @@ from typing import Any
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google.api import GoogleApi
 from pitstop.model.text import json_time, parse_time, unescaped
-from pitstop.rules.faults import xid
+from pitstop.rules.faults import driver_messages, xid
 from pitstop.rules.faults.detectors import LogLine
 
 PAGE_SIZE = 1000
@@ -22,6 +22,10 @@ _MAX_NAMED = 300  # VMs in one filter, which holds 20,000 characters
 _TIMEOUT = 10  # the patrol has other signals to act on
 _SERIAL_PORT = "serialconsole.googleapis.com/serial_port_1_output"
 _PERMISSION = "logging.logEntries.list"
+
+
+class _TooManyPages(Unavailable):
+    pass
 
 
 @dataclass
@@ -37,19 +41,16 @@ class Logs:
         self._api = api
 
     def fault_lines(self, project: str, vm_ids: Collection[str], since: datetime) -> Search:
-        """With each boot's first line. Harmless Xids are left out, as one bad job can log thousands."""
-        clauses = [
-            _any_of([f'textPayload:"{each}"' for each in (*xid.MARKERS, xid.BOOT_BANNER)]),
-            f'NOT textPayload=~"^[^X]* Xid [(][^)]*[)]: ({"|".join(map(str, xid.HARMLESS))}),[^X]*$"',
-        ]
-        found = Search()
+        """With each boot's first line."""
+        found, known = Search(), [f'textPayload:"{each}"' for each in (*xid.MARKERS, xid.BOOT_BANNER)]
+        xids = f"Xid [(]|{xid.NAMES_AN_XID}"
         try:
-            for page in self._pages(project, _SERIAL_PORT, since, [*_of_vms(vm_ids), *clauses]):
-                for entry in page:
-                    escaped = entry.get("labels", {}).get("is_text_escaped") == "true"
-                    text, at = entry.get("textPayload", ""), parse_time(entry["timestamp"])
-                    lines = (unescaped(text) if escaped else text).splitlines()
-                    found.lines[_vm_id(entry)] += [LogLine(at, line) for line in lines]
+            try:
+                wanted = [*known, _matching(f"{xids}|{driver_messages.MAY_BE_ERROR}")]
+                self._read_into(found, project, since, [*_of_vms(vm_ids), _any_of(wanted)])
+            except _TooManyPages as error:  # a failing GPU can bury its Xid, and those of other nodes
+                found.unfinished = str(error)
+                self._read_into(found, project, since, [*_of_vms(vm_ids), _any_of([*known, _matching(xids)])])
         except (Refused, NotFound, Unavailable) as error:
             found.unfinished = str(error)
         return found
@@ -89,6 +90,14 @@ class Logs:
         pages = self._pages(project, "container.googleapis.com/notifications", since, clauses)
         return [entry.get("jsonPayload", {}) for page in pages for entry in page]
 
+    def _read_into(self, found: Search, project: str, since: datetime, clauses: list[str]) -> None:
+        for page in self._pages(project, _SERIAL_PORT, since, [*clauses, _not_only_harmless()]):
+            for entry in page:
+                escaped = entry.get("labels", {}).get("is_text_escaped") == "true"
+                text, at = entry.get("textPayload", ""), parse_time(entry["timestamp"])
+                lines = (unescaped(text) if escaped else text).splitlines()
+                found.lines[_vm_id(entry)] += [LogLine(at, line) for line in lines]
+
     def _pages(
         self, project: str, log_id: str, since: datetime, clauses: list[str]
     ) -> Iterator[list[dict[str, Any]]]:
@@ -107,7 +116,24 @@ class Logs:
             if not page.get("nextPageToken"):
                 return
             body["pageToken"] = page["nextPageToken"]
-        raise Unavailable(f"Cloud Logging had not finished its search after {MAX_PAGES} pages")
+        raise _TooManyPages(f"Cloud Logging had not finished its search after {MAX_PAGES} pages")
+
+
+def _not_only_harmless() -> str:
+    """One bad job can log thousands of harmless lines. But an entry may hold a second message."""
+    harmless_xid = f" Xid [(][^)]*[)]: (?:{'|'.join(map(str, xid.HARMLESS))}),"
+    message = f"(?:{driver_messages.START})"
+    more = [f"{message}.*{message}", "Xid [(].*Xid [(]", "caused by", xid.NAMES_AN_XID, xid.BOOT_BANNER]
+    return _any_of(
+        [
+            "NOT " + _matching(f"{harmless_xid}|{driver_messages.ORDINARY}"),
+            _matching("(?s)" + "|".join([*more, *xid.MARKERS])),
+        ]
+    )
+
+
+def _matching(pattern: str) -> str:
+    return f'textPayload=~"{pattern}"'
 
 
 def _of_vms(vm_ids: Collection[str]) -> list[str]:

@@ -31,7 +31,7 @@ class Evidence:
     node: Node
     policy: Policy
     now: datetime
-    lines: Sequence[LogLine] = ()  # of its serial log: those that have one of `xid.MARKERS`
+    lines: Sequence[LogLine] = ()  # of its serial log: its boots, and what may be an error of the driver
     without_gpus_since: datetime | None = None
     events: Sequence[LogLine] = ()  # the message of each of its XIDError Events, as last seen
     host_errors: Sequence[datetime] = ()  # these are read only for a node that is NotReady
@@ -70,9 +70,10 @@ def serial_log(seen: Evidence) -> Iterator[Signal]:
     """
     banner = max((line.at for line in seen.lines if xid.begins_boot(line.text)), default=None)
     bounds = [seen.node.vm.started_at if seen.node.vm else None, banner]
-    for line in seen.lines:
-        if all(bound is None or line.at > bound for bound in bounds):
-            yield from (signal.replace(at=line.at) for signal in xid.read_line(line.text))
+    present = (line for line in seen.lines if all(bound is None or line.at > bound for bound in bounds))
+    yield from xid.explained(
+        signal.replace(at=line.at) for line in present for signal in xid.read_line(line.text)
+    )
 
 
 def missing_gpus(seen: Evidence) -> Iterator[Signal]:
