@@ -56,6 +56,93 @@ def test_shared_gpus_count_whole_so_that_a_lost_one_shows(labels, per_gpu):
     assert Fleet({"gpu": whole}).gpus_of([pod({"containers": [container(per_gpu)]})]) == 1
 
 
+def mig(resources):
+    """`whole` stands for GPUs that are not split."""
+    return {gke.GPU if key == "whole" else f"nvidia.com/mig-{key}": str(n) for key, n in resources.items()}
+
+
+BALANCED = {"nvidia.com/mig.config": "all-balanced"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "capacity", "unhealthy", "gpus"),
+    [
+        ({}, {"1g.10gb": 56}, {}, 8),
+        ({}, {"whole": 0, "3g.40gb": 16, "1g.10gb": 0}, {}, 8),
+        ({}, {"1g.20gb": 32}, {}, 8),
+        ({}, {"1g.10gb+me": 8}, {}, 8),
+        ({}, {"whole": 7, "1g.10gb": 7}, {}, 8),
+        ({}, {"whole": 6, "3g.40gb": 1, "4g.40gb": 1}, {}, 8),
+        ({}, {"2g.20gb": 21, "1g.10gb": 7}, {}, 8),
+        (BALANCED, {"1g.10gb": 16, "2g.20gb": 8, "3g.40gb": 8}, {}, 8),
+        (DRA, {"1g.10gb": 56}, {}, 8),
+        ({}, {"1g.10gb": 49}, {}, 7),
+        ({}, {"whole": 4, "3g.40gb": 6}, {}, 7),
+        ({}, {"whole": 6, "7g.80gb": 1}, {}, 7),
+        (BALANCED, {"1g.10gb": 14, "2g.20gb": 7, "3g.40gb": 7}, {}, 7),
+        ({}, {"1g.10gb": 56}, {"1g.10gb": 49}, 7),
+        ({}, {"1g.10gb": 56}, {"1g.10gb": 55}, 7),
+        ({}, {"whole": 4, "1g.10gb": 28}, {"whole": 3}, 7),
+        ({}, {"1g.20gb": 32}, {"1g.20gb": 0}, 0),
+    ],
+)
+def test_gpus_under_the_mixed_mig_strategy_count_whole(labels, capacity, unhealthy, gpus):
+    ready = [{"type": "Ready", "status": "True"}]
+    status = {"capacity": mig(capacity), "allocatable": mig(capacity | unhealthy), "conditions": ready}
+    metadata = {"name": "gpu", "labels": {gke.MACHINE_TYPE: "a3-highgpu-8g"} | labels}
+    (found,) = dra_objects.with_slices([objects.node({"metadata": metadata, "status": status})], [])
+    assert (found.gpus, found.expected_gpus, found.out) == (gpus, 8, gpus < 8)
+
+
+def test_a_pod_that_asks_for_mig_devices_uses_its_share_of_a_gpu():
+    split = objects.node(
+        {
+            "metadata": {"name": "gpu", "labels": {gke.MACHINE_TYPE: "a3-highgpu-8g"}},
+            "status": {"capacity": mig({"1g.10gb": 56})},
+        }
+    )
+    user = pod({"containers": [{"resources": {"limits": mig({"whole": 0, "1g.10gb": 7})}}]})
+    assert (user.gpus, Fleet({"gpu": split}).gpus_of([user])) == (7, 1)
+
+
+def device(kind, gpu, **more):
+    key = "parentUUID" if kind == "mig" else "uuid"
+    return {"attributes": {"type": {"string": kind}, key: {"string": f"GPU-{gpu}"}}} | more
+
+
+WHOLE = [device("gpu", n) for n in range(8)]
+SPLIT = [device("mig", n) for n in range(8) for _ in range(7)]
+LOST = [{"key": "gpu.nvidia.com/gpu-lost", "effect": "NoSchedule"}]
+
+
+@pytest.mark.parametrize(
+    ("devices", "gpus", "units"),
+    [
+        (SPLIT, 8, 7),
+        (WHOLE[1:] + SPLIT[:7], 8, 1),
+        (WHOLE + SPLIT, 8, 1),
+        (SPLIT[7:], 7, 7),
+        (WHOLE[2:] + SPLIT[:7], 7, 1),
+        ([device("gpu", 0, taints=LOST), *WHOLE[1:]], 7, 1),
+    ],
+    ids=["all split", "one split", "split on demand", "one gone", "a whole one gone", "one lost"],
+)
+def test_a_mig_device_under_dra_stands_for_its_gpu(devices, gpus, units):
+    spec = {"driver": "gpu.nvidia.com", "nodeName": "gpu", "pool": {"name": "gpu"}}
+    slices = [
+        dra_objects.resource_slice({"metadata": {"name": str(n)}, "spec": spec | {"devices": devices[n::2]}})
+        for n in range(2)
+    ]
+    (counted,) = dra_objects.with_slices([a3(DRA)], slices)
+    assert (counted.gpus, counted.out, counted.units_per_gpu) == (gpus, gpus < 8, units)
+
+
+def test_a_claim_that_waits_for_a_mig_device_counts():
+    requests = [{"exactly": {"deviceClassName": name}} for name in ("mig.nvidia.com", "mrdma.google.com")]
+    raw = {"metadata": {"name": "waiting"}, "spec": {"devices": {"requests": requests}}}
+    assert dra_objects.resource_claim(raw).gpus == 1
+
+
 def test_only_the_newest_slices_of_the_gpu_driver_count():
     slices = [
         resource_slice("old", 8),

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from pitstop.clients.kubernetes.gpu_sharing import units_per_gpu
+from pitstop.clients.kubernetes.gpu_sharing import MIG_PREFIX, count_gpus
 from pitstop.model import gke
 from pitstop.model.annotations import (
     DO_NOT_DISTURB,
@@ -42,11 +42,11 @@ def node(raw: Json) -> Node:
     meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
     labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
     info = status.get("nodeInfo") or {}
-    capacity = gpu_count(status.get("capacity") or {})
-    allocatable = status.get("allocatable")
-    gpus = capacity if allocatable is None else gpu_count(allocatable)
-    capacity = max(capacity, gpus)
-    units = units_per_gpu(labels, capacity)
+    capacity = status.get("capacity") or {}
+    allocatable = capacity if status.get("allocatable") is None else status["allocatable"]
+    count = count_gpus(
+        labels, _units(capacity), _units(allocatable), _mig_devices(capacity), _mig_devices(allocatable)
+    )
     # The first label alone proves nothing: a GPU reset sets it too, as does NVIDIA's own device plugin.
     dra = labels.get(gke.NO_DEVICE_PLUGIN) == "true" and any(
         labels.get(key) == "true" for key in gke.DRA_LABELS
@@ -81,10 +81,10 @@ def node(raw: Json) -> Node:
         cordoned_by_other=set_by_other(meta, "spec", "unschedulable"),
         exempted_by_other=EXEMPTION in annotations
         and set_by_other(meta, "metadata", "annotations", gke.SCALE_DOWN_DISABLED),
-        gpu_capacity=-(-capacity // units),
-        gpus=gpus // units,
-        units_per_gpu=units,
-        uses_dra=dra and not capacity,
+        gpu_capacity=count.capacity,
+        gpus=count.allocatable,
+        units_per_gpu=count.units_per_gpu,
+        uses_dra=dra and not count.capacity,
         vm_name=_vm_name(spec.get("providerID", "")),
         labelled_event=_labelled_event(labels, annotations, defects),
         cordon=read_annotation(Cordon, annotations, defects),
@@ -111,6 +111,15 @@ def node_event(raw: Json) -> NodeEvent | None:
 
 
 def gpu_count(resources: Json) -> int:
+    """The accelerators that a container asks for. Each MIG device counts as one."""
+    return _units(resources) + sum(_mig_devices(resources).values())
+
+
+def _mig_devices(resources: Json) -> dict[str, int]:
+    return {name: whole(resources[name]) for name in resources if name.startswith(MIG_PREFIX)}
+
+
+def _units(resources: Json) -> int:
     return whole(next((resources[name] for name in RESOURCES if name in resources), 0))
 
 
