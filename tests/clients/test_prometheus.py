@@ -27,6 +27,9 @@ from tests.rig.scenarios import PAIR, TRAIN
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("prometheus")]
 WEEK = 7 * 86400
+OURS = 'project_id="sandbox-project",location="us-central1",cluster="sandbox"'
+# The managed service answers for every cluster of a metrics scope, which may hold several projects.
+NEIGHBOURS = [OURS.replace(each, '"other"') for each in ('"sandbox-project"', '"us-central1"', '"sandbox"')]
 
 
 def history(now):
@@ -42,6 +45,12 @@ def history(now):
         "busy": 95,
     }.items():
         yield name, [(at, value) for at in lately]
+    for labels in [OURS, *NEIGHBOURS]:
+        ours = labels == OURS
+        yield f"DCGM_FI_DEV_GPU_UTIL{{{labels}}}", [(at, 20 if ours else 100) for at in lately]
+        yield f'training{{{labels},gpu="0"}}', [(at, 95 if ours else 0) for at in (*week[:-3], *lately)]
+        if not ours:
+            yield f"elsewhere{{{labels}}}", [(at, 0) for at in lately]
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +100,8 @@ def batch_under(rig, **activity):
 
 
 def test_low_utilisation_lets_a_drain_go_although_every_gpu_is_requested(rig, prometheus):
-    assert (batch_under(rig, url=prometheus).finish().state, len(rig.box.maintained())) == ("success", 2)
+    run = batch_under(rig, url=prometheus, metric='DCGM_FI_DEV_GPU_UTIL{cluster=""}')
+    assert (run.finish().state, len(rig.box.maintained())) == ("success", 2)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +114,7 @@ def test_low_utilisation_lets_a_drain_go_although_every_gpu_is_requested(rig, pr
             "has no stale from the last 2m",
         ),
         ({"query": "0/0"}, "no number"),
-        ({"query": "DCGM_FI_DEV_GPU_UTIL"}, "2 series"),
+        ({"query": "DCGM_FI_DEV_GPU_UTIL"}, "6 series"),
         ({"query": "avg("}, "parse error"),
         ({"url": "http://127.0.0.1:{port}"}, "did not answer"),
     ],
@@ -115,20 +125,46 @@ def test_busy_missing_stale_or_broken_data_is_never_quiet(rig, prometheus, activ
     assert cause in run.poll().notes[-1]
 
 
-def test_googles_managed_service_is_asked_with_the_google_connection(rig, prometheus):
+@pytest.fixture
+def managed(rig, prometheus):
+    """Google's service, which is asked with the Google connection."""
+    base = "/v1/projects/sandbox-project/location/global/prometheus"
+
     def relay(request):
-        reply = requests.get(f"{prometheus}/api/v1/query?{urlencode(request.query)}", timeout=30)
+        url = f"{prometheus}{request.path.removeprefix(base)}?{urlencode(request.query)}"
+        reply = requests.get(url, timeout=30)
         return Reply(reply.status_code, reply.content)
 
-    with rig.box.serving(
-        "GET", "/v1/projects/sandbox-project/location/global/prometheus/api/v1/query", relay
+    with (
+        rig.box.serving("GET", f"{base}/api/v1/query", relay),
+        rig.box.serving("GET", f"{base}/api/v1/query_range", relay),
     ):
-        assert (
-            batch_under(rig, source="managed_prometheus")
-            .finish()
-            .note("release_nodes")
-            .startswith("Maintained")
-        )
+        yield {"source": "managed_prometheus"}
+
+
+def test_other_clusters_that_are_busy_hold_no_drain_back(rig, managed):
+    assert (batch_under(rig, **managed).finish().state, len(rig.box.maintained())) == ("success", 2)
+
+
+def test_other_clusters_never_make_this_one_quiet(rig, managed):
+    run = batch_under(rig, **managed, metric="training").until_waiting("claim_budget")
+    for metric in ("training", 'training{gpu="0"}', 'training { gpu=~"0|}", }', '{__name__="training"}'):
+        rig.configure(activity={"metric": metric})
+        rig.forget_shared_reads()
+        assert "95%" in run.poll().notes[-1]
+
+
+def test_the_samples_of_other_clusters_do_not_make_this_ones_fresh(rig, managed):
+    run = batch_under(rig, **managed, metric="elsewhere", query="vector(0)").until_waiting("claim_budget")
+    assert run.poll().states["claim_budget"] == "deferred"
+
+
+def test_windows_studies_the_cluster_of_that_name_in_gke(rig, managed):
+    rig.load(
+        PAIR, settings={"name": "ours", "gke_name": "sandbox", "activity": managed | {"metric": "training"}}
+    )
+    result = CliRunner().invoke(app, ["windows", "--config", str(rig.file), "--json"], catch_exceptions=False)
+    assert json.loads(result.stdout)["mean"] == 95
 
 
 def windows(tmp_path, *flags, **activity):

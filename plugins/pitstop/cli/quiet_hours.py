@@ -14,6 +14,7 @@ from pitstop.config.fields import DAYS
 from pitstop.config.settings import Settings
 from pitstop.model.errors import InputError, PitstopError
 from pitstop.rules.planning import activity
+from pitstop.runtime.activity import query
 
 _STEP = timedelta(minutes=15)
 _SHADES = ("green", "yellow", "dark_orange", "red")
@@ -27,7 +28,7 @@ def study(settings: Settings, config: Path, now: datetime, weeks: int, hours: in
     try:
         with using_airflow():
             samples = AirflowClients(settings).prometheus.history(
-                settings.activity.promql, now - timedelta(weeks=weeks), now, _STEP
+                query(settings), now - timedelta(weeks=weeks), now, _STEP
             )
     except NoConnection as error:
         raise InputError(f"{config}: connections: {error}") from None
@@ -37,8 +38,7 @@ def study(settings: Settings, config: Path, now: datetime, weeks: int, hours: in
     best = activity.quietest(week, hours)
     if best is None:
         raise PitstopError(
-            f"Prometheus has too little history of {settings.activity.promql}: a window needs five "
-            "days of it."
+            f"Prometheus has too little history of {query(settings)}: a window needs five days of it."
         )
     return {
         "timezone": settings.maintenance.timezone.key,

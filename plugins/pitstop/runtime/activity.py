@@ -1,6 +1,7 @@
 """Whether the cluster is quiet enough for a drain that could also wait."""
 
 from pitstop.clients.errors import Unavailable
+from pitstop.config.settings import Settings
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.text import show_duration
@@ -20,6 +21,18 @@ def why_not_quiet(ctx: ClusterContext) -> str | None:
     )
 
 
+def query(settings: Settings) -> str:
+    """PromQL for the cluster's utilisation."""
+    return settings.activity.query or f"avg({_selector(settings)})"
+
+
+def _selector(settings: Settings) -> str:
+    name = settings.gke_name or settings.name
+    return settings.activity.selector(
+        {"project_id": settings.project, "location": settings.location, "cluster": name}
+    )
+
+
 def _requests(ctx: ClusterContext) -> Utilisation:
     kube = ctx.kube
     waiting = sum(pod.gpus for pod in kube.waiting_pods()) + sum(
@@ -32,14 +45,14 @@ def _requests(ctx: ClusterContext) -> Utilisation:
 
 def _prometheus(ctx: ClusterContext) -> Utilisation:
     """An answer bears the time of the question, however old its samples, so their age is asked for apart."""
-    rules = ctx.settings.activity
+    rules, metric = ctx.settings.activity, _selector(ctx.settings)
     try:
-        age = ctx.clients.prometheus.value(f"time() - max(timestamp({rules.metric}))")
+        age = ctx.clients.prometheus.value(f"time() - max(timestamp({metric}))")
         if age is None or age > rules.max_age.total_seconds():
             return Utilisation(
-                None, f"Prometheus has no {rules.metric} from the last {show_duration(rules.max_age)}"
+                None, f"Prometheus has no {metric} from the last {show_duration(rules.max_age)}"
             )
-        percent = ctx.clients.prometheus.value(rules.promql)
+        percent = ctx.clients.prometheus.value(query(ctx.settings))
     except (PitstopError, Unavailable) as error:
         return Utilisation(None, str(error))
     return Utilisation(percent, "the query gives no number" if percent is None else "GPU utilisation")
