@@ -76,6 +76,9 @@ SAVED = {
     "a sink's lines": lambda lines: "\n".join(map(json.dumps, entries(lines)[::-1])),
     "the console's CSV": as_csv,
     "a spreadsheet's CSV": lambda lines: as_csv(lines, delimiter=";"),
+    "CSV with spaces": lambda lines: "\n".join(
+        ["timestamp, textPayload", *(f'{x["timestamp"]}, "{x["textPayload"]}"' for x in entries(lines))]
+    ),
     "jsonPayload": lambda lines: json.dumps(structured(lines, "message")),
     "jsonPayload from the journal": lambda lines: yaml.safe_dump_all(structured(lines, "MESSAGE")),
     "jsonPayload as CSV": lambda lines: as_csv(lines, "jsonPayload.message"),

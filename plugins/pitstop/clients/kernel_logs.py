@@ -21,15 +21,17 @@ from pitstop.rules.faults import xid
 from pitstop.state.faults import Action
 
 MAX_BYTES = 256 * 1024**2
-_KERNEL = re.compile(
-    "|".join(
-        (
-            *(each.pattern for each in (log_order.UPTIME, log_order.KMSG, log_order.DMESG_DATE)),
-            r"\[ *\+\d+\.\d{6}\]|:\d\d,\d{6}[+-]\d\d",  # of dmesg -H, and of its ISO format
-            r"\d:\d\d\S{0,20} (?:\S{1,255} )?kernel: |^kernel: |NVRM: |Xid \(|Linux version \d",
-        )
-    ),
-    re.MULTILINE,
+# What only a kernel's lines have. Searched one by one, these are many times quicker than as one pattern.
+_SIGNS_OF_A_KERNEL = (
+    log_order.UPTIME,
+    log_order.DMESG_DATE,
+    re.compile(r":\d\d\S{0,20} (?:\S{1,255} )?kernel: "),
+    re.compile(r"\[ *\+\d+\.\d{6}\]"),  # dmesg -H
+    re.compile(r":\d\d,\d{6}[+-]\d\d"),  # dmesg --time-format iso
+    re.compile("NVRM: "),
+    re.compile(r"Xid \("),
+    re.compile(r"Linux version \d"),
+    log_order.KMSG,
 )
 _HOST = re.compile(r"\d:\d\d\S{0,20} (?!localhost\b)([A-Za-z][\w-]*)[\w.-]* kernel: ")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -67,7 +69,8 @@ class KernelLog:
     def _of_text(self, chunks: Iterable[str]) -> list[str]:
         order = log_order.LogOrder()
         lines = _distinct(self._timed(self._candidates(chunks), order))
-        if order.is_jumbled and any(map(xid.begins_boot, lines)) and not all(_is_clear([x]) for x in lines):
+        has_fault = not all(_is_clear([line]) for line in lines)
+        if has_fault and order.is_jumbled and any(map(xid.begins_boot, lines)):
             raise self._refusal("its timestamps run both ways, so its last boot is not known; sort its lines")
         if not order.is_known:
             return self._in_either_order(lines)
@@ -95,7 +98,7 @@ class KernelLog:
     def _candidates(self, chunks: Iterable[str]) -> Iterator[str]:
         """The lines that may be the driver's; and all of those near a boot, whose times show the order."""
         for block in _whole_lines(chunks):
-            self._is_kernels = self._is_kernels or _KERNEL.search(block) is not None
+            self._is_kernels = self._is_kernels or _is_kernels(block)
             if xid.may_begin_boot(block):
                 yield from _COLOUR.sub("", block).splitlines()
             elif xid.may_matter(block):
@@ -106,7 +109,7 @@ class KernelLog:
         for line in lines:
             if " kernel: " in line:
                 self._nodes.update(_HOST.findall(line))
-            is_stamped = _KERNEL.search(line) is not None and order.see(line)
+            is_stamped = _is_kernels(line) and order.see(line)
             if is_stamped or not (order.is_stamped and line.startswith(xid.BOOT_BANNER)):
                 yield line
 
@@ -120,6 +123,10 @@ class KernelLog:
 
     def _refusal(self, cause: str) -> InputError:
         return InputError(f"{self._path}: {cause}")
+
+
+def _is_kernels(text: str) -> bool:
+    return any(sign.search(text) for sign in _SIGNS_OF_A_KERNEL)
 
 
 def _is_clear(lines: list[str]) -> bool:
@@ -191,5 +198,5 @@ def _records(head: str, chunks: Iterable[str]) -> Iterator[Any] | None:
         found := re.match(r'[\w."]+([,;\t])', header)
     ):
         lines = (line for block in _whole_lines(chunks) for line in io.StringIO(block, newline=""))
-        return csv.DictReader(lines, delimiter=found[1])
+        return csv.DictReader(lines, delimiter=found[1], skipinitialspace=True)
     return None
