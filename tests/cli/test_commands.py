@@ -9,7 +9,7 @@ import yaml
 
 from pitstop_sandbox import wait_for
 from tests.rig.commands import pitstop
-from tests.rig.scenarios import CLEAR, DAY, FAR, PAIR, PROTECTED, RACK, TRAIN, serve
+from tests.rig.scenarios import CLEAR, DAY, FAR, GKES_OWN, PAIR, PROTECTED, RACK, TRAIN, serve
 
 EXAMPLE = Path(__file__).parents[2] / "include/clusters/example.yaml"
 NODE = {"kind": "Node", "metadata": {"name": "gpu"}}
@@ -39,13 +39,14 @@ def test_check_reports_every_file_and_exits_2(tmp_path):
 
 
 def test_plan_gives_the_same_answer_from_a_snapshot_and_from_the_live_cluster(rig, tmp_path):
-    workloads = [TRAIN, serve("web"), {"name": "eval", "nodes": ["kept"], "annotations": PROTECTED}]
+    workloads = [TRAIN, GKES_OWN, serve("web"), {"name": "eval", "nodes": ["kept"], "annotations": PROTECTED}]
     fixed = {"name": "fixed", "maintenance": {"can_reschedule": False}}
     rig.load(PAIR, RACK | FAR, {"name": "web"}, {"name": "kept"}, fixed, workloads=workloads)
     note = {"node.gke.io/upcoming-maintenance": '{"can_reschedule": "false"}'}
     rig.box.kube.patch_node("fixed", {"metadata": {"annotations": note}})
     snapshot = tmp_path / "snapshot.json"
-    snapshot.write_text(json.dumps(rig.box.snapshot()), encoding="utf-16")
+    owners = "/apis/apps/v1/replicasets", "/apis/apps/v1/deployments"
+    snapshot.write_text(json.dumps(rig.box.snapshot(*owners)), encoding="utf-16")
     common = "plan", "--config", rig.file, "--at", rig.now().isoformat()
     plan = json.loads(pitstop(*common, "--snapshot", snapshot, "--json").stdout)
 

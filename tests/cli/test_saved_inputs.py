@@ -30,6 +30,7 @@ AGENT = {
     "kind": "Pod",
     "metadata": {
         "name": "agent",
+        "namespace": "kube-system",
         "ownerReferences": [{"kind": "DaemonSet", "name": "agent", "controller": True}],
     },
 }

@@ -25,7 +25,7 @@ MODELS = {
 MODELS |= ANNOTATIONS
 SAMPLES = [
     json.loads(line)
-    for name in ("formats-v1.jsonl", "formats-added.jsonl")
+    for name in ("formats-v1.jsonl", "formats-added.jsonl", "formats-v3.jsonl")
     for line in Path(__file__).with_name(name).read_text().splitlines()
 ]
 

@@ -256,7 +256,7 @@ def test_a_vm_that_has_left_the_faulty_host_is_not_reported(rig):
 
 
 def test_no_answer_raises_an_alert_and_hides_no_later_fault(rig):
-    rig.load(GPU, settings={"mode": "approve"})
+    rig.load(GPU, settings={"mode": "approve", "modes": {"quarantine": "approve"}})
     run = incident(rig, xid=95).until_waiting("request_approval")
     rig.box.inject_fault("gpu", xid=95)
     rig.box.inject_fault("gpu", xid=79, shows_in=["log"])

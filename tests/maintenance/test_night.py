@@ -6,7 +6,7 @@ from pitstop.model.gke import PERFORM_MAINTENANCE, SCHEDULED_TIME
 from pitstop.model.reasons import Code
 from tests.rig.faults import BATCH
 from tests.rig.rig import is_eviction, sets_label
-from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PAIR, TRAIN
+from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PAIR, TRAIN, serve
 
 
 def one_each(number, kind="Job"):
@@ -83,7 +83,8 @@ def test_an_oversized_batch_needs_approval_unless_it_is_allowed(rig, allowance):
 
 def test_repeated_failures_stop_further_batches_until_a_person_succeeds(rig):
     settings = {"maintenance": {"expected_duration": "1h"}}
-    rig.load({"name": "gpu", "count": 4}, budget=1, workloads=one_each(4, "Deployment"), settings=settings)
+    services = [serve(f"gpu-{n}", name=f"serve-{n}") for n in range(4)]
+    rig.load({"name": "gpu", "count": 4}, budget=1, workloads=services, settings=settings)
     rig.box.intercept(is_eviction, status=403, times=None)
     night = rig.night().finish()
     assert night.state == "failed"

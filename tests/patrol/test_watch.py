@@ -66,7 +66,7 @@ def test_it_cordons_before_any_task_has_run_and_the_patrol_takes_it_from_there(r
 
 @pytest.mark.parametrize("why", ["approve", "dry_run", "the stop switch", "the file has changed"])
 def test_it_only_wakes_the_patrol_where_the_patrol_would_not_cordon_unasked(rig, watching, why):
-    rig.load(GPU, settings={"mode": why} if why in {"approve", "dry_run"} else {})
+    rig.load(GPU, settings={"modes": {"quarantine": why}} if why in {"approve", "dry_run"} else {})
     if why == "the stop switch":
         pause = GlobalPause(by="ada", reason="a test", at=rig.now())
         context(rig).ledger.update(lambda ledger: ledger.replace(standstill=pause))

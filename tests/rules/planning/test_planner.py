@@ -165,7 +165,9 @@ def test_the_forecast_says_which_batch_goes_on_which_night_and_what_that_costs()
         for window, batches in found.nights
     ]
     assert nights == [(0, [("idle",)]), (7, [("a",)])]
-    assert (found.gpu_hours_lost, found.at_risk) == (16 * 0.75 + 8 * 4, {})
+    assert (found.gpu_hours_lost, found.at_risk) == (16 * 0.75, {})  # by then `idle` is its spare
+    alone = ahead(fleet(node("a", 10), node("b"), jobs={"train": ["a", "b"]}))
+    assert alone.gpu_hours_lost == 16 * 0.75 + 8 * 4
 
 
 def test_the_forecast_names_the_deadlines_that_the_budget_cannot_meet():

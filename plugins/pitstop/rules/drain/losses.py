@@ -75,7 +75,7 @@ def _owner_agrees(workload: Workload) -> bool:
 
 
 def _is_last_to_serve(fleet: Fleet, workload: Workload, names: Collection[str], policy: Policy) -> bool:
-    """A replica on a node that another batch has cordoned is about to go too."""
+    """A replica on a node that another batch has cordoned is about to go too, and one on a dead node is gone."""
 
     def stays(node: str) -> bool:
         return node not in names and not (node in fleet.nodes and fleet.nodes[node].cordon)
@@ -84,7 +84,10 @@ def _is_last_to_serve(fleet: Fleet, workload: Workload, names: Collection[str], 
         replicas = [each.nodes for each in floors.groups_up(fleet, workload)[0]]
     else:
         replicas = [{pod.node} for pod in workload.pods if floors.serves(pod)]
-    return bool(replicas) and not any(all(map(stays, nodes)) for nodes in replicas)
+    up = [
+        nodes for nodes in replicas if all(fleet.nodes[each].ready for each in nodes if each in fleet.nodes)
+    ]
+    return bool(up) and not any(all(map(stays, nodes)) for nodes in up)
 
 
 def _has_room(fleet: Fleet, workload: Workload, names: Collection[str], taken: dict[str, float]) -> bool:

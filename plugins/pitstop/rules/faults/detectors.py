@@ -118,7 +118,7 @@ def is_down_unexplained(node: Node, now: datetime) -> bool:
     started = vm.started_at if vm else node.created_at
     explanations = (
         node.disruption or (node.event and node.event.ongoing),
-        node.cordoned and not node.quarantined,
+        node.cordoned and not (node.quarantined or node.cordon),
         gke.SCALING_DOWN in node.taints,
         vm and vm.provisioning == "SPOT" and vm.status != "RUNNING",
         started and now - started < TIME_TO_BOOT and not (vm and vm.down),
