@@ -75,7 +75,7 @@ def _owner_agrees(workload: Workload) -> bool:
 
 
 def _is_last_to_serve(fleet: Fleet, workload: Workload, names: Collection[str], policy: Policy) -> bool:
-    """A replica on a node that another batch has cordoned is about to go too, and one on a dead node is gone."""
+    """A replica on a dead node is gone, and one on a node that another batch has cordoned is about to go."""
 
     def stays(node: str) -> bool:
         return node not in names and not (node in fleet.nodes and fleet.nodes[node].cordon)
