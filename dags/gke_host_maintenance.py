@@ -66,13 +66,13 @@ with DAG(
     (
         parts.approve_and_claim(open_batch, "claim_budget")
         >> Step(task_id="check_drainable", step=batch.check_drainable)
-        >> Wait(task_id="gather_spares", step=batch.gather_spares, wake_on=batch.spares_have_news)
+        >> Wait(task_id="gather_spares", step=batch.gather_spares)
         >> Step(task_id="cordon_nodes", step=batch.cordon_nodes)
         >> parts.drain("drain_nodes")
         >> Step(task_id="trigger_maintenance", step=batch.trigger_maintenance)
         >> Step(task_id="resume_jobs_that_fit", step=batch.resume_jobs_that_fit)
-        >> Wait(task_id="await_restart", step=batch.await_restart, wake_on=batch.restart_can_move)
-        >> Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
+        >> Wait(task_id="await_restart", step=batch.await_restart)
+        >> Wait(task_id="verify_health", step=batch.verify_health)
         >> parts.hand_back_nodes()
         # Not a teardown: marking a run failed while it waits for a retry would turn the run green.
         >> Step(task_id="release_nodes", step=batch.release_nodes, trigger_rule=TriggerRule.ALL_DONE)

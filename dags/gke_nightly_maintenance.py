@@ -81,7 +81,6 @@ for name, file in catalogue(__file__).clusters.items():
         await_batches = Wait(
             task_id="await_batches",
             step=maintenance.await_batches,
-            wake_on=maintenance.batches_ended,
             trigger_rule=TriggerRule.ALL_DONE,  # some batches may be running although one did not start
         )
         unused_hosts = Step(task_id="maintain_unused_hosts", step=maintenance.maintain_unused_hosts)

@@ -74,7 +74,7 @@ with DAG(
         parts.approve_and_claim(open_recovery, "claim_node")
         >> Step(task_id="cordon_node", step=batch.cordon_nodes)
         >> Step(task_id="begin_checks", step=faults.begin_checks)
-        >> Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
+        >> Wait(task_id="verify_health", step=batch.verify_health)
         >> release_node
     )
     (

@@ -61,9 +61,7 @@ JOIN = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 
 
 def await_status(task_id: str, status: str) -> Wait:
-    return Wait(
-        task_id=task_id, step=faults.await_status, wake_on=faults.status_reached, op_kwargs={"status": status}
-    )
+    return Wait(task_id=task_id, step=faults.await_status, op_kwargs={"status": status})
 
 
 def await_repair(task_id: str, mode: str, host: str) -> Wait:
@@ -71,7 +69,6 @@ def await_repair(task_id: str, mode: str, host: str) -> Wait:
         task_id=task_id,
         task_display_name=f"{mode}: await {host}",
         step=faults.await_repair,
-        wake_on=faults.repair_has_news,
     )
 
 
@@ -109,11 +106,9 @@ with DAG(
     approve_start = Approval(
         task_id="approve_start", question=faults.start_question, record=faults.record_start_decision
     )
-    start_vm = Wait(
-        task_id="start_vm", step=faults.start_vm, wake_on=faults.start_can_move, trigger_rule=JOIN
-    )
-    await_vm = Wait(task_id="await_vm", step=faults.await_vm, wake_on=faults.vm_is_back, trigger_rule=JOIN)
-    verify_health = Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
+    start_vm = Wait(task_id="start_vm", step=faults.start_vm, trigger_rule=JOIN)
+    await_vm = Wait(task_id="await_vm", step=faults.await_vm, trigger_rule=JOIN)
+    verify_health = Wait(task_id="verify_health", step=batch.verify_health)
     release_node = Step(
         task_id="release_node", step=batch.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
     )

@@ -76,7 +76,6 @@ with DAG(
     await_booking = Wait(
         task_id="await_booking",
         step=faults.await_booking,
-        wake_on=faults.booking_settled,
         trigger_rule=TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS,
     )
     parts.approve_and_claim(open_triage, "claim_node") >> quarantine_node
@@ -85,7 +84,7 @@ with DAG(
         approve_restart
         >> restart_jobs
         >> await_booking
-        >> BranchingStep(task_id="choose_remedy", step=faults.choose_remedy, choose=faults.remedy_branch)
+        >> BranchingStep(task_id="choose_remedy", step=faults.choose_remedy)
         >> [
             Step(task_id="queue_return", step=faults.queue_remedy),
             Step(task_id="queue_reboot", step=faults.queue_remedy),

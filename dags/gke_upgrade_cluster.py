@@ -112,40 +112,31 @@ with DAG(
     await_gates = Wait(
         task_id="await_gates",
         step=upgrades.await_gates,
-        wake_on=upgrades.gates_can_move,
         reread_after=timedelta(minutes=30),
         trigger_rule=JOIN,
     )
     choose_step = BranchingStep(task_id="choose_step", step=upgrades.choose_step)
-    start_upgrade = Wait(
-        task_id="start_upgrade", step=upgrades.start_upgrade, wake_on=upgrades.gke_is_free, trigger_rule=JOIN
-    )
+    start_upgrade = Wait(task_id="start_upgrade", step=upgrades.start_upgrade, trigger_rule=JOIN)
     queue_next = Step(task_id="queue_next", step=upgrades.queue_next)
 
     open_upgrade >> [request_approval, await_gates]
     request_approval >> await_gates >> choose_step
+    (choose_step >> Wait(task_id="claim_turn", step=batch.claim_budget) >> start_upgrade)
     (
         choose_step
-        >> Wait(task_id="claim_turn", step=batch.claim_budget, wake_on=batch.may_claim)
-        >> start_upgrade
-    )
-    (
-        choose_step
-        >> Wait(task_id="claim_pool", step=batch.claim_budget, wake_on=batch.may_claim)
+        >> Wait(task_id="claim_pool", step=batch.claim_budget)
         >> Step(task_id="check_drainable", step=batch.check_drainable)
         >> Step(task_id="cordon_pool", step=batch.cordon_nodes)
         >> parts.drain("drain_pool")
         >> Step(task_id="trigger_maintenance", step=upgrades.maintain_first)
-        >> Wait(
-            task_id="await_maintenance", step=upgrades.await_maintenance, wake_on=upgrades.maintenance_is_over
-        )
+        >> Wait(task_id="await_maintenance", step=upgrades.await_maintenance)
         >> start_upgrade
-        >> Wait(task_id="await_operation", step=upgrades.await_operation, wake_on=upgrades.operation_has_news)
-        >> Wait(task_id="verify_health", step=batch.verify_health, wake_on=batch.verdict_can_move)
+        >> Wait(task_id="await_operation", step=upgrades.await_operation)
+        >> Wait(task_id="verify_health", step=batch.verify_health)
         >> parts.hand_back_nodes()
         >> Step(task_id="release_nodes", step=batch.release_nodes, trigger_rule=TriggerRule.ALL_DONE)
         >> Step(task_id="judge_step", step=upgrades.judge_step)
-        >> Wait(task_id="soak_canary", step=upgrades.soak_canary, wake_on=upgrades.soak_can_move)
+        >> Wait(task_id="soak_canary", step=upgrades.soak_canary)
         >> queue_next
     )
     record_outcome = Record(task_id="record_outcome", findings=status.summarise_upgrade)

@@ -99,7 +99,6 @@ for name, file in catalogue(__file__).clusters.items():
         apply_exclusions = Wait(
             task_id="apply_exclusions",
             step=upgrades.apply_exclusions,
-            wake_on=upgrades.cluster_is_free,
             op_kwargs={
                 "changes": XComArg(request_approval, "changes"),
                 "decision": XComArg(request_approval, "decision"),

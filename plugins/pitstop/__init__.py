@@ -1,5 +1,1 @@
 """Airflow DAGs that service the GPU nodes of GKE clusters without wrecking training jobs."""
-
-from pitstop import deprecations
-
-deprecations.install()

@@ -71,13 +71,12 @@ def test_an_xcom_arg_sets_its_dependency_and_its_text_is_never_rendered():
         third = second >> Step(
             task_id="third",
             step=lambda ctx, **got: {"note": "", "got": got},
-            inputs={"old": ("first", "text")},
         )
         third.add_op_kwargs(new=[XComArg(first, "text")])
     assert (second.upstream_task_ids, third.upstream_task_ids) == ({"first"}, {"second"})
     run = run_of(dag)
     assert run.xcoms["second", "got"] == {"text": "{{ 7*7 }}", "missing": None, "plain": "{{ ds }}"}
-    assert run.xcoms["third", "got"] == {"old": "{{ 7*7 }}", "new": ["{{ 7*7 }}"]}
+    assert run.xcoms["third", "got"] == {"new": ["{{ 7*7 }}"]}
 
 
 def test_a_tasks_code_stands_beside_its_note():

@@ -1,8 +1,5 @@
 """`pitstop init`, in a new folder and on a project that an earlier release wrote."""
 
-import shutil
-
-from tests.compatibility.conftest import RELEASE
 from tests.conftest import ROOT
 from tests.rig.commands import pitstop
 
@@ -13,14 +10,22 @@ def contents(folder, pattern="*"):
     }
 
 
+def write_older_project(folder):
+    """Each of its files differs from today's, and it lacks one DAG."""
+    pitstop("init", folder)
+    (folder / "dags/gke_watchdog.py").unlink()
+    for path in [*folder.glob("dags/*.py"), *folder.glob("include/examples/*.py")]:
+        path.write_text(f"{path.read_text()}OLDER = True\n")
+
+
 def test_it_refreshes_the_dags_names_each_one_and_keeps_the_old(tmp_path):
-    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
-    old = contents(tmp_path / "dags", "*.py")
+    write_older_project(tmp_path)
+    old, examples = contents(tmp_path / "dags", "*.py"), contents(tmp_path / "include/examples", "*.py")
     said = pitstop("init", tmp_path).stdout
     assert contents(tmp_path / "dags", "*.py") == contents(ROOT / "dags", "*.py")
     assert contents(tmp_path / "dags", "*.bak") == {f"{name}.1.bak": text for name, text in old.items()}
     assert all(name in said for name in [*old, "gke_watchdog.py", "wait_for_safe_nodes.py"])
-    assert contents(tmp_path / "include/examples", "*.py") == contents(RELEASE / "include/examples", "*.py")
+    assert contents(tmp_path / "include/examples", "*.py") == examples
 
     (tmp_path / "dags/gke_patrol.py").write_text("edited")
     assert "gke_watchdog.py" not in pitstop("init", tmp_path).stdout
@@ -29,9 +34,9 @@ def test_it_refreshes_the_dags_names_each_one_and_keeps_the_old(tmp_path):
 
 
 def test_a_dry_run_shows_the_difference_and_writes_nothing(tmp_path):
-    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+    write_older_project(tmp_path)
     before = contents(tmp_path)
-    assert "-from pitstop.steps import night" in pitstop("init", tmp_path, "--dry-run").stdout.splitlines()
+    assert "-OLDER = True" in pitstop("init", tmp_path, "--dry-run").stdout.splitlines()
     assert contents(tmp_path) == before
 
 

@@ -5,13 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from pitstop.model.annotations import Quarantine
+from pitstop.model.clusters import Scope
+from pitstop.model.reasons import Code
 from pitstop.state.audit import AuditRecord
-from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
 from pitstop.state.stop_switch import StopSwitch
-from pitstop.state.upgrades import UpgradeState
+from pitstop.state.upgrades import GateChange, UpgradeState
 from tests.rig.fleets import ANNOTATIONS
 
 MODELS = {
@@ -67,11 +69,17 @@ def test_state_that_has_gained_a_field_opens_and_keeps_it(name, path):
     assert written == (sample if path.endswith("holder") else newer)  # a run's name has no other meaning
 
 
-def test_a_claim_that_has_ended_has_no_field_that_the_first_release_lacks():
-    outcome = next(each["stored"]["outcomes"][0] for each in SAMPLES if each["format"] == "history")
-    claim = Claim.model_validate(outcome["claim"])
-    busy = claim.replace(
-        suspended={"a": "1"}, pods_before=("2",), replicas={"b": 1}, staying=("3",), vouched={"c": "4"}
-    )
-    assert Claim.model_validate_json(busy.model_dump_json()) == busy
-    assert busy.ended().model_dump(mode="json") == outcome["claim"]
+def test_a_change_to_the_gate_that_was_stored_as_text_is_known_by_its_code():
+    then = "add pitstop-standing (NO_MINOR_UPGRADES from Mon 2026-11-02 10:00 UTC until the end of support)"
+    now = GateChange.of("add", "pitstop-standing", Scope.NO_MINOR_UPGRADES, "at another time")
+    assert [each.code for each in GateChange.read_all([then, now.model_dump()])] == [now.code] * 2
+
+
+def test_a_suspect_host_that_was_stored_with_no_code_is_still_known_as_one():
+    stored = {
+        "claim": "a",
+        "at": "2026-11-02T10:00:00Z",
+        "reason": "its host was quarantined before the upgrade",
+    }
+    assert Quarantine(**stored).cause == Code.SUSPECT_HOST
+    assert Quarantine(**stored | {"reason": "Xid 48"}).cause is None

@@ -260,6 +260,7 @@ def test_no_answer_raises_an_alert_and_hides_no_later_fault(rig):
     run = incident(rig, xid=95).until_waiting("request_approval")
     rig.box.inject_fault("gpu", xid=95)
     rig.box.inject_fault("gpu", xid=79, shows_in=["log"])
+    assert rig.patrol().children == []
     rig.advance(12 * HOUR)
     run.answer("Reject", user=None).finish()
     (again,) = rig.patrol().children

@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +14,6 @@ import pytest
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.demo import faults, night
 from pitstop_sandbox.demo.rest import Rest
-from tests.compatibility.conftest import RELEASE
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "pitstop_sandbox"]
@@ -51,17 +49,6 @@ def test_each_demo_goes_as_it_should(tmp_path, demo, line):
     assert result.returncode == 0, result.stdout + result.stderr
     assert line in result.stdout
     assert "Referee: no promise was broken" in result.stdout
-
-
-@pytest.mark.soak
-@pytest.mark.airflow
-def test_the_dag_files_of_release_0_1_0_run_the_night(tmp_path):
-    for name, source in (("dags", RELEASE), ("include", ROOT)):
-        shutil.copytree(source / name, tmp_path / name)
-    result = subprocess.run(
-        [*COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, timeout=700, check=False
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class Approval(ClusterOperator, ApprovalOperator):
                 rules.why_not(user["name"], user["id"], ctx.run.user) if user and decision.approved else None
             )
             if self.record and not refusal:  # anybody may say no
-                asked = {name: (self.task_id, name) for name in (*self.op_kwargs, *self.inputs)}
+                asked = {name: (self.task_id, name) for name in self.op_kwargs}
                 done = self.record(ctx, decision, **pull(context, asked))
         if refusal:  # asking again within this try spends no retry
             tell(context, f"The approval does not count, and is asked for again: {refusal}")

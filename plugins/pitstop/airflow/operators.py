@@ -69,19 +69,11 @@ class ClusterOperator(BaseOperator):
 
     :param op_kwargs: those arguments, each a value or an XComArg. They are not templates, so that a person's
         text is never run as Jinja. An XCom that is missing, as after a skipped task, arrives as None.
-    :param inputs: the older way to name XComs, as (task id, key) pairs. It sets no dependency.
     """
 
-    def __init__(
-        self,
-        *,
-        op_kwargs: Mapping[str, Any] | None = None,
-        inputs: Mapping[str, tuple[str, str]] | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, op_kwargs: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.op_kwargs: dict[str, Any] = {}
-        self.inputs = inputs or {}
         self.add_op_kwargs(**op_kwargs or {})
         accept_any_cluster(self)
 
@@ -97,7 +89,7 @@ class ClusterOperator(BaseOperator):
 
     def arguments(self, context: Context) -> dict[str, Any]:
         resolved: dict[str, Any] = _resolved(context, self.op_kwargs)
-        return resolved | pull(context, self.inputs)
+        return resolved
 
     def document(self, function: Callable[..., Any]) -> None:
         """The function's docstring is the task's page in the UI, unless the DAG gives it another."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -26,11 +26,11 @@ from pitstop.clients import permit
 from pitstop.clients.errors import Conflict, RateLimited, Unavailable
 from pitstop.config import files
 from pitstop.config.settings import Settings
-from pitstop.model.errors import PitstopError
+from pitstop.model.errors import GaveUp, PitstopError, StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.runs import PATROL_PREFIX
 from pitstop.patrol.watch import NodeWatch, keep_watching, shared_watches
-from pitstop.runtime.context import ClusterContext, LostClaim, Progress, utc_now
+from pitstop.runtime.context import ClusterContext, Progress, utc_now
 
 __all__ = ["Wait"]
 
@@ -48,13 +48,13 @@ _UNIMPORTABLE = "unimportable"
 
 
 class Wait(ClusterOperator, BaseSensorOperator):
-    """Runs `step` until it is done, sleeping between tries until `wake_on` says that one is worth making.
+    """Runs `step` until it is done. The triggerer polls it, and wakes a worker when it ends or would write.
 
     The step sets its own deadlines, and decides what running out of time means.
 
     :param timeout: a further limit, from the task's start. Unlike other sensors it has none by default, as a
         repair can take weeks. `soft_fail` turns that limit, and a step that gives up, into a skip.
-    :param given: the older name for `op_kwargs` that are plain values.
+    :param wake_on: for a step of a team's own: what the triggerer polls in its place.
     """
 
     ui_color = "#fef7e0"
@@ -64,7 +64,6 @@ class Wait(ClusterOperator, BaseSensorOperator):
         *,
         step: Check,
         wake_on: Check | None = None,
-        given: Mapping[str, str] | None = None,
         interval: Callable[[Settings], timedelta] = lambda settings: settings.polling.interval,
         reread_after: timedelta | None = None,
         deferrable: bool | None = None,
@@ -81,7 +80,6 @@ class Wait(ClusterOperator, BaseSensorOperator):
         self.deferrable = (
             conf.getboolean("pitstop", "deferrable", fallback=True) if deferrable is None else deferrable
         )
-        self.add_op_kwargs(**given or {})
         self.document(step)
 
     def execute(
@@ -95,7 +93,8 @@ class Wait(ClusterOperator, BaseSensorOperator):
             raise
 
     def _try(self, context: Context, event: dict[str, str], began: str | None) -> None:
-        if event.get("status") == _UNIMPORTABLE:
+        # A check that has been renamed since the task was deferred is simply deferred again, by its new name.
+        if event.get("status") == _UNIMPORTABLE and event["check"] == self._check_name(context):
             self._fail_unimportable(context, event["note"])
         with verdicts(context):
             ctx, arguments = contexts.cluster_context(context), self.arguments(context)
@@ -170,7 +169,7 @@ def _refuse_to_write() -> None:
 
 
 class CheckTrigger(BaseTrigger):
-    """Polls a read-only check until it is done or its time is up. An error is never taken for an answer."""
+    """Polls a check until it is done, would write, or runs out. An error is never taken for an answer."""
 
     def __init__(
         self,
@@ -208,7 +207,9 @@ class CheckTrigger(BaseTrigger):
         try:
             await asyncio.get_running_loop().run_in_executor(threads, resolve_name, self.check)
         except Exception as error:  # a module can raise anything as it loads
-            yield TriggerEvent({"status": _UNIMPORTABLE, "note": f"{self.check}: {error}"})
+            yield TriggerEvent(
+                {"status": _UNIMPORTABLE, "check": self.check, "note": f"{self.check}: {error}"}
+            )
             return
         loop, news = asyncio.get_running_loop(), asyncio.Event()
         while (left := (min([until, *latest]) - utc_now()).total_seconds()) > 0:
@@ -259,7 +260,7 @@ class CheckTrigger(BaseTrigger):
                 self._ctx.kube.read_from(watches)
             with permit.required(_refuse_to_write):
                 progress: Progress = resolve_name(self.check)(self._ctx, **self.inputs)
-        except (LostClaim, _NeedsWorker) as error:
+        except (GaveUp, StandDown, _NeedsWorker) as error:
             return Progress(str(error))
         except Exception as error:
             if not isinstance(error, RateLimited):

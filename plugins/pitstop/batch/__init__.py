@@ -5,14 +5,14 @@ Each step reads the cluster first, so that it can be killed anywhere and run aga
 sensor asks stands beside it.
 """
 
-from pitstop.batch.admit import claim_budget, may_claim
+from pitstop.batch.admit import claim_budget
 from pitstop.batch.cordon import check_drainable, cordon_nodes
 from pitstop.batch.jobs.resume import resume_jobs
-from pitstop.batch.jobs.swap import gather_spares, resume_jobs_that_fit, spares_have_news
+from pitstop.batch.jobs.swap import gather_spares, resume_jobs_that_fit
+from pitstop.batch.opening import after_opening
 from pitstop.batch.release import release_and_hand_on, release_nodes
-from pitstop.batch.request import after_opening
 from pitstop.batch.trigger import trigger_maintenance
-from pitstop.batch.verify import await_restart, restart_can_move, verdict_can_move, verify_health
+from pitstop.batch.verify import await_restart, verify_health
 
 __all__ = [
     "after_opening",
@@ -21,14 +21,10 @@ __all__ = [
     "claim_budget",
     "cordon_nodes",
     "gather_spares",
-    "may_claim",
     "release_and_hand_on",
     "release_nodes",
-    "restart_can_move",
     "resume_jobs",
     "resume_jobs_that_fit",
-    "spares_have_news",
     "trigger_maintenance",
-    "verdict_can_move",
     "verify_health",
 ]

@@ -37,7 +37,7 @@ def claim_budget(ctx: ClusterContext) -> Progress:
         claim = ledger.held_by(ctx.run.ref)
         if claim is None:
             raise LostClaim
-        verdict = None if claim.reached(Phase.CLAIMED) else judge_claim(ctx, claim, ledger, budget)
+        verdict = None if claim.reached(Phase.CLAIMED) else _judge_claim(ctx, claim, ledger, budget)
         if isinstance(verdict, str):  # while it waits for quiet, no budget is kept for it
             return ledger.putting([claim.replace(awaits_quiet=code_of(verdict) is Code.NOT_QUIET)])
         if verdict or claim.reached(Phase.CLAIMED):
@@ -67,8 +67,8 @@ def needs_approval(ctx: ClusterContext, claim: Claim) -> bool:
     return claim.batch.needs_approval or (ctx.mode(claim.kind, claim) is Mode.APPROVE and not claim.external)
 
 
-def judge_claim(
-    ctx: ClusterContext, claim: Claim, ledger: Ledger, budget: Callable[[], Capacity] | None = None
+def _judge_claim(
+    ctx: ClusterContext, claim: Claim, ledger: Ledger, budget: Callable[[], Capacity]
 ) -> Refusal | str | None:
     """How a queued batch ends without claiming, or what it waits for, or None if it may claim now."""
     now = ctx.now()
@@ -103,7 +103,7 @@ def judge_claim(
     if claim.batch.may_wait and (reason := activity.why_not_quiet(ctx)):
         return reason
 
-    return _judge_budget(ctx, claim, ledger, budget or partial(budget_now, ctx), now)
+    return _judge_budget(ctx, claim, ledger, budget, now)
 
 
 def _judge_budget(
@@ -141,12 +141,3 @@ def _judge_budget(
 def _is_blacked_out(ctx: ClusterContext, now: datetime) -> bool:
     calendar = ctx.shared("policy", ctx.settings.polling.interval, ctx.planning_policy).calendar
     return now.astimezone(calendar.zone).date() in calendar.blackouts
-
-
-def may_claim(ctx: ClusterContext) -> Progress:
-    ledger = ctx.shared("ledger", ctx.settings.polling.interval / 4, ctx.ledger.read)
-    claim = ledger.held_by(ctx.run.ref)
-    wait = judge_claim(ctx, claim, ledger) if claim and claim.phase is Phase.QUEUED else None
-    if claim and isinstance(wait, str) and (code_of(wait) is Code.NOT_QUIET) == claim.awaits_quiet:
-        return Progress(reworded(wait, f"Waiting: {wait}"), claim.start_by)
-    return Progress("The claim can be decided")

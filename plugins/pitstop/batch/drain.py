@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from pitstop.batch import overtaken
 from pitstop.batch.cordon import drop, revalidate_claim
-from pitstop.batch.holding import amend, end, enter, fault_goes_first, holding, why_too_late
+from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.batch.jobs import restart, suspend
 from pitstop.clients.errors import NotFound, Refused, Unavailable
-from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, code_of, reworded, together
 from pitstop.model.text import count, show_list
@@ -132,7 +131,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
 
 
 def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
-    fleet, drain = look_at_drain(ctx, claim)
+    fleet, drain = _look_at_drain(ctx, claim)
     if drain.lost:
         taken_back = {
             name: reason for name, reason in drain.lost.items() if code_of(reason) is not Code.NODE_GONE
@@ -197,32 +196,7 @@ def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
         overtaken.alert_blocked(ctx, claim, drain.note)
 
 
-def drain_can_move(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
-    if claim.external:
-        return restart.restart_jobs(ctx, claim)
-    if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
-        return Progress(ctx.why_stopped())
-    if reason := fault_goes_first(ctx, claim):
-        return Progress(reason)
-    fleet, drain = look_at_drain(ctx, claim)
-    refusals = [stopping.eviction_refusal(fleet, pod) for pod in drain.evict]
-    drain.blocked += filter(None, refusals)
-    returned = drain.returned and not claim.traits.forced
-    news = (
-        drain.lost
-        or drain.busy
-        or drain.suspend
-        or drain.sooner
-        or returned
-        or drain.must_give_way(ctx.now())
-    )
-    if drain.done or news or not all(refusals):
-        return Progress("The drain can go on")
-    return Progress(reworded(drain.note, f"Waiting: {drain.note}"), drain.deadline(claim.deadline))
-
-
-def look_at_drain(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, Drain]:
+def _look_at_drain(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, Drain]:
     """Compute Engine is asked only about a wait that its events could cut short, and need not answer."""
     fleet = inventory.around(ctx, claim)
     drain = draining.assess(fleet, claim, ctx.policy, ctx.now())

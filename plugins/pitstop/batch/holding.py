@@ -62,7 +62,7 @@ def holding(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
         with permit.required(ctx.claim):  # a task that stalls may lose its claim before any write
             yield claim
     except PitstopError as error:
-        if not isinstance(error, GaveUp):
+        if not (isinstance(error, GaveUp) or ctx.polling):  # the triggerer outlasts a passing refusal
             with suppress(PitstopError, Unavailable):
                 end(ctx, Status.FAILED, error.reason)
         raise
@@ -89,7 +89,7 @@ def fault_goes_first(ctx: ClusterContext, claim: Claim) -> str | None:
     """Planned work may wait for hours, and a job on a dead GPU cannot. So its triage gets the node."""
     if claim.reached(Phase.DRAINED) or not (claim.traits.planned and claim.batch.workloads):
         return None
-    faulty = ctx.shared("ledger", ctx.settings.polling.interval / 4, ctx.ledger.read).faulty
+    faulty = ctx.ledger.read().faulty
     for name in sorted(faulty.keys() & set(claim.nodes)):
         triage = faulty[name]
         is_in_use = any(not (pod.system or pod.ends_by) for pod in ctx.kube.pods(node=name))

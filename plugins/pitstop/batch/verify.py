@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from pitstop.batch import health, slices
-from pitstop.batch.health import awaited, look, start_checks, unsettled, waiting_for
+from pitstop.batch.health import look, start_checks, waiting_for
 from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.jobs import resume, swap
 from pitstop.batch.release import free_for_jobs, release_back
@@ -17,7 +17,7 @@ from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.runtime.events import alert_once, was_raised
+from pitstop.runtime.events import alert_once
 from pitstop.state.claims import Claim, Phase
 
 _BLIND_FOR = timedelta(minutes=5)
@@ -29,10 +29,10 @@ def await_restart(ctx: ClusterContext) -> Progress:
     with holding(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.VERIFYING):
             return Progress("Restarted already")
-        for target, error in failed_calls(ctx, claim).items():
+        for target, error in _failed_calls(ctx, claim).items():
             claim = withdraw_call(ctx, target, f"Compute Engine did not carry the call out: {error}")
         claim = slices.follow(ctx, claim)
-        nodes, found = look_for_restart(ctx, claim)
+        nodes, found = _look_for_restart(ctx, claim)
         away = health.awaited(claim, found, State.AWAY)
         if not away:
             begin_verifying(ctx)
@@ -42,9 +42,12 @@ def await_restart(ctx: ClusterContext) -> Progress:
                 if over
                 else "No node is left to wait for"
             )
-        if ctx.now() >= stragglers_from(ctx, claim):
+        if ctx.now() >= _stragglers_from(ctx, claim):
             start_checks(ctx, claim, nodes, found)
-            release_back(ctx, claim, found)
+            if any(
+                each.state is State.BACK and nodes[name].claimed_by(claim.id) for name, each in found.items()
+            ):
+                release_back(ctx, claim, found)
         _move_jobs(ctx, claim, found)
         return _within_deadline(ctx, health.waiting_for(away, claim))
 
@@ -71,7 +74,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
         claim = amend(ctx, lambda each: each.replace(unfit=unfit, vouched=each.vouched | vouched))
         if unknown:
             _go_on_without(ctx, claim, unknown, found)
-            return waiting_for_evidence(ctx, claim, unproven | unknown)
+            return _waiting_for_evidence(ctx, claim, unproven | unknown)
         if unproven:
             return _within_deadline(ctx, health.waiting_for(unproven, claim))
         if unfit:
@@ -92,7 +95,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
 def _go_on_without(
     ctx: ClusterContext, claim: Claim, unknown: dict[str, str], found: dict[str, Standing]
 ) -> None:
-    if ctx.now() >= blind_from(claim):
+    if ctx.now() >= _blind_from(claim):
         message = (
             f"Nodes look well, but stay cordoned until their logs show no new Xid. "
             f"{show_list(grouped(unknown), 3)}. Mend that, or turn faults.logs off; either way "
@@ -108,7 +111,7 @@ def _go_on_without(
                 f"{show_list(jobs)} is kept suspended no longer, but may find no room: {show_list(unknown)} "
                 f"stays cordoned until its log can be read. Run: {claim.holder}"
             )
-            alert_once(ctx, jobs_resumed_key(claim), min(unknown), "VerificationBlocked", message)
+            alert_once(ctx, f"unverified-jobs:{claim.id}", min(unknown), "VerificationBlocked", message)
 
 
 def _within_deadline(ctx: ClusterContext, progress: Progress) -> Progress:
@@ -117,15 +120,15 @@ def _within_deadline(ctx: ClusterContext, progress: Progress) -> Progress:
     return progress
 
 
-def look_for_restart(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
+def _look_for_restart(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
     """As `look`, but no log is read until there may be nodes to release without the rest."""
-    if ctx.now() >= stragglers_from(ctx, claim):
+    if ctx.now() >= _stragglers_from(ctx, claim):
         return look(ctx, claim)
     nodes = inventory.members(ctx, claim.members)
     return nodes, recovery.standings(nodes, claim, ctx.policy, ctx.now())
 
 
-def failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
+def _failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
     """The error of each call that Compute Engine accepted and then did not carry out."""
     compute, operations = ctx.clients.compute, {}
     for target, call in claim.calls.items():
@@ -137,7 +140,7 @@ def failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
     return {target: error for target, error in errors.items() if not call_began(ctx, claim, target)}
 
 
-def stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
+def _stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
     """When the nodes that are back stop waiting for the rest."""
     began = claim.times[Phase.TRIGGERED]
     if claim.traits.forced:
@@ -145,59 +148,24 @@ def stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
     return began + ctx.settings.maintenance.straggler_timeout
 
 
-def restart_can_move(ctx: ClusterContext) -> Progress:
-    claim = slices.follow(ctx, ctx.claim())
-    nodes, found = look_for_restart(ctx, claim)
-    away = awaited(claim, found, State.AWAY)
-    held_back = ctx.now() >= stragglers_from(ctx, claim) and any(
-        (each.state is State.BACK or each.check_due) and nodes[name].claimed_by(claim.id)
-        for name, each in found.items()
-    )
-    if not away or held_back or failed_calls(ctx, claim):
-        return Progress("There is news of the restart")
-    _move_jobs(ctx, claim, found)
-    return waiting_for(away, claim)
-
-
 def _move_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
     """Unless they have been resumed without waiting for stragglers, after which nothing is kept for them."""
-    if ctx.now() < stragglers_from(ctx, claim) or not any(
+    if ctx.now() < _stragglers_from(ctx, claim) or not any(
         each.state is State.BACK for each in found.values()
     ):
         swap.move_jobs(ctx)
-
-
-def verdict_can_move(ctx: ClusterContext) -> Progress:
-    claim = slices.follow(ctx, ctx.claim())
-    nodes, found = look(ctx, claim)
-    unproven, unknown = unsettled(claim, found), awaited(claim, found, State.UNKNOWN)
-    late = unknown and ctx.now() >= claim.deadline
-    held_back = late and any(
-        each.state is State.BACK and nodes[name].claimed_by(claim.id) for name, each in found.items()
-    )
-    if held_back or not (unproven or unknown) or any(each.check_due for each in found.values()):
-        return Progress("There is news of the nodes' health")
-    if unknown and ctx.now() >= blind_from(claim) and not was_raised(ctx, unverified_key(claim)):
-        return Progress("It is time to say that evidence is missing")
-    if late and resume.still_suspended(ctx, claim) and not was_raised(ctx, jobs_resumed_key(claim)):
-        return Progress("The jobs have waited long enough for their nodes")
-    return waiting_for_evidence(ctx, claim, unproven | unknown) if unknown else waiting_for(unproven, claim)
 
 
 def unverified_key(claim: Claim) -> str:
     return f"unverified:{claim.id}"
 
 
-def jobs_resumed_key(claim: Claim) -> str:
-    return f"unverified-jobs:{claim.id}"
-
-
-def blind_from(claim: Claim) -> datetime:
+def _blind_from(claim: Claim) -> datetime:
     """From when missing evidence is worth an alert."""
     return min(claim.deadline, claim.times[Phase.VERIFYING] + _BLIND_FOR)
 
 
-def waiting_for_evidence(ctx: ClusterContext, claim: Claim, notes: dict[str, str]) -> Progress:
+def _waiting_for_evidence(ctx: ClusterContext, claim: Claim, notes: dict[str, str]) -> Progress:
     """It never runs out: a node that cannot be judged is neither released nor quarantined."""
-    stops = [each for each in (blind_from(claim), claim.deadline) if each > ctx.now()]
+    stops = [each for each in (_blind_from(claim), claim.deadline) if each > ctx.now()]
     return replace(waiting_for(notes, claim), until=min(stops, default=ctx.now() + _ONWARD))

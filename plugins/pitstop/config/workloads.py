@@ -9,7 +9,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
 from pitstop.config.section import Section
 from pitstop.model.annotations import OTHER_PROTECTIONS
-from pitstop.model.workload_kinds import ADDED, KNOWN, Kinds, SelfDrain, Stop, Switch
+from pitstop.model.workload_kinds import KNOWN, Kinds, SelfDrain, Stop, Switch
 
 Name = Annotated[str, Field(min_length=1, max_length=316)]
 
@@ -61,7 +61,7 @@ class Workloads(Section):
         for kind in kinds:
             if not re.fullmatch(r"[A-Z][A-Za-z0-9]*(\.[a-z0-9-]+){2,}", kind, re.ASCII):
                 raise ValueError(f"{kind!r} should be a kind and its API group, as in TFJob.kubeflow.org")
-            if kind in KNOWN.keys() - ADDED:
+            if kind in KNOWN:
                 raise ValueError(f"Pitstop knows {kind} already")
             if kind in info.data.get("kinds", ()):
                 raise ValueError(f"{kind} is under `kinds` too")

@@ -16,11 +16,8 @@ from pitstop.faults.repair import (
     read_reservation_mode,
     read_vm_state,
     record_start_decision,
-    repair_has_news,
-    start_can_move,
     start_question,
     start_vm,
-    vm_is_back,
 )
 from pitstop.faults.report import (
     await_status,
@@ -28,17 +25,14 @@ from pitstop.faults.report import (
     open_report,
     read_status,
     report_host,
-    status_reached,
 )
 from pitstop.faults.triage import (
     await_booking,
-    booking_settled,
     choose_remedy,
     hand_to_person,
     open_triage,
     quarantine_node,
     queue_remedy,
-    remedy_branch,
 )
 
 __all__ = [
@@ -49,7 +43,6 @@ __all__ = [
     "await_status",
     "await_vm",
     "begin_checks",
-    "booking_settled",
     "choose_recovery",
     "choose_remedy",
     "hand_to_person",
@@ -64,16 +57,11 @@ __all__ = [
     "read_vm_state",
     "record_restart_decision",
     "record_start_decision",
-    "remedy_branch",
-    "repair_has_news",
     "report_host",
     "report_sub_block",
     "reset_breaker",
     "restart_question",
     "retry_report",
-    "start_can_move",
     "start_question",
     "start_vm",
-    "status_reached",
-    "vm_is_back",
 ]

@@ -1,7 +1,8 @@
 """What the forms for one node share: finding the node, and refusing before anything changes."""
 
 from pitstop.batch import queue
-from pitstop.batch.request import check_names, end_dry_run
+from pitstop.batch.dry_run import end_dry_run
+from pitstop.batch.opening import check_names
 from pitstop.config.modes import Mode
 from pitstop.faults import quarantine
 from pitstop.faults.evidence import out_for_faults

@@ -95,16 +95,11 @@ def restart_jobs(ctx: ClusterContext) -> Progress:
 
     A job that has no spare, or may not be stopped, stays where it is and raises `JobNotRestarted`.
     """
-    with holding(ctx, Phase.CORDONED):
-        return jobs_can_move(ctx)
-
-
-def jobs_can_move(ctx: ClusterContext) -> Progress:
-    claim = _with_graver_signals(ctx, ctx.claim())
-    progress = restart.restart_jobs(ctx, claim)
-    if ctx.live_settings.faults.out_of_service:
-        _put_out_of_service(ctx, ctx.claim())
-    return progress
+    with holding(ctx, Phase.CORDONED) as claim:
+        progress = restart.restart_jobs(ctx, _with_graver_signals(ctx, claim))
+        if ctx.live_settings.faults.out_of_service:
+            _put_out_of_service(ctx, ctx.claim())
+        return progress
 
 
 def _jobs(ctx: ClusterContext, claim: Claim) -> list[str]:

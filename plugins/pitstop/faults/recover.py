@@ -1,8 +1,11 @@
 """What a person can ask for: a node's check or return, a further report, or a reset of the breaker."""
 
-from pitstop.batch import queue, request
+from pitstop.batch import queue
 from pitstop.batch.admit import claim_budget
+from pitstop.batch.approval import claim_question, record_claim_decision
+from pitstop.batch.dry_run import end_dry_run
 from pitstop.batch.holding import end, holding
+from pitstop.batch.opening import after_opening, introduce, own_claim
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.kubernetes import health_checks
 from pitstop.config.modes import Mode
@@ -19,6 +22,7 @@ from pitstop.rules.faults import reports
 from pitstop.rules.faults.reports import Stage
 from pitstop.runtime import approvals, inventory
 from pitstop.runtime.approvals import Question
+from pitstop.runtime.authorization import require_operator, require_reason
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Batch, Claim, Decision, Phase, Status
@@ -27,8 +31,7 @@ from pitstop.state.faults import Fault, Report
 from pitstop.state.operation_types import OperationType
 
 RETURN, RESET, CHECK = "return_to_service", "reset_breaker", "check"
-ACTIONS_OF_0_1_0 = ("retry_report", RETURN, RESET)  # its DAG file has a branch for no other
-RECOVERY_ACTIONS = (*ACTIONS_OF_0_1_0, CHECK, "report_sub_block")
+RECOVERY_ACTIONS = ("retry_report", RETURN, RESET, CHECK, "report_sub_block")
 _CLAIMING = {RETURN, CHECK}  # the actions for which this run holds the node itself
 
 
@@ -37,9 +40,9 @@ def open_recovery(ctx: ClusterContext) -> str:
     run = ctx.run
     if run.action in _CLAIMING:
         draft = _claim_for_return if run.action == RETURN else _claim_for_check
-        return request.introduce(ctx, request.own_claim(ctx) or draft(ctx))
-    request.require_operator(ctx)
-    request.require_reason(ctx)
+        return introduce(ctx, own_claim(ctx) or draft(ctx))
+    require_operator(ctx)
+    require_reason(ctx)
     if run.action == RESET and run.nodes:
         raise InputError("The breaker is for the whole cluster: leave Node empty to reset it.")
     return f"{run.user or 'Somebody'} asks for {run.action}: {run.reason}"
@@ -48,12 +51,12 @@ def open_recovery(ctx: ClusterContext) -> str:
 def choose_recovery(ctx: ClusterContext) -> str:
     if ctx.run.action == RESET and _reset_needs_approval(ctx) and _why_reset(ctx, ctx.fault_history.read()):
         return "request_approval"
-    return request.after_opening(ctx) if ctx.run.action in _CLAIMING else str(ctx.run.action)
+    return after_opening(ctx) if ctx.run.action in _CLAIMING else str(ctx.run.action)
 
 
 def recovery_question(ctx: ClusterContext) -> Question:
     if ctx.run.action != RESET:
-        return request.claim_question(ctx)
+        return claim_question(ctx)
     expires = ctx.run.due_at + ctx.settings.faults.approval_timeout
     items = [
         f"Reset the breaker, {_why_reset(ctx, ctx.fault_history.read())}",
@@ -67,7 +70,7 @@ def recovery_question(ctx: ClusterContext) -> Question:
 def record_recovery_decision(ctx: ClusterContext, decision: Decision) -> str | None:
     """A reset is made here, as it is approved, since it has no claim that could hold the approval."""
     if ctx.run.action != RESET:
-        return request.record_claim_decision(ctx, decision)
+        return record_claim_decision(ctx, decision)
     return _reset(ctx) if decision.approved else None
 
 
@@ -113,7 +116,7 @@ def report_sub_block(ctx: ClusterContext) -> str:
 
 
 def _node_to_report(ctx: ClusterContext) -> tuple[Fleet, Node]:
-    request.require_operator(ctx)
+    require_operator(ctx)
     if ctx.run.cleared or any(
         each.claim.origin.run == ctx.run.ref and each.ended_at >= ctx.run.due_at
         for each in ctx.history.read().outcomes
@@ -162,7 +165,7 @@ def _why_reset(ctx: ClusterContext, fault_history: FaultHistory) -> str | None:
 
 
 def _reset(ctx: ClusterContext) -> str:
-    request.require_operator(ctx)
+    require_operator(ctx)
     fleet = Fleet(inventory.with_vms_if_known(ctx.clients, ctx.policy, ctx.kube.nodes()))
     watch, now = FaultWatch(ctx, fleet, ctx.ledger.read(), ctx.history.read()), ctx.now()
     trip, why = watch.fault_history.trip, _why_reset(ctx, watch.fault_history)
@@ -190,7 +193,7 @@ def _reset(ctx: ClusterContext) -> str:
     if storm:
         after = f"; it leaves {count(len(storm), 'sick node')} to a person ({show_list(storm, 200)})"
     if ctx.mode(OperationType.TRIAGE) is Mode.DRY_RUN:
-        request.end_dry_run(ctx, f"reset the breaker{after}.")
+        end_dry_run(ctx, f"reset the breaker{after}.")
 
     def reset(fault_history: FaultHistory) -> FaultHistory:
         return fault_history.replace(trip=None, incidents={}).seeing(aside)

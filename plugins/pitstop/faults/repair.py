@@ -42,8 +42,11 @@ def read_reservation_mode(ctx: ClusterContext) -> dict[str, Any]:
 
 def await_repair(ctx: ClusterContext) -> Progress:
     """Waits until the VM is back, or has been left `TERMINATED`. That can take two weeks or more."""
-    with holding(ctx, Phase.REPAIRING):
-        return repair_has_news(ctx)
+    with holding(ctx, Phase.REPAIRING) as claim:
+        node = faulty_node(ctx, claim)
+        if node and needs_start(ctx, node):
+            return Progress("Its VM has stayed TERMINATED")
+        return _repair(ctx, claim, node)
 
 
 def read_vm_state(ctx: ClusterContext) -> dict[str, Any]:
@@ -86,13 +89,18 @@ def start_vm(ctx: ClusterContext) -> Progress:
         node = _in_repair(ctx, claim)
         if node.vm_name is None or is_started(node):
             return Progress(f"The VM is {node.vm.status if node.vm else 'gone'}")
-        if not (progress := start_can_move(ctx)).done:
-            return progress
-        if (call := claim.require_report.start) and call.operation:
-            error = ctx.clients.compute.operation(*node.vm_name[:2], call.operation).error
-            if error is None and is_started(present(ctx, claim)):
+        if node.vm and node.vm.status != "TERMINATED":  # a start can still fail from here
+            return waiting(ctx, f"The VM is {node.vm.status}")
+        report = claim.require_report
+        if (call := report.start) and call.operation:
+            operation = ctx.clients.compute.operation(*node.vm_name[:2], call.operation)
+            if not operation.done:
+                return waiting(ctx, f"Waiting for operation {call.operation}")
+            if operation.error is None and is_started(present(ctx, claim)):
                 return Progress("The VM has started")
-            return _try_later(ctx, claim, error or "it started, and stopped again")
+            return _try_later(ctx, claim, operation.error or "it started, and stopped again")
+        if report.start_after and ctx.now() < report.start_after:
+            return waiting(ctx, f"The next try is at {ctx.policy.local(report.start_after)}")
         if ctx.set_mode(OperationType.REPORT, claim) is Mode.DRY_RUN or not _may_start(ctx, claim):
             raise StandDown(
                 Code.NOT_APPROVED.because(
@@ -105,7 +113,7 @@ def start_vm(ctx: ClusterContext) -> Progress:
 def await_vm(ctx: ClusterContext) -> Progress:
     """Waits until the VM runs on a repaired host, or on another one."""
     with holding(ctx, Phase.REPAIRING) as claim:
-        progress = vm_is_back(ctx)
+        progress = _repair(ctx, claim, faulty_node(ctx, claim))
         if progress.done:
             _in_repair(ctx, claim)
             begin_verifying(ctx)
@@ -148,41 +156,11 @@ def _try_later(ctx: ClusterContext, claim: Claim, error: str) -> Progress:
     return waiting(ctx, f"The start failed ({error}); the next try is at {ctx.policy.local(at)}")
 
 
-def vm_is_back(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
-    return _repair(ctx, claim, faulty_node(ctx, claim))
-
-
-def repair_has_news(ctx: ClusterContext) -> Progress:
-    """Whether the VM is back, or has been left for somebody to start."""
-    claim = ctx.claim()
-    node = faulty_node(ctx, claim)
-    return (
-        Progress("Its VM has stayed TERMINATED")
-        if node and needs_start(ctx, node)
-        else _repair(ctx, claim, node)
-    )
-
-
 def needs_start(ctx: ClusterContext, node: Node) -> bool:
     """A VM that is on its way to another host is TERMINATED too, for a while."""
     if node.vm is None or node.vm.status != "TERMINATED":
         return False
     return node.vm.stopped_at is None or ctx.now() - node.vm.stopped_at >= ctx.settings.reports.start_after
-
-
-def start_can_move(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
-    node, report = faulty_node(ctx, claim), claim.require_report
-    if node and node.vm and node.vm_name and not is_started(node):
-        if node.vm.status != "TERMINATED":  # a start can still fail from here
-            return waiting(ctx, f"The VM is {node.vm.status}")
-        if report.start and report.start.operation:
-            if not ctx.clients.compute.operation(*node.vm_name[:2], report.start.operation).done:
-                return waiting(ctx, f"Waiting for operation {report.start.operation}")
-        elif report.start_after and ctx.now() < report.start_after:
-            return waiting(ctx, f"The next try is at {ctx.policy.local(report.start_after)}")
-    return Progress("There is news of the start")
 
 
 def is_started(node: Node) -> bool:

@@ -4,8 +4,9 @@ import logging
 from datetime import timedelta
 from typing import Any, NoReturn
 
-from pitstop.batch import queue, request, treatments, trigger
+from pitstop.batch import queue, treatments, trigger
 from pitstop.batch.holding import amend, end, enter, holding
+from pitstop.batch.opening import introduce, own_claim
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.config.modes import Mode
 from pitstop.faults import forms, reportable
@@ -34,7 +35,7 @@ _ONWARD = timedelta(days=1)  # these waits never run out: each look moves the li
 
 def open_report(ctx: ClusterContext) -> str:
     """Checks the node against Google's requirements and the allowance of reports. A dry run ends here."""
-    claim = request.own_claim(ctx)
+    claim = own_claim(ctx)
     if claim is None:
         fleet, node = forms.named_node(ctx)
         if node.is_tpu:
@@ -50,7 +51,7 @@ def open_report(ctx: ClusterContext) -> str:
         ):
             end(ctx, Status.FAILED, reworded(obstacles[0], f"it cannot be reported: {'; '.join(obstacles)}"))
     log.warning(LOCAL_SSD_WARNING)
-    return request.introduce(ctx, claim)
+    return introduce(ctx, claim)
 
 
 def _hand_on_tpu(ctx: ClusterContext, fleet: Fleet, node: Node) -> NoReturn:
@@ -252,17 +253,6 @@ def _retry(ctx: ClusterContext, claim: Claim, node: Node) -> str | None:
 
 def stage_of(ctx: ClusterContext, claim: Claim, node: Node) -> Stage:
     return reports.stage(node, claim, ctx.policy, ctx.now())
-
-
-def status_reached(ctx: ClusterContext, status: str) -> Progress:
-    claim = ctx.claim()
-    if (node := faulty_node(ctx, claim)) is None:
-        return Progress(GONE)
-    stage = stage_of(ctx, claim, node)
-    if stage.reached(Stage(status)):
-        return Progress(f"The status is {stage}")
-    note = "GKE has not answered yet" if stage is Stage.REQUESTED else f"The status is {stage}"
-    return waiting(ctx, f"{note}; waiting for {status}")
 
 
 def waiting(ctx: ClusterContext, note: str) -> Progress:

@@ -4,11 +4,14 @@ The restart of its jobs, which comes between the first two, is in `job_first`.
 """
 
 import logging
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
-from pitstop.batch import queue, request
+from pitstop.batch import queue
 from pitstop.batch.admit import needs_approval
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.batch.opening import introduce, own_claim
 from pitstop.config.modes import Mode
 from pitstop.faults import forms, job_first, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
@@ -28,10 +31,11 @@ from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
+_REMEDY_LASTS = timedelta(minutes=10)  # in the triggerer, since choosing one searches the node's log
 _TASKS = {
     OperationType.REBOOT: "queue_reboot",
     OperationType.RESET: "queue_reboot",
-    OperationType.RETURN: "queue_reboot",  # the DAG file of 0.1.0 has no branch of its own for it
+    OperationType.RETURN: "queue_return",
     OperationType.SUB_BLOCK_REPORT: "queue_report",
     OperationType.TPU_REPORT: "queue_report",
     OperationType.SLICE_REPAIR: "queue_booked_repair",
@@ -44,10 +48,10 @@ _TASKS = {
 
 def open_triage(ctx: ClusterContext) -> str:
     """Finds the fault that the patrol saw, or looks for one on the node that the form names."""
-    claim = request.own_claim(ctx) or _claim_from_form(ctx)
+    claim = own_claim(ctx) or _claim_from_form(ctx)
     for signal in claim.require_fault.signals:
         log.info("%s%s", signal.meaning, signal.text and f": {signal.text}")
-    return request.introduce(ctx, job_first.name_jobs(ctx, claim) if needs_approval(ctx, claim) else claim)
+    return introduce(ctx, job_first.name_jobs(ctx, claim) if needs_approval(ctx, claim) else claim)
 
 
 def quarantine_node(ctx: ClusterContext) -> str:
@@ -67,12 +71,11 @@ def await_booking(ctx: ClusterContext) -> Progress:
     A job that could not be restarted so far gets its restart as soon as it can have one.
     """
     with holding(ctx, Phase.CORDONED):
-        if not (jobs := job_first.jobs_can_move(ctx)).done:
+        if not (jobs := job_first.restart_jobs(ctx)).done:
             return jobs
-        fault, choice = _judge(ctx, ctx.claim())
-        if not choice.awaits_booking:
+        if not ctx.shared(f"remedy of {ctx.run.ref}", _REMEDY_LASTS, partial(_awaits_booking, ctx)):
             return Progress("There is no booking to wait for")
-        progress = _booking(ctx, amend(ctx, lambda each: each.replace(fault=fault)))
+        progress = _booking(ctx, ctx.claim())
         limit = (progress.until or ctx.now()) + STEP_ALLOWANCE
         amend(ctx, lambda each: each.replace(deadline=max(each.deadline, limit)) if progress.until else each)
         return progress
@@ -92,10 +95,6 @@ def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
             else "A person has to decide"
         )
         return {"note": f"{chosen}: {choice.why}", "task": _TASKS[choice.remedy]}
-
-
-def remedy_branch(ctx: ClusterContext, task: str) -> str:
-    return "queue_return" if ctx.claim().require_fault.remedy is OperationType.RETURN else task
 
 
 def queue_remedy(ctx: ClusterContext) -> str:
@@ -210,12 +209,11 @@ def _nothing_found(ctx: ClusterContext, node: Node) -> str:
     return Code.NO_FAULT.because(f"{node.name} shows no fault in its status, {logged}. {onward}.")
 
 
-def booking_settled(ctx: ClusterContext) -> Progress:
-    """Whether triage still has a reason to wait for Google to book a repair."""
-    jobs = job_first.jobs_can_move(ctx)
-    progress = _booking(ctx, claim := ctx.claim()) if jobs.done else jobs
-    longer = jobs.done and progress.until and progress.until > claim.deadline
-    return Progress("The wait has grown past the claim's deadline") if longer else progress
+def _awaits_booking(ctx: ClusterContext) -> bool:
+    fault, choice = _judge(ctx, ctx.claim())
+    if choice.awaits_booking:
+        amend(ctx, lambda each: each.replace(fault=fault))
+    return choice.awaits_booking
 
 
 def _booking(ctx: ClusterContext, claim: Claim) -> Progress:

@@ -4,7 +4,6 @@ from pitstop.maintenance.batch_form import open_batch
 from pitstop.maintenance.night import (
     after_plan,
     await_batches,
-    batches_ended,
     night_question,
     plan_night,
     queue_batches,
@@ -16,7 +15,6 @@ from pitstop.maintenance.window import window_open
 __all__ = [
     "after_plan",
     "await_batches",
-    "batches_ended",
     "maintain_unused_hosts",
     "night_question",
     "open_batch",

@@ -1,7 +1,8 @@
 """The first task of gke_host_maintenance, which turns its form into a claim."""
 
 from pitstop.batch import queue
-from pitstop.batch.request import check_names, end_dry_run, introduce, own_claim
+from pitstop.batch.dry_run import end_dry_run
+from pitstop.batch.opening import check_names, introduce, own_claim
 from pitstop.config.modes import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of

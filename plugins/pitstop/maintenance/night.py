@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-from pitstop.batch import queue, request
-from pitstop.batch.request import check_names
+from pitstop.batch import queue
+from pitstop.batch.opening import check_names
 from pitstop.config.modes import Mode
 from pitstop.maintenance.window import mode_of, window_of
 from pitstop.model.errors import GaveUp, StandDown
@@ -19,6 +19,7 @@ from pitstop.rules.planning import describe, planner
 from pitstop.rules.planning.plans import Plan
 from pitstop.runtime import approvals, inventory
 from pitstop.runtime.approvals import Question
+from pitstop.runtime.authorization import require_operator
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Batch, Decision
 from pitstop.state.ledger import Rejection
@@ -37,7 +38,7 @@ def log_plan(ctx: ClusterContext, plan: Plan) -> None:
 
 def plan_night(ctx: ClusterContext) -> Summary:
     """Plans the window, and changes nothing. The log gives a reason for every node that is taken or left."""
-    request.require_operator(ctx)
+    require_operator(ctx)
     plan, _ = _plan(ctx)
     _warn_of_deadlines(ctx, plan)
     note = describe.headline(plan)
@@ -77,7 +78,7 @@ def record_night_decision(ctx: ClusterContext, decision: Decision, **_: object) 
 
 def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary | None) -> Summary:
     """Plans afresh, since hours may have passed, and queues each batch that mode and approval allow."""
-    request.require_operator(ctx)
+    require_operator(ctx)
     mode = ctx.mode(OperationType.MAINTENANCE)
     answer = Decision.model_validate(decision) if decision else None
     if (
@@ -120,7 +121,7 @@ def await_batches(ctx: ClusterContext, run_ids: list[str] | None) -> Progress:
     """Waits until the run of every batch has ended."""
     if not run_ids:
         raise StandDown(Code.NOTHING_TO_DO.because("No batch was started"))
-    progress = batches_ended(ctx, run_ids)
+    progress = _batches_ended(ctx, run_ids)
     if progress.until and ctx.now() >= progress.until:
         raise GaveUp(
             Code.OUT_OF_TIME.because(
@@ -252,11 +253,11 @@ def left_draining(ctx: ClusterContext, run_ids: list[str]) -> set[str]:
     """
     if ctx.now() < window_of(ctx).end:
         return set()
-    ledger = ctx.shared("ledger", ctx.settings.polling.interval / 4, ctx.ledger.read)
+    ledger = ctx.ledger.read()
     return {claim.id for claim in ledger.live if claim.batch.drains_itself}.intersection(run_ids)
 
 
-def batches_ended(ctx: ClusterContext, run_ids: list[str]) -> Progress:
+def _batches_ended(ctx: ClusterContext, run_ids: list[str]) -> Progress:
     states = batch_states(ctx, run_ids)
     tally = Counter("under way" if state is RunState.ALIVE else str(state) for state in states.values())
     note = "Batches: " + ", ".join(f"{number} {state}" for state, number in sorted(tally.items()))

@@ -4,7 +4,7 @@ import hashlib
 from datetime import datetime
 from typing import ClassVar, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from pitstop.model.reasons import Code
 
@@ -74,7 +74,7 @@ class Receipt(Annotation, frozen=True):
     at: datetime
     event_start: datetime | None
     verified: bool = False  # the node came back healthy, and was released
-    cleared: Cleared | None = Field(None, exclude_if=lambda cleared: cleared is None)
+    cleared: Cleared | None = None
 
 
 class Quarantine(Annotation, frozen=True):
@@ -84,7 +84,7 @@ class Quarantine(Annotation, frozen=True):
     claim: str
     at: datetime
     reason: str
-    code: str | None = Field(None, exclude_if=lambda code: code is None)  # of the reason
+    code: str | None = None  # of the reason
     our_cordon: bool = True  # false if somebody had cordoned the node already
 
     BY_WATCH: ClassVar[str] = "watch"  # in place of a claim, until the patrol has queued one
@@ -133,7 +133,7 @@ class Resumed(Annotation, frozen=True):
     at: datetime
     job: str
     pods: int
-    priority: int | None = Field(None, exclude_if=lambda own: own is None)  # its own, while that is raised
+    priority: int | None = None  # its own, while that is raised
 
 
 class WithheldQuota(BaseModel, frozen=True, extra="allow"):

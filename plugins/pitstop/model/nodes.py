@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from pitstop.deprecations import with_old_names
 from pitstop.model import gke
 from pitstop.model.annotations import (
     DUE_TAINT,
@@ -80,7 +79,6 @@ class Condition(NamedTuple):
     since: str
 
 
-@with_old_names
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str

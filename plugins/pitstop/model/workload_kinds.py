@@ -88,7 +88,6 @@ class WorkloadKind:
     built_in: str | None = None  # the API version of such a kind. That of any other is discovered.
     resumes: bool = True  # false if suspending it ends its work for good, so that only its pods are evicted
     note: str = ""  # for the manual
-    added: bool = False  # since 0.1.0, whose roles do not grant it, and whose cluster files may declare it
 
     @property
     def group(self) -> str:
@@ -100,13 +99,12 @@ KINDS = (
     WorkloadKind("JobSet.jobset.x-k8s.io", "jobsets"),
     WorkloadKind("TrainJob.trainer.kubeflow.org", "trainjobs"),
     WorkloadKind("PyTorchJob.kubeflow.org", "pytorchjobs", Switch(("spec", "runPolicy", "suspend"))),
-    WorkloadKind("MPIJob.kubeflow.org", "mpijobs", Switch(("spec", "runPolicy", "suspend")), added=True),
+    WorkloadKind("MPIJob.kubeflow.org", "mpijobs", Switch(("spec", "runPolicy", "suspend"))),
     WorkloadKind(
         VOLCANO_JOB,
         "jobs",
         Commands(),
         note="Each resume spends one of its `maxRetry` tries, so one with none to spare keeps its nodes",
-        added=True,
     ),
     WorkloadKind(
         "NodeSet.slinky.slurm.net",
@@ -118,7 +116,6 @@ KINDS = (
             deadline="nodeset.slinky.slurm.net/pod-deadline",
         ),
         note="This is Slurm, as Slinky runs it",
-        added=True,
     ),
     WorkloadKind(
         RAY_JOB,
@@ -152,4 +149,3 @@ KINDS = (
 )
 KNOWN: Kinds = {each.kind: each.way for each in KINDS}
 NEVER_RESUME = frozenset(each.kind for each in KINDS if not each.resumes)
-ADDED = frozenset(each.kind for each in KINDS if each.added)

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pitstop.batch import request
+from pitstop.batch.dry_run import end_dry_run
 from pitstop.config.modes import Mode
 from pitstop.faults import forms
 from pitstop.model.errors import GaveUp, InputError, StandDown
@@ -15,6 +15,7 @@ from pitstop.node_requests.wishes import WISHES, Asked, Change
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.runtime import approvals
 from pitstop.runtime.approvals import Question
+from pitstop.runtime.authorization import require_operator, require_reason
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Decision
@@ -35,7 +36,7 @@ def open_request(ctx: ClusterContext) -> str:
         raise StandDown(reworded(refusal, f"{ctx.run.nodes[0]}: {refusal}."))
     if ctx.set_mode(OperationType.MAINTENANCE, node) is Mode.DRY_RUN:
         intent = "" if isinstance(change, str) else change.intent
-        request.end_dry_run(ctx, intent, refusal and f"{ctx.run.nodes[0]}: {refusal}.")
+        end_dry_run(ctx, intent, refusal and f"{ctx.run.nodes[0]}: {refusal}.")
     return f"{ctx.run.user or 'Somebody'} asks to {_granted(ctx, change).intent}"
 
 
@@ -76,8 +77,8 @@ def apply_request(ctx: ClusterContext, decision: dict[str, Any] | None) -> str:
 
 
 def _check_form(ctx: ClusterContext) -> None:
-    request.require_operator(ctx)
-    request.require_reason(ctx)
+    require_operator(ctx)
+    require_reason(ctx)
     if ctx.run.cleared:  # it would undo whatever has been asked for since
         raise StandDown(Code.ALREADY_RAN.because("A request is never run twice. Start a new run."))
     if ctx.run.options.get("until") and ctx.run.action not in {"hold", "postpone"}:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Protocol, TypeVar
 
 from cachetools import TTLCache, cachedmethod
@@ -19,7 +20,6 @@ from pitstop.config.files import ClusterFile
 from pitstop.config.modes import Mode
 from pitstop.config.settings import Settings
 from pitstop.config.upgrades import Upgrades
-from pitstop.deprecations import with_old_names
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Pools
 from pitstop.model.reasons import Code
@@ -95,7 +95,6 @@ def utc_now() -> datetime:
     return datetime.now(UTC)
 
 
-@with_old_names
 @dataclass
 class ClusterContext:
     pinned_config: ClusterFile  # as it was when the run began
@@ -151,7 +150,9 @@ class ClusterContext:
 
     @cached_property
     def ledger(self) -> LedgerStore:
-        return ledger_of(self.kube)
+        """A triggerer has hundreds of waits, and each poll of each reads it."""
+        lasts = min(self.settings.polling.interval, self.settings.polling.drain_interval) / 4
+        return LedgerStore(self.kube.api, partial(self.shared, "ledger", lasts))
 
     @cached_property
     def history(self) -> Store[History]:

@@ -16,7 +16,7 @@ from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node, Vm
 from pitstop.model.reasons import Code
 from pitstop.model.text import grouped
-from pitstop.model.workload_kinds import ADDED, KUEUE_WORKLOAD
+from pitstop.model.workload_kinds import KUEUE_WORKLOAD
 from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.drain import losses
 from pitstop.rules.faults import health
@@ -276,15 +276,7 @@ def _controllers(kube: Kube, pods: list[Pod], namespace: str | None) -> dict[Ref
     kinds |= {KUEUE_WORKLOAD} if kinds else set()  # Kueue can manage a job that has none of its labels
     while unread := kinds - read:
         for kind in sorted(unread):
-            try:
-                found |= {each.ref: each for each in kube.controllers(kind, namespace)}
-            except Refused as refusal:
-                if kind not in ADDED:
-                    raise
-                owners = {*(pod.owner for pod in pods), *(each.owner for each in found.values())}
-                found |= {
-                    ref: Controller(ref, defect=str(refusal)) for ref in owners if ref and ref.kind == kind
-                }
+            found |= {each.ref: each for each in kube.controllers(kind, namespace)}
         read |= unread
         kinds = {each.owner.kind for each in found.values() if each.owner}
     return found

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from operator import call
 
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.errors import PitstopError
-from pitstop.runtime.store import Store
+from pitstop.runtime.store import Share, Store
 from pitstop.state.ledger import Ledger
 from pitstop.state.stop_switch import StopSwitch
 
@@ -15,8 +16,8 @@ from pitstop.state.stop_switch import StopSwitch
 class LedgerStore(Store[Ledger]):
     """The pause stays in the ledger, so that one compare-and-swap decides between a pause and a claim."""
 
-    def __init__(self, api: KubeApi) -> None:
-        super().__init__(api, "ledger", Ledger)
+    def __init__(self, api: KubeApi, share: Share = call) -> None:
+        super().__init__(api, "ledger", Ledger, share)
         self.stop_switch = Store(api, "stop-switch", StopSwitch)
 
     def update(self, change: Callable[[Ledger], Ledger]) -> Ledger:

@@ -4,7 +4,9 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from functools import partial
+from operator import call
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
@@ -21,13 +23,13 @@ from pitstop.state.stored import StoredModel
 
 INLINE_BYTES = 500_000  # half of what a ConfigMap holds. A larger record goes into pages.
 MAX_BYTES = 32_000_000
-_CONFIG_MAP_BYTES = 1_000_000
 _KEY = "state.json"
 _WRITES = "pitstop/writes"  # an annotation with the ids of the latest writes
 _WRITES_KEPT = 100
 _INLINE = Index(pages=())
 
 R = TypeVar("R", bound=StoredModel)
+Share = Callable[[Callable[[], Any]], Any]  # makes a read, or returns a recent one to those who never write
 
 
 class _Stored(NamedTuple, Generic[R]):
@@ -46,7 +48,8 @@ class _Update(Generic[R]):
 
 
 class Store(Generic[R]):
-    def __init__(self, api: KubeApi, name: str, model: type[R]) -> None:
+    def __init__(self, api: KubeApi, name: str, model: type[R], share: Share = call) -> None:
+        self._current: Callable[[], _Stored[R]] = partial(share, self._read)
         self._api = api
         self._name = name
         self._model = model
@@ -55,7 +58,7 @@ class Store(Generic[R]):
         self._last: _Stored[R] | None = None
 
     def read(self) -> R:
-        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._read).record
+        return retrying(Conflict, 2 * CONFLICT_ATTEMPTS)(self._current).record
 
     def update(self, change: Callable[[R], R]) -> R:
         """Store what `change` makes of a fresh read. It may be called again, and no change means no write.
@@ -97,7 +100,7 @@ class Store(Generic[R]):
         )
 
     def _attempt(self, update: _Update[R]) -> R:
-        before, root, was = self._read()
+        before, root, was = self._current()
         metadata: Json = root["metadata"] if root else {"name": self._name}
         annotations = dict(metadata.get("annotations") or {})
         writes = annotations.get(_WRITES, "").split()
@@ -131,13 +134,8 @@ class Store(Generic[R]):
         if root is None:
             self._put({"name": self._name}, {_KEY: self._when_missing().model_dump_json()})
             raise Conflict(f"{self._title} has just been made, for its pages to belong to")
-        try:
-            if not update.swept:
-                pages.sweep(self._api, root, was)
-        except Refused:  # by the role of release 0.1.0, under which old pages would pile up
-            if len(text) > _CONFIG_MAP_BYTES:
-                raise
-            return _INLINE
+        if not update.swept:
+            pages.sweep(self._api, root, was)
         update.swept = True
         return pages.write(self._api, root, was, text)
 

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from pitstop.model.runs import GATE_PREFIX, PATROL_PREFIX, Run, RunRef
 from pitstop.state.claims import Decision
 from pitstop.state.history import Outcome
-from pitstop.state.stored import unless_empty
 from pitstop.state.upgrades import Rollout
 
 
@@ -17,7 +16,7 @@ class TaskNote(BaseModel):
     state: str
     note: str = ""
     code: str | None = None  # of the reason that the note gives
-    refused: bool = unless_empty(False)  # it failed because of what was asked for, and changed nothing
+    refused: bool = False  # it failed because of what was asked for, and changed nothing
 
 
 class Unasked(BaseModel):
@@ -46,7 +45,7 @@ class RunSummary(BaseModel):
     rollout: Rollout | None = None
     unasked: list[Unasked] = []
     actions: list[PatrolChange] = []
-    superseded: list[RunRef] = unless_empty([])  # the runs that still ask for approval of what this one did
+    superseded: list[RunRef] = []  # the runs that still ask for approval of what this one did
 
 
 class AuditRecord(RunSummary):

@@ -15,7 +15,7 @@ from pitstop.model.runs import Run, RunRef
 from pitstop.model.versions import Version
 from pitstop.state.faults import Fault, Report, Restart
 from pitstop.state.operation_types import OperationType, Traits
-from pitstop.state.stored import Call, StoredModel, unless_empty
+from pitstop.state.stored import Call, StoredModel
 
 T = TypeVar("T")
 Method = Literal["label", "sub_block", "slice"]
@@ -93,13 +93,13 @@ class Batch(BaseModel, frozen=True, extra="allow"):
     may_wait: bool = False  # for low activity, even if that costs it this window
     queues: tuple[str, ...] = ()  # Kueue's ClusterQueues, from which it withholds its jobs' quota
     gpu_hours_lost: float = 0  # an estimate
-    spares: tuple[str, ...] = unless_empty(())  # the nodes that its jobs move to, as free when it was planned
-    stops: dict[str, Interruption] = unless_empty({})  # by workload
-    pools: Pools = unless_empty({})
-    closes_at: datetime | None = unless_empty(None)  # its pools' window, if that is not the plan's
-    dry_run: bool = unless_empty(False)  # one of its pools is, so it is only shown
-    drains_itself: bool = unless_empty(False)  # it waits for work such as Slurm's to end, perhaps for days
-    floors: tuple[str, ...] = unless_empty(())  # its workloads of which some replicas must stay ready
+    spares: tuple[str, ...] = ()  # the nodes that its jobs move to, as free when it was planned
+    stops: dict[str, Interruption] = {}  # by workload
+    pools: Pools = {}
+    closes_at: datetime | None = None  # its pools' window, if that is not the plan's
+    dry_run: bool = False  # one of its pools is, so it is only shown
+    drains_itself: bool = False  # it waits for work such as Slurm's to end, perhaps for days
+    floors: tuple[str, ...] = ()  # its workloads of which some replicas must stay ready
 
     @property
     def stopped_gpus(self) -> float:
@@ -117,8 +117,8 @@ class Member(StoredModel, frozen=True):
     sub_block: str | None  # set only where the sub-block call is the trigger
     was_down: bool  # and not expected back: never true in a slice, nor of the node that a remedy is for
     xids: tuple[int, ...] = ()
-    slice: str | None = unless_empty(None)  # the multi-host TPU slice that it goes down with
-    recreated: bool = unless_empty(False)  # with its slice, or by an upgrade. `uid` is the new node's.
+    slice: str | None = None  # the multi-host TPU slice that it goes down with
+    recreated: bool = False  # with its slice, or by an upgrade. `uid` is the new node's.
 
     @classmethod
     def of(cls, node: Node, kind: OperationType, fault: Fault | None, *, by_sub_block: bool) -> Self:
@@ -174,9 +174,9 @@ class Suspension(StoredModel, frozen=True):
     nodes: tuple[str, ...] = ()  # that are kept for it
     waits_for: Literal["checkpoint", "end"] | None = None
     until: datetime | None = None
-    barred: tuple[str, ...] = unless_empty(())  # free nodes that are due, kept from it while it resumes
-    by_topology: bool = unless_empty(False)  # Kueue chooses its nodes, and takes none that is tainted
-    waited: timedelta | None = unless_empty(None)  # for other nodes, once it has been given some
+    barred: tuple[str, ...] = ()  # free nodes that are due, kept from it while it resumes
+    by_topology: bool = False  # Kueue chooses its nodes, and takes none that is tainted
+    waited: timedelta | None = None  # for other nodes, once it has been given some
 
     def freed(self) -> Self:
         """With nothing kept for the job any longer."""
@@ -214,14 +214,14 @@ class Upgrade(StoredModel, frozen=True):
     called_off: str | None = None  # why no call was made
     hosts_before: dict[str, str | None] = {}
     suspect_hosts: tuple[str, ...] = ()  # of nodes that were out of service, as their successors will be
-    pdb_timeout: timedelta = unless_empty(PDB_TIMEOUT)
-    drains: dict[str, datetime] = unless_empty({})  # when each node was first seen under GKE's own cordon
-    stall: Stall | None = unless_empty(None)
+    pdb_timeout: timedelta = PDB_TIMEOUT
+    drains: dict[str, datetime] = {}  # when each node was first seen under GKE's own cordon
+    stall: Stall | None = None
 
     # For a change of GPU driver, which leaves the version as it is.
-    driver: str | None = unless_empty(None)
-    driver_before: str | None = unless_empty(None)
-    old_nodes: tuple[str, ...] = unless_empty(())  # their UIDs, where no version tells them from new ones
+    driver: str | None = None
+    driver_before: str | None = None
+    old_nodes: tuple[str, ...] = ()  # their UIDs, where no version tells them from new ones
 
     @property
     def only_recreates(self) -> bool:
@@ -261,20 +261,20 @@ class Claim(StoredModel, frozen=True):
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
     pauses: dict[str, Suspension] = {}  # the jobs that it suspends
-    downtimes: dict[str, Downtime] = unless_empty({})  # by workload
+    downtimes: dict[str, Downtime] = {}  # by workload
     awaits_quiet: bool = False
     calls: dict[str, Call] = {}
     unfit: dict[str, str] = {}  # members that have shown a fault, which no later look can excuse
     trouble: str | None = None  # the batch goes on, but will end red
     ending: ClaimResult | None = None  # the batch goes no further
     # These matter only while it is under way, and do not go into the history.
-    suspended: dict[str, str] = unless_empty({})  # the UID of each object that it holds suspended
-    pods_before: tuple[str, ...] = unless_empty(())  # the UIDs of the pods to evict, as the drain began
-    replicas: dict[str, int] = unless_empty({})  # the size of each evicted workload that tolerates the cordon
-    staying: tuple[str, ...] = unless_empty(())  # the UIDs of the pods that GKE evicts, in an upgrade
-    restarts: dict[str, Restart] = unless_empty({})  # by job
-    spares: tuple[str, ...] = unless_empty(())  # the nodes that are gathered for its jobs to move to
-    vouched: dict[str, str] = unless_empty({})  # by node: the boot whose log was read, and showed no fault
+    suspended: dict[str, str] = {}  # the UID of each object that it holds suspended
+    pods_before: tuple[str, ...] = ()  # the UIDs of the pods to evict, as the drain began
+    replicas: dict[str, int] = {}  # the size of each evicted workload that tolerates the cordon
+    staying: tuple[str, ...] = ()  # the UIDs of the pods that GKE evicts, in an upgrade
+    restarts: dict[str, Restart] = {}  # by job
+    spares: tuple[str, ...] = ()  # the nodes that are gathered for its jobs to move to
+    vouched: dict[str, str] = {}  # by node: the boot whose log was read, and showed no fault
 
     @property
     def traits(self) -> Traits:

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pitstop.model.nodes import Node
 from pitstop.state.faults import Signal
 from pitstop.state.operation_types import OperationType
-from pitstop.state.stored import StoredModel, unless_empty
+from pitstop.state.stored import StoredModel
 
 # These keep it inside a ConfigMap's 1 MiB. The oldest entries go first.
 MAX_SEEN = 1500
@@ -49,7 +49,7 @@ class FaultHistory(StoredModel, frozen=True):
     incidents: dict[str, datetime] = {}  # when each node was last taken for a fault, for the breaker
     without_gpus: dict[str, datetime] = {}  # since when each Ready node has shown no GPU at all
     trip: Trip | None = None
-    logged: dict[str, BootLog] = unless_empty({})  # by node, until it restarts or is proved healthy
+    logged: dict[str, BootLog] = {}  # by node, until it restarts or is proved healthy
 
     def seeing(self, seen: dict[str, Seen]) -> Self:
         kept = [each for each in self.seen.items() if each[0] not in seen] + list(seen.items())

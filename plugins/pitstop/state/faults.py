@@ -7,7 +7,7 @@ from typing import Self
 
 from pitstop.model.text import show_list
 from pitstop.state.operation_types import OperationType
-from pitstop.state.stored import Call, StoredModel, unless_empty
+from pitstop.state.stored import Call, StoredModel
 
 MAX_SIGNALS = 10
 BOOKING = "booking"  # begins the key of a repair that Google has booked
@@ -43,8 +43,8 @@ class Signal(StoredModel, frozen=True):
     at: datetime | None = None  # of a log line; None for a symptom that stands
     xid: int | None = None
     hardware: bool = True
-    can_wait: bool = unless_empty(False)  # the node's jobs go on working
-    outage: bool = unless_empty(False)  # the node itself was down
+    can_wait: bool = False  # the node's jobs go on working
+    outage: bool = False  # the node itself was down
 
     @property
     def impact(self) -> Impact:
@@ -59,9 +59,9 @@ class Fault(StoredModel, frozen=True):
     signals: tuple[Signal, ...] = ()
     remedy: OperationType | None = None  # None until triage has chosen, or if it left that to a person
     why: str = ""
-    cleared: bool = unless_empty(False)  # a person vouches that the Xids which the node still lists are over
+    cleared: bool = False  # a person vouches that the Xids which the node still lists are over
 
-    behavior: str | None = unless_empty(None)  # that a person gave for the report of a TPU's host
+    behavior: str | None = None  # that a person gave for the report of a TPU's host
 
     @property
     def impact(self) -> Impact:

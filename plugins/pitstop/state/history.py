@@ -10,7 +10,7 @@ from pitstop.model.runs import Run
 from pitstop.model.text import count, show_list, show_time
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.operation_types import OperationType
-from pitstop.state.stored import StoredModel, unless_empty
+from pitstop.state.stored import StoredModel
 
 MAX_OUTCOMES = 200
 MAX_HISTORY_BYTES = 600_000
@@ -98,7 +98,7 @@ class History(StoredModel, frozen=True):
     version: Literal[1] = 1
     outcomes: tuple[Outcome, ...] = ()  # oldest first
     notices: tuple[str, ...] = ()  # the keys of alerts that were raised, so that none repeats
-    next_stops_set: bool = unless_empty(False)  # some workload may bear `pitstop/next-stop`
+    next_stops_set: bool = False  # some workload may bear `pitstop/next-stop`
 
     @property
     def is_full(self) -> bool:

@@ -8,7 +8,7 @@ from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_time
 from pitstop.state.claims import Claim, Decision, Phase
-from pitstop.state.stored import StoredModel, unless_empty
+from pitstop.state.stored import StoredModel
 
 
 class GlobalPause(StoredModel, frozen=True):
@@ -45,7 +45,7 @@ class Ledger(StoredModel, frozen=True):
     claims: dict[str, Claim] = {}
     planned_window: datetime | None = None  # start of the last window whose batches were queued
     standstill: GlobalPause | None = None
-    rejected: Rejection | None = unless_empty(None)  # the latest
+    rejected: Rejection | None = None  # the latest
 
     def paused(self, now: datetime) -> GlobalPause | None:
         return (

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 
 class StoredModel(BaseModel, frozen=True, extra="allow"):
@@ -10,11 +10,6 @@ class StoredModel(BaseModel, frozen=True, extra="allow"):
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
-
-
-def unless_empty(default: Any) -> Any:
-    """For a field that release 0.1.0 lacks. That refuses unknown keys, so it is stored only when in use."""
-    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Call(StoredModel, frozen=True):

@@ -10,7 +10,7 @@ from pitstop.model.runs import RunRef
 from pitstop.model.versions import Version
 from pitstop.model.windows import DAY, Window
 from pitstop.state.claims import Decision, Origin
-from pitstop.state.stored import StoredModel, unless_empty
+from pitstop.state.stored import StoredModel
 
 COMPLETE = "complete"  # what `Rollout.ended` holds once every step is done
 
@@ -84,8 +84,8 @@ class Rollout(StoredModel, frozen=True):
     soak_until: datetime | None = None
     soak_ignores: tuple[str, ...] = ()
     ended: str | None = None  # why no further step starts
-    driver: str | None = unless_empty(None)  # the GPU driver to change to. No version changes then.
-    to_recreate: tuple[str, ...] = unless_empty(())  # the pools that await an upgrade to their own version
+    driver: str | None = None  # the GPU driver to change to. No version changes then.
+    to_recreate: tuple[str, ...] = ()  # the pools that await an upgrade to their own version
 
     @property
     def goal(self) -> str:
@@ -106,7 +106,7 @@ class Advisory(StoredModel, frozen=True):
     fixed_in: tuple[str, ...] = ()  # the first version of each minor that has the fix
     uri: str = ""
     is_bulletin: bool = True
-    manual_steps: bool = unless_empty(False)  # no version is enough by itself
+    manual_steps: bool = False  # no version is enough by itself
 
 
 class UpgradeState(StoredModel, frozen=True):
@@ -120,13 +120,9 @@ class UpgradeState(StoredModel, frozen=True):
     applied: tuple[str, ...] = ()  # the latest runs whose forms have been applied, so that none is twice
     proved: dict[str, str] = {}  # by pool: the goal of the rollout in which it has passed a soak
     versions_before: dict[str, str] = {}  # by pool: the way back
-    excluded_pools: tuple[str, ...] = unless_empty(
-        ()
-    )  # whose exclusion is Pitstop's, which GKE does not show
-    pool_updates: tuple[str, ...] = unless_empty(
-        ()
-    )  # the latest operations for those, which look like upgrades
-    advisories: dict[str, Advisory] = unless_empty({})  # that still apply; Cloud Logging forgets them
+    excluded_pools: tuple[str, ...] = ()  # whose exclusion is Pitstop's, which GKE does not show
+    pool_updates: tuple[str, ...] = ()  # the latest operations for those, which look like upgrades
+    advisories: dict[str, Advisory] = {}  # that still apply; Cloud Logging forgets them
 
     def in_force(self, declared: Mapping[str, Freeze]) -> dict[str, Freeze]:
         return {name: each for name, each in declared.items() if self.lifted.get(name) != each} | self.freezes

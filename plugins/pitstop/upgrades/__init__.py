@@ -9,24 +9,19 @@ from pitstop.upgrades.gate import (
     record_gate_decision,
     report_status,
 )
-from pitstop.upgrades.maintenance_policy import cluster_is_free
-from pitstop.upgrades.operation import await_operation, operation_has_news
+from pitstop.upgrades.operation import await_operation
 from pitstop.upgrades.rollout import (
     await_gates,
     choose_step,
-    gates_can_move,
     judge_step,
     queue_next,
-    soak_can_move,
     soak_canary,
 )
 from pitstop.upgrades.rollout_form import UPGRADE, UPGRADE_ACTIONS
 from pitstop.upgrades.rollout_opening import open_upgrade, record_rollout_decision, rollout_question
 from pitstop.upgrades.start import (
     await_maintenance,
-    gke_is_free,
     maintain_first,
-    maintenance_is_over,
     start_upgrade,
 )
 
@@ -41,22 +36,16 @@ __all__ = [
     "await_maintenance",
     "await_operation",
     "choose_step",
-    "cluster_is_free",
     "gate_question",
-    "gates_can_move",
-    "gke_is_free",
     "judge_step",
     "maintain_first",
-    "maintenance_is_over",
     "open_upgrade",
-    "operation_has_news",
     "plan_exclusions",
     "queue_next",
     "record_gate_decision",
     "record_rollout_decision",
     "report_status",
     "rollout_question",
-    "soak_can_move",
     "soak_canary",
     "start_upgrade",
 ]

@@ -43,11 +43,6 @@ def cancel_if_stalled(
     return claim
 
 
-def has_news(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> bool:
-    upgrade = claim.require_upgrade
-    return stalls.drains(upgrade, nodes, ctx.now()) != upgrade.drains or _stall(ctx, claim, nodes) is not None
-
-
 def _stall(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Stall | None:
     """One that has yet to be dealt with, of which the alert is the last step."""
     if stall := claim.require_upgrade.stall:

@@ -5,17 +5,17 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from pitstop.batch.request import may_act, require_operator
 from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
 from pitstop.config.modes import Mode, strictest
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.reasons import Code, reworded
 from pitstop.model.runs import UPGRADE_DAG
-from pitstop.model.text import count, digest
+from pitstop.model.text import count, digest, show_list
 from pitstop.rules.upgrades.freezes import freeze_name
 from pitstop.runtime import approvals
 from pitstop.runtime.approvals import Question
+from pitstop.runtime.authorization import may_act, require_operator
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Decision
@@ -123,6 +123,10 @@ def apply_exclusions(
     for _ in range(_WRITES + _POOLS_AT_ONCE):
         if waiting := _own_write(ctx):
             return waiting
+        if ctx.polling and (
+            running := [each for each in ctx.clients.container.operations() if not each.done]
+        ):
+            return _wait(ctx, Code.GKE_BUSY.because(f"Waiting: GKE is busy with {show_list(running)}"))
         found = maintenance_policy.review(ctx)
         if not found.plan.changes:
             pool_exclusions.forget_lifted(ctx, found)

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 from pitstop.model.clusters import Cluster, Outlook, Pool, Scope
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code
-from pitstop.model.text import show_list
 from pitstop.model.workloads import Ref
 from pitstop.rules.upgrades import freezes
 from pitstop.rules.upgrades.exclusions import ExclusionPlan, Want, plan_exclusions, plan_pool_exclusions
 from pitstop.runtime import inventory
-from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.runtime.context import ClusterContext
 from pitstop.state.operation_types import OperationType
 from pitstop.state.upgrades import UpgradeState
 
@@ -67,12 +65,3 @@ def freezes_and_holds(ctx: ClusterContext, state: UpgradeState, fleet: Fleet) ->
         *freezes.freeze_wants(state.in_force(rules.declared_freezes), ctx.policy.calendar.zone),
         *freezes.hold_wants(rules.hold_rules, found, ctx.policy, ctx.now(), rules.lookahead),
     ]
-
-
-def cluster_is_free(ctx: ClusterContext, **_: object) -> Progress:
-    if running := [each for each in ctx.clients.container.operations() if not each.done]:
-        return Progress(
-            Code.GKE_BUSY.because(f"Waiting: GKE is busy with {show_list(running)}"),
-            ctx.run.due_at + ctx.upgrade_rules.approval_timeout,
-        )
-    return Progress("GKE has no operation running")

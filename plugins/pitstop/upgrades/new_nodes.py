@@ -41,10 +41,6 @@ def keep_out(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Claim:
     return claim
 
 
-def any_open(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> bool:
-    return bool(_newcomers(ctx, claim, nodes)) or any(_was_uncordoned(claim, node) for node in nodes)
-
-
 def untaint(ctx: ClusterContext, claim: Claim, names: Iterable[str]) -> None:
     """Once they are verified, or GKE can no longer uncordon them."""
 

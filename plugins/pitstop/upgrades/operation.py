@@ -37,7 +37,7 @@ def await_operation(ctx: ClusterContext) -> Progress:
             claim = cancellation.cancel_if_stalled(ctx, claim, operation, _watched(ctx, claim, nodes))
         if claim.staying:
             _take_turns(ctx, claim)
-        if not (progress := operation_wait(ctx, claim, nodes)).done:
+        if not (progress := _operation_wait(ctx, claim, nodes)).done:
             return progress
         members = {
             node.name: claim.members[node.name]
@@ -109,7 +109,7 @@ def _trouble(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> str | None
     return claim.trouble
 
 
-def operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Progress:
+def _operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Progress:
     upgrade, now = claim.require_upgrade, ctx.now()
     if upgrade.ended_at is None:
         tally = (
@@ -122,15 +122,3 @@ def operation_wait(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Prog
     if len(nodes) < upgrade.size and not upgrade.error and now < until:
         return Progress(f"Only {len(nodes)} of the pool's {upgrade.size} nodes have registered", until)
     return Progress("The operation has ended")
-
-
-def operation_has_news(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
-    nodes, operation = pool_nodes(ctx, claim), _unless_ended(ctx, claim.require_upgrade)
-    if (operation and operation.done) or new_nodes.any_open(ctx, claim, nodes):
-        return Progress("There is news of the upgrade")
-    if operation and cancellation.has_news(ctx, claim, _watched(ctx, claim, nodes)):
-        return Progress("There is news of GKE's drain")
-    if turns.look(ctx, claim, nodes).can_move:
-        return Progress("There is news of the nodes that go in turns")
-    return operation_wait(ctx, claim, nodes)

@@ -25,9 +25,7 @@ from pitstop.upgrades.rollout_state import (
     log_gates,
     next_run,
     outcome_of_run,
-    own_rollout,
     rollout_needs_approval,
-    situation,
     stop,
 )
 
@@ -219,13 +217,6 @@ def gates_wait(case: Situation) -> Progress:
     return Progress("The gates are open")
 
 
-def gates_can_move(ctx: ClusterContext) -> Progress:
-    try:
-        return gates_wait(situation(ctx, own_rollout(ctx)))
-    except StandDown as reason:
-        return Progress(str(reason))
-
-
 def unwell_in_canary(ctx: ClusterContext, rollout: Rollout) -> dict[str, str]:
     ledger = ctx.ledger.read()
     serviced = {name for claim in ledger.live if not claim.fault for name in claim.nodes}
@@ -240,17 +231,3 @@ def unwell_in_canary(ctx: ClusterContext, rollout: Rollout) -> dict[str, str]:
         if reason and node.name not in rollout.soak_ignores:
             found[node.name] = reason
     return found
-
-
-def soak_can_move(ctx: ClusterContext) -> Progress:
-    try:
-        rollout = own_rollout(ctx)
-    except StandDown as reason:
-        return Progress(str(reason))
-    if unwell := unwell_in_canary(ctx, rollout):
-        return Progress("; ".join(grouped(unwell)))
-    if rollout.soak_until and ctx.now() < rollout.soak_until:
-        return Progress(
-            f"Pool {rollout.canary} soaks until {ctx.policy.local(rollout.soak_until)}", rollout.soak_until
-        )
-    return Progress("The soak is over")

@@ -3,8 +3,8 @@
 import logging
 from typing import Any
 
-from pitstop.batch import queue, request
-from pitstop.batch.request import end_dry_run
+from pitstop.batch import queue
+from pitstop.batch.dry_run import end_dry_run
 from pitstop.config.modes import Mode
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.reasons import Code, reworded
@@ -15,6 +15,7 @@ from pitstop.rules.upgrades import gates
 from pitstop.rules.upgrades.gates import Situation
 from pitstop.runtime import approvals
 from pitstop.runtime.approvals import Question
+from pitstop.runtime.authorization import require_operator, require_reason
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Decision
 from pitstop.state.operation_types import OperationType
@@ -119,8 +120,8 @@ def propose(ctx: ClusterContext) -> list[queue.Launch]:
 
 
 def _begin(ctx: ClusterContext) -> Situation:
-    request.require_operator(ctx)
-    request.require_reason(ctx)
+    require_operator(ctx)
+    require_reason(ctx)
     latest = ctx.upgrades.read().rollout
     case = rollout_state.situation(ctx, rollout_form.draft(ctx))
     left_out = rollout_form.left_out(case)

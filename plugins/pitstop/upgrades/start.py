@@ -23,7 +23,7 @@ from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim, Member, Phase
 from pitstop.state.operation_types import OperationType
-from pitstop.upgrades import maintenance_policy, rollout_state
+from pitstop.upgrades import rollout_state
 from pitstop.upgrades.rollout_state import note_in_upgrade
 
 
@@ -53,7 +53,7 @@ def await_maintenance(ctx: ClusterContext) -> Progress:
     with holding(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.UPGRADING):
             return Progress("Over already")
-        progress = maintenance_is_over(ctx)
+        progress = _maintenance_is_over(ctx)
         if progress.done:  # what is left of its time is for waiting out a busy cluster
             amend(ctx, lambda each: each.replace(deadline=ctx.now() + ctx.policy.drain_timeout))
         elif ctx.now() >= claim.deadline:
@@ -216,13 +216,8 @@ def _call_off(ctx: ClusterContext, reason: str) -> Progress:
     return Progress(f"No upgrade is started: {reason}")
 
 
-def maintenance_is_over(ctx: ClusterContext) -> Progress:
+def _maintenance_is_over(ctx: ClusterContext) -> Progress:
     claim = slices.follow(ctx, ctx.claim())
     found = recovery.standings(inventory.members(ctx, claim.members), claim, ctx.policy, ctx.now())
     away = {} if claim.awaits_gke else awaited(claim, found, State.AWAY)
     return waiting_for(away, claim) if away else Progress("No host maintenance is under way")
-
-
-def gke_is_free(ctx: ClusterContext) -> Progress:
-    progress = maintenance_policy.cluster_is_free(ctx)
-    return progress if progress.done else Progress(progress.note, ctx.claim().deadline)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pitstop.batch import health
 from pitstop.model.nodes import Node
-from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.batch.recovery import Standing
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase
 
@@ -16,10 +16,6 @@ from pitstop.state.claims import Claim, Phase
 class Turns:
     finished: dict[str, Node] = field(default_factory=dict)  # GKE is done with them, and they are cordoned
     found: dict[str, Standing] = field(default_factory=dict)  # how those stand
-
-    @property
-    def can_move(self) -> bool:
-        return any(each.state is State.BACK or each.check_due for each in self.found.values())
 
 
 def look(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Turns:

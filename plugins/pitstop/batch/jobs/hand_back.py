@@ -119,13 +119,3 @@ def handing_back(ctx: ClusterContext, claim: Claim) -> tuple[list[str], list[Pod
                 if not pod.node and pod.annotations.get(RESERVED_TAINT) != reservation_of(claim.id)
             ]
     return notes, barred
-
-
-def jobs_have_news(ctx: ClusterContext) -> Progress:
-    claim = ctx.claim()
-    notes, barred = handing_back(ctx, claim)
-    return (
-        Progress(f"Waiting: {'; '.join(notes)}", claim.deadline)
-        if notes and not barred
-        else Progress("There is news of the jobs")
-    )

@@ -64,14 +64,14 @@ def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
 
 
 def evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
-    """Returns the refusal, if there is one."""
-    budgets = fleet.budgets_of(pod)
-    if len(budgets) > 1 and not pod.pending:
-        return stopping.eviction_refusal(fleet, pod)
+    """Returns the refusal, if there is one. A worker asks even where the budget's status foretells one."""
+    budgets, foretold = fleet.budgets_of(pod), stopping.eviction_refusal(fleet, pod)
+    if foretold and (ctx.polling or len(budgets) > 1):
+        return foretold
     try:
         ctx.kube.evict(pod)
     except EvictionDenied as denial:
-        return Code.DISRUPTION_BUDGET.because(
+        return foretold or Code.DISRUPTION_BUDGET.because(
             f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
         )
     except NamespaceTerminating:

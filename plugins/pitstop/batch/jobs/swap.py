@@ -45,13 +45,6 @@ def gather_spares(ctx: ClusterContext) -> Progress:
         return Progress(f"Spares: {show_list(found.nodes, 20)}" if found.nodes else "There are no spares")
 
 
-def spares_have_news(ctx: ClusterContext) -> Progress:
-    if reason := why_too_late(ctx, ctx.claim()):
-        return Progress(reason)
-    _, _, found = _gather(ctx, gathering.before_drain)
-    return _awaiting(found) if found.until else Progress("The gathering is over")
-
-
 def _awaiting(found: Gathering) -> Progress:
     note = (
         f"Waiting for spares. No new work goes to {count(len(found.nodes), 'node')}: {show_list(found.nodes)}"

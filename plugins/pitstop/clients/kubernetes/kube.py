@@ -19,7 +19,7 @@ from pitstop.model import gke
 from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL, Resumed
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
-from pitstop.model.workload_kinds import ADDED, CLUSTER_QUEUE, KINDS, KNOWN, Commands, Kinds, Switch
+from pitstop.model.workload_kinds import CLUSTER_QUEUE, KINDS, KNOWN, Commands, Kinds, Switch
 from pitstop.model.workloads import Controller, DisruptionBudget, LocalVolume, Pod, Ref
 from pitstop.rules.permissions import Right
 
@@ -145,11 +145,8 @@ class Kube:
 
     def annotated(self) -> list[Controller]:
         """The objects that Pitstop has suspended, or has resumed and not yet seen running."""
-        found = []
-        for kind in (kind for kind, way in self.kinds.items() if isinstance(way, Switch)):
-            with suppress(*[Refused] * (kind in ADDED)):  # a role that cannot list them has suspended none
-                found += self.controllers(kind, labelSelector=SUSPENDED_LABEL)
-        return found
+        kinds = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
+        return [each for kind in kinds for each in self.controllers(kind, labelSelector=SUSPENDED_LABEL)]
 
     def withheld_queues(self) -> list[Controller]:
         return self.controllers(CLUSTER_QUEUE, labelSelector=WITHHELD_LABEL)
