@@ -11,7 +11,7 @@ from benchmarks.fault_replay.trace import TracedFault
 from pitstop.config.settings import Settings
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
@@ -181,7 +181,7 @@ def _cause(node: Node, fault: Fault, choice: remedies.Choice) -> str:
     """A heading for the reason why a remedy was left to a person."""
     if not node.ready:
         return "it stays down"
-    if code_of(choice.why) is Code.REPORTED_BEFORE:
+    if choice.code is Code.REPORTED_BEFORE:
         return "it was reported before"
     if "faults.reset is off" in choice.why:
         return "no safe reboot"

@@ -14,7 +14,7 @@ from typing import Any
 from airflow.sdk import ObjectStoragePath
 from airflow.sdk.configuration import conf
 
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.runtime.context import utc_now
 from pitstop.state.audit import AuditRecord
 
@@ -29,7 +29,7 @@ def root(path: str | None = None) -> Any:
     return ObjectStoragePath(place, conn_id=conf.get("pitstop", "audit_conn_id", fallback=None))
 
 
-def why_not_shared() -> str | None:
+def why_not_shared() -> Reason | None:
     """As far as Airflow's settings tell: the default folder is each machine's own."""
     executors = re.split(r"[,;]", conf.get("core", "executor", fallback=""))
     remote = [each.strip() for each in executors if not each.strip().endswith("LocalExecutor")]
@@ -41,7 +41,7 @@ def why_not_shared() -> str | None:
     )
 
 
-def probe(cluster: str) -> str | None:
+def probe(cluster: str) -> Reason | None:
     """Why a record could not be read back, if it could not. It writes a small file, lists it and reads it."""
     if cause := why_not_shared():
         return cause

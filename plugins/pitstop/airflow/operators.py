@@ -15,7 +15,7 @@ from pitstop.airflow import priority
 from pitstop.airflow.contexts import cluster_context
 from pitstop.clients.errors import Unavailable
 from pitstop.model.errors import InputError, PitstopError, StandDown
-from pitstop.model.reasons import code_of
+from pitstop.model.reasons import Reason
 from pitstop.runtime.context import ClusterContext
 
 __all__ = ["BranchingStep", "Step"]
@@ -26,11 +26,11 @@ CODE = "code"
 REFUSED = "refused"
 
 
-def tell(context: Context, note: str) -> None:
+def tell(context: Context, note: str | Reason) -> None:
     """The task's one line of the story: in its log, and kept with its code for the audit record."""
     context["task"].log.info("%s", note)
     context["ti"].xcom_push(NOTE, str(note))
-    if code := code_of(note):
+    if code := Reason.of(note).code:
         context["ti"].xcom_push(CODE, code.value)
 
 
@@ -127,7 +127,7 @@ class Step(ClusterOperator):
         with verdicts(context):
             ctx = cluster_context(context)
             result = self.step(ctx, **self.arguments(context))
-            values = {NOTE: result} if isinstance(result, str) else dict(result)
+            values = {NOTE: result} if isinstance(result, str | Reason) else dict(result)
             tell(context, values.pop(NOTE))
             if ctx.actions:
                 context["ti"].xcom_push("actions", [list(each) for each in ctx.actions])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pitstop.batch.holding import end, holding
 from pitstop.config.modes import Mode
-from pitstop.model.reasons import Code, code_of, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count
 from pitstop.rules.batch import admission
 from pitstop.rules.pools import Capacity
@@ -21,7 +21,7 @@ class Refusal(NamedTuple):
     """How a queued batch ends without having claimed anything."""
 
     status: Status
-    note: str
+    note: Reason
 
 
 def claim_budget(ctx: ClusterContext) -> Progress:
@@ -29,7 +29,7 @@ def claim_budget(ctx: ClusterContext) -> Progress:
 
     It waits while other batches use the budget up or are more urgent, and holds nothing meanwhile.
     """
-    verdict: Refusal | str | None = None
+    verdict: Refusal | Reason | None = None
     budget = cache(partial(budget_now, ctx))  # one list, however often the write is tried
 
     def attempt(ledger: Ledger) -> Ledger:
@@ -38,8 +38,8 @@ def claim_budget(ctx: ClusterContext) -> Progress:
         if claim is None:
             raise LostClaim
         verdict = None if claim.reached(Phase.CLAIMED) else _judge_claim(ctx, claim, ledger, budget)
-        if isinstance(verdict, str):  # while it waits for quiet, no budget is kept for it
-            return ledger.putting([claim.replace(awaits_quiet=code_of(verdict) is Code.NOT_QUIET)])
+        if isinstance(verdict, Reason):  # while it waits for quiet, no budget is kept for it
+            return ledger.putting([claim.replace(awaits_quiet=verdict.code is Code.NOT_QUIET)])
         if verdict or claim.reached(Phase.CLAIMED):
             return ledger
         return ledger.putting([claim.entering(Phase.CLAIMED, ctx.now())])
@@ -49,7 +49,7 @@ def claim_budget(ctx: ClusterContext) -> Progress:
         if isinstance(verdict, Refusal):
             end(ctx, verdict.status, verdict.note)
         if verdict:
-            return Progress(reworded(verdict, f"Waiting: {verdict}"), claim.start_by)
+            return Progress(verdict.within("Waiting: "), claim.start_by)
         return Progress(f"Claimed {count(len(claim.nodes), 'node')}")
 
 
@@ -69,7 +69,7 @@ def needs_approval(ctx: ClusterContext, claim: Claim) -> bool:
 
 def _judge_claim(
     ctx: ClusterContext, claim: Claim, ledger: Ledger, budget: Callable[[], Capacity]
-) -> Refusal | str | None:
+) -> Refusal | Reason | None:
     """How a queued batch ends without claiming, or what it waits for, or None if it may claim now."""
     now = ctx.now()
     if needs_approval(ctx, claim) and not claim.approved:
@@ -108,7 +108,7 @@ def _judge_claim(
 
 def _judge_budget(
     ctx: ClusterContext, claim: Claim, ledger: Ledger, budget: Callable[[], Capacity], now: datetime
-) -> Refusal | str | None:
+) -> Refusal | Reason | None:
     """The `budget` may be older than the ledger.
 
     The cordon counts again, for a node that has gone down since.

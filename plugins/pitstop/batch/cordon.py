@@ -1,7 +1,7 @@
 """Cordoning the nodes of a claim, and giving back those that it will not touch after all."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from pitstop.batch.admit import budget_now
@@ -10,7 +10,7 @@ from pitstop.clients.kubernetes import health_checks
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import together
+from pitstop.model.reasons import Reason
 from pitstop.model.text import Json, count, grouped, show_list
 from pitstop.rules.batch import admission
 from pitstop.rules.batch.node_patches import cordoning, uncordoning, with_exemption
@@ -52,7 +52,7 @@ def revalidate_claim(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Fleet]:
     return drop(ctx, claim, revalidate(fleet, claim, ctx.policy, ctx.now())), fleet
 
 
-def drop(ctx: ClusterContext, claim: Claim, reasons: dict[str, str]) -> Claim:
+def drop(ctx: ClusterContext, claim: Claim, reasons: Mapping[str, Reason]) -> Claim:
     """Go on without these members. With none left, the batch ends."""
     if reasons:
         claim = amend(ctx, lambda each: each.without(reasons))
@@ -63,11 +63,11 @@ def drop(ctx: ClusterContext, claim: Claim, reasons: dict[str, str]) -> Claim:
         )
     if not claim.nodes:
         status = Status.FAILED if claim.trouble else Status.STOOD_DOWN
-        end(ctx, status, together(claim.dropped))
+        end(ctx, status, Reason("; ".join(grouped(claim.dropped)), Reason.by_node(reasons).code))
     return claim
 
 
-def _over_budget(ctx: ClusterContext, claim: Claim) -> str | None:
+def _over_budget(ctx: ClusterContext, claim: Claim) -> Reason | None:
     """A node may have gone down since the claim."""
     if not claim.voluntary or claim.batch.oversized:
         return None

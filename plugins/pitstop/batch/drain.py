@@ -9,7 +9,7 @@ from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.batch.jobs import restart, suspend
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.model.fleet import Fleet
-from pitstop.model.reasons import Code, code_of, reworded, together
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
@@ -53,7 +53,7 @@ def drain_nodes(ctx: ClusterContext) -> Progress:
 
         deadline = drain.deadline(claim.deadline)
         if ctx.now() < deadline:
-            return Progress(reworded(drain.note, f"Waiting: {drain.note}"), deadline)
+            return Progress(drain.note.within("Waiting: "), deadline)
         if not claim.traits.forced:
             end(
                 ctx,
@@ -134,10 +134,10 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     fleet, drain = _look_at_drain(ctx, claim)
     if drain.lost:
         taken_back = {
-            name: reason for name, reason in drain.lost.items() if code_of(reason) is not Code.NODE_GONE
+            name: reason for name, reason in drain.lost.items() if reason.code is not Code.NODE_GONE
         }
         if taken_back and not claim.traits.forced:
-            end(ctx, Status.FAILED, together(taken_back))
+            end(ctx, Status.FAILED, Reason.by_node(taken_back))
         return drop(ctx, claim, drain.lost), drain, True
     if drain.busy:
         return drop(ctx, claim, drain.busy), drain, True
@@ -167,7 +167,7 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
         end(
             ctx,
             Status.FAILED,
-            Code.NOT_DRAINED.because(f"the nodes cannot be drained: {'; '.join(drain.returned[:3])}"),
+            Code.NOT_DRAINED.because(f"the nodes cannot be drained: {Reason.joined(drain.returned[:3])}"),
         )
     return claim, drain, bool(drain.suspend or drain.evict) and not refusals
 

@@ -12,7 +12,7 @@ from pitstop.config.faults import Check
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.clusters import ClusterName
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import grouped, show_list
 from pitstop.model.workloads import Pod
 from pitstop.rules.batch import recovery
@@ -44,7 +44,7 @@ def start_checks(
 def standings(ctx: ClusterContext, claim: Claim, nodes: Mapping[str, Node]) -> dict[str, Standing]:
     found = recovery.standings(nodes, claim, ctx.policy, ctx.now())
     found |= {
-        name: Standing(State.UNFIT, Code.UNFIT.because(note))
+        name: Standing(State.UNFIT, note, Code.UNFIT)
         for name, note in claim.unfit.items()
         if found[name].state is not State.GONE
     }
@@ -130,7 +130,7 @@ def _below_floor(ctx: ClusterContext, name: str, floor: float) -> Standing | Non
     result = "stated no bandwidth" if measured is None else f"measured {measured:g} GB/s"
     peer = health_checks.peer_of(ctx.kube.api, name)
     return Standing(
-        State.UNFIT, Code.UNFIT.because(f"its check against {peer} {result}, and the floor is {floor:g} GB/s")
+        State.UNFIT, f"its check against {peer} {result}, and the floor is {floor:g} GB/s", Code.UNFIT
     )
 
 
@@ -141,7 +141,7 @@ def _check(ctx: ClusterContext, claim: Claim, node: Node, name: str, check: Chec
         case "Failed":
             context = ClusterName.parse(ctx.settings.resource_name).kube_context
             command = f"kubectl --context={context} -n {NAMESPACE} logs job/{name}"
-            return Standing(State.UNFIT, Code.UNFIT.because(f"its health check failed: `{command}`"))
+            return Standing(State.UNFIT, f"its health check failed: `{command}`", Code.UNFIT)
         case None if claim.upgrade and (pods := _holding_gpus(ctx, node)):
             return Standing(
                 State.UNPROVEN, f"its health check cannot run, as {show_list(pods)} took its GPUs first"
@@ -161,18 +161,18 @@ def look(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node], dict[str, 
     return nodes, standings(ctx, claim, nodes)
 
 
-def awaited(claim: Claim, found: dict[str, Standing], *states: State) -> dict[str, str]:
+def awaited(claim: Claim, found: dict[str, Standing], *states: State) -> dict[str, Reason]:
     """The members in these states, with their notes. Those that were down beforehand are not waited for."""
     return {
-        name: each.note
+        name: each.reason
         for name, each in found.items()
         if each.state in states and not claim.members[name].was_down
     }
 
 
-def unsettled(claim: Claim, found: dict[str, Standing]) -> dict[str, str]:
+def unsettled(claim: Claim, found: dict[str, Standing]) -> dict[str, Reason]:
     return awaited(claim, found, State.AWAY, State.UNPROVEN)
 
 
-def waiting_for(notes: dict[str, str], claim: Claim) -> Progress:
+def waiting_for(notes: dict[str, Reason], claim: Claim) -> Progress:
     return Progress(f"Waiting for {'; '.join(grouped(notes))}", claim.deadline)

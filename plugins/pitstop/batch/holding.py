@@ -9,7 +9,7 @@ from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
 from pitstop.config.modes import Mode
 from pitstop.model.errors import GaveUp, PitstopError, StandDown
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.runtime.context import ClusterContext, LostClaim
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status
 from pitstop.state.ledger import Ledger
@@ -39,11 +39,13 @@ def enter(ctx: ClusterContext, phase: Phase, deadline: datetime | None = None, *
     )
 
 
-def end(ctx: ClusterContext, status: Status, note: str) -> NoReturn:
+def end(ctx: ClusterContext, status: Status, note: Reason) -> NoReturn:
     """Go no further. The clean-up finds the reason in the claim."""
-    ending = amend(ctx, lambda c: c.replace(ending=c.ending or ClaimResult(status=status, note=note))).ending
+    ending = amend(
+        ctx, lambda c: c.replace(ending=c.ending or ClaimResult(status=status, note=note.text))
+    ).ending
     assert ending is not None
-    raise _signal(ending, note if ending.note == note else None)
+    raise _signal(ending, note.code if ending.note == note.text else None)
 
 
 @contextmanager
@@ -68,7 +70,7 @@ def holding(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
         raise
 
 
-def why_too_late(ctx: ClusterContext, claim: Claim) -> str | None:
+def why_too_late(ctx: ClusterContext, claim: Claim) -> Reason | None:
     """Why no further disruption may begin."""
     if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         return ctx.why_stopped()
@@ -85,7 +87,7 @@ def why_too_late(ctx: ClusterContext, claim: Claim) -> str | None:
     return None
 
 
-def fault_goes_first(ctx: ClusterContext, claim: Claim) -> str | None:
+def fault_goes_first(ctx: ClusterContext, claim: Claim) -> Reason | None:
     """Planned work may wait for hours, and a job on a dead GPU cannot. So its triage gets the node."""
     if claim.reached(Phase.DRAINED) or not (claim.traits.planned and claim.batch.workloads):
         return None
@@ -98,8 +100,8 @@ def fault_goes_first(ctx: ClusterContext, claim: Claim) -> str | None:
     return None
 
 
-def _signal(ending: ClaimResult, cause: str | None = None) -> Exception:
+def _signal(ending: ClaimResult, code: Code | None = None) -> Exception:
     """The ledger keeps only the words, so the code goes with the task that ended the claim."""
     if ending.status.bad:
-        return GaveUp(reworded(cause, f"Gave up: {ending.note}"))
-    return StandDown(reworded(cause, f"Stood down: {ending.note}"))
+        return GaveUp(Reason(f"Gave up: {ending.note}", code))
+    return StandDown(Reason(f"Stood down: {ending.note}", code))

@@ -8,6 +8,7 @@ from pitstop.batch.holding import amend, end
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason
 from pitstop.model.text import show_list
 from pitstop.rules.batch import new_claim
 from pitstop.rules.drain import timing
@@ -18,7 +19,7 @@ from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.operation_types import OperationType
 
 
-def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
+def alert_blocked(ctx: ClusterContext, claim: Claim, cause: Reason) -> None:
     when = f" at {ctx.policy.local(claim.batch.deadline)}" * (claim.traits.forced)
     message = (
         f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
@@ -29,11 +30,11 @@ def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
     )
 
 
-def give_way(ctx: ClusterContext, claim: Claim, fleet: Fleet, cause: str) -> Claim:
+def give_way(ctx: ClusterContext, claim: Claim, fleet: Fleet, cause: Reason) -> Claim:
     """A blocked drain would hold off the last call, which saves whatever can be saved."""
     if not claim.traits.nightly or ctx.mode(OperationType.LAST_CALL, claim) is Mode.DRY_RUN:
         alert_blocked(ctx, claim, cause)
-        end(ctx, Status.STOOD_DOWN, f"it makes way for a last call, as {cause}")
+        end(ctx, Status.STOOD_DOWN, Reason(f"it makes way for a last call, as {cause}"))
     lead = timing.last_call_lead(fleet, claim.nodes, ctx.policy)
     return _as_last_call(ctx, claim, _imminent(ctx, claim, fleet.nodes, lead))
 
@@ -74,5 +75,7 @@ def _as_last_call(ctx: ClusterContext, claim: Claim, imminent: list[Node]) -> Cl
         ),
     )
     return drop(
-        ctx, claim, dict.fromkeys(set(claim.nodes) - going, "its batch became a last call for other nodes")
+        ctx,
+        claim,
+        dict.fromkeys(set(claim.nodes) - going, Reason("its batch became a last call for other nodes")),
     )

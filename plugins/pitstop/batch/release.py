@@ -1,7 +1,7 @@
 """The clean-up: each node is released or quarantined, jobs resume, and the claim becomes history."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
@@ -14,6 +14,7 @@ from pitstop.clients import permit
 from pitstop.clients.errors import Refused
 from pitstop.model.errors import GaveUp, PitstopError
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason
 from pitstop.model.text import Json, grouped, show_list
 from pitstop.rules.batch import node_patches, recovery, results
 from pitstop.rules.batch.recovery import Standing, State
@@ -32,7 +33,7 @@ WAY_BACK = "gke_recover_node returns a node to service when it is fit"
 
 
 class StillUnderWay(GaveUp):
-    def __init__(self, notes: dict[str, str]) -> None:
+    def __init__(self, notes: Mapping[str, str | Reason]) -> None:
         super().__init__(
             f"The work is not over ({'; '.join(grouped(notes))}). "
             "Those nodes stay cordoned, and the patrol will start a run that sees them through."
@@ -207,7 +208,7 @@ def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) 
         )
     if back or (node.quarantined and not faulty):
         return node_patches.uncordoning(node, receipt)
-    return node_patches.quarantining(node, claim.id, standing.note, ctx.now(), receipt)
+    return node_patches.quarantining(node, claim.id, standing.reason, ctx.now(), receipt)
 
 
 def _not_before(

@@ -14,7 +14,7 @@ from pitstop.config.modes import Mode
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, code_of, together
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import Json, show_list
 from pitstop.model.workloads import Pod
 from pitstop.rules.batch import revalidation
@@ -69,17 +69,17 @@ def pull_triggers(ctx: ClusterContext, claim: Claim, names: list[str]) -> Claim:
     return enter(ctx, Phase.TRIGGERED, ctx.now() + (repair if claim.traits.takes_days else restart))
 
 
-def withdraw_call(ctx: ClusterContext, target: str, reason: str) -> Claim:
+def withdraw_call(ctx: ClusterContext, target: str, reason: Reason) -> Claim:
     """For a call that is known not to have started anything."""
 
     def withdraw(claim: Claim) -> Claim:
         calls = {name: call for name, call in claim.calls.items() if name != target}
-        return claim.replace(calls=calls, trouble=reason).without(
+        return claim.replace(calls=calls, trouble=reason.text).without(
             dict.fromkeys(claim.taken_by(target), reason)
         )
 
     claim = amend(ctx, withdraw)
-    return drop(ctx, claim, claim.dropped)
+    return drop(ctx, claim, dict.fromkeys(claim.dropped, reason))
 
 
 def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
@@ -90,7 +90,7 @@ def prepare(ctx: ClusterContext, claim: Claim, nodes: dict[str, Node]) -> Claim:
     unsafe = {node.name: reason for node in present if (reason := why_unsafe(ctx, claim, node, read=pods))}
     late = why_too_late(ctx, claim)
     if waiting == claim.nodes and unsafe:
-        end(ctx, Status.FAILED, together(unsafe))
+        end(ctx, Status.FAILED, Reason.by_node(unsafe))
 
     reasons = dict.fromkeys(waiting, revalidation.GONE)
     for node in present:
@@ -114,7 +114,7 @@ def why_unsafe(
     node: Node,
     ignoring: Collection[str] = (),
     read: Mapping[str, list[Pod]] | None = None,
-) -> str | None:
+) -> Reason | None:
     """`node` must be a fresh read.
 
     Its pods are read after it, here or in `read`, so none can slip in between.
@@ -139,8 +139,8 @@ def label(
     annotations: Annotations | None = None,
 ) -> Claim:
     """Each node is looked at just before its own label. Those that do not get it are dropped."""
-    refusals: dict[str, str] = {}
-    stopped: dict[str, str] = {}
+    refusals: dict[str, Reason] = {}
+    stopped: dict[str, Reason] = {}
     started: list[str] = []
 
     def labelling(node: Node) -> Json | None:
@@ -151,7 +151,7 @@ def label(
         elif ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
             stopped[node.name] = ctx.why_stopped()
         elif key in node.labels:
-            refusals[node.name] = f"somebody else has just labelled it {key}"
+            refusals[node.name] = Reason(f"somebody else has just labelled it {key}")
         else:
             written = receipt(claim, node, ctx.now()) | (annotations or {})
             return {"metadata": {"labels": {key: value}, "annotations": written}}
@@ -167,7 +167,7 @@ def label(
         if started:
             log.info("Labelled %s on %s", f"{key}={value}", ", ".join(sorted(started)))
             announce_action(ctx, sorted(started), "Triggered", f"Labelled {key}={value}", once=True)
-    if troubles := [f"{name}: {why}" for name, why in refusals.items() if code_of(why) is not Code.NODE_GONE]:
+    if troubles := [f"{name}: {why}" for name, why in refusals.items() if why.code is not Code.NODE_GONE]:
         claim = amend(ctx, lambda each: each.replace(trouble=troubles[-1]))
     left = dict.fromkeys(sorted(set(names).difference(started)), revalidation.GONE) | stopped | refusals
     return drop(ctx, claim, left)
@@ -224,7 +224,7 @@ def _call(ctx: ClusterContext, claim: Claim, target: str) -> Claim:
         try:
             operation = _send(ctx, claim, target, call.request_id)
         except (Refused, NotFound) as error:
-            refusal = str(error)
+            refusal = Reason(str(error))
         else:
             log.info("Asked Compute Engine to %s %s: operation %s", claim.traits.call, target, operation.name)
             claim = _with_call(ctx, target, call.replace(operation=operation.name))
@@ -261,7 +261,7 @@ def _with_call(ctx: ClusterContext, target: str, call: Call) -> Claim:
     return amend(ctx, lambda claim: claim.replace(calls={**claim.calls, target: call}))
 
 
-def _why_not_call(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
+def _why_not_call(ctx: ClusterContext, claim: Claim, target: str) -> Reason | None:
     """The call cannot be made conditional as a patch can, so the drain is read last of all."""
     going = claim.going_with(claim.taken_by(target))
     if any(claim.target_of(name) in claim.calls.keys() - {target} for name in going):
@@ -275,16 +275,16 @@ def _why_not_call(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
     return _why_not_drained(ctx, claim, target)
 
 
-def _why_not_drained(ctx: ClusterContext, claim: Claim, target: str) -> str | None:
+def _why_not_drained(ctx: ClusterContext, claim: Claim, target: str) -> Reason | None:
     names = sorted(claim.going_with(claim.taken_by(target)))
     nodes, pods = ctx.kube.nodes_named(names), ctx.kube.pods_on(names)
     for name in names:
         if reason := why_unsafe(ctx, claim, nodes[name], read=pods) if name in nodes else revalidation.GONE:
-            return f"{name}: {reason}"
+            return Reason(f"{name}: {reason}")
     return None
 
 
-def _why_not_sub_block(ctx: ClusterContext, claim: Claim, sub_block: str) -> str | None:
+def _why_not_sub_block(ctx: ClusterContext, claim: Claim, sub_block: str) -> Reason | None:
     everything = inventory.read_nodes(ctx.clients, ctx.policy).nodes.values()
     rack = [node for node in everything if node.vm and node.vm.sub_block == sub_block]
     members = [node for node in everything if node.name in claim.in_sub_block(sub_block)]

@@ -11,7 +11,7 @@ from pitstop.batch.release import free_for_jobs, release_back
 from pitstop.batch.trigger import call_began, withdraw_call
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, together
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import grouped, show_list
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import Standing, State
@@ -30,7 +30,7 @@ def await_restart(ctx: ClusterContext) -> Progress:
         if claim.reached(Phase.VERIFYING):
             return Progress("Restarted already")
         for target, error in _failed_calls(ctx, claim).items():
-            claim = withdraw_call(ctx, target, f"Compute Engine did not carry the call out: {error}")
+            claim = withdraw_call(ctx, target, Reason(f"Compute Engine did not carry the call out: {error}"))
         claim = slices.follow(ctx, claim)
         nodes, found = _look_for_restart(ctx, claim)
         away = health.awaited(claim, found, State.AWAY)
@@ -71,14 +71,15 @@ def verify_health(ctx: ClusterContext) -> Progress:
         if unknown and ctx.now() >= claim.deadline:  # only those that cannot be judged are still waited for
             unfit, unproven = unfit | unproven, {}
         vouched = {name: nodes[name].boot_id for name, each in found.items() if each.log_read}
-        claim = amend(ctx, lambda each: each.replace(unfit=unfit, vouched=each.vouched | vouched))
+        notes = {name: reason.text for name, reason in unfit.items()}
+        claim = amend(ctx, lambda each: each.replace(unfit=notes, vouched=each.vouched | vouched))
         if unknown:
             _go_on_without(ctx, claim, unknown, found)
             return _waiting_for_evidence(ctx, claim, unproven | unknown)
         if unproven:
             return _within_deadline(ctx, health.waiting_for(unproven, claim))
         if unfit:
-            raise GaveUp(together(unfit))
+            raise GaveUp(Reason.by_node(unfit))
         if all(node.is_tpu for node in nodes.values()) and nodes:
             return Progress("Every host is Ready, with all its TPU chips")
         passed = health.checked(ctx, claim, nodes)
@@ -93,7 +94,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
 
 
 def _go_on_without(
-    ctx: ClusterContext, claim: Claim, unknown: dict[str, str], found: dict[str, Standing]
+    ctx: ClusterContext, claim: Claim, unknown: dict[str, Reason], found: dict[str, Standing]
 ) -> None:
     if ctx.now() >= _blind_from(claim):
         message = (
@@ -165,7 +166,7 @@ def _blind_from(claim: Claim) -> datetime:
     return min(claim.deadline, claim.times[Phase.VERIFYING] + _BLIND_FOR)
 
 
-def _waiting_for_evidence(ctx: ClusterContext, claim: Claim, notes: dict[str, str]) -> Progress:
+def _waiting_for_evidence(ctx: ClusterContext, claim: Claim, notes: dict[str, Reason]) -> Progress:
     """It never runs out: a node that cannot be judged is neither released nor quarantined."""
     stops = [each for each in (_blind_from(claim), claim.deadline) if each > ctx.now()]
     return replace(waiting_for(notes, claim), until=min(stops, default=ctx.now() + _ONWARD))

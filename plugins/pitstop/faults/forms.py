@@ -9,7 +9,7 @@ from pitstop.faults.evidence import out_for_faults
 from pitstop.model.errors import InputError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim
@@ -25,20 +25,20 @@ def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:
     return fleet, fleet.nodes[names[0]]
 
 
-def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str], intent: str) -> Claim:
+def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[Reason], intent: str) -> Claim:
     """Queue the claim, unless anything stands in its way or this is a dry run. `intent` follows "would"."""
     name, ledger, size = claim.faulty or claim.nodes[0], ctx.ledger.read(), ctx.policy.size(fleet)
     faulty = out_for_faults(fleet, ledger)
     obstacles = list(obstacles)
     if reason := ctx.policy.why_not_managed(fleet.nodes[name]):
-        obstacles.append(reworded(reason, f"Pitstop does not manage it: {reason}"))
+        obstacles.append(reason.within("Pitstop does not manage it: "))
     if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
         obstacles.append(Code.HELD.because(f"it is in the hands of run {holder.holder}"))
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
     capped = claim.fault is not None and not claim.traits.gives_back and name not in faulty
     rule = ctx.settings.faults.breaker.rule
 
-    def breaker_refusal(trip: Trip) -> str:
+    def breaker_refusal(trip: Trip) -> Reason:
         way_on = rule.way_on(ctx.fault_history.read(), name, faulty, size, ctx.now())
         return Code.BREAKER.because(
             f"the breaker lets no further node out, as {trip.reason}; to go on, {way_on}"
@@ -54,7 +54,7 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[str]
     if ctx.mode(claim.kind, claim) is Mode.DRY_RUN:
         end_dry_run(ctx, intent, refusal if obstacles else None, claim.nodes)
     if obstacles:
-        raise InputError(reworded(obstacles[0], f"Nothing was changed. {refusal}"))
+        raise InputError(Reason(f"Nothing was changed. {refusal}", obstacles[0].code))
     if capped and (trip := quarantine.pass_breaker(ctx, {name}, faulty, size).trip):
         raise InputError(Code.BREAKER.because(f"Nothing was changed. {name}: {breaker_refusal(trip)}."))
     if not queue.enqueue(ctx, [claim]):

@@ -15,7 +15,7 @@ from pitstop.model import gke
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.rules.batch import new_claim, recovery
 from pitstop.rules.faults import reports
@@ -210,7 +210,7 @@ def _claim_for_return(ctx: ClusterContext) -> Claim:
     claim = queue.draft_for_fault(ctx, OperationType.RETURN, fault, fleet, own=True)
     obstacles = []
     if not (node.quarantined or node.fault or gke.REPORT_FAILED in node.taints):
-        obstacles.append("it is neither quarantined, sick nor tainted by a failed report")
+        obstacles.append(Reason("it is neither quarantined, sick nor tainted by a failed report"))
     if reason := recovery.down_reason(node, OperationType.RETURN) or node.defect:
         obstacles.append(Code.UNHEALTHY.because(f"it is not fit for work, as {reason}"))
     elif node.fault and not recovery.clears_old_xids(claim, node.name, ctx.policy):
@@ -229,9 +229,9 @@ def _claim_for_check(ctx: ClusterContext) -> Claim:
     for check in checks:
         health_checks.template(ctx.kube.api, check.cron_job)
     obstacles = [
-        None if checks else "the cluster file has no health_check",
+        None if checks else Reason("the cluster file has no health_check"),
         Code.QUARANTINED.because(f"it is quarantined; {RETURN} checks it too") if node.quarantined else None,
-        node.unhealthy_reason and Code.UNHEALTHY.because(node.unhealthy_reason),
+        Code.UNHEALTHY.because(node.unhealthy_reason) if node.unhealthy_reason else None,
         node.defect or _why_busy(fleet, node.name),
     ]
     batch = Batch(
@@ -244,6 +244,6 @@ def _claim_for_check(ctx: ClusterContext) -> Claim:
     return forms.submit(ctx, claim, fleet, list(filter(None, obstacles)), intent)
 
 
-def _why_busy(fleet: Fleet, name: str) -> str | None:
+def _why_busy(fleet: Fleet, name: str) -> Reason | None:
     pods = [pod for pod in fleet.pods if pod.node == name and (pod.gpus or pod.claims)]
     return Code.BUSY.because(f"a check needs its GPUs, which {show_list(pods)} has") if pods else None

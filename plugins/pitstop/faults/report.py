@@ -15,7 +15,7 @@ from pitstop.model import gke, versions
 from pitstop.model.errors import StandDown
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import BATCH_DAG
 from pitstop.model.text import show_list
 from pitstop.rules.batch.recovery import was_started
@@ -49,7 +49,7 @@ def open_report(ctx: ClusterContext) -> str:
             if claim.nodes[0] in fleet.nodes
             else [GONE]
         ):
-            end(ctx, Status.FAILED, reworded(obstacles[0], f"it cannot be reported: {'; '.join(obstacles)}"))
+            end(ctx, Status.FAILED, Reason.joined(obstacles).within("it cannot be reported: "))
     log.warning(LOCAL_SSD_WARNING)
     return introduce(ctx, claim)
 
@@ -207,7 +207,7 @@ def _spend_allowance(ctx: ClusterContext, claim: Claim, node: Node) -> None:
 
     ctx.fault_history.update(spend)
     if refusal:
-        end(ctx, Status.FAILED, reworded(refusal, f"it cannot be reported: {refusal}"))
+        end(ctx, Status.FAILED, refusal.within("it cannot be reported: "))
 
 
 def _observe(ctx: ClusterContext, claim: Claim) -> tuple[Node, Stage, str | None]:

@@ -6,7 +6,7 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.model.fleet import Fleet
 from pitstop.model.machine_families import ReservationMode
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count
 from pitstop.rules.drain import stopping
 from pitstop.rules.faults import reports
@@ -15,7 +15,7 @@ from pitstop.runtime.context import ClusterContext
 from pitstop.state.fault_history import MONTH, FaultHistory
 
 
-def obstacles(ctx: ClusterContext, fleet: Fleet, name: str) -> list[str]:
+def obstacles(ctx: ClusterContext, fleet: Fleet, name: str) -> list[Reason]:
     """Everything that stands in the way of reporting this node."""
     node = fleet.nodes[name]
     hosts = fleet.slice_of(node)
@@ -57,7 +57,7 @@ def reservation_mode(ctx: ClusterContext, node: Node) -> tuple[ReservationMode, 
 
 def over_allowance(
     ctx: ClusterContext, fault_history: FaultHistory, node: Node, mode: ReservationMode
-) -> str | None:
+) -> Reason | None:
     reservation = node.vm.reservation if node.vm else None
     if mode is ReservationMode.ALL_CAPACITY or reservation is None:
         return None

@@ -17,7 +17,7 @@ from pitstop.faults import forms, job_first, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import json_time, show_duration, show_list
 from pitstop.rules.batch.revalidation import GONE, MOVED
 from pitstop.rules.faults import remedies, signals
@@ -193,7 +193,7 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     return forms.submit(ctx, claim, fleet, obstacles, f"quarantine it and {intent}")
 
 
-def _nothing_found(ctx: ClusterContext, node: Node) -> str:
+def _nothing_found(ctx: ClusterContext, node: Node) -> Reason:
     lookback = show_duration(ctx.settings.faults.log_lookback)
     onward = (
         "gke_recover_node returns it to service"

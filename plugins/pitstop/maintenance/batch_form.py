@@ -7,7 +7,7 @@ from pitstop.config.modes import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of
 from pitstop.model.errors import InputError
-from pitstop.model.reasons import Code, reworded, together
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_duration, show_list
 from pitstop.model.windows import Window
 from pitstop.rules.planning import describe, planner
@@ -44,11 +44,13 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     refusal = _why_not_now(ctx, plan)
     if ctx.mode(OperationType.MAINTENANCE, next(iter(plan.batches), None)) is Mode.DRY_RUN:
         nodes = [name for batch in plan.batches for name in batch.nodes]
-        end_dry_run(ctx, " ".join(map(_intent, plan.batches)), refusal, nodes)
+        end_dry_run(ctx, " ".join(map(_intent, plan.batches)), refusal.text if refusal else None, nodes)
     if refusal:
-        raise InputError(reworded(refusal, f"Nothing was changed: {refusal}"))
+        raise InputError(refusal.within("Nothing was changed: "))
     claim = queue.draft(ctx, OperationType.MAINTENANCE, plan.batches[0], fleet, window, own=True)
-    claim = claim.replace(origin=claim.origin.replace(refused=dict(plan.skipped)))
+    claim = claim.replace(
+        origin=claim.origin.replace(refused={name: why.text for name, why in plan.skipped.items()})
+    )
     if not queue.enqueue(ctx, [claim]):
         raise InputError(
             Code.HELD.because("Nothing was changed: another run has just taken some of these nodes.")
@@ -72,10 +74,10 @@ def _intent(batch: Batch) -> str:
     return said + " That takes an approval." * batch.needs_approval
 
 
-def _why_not_now(ctx: ClusterContext, plan: Plan) -> str | None:
+def _why_not_now(ctx: ClusterContext, plan: Plan) -> Reason | None:
     window, policy = plan.window, ctx.policy
     if not plan.batches:
-        return reworded(reason := together(plan.skipped), f"{reason}.")
+        return Reason.by_node(plan.skipped).within(after=".")
     if plan.at < window.start:
         return Code.WINDOW_NOT_OPEN.because(
             f"the next window opens at {policy.local(window.start)}. {OVERRIDE_HINT}"

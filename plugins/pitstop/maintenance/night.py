@@ -11,7 +11,7 @@ from pitstop.config.modes import Mode
 from pitstop.maintenance.window import mode_of, window_of
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.fleet import Fleet
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import BATCH_DAG, RunRef, RunState
 from pitstop.model.text import count, grouped, show_list
 from pitstop.model.windows import Calendar
@@ -41,7 +41,7 @@ def plan_night(ctx: ClusterContext) -> Summary:
     require_operator(ctx)
     plan, _ = _plan(ctx)
     _warn_of_deadlines(ctx, plan)
-    note = describe.headline(plan)
+    note = Reason(describe.headline(plan))
     if ctx.set_mode(OperationType.MAINTENANCE) is Mode.DRY_RUN:
         note = Code.DRY_RUN.because(f"Dry run, so nothing is started: {note}")
     return {"note": note, "plan": _summary(plan)}
@@ -86,7 +86,7 @@ def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary |
         if mode is Mode.DRY_RUN
         else ctx.why_file_forbids(OperationType.MAINTENANCE)
     ):
-        raise StandDown(reworded(cause, f"Nothing is started: {cause}"))
+        raise StandDown(cause.within("Nothing is started: "))
     if answer and not answer.approved:
         raise StandDown(Code.NOT_APPROVED.because(f"Nothing is started: {answer}"))
     fresh, fleet = _plan(ctx, _batches(plan or {"batches": []}) if answer else None)
@@ -99,7 +99,7 @@ def queue_batches(ctx: ClusterContext, plan: Summary | None, decision: Summary |
             )
         )
     if fresh.to_start and (halt := ctx.halt()):
-        raise GaveUp(reworded(halt, f"Nothing is started: {halt}"))
+        raise GaveUp(halt.within("Nothing is started: "))
 
     claims = [
         queue.draft(ctx, OperationType.MAINTENANCE, batch, fleet, fresh.window, decision=answer)
@@ -190,7 +190,7 @@ def _warn_of_deadlines(ctx: ClusterContext, plan: Plan) -> None:
         ctx.notify("DeadlineAtRisk", message, ctx.run.ref)
 
 
-def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, str]:
+def _outside_approval(fleet: Fleet, approved: list[Batch]) -> dict[str, Reason]:
     reasons = dict.fromkeys(fleet.nodes, Code.APPROVAL_VOID.because("it was not in the approved plan"))
     for batch in approved:
         together = batch.workloads or batch.method != "label"
@@ -217,7 +217,7 @@ def _within(plan: Plan, approved: list[Batch]) -> Plan:
     return _without(plan, grown, reason)
 
 
-def _without(plan: Plan, batches: list[Batch], reason: str) -> Plan:
+def _without(plan: Plan, batches: list[Batch], reason: Reason) -> Plan:
     return replace(
         plan,
         batches=tuple(batch for batch in plan.batches if batch not in batches),

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code, Reason
 
 
 class CodedError(Exception):
@@ -11,9 +11,10 @@ class CodedError(Exception):
     default_code: ClassVar[Code | None] = None
 
     @property
-    def reason(self) -> str:
-        code = code_of(next(iter(self.args), None)) or self.default_code
-        return code.because(str(self)) if code else str(self)
+    def reason(self) -> Reason:
+        given = next(iter(self.args), None)
+        code = given.code if isinstance(given, Reason) else None
+        return Reason(str(self), code or self.default_code)
 
 
 class PitstopError(CodedError):
@@ -37,7 +38,7 @@ class StandDown(CodedError):
 class DryRun(StandDown):
     """A run has found out what it would do, and may not do it."""
 
-    def __init__(self, note: str, intent: str, refusal: str | None, warnings: list[str]) -> None:
+    def __init__(self, note: Reason, intent: str, refusal: str | None, warnings: list[str]) -> None:
         super().__init__(note)
         self.intent = intent  # as it reads after "would"
         self.refusal = refusal

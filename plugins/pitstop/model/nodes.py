@@ -21,7 +21,7 @@ from pitstop.model.annotations import (
     Receipt,
 )
 from pitstop.model.machine_families import OTHER_TPU, MachineFamily, accelerators_of, family_of, hosts_in
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import json_time
 
 TERMINATION_NOTICE = timedelta(hours=1)  # what Compute Engine gives a GPU VM once its event has begun
@@ -111,7 +111,7 @@ class Node:
     quarantine: Quarantine | None = None
     hold: NodeHold | None = None
     postponement: Postponement | None = None
-    defect: str | None = None  # why this node's data cannot be trusted
+    defect: Reason | None = None  # why this node's data cannot be trusted
     # These two take more than the node itself to tell. Every reading of a whole cluster has them.
     fault: str | None = None  # what it shows, and nothing has proved to be over
     foreign_taint: str | None = None  # with which somebody keeps work off it
@@ -235,7 +235,7 @@ class Node:
         return self.has_accelerators and not self.is_tpu
 
     @property
-    def unsupported(self) -> str | None:
+    def unsupported(self) -> Reason | None:
         """Why Pitstop cannot manage this kind of node."""
         if self.name.startswith(gke.AUTOPILOT_NODE_PREFIX):
             return Code.UNSUPPORTED.because("it is an Autopilot node, which only GKE may service")

@@ -1,6 +1,7 @@
 """Reasons: a sentence for people, with a stable code for programs. No decision looks at the sentence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
@@ -135,33 +136,33 @@ class Code(StrEnum):
     RECREATED = "recreated", "The node was recreated while it was out of service"
     SUSPECT_HOST = "suspect_host", "The node is new from an upgrade, on a host that was quarantined before"
 
-    def because(self, text: str) -> str:
-        return Reason(self, text)
+    def because(self, text: str) -> "Reason":
+        return Reason(text, self)
 
 
-class Reason(str):
-    """It goes wherever text goes. Storing it or adding to it gives plain text; `reworded` keeps the code."""
+@dataclass(frozen=True)
+class Reason:
+    text: str
+    code: Code | None = None
 
-    code: Code
+    def __str__(self) -> str:
+        return self.text
 
-    def __new__(cls, code: Code, text: str) -> Self:
-        reason = super().__new__(cls, text)
-        reason.code = code
-        return reason
+    @classmethod
+    def of(cls, said: "str | Reason") -> "Reason":
+        return said if isinstance(said, Reason) else cls(said)
 
-    def __reduce__(self) -> tuple[type, tuple[Code, str]]:
-        return Reason, (self.code, str(self))
+    @classmethod
+    def joined(cls, reasons: Iterable["Reason"]) -> "Reason":
+        """In one line, with the first code among them."""
+        every = list(reasons)
+        return cls("; ".join(map(str, every)), next((each.code for each in every if each.code), None))
 
+    @classmethod
+    def by_node(cls, reasons: Mapping[str, "Reason"]) -> "Reason":
+        """Likewise, with each reason after the nodes that share it."""
+        return cls("; ".join(grouped(reasons)), cls.joined(reasons.values()).code)
 
-def code_of(text: object) -> Code | None:
-    return text.code if isinstance(text, Reason) else None
-
-
-def reworded(cause: object, text: str) -> str:
-    """`text`, with the code of `cause`."""
-    return code.because(text) if (code := code_of(cause)) else text
-
-
-def together(reasons: Mapping[str, str]) -> str:
-    """The reasons of several nodes in one line, with the first code among them."""
-    return reworded(next(filter(code_of, reasons.values()), None), "; ".join(grouped(reasons)))
+    def within(self, before: str = "", after: str = "") -> "Reason":
+        """As part of a longer sentence."""
+        return Reason(f"{before}{self.text}{after}", self.code)

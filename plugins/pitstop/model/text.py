@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any
+from typing import Any, TypeVar
 
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*([wdhms])\s*", re.ASCII)
@@ -71,6 +71,9 @@ def show_time(moment: datetime, zone: tzinfo = UTC) -> str:
     return moment.astimezone(zone).strftime("%a %Y-%m-%d %H:%M %Z")
 
 
+T = TypeVar("T")
+
+
 def show_list(items: Iterable[object], most: int = 5) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
@@ -82,14 +85,14 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{ending}"
 
 
-def by_reason(reasons: Mapping[str, str]) -> dict[str, list[str]]:
+def by_reason(reasons: Mapping[str, T]) -> dict[T, list[str]]:
     nodes = defaultdict(list)
     for node, reason in sorted(reasons.items()):
         nodes[reason].append(node)
     return nodes
 
 
-def grouped(reasons: Mapping[str, str], most: int = 5) -> list[str]:
+def grouped(reasons: Mapping[str, object], most: int = 5) -> list[str]:
     return [f"{show_list(nodes, most)}: {reason}" for reason, nodes in by_reason(reasons).items()]
 
 

@@ -8,7 +8,7 @@ from pitstop.config.modes import Mode
 from pitstop.faults import forms
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, code_of, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import parse_until
 from pitstop.node_requests import reboot
 from pitstop.node_requests.wishes import WISHES, Asked, Change
@@ -31,12 +31,12 @@ def open_request(ctx: ClusterContext) -> str:
     if ctx.run.action == REBOOT:
         return reboot.open_reboot(ctx)
     change = _change(ctx, node := forms.named_node(ctx)[1])
-    refusal = change if isinstance(change, str) else None
-    if code_of(refusal) is Code.NOTHING_TO_DO:
-        raise StandDown(reworded(refusal, f"{ctx.run.nodes[0]}: {refusal}."))
+    refusal = change if isinstance(change, Reason) else None
+    if refusal and refusal.code is Code.NOTHING_TO_DO:
+        raise StandDown(refusal.within(f"{ctx.run.nodes[0]}: ", "."))
     if ctx.set_mode(OperationType.MAINTENANCE, node) is Mode.DRY_RUN:
-        intent = "" if isinstance(change, str) else change.intent
-        end_dry_run(ctx, intent, refusal and f"{ctx.run.nodes[0]}: {refusal}.")
+        intent = "" if isinstance(change, Reason) else change.intent
+        end_dry_run(ctx, intent, f"{ctx.run.nodes[0]}: {refusal}." if refusal else None)
     return f"{ctx.run.user or 'Somebody'} asks to {_granted(ctx, change).intent}"
 
 
@@ -65,7 +65,7 @@ def apply_request(ctx: ClusterContext, decision: dict[str, Any] | None) -> str:
     if mode is Mode.DRY_RUN or (mode is Mode.APPROVE and not (decision and Decision(**decision).approved)):
         raise StandDown(Code.NOT_APPROVED.because("It has not been approved, or the mode has become dry_run"))
     change = _change(ctx, node)
-    if isinstance(change, str) and code_of(change) is Code.NOTHING_TO_DO:
+    if isinstance(change, Reason) and change.code is Code.NOTHING_TO_DO:
         return f"{name} is released already"
     intent, annotations = _granted(ctx, change)
     if ctx.kube.change_node(name, lambda _: {"metadata": {"annotations": annotations}}) is None:
@@ -85,11 +85,11 @@ def _check_form(ctx: ClusterContext) -> None:
         raise InputError(f"Nothing was changed: Until is filled in, but a {ctx.run.action} has no end.")
 
 
-def _change(ctx: ClusterContext, node: Node) -> Change | str:
+def _change(ctx: ClusterContext, node: Node) -> Change | Reason:
     """Times count from the start of the run, so that every try asks for the same."""
     run, policy = ctx.run, ctx.planning_policy()
     if reason := policy.why_not_managed(node):
-        return reworded(reason, f"Pitstop does not manage it: {reason}")
+        return reason.within("Pitstop does not manage it: ")
     holder = next((each for each in ctx.ledger.read().live if node.name in each.nodes), None)
     if holder and holder.traits.drains and run.action != "release":
         return Code.HELD.because(f"it is in the hands of run {holder.holder}; mark that failed to stop it")
@@ -109,7 +109,7 @@ def _until(ctx: ClusterContext) -> datetime | None:
     return until
 
 
-def _granted(ctx: ClusterContext, change: Change | str) -> Change:
-    if isinstance(change, str):
-        raise InputError(reworded(change, f"Nothing was changed. {ctx.run.nodes[0]}: {change}."))
+def _granted(ctx: ClusterContext, change: Change | Reason) -> Change:
+    if isinstance(change, Reason):
+        raise InputError(change.within(f"Nothing was changed. {ctx.run.nodes[0]}: ", "."))
     return change

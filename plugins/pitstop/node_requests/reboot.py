@@ -7,7 +7,7 @@ from pitstop.faults import forms
 from pitstop.model.errors import StandDown
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_list
 from pitstop.rules.batch import new_claim
 from pitstop.rules.drain import stopping
@@ -39,7 +39,7 @@ def queue_reboot(ctx: ClusterContext) -> dict[str, Any]:
     return {"note": note, "launches": queue.launches(ctx, claims)}
 
 
-def _draft(ctx: ClusterContext, fleet: Fleet, node: Node) -> tuple[Claim, list[str]]:
+def _draft(ctx: ClusterContext, fleet: Fleet, node: Node) -> tuple[Claim, list[Reason]]:
     """For a quarantined node it is a remedy. For any other it is planned work, within the budget."""
     policy, now = ctx.policy, ctx.now()
     fault = Fault(node=node.name, why="a person asked for a reboot")

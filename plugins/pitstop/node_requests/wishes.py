@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pitstop.model.annotations import DO_NOT_DISTURB, NodeHold, Postponement, Wish
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_duration
 from pitstop.rules.drain.stopping import why_held
 from pitstop.rules.planning import eligibility
@@ -32,7 +32,7 @@ class Change(NamedTuple):
     annotations: dict[str, str | None]
 
 
-def hold(asked: Asked, policy: Policy) -> Change | str:
+def hold(asked: Asked, policy: Policy) -> Change | Reason:
     node, until = asked.node, asked.until or asked.at + USUAL_HOLD
     if until - asked.at > LONGEST_HOLD:
         return Code.INVALID_REQUEST.because(f"a hold lasts at most {show_duration(LONGEST_HOLD)}")
@@ -48,10 +48,10 @@ def hold(asked: Asked, policy: Policy) -> Change | str:
     return Change(intent, asked.wish(NodeHold, until))
 
 
-def postpone(asked: Asked, policy: Policy) -> Change | str:
+def postpone(asked: Asked, policy: Policy) -> Change | Reason:
     node = asked.node
     if (reason := eligibility.why_not_startable(node, policy, asked.at)) or node.event is None:
-        return reason or ""
+        return reason or Reason("")
     deadline, last = policy.local(node.event.start), _last_window(node.event.start, node, policy, asked.at)
     coming = policy.calendar_of(node.pools).window_at(asked.at)
     if last is None or last <= asked.at or (coming and last == coming.start and not policy.idle_any_time):
@@ -65,7 +65,7 @@ def postpone(asked: Asked, policy: Policy) -> Change | str:
     return Change(intent, asked.wish(Postponement, until))
 
 
-def release(asked: Asked, policy: Policy) -> Change | str:
+def release(asked: Asked, policy: Policy) -> Change | Reason:
     node = asked.node
     lifted = [
         f"the {noun} of {wish.by}"
@@ -80,7 +80,7 @@ def release(asked: Asked, policy: Policy) -> Change | str:
     return Change(intent, {NodeHold.KEY: None, Postponement.KEY: None})
 
 
-WISHES: dict[str, Callable[[Asked, Policy], Change | str]] = {
+WISHES: dict[str, Callable[[Asked, Policy], Change | Reason]] = {
     "hold": hold,
     "postpone": postpone,
     "release": release,

@@ -8,6 +8,7 @@ from pitstop.batch.verify import unverified_key
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason  # noqa: F401
 from pitstop.model.text import digest, show_duration, show_list
 from pitstop.patrol.scan import FAULTS, LAST_CALLS, RECREATED, PatrolScan
 from pitstop.rules.planning import eligibility
@@ -132,7 +133,7 @@ def _unsupported(nodes: Fleet, policy: Policy) -> dict[tuple[str, str], list[Nod
     found = defaultdict(list)
     for node in nodes.nodes.values():
         if node.unsupported and node.has_accelerators and policy.selects(node):
-            found[node.pool, node.unsupported].append(node)
+            found[node.pool, node.unsupported.text].append(node)
     return found
 
 

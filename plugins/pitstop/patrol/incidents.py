@@ -57,7 +57,7 @@ def _checks_of_recreated(ctx: ClusterContext, found: PatrolScan) -> list[Claim]:
         if not (seen := found.nodes.nodes[name]).quarantined:
             cordon.patch_node(ctx.kube, name, partial(_quarantining_again, ctx, claim_id, seen))
             announce_action(ctx, [name], "Quarantined", f"Quarantined: {recreated.REASON}")
-    faults = [Fault(node=name, why=recreated.REASON) for name in found.to_check]
+    faults = [Fault(node=name, why=recreated.REASON.text) for name in found.to_check]
     return [queue.draft_for_fault(ctx, OperationType.RETURN, fault, found.nodes) for fault in faults]
 
 

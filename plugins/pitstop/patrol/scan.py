@@ -18,6 +18,7 @@ from pitstop.model.annotations import PENDING_TAINT, bar_of, reservation_of
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Code
 from pitstop.model.runs import RunState
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Controller, Ref
@@ -135,7 +136,7 @@ class PatrolScan:
         if not self._sees_all:
             return {}
         if self._any_in_auto and due_taint.any_near(self.nodes, self.policy, self.now):
-            held = {name: claim.id for claim in self.ledger.live for name in claim.nodes}
+            held = {name: Code.HELD.because(claim.id) for claim in self.ledger.live for name in claim.nodes}
             wanted = due_taint.wanted(self.plannable, self.policy, self.now, held, self._is_in_auto)
         return {name: name in wanted for name in present ^ wanted}
 
@@ -276,9 +277,11 @@ class PatrolScan:
         policy, window = self.policy, self.idle_window
         if window is None or not self.can_tell_idle:
             return []
-        held = {name: claim.id for claim in self.ledger.claims.values() for name in claim.nodes}
+        held = {
+            name: Code.HELD.because(claim.id) for claim in self.ledger.claims.values() for name in claim.nodes
+        }
         held |= self.ledger.holds(self.now)
-        held |= {name: "last call" for batch in self.last_calls for name in batch.nodes}
+        held |= {name: Code.HELD.because("last call") for batch in self.last_calls for name in batch.nodes}
         startable = [
             node
             for node in self.nodes.nodes.values()

@@ -11,7 +11,7 @@ from propcache.api import cached_property
 
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node, Pools
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.selectors import Selector
 from pitstop.model.text import show_time
 from pitstop.model.windows import Calendar, Window
@@ -80,7 +80,7 @@ class Policy:
         planned = OperationType.MAINTENANCE, OperationType.UPGRADE
         return not (node.is_tpu and all(self.dry_run(kind, node.pools) for kind in planned))
 
-    def dry_run(self, kind: OperationType, pools: Pools) -> str | None:
+    def dry_run(self, kind: OperationType, pools: Pools) -> Reason | None:
         """Why one of these pools is in `dry_run` for this work, whatever the cluster's mode."""
         for pool, accelerator in pools.items():
             stated = [each.acts.get(kind.traits.mode_key) for each in self.entries_for(pool)]
@@ -148,7 +148,7 @@ class Policy:
         )
         return tuple(dict.fromkeys(found))
 
-    def why_not_managed(self, node: Node) -> str | None:
+    def why_not_managed(self, node: Node) -> Reason | None:
         if self.manages(node):
             return None
         return node.unsupported or (

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.model.windows import WeeklyWindow
 
@@ -55,7 +55,7 @@ class PoolBudget(NamedTuple):
     def admits(self, nodes: Collection[str], out: Set[str]) -> bool:
         return not (cost := self._cost(nodes, out)) or cost <= self.room(out)
 
-    def refusal(self, nodes: Collection[str], out: Set[str]) -> str | None:
+    def refusal(self, nodes: Collection[str], out: Set[str]) -> Reason | None:
         if self.admits(nodes, out):
             return None
         return no_budget(self._cost(nodes, out), self.limit, self.nodes & out, f" of pool {self.pattern}")
@@ -86,13 +86,13 @@ class Capacity(NamedTuple):
         ]
         return next((most for size, most in sizes if size > most), None)
 
-    def refusal(self, nodes: Collection[str]) -> str:
+    def refusal(self, nodes: Collection[str]) -> Reason:
         """For nodes that do not fit."""
         cost = len(set(nodes) - self.down)
         return over_pool_budget(self.pools, nodes, self.down) or no_budget(cost, self.limit, self.down)
 
 
-def no_budget(cost: int, limit: int, out: Collection[str], whose: str = "") -> str:
+def no_budget(cost: int, limit: int, out: Collection[str], whose: str = "") -> Reason:
     return Code.OVER_BUDGET.because(
         f"the budget{whose} is {count(limit, 'node')}, with {len(out)} out already "
         f"({show_list(sorted(out))}), "
@@ -110,5 +110,5 @@ def by_precedence(patterns: Iterable[str]) -> list[str]:
     return sorted(patterns, key=lambda each: ("*" in each, -len(each), each))
 
 
-def over_pool_budget(budgets: Iterable[PoolBudget], nodes: Collection[str], out: Set[str]) -> str | None:
+def over_pool_budget(budgets: Iterable[PoolBudget], nodes: Collection[str], out: Set[str]) -> Reason | None:
     return next(filter(None, (each.refusal(nodes, out) for each in budgets)), None)

@@ -4,6 +4,7 @@ from pitstop.clients.errors import Unavailable
 from pitstop.config.settings import Settings
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Reason
 from pitstop.model.text import show_duration
 from pitstop.model.workload_kinds import KUEUE_WORKLOAD
 from pitstop.rules.planning import activity
@@ -11,7 +12,7 @@ from pitstop.rules.planning.activity import Utilisation
 from pitstop.runtime.context import ClusterContext
 
 
-def why_not_quiet(ctx: ClusterContext) -> str | None:
+def why_not_quiet(ctx: ClusterContext) -> Reason | None:
     rules = ctx.settings.activity
     if rules.threshold is None:
         return None

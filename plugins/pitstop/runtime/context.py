@@ -22,7 +22,7 @@ from pitstop.config.settings import Settings
 from pitstop.config.upgrades import Upgrades
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Pools
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import BATCH_DAG, NIGHTLY_PREFIX, Run, RunRef, RunState
 from pitstop.rules.policy import Policy
 from pitstop.runtime import cache
@@ -83,7 +83,7 @@ class LostClaim(GaveUp):
 class Progress:
     """The answer to "is the wait over?". A wait that is not over says when it runs out."""
 
-    note: str
+    note: str | Reason
     until: datetime | None = None
 
     @property
@@ -106,7 +106,7 @@ class ClusterContext:
     on_call: OnCall = field(default_factory=OnCall)
     is_dag_paused: Callable[[str], bool] = lambda dag_id: False
     is_starting_runs: Callable[[RunRef], bool] = lambda run: False
-    why_no_audit_store: Callable[[], str | None] = lambda: None  # why records could not be read back
+    why_no_audit_store: Callable[[], Reason | None] = lambda: None  # why records could not be read back
     _recent: TTLCache[object, Ledger] = field(default_factory=lambda: TTLCache(1, _SWITCH_LASTS), init=False)
     _reading: threading.Condition = field(default_factory=threading.Condition, init=False)
     actions: list[tuple[str | None, str]] = field(default_factory=list, init=False)  # node, and what was done
@@ -127,7 +127,7 @@ class ClusterContext:
     def live_settings(self) -> Settings:
         return self.live_config.settings
 
-    def why_file_forbids(self, kind: OperationType) -> str | None:
+    def why_file_forbids(self, kind: OperationType) -> Reason | None:
         """The edit that broke the file may have been a freeze, so only work that cannot wait goes on."""
         if self.live_config.error and kind.traits.planned:
             return Code.FILE_UNUSABLE.because("the cluster file is unusable, so no planned work starts")
@@ -193,7 +193,7 @@ class ClusterContext:
     def _recent_ledger(self) -> Ledger:
         return self.ledger.read()
 
-    def why_stopped(self) -> str:
+    def why_stopped(self) -> Reason:
         """For work that finds its mode to be `dry_run`."""
         return (
             pause.as_reason
@@ -207,7 +207,7 @@ class ClusterContext:
             raise LostClaim
         return claim
 
-    def halt(self) -> str | None:
+    def halt(self) -> Reason | None:
         """Why neither the night nor the patrol may start maintenance."""
         rules = self.settings.maintenance
         most = min(rules.max_failures, self.live_settings.maintenance.max_failures)
@@ -217,7 +217,7 @@ class ClusterContext:
             or self.why_no_audit_store()
         )
 
-    def why_no_nights(self) -> str | None:
+    def why_no_nights(self) -> Reason | None:
         """Why no nightly run will start a batch, until a person acts."""
         for dag_id in (f"{NIGHTLY_PREFIX}{self.settings.name}", BATCH_DAG):
             if self.is_dag_paused(dag_id):

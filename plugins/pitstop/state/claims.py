@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pitstop.model.clusters import PDB_TIMEOUT
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node, Pools
-from pitstop.model.reasons import reworded
+from pitstop.model.reasons import Reason
 from pitstop.model.runs import Run, RunRef
 from pitstop.model.versions import Version
 from pitstop.state.faults import Fault, Report, Restart
@@ -85,6 +85,7 @@ class Batch(BaseModel, frozen=True, extra="allow"):
     workloads: tuple[str, ...]
     method: Method
     reason: str
+    code: str | None = None  # of the reason
     deadline: datetime
     due: bool = True  # false for idle nodes whose deadline is still far off
     urgent: bool = False  # may start although `expected_duration` no longer fits in the window
@@ -376,18 +377,18 @@ class Claim(StoredModel, frozen=True):
             phase=phase, times={**self.times, phase: now}, deadline=deadline or now + STEP_ALLOWANCE
         )
 
-    def without(self, reasons: dict[str, str]) -> Self:
+    def without(self, reasons: Mapping[str, str | Reason]) -> Self:
         """Drop these members, with their sub-blocks and slices: maintenance cannot start for part of one."""
-        dropped = dict(reasons)
+        dropped = {name: str(reason) for name, reason in reasons.items()}
         if reasons and self.upgrade and not self.may_have_begun:  # GKE would take every node of the pool
             name, reason = next(iter(reasons.items()))
             dropped = dict.fromkeys(
-                self.nodes, reworded(reason, f"its pool is upgraded as one, and {name} cannot be: {reason}")
+                self.nodes, f"its pool is upgraded as one, and {name} cannot be: {reason}"
             )
         if not self.traits.forced:
             for name, reason in reasons.items():
                 whole = "slice" if self.members[name].slice else "sub-block"
-                why = reworded(reason, f"its {whole} goes down as one, and {name} cannot: {reason}")
+                why = f"its {whole} goes down as one, and {name} cannot: {reason}"
                 dropped = dict.fromkeys(self.going_with([name]), why) | dropped
         started = self.started_slices
         called = {name for name in dropped.keys() - reasons if self.target_of(name) in self.calls}

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal, Self
 
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import Run
 from pitstop.model.text import count, show_list, show_time
 from pitstop.state.claims import Claim, Phase, Status
@@ -151,17 +151,19 @@ class History(StoredModel, frozen=True):
     def noting(self, key: str) -> Self:
         return self if key in self.notices else self.replace(notices=(*self.notices, key)[-MAX_NOTICES:])
 
-    def back_offs(self, kind: OperationType, now: datetime) -> dict[str, str]:
+    def back_offs(self, kind: OperationType, now: datetime) -> dict[str, Reason]:
         """The reason for each node that the patrol must not try again yet."""
         return {
-            name: f"run {outcome.claim.holder.run_id} {outcome.status}; "
-            f"not before {show_time(outcome.not_before)}"
+            name: Reason(
+                f"run {outcome.claim.holder.run_id} {outcome.status}; "
+                f"not before {show_time(outcome.not_before)}"
+            )
             for outcome in self.outcomes
             if outcome.claim.kind is kind and outcome.not_before and now < outcome.not_before
             for name in outcome.nodes
         }
 
-    def halt(self, now: datetime, max_failures: int, memory: timedelta) -> str | None:
+    def halt(self, now: datetime, max_failures: int, memory: timedelta) -> Reason | None:
         """Why repeated failures stop further batches. A good batch that a person started clears them."""
         failed: list[Outcome] = []
         for outcome in self.outcomes:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, Self
 
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_time
 from pitstop.state.claims import Claim, Decision, Phase
@@ -29,7 +29,7 @@ class GlobalPause(StoredModel, frozen=True):
         return other.until is not None and (self.until is None or self.until > other.until)
 
     @property
-    def as_reason(self) -> str:
+    def as_reason(self) -> Reason:
         return Code.PAUSED.because(str(self))
 
 
@@ -95,7 +95,7 @@ class Ledger(StoredModel, frozen=True):
             if claim.awaits_approval and not (claim.ending or names.isdisjoint(claim.nodes))
         ]
 
-    def holds(self, now: datetime) -> dict[str, str]:
+    def holds(self, now: datetime) -> dict[str, Reason]:
         """The reason for each node that is spoken for."""
         queued = {
             name: Code.HELD.because(f"queued in run {claim.holder.run_id}")

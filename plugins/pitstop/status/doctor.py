@@ -66,7 +66,7 @@ def _audit_store(ctx: ClusterContext) -> Finding:
     if (cause := ctx.why_no_audit_store()) is None:
         return Finding("ok", "Audit store", "a probe was written and read back from this machine")
     fix = "Set [pitstop] audit_path and audit_conn_id."
-    return Finding("note" if ctx.settings.read_only else "failed", "Audit store", cause, fix)
+    return Finding("note" if ctx.settings.read_only else "failed", "Audit store", cause.text, fix)
 
 
 def _attempt(

@@ -6,6 +6,7 @@ from datetime import datetime
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Workload
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Stop
@@ -88,7 +89,7 @@ def page(found: Reading, workload: Workload) -> JobPage:
     kill = None if claim else _first_kill(found, workload)
     return JobPage(
         job=_row(found, workload, claim),
-        how_stopped=protection or (way if isinstance(way, str) else _WAYS[way]),
+        how_stopped=str(protection or (way if isinstance(way, Reason) else _WAYS[way])),
         plan=_plan(found, workload, claim, kill),
         killed_at=kill[0] if kill else None,
         nodes=[Suspect(nodes.row(found, node), reasons) for _, reasons, node in ranked],

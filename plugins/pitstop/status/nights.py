@@ -71,7 +71,7 @@ def page(found: Reading) -> PlanPage:
     risks = {name: why for name, (_, why) in forecast.at_risk.items()}
     others = {name: why for name, why in found.schedule.left.items() if name not in risks}
     left = [
-        LeftAlone(reason, reasons is risks, _due(found, names))
+        LeftAlone(reason.text, reasons is risks, _due(found, names))
         for reasons in (risks, others)
         for reason, names in by_reason(reasons).items()
     ]

@@ -200,7 +200,7 @@ def _states(found: Reading, node: Node) -> dict[NodeState, str]:
     wish = node.postponement if node.event and node.postponement and now < node.postponement.until else None
     postponed = f"{wish.by} has postponed it until {policy.local(wish.until)}: {wish.reason}" if wish else ""
     left = node.event.start - now if node.event and not live else None
-    held, unmanaged = stopping.why_held(node, now) or "", policy.why_not_managed(node) or ""
+    held, unmanaged = str(stopping.why_held(node, now) or ""), str(policy.why_not_managed(node) or "")
     unwell = "" if live or away else node.down_reason or ""
     is_sick = node.fault and not (unwell or node.quarantined or node.name in found.held_by_runs)
     taint = node.foreign_taint if not (live or away) else None

@@ -124,7 +124,7 @@ def _what_will_not_run(found: Reading) -> Iterator[Item]:
             dag_id=f"{PATROL_PREFIX}{found.settings.name}",
         )
     if found.no_nights:
-        yield Item("No night will run", words.sentence(found.no_nights), "Nodes get only last calls.")
+        yield Item("No night will run", words.sentence(found.no_nights.text), "Nodes get only last calls.")
 
 
 def _jobs_on_faulty_nodes(found: Reading) -> Iterator[Item]:

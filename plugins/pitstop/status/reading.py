@@ -17,6 +17,7 @@ from pitstop.faults.evidence import held_by_runs
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason
 from pitstop.model.runs import PATROL_PREFIX
 from pitstop.rules.planning import schedule
 from pitstop.rules.planning.schedule import Schedule
@@ -47,7 +48,7 @@ class Reading:
     versions: Versions | None
     advice: Mapping[str, list[str]]  # by node
     gaps: list[str]  # what could not be read
-    no_nights: str | None = None  # why none will run
+    no_nights: Reason | None = None  # why none will run
     patrol_is_paused: bool = False  # in Airflow
 
     @cached_property

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from pitstop.config.fields import suggestion
 from pitstop.config.upgrades import FreezeSettings
 from pitstop.model.errors import InputError
+from pitstop.model.reasons import Reason
 from pitstop.model.text import show_list
 from pitstop.rules.planning import eligibility
 from pitstop.runtime import inventory
@@ -105,7 +106,9 @@ def deadlines_inside(ctx: ClusterContext, freeze: Freeze) -> list[str]:
         if node.event and policy.manages(node) and span.is_open(node.event.start):
             reason = eligibility.why_not_startable(node, policy, now)
             reason = reason or (
-                None if window and window.start < span.start else "no window is left before the freeze"
+                None
+                if window and window.start < span.start
+                else Reason("no window is left before the freeze")
             )
             if reason:
                 fixed.append(f"Cannot be moved: {node.name}, at {policy.local(node.event.start)}: {reason}")

@@ -9,7 +9,7 @@ from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
 from pitstop.config.modes import Mode, strictest
 from pitstop.model.errors import GaveUp, InputError, StandDown
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import UPGRADE_DAG
 from pitstop.model.text import count, digest, show_list
 from pitstop.rules.upgrades.freezes import freeze_name
@@ -60,13 +60,12 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
 
     mode, writer = _mode_for(ctx, found), found.state.writer
     note, task = "; ".join(lines), "request_approval" if mode is Mode.APPROVE else "apply_exclusions"
+    code = None
     if not changes:
         note, task = "The exclusions are as they should be", "report_status"
     elif mode is Mode.DRY_RUN or ctx.live_config.error:
-        note, task = (
-            Code.DRY_RUN.because(f"Dry run, so nothing is changed. A real run would {note}"),
-            "report_status",
-        )
+        note, task = f"Dry run, so nothing is changed. A real run would {note}", "report_status"
+        code = Code.DRY_RUN
     elif ctx.run.scheduled and mode is Mode.APPROVE and (until := _rejected_until(ctx, changes)):
         note = f"It was rejected, and is not asked again before {ctx.policy.local(until)}: {note}"
         task = "report_status"
@@ -77,7 +76,7 @@ def plan_exclusions(ctx: ClusterContext) -> dict[str, Any]:
     if mode is not Mode.DRY_RUN:
         pool_exclusions.forget_lifted(ctx, found)
     return {
-        "note": reworded(note, ". ".join([note, *deadlines[:20]])),
+        "note": Reason(". ".join([note, *deadlines[:20]]), code),
         "changes": [each.model_dump() for each in changes],
         "deadlines": deadlines[:200],
         "task": task,
@@ -250,7 +249,7 @@ def _own_write(ctx: ClusterContext) -> Progress | None:
     return None if operation.done else _wait(ctx, f"Waiting for operation {operation.name}")
 
 
-def _wait(ctx: ClusterContext, note: str) -> Progress:
+def _wait(ctx: ClusterContext, note: str | Reason) -> Progress:
     return Progress(note, ctx.run.due_at + ctx.upgrade_rules.approval_timeout)
 
 

@@ -40,8 +40,9 @@ def review(
 
     def why_not(pool: Pool) -> str | None:
         """A change of the pool would be taken for its upgrade, and void that call's etag."""
-        busy = "it is being upgraded" if pool.name in upgrading else None
-        return ctx.policy.dry_run(OperationType.UPGRADE, pool.pools) or busy
+        if reason := ctx.policy.dry_run(OperationType.UPGRADE, pool.pools):
+            return reason.text
+        return "it is being upgraded" if pool.name in upgrading else None
 
     plan_pool_exclusions(plan, cluster, wants, state.excluded_pools, why_not)
     return PolicyReview(cluster, outlook, state, plan, fleet, wants)

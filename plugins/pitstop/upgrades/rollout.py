@@ -6,7 +6,7 @@ from pitstop.batch import queue
 from pitstop.config.modes import Mode
 from pitstop.model.clusters import PDB_TIMEOUT
 from pitstop.model.errors import StandDown
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import UPGRADE_DAG
 from pitstop.model.text import grouped
 from pitstop.rules.planning.groups import stops_on
@@ -51,7 +51,7 @@ def await_gates(ctx: ClusterContext) -> Progress:
     if not (progress := gates_wait(case)).done:
         return progress
     if closed := log_gates(case):
-        stop(ctx, "; ".join(closed))
+        stop(ctx, Reason.joined(closed).text)
     if case.now >= case.rollout.expires:
         stop(ctx, "its approval has lapsed")
     if rollout_needs_approval(ctx, case):

@@ -7,7 +7,7 @@ from pitstop.batch import queue
 from pitstop.batch.dry_run import end_dry_run
 from pitstop.config.modes import Mode
 from pitstop.model.errors import InputError, StandDown
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count
 from pitstop.model.windows import DAY
 from pitstop.rules.planning.groups import stops_on
@@ -141,17 +141,14 @@ def _begin(ctx: ClusterContext) -> Situation:
                 f"run {latest.holder} leads a rollout to {latest.goal}; mark it failed to end that"
             )
         )
-    refusal = "; ".join(closed)
+    refusal = Reason.joined(closed)
     if ctx.mode(OperationType.UPGRADE) is Mode.DRY_RUN:
         intent = f"ask for approval to take {', then '.join(map(str, case.steps))} to {case.rollout.goal}"
         end_dry_run(ctx, f"{intent}.{left_out}", f"{refusal}." if closed else None)
-    if closed or not _store(ctx, case.rollout, latest):
-        raise InputError(
-            reworded(
-                next(iter(closed), None),
-                f"Nothing was changed: {refusal or 'another rollout has just begun'}.",
-            )
-        )
+    if closed:
+        raise InputError(refusal.within("Nothing was changed: ", "."))
+    if not _store(ctx, case.rollout, latest):
+        raise InputError("Nothing was changed: another rollout has just begun.")
     return case
 
 

@@ -9,7 +9,7 @@ from pitstop.config.modes import Mode
 from pitstop.model.clusters import ClusterName
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import UPGRADE_DAG, RunRef
 from pitstop.rules.batch import new_claim
 from pitstop.rules.upgrades import gates, rollouts
@@ -68,7 +68,7 @@ def outcome_of_run(ctx: ClusterContext) -> Outcome | None:
     return ctx.history.read().of_run(ctx.run)
 
 
-def log_gates(case: Situation, ignoring: str | None = None) -> list[str]:
+def log_gates(case: Situation, ignoring: str | None = None) -> list[Reason]:
     """Returns those that are closed."""
     verdicts = gates.judge(case)
     for verdict in verdicts:

@@ -11,7 +11,7 @@ from pitstop.clients.google.container import Busy
 from pitstop.config.modes import Mode
 from pitstop.model.clusters import Cluster, ClusterOperation
 from pitstop.model.errors import GaveUp, StandDown
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_list
 from pitstop.model.versions import Version
 from pitstop.rules.batch import recovery
@@ -80,7 +80,7 @@ def start_upgrade(ctx: ClusterContext) -> Progress:
         ):
             return _started(ctx, claim, found.name)
         if reason := _why_not_now(ctx, claim):
-            return _call_off(ctx, reason)
+            return _call_off(ctx, str(reason))
         if running := [each for each in operations if not each.done]:
             return _busy(ctx, claim, f"GKE is busy with {show_list(running)}")
         return _send(ctx, claim, cluster, own)
@@ -111,7 +111,7 @@ def _due(ctx: ClusterContext, claim: Claim) -> dict[str, Member]:
     return due
 
 
-def _why_not_now(ctx: ClusterContext, claim: Claim) -> str | None:
+def _why_not_now(ctx: ClusterContext, claim: Claim) -> str | Reason | None:
     """The last look before the call."""
     if ctx.mode(OperationType.UPGRADE, claim) is Mode.DRY_RUN:
         return ctx.why_stopped()
@@ -131,12 +131,10 @@ def _why_not_now(ctx: ClusterContext, claim: Claim) -> str | None:
     ]
     if not own:
         return "somebody else has upgraded it meanwhile"
-    if reason := gates.closed_by_freeze(replace(case, steps=own)):
-        return reason
-    return _why_not_drained(ctx, claim)
+    return gates.closed_by_freeze(replace(case, steps=own)) or _why_not_drained(ctx, claim)
 
 
-def _why_not_drained(ctx: ClusterContext, claim: Claim) -> str | None:
+def _why_not_drained(ctx: ClusterContext, claim: Claim) -> Reason | None:
     for node in rollout_state.pool_nodes(ctx, claim):
         reason = None
         if node.name in claim.nodes:
@@ -144,7 +142,7 @@ def _why_not_drained(ctx: ClusterContext, claim: Claim) -> str | None:
         elif node.ready and (not node.cordoned or ctx.kube.pods(node=node.name)):
             reason = Code.NOT_DRAINED.because("it is in the pool, and has not been drained")
         if reason:
-            return f"{node.name}: {reason}"
+            return Reason(f"{node.name}: {reason}")
     return None
 
 

@@ -11,7 +11,7 @@ from pitstop.batch.holding import amend, end
 from pitstop.batch.jobs import hand_back, resume, suspend
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.model.workloads import Ref
 from pitstop.rules.batch import node_patches
@@ -46,7 +46,7 @@ def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
     return Progress("; ".join(said) or "No job needs restarting")
 
 
-def why_not_allowed(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
+def why_not_allowed(ctx: ClusterContext, claim: Claim, job: str) -> Reason | None:
     mode = ctx.mode(OperationType.RESTART, claim)
     if mode is Mode.DRY_RUN:
         pause = ctx.paused()
@@ -107,10 +107,10 @@ def _advance_all(ctx: ClusterContext) -> list[str]:
     for job in [job for job, each in ctx.claim().restarts.items() if each.under_way]:
         claim = ctx.claim()
         notes.append((_hand_back if claim.restarts[job].resumed_at else _stop)(ctx, claim, job))
-    return list(filter(None, notes))
+    return [str(note) for note in notes if note]
 
 
-def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
+def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | Reason | None:
     name, near = claim.require_fault.node, inventory.around(ctx, claim)
     workload, restart, suspension = (
         near.workloads.get(Ref.parse(job)),
@@ -149,7 +149,7 @@ def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
         return f"{job} is being suspended"
     refusals = [suspend.evict(ctx, near, pod) for pod in restarts.yet_to_evict(workload, restart)]
     refusal = next(filter(None, refusals), None)
-    return _within_time(ctx, claim, job, refusal) if refusal else f"{job} is being evicted"
+    return _within_time(ctx, claim, job, refusal.text) if refusal else f"{job} is being evicted"
 
 
 def _await_successors(ctx: ClusterContext, claim: Claim, job: str, near: Fleet) -> str | None:
@@ -191,7 +191,7 @@ def _hand_back(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
     held = claim.pauses[job].switch in claim.suspended
     if held and (refusal := resume.resume_suspended(ctx, claim, [job]).get(job)):
         if not in_time:  # the patrol goes on trying only once the claim has ended
-            end(ctx, Status.FAILED, refusal)
+            end(ctx, Status.FAILED, Reason(refusal))
         return refusal
     if (note := hand_back.let_land(ctx, claim, job)) and in_time:
         return note

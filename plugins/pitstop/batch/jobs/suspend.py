@@ -11,7 +11,7 @@ from pitstop.clients import permit
 from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.model.annotations import STOP_BY, SuspendedBy
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import json_time
 from pitstop.model.workloads import Pod, Ref
 from pitstop.rules.batch import node_patches
@@ -63,7 +63,7 @@ def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
         announce_action(ctx, claim.nodes[:1], "JobPaused", f"Suspended {job}")
 
 
-def evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
+def evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> Reason | None:
     """Returns the refusal, if there is one. A worker asks even where the budget's status foretells one."""
     budgets, foretold = fleet.budgets_of(pod), stopping.eviction_refusal(fleet, pod)
     if foretold and (ctx.polling or len(budgets) > 1):
@@ -75,7 +75,7 @@ def evict(ctx: ClusterContext, fleet: Fleet, pod: Pod) -> str | None:
             f"{budgets[0] if budgets else denial} does not allow pod {pod} to be evicted"
         )
     except NamespaceTerminating:
-        return f"pod {pod} is going with its namespace"
+        return Reason(f"pod {pod} is going with its namespace")
     log.info("Evicted pod %s from %s", pod, pod.node)
     announce_action(ctx, [pod.node], "PodEvicted", f"Evicted {pod}")
     return None

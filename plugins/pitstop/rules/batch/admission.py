@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from pitstop.model.fleet import Fleet
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import LEADER_WORKER_SET
 from pitstop.rules.drain import floors
@@ -18,7 +18,7 @@ Budgets = Sequence[PoolBudget]
 
 def why_wait(
     claim: Claim, ledger: Ledger, out: frozenset[str], limit: int, now: datetime, pools: Budgets = ()
-) -> str | None:
+) -> Reason | None:
     """What `claim` is waiting for, or None if it may take all of its nodes."""
     nodes = set(claim.nodes)
     if (held := why_held(claim, ledger)) or not claim.voluntary:
@@ -61,7 +61,7 @@ def why_wait(
     return None
 
 
-def why_held(claim: Claim, ledger: Ledger) -> str | None:
+def why_held(claim: Claim, ledger: Ledger) -> Reason | None:
     nodes = set(claim.nodes)
     for other in ledger.live:
         if shared := nodes.intersection(other.nodes):
@@ -106,7 +106,7 @@ def spoken_for(ledger: Ledger, out: frozenset[str], limit: int, pools: Budgets =
     return _with_next(hopeful, taken(ledger, out), pools)
 
 
-def over_budget(nodes: set[str], out: frozenset[str], limit: int, pools: Budgets = ()) -> str | None:
+def over_budget(nodes: set[str], out: frozenset[str], limit: int, pools: Budgets = ()) -> Reason | None:
     """Nodes that are out already cost nothing, however many others are."""
     cost = len(nodes - out)
     if cost and len(out) + cost > limit:
@@ -114,7 +114,7 @@ def over_budget(nodes: set[str], out: frozenset[str], limit: int, pools: Budgets
     return over_pool_budget(pools, nodes, out)
 
 
-def too_few_replicas(claim: Claim, ledger: Ledger, fleet: Fleet, policy: Policy) -> str | None:
+def too_few_replicas(claim: Claim, ledger: Ledger, fleet: Fleet, policy: Policy) -> Reason | None:
     """No eviction can be made to depend on a floor, so only one batch at a time drains such a service.
 
     Beside another batch, a replica may find no room, so all that this one evicts must be to spare.
@@ -129,7 +129,7 @@ def too_few_replicas(claim: Claim, ledger: Ledger, fleet: Fleet, policy: Policy)
     return None
 
 
-def too_many_gpus(claim: Claim, ledger: Ledger, most: int | None) -> str | None:
+def too_many_gpus(claim: Claim, ledger: Ledger, most: int | None) -> Reason | None:
     """Work that Pitstop did not choose counts, but never waits. A batch that is too large goes alone."""
     stopped, own = sum(each.stopped_gpus for each in ledger.live if each.id != claim.id), claim.stopped_gpus
     if not (most and claim.voluntary and own and stopped) or stopped + own <= most:
@@ -139,7 +139,7 @@ def too_many_gpus(claim: Claim, ledger: Ledger, most: int | None) -> str | None:
     )
 
 
-def _why_not_together(claim: Claim, ledger: Ledger) -> str | None:
+def _why_not_together(claim: Claim, ledger: Ledger) -> Reason | None:
     def sets(each: Claim) -> set[str]:
         return {ref.rpartition("/")[0] for ref in each.batch.workloads if ref.startswith(LEADER_WORKER_SET)}
 

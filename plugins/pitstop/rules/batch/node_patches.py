@@ -20,7 +20,7 @@ from pitstop.model.annotations import (
     reservation_of,
 )
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import code_of
+from pitstop.model.reasons import Reason
 from pitstop.model.text import Json
 from pitstop.state.claims import Claim, Phase
 
@@ -39,7 +39,7 @@ def cordoning(claim: Claim, now: datetime, node: Node) -> Json | None:
         return None
     if node.name == claim.faulty:  # it stays out, whatever becomes of the claim
         cordon = Cordon(claim=claim.id, our_cordon=False).annotation()
-        return quarantining(node, claim.id, claim.batch.reason, now, cordon)
+        return quarantining(node, claim.id, Reason(claim.batch.reason), now, cordon)
     annotations = Cordon(
         claim=claim.id, our_cordon=not node.cordoned or _claim_owns_cordon(node)
     ).annotation()
@@ -58,11 +58,11 @@ def uncordoning(node: Node, annotations: Annotations | None = None) -> Json:
 
 
 def quarantining(
-    node: Node, claim_id: str, reason: str, now: datetime, more: Annotations | None = None
+    node: Node, claim_id: str, reason: Reason, now: datetime, more: Annotations | None = None
 ) -> Json:
     ours = not node.cordoned or _claim_owns_cordon(node) or _quarantine_owns_cordon(node)
     annotation = Quarantine(
-        claim=claim_id, at=now, reason=reason, code=code_of(reason), our_cordon=ours
+        claim=claim_id, at=now, reason=reason.text, code=reason.code, our_cordon=ours
     ).annotation()
     return {
         "metadata": {"annotations": {Cordon.KEY: None, **annotation, **(more or {})}},
@@ -73,7 +73,7 @@ def quarantining(
 def quarantining_at_once(node: Node, claim_id: str, reason: str, now: datetime) -> Json:
     """A batch that has cordoned the node keeps it, but can no longer uncordon it."""
     cordon = node.cordon.model_copy(update={"our_cordon": False}).annotation() if node.cordon else None
-    return quarantining(node, claim_id, reason, now, cordon)
+    return quarantining(node, claim_id, Reason(reason), now, cordon)
 
 
 def returning(node: Node, annotations: Annotations, taint: Mapping[str, str] | None = None) -> Json:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from pitstop.model import gke
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.faults import health, reports, signals
 from pitstop.rules.faults.detectors import Evidence, LogLine, detect
@@ -31,8 +31,13 @@ class State(Enum):
 class Standing:
     state: State
     note: str = ""
+    code: Code | None = None  # of the note
     check_due: bool = False  # all that it lacks is the start of its health check
     log_read: bool = False  # its log has been read for this boot, and shows no fault
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(self.note, self.code)
 
 
 def was_started(claim: Claim, name: str, node: Node | None) -> bool:
@@ -80,7 +85,7 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
     if node is None and member.slice in claim.followed_slices and name in claim.nodes:
         return Standing(State.AWAY, "GKE has yet to recreate it with its slice")
     if node is None:
-        return Standing(State.GONE, GONE)
+        return Standing(State.GONE, GONE.text, GONE.code)
     if not was_started(claim, name, node):
         return Standing(State.UNTOUCHED, claim.dropped.get(name, ""))
     if was_released(node, claim):
@@ -100,7 +105,7 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
     if reason := down_reason(node, claim.kind):
         return Standing(State.UNPROVEN, reason)
     if must_restart and node.boot_id in {member.boot_id, ""}:
-        return Standing(State.UNPROVEN, Code.NOT_RESTARTED.because("it is Ready, but with its old boot ID"))
+        return Standing(State.UNPROVEN, "it is Ready, but with its old boot ID", Code.NOT_RESTARTED)
     return Standing(State.BACK)
 
 
@@ -138,7 +143,7 @@ def relapse(
         return None
     # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
     state = State.UNFIT if any(each.xid is not None or each.at for each in found) else State.UNPROVEN
-    return Standing(state, Code.UNFIT.because(f"it shows {summary(found)}"))
+    return Standing(state, f"it shows {summary(found)}", Code.UNFIT)
 
 
 def _why_away(node: Node, member: Member, policy: Policy, must_restart: bool) -> str | None:

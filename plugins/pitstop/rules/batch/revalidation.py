@@ -5,7 +5,7 @@ from datetime import datetime
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.rules.drain import floors, losses, stopping
 from pitstop.rules.faults import remedies, signals
 from pitstop.rules.planning import domains, eligibility
@@ -18,7 +18,7 @@ _NO_SUB_BLOCK = Code.SUB_BLOCK_UNKNOWN.because("Compute Engine does not name its
 MOVED = Code.NODE_MOVED.because("its VM has moved to another host since the fault")
 
 
-def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, str]:
+def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dict[str, Reason]:
     """The members that can no longer go, each with the reason."""
     reasons = {name: GONE for name in claim.nodes if not claim.same_node(name, fleet.nodes.get(name))}
     nodes = [fleet.nodes[name] for name in claim.nodes if name not in reasons]
@@ -60,7 +60,7 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
     return reasons
 
 
-def _postponed_since(node: Node, claim: Claim) -> str | None:
+def _postponed_since(node: Node, claim: Claim) -> Reason | None:
     """The plan has weighed any earlier postponement, and none holds in the last window."""
     wish = node.postponement if claim.traits.nightly and not claim.batch.urgent else None
     if wish and wish.at >= claim.times[Phase.QUEUED]:
@@ -68,7 +68,7 @@ def _postponed_since(node: Node, claim: Claim) -> str | None:
     return None
 
 
-def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str | None:
+def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> Reason | None:
     """Why this member's own state rules out taking it down."""
     faulty = node.name == claim.faulty
     if not claim.traits.forced and (reason := stopping.why_held(node, now)):
@@ -104,7 +104,7 @@ def why_not_now(node: Node, claim: Claim, policy: Policy, now: datetime) -> str 
     return reason if reason or faulty else eligibility.why_left_alone(node, policy)
 
 
-def why_not_slice(hosts: list[Node], claim: Claim, policy: Policy, now: datetime) -> str | None:
+def why_not_slice(hosts: list[Node], claim: Claim, policy: Policy, now: datetime) -> Reason | None:
     """`hosts` is the slice as it is now, which must be just what the claim has of it."""
     if not hosts:
         return GONE
@@ -115,7 +115,7 @@ def why_not_slice(hosts: list[Node], claim: Claim, policy: Policy, now: datetime
 
 def why_not_sub_block(
     fleet: Fleet, members: list[Node], claim: Claim, policy: Policy, now: datetime
-) -> str | None:
+) -> Reason | None:
     """Why the sub-block call may not be made for exactly these nodes."""
     for node in members:
         if node.event and node.event.ongoing and node.ready:
@@ -125,7 +125,9 @@ def why_not_sub_block(
     return reasons[0] if nothing_to_start else domains.sub_block_refusal(fleet, members, policy)
 
 
-def _newcomer(fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime) -> str | None:
+def _newcomer(
+    fleet: Fleet, claim: Claim, policy: Policy, added: list[Workload], now: datetime
+) -> Reason | None:
     """Why workloads that the plan did not know keep the node. A node that is due goes in spite of most."""
     for workload in added if claim.traits.nightly else ():
         if not claim.batch.workloads or not (claim.batch.due or claim.origin.by_person):

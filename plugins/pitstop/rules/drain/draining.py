@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Controller, Pod, Ref
@@ -21,15 +21,15 @@ _TIME_TO_RETURN = timedelta(minutes=5)
 
 @dataclass
 class Drain:
-    lost: dict[str, str] = field(default_factory=dict)  # members that are no longer ours to drain
-    busy: dict[str, str] = field(default_factory=dict)  # idle ones that got work before they were drained
+    lost: dict[str, Reason] = field(default_factory=dict)  # members that are no longer ours to drain
+    busy: dict[str, Reason] = field(default_factory=dict)  # idle ones that got work before they were drained
     evict: list[Pod] = field(default_factory=list)
     suspend: list[Workload] = field(default_factory=list)
-    blocked: list[str] = field(default_factory=list)
-    waiting: list[str] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
+    blocked: list[Reason] = field(default_factory=list)
+    waiting: list[Reason] = field(default_factory=list)  # jobs that are given time to finish or to checkpoint
     remaining: list[Pod] = field(default_factory=list)
-    returned: list[str] = field(default_factory=list)  # evicted pods that are back, in spite of the cordon
-    may_return: list[str] = field(default_factory=list)  # and those that have yet to land anywhere
+    returned: list[Reason] = field(default_factory=list)  # evicted pods that are back, in spite of the cordon
+    may_return: list[Reason] = field(default_factory=list)  # and those that have yet to land anywhere
     sooner: dict[str, Suspension] = field(default_factory=dict)  # waits that an event has moved into
     last_call_at: datetime | None = None  # from when a drain that is held up must make way for a last call
 
@@ -38,10 +38,10 @@ class Drain:
         return not (self.remaining or self.lost or self.suspend or self.may_return)
 
     @property
-    def note(self) -> str:
+    def note(self) -> Reason:
         if waits := self.blocked + self.may_return + self.waiting:
-            return reworded(waits[0], "; ".join(waits[:3]))
-        return f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}"
+            return Reason.joined(waits[:3])
+        return Reason(f"{count(len(self.remaining), 'pod')} still there: {show_list(self.remaining)}")
 
     def must_give_way(self, now: datetime) -> bool:
         return bool((self.blocked or self.may_return) and self.last_call_at and now >= self.last_call_at)
@@ -52,7 +52,7 @@ class Drain:
         return limit if self.blocked else max([limit, *ends])
 
 
-def why_lost(fleet: Fleet, claim: Claim, name: str) -> str | None:
+def why_lost(fleet: Fleet, claim: Claim, name: str) -> Reason | None:
     node = claim.same_node(name, fleet.nodes.get(name))
     if node is None:
         return GONE
@@ -88,9 +88,9 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
         elif stop is Stop.SUSPEND:
             jobs.append(workload)
         elif back := [pod for pod in staying if _has_returned(claim, pod)]:
+            cordon = "the cordon, which it tolerates" if back[0].tolerates_cordon else "the cordon"
             drain.returned.append(
-                f"pod {back[0]} of {workload.ref} came to {back[0].node} in spite of the cordon"
-                + ", which it tolerates" * back[0].tolerates_cordon
+                Reason(f"pod {back[0]} of {workload.ref} came to {back[0].node} in spite of {cordon}")
             )
         elif stop is Stop.GROUP:
             groups += [workload] if any(pod.node in awake for pod in staying) else []
@@ -159,7 +159,7 @@ def _has_returned(claim: Claim, pod: Pod) -> bool:
     return pod.uid not in claim.pods_before and (pod.tolerates_cordon or replaces_one)
 
 
-def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> list[str]:
+def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> list[Reason]:
     """A pod that tolerates the cordon is gone for good only once its successor is on another node.
 
     One that has not come within minutes may never come, as when its workload has been scaled down.
@@ -170,7 +170,9 @@ def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> lis
         placed = sum(pod.node not in nodes and not pod.ends_by for pod in workload.pods) if workload else 0
         leaving = workload is not None and not workload.nodes.isdisjoint(nodes)
         if placed < size and (leaving or now < claim.times[Phase.DRAINING] + _TIME_TO_RETURN):
-            found.append(f"{name} tolerates the cordon, and has {placed} of its {size} pods elsewhere")
+            found.append(
+                Reason(f"{name} tolerates the cordon, and has {placed} of its {size} pods elsewhere")
+            )
     return found
 
 
@@ -216,14 +218,14 @@ def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Wor
 
 
 def _refusal(
-    claim: Claim, workload: Workload, stop: Stop | str, pods: list[Pod], policy: Policy, now: datetime
-) -> str | None:
-    if isinstance(stop, str):
+    claim: Claim, workload: Workload, stop: Stop | Reason, pods: list[Pod], policy: Policy, now: datetime
+) -> Reason | None:
+    if isinstance(stop, Reason):
         return stop
     if str(workload.ref) not in claim.stopped and not (workload.system or stop is Stop.DRAIN):
         return Code.NEW_WORKLOAD.because(f"{workload.ref} arrived in spite of the cordon")
     if workload.switch and workload.switch.suspended_by and claim.id in workload.switch.suspended_by.holders:
-        return f"somebody resumed {workload.ref}"
+        return Reason(f"somebody resumed {workload.ref}")
     if claim.traits.forced:
         return None
     stopped = workload.pods if stop.whole else pods

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.workload_kinds import LEADER_WORKER_SET, Stop
 from pitstop.model.workloads import Pod
 from pitstop.rules.policy import Policy
@@ -24,7 +24,7 @@ class Replicas(NamedTuple):
         return max(0, self.ready - self.floor)
 
     @property
-    def refusal(self) -> str:
+    def refusal(self) -> Reason:
         return Code.REPLICA_FLOOR.because(
             f"{self.service} has {self.ready} of its {self.wanted} replicas ready, and must keep {self.floor}"
         )

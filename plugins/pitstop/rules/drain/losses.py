@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pitstop.model.annotations import SAFE_TO_STOP
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.selectors import Selector
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import LEADER_WORKER_SET, Stop
@@ -38,7 +38,7 @@ def local_data(volumes: Iterable[LocalVolume]) -> dict[str, str]:
     }
 
 
-def of_nodes(fleet: Fleet, names: Collection[str], traits: Traits, policy: Policy) -> str | None:
+def of_nodes(fleet: Fleet, names: Collection[str], traits: Traits, policy: Policy) -> Reason | None:
     """What this work on these nodes would destroy. A last call destroys nothing that the host would not."""
     if traits.forced or not traits.drains:
         return None
@@ -52,13 +52,13 @@ def of_nodes(fleet: Fleet, names: Collection[str], traits: Traits, policy: Polic
 def asking_first(batch: Batch, fleet: Fleet, traits: Traits, policy: Policy) -> Batch:
     """The batch, needing an approval whatever the mode if it would destroy anything."""
     loss = of_nodes(fleet, batch.nodes, traits, policy)
-    if loss is None or loss in batch.reason:
+    if loss is None or loss.text in batch.reason:
         return batch
-    reason = reworded(batch.reason, f"{batch.reason}; {loss}, so it needs approval")
+    reason = f"{batch.reason}; {loss}, so it needs approval"
     return batch.model_copy(update={"needs_approval": True, "reason": reason})
 
 
-def service_without_room(fleet: Fleet, names: Collection[str], policy: Policy) -> str | None:
+def service_without_room(fleet: Fleet, names: Collection[str], policy: Policy) -> Reason | None:
     """Why draining these nodes would take a service down until they are back."""
     taken: dict[str, float] = {}
     for workload in fleet.workloads_on(names):

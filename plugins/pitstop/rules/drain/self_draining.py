@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pitstop.model.annotations import EXPECTED_END
 from pitstop.model.fleet import Workload
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import parse_time
 from pitstop.model.workload_kinds import SelfDrain
 from pitstop.model.workloads import Pod
@@ -47,7 +47,7 @@ def time_limit(pods: list[Pod], claim: Claim, policy: Policy, now: datetime) -> 
     return max(end, window.start if window else end) + policy.drain_timeout
 
 
-def why_not_yet(claim: Claim, policy: Policy, now: datetime, due: datetime | None) -> str | None:
+def why_not_yet(claim: Claim, policy: Policy, now: datetime, due: datetime | None) -> Reason | None:
     """For work that has ended after its batch's window: the next one is awaited, if there is time."""
     if not _keeps_to_windows(claim):
         return None
@@ -66,7 +66,7 @@ def why_not_yet(claim: Claim, policy: Policy, now: datetime, due: datetime | Non
     )
 
 
-def note(pod: Pod, policy: Policy) -> str:
+def note(pod: Pod, policy: Policy) -> Reason:
     end = None if pod.idle else end_of([pod])
     until = f", and its work runs until {policy.local(end)}" if end else ""
     return Code.DRAINING_ITSELF.because(f"pod {pod} is not drained yet{until}")

@@ -8,7 +8,7 @@ from pitstop.model.annotations import DO_NOT_DISTURB, OTHER_PROTECTIONS, RESTART
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.kueue import MULTI_KUEUE_LABEL
 from pitstop.model.nodes import Node, Pools, pools_of
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, parse_time, show_time
 from pitstop.model.workload_kinds import JOB_SET_LABEL, SelfDrain, Stop
 from pitstop.model.workloads import DisruptionBudget, Pod
@@ -16,7 +16,7 @@ from pitstop.rules.drain import floors, self_draining
 from pitstop.rules.policy import Policy
 
 
-def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
+def how_to_stop(workload: Workload, policy: Policy) -> Stop | Reason:
     """The way to stop a workload, or why there is none."""
     ref = workload.ref
     if workload.system:
@@ -47,7 +47,7 @@ def how_to_stop(workload: Workload, policy: Policy) -> Stop | str:
     return _hidden_parent(workload) or Stop.SUSPEND
 
 
-def _hidden_parent(workload: Workload) -> str | None:
+def _hidden_parent(workload: Workload) -> Reason | None:
     """Labels can betray a parent, which would undo the suspension, where the chain of owners shows none."""
     ref = workload.ref
     if workload.is_queued and workload.admission is None:
@@ -80,7 +80,7 @@ def queue_of(workload: Workload, policy: Policy) -> str | None:
     return workload.admission.queue if workload.admission and keeps_its_place(workload, policy) else None
 
 
-def sibling_down(fleet: Fleet, group: Workload) -> str | None:
+def sibling_down(fleet: Fleet, group: Workload) -> Reason | None:
     """Why this group of a LeaderWorkerSet must wait: another is not up."""
     up, wanted = floors.groups_up(fleet, group)
     if group in up and len(up) < wanted:
@@ -94,7 +94,7 @@ def sibling_down(fleet: Fleet, group: Workload) -> str | None:
 
 def protection(
     workload: Workload, pods: Iterable[Pod], policy: Policy, at: datetime, *, for_fault: bool = False
-) -> str | None:
+) -> Reason | None:
     """Why an annotation, on the workload or on one of `pods`, forbids stopping them.
 
     Other programs' annotations are about voluntary disruption, of which a fault and a drained pod are none.
@@ -111,7 +111,7 @@ def protection(
     return _protected(((bearer, annotations.get(DO_NOT_DISTURB)) for bearer, annotations in bearers), at)
 
 
-def why_held(node: Node, at: datetime) -> str | None:
+def why_held(node: Node, at: datetime) -> Reason | None:
     """Why a person wants this node left alone: a hold, or `pitstop/do-not-disturb` on the node itself."""
     if (hold := node.hold) and at < hold.until:
         return Code.ON_HOLD.because(
@@ -119,10 +119,10 @@ def why_held(node: Node, at: datetime) -> str | None:
         )
     value = node.annotations.get(DO_NOT_DISTURB, node.labels.get(DO_NOT_DISTURB))
     reason = value is not None and _protected([(node.name, value)], at)
-    return Code.ON_HOLD.because(reason) if reason else None
+    return Code.ON_HOLD.because(reason.text) if reason else None
 
 
-def _protected(found: Iterable[tuple[str, str | None]], at: datetime) -> str | None:
+def _protected(found: Iterable[tuple[str, str | None]], at: datetime) -> Reason | None:
     for bearer, value in found:
         if value is None or value.strip().lower() == "false":
             continue
@@ -140,7 +140,7 @@ def _protected(found: Iterable[tuple[str, str | None]], at: datetime) -> str | N
     return None
 
 
-def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
+def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> Reason | None:
     """The PodDisruptionBudget that forbids suspending these workloads together.
 
     Suspension deletes pods without asking any budget, so this check is all that honours them.
@@ -165,7 +165,7 @@ def suspend_refusal(fleet: Fleet, workloads: Iterable[Workload]) -> str | None:
     return None
 
 
-def joint_refusal(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> str | None:
+def joint_refusal(fleet: Fleet, nodes: Iterable[str], policy: Policy) -> Reason | None:
     """A budget may allow each job on these nodes to be suspended, but not all of them at once."""
     return suspend_refusal(
         fleet, [each for each in fleet.workloads_on(nodes) if how_to_stop(each, policy) is Stop.SUSPEND]
@@ -177,7 +177,7 @@ def _staying(fleet: Fleet, pods: Iterable[Pod]) -> list[Pod]:
     return [pod for pod in pods if pod.ready and not pod.ends_by and (pod.namespace, pod.name) not in going]
 
 
-def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str | None:
+def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> Reason | None:
     """The PodDisruptionBudget that forbids evicting `pod` now; with `for_good`, even at full health."""
     budgets = [] if pod.pending else fleet.budgets_of(pod)
     if len(budgets) > 1:
@@ -196,7 +196,7 @@ def eviction_refusal(fleet: Fleet, pod: Pod, *, for_good: bool = False) -> str |
 
 def blocker(
     fleet: Fleet, node: str, policy: Policy, at: datetime, *, even_if_silent: bool = False
-) -> str | None:
+) -> Reason | None:
     """Why this node cannot be drained for voluntary work. A silent node's pods run on while its VM does."""
     if reason := why_held(fleet.nodes[node], at):
         return reason
@@ -210,10 +210,10 @@ def blocker(
         if not here:
             continue
         stop = how_to_stop(workload, policy)
-        pods = workload.pods if isinstance(stop, str) or stop.whole else here
+        pods = workload.pods if isinstance(stop, Reason) or stop.whole else here
         faulty = any(each.quarantined for each in fleet.slice_of(fleet.nodes[node]))
         reason = protection(workload, pods, policy, at, for_fault=faulty)
-        if isinstance(stop, str):
+        if isinstance(stop, Reason):
             reason = reason or stop
         elif stop.whole:
             reason = reason or suspend_refusal(fleet, [workload])
@@ -223,14 +223,14 @@ def blocker(
     return None
 
 
-def _under_hold(fleet: Fleet, workload: Workload, at: datetime) -> str | None:
+def _under_hold(fleet: Fleet, workload: Workload, at: datetime) -> Reason | None:
     for name in sorted(workload.nodes.intersection(fleet.held_nodes)):
         if reason := why_held(fleet.nodes[name], at):
             return Code.ON_HOLD.because(f"{workload.ref} would stop, and {reason}")
     return None
 
 
-def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | None:
+def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> Reason | None:
     """What would hold up an eviction from this node, and is not known to pass."""
     for workload in fleet.workloads_on([node], system=True):
         stop = how_to_stop(workload, policy)
@@ -251,7 +251,7 @@ def lasting_eviction_refusal(fleet: Fleet, node: str, policy: Policy) -> str | N
     return None
 
 
-def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> str | None:
+def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> Reason | None:
     """With a whole pool cordoned, an evicted pod that needs its GPUs has nowhere to go."""
     turns = {pod.uid for pod in in_turns(fleet, nodes, policy)}
     if turns and any(fleet.nodes[name].slice for name in nodes):
@@ -279,7 +279,9 @@ def pool_refusal(fleet: Fleet, nodes: Collection[str], policy: Policy) -> str | 
     ]
     for pod in pods:
         if pod.tolerates_cordon and pod.owner and pod.uid not in turns:
-            return f"pod {pod} tolerates the cordon, and would come straight back; scale its workload down"
+            return Reason(
+                f"pod {pod} tolerates the cordon, and would come straight back; scale its workload down"
+            )
     together = Counter(
         (pod.node, budget) for pod in pods if pod.uid in turns for budget in fleet.budgets_of(pod)
     )

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from pitstop.model.annotations import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import parse_time
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
@@ -79,7 +79,9 @@ def plan_suspension(
     return suspension
 
 
-def why_not_yet(workload: Workload, suspension: Suspension, announced: datetime, now: datetime) -> str | None:
+def why_not_yet(
+    workload: Workload, suspension: Suspension, announced: datetime, now: datetime
+) -> Reason | None:
     if suspension.until is None or now >= suspension.until:
         return None
     if suspension.waits_for == "end":

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from pitstop.model import versions
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.rules.faults import signals, xid
 from pitstop.rules.faults.detectors import TIME_TO_BOOT
 from pitstop.rules.planning import eligibility
@@ -31,6 +31,7 @@ class Choice:
     why: str
     awaits_booking: bool = False  # it stands only if Google books no repair in time, or the node stays down
     start_by: datetime | None = None
+    code: Code | None = None  # of `why`
 
 
 def choose(
@@ -90,25 +91,27 @@ def for_tpu(choice: Choice, unmet: list[str]) -> Choice:
     return replace(choice, remedy=OperationType.TPU_REPORT)
 
 
-def why_not_reboot(node: Node, control_plane: str | None = None) -> str | None:
+def why_not_reboot(node: Node, control_plane: str | None = None) -> Reason | None:
     if node.is_tpu:
-        return "GKE reboots only GPU nodes"
+        return Reason("GKE reboots only GPU nodes")
     for whose, version in (("the node", node.version), ("the control plane", control_plane)):
         if version is not None and not versions.at_least(version, versions.SAFE_REBOOT_SINCE):
-            return f"GKE's reboot is unsafe below {versions.SAFE_REBOOT_SINCE}, and {whose} runs {version}"
+            return Reason(
+                f"GKE's reboot is unsafe below {versions.SAFE_REBOOT_SINCE}, and {whose} runs {version}"
+            )
     if not node.ready:
-        return "GKE cannot reboot a node that is not Ready"
-    return f"it carries {node.disruption}" if node.disruption else None
+        return Reason("GKE cannot reboot a node that is not Ready")
+    return Reason(f"it carries {node.disruption}") if node.disruption else None
 
 
-def why_not_reset(node: Node, policy: Policy) -> str | None:
+def why_not_reset(node: Node, policy: Policy) -> Reason | None:
     if node.slice:
-        return "a reset would take its whole slice down"
+        return Reason("a reset would take its whole slice down")
     if not policy.may_reset:
-        return "faults.reset is off"
+        return Reason("faults.reset is off")
     if node.vm and node.vm.status != "RUNNING":
-        return f"its VM is {node.vm.status}"
-    return f"it carries {node.disruption}" if node.disruption else node.defect
+        return Reason(f"its VM is {node.vm.status}")
+    return Reason(f"it carries {node.disruption}") if node.disruption else node.defect
 
 
 def awaited_until(node: Node, usually: datetime, overdue: datetime) -> datetime:
@@ -125,7 +128,7 @@ def _reboot(node: Node, why: str, control_plane: str, policy: Policy) -> Choice:
         return Choice(OperationType.REBOOT, why)
     if (no_reset := why_not_reset(node, policy)) is None:
         return Choice(OperationType.RESET, f"{why}; its VM is reset, since {refusal}")
-    return Choice(None, f"{why}, but {', and '.join(dict.fromkeys([refusal, no_reset]))}")
+    return Choice(None, f"{why}, but {', and '.join(dict.fromkeys([refusal.text, no_reset.text]))}")
 
 
 def _while_down(
@@ -156,9 +159,8 @@ def _after_report(node: Node, why: str, past: list[Treatment], policy: Policy, *
         )
     return Choice(
         None,
-        Code.REPORTED_BEFORE.because(
-            f"{why}; it has been reported before, so take it to Cloud Customer Care"
-        ),
+        f"{why}; it has been reported before, so take it to Cloud Customer Care",
+        code=Code.REPORTED_BEFORE,
     )
 
 

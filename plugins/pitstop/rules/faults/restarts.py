@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod
 from pitstop.rules.drain import losses, self_draining, stopping, timing
@@ -70,9 +70,9 @@ def pods_to_stop(workload: Workload, name: str, policy: Policy) -> list[Pod]:
     return [pod for pod in workload.pods if not pod.ends_by] if whole else pods_on(workload, name)
 
 
-def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, now: datetime) -> str | None:
+def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, now: datetime) -> Reason | None:
     stop, pods = stopping.how_to_stop(workload, policy), pods_to_stop(workload, name, policy)
-    if isinstance(stop, str):
+    if isinstance(stop, Reason):
         return stop
     if reason := stopping.protection(workload, pods, policy, now, for_fault=True):
         return reason
@@ -87,7 +87,7 @@ def planned(
     claim: Claim,
     fleet: Fleet,
     ledger: Ledger,
-    why_not_allowed: Callable[[str], str | None],
+    why_not_allowed: Callable[[str], Reason | None],
     policy: Policy,
     now: datetime,
 ) -> Claim:
@@ -109,7 +109,7 @@ def planned(
                 if fleet.nodes[name].slice
                 else f"no healthy node of pool {fleet.nodes[name].pool} has room for it"
             )
-            claim = claim.restarting(job, obstacle=obstacle)
+            claim = claim.restarting(job, obstacle=str(obstacle))
         else:
             moving.append((workload, spares))
     for workload, spares in moving:  # only now, so that no job goes without a spare for this
@@ -164,8 +164,7 @@ def still_ending(fleet: Fleet, workload: Workload | None, now: datetime) -> list
 def stuck_message(fleet: Fleet, workload: Workload, claim: Claim, policy: Policy) -> str:
     name, obstacle = claim.require_fault.node, claim.restarts[str(workload.ref)].obstacle
     gpus = fleet.gpus_of(pods_to_stop(workload, name, policy))
-    return reworded(
-        obstacle,
+    return (
         f"{workload.ref} is still on {name} ({claim.batch.reason}), and its {gpus:g} GPUs stand idle. "
-        f"It was not restarted elsewhere: {obstacle}",
+        f"It was not restarted elsewhere: {obstacle}"
     )

@@ -7,7 +7,7 @@ from datetime import datetime, tzinfo
 from statistics import fmean
 
 from pitstop.model.fleet import Fleet
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.rules.policy import Policy
 
 _NOT_QUIET = "the cluster is not quiet"
@@ -21,7 +21,7 @@ class Utilisation:
     percent: float | None  # None if it is not known
     source: str  # or why it is not
 
-    def why_not_quiet(self, threshold: float) -> str | None:
+    def why_not_quiet(self, threshold: float) -> Reason | None:
         if self.percent is None:
             return Code.NOT_QUIET.because(f"{_NOT_QUIET} for certain: {self.source}")
         busy = Code.NOT_QUIET.because(

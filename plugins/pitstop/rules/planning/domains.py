@@ -7,7 +7,7 @@ from datetime import datetime
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Method
@@ -43,7 +43,7 @@ def method_of(nodes: Collection[Node], policy: Policy) -> Method:
     return "sub_block" if any(map(policy.by_sub_block, nodes)) else "label"
 
 
-def refusal(fleet: Fleet, members: list[Node], policy: Policy, at: datetime) -> str | None:
+def refusal(fleet: Fleet, members: list[Node], policy: Policy, at: datetime) -> Reason | None:
     """Why the maintenance of a domain cannot be started for exactly these nodes."""
     slices: dict[str, list[Node]] = defaultdict(list)
     sub_blocks: dict[str | None, list[Node]] = defaultdict(list)
@@ -59,7 +59,7 @@ def refusal(fleet: Fleet, members: list[Node], policy: Policy, at: datetime) -> 
     return next(filter(None, reasons), None)
 
 
-def why_incomplete(hosts: list[Node]) -> str | None:
+def why_incomplete(hosts: list[Node]) -> Reason | None:
     if len(hosts) == hosts[0].slice_size:
         return None
     return Code.SLICE_INCOMPLETE.because(
@@ -67,20 +67,22 @@ def why_incomplete(hosts: list[Node]) -> str | None:
     )
 
 
-def slice_refusal(hosts: list[Node], policy: Policy, at: datetime, faulty: str | None = None) -> str | None:
+def slice_refusal(
+    hosts: list[Node], policy: Policy, at: datetime, faulty: str | None = None
+) -> Reason | None:
     """GKE recreates a slice that has an unhealthy host, so only the remedy for that host may start one."""
     for host in hosts:
         reason = eligibility.why_not_startable(host, policy, at) if host.event else None
         reason = reason or (None if faulty else eligibility.why_left_alone(host, policy))
         if reason:
-            return reworded(reason, f"its slice goes down as one, and {host.name} cannot: {reason}")
+            return reason.within(f"its slice goes down as one, and {host.name} cannot: ")
     nothing = (
         None if any(host.event for host in hosts) else eligibility.why_not_startable(hosts[0], policy, at)
     )
     return why_incomplete(hosts) or nothing
 
 
-def sub_block_refusal(fleet: Fleet, members: list[Node], policy: Policy) -> str | None:
+def sub_block_refusal(fleet: Fleet, members: list[Node], policy: Policy) -> Reason | None:
     """Why the sub-block call might take down more than `members`. Silent without Compute Engine's data."""
     vms = [node.vm for node in members if node.vm]
     names = {vm.sub_block for vm in vms}

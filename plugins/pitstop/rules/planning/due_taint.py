@@ -9,6 +9,7 @@ from datetime import datetime
 from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason
 from pitstop.rules.drain import self_draining
 from pitstop.rules.planning.groups import find_groups
 from pitstop.rules.policy import Policy
@@ -35,7 +36,7 @@ def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
 
 
 def wanted(
-    fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, str], may_taint: Callable[[Node], bool]
+    fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, Reason], may_taint: Callable[[Node], bool]
 ) -> set[str]:
     """Tainted nodes count as out, so they take at most half of the budget. `held` names the claimed nodes.
 

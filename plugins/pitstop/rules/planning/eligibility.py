@@ -6,7 +6,7 @@ from datetime import datetime
 from pitstop.model import gke, versions
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_list
 from pitstop.rules.policy import Policy
 
@@ -16,11 +16,11 @@ def has_notice(node: Node) -> bool:
     return node.event is not None or gke.SCHEDULED_TIME in node.labels
 
 
-def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
+def why_not_startable(node: Node, policy: Policy, at: datetime) -> Reason | None:
     """Why this node's maintenance event cannot be started early at `at`."""
     event = node.event
     if reason := policy.why_not_managed(node):
-        return reworded(reason, f"not managed: {reason}")
+        return reason.within("not managed: ")
     if node.defect:
         return node.defect
     if gke.SCALING_DOWN in node.taints:
@@ -55,7 +55,7 @@ def why_not_startable(node: Node, policy: Policy, at: datetime) -> str | None:
     return None
 
 
-def why_left_alone(node: Node, policy: Policy) -> str | None:
+def why_left_alone(node: Node, policy: Policy) -> Reason | None:
     """Why a node that goes down by itself is not touched in its present state."""
     if node.quarantine and node.quarantined:
         return Code.QUARANTINED.because(f"it is quarantined: {node.quarantine.reason}")
@@ -66,7 +66,7 @@ def why_left_alone(node: Node, policy: Policy) -> str | None:
     return why_not_member(node, policy)
 
 
-def why_not_member(node: Node, policy: Policy) -> str | None:
+def why_not_member(node: Node, policy: Policy) -> Reason | None:
     """Why a node may not go down even as a member of its sub-block or slice."""
     if reason := policy.why_not_managed(node):
         return reason

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import pairwise
 
 from pitstop.model.fleet import Fleet, Workload
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.windows import Window
 from pitstop.rules.drain import stopping, timing
 from pitstop.rules.planning.groups import batch_of, gpu_hours_lost
@@ -17,7 +17,7 @@ from pitstop.rules.planning.waves import FULL, MAX_BATCHES, Filling, fill
 from pitstop.rules.policy import Policy
 from pitstop.rules.pools import Capacity
 
-AtRisk = dict[str, tuple[datetime, str]]
+AtRisk = dict[str, tuple[datetime, Reason]]
 
 
 def look_further(
@@ -93,7 +93,7 @@ def _last_calls(
     return LastCalls(str(workload.ref), tuple(sorted(deadlines)), stops, round(lost, 1), round(once, 1))
 
 
-def unplannable(fleet: Fleet, blocked: Mapping[str, str], policy: Policy) -> AtRisk:
+def unplannable(fleet: Fleet, blocked: Mapping[str, Reason], policy: Policy) -> AtRisk:
     nodes = [fleet.nodes[name] for name in blocked]
     return {
         node.name: (node.event.start, blocked[node.name])
@@ -103,7 +103,7 @@ def unplannable(fleet: Fleet, blocked: Mapping[str, str], policy: Policy) -> AtR
             node.event.ongoing
             or node.reported
             or (
-                code_of(blocked[node.name]) is Code.ON_HOLD  # which may lapse in good time
+                blocked[node.name].code is Code.ON_HOLD  # which may lapse in good time
                 and not stopping.blocker(
                     fleet, node.name, policy, node.event.start - policy.horizon_of(node.pools)
                 )

@@ -9,7 +9,7 @@ from math import ceil
 from pitstop.model.annotations import Postponement
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node, Pools
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.workloads import Ref
 from pitstop.rules.drain import floors, losses, self_draining, stopping, timing
 from pitstop.rules.planning import domains, eligibility
@@ -34,7 +34,7 @@ class Group:
     drained_at: datetime | None = None  # by when it will have, if its pods say
     floors: tuple[str, ...] = ()
     destroys: bool = False  # some work or data, so that it waits for an approval, and shares no batch
-    no_room: str | None = None  # for the last replica of a service
+    no_room: Reason | None = None  # for the last replica of a service
     lead: timedelta = timedelta()  # of its last call
 
     def waves(self, at: datetime, policy: Policy) -> int | None:
@@ -66,24 +66,24 @@ class Group:
 
 
 def find_groups(
-    fleet: Fleet, policy: Policy, at: datetime, held: Mapping[str, str], *, try_evictions: bool = False
-) -> tuple[list[Group], dict[str, str]]:
+    fleet: Fleet, policy: Policy, at: datetime, held: Mapping[str, Reason], *, try_evictions: bool = False
+) -> tuple[list[Group], dict[str, Reason]]:
     """The groups that could be maintained at `at`, and why each other node with a notice cannot.
 
     `held` gives the reason for each node that is spoken for. With `try_evictions`, a
     PodDisruptionBudget that allows no eviction is left for the drain to wait out.
     """
 
-    def obstacle(node: Node) -> str | None:
+    def obstacle(node: Node) -> Reason | None:
         reason = held.get(node.name) or stopping.blocker(fleet, node.name, policy, at)
         if reason or try_evictions or not node.ready:
             return reason
         return stopping.lasting_eviction_refusal(fleet, node.name, policy)
 
     together = domains.of_maintenance(fleet, policy)
-    refusals: dict[str, str | None] = {}
+    refusals: dict[str, Reason | None] = {}
     units: dict[str, list[Node]] = {}
-    skipped: dict[str, str] = {}
+    skipped: dict[str, Reason] = {}
     for node in filter(eligibility.has_notice, fleet.nodes.values()):
         members = together.get(node.name)
         reason = held.get(node.name) or eligibility.why_not_startable(node, policy, at)
@@ -110,12 +110,12 @@ def find_groups(
 
 
 def _domain_refusal(
-    fleet: Fleet, policy: Policy, members: list[Node], obstacles: Iterable[str | None], at: datetime
-) -> str | None:
+    fleet: Fleet, policy: Policy, members: list[Node], obstacles: Iterable[Reason | None], at: datetime
+) -> Reason | None:
     for member, obstacle in zip(members, obstacles, strict=True):
         if reason := eligibility.why_not_member(member, policy) or obstacle:
             whole = "slice" if member.slice else "sub-block"
-            return reworded(reason, f"its {whole} goes down as one, and {member.name} cannot: {reason}")
+            return reason.within(f"its {whole} goes down as one, and {member.name} cannot: ")
     return domains.refusal(fleet, members, policy, at)
 
 

@@ -15,7 +15,7 @@ from functools import cache, partial
 
 from pitstop.model.fleet import Fleet, without_collections
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code, reworded
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
 from pitstop.rules.drain import gathering, losses, spares
@@ -40,7 +40,7 @@ def plan_window(
     window: Window,
     now: datetime,
     *,
-    held: Mapping[str, str] | None = None,
+    held: Mapping[str, Reason] | None = None,
     down: frozenset[str] | None = None,
     only: Collection[str] = (),
     idle_now: bool = False,
@@ -96,7 +96,7 @@ def plan_window(
 
 def _sort_out(
     waiting: list[Backlog], policy: Policy, at: datetime, only: Collection[str], *, idle_now: bool
-) -> tuple[list[Urgency], list[tuple[Group, str]]]:
+) -> tuple[list[Urgency], list[tuple[Group, Reason]]]:
     """Those that should go in this window, and the reason for each of the others."""
     left, wanted = [], []
     for backlog in (each for each in waiting if each.windows[0].start > at):
@@ -121,7 +121,7 @@ def _asking(batch: Batch, fleet: Fleet, policy: Policy) -> Batch:
     return losses.asking_first(batch, fleet, OperationType.MAINTENANCE.traits, policy)
 
 
-def _no_common_window(group: Group) -> str:
+def _no_common_window(group: Group) -> Reason:
     return Code.POOL_WINDOW.because(
         f"it must go with nodes of {show_list(sorted(group.pools))}, which have no window in common"
     )
@@ -182,7 +182,7 @@ def plan_request(
     window: Window,
     now: datetime,
     names: Collection[str],
-    held: Mapping[str, str],
+    held: Mapping[str, Reason],
 ) -> Plan:
     """One batch of the nodes that a person named, due or not, with the nodes that are tied to them."""
     groups, skipped = find_groups(fleet, policy, now, held, try_evictions=True)
@@ -208,10 +208,8 @@ def plan_request(
         )
         batch = _batch(parts, policy, capacity, window, now, asked=True)
         if added := sorted(nodes - set(names)):
-            reason = f"{batch.reason}; {show_list(added)} must go too, which takes an approval"
-            batch = batch.model_copy(
-                update={"needs_approval": True, "reason": reworded(batch.reason, reason)}
-            )
+            why = f"{batch.reason}; {show_list(added)} must go too, which takes an approval"
+            batch = batch.model_copy(update={"needs_approval": True, "reason": why})
         free = partial(gathering.free_nodes, fleet, held, (), policy, now)
         batches += _with_spares([_asking(batch, fleet, policy)], fleet, policy, free)
     warnings = _warnings(fleet, policy, tuple(batches))
@@ -232,17 +230,18 @@ def _batch(
     batch = batch_of(groups, "")
     size = len(batch.nodes)
     if all(group.idle for group in groups):
-        reason = Code.IDLE.because(
+        cause = Code.IDLE.because(
             f"idle, so nothing is stopped (deadline {policy.local(first.group.deadline)})"
         )
     else:
-        reason = Code.ASKED_FOR.because("asked for by a person") if asked else first.reason(policy, at)
-    cause = reason
+        cause = Code.ASKED_FOR.because("asked for by a person") if asked else first.reason(policy, at)
+    reason = cause.text
     if first.group.method in _TIES:
         reason += f"; {_TIES[first.group.method]}"
     elif len(first.group.nodes) > 1:
         reason += "; these nodes share a job, which is suspended once"
-    reason += "; it is cordoned until its work has ended" * batch.drains_itself
+    if batch.drains_itself:
+        reason += "; it is cordoned until its work has ended"
     limit = capacity.exceeded_by(batch.nodes) if len(groups) == 1 else None
     oversized, allowed = limit is not None, size <= policy.max_oversized_batch
     if oversized:
@@ -255,7 +254,8 @@ def _batch(
         reason += f"; it is not started, as {dry_run}"
     return batch.model_copy(
         update={
-            "reason": reworded(cause, reason),
+            "reason": reason,
+            "code": cause.code,
             "deadline": first.deadline,
             "due": first.due,
             "urgent": first.why is Why.LAST_WINDOW,
@@ -268,7 +268,7 @@ def _batch(
     )
 
 
-def _no_room(policy: Policy, capacity: Capacity, urgency: Urgency, at: datetime, filling: Filling) -> str:
+def _no_room(policy: Policy, capacity: Capacity, urgency: Urgency, at: datetime, filling: Filling) -> Reason:
     if len(filling.taken) >= MAX_BATCHES:
         return FULL
     duration = show_duration(policy.expected_duration)

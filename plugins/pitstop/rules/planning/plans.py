@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
-from pitstop.model.reasons import code_of
+from pitstop.model.reasons import Reason
 from pitstop.model.text import json_time
 from pitstop.model.windows import Window
 from pitstop.state.claims import Batch
@@ -27,7 +27,7 @@ class Forecast:
     """This window and the later ones, supposing that every job runs on until its expected end."""
 
     nights: tuple[tuple[Window, tuple[Batch, ...]], ...]
-    at_risk: Mapping[str, tuple[datetime, str]]  # the deadlines that will not be met, each with the cause
+    at_risk: Mapping[str, tuple[datetime, Reason]]  # the deadlines that will not be met, each with the cause
     last_calls: tuple[LastCalls, ...] = ()  # the costliest first
 
     @property
@@ -61,7 +61,7 @@ class Plan:
     limit: int
     out: frozenset[str]
     batches: tuple[Batch, ...]
-    skipped: Mapping[str, str]
+    skipped: Mapping[str, Reason]
     warnings: tuple[str, ...] = ()
     forecast: Forecast | None = None
 
@@ -77,7 +77,7 @@ class Plan:
                 "open": self.window.is_open(self.at),
             },
             "budget": {"limit": self.limit, "out": sorted(self.out)},
-            "batches": [batch.model_dump(mode="json") | _with_code(batch.reason) for batch in self.batches],
+            "batches": [batch.model_dump(mode="json") for batch in self.batches],
             "skipped": [
                 {"node": node, **_with_code(reason)} for node, reason in sorted(self.skipped.items())
             ],
@@ -86,6 +86,5 @@ class Plan:
         }
 
 
-def _with_code(reason: str) -> dict[str, str | None]:
-    code = code_of(reason)
-    return {"reason": str(reason), "code": code and code.value}
+def _with_code(reason: Reason) -> dict[str, str | None]:
+    return {"reason": reason.text, "code": reason.code and reason.code.value}

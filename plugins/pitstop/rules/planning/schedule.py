@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from pitstop.model.fleet import Fleet
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.windows import Window
 from pitstop.rules.drain import timing
 from pitstop.rules.planning import eligibility, planner
@@ -20,12 +20,12 @@ from pitstop.state.operation_types import OperationType
 @dataclass(frozen=True)
 class Schedule:
     forecast: Forecast
-    left: Mapping[str, str] = field(default_factory=dict)  # why each node with a notice is in no night
-    passed_over: tuple[tuple[Window, str], ...] = ()  # the windows in which nothing more starts, and why
+    left: Mapping[str, Reason] = field(default_factory=dict)  # why each node with a notice is in no night
+    passed_over: tuple[tuple[Window, Reason], ...] = ()  # the windows in which nothing more starts, and why
 
 
 def schedule(
-    fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime, no_nights: str | None = None
+    fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime, no_nights: Reason | None = None
 ) -> Schedule:
     """The batches that are in the ledger already are not part of it. `no_nights` says why none will run."""
     if no_nights:
@@ -89,7 +89,7 @@ def next_stops(
     }
 
 
-def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None:
+def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> Reason | None:
     if (rejected := ledger.rejected) and rejected.window == window.start:
         return Code.NOT_APPROVED.because(f"its plan was {rejected.decision}")
     if pause := ledger.paused(max(now, window.start)):
@@ -99,7 +99,7 @@ def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> str | None
     return None
 
 
-def _nothing(fleet: Fleet, ledger: Ledger, reason: str, policy: Policy, now: datetime) -> Schedule:
+def _nothing(fleet: Fleet, ledger: Ledger, reason: Reason, policy: Policy, now: datetime) -> Schedule:
     held = ledger.holds(now)
     nodes = [node for node in fleet.nodes.values() if eligibility.has_notice(node) and node.name not in held]
     at_risk = {

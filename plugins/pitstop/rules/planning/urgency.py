@@ -10,7 +10,7 @@ from heapq import merge
 from itertools import accumulate, takewhile
 from typing import NamedTuple
 
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_duration
 from pitstop.model.windows import Calendar, Window
 from pitstop.rules.planning.groups import Group
@@ -43,7 +43,7 @@ class Urgency(NamedTuple):
         """Whether it is worth stopping its workloads in this window."""
         return self.why <= Why.HORIZON
 
-    def reason(self, policy: Policy, at: datetime) -> str:
+    def reason(self, policy: Policy, at: datetime) -> Reason:
         when = f"deadline {policy.local(self.group.deadline)}" + ", in a blackout" * (
             self.deadline != self.group.deadline
         )
@@ -64,8 +64,10 @@ class Urgency(NamedTuple):
                     f"{wish.by} has postponed it until {policy.local(wish.until)} ({when}): {wish.reason}"
                 )
             case Why.ENDS_FIRST if self.group.ends:
-                return f"its work is expected to end on {policy.local(self.group.ends)}, in time ({when})"
-        return f"there is time ({when}, {show_duration(self.deadline - at)} away)"
+                return Reason(
+                    f"its work is expected to end on {policy.local(self.group.ends)}, in time ({when})"
+                )
+        return Reason(f"there is time ({when}, {show_duration(self.deadline - at)} away)")
 
 
 class _Entry(NamedTuple):

@@ -9,6 +9,7 @@ from pitstop.model import gke
 from pitstop.model.clusters import Cluster, ClusterName, ClusterOperation, Offer, Scope
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Reason
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.versions import Version
 from pitstop.model.windows import Window
@@ -291,10 +292,10 @@ def _budget(case: Situation) -> str | None:
 
 
 def _workloads(case: Situation) -> str | None:
-    return next(filter(None, map(_workloads_of_step, (case, *case.later))), None)
+    return next(map(str, filter(None, map(_workloads_of_step, (case, *case.later)))), None)
 
 
-def _workloads_of_step(case: Situation) -> str | None:
+def _workloads_of_step(case: Situation) -> str | Reason | None:
     fleet, policy = case.fleet, case.policy
     groups = Counter(
         str(each.ref).rpartition("/")[0]
@@ -308,7 +309,11 @@ def _workloads_of_step(case: Situation) -> str | None:
             )
     for node in case.members:
         reason = eligibility.why_not_member(node, policy)
-        reason = f"{node.name}: {reason}" if reason else stopping.blocker(fleet, node.name, policy, case.now)
+        reason = (
+            reason.within(f"{node.name}: ")
+            if reason
+            else stopping.blocker(fleet, node.name, policy, case.now)
+        )
         if reason := reason or stopping.lasting_eviction_refusal(fleet, node.name, policy):
             return reason
     if reason := stopping.joint_refusal(fleet, [node.name for node in case.members], policy):

@@ -11,7 +11,7 @@ from math import ceil
 from pitstop.model.clusters import Cluster, ClusterOperation, Offer, Outlook, Pool, UpgradeKind
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Code
+from pitstop.model.reasons import Code, Reason
 from pitstop.model.versions import Version
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
@@ -89,7 +89,7 @@ def channel_target(cluster: Cluster, offer: Offer, outlook: Outlook) -> Version:
     return near[0] if near else max(cluster.version, offer.channel_target or cluster.version)
 
 
-def why_left_out(pool: Pool, policy: Policy) -> str | None:
+def why_left_out(pool: Pool, policy: Policy) -> str | Reason | None:
     return pool.unsupported or policy.dry_run(OperationType.UPGRADE, pool.pools)
 
 

@@ -35,5 +35,5 @@ def stall(fleet: Fleet, names: Collection[str]) -> Stall | None:
     pods = [pod for pod in fleet.pods if pod.node in names]
     refusals = (stopping.eviction_refusal(fleet, pod) for pod in pods if not pod.ends_by)
     if reason := next(filter(None, refusals), None):
-        return Stall(reason=reason, empty_nodes=tuple(sorted(set(names) - {pod.node for pod in pods})))
+        return Stall(reason=reason.text, empty_nodes=tuple(sorted(set(names) - {pod.node for pod in pods})))
     return None
