@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from pitstop.batch import overtaken
+from pitstop.batch import superseded
 from pitstop.batch.cordon import drop, revalidate_claim
 from pitstop.batch.holding import amend, end, enter, fault_goes_first, holding, why_too_late
 from pitstop.batch.jobs import restart, suspend
@@ -163,7 +163,7 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     refusals = [reason for pod in drain.evict if (reason := suspend.evict(ctx, fleet, pod))]
     drain.blocked += refusals
     if drain.must_give_way(ctx.now()):
-        return overtaken.give_way(ctx, claim, fleet, drain.note), drain, True
+        return superseded.give_way(ctx, claim, fleet, drain.note), drain, True
     if drain.returned and not claim.traits.forced:
         end(
             ctx,
@@ -194,7 +194,7 @@ def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
     trouble = f"the last call was blocked: {drain.note}" if drain.blocked else None
     amend(ctx, lambda each: each.replace(trouble=trouble))
     if drain.blocked:
-        overtaken.alert_blocked(ctx, claim, drain.note)
+        superseded.alert_blocked(ctx, claim, drain.note)
 
 
 def drain_can_move(ctx: ClusterContext) -> Progress:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Collection, Mapping
 from functools import partial
 
-from pitstop.batch import overtaken, slices
+from pitstop.batch import slices, superseded
 from pitstop.batch.cordon import drop
 from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.clients.errors import NotFound, Refused
@@ -41,7 +41,7 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
         nodes = inventory.members(ctx, claim.nodes, vms=False)
         join = inventory.with_vms_if_known if claim.traits.forced else inventory.with_vms
         nodes = join(ctx.clients, ctx.policy, nodes.values())
-        claim = overtaken.instead_of_triggering(ctx, claim, nodes)
+        claim = superseded.instead_of_triggering(ctx, claim, nodes)
         timeout = ctx.settings.maintenance.restart_timeout
         if claim.traits.started_by_google:
             starts = [

@@ -1,4 +1,4 @@
-"""When Compute Engine's own start overtakes a batch that has triggered nothing."""
+"""When Compute Engine's own start supersedes a batch that has triggered nothing."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -19,7 +19,7 @@ from pitstop.state.operation_types import OperationType
 
 
 def alert_blocked(ctx: ClusterContext, claim: Claim, cause: str) -> None:
-    when = f" at {ctx.policy.local(claim.batch.deadline)}" * (claim.traits.forced)
+    when = f" at {ctx.policy.local(claim.batch.deadline)}" if claim.traits.forced else ""
     message = (
         f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
         f"Stop that work by hand, or it will be killed. Run: {claim.holder}"
