@@ -1,8 +1,10 @@
 """Logs and snapshots as people really save them."""
 
 import csv
+import gzip
 import io
 import json
+import lzma
 import random
 import tracemalloc
 from datetime import UTC, datetime, timedelta
@@ -13,10 +15,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pitstop.clients import json_stream
 from pitstop.clients.kernel_logs import KernelLog
 from pitstop.clients.kubernetes import snapshot
-from pitstop.config.textfile import CHUNK_BYTES
+from pitstop.config.textfile import CHUNK_BYTES, json_values
+from pitstop.model.errors import InputError
 from pitstop.model.workload_kinds import KNOWN
 from pitstop.rules.faults.xid import judge_log
 from tests.conftest import ROOT
@@ -116,8 +118,10 @@ def test_an_exported_log_reads_as_the_plain_one(saved, lines, action):
         random.Random(1).randbytes(5000),
         json.dumps(entries([XID, BOOT], vm=str)),
         json.dumps(entries([XID, BOOT]))[:-30],
+        gzip.compress(f"{BOOT}\n{XID}\n".encode(), mtime=0),
+        lzma.compress(f"{BOOT}\n{XID}\n".encode() * 9),
     ],
-    ids=["random bytes", "two VMs", "cut short"],
+    ids=["random bytes", "two VMs", "cut short", "gzip", "xz"],
 )
 def test_a_log_that_can_support_no_verdict_is_refused(data):
     assert (xid(data).exit_code, xid(data).stdout) == (2, "")
@@ -228,6 +232,44 @@ def test_kubectls_warnings_before_a_snapshot_change_nothing():
     assert (plan(warned).exit_code, plan(warned).stdout) == (0, plan(text).stdout)
 
 
+RESAVED = {
+    "a mark": lambda text: text.encode("utf-8-sig"),
+    "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "Latin-1": lambda text: text.encode("latin-1"),
+}
+
+
+@pytest.mark.parametrize("saved", RESAVED)
+def test_the_encoding_of_a_snapshot_or_a_log_changes_nothing(saved):
+    items = json.dumps({"items": [NODE, AGENT | {"note": "café"}]}, indent=2, ensure_ascii=False)
+    text = f"Warning: v1 Endpoints is deprecated\n{items}"
+    assert json.loads(plan(RESAVED[saved](text)).stdout) == json.loads(plan(items).stdout)
+    for log in (f"{BOOT}\ncafé\n{XID}", SAVED["gcloud's JSON"]([BOOT, XID])):
+        assert json.loads(xid(RESAVED[saved](log)).stdout) == json.loads(xid(log).stdout)
+
+
+@pytest.mark.parametrize("level", ["[", '{"a":', '{"":'])
+@pytest.mark.parametrize("start", ['{"items": [', '{"other": '])
+def test_endless_nesting_is_refused_in_little_memory(tmp_path, start, level):
+    (path := tmp_path / "saved").write_text(start + level * 1_000_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError):
+            snapshot.load(path, KNOWN)
+        assert tracemalloc.get_traced_memory()[1] < 100 * 1024**2
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_file_past_the_limit_is_refused_by_its_size(tmp_path):
+    with (path := tmp_path / "saved").open("w") as file:
+        file.write(json.dumps({"items": [NODE]}) + " " * CHUNK_BYTES)
+        file.truncate(snapshot.MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit"):
+        snapshot.load(path, KNOWN)
+
+
 def test_a_snapshot_in_yaml_is_refused_as_such():
     result = plan(yaml.safe_dump({"apiVersion": "v1", "items": [NODE]}))
     assert (result.exit_code, "YAML" in result.stderr) == (2, True)
@@ -263,7 +305,7 @@ def test_a_harmless_line_that_the_stream_cuts_is_no_error(kept):
 def test_no_text_in_a_string_counts_as_nesting_wherever_it_is_cut(strings, size):
     text = json.dumps([*strings, "[" * 1001])
     pieces = [text[at : at + size] for at in range(0, len(text), size)]
-    assert list(json_stream.values(pieces, "item"))[:-1] == strings
+    assert list(json_values(pieces, "item"))[:-1] == strings
 
 
 @pytest.mark.parametrize(

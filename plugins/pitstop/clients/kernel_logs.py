@@ -13,8 +13,8 @@ from typing import Any
 import ijson
 import yaml
 
-from pitstop.clients import json_stream, log_order
-from pitstop.config.textfile import CHUNK_BYTES, stream_text
+from pitstop.clients import log_order
+from pitstop.config.textfile import CHUNK_BYTES, json_values, stream_text
 from pitstop.model.errors import InputError
 from pitstop.model.text import parse_time, unescaped
 from pitstop.rules.faults import xid
@@ -49,8 +49,7 @@ class KernelLog:
 
     def lines(self) -> list[str]:
         """Oldest first. Raises InputError for a file that may hide a fault, or is not one node's."""
-        # A serial console leaves stray bytes in a log, and they are no reason to refuse it.
-        chunks = stream_text(self._path, MAX_BYTES, errors="replace")
+        chunks = stream_text(self._path, MAX_BYTES)
         head = next(chunks, "")
         whole = chain([head], chunks)
         try:
@@ -62,7 +61,8 @@ class KernelLog:
             raise self._refusal(f"holds the lines of {len(self._nodes)} nodes; save one node's")
         if not self._is_kernels and _is_clear(lines):
             raise self._refusal(
-                "has no line of a kernel log, so it says nothing about the node; save all that dmesg prints"
+                "has no line of a kernel log, so it says nothing about the node; "
+                "save all that dmesg prints, and unpack the file if it is compressed"
             )
         return lines
 
@@ -190,7 +190,7 @@ def _records(head: str, chunks: Iterable[str]) -> Iterator[Any] | None:
     ):
         is_reply = re.match(r'\{\s*"(entries|nextPageToken)"', head)
         prefix = "item" if head.startswith("[") else "entries.item" if is_reply else ""
-        return json_stream.values(chunks, prefix, several=True)
+        return json_values(chunks, prefix, several=True)
     if re.match(r"(---\s*)?(contents|insertId|jsonPayload|labels|logName):", head):
         return filter(None, yaml.load_all(ijson.from_iter(map(str.encode, chunks)), yaml.BaseLoader))
     header = head.partition("\n")[0]

@@ -1,38 +1,60 @@
-"""Reading a text file however it was saved."""
+"""Reading a file of text, up to a limit. `-` is standard input."""
 
-import codecs
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
+
+import ijson
+import webencodings
 
 from pitstop.model.errors import InputError
 
 CHUNK_BYTES = 65536
-_COMPRESSED = (b"\x1f\x8b", b"PK\x03\x04", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_PASTED_SPACE = "\N{NO-BREAK SPACE}"  # as copied from a web page
+
+# ijson keeps the path to each level, such as `items.item.spec`, so its memory grows with the square of the
+# depth. It is given a small piece at a time, and stopped at a path that no real document has.
+_JSON_PIECE = 4096
+_MAX_JSON_PATH = 5000
 
 
 def read_text(path: Path, max_bytes: int, *, errors: str = "strict") -> str:
-    return "".join(stream_text(path, max_bytes, errors=errors))
+    try:
+        text: str = webencodings.decode(b"".join(_chunks(path, max_bytes)), "utf-8", errors)[0]
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None
+    return text.replace(_PASTED_SPACE, " ")
 
 
-def stream_text(path: Path, max_bytes: int, *, errors: str = "strict") -> Iterator[str]:
-    """UTF-8 with or without a mark, or the UTF-16 that PowerShell's `>` writes. `-` is standard input."""
-    chunks, line = _chunks(path, max_bytes), 1
-    data = next(chunks, b"")
-    if data.startswith(_COMPRESSED):
-        raise InputError(f"{path}: is compressed; unpack it first")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    decoder = codecs.getincrementaldecoder("utf-16" if wide else "utf-8-sig")(errors)
-    while data:
-        following = next(chunks, b"")
-        try:
-            text = decoder.decode(data, final=not following)
-        except UnicodeDecodeError as error:
-            line += error.object.count(b"\n", 0, error.start)
-            raise InputError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None
-        yield text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
-        data, line = following, line + text.count("\n")
+def stream_text(path: Path, max_bytes: int) -> Iterator[str]:
+    """For what a program has printed, in which a stray byte is no reason to refuse the rest."""
+    chunks, _ = webencodings.iter_decode(_chunks(path, max_bytes), "utf-8", "replace")
+    return (chunk.replace(_PASTED_SPACE, " ") for chunk in chunks)
+
+
+def json_values(chunks: Iterable[str], prefix: str, *, several: bool = False) -> Iterator[Any]:
+    """Each value at ijson's `prefix`. With `several`, one document may follow another. Raises ValueError."""
+    pieces = (
+        chunk[at : at + _JSON_PIECE].encode() for chunk in chunks for at in range(0, len(chunk), _JSON_PIECE)
+    )
+    events = ijson.parse(ijson.from_iter(pieces), use_float=True, multiple_values=several)
+    try:
+        yield from ijson.items(chain.from_iterable(_shallow(events)), prefix)
+    except ijson.JSONError as error:
+        raise ValueError(" ".join(str(error).partition("(right here)")[0].split())) from None
+
+
+def _shallow(events: Iterator[tuple[str, str, Any]]) -> Iterator[list[tuple[str, str, Any]]]:
+    """In batches, as a look at every event would double the time that a large file takes."""
+    while batch := list(islice(events, 100)):
+        path, _, _ = batch[-1]
+        if len(path) > _MAX_JSON_PATH:
+            raise ValueError("it is nested too deeply")
+        yield batch
 
 
 def _chunks(path: Path, max_bytes: int) -> Iterator[bytes]:

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from pitstop.clients import json_stream
 from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
 from pitstop.clients.kubernetes.dra_objects import ResourceClaim, Slice
-from pitstop.config.textfile import stream_text
+from pitstop.config.textfile import json_values, stream_text
 from pitstop.model.errors import InputError
 from pitstop.model.fleet import Fleet, without_collections
 from pitstop.model.nodes import Node
@@ -135,11 +134,11 @@ def _absent(fleet: Fleet, kinds: Kinds) -> dict[Ref, Ref | None]:
 
 def _items(path: Path) -> Iterator[Json]:
     chunks, count = stream_text(path, MAX_BYTES), 0
-    head = _WARNINGS.sub(lambda found: "\n" * found[0].count("\n"), next(chunks, ""), count=1)
+    head = _WARNINGS.sub("", next(chunks, ""), count=1)
     if re.match(r"\s*(---\s*)?(apiVersion|items|kind):", head):
         raise InputError(f"{path}: is YAML, and should be JSON; {HOW}")
     try:
-        for item in json_stream.values(chain([head], chunks), "items.item"):
+        for item in json_values(chain([head], chunks), "items.item"):
             count += 1
             yield item
     except ValueError as error:
