@@ -2,23 +2,29 @@
 
 from typing import Any
 
+from airflow.sdk import DAG
 from airflow.task.priority_strategy import PriorityWeightStrategy
 
-from pitstop.model.runs import PATROL_PREFIX, TRIAGE_DAG
-from pitstop.state.operation_types import OperationType
+__all__ = ["put_first"]
+
+RULE = "absolute"  # built in, as a scheduler may have no plugins
 
 # A task's own `priority_weight`. Work that holds nodes goes before work that would take more.
 NEW_WORK, UNDER_WAY, CLEAN_UP = 10, 100, 500
-URGENT = 1000  # is added to that in the patrol, in triage and in a last call
+URGENT = 1000  # is added to that in the patrol and in triage
+
+
+def put_first(dag: DAG) -> None:
+    """Before the tasks of other DAGs. Call it once, when the DAG has all of its tasks."""
+    for task in dag.tasks:
+        task.priority_weight += URGENT
 
 
 class UrgentFirst(PriorityWeightStrategy):
-    """A last call runs in the same DAG as planned maintenance, so only its run can tell them apart."""
+    """No DAG uses it, but those that release 0.2.0 stored name it.
+
+    Airflow cannot open their runs unless a plugin registers a class of this name, from this module.
+    """
 
     def get_weight(self, ti: Any) -> int:
-        by_dag = ti.dag_id == TRIAGE_DAG or ti.dag_id.startswith(PATROL_PREFIX)
-        last_call = (ti.run_id or "").split("__")[1:2] == [OperationType.LAST_CALL]
-        return int(ti.task.priority_weight) + URGENT * (by_dag or last_call)
-
-
-RULE = f"{UrgentFirst.__module__}.{UrgentFirst.__name__}"
+        return int(ti.task.priority_weight)

@@ -1,4 +1,4 @@
-"""Registers the console, the listener that shows a run's outcome, and the tasks' priorities.
+"""Registers the console, and the listener that shows a run's outcome. No DAG needs either.
 
 Every task loads this, so the web app is built on its first request.
 """
@@ -25,7 +25,7 @@ class LazyApp:
 
 class PitstopPlugin(AirflowPlugin):
     name = "pitstop"
-    priority_weight_strategies = [UrgentFirst]
+    priority_weight_strategies = [UrgentFirst]  # for the history of release 0.2.0
     listeners = [listener]
     fastapi_apps = [{"app": LazyApp(), "url_prefix": "/pitstop", "name": "Pitstop"}]
     external_views = [{"name": "Fleet", "href": "pitstop/", "destination": "nav", "url_route": "fleet"}]
