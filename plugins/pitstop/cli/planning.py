@@ -113,14 +113,16 @@ def _draw(terminal: Console, plan: Plan, settings: Settings, most: int) -> None:
             table.add_row(*row)
         if rows:
             terminal.print(table)
-        say([f"and {len(rows) - most:,} more rows"] * (len(rows) > most))
+        if len(rows) > most:
+            say([f"and {len(rows) - most:,} more rows"])
     say(describe.forecast_lines(plan, settings.policy))
     say(describe.at_risk_lines(plan), "yellow")
-    say(["This is cut short. --all shows everything."] * (most != sys.maxsize), "bold")
+    if most != sys.maxsize:
+        say(["This is cut short. --all shows everything."], "bold")
 
 
 def _cut(lines: Sequence[str], most: int) -> list[str]:
-    return [*lines[:most], *[f"  and {len(lines) - most:,} more"] * (len(lines) > most)]
+    return [*lines[:most], f"  and {len(lines) - most:,} more"] if len(lines) > most else list(lines)
 
 
 def _stops(batch: Batch) -> list[str]:
