@@ -70,7 +70,7 @@ def test_a_rejected_night_is_found_by_its_nodes_and_jobs(rig):
 
 
 @pytest.mark.soak
-def test_of_three_requests_one_stops_the_job_and_the_stale_one_closes(rig):
+def test_of_three_requests_one_stops_the_job_and_the_superseded_one_changes_nothing(rig):
     rig.load(PAIR, workloads=[TRAIN], settings=APPROVE, timing=LINGERING)
     rig.batch("gpu-0").until_waiting("request_approval").answer("Reject").finish()
     stale, run = (rig.batch("gpu-0").until_waiting("request_approval") for _ in range(2))
@@ -79,7 +79,7 @@ def test_of_three_requests_one_stops_the_job_and_the_stale_one_closes(rig):
     rig.advance(2 * HOUR)
     rig.end_maintenance("gpu-0", "gpu-1")
     assert run.finish().record["superseded"] == [{"dag_id": stale.dag_id, "run_id": stale.run_id}]
-    assert stale.answer("Reject", user=None).finish().record["batches"][0]["status"] == Status.STOOD_DOWN
+    assert stale.answer("Approve").finish().record["batches"][0]["status"] == Status.STOOD_DOWN
 
     every = found(job="train")
     ((done, (stop,)),) = [(each, each.stopped) for each in every if each.stopped]

@@ -256,7 +256,11 @@ def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(
     approver.get_by_role("button", name="Approve").scroll_into_view_if_needed()
     picture(approver, "approval")
     approver.get_by_role("button", name="Approve").click()
-    assert [real.record(run)["batches"][0]["status"] for run in runs] == ["done", "stood_down"]
+    assert real.record(runs[0])["batches"][0]["status"] == "done"
+    visit(operator, real, "")
+    expect(operator.locator("#needs-you .superseded")).to_be_visible()
+    real.answer(runs[1], "Approve")
+    assert real.record(runs[1])["batches"][0]["status"] == "stood_down"
     assert [real.rest.call("GET", run_path(run))["conf"]["outcome"] for run in runs] == ["Done", "Stood down"]
     approver.goto(f"{real.airflow.url}/dags/{BATCH}/runs")
     approver.get_by_label("Expand all extra JSON").click()

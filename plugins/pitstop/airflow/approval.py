@@ -5,9 +5,8 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
-from airflow.sdk import Context
+from airflow.sdk import NEVER_EXPIRE, Context  # type: ignore[attr-defined]  # its stub lacks the first
 from airflow.sdk.configuration import conf
-from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
 from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import ClusterOperator, pull, tell, verdicts

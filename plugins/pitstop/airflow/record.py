@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from airflow.sdk import Context, TriggerRule
-from airflow.sdk.bases.skipmixin import XCOM_SKIPMIXIN_KEY, XCOM_SKIPMIXIN_SKIPPED
 from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.observability import stats
 
@@ -13,7 +12,7 @@ from pitstop.airflow import archive
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import CODE, NOTE, REFUSED, ClusterOperator
-from pitstop.airflow.runs import this_run
+from pitstop.airflow.runs import skip_downstream, this_run
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.config.modes import Mode
 from pitstop.model.errors import PitstopError
@@ -34,6 +33,7 @@ MARKERS: dict[Ending, str] = {
     each: f"outcome_{each.name.lower()}" for each in Ending if each is not Ending.FAILED
 }
 
+AUDIT_RECORD = "audit_record"  # the key of its XCom
 _MOST_OPEN = 10  # in a morning report
 _PAGE = (
     "Writes the audit record of this run, and sums the run up in the last lines of its log. It fails if any "
@@ -89,7 +89,7 @@ class Record(ClusterOperator):
             superseded=findings.superseded,
             approvals=_decisions(context),
         )
-        context["ti"].xcom_push("audit_record", record.model_dump(mode="json"))
+        context["ti"].xcom_push(AUDIT_RECORD, record.model_dump(mode="json"))
         verdict = endings.of_run(record)
         self.log.info("%s", verdict)
         self.log.info("::group::Audit record")
@@ -115,10 +115,10 @@ class Record(ClusterOperator):
         if problems:
             # The other markers are left to fail with this task, and so keep the run red.
             unlit = [each for each in others if each == MARKERS[Ending.REFUSED]]
-            context["ti"].xcom_push(XCOM_SKIPMIXIN_KEY, {XCOM_SKIPMIXIN_SKIPPED: unlit})
+            skip_downstream(context, unlit)
             raise AirflowFailException("\n".join(problems))
         if others:
-            context["ti"].xcom_push(XCOM_SKIPMIXIN_KEY, {XCOM_SKIPMIXIN_SKIPPED: others})
+            skip_downstream(context, others)
 
     def _tasks(self, context: Context) -> list[TaskNote]:
         ti, run = context["ti"], context["dag_run"]

@@ -1,8 +1,9 @@
-"""Asking Airflow about DAG runs."""
+"""What a task asks or tells Airflow about DAG runs. Only this module uses the task runner's internals."""
 
 import logging
 
 from airflow.sdk import Context
+from airflow.sdk.bases.skipmixin import XCOM_SKIPMIXIN_KEY, XCOM_SKIPMIXIN_SKIPPED
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
@@ -11,8 +12,6 @@ from pitstop.model.runs import Run, RunRef, RunState
 log = logging.getLogger(__name__)
 
 _ENDED = {"success": RunState.SUCCEEDED, "failed": RunState.FAILED}
-
-
 _TASK_ENDED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 
 
@@ -53,6 +52,14 @@ def _is_not_found(error: AirflowRuntimeError) -> bool:
     # A proxy in front of a stopped API server can answer 404 too, but not with Airflow's reason in it.
     detail = error.error.detail or {}
     return detail.get("status_code") == 404 and "not_found" in str(detail.get("detail"))
+
+
+def skip_downstream(context: Context, task_ids: list[str]) -> None:
+    """Unlike `SkipMixin.skip`, it does not end the task, which may still fail.
+
+    The scheduler heeds it only from an operator that sets `inherits_from_skipmixin`.
+    """
+    context["ti"].xcom_push(XCOM_SKIPMIXIN_KEY, {XCOM_SKIPMIXIN_SKIPPED: task_ids})
 
 
 def this_run(context: Context) -> Run:

@@ -1,18 +1,25 @@
-"""Who may see and do what. A user sees a cluster if Airflow lets them see its patrol's runs."""
+"""Who may see and do what. A user sees a cluster if Airflow lets them see its patrol's runs.
+
+Only this module uses the API server's internals.
+"""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import AccessView, DagAccessEntity, DagDetails
+from airflow.api_fastapi.core_api.security import get_user
 from airflow.configuration import conf
-from airflow.models.dag import DagModel
-from fastapi import HTTPException, Request
+from fastapi import Depends, HTTPException, Request
 
 from pitstop.airflow import last_valid
 from pitstop.config.files import Catalogue, ClusterFile
 from pitstop.model.runs import PATROL_PREFIX
+from pitstop.web import database
+
+SIGNED_IN = Depends(get_user)
+User = Annotated[Any, SIGNED_IN]
 
 
 class Forbidden(HTTPException):
@@ -30,7 +37,7 @@ def catalogue() -> Catalogue:
 
 def may(user: Any, method: Literal["GET", "POST"], dag_id: str) -> bool:
     """See, or start, the runs of a DAG."""
-    details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
+    details = DagDetails(id=dag_id, team_name=database.team_of(dag_id))
     return get_auth_manager().is_authorized_dag(
         method=method, access_entity=DagAccessEntity.RUN, details=details, user=user
     )

@@ -4,7 +4,6 @@ import logging
 import secrets
 from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, Form, HTTPException, Query, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field, StringConstraints
@@ -51,12 +50,12 @@ class SwitchForm(BaseModel):
 
 
 @router.get("/act")
-def preview_action(request: Request, user: GetUserDep, form: Annotated[NodeForm, Query()]) -> Response:
+def preview_action(request: Request, user: access.User, form: Annotated[NodeForm, Query()]) -> Response:
     return _preview(request, user, form)
 
 
 @router.post("/act", dependencies=_GUARDED)
-def start_action(request: Request, user: GetUserDep, form: Annotated[NodeForm, Form()]) -> Response:
+def start_action(request: Request, user: access.User, form: Annotated[NodeForm, Form()]) -> Response:
     _, action = _allowed(user, form)
     if not form.reason:
         return _preview(request, user, form, "Give a reason, which goes on record.")
@@ -75,12 +74,12 @@ def start_action(request: Request, user: GetUserDep, form: Annotated[NodeForm, F
 
 
 @router.get("/switch")
-def preview_switch(request: Request, user: GetUserDep, form: Annotated[SwitchForm, Query()]) -> Response:
+def preview_switch(request: Request, user: access.User, form: Annotated[SwitchForm, Query()]) -> Response:
     return _switch_page(request, user, form)
 
 
 @router.post("/switch", dependencies=_GUARDED)
-def throw_switch(request: Request, user: GetUserDep, form: Annotated[SwitchForm, Form()]) -> Response:
+def throw_switch(request: Request, user: access.User, form: Annotated[SwitchForm, Form()]) -> Response:
     file = _may_switch(user, form)
     ctx = readings.context(file, form.action, user.get_name())
     try:

@@ -3,18 +3,17 @@
 from pathlib import Path
 from urllib.parse import urlencode
 
-from airflow.api_fastapi.core_api.security import get_user
-from fastapi import Depends, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from pitstop.web import acting, pages, records
-from pitstop.web.access import Forbidden
+from pitstop.web.access import SIGNED_IN, Forbidden
 from pitstop.web.render import respond
 
-app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
+app = FastAPI(dependencies=[SIGNED_IN], openapi_url=None)
 app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 for each in (pages, records, acting):
     app.include_router(each.router)
@@ -26,7 +25,7 @@ def explain(request: Request, error: HTTPException) -> Response:
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": error.detail}, error.status_code)
     if error.status_code in {401, 403} and not isinstance(error, Forbidden):
-        here = request.url.path + f"?{request.url.query}" * bool(request.url.query)
+        here = f"{request.url.path}?{request.url.query}" if request.url.query else request.url.path
         return RedirectResponse(f"../api/v2/auth/login?{urlencode({'next': here})}", 303)
     return respond(request, "problem", {"detail": error.detail}, status=error.status_code)
 

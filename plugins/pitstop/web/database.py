@@ -1,4 +1,7 @@
-"""What the console asks of Airflow's database: open approvals and the state of runs; and starting a run."""
+"""Airflow's database. Only this module uses its models, which are private.
+
+It reads, but for two things: it starts a run, and it shows an outcome in the note and the conf of one.
+"""
 
 import json
 from collections import defaultdict
@@ -17,14 +20,20 @@ from airflow.models.xcom import XComModel
 from airflow.utils.session import create_session
 from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import and_, select
+from sqlalchemy.orm import Session
 
 from pitstop.airflow.approval import STOPS
+from pitstop.airflow.record import AUDIT_RECORD
 from pitstop.model.errors import InputError
 from pitstop.model.runs import OUTCOME, RunRef, RunState, cluster_of
 from pitstop.rules.planning import describe
+from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Interruption
+from pitstop.status import endings
 
 _ENDED = {"success": RunState.SUCCEEDED, "failed": RunState.FAILED}
+_OURS = "**Pitstop:** "  # begins our paragraph of a run's note. The rest is somebody else's.
+_MAX_NOTE = 1000  # all that some databases hold
 
 
 @dataclass(frozen=True)
@@ -35,9 +44,10 @@ class OpenApproval:
     asked_by: str | None
     expires: datetime | None
     run: RunRef
+    superseded: str | None = None  # why no answer can change anything any more
 
 
-def xcom_value(stored: Any) -> Any:
+def _xcom_value(stored: Any) -> Any:
     """A task stores JSON, and `dag.test()` stores its text."""
     return json.loads(stored) if isinstance(stored, str) else stored
 
@@ -68,7 +78,7 @@ def open_approvals(only_cluster: str | None) -> dict[str, list[OpenApproval]]:
     with create_session() as session:
         for dag_id, run_id, expires, form, user, subject, stored in session.execute(asking).all():
             if cluster := cluster_of(dag_id, {"cluster": only_cluster} | (form or {})):
-                stops = {job: Interruption(**each) for job, each in (xcom_value(stored) or {}).items()}
+                stops = {job: Interruption(**each) for job, each in (_xcom_value(stored) or {}).items()}
                 run = RunRef(dag_id=dag_id, run_id=run_id)
                 subject = subject.removeprefix(f"{cluster}: ")
                 found[cluster].append(
@@ -88,17 +98,39 @@ def is_dag_paused(dag_id: str) -> bool:
         return bool(session.scalar(select(DagModel.is_paused).filter_by(dag_id=dag_id)))
 
 
+def team_of(dag_id: str) -> str | None:
+    return DagModel.get_team_name(dag_id)
+
+
 def outcome(run: RunRef) -> str | None:
     """In a word, for a run that a person has just started. None if there is no such run."""
     with create_session() as session:
-        found = session.execute(select(DagRun.state, DagRun.conf).filter_by(**run.model_dump())).first()
-    if found is None:
-        return None
-    return (
-        str((found.conf or {}).get(OUTCOME, found.state.capitalize()))
-        if found.state in _ENDED
-        else "Under way"
+        if (found := session.scalar(select(DagRun).filter_by(**run.model_dump()))) is None:
+            return None
+        if found.state not in _ENDED:
+            return "Under way"
+        record = audit_record(session, found)
+        return endings.of_run(record).heading if record else str(found.state).capitalize()
+
+
+def audit_record(session: Session, dag_run: DagRun) -> AuditRecord | None:
+    """None if the run ended before its last task, as one does that a person marks as failed."""
+    stored = session.scalar(
+        select(XComModel.value).where(XComModel.dag_run_id == dag_run.id, XComModel.key == AUDIT_RECORD)
     )
+    return None if stored is None else AuditRecord.model_validate(_xcom_value(stored))
+
+
+def show_outcome(session: Session, run: RunRef, heading: str, markdown: str) -> None:
+    """The list of runs has a column for the conf, and none for the note."""
+    if (dag_run := session.scalar(select(DagRun).filter_by(**run.model_dump()))) is None:
+        return
+    others = [each for each in (dag_run.note or "").split("\n\n") if each and not each.startswith(_OURS)]
+    note = "\n\n".join([*others, _OURS + markdown])
+    if len(note) <= _MAX_NOTE or not others:
+        dag_run.note = note[:_MAX_NOTE].rstrip("\\")
+    form = {key: each for key, each in (dag_run.conf or {}).items() if key != OUTCOME}
+    dag_run.conf = {OUTCOME: heading} | form
 
 
 def start_run(run: RunRef, conf: dict[str, Any], user: str) -> None:

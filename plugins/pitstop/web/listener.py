@@ -1,23 +1,20 @@
-"""In the scheduler, as a run ends: writes its outcome where Airflow shows runs, and closes stale approvals.
+"""In the scheduler, as a run ends: writes its outcome where Airflow shows runs.
 
-A task can do neither, since it has no way to Airflow's database. Airflow logs an error here, and goes on.
+Nothing reads that back, as a scheduler may have no plugins. Airflow logs an error here, and goes on.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow.listeners import hookimpl
 
-if TYPE_CHECKING:
-    from airflow.models.dagrun import DagRun
-
 
 @hookimpl
-def on_dag_run_success(dag_run: "DagRun", msg: str) -> None:
+def on_dag_run_success(dag_run: Any, msg: str) -> None:
     _ended(dag_run)
 
 
 @hookimpl
-def on_dag_run_failed(dag_run: "DagRun", msg: str) -> None:
+def on_dag_run_failed(dag_run: Any, msg: str) -> None:
     _ended(dag_run)
 
 

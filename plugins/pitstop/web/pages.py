@@ -1,9 +1,9 @@
 """The pages that show clusters as they are now."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, HTTPException, Query, Request, Response
 
 from pitstop.config.files import ClusterFile
@@ -22,31 +22,35 @@ Start = Annotated[int, Query(ge=0)]  # of the rows on the page. JSON has them al
 
 
 @router.get("/")
-def overview_page(request: Request, user: GetUserDep, cluster: str = "") -> Response:
-    values, known = _each(user, cluster, overview.overview), access.catalogue().clusters
+def overview_page(request: Request, user: access.User, cluster: str = "") -> Response:
+    chosen, known = _chosen(user, cluster), access.catalogue().clusters
+    values = _values(user, chosen, overview.overview)
     waiting = database.open_approvals(next(iter(known)) if len(known) == 1 else None)
-    files = access.clusters(user)
-    for each in values["clusters"]:
+    for each, latest in zip(values["clusters"], chosen, strict=True):
         name = each["name"]
-        each["approvals"] = [one for one in waiting.get(name, ()) if access.may(user, "GET", one.run.dag_id)]
-        each["may_pause"] = not access.why_not_act(user, files[name], f"{PATROL_PREFIX}{name}")
-        each["may"] = _allowed(user, files[name])
+        each["approvals"] = [
+            replace(one, superseded=_why_superseded(latest, one.run))
+            for one in waiting.get(name, ())
+            if access.may(user, "GET", one.run.dag_id)
+        ]
+        each["may_pause"] = not access.why_not_act(user, latest.file, f"{PATROL_PREFIX}{name}")
+        each["may"] = _allowed(user, latest.file)
     return respond(request, "overview", values)
 
 
 @router.get("/plan")
-def plan_page(request: Request, user: GetUserDep, cluster: str = "") -> Response:
+def plan_page(request: Request, user: access.User, cluster: str = "") -> Response:
     return respond(request, "plan", _each(user, cluster, nights.page))
 
 
 @router.get("/upgrades")
-def upgrades_page(request: Request, user: GetUserDep, cluster: str = "") -> Response:
+def upgrades_page(request: Request, user: access.User, cluster: str = "") -> Response:
     return respond(request, "upgrades", _each(user, cluster, lambda found: {"versions": found.versions}))
 
 
 @router.get("/nodes")
 def nodes_page(
-    request: Request, user: GetUserDep, cluster: str = "", q: Search = "", state: str = "", start: Start = 0
+    request: Request, user: access.User, cluster: str = "", q: Search = "", state: str = "", start: Start = 0
 ) -> Response:
     def view(found: Reading) -> dict[str, Any]:
         named = (
@@ -63,7 +67,7 @@ def nodes_page(
 
 @router.get("/jobs")
 def jobs_page(
-    request: Request, user: GetUserDep, cluster: str = "", q: Search = "", start: Start = 0
+    request: Request, user: access.User, cluster: str = "", q: Search = "", start: Start = 0
 ) -> Response:
     def view(found: Reading) -> dict[str, Any]:
         return {"jobs": [each for each in jobs.rows(found) if q.strip().casefold() in each.name.casefold()]}
@@ -73,7 +77,7 @@ def jobs_page(
 
 @router.get("/node")
 def node_page(
-    request: Request, user: GetUserDep, cluster: str, name: str, dag: str = "", run: str = ""
+    request: Request, user: access.User, cluster: str, name: str, dag: str = "", run: str = ""
 ) -> Response:
     """`dag` and `run` name a run that the user has just started."""
     (latest,) = readings.latest([access.cluster(user, cluster)])
@@ -88,20 +92,33 @@ def node_page(
 
 
 @router.get("/job")
-def job_page(request: Request, user: GetUserDep, cluster: str, name: str) -> Response:
+def job_page(request: Request, user: access.User, cluster: str, name: str) -> Response:
     (latest,) = readings.latest([access.cluster(user, cluster)])
     if (workload := jobs.workloads(latest.require()).get(name)) is None:
         raise HTTPException(404, f"{name!r} does not run on {cluster} now. Audit has its history.")
     return respond(request, "job", {"cluster": _about(latest, lambda found: jobs.page(found, workload))})
 
 
-def _each(user: Any, chosen: str, view: Callable[[Reading], object]) -> dict[str, Any]:
-    visible = access.clusters(user)
-    files = [access.cluster(user, chosen)] if chosen else list(visible.values())
+def _why_superseded(latest: Latest, run: RunRef) -> str | None:
+    """Only an answer or its timeout closes a request for approval, even when its claim has ended."""
+    claim = latest.reading.ledger.held_by(run) if latest.reading else None
+    return claim.ending.note if claim and claim.ending else None
+
+
+def _each(user: Any, cluster: str, view: Callable[[Reading], object]) -> dict[str, Any]:
+    return _values(user, _chosen(user, cluster), view)
+
+
+def _chosen(user: Any, cluster: str) -> list[Latest]:
+    files = [access.cluster(user, cluster)] if cluster else list(access.clusters(user).values())
+    return readings.latest(files)
+
+
+def _values(user: Any, chosen: list[Latest], view: Callable[[Reading], object]) -> dict[str, Any]:
     return {
-        "cluster_names": list(visible),
+        "cluster_names": list(access.clusters(user)),
         "file_errors": access.file_errors(user),
-        "clusters": [_about(each, view) for each in readings.latest(files)],
+        "clusters": [_about(each, view) for each in chosen],
     }
 
 

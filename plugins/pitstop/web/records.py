@@ -4,7 +4,6 @@ import json
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from pitstop.airflow import archive
@@ -21,7 +20,7 @@ Days = Annotated[int, Query(ge=1, le=3660)]
 @router.get("/audit")
 def audit_page(
     request: Request,
-    viewer: GetUserDep,
+    viewer: access.User,
     query: Annotated[audit_search.Query, Depends()],
     cluster: str = "",
     days: Days = 30,
@@ -44,7 +43,7 @@ def audit_page(
 
 
 @router.get("/costs")
-def costs_page(request: Request, viewer: GetUserDep, cluster: str = "", days: Days = 30) -> Response:
+def costs_page(request: Request, viewer: access.User, cluster: str = "", days: Days = 30) -> Response:
     records, values = _read(viewer, cluster, days)
     return respond(request, "costs", values | {"costs": costs.costs(records), "causes": costs.CAUSES})
 

@@ -36,12 +36,13 @@ templates = Environment(
 
 def link(route: str, /, **query: object) -> str:
     given = {key: value for key, value in query.items() if value not in {None, "", False}}
-    return (route or "./") + f"?{urlencode(given)}" * bool(given)
+    page = route or "./"
+    return f"{page}?{urlencode(given)}" if given else page
 
 
 def when(moment: datetime, zone: str = "UTC") -> str:
     local = moment.astimezone(ZoneInfo(zone))
-    year = f" {local.year}" * (abs((moment - utc_now()).days) > 150)
+    year = f" {local.year}" if abs((moment - utc_now()).days) > 150 else ""
     return f"{local:%a} {local.day} {local:%b}{year}, {local:%H:%M %Z}"
 
 
