@@ -34,7 +34,7 @@ def replay(events: list[dict[str, Any]], breaker: Breaker) -> tuple[int, int]:
         for event in group:
             begins = event["event_type"] == "fault_start"
             open_faults[event["node_id"]] += 1 if begins else -1
-            starting += [event["node_id"]] * begins
+            starting += [event["node_id"]] if begins else []
         out = {node for node in out if open_faults[node] > 0}
         if fault_history.trip and now - fault_history.trip.at >= RESET_AFTER:
             fault_history = FaultHistory()
@@ -65,7 +65,7 @@ def main(path: Path) -> None:
     for new, most in ((1, 10), (2, 5), (2, 10), (3, 10), (5, 10)):
         breaker = replace(default, max_new=Budget(new, percent=True), max_out=Budget(most, percent=True))
         cells = " | ".join("{}, {}".format(*replay(trace, breaker)) for trace in traces.values())
-        print(f"| {new}%{' (default)' * (breaker == default)} | {most}% | {cells} |")
+        print(f"| {new}%{' (default)' if breaker == default else ''} | {most}% | {cells} |")
 
 
 if __name__ == "__main__":

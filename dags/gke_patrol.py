@@ -38,7 +38,7 @@ are no last calls.
 from airflow.sdk import DAG, TriggerRule, XComArg
 
 from pitstop import patrol, status
-from pitstop.airflow import parts
+from pitstop.airflow import parts, priority
 from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import Step
 from pitstop.airflow.record import Record
@@ -54,7 +54,7 @@ for name, file in catalogue(__file__).clusters.items():
         is_paused_upon_creation=not file.settings.connections.google,
         max_active_runs=1,
         **parts.DAG_DEFAULTS,
-    ):
+    ) as dag:
         await_work = Wait(
             task_id="await_work",
             step=patrol.has_work,
@@ -92,3 +92,4 @@ for name, file in catalogue(__file__).clusters.items():
             unasked=XComArg(queue_batches, "unasked"),
             failures=XComArg(queue_batches, "failures"),
         )
+        priority.put_first(dag)

@@ -40,7 +40,7 @@ Mark the run failed. The node stays quarantined, and the patrol resumes any susp
 from airflow.sdk import DAG, TriggerRule
 
 from pitstop import batch, faults, status
-from pitstop.airflow import parts
+from pitstop.airflow import parts, priority
 from pitstop.airflow.approval import Approval
 from pitstop.airflow.contexts import catalogue
 from pitstop.airflow.operators import BranchingStep, Step
@@ -60,7 +60,7 @@ with DAG(
         "dry_run": parts.dry_run_field(),
     },
     **parts.ON_DEMAND,
-):
+) as dag:
     open_triage = BranchingStep(task_id="open_triage", step=faults.open_triage, choose=batch.after_opening)
     close_triage = Step(
         task_id="close_triage", step=batch.release_and_hand_on, trigger_rule=TriggerRule.ALL_DONE
@@ -97,3 +97,4 @@ with DAG(
     record_outcome = Record(task_id="record_outcome", findings=status.summarise_batch)
     parts.start_runs("start_remedy", close_triage) >> record_outcome
     parts.show_outcome(record_outcome)
+    priority.put_first(dag)

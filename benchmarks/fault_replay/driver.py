@@ -100,7 +100,9 @@ class Pitstop:
 
         def tainted() -> list[Node]:
             return [
-                replace(self._healthy[name], taint_specs=(set_aside.STANDBY,) * (name in self._standbys))
+                replace(
+                    self._healthy[name], taint_specs=(set_aside.STANDBY,) if name in self._standbys else ()
+                )
                 for name in sorted(free)
             ]
 

@@ -34,7 +34,9 @@ class Sign:
         }[self.way]
 
     def __str__(self) -> str:
-        return self.way.name.lower().replace("_", " ") + (f": {self.xid or self.condition}" * (not self.down))
+        return self.way.name.lower().replace("_", " ") + (
+            "" if self.down else f": {self.xid or self.condition}"
+        )
 
 
 # The cluster file's `faults.conditions`. A reboot may retrain a link inside the server, but mends no cable.

@@ -147,7 +147,7 @@ class Pitstop:
         begins = max([cluster.now, *(node.event or 0 for node in nodes if claim.traits.forced)])
         for node in nodes:
             cluster.cordon(node) if claim.traits.forced else cluster.maintain(node)
-        cluster.at(begins + (MAINTENANCE + 1) * bool(nodes), partial(self._release, claim.id))
+        cluster.at(begins + (MAINTENANCE + 1 if nodes else 0), partial(self._release, claim.id))
 
     def _move_jobs(self, claim: Claim, now: datetime) -> None:
         fleet, waiting = self._fleet(), {str(_ref(job)): job for job in self._suspended[claim.id]}
@@ -202,7 +202,7 @@ class Pitstop:
 
 def _node(node: model.Node) -> Node:
     vm = Vm("RUNNING", event=MaintenanceEvent(clock(node.event)) if node.event else None)
-    kept = ({"key": RESERVED_TAINT},) * (node.kept or any(job.since is None for job in node.jobs))
+    kept = ({"key": RESERVED_TAINT},) if node.kept or any(job.since is None for job in node.jobs) else ()
     return Node(
         node.name,
         gpu_capacity=GPUS,

@@ -19,6 +19,7 @@ from pitstop.model.fleet import without_collections
 from pitstop.runtime.context import Progress, utc_now
 from tests.conftest import ROOT
 from tests.rig.fleets import settings
+from tests.rig.scenarios import LINGERING
 
 
 def trigger(check, cluster="sandbox"):
@@ -31,10 +32,24 @@ async def first_event(waiting):
 
 
 def test_a_check_that_the_triggerer_cannot_import_fails_its_task():
+    def check(ctx):
+        pass
+
+    check.__module__, check.__qualname__ = "a_teams_package", "check"
     event = asyncio.run(first_event(trigger("a_teams_package:check")))
-    wait = Wait(task_id="wait", step=lambda ctx: None)
+    wait = Wait(task_id="wait", step=check)
     with pytest.raises(AirflowFailException, match="a_teams_package"):
         wait.execute({"task": wait, "ti": SimpleNamespace(xcom_push=lambda *_: None)}, event)
+
+
+def test_a_wait_goes_on_if_its_check_was_renamed_while_it_was_deferred(rig):
+    rig.load({"name": "gpu"}, timing=LINGERING)
+    run = rig.batch("gpu").until_waiting("await_restart")
+    event = asyncio.run(first_event(trigger("pitstop.batch.verify:restart_can_move")))
+    run._execute(run.dag.get_task("await_restart"), "execute", event=event)
+    assert (event["status"], run.states["await_restart"]) == ("unimportable", "deferred")
+    rig.end_maintenance("gpu")
+    assert run.finish().state == "success"
 
 
 def test_one_that_no_triggerer_could_import_never_defers(rig):
@@ -86,7 +101,7 @@ def test_overlapping_bulk_reads_leave_the_garbage_collector_on(monkeypatch):
         gc.enable()
 
 
-def test_last_calls_quarantine_and_clean_up_go_before_new_work(dags):
+def test_the_patrol_quarantine_and_clean_up_go_before_new_work(dags):
     def weights(dag_id, run_id):
         stored = DagSerialization.from_dict(DagSerialization.to_dict(dags[dag_id]))
         return {
@@ -98,7 +113,6 @@ def test_last_calls_quarantine_and_clean_up_go_before_new_work(dags):
 
     planned = weights("gke_host_maintenance", "sandbox__maintenance__train__1234abcd__1")
     urgent = [
-        *weights("gke_host_maintenance", "sandbox__last_call__train__1234abcd__1").values(),
         *weights("gke_patrol__sandbox", "scheduled__1").values(),
         *weights("gke_triage_gpu_fault", "manual__1").values(),
     ]

@@ -4,4 +4,4 @@ Apart from the pages, only this package imports Airflow. As in any provider, a D
 modules, which this file does not load, since Airflow reads `provider` before it is ready for operators.
 """
 
-__all__ = ["approval", "contexts", "operators", "parts", "record", "waiting", "watchdog"]
+__all__ = ["approval", "contexts", "operators", "parts", "priority", "record", "waiting", "watchdog"]

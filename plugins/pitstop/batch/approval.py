@@ -57,7 +57,7 @@ def also_asking(ctx: ClusterContext, nodes: Iterable[str]) -> list[str]:
     """A warning for each other run that waits for approval to take some of these nodes."""
     return [
         f"Run {other.holder.run_id} {approvals.ALSO_ASKING} of the {other.traits.phrase} "
-        f"{show_list(other.nodes)}. Once either has done the work, the other closes."
+        f"{show_list(other.nodes)}. Once either has done the work, an answer to the other changes nothing."
         for other in ctx.ledger.read().asking_for(nodes)
         if other.holder != ctx.run.ref
     ]

@@ -62,7 +62,7 @@ def doctor(config: Config, as_json: AsJson = False) -> None:
     for each in () if as_json else found:
         style = {"ok": "green", "note": "yellow", "failed": "red"}[each.level]
         console().print(
-            f"{each.level:<7}{each.check}: {each.detail}" + f"\n       Fix: {each.fix}" * bool(each.fix),
+            f"{each.level:<7}{each.check}: {each.detail}" + (f"\n       Fix: {each.fix}" if each.fix else ""),
             style=style,
             soft_wrap=True,
         )

@@ -70,7 +70,7 @@ def _show(records: audit_search.Records, query: audit_search.Query, output: Form
                 + (f", resumed at {job.resumed_at:%T}" if job.resumed_at else "")
                 for job in each.stopped[:5]
             )
-            outcome = "\n".join([each.heading + f": {each.detail}" * bool(each.detail), *stops])
+            outcome = "\n".join([each.heading + (f": {each.detail}" if each.detail else ""), *stops])
             who = "\n".join(filter(None, [each.started_by, each.reason, each.approval]))
             table.add_row(f"{each.at:%F %R}", each.title, outcome, who)
         console().print(table if table.rows else "Nothing matches.")

@@ -102,7 +102,7 @@ def report_host(ctx: ClusterContext) -> str:
             ". This control plane does not forward descriptions, so the text is only in the audit record: "
             "send it to your account team or to Cloud Customer Care"
         )
-        return note + unsent * bool(report.description)
+        return note + unsent if report.description else note
 
 
 def await_status(ctx: ClusterContext, status: str) -> Progress:

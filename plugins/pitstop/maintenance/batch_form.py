@@ -71,7 +71,7 @@ def _intent(batch: Batch) -> str:
     stops = describe.stops_of([batch])
     jobs = f" ({show_list(stops)})" if stops else ""
     said = f"take {show_list(batch.nodes, 20)}. {describe.damage(stops)}{jobs}."
-    return said + " That takes an approval." * batch.needs_approval
+    return said + (" That takes an approval." if batch.needs_approval else "")
 
 
 def _why_not_now(ctx: ClusterContext, plan: Plan) -> Reason | None:

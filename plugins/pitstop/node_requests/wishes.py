@@ -75,8 +75,10 @@ def release(asked: Asked, policy: Policy) -> Change | Reason:
     own = DO_NOT_DISTURB in node.annotations or DO_NOT_DISTURB in node.labels
     stays = f"{DO_NOT_DISTURB} stays on it, as that is not Pitstop's to remove"
     if not lifted:
-        return Code.NOTHING_TO_DO.because("it has no hold, and is not postponed" + f"; {stays}" * own)
-    intent = f"lift {' and '.join(lifted)} from {node.name}." + f" {stays}." * own
+        return Code.NOTHING_TO_DO.because(
+            "it has no hold, and is not postponed" + (f"; {stays}" if own else "")
+        )
+    intent = f"lift {' and '.join(lifted)} from {node.name}." + (f" {stays}." if own else "")
     return Change(intent, {NodeHold.KEY: None, Postponement.KEY: None})
 
 

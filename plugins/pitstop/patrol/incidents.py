@@ -84,7 +84,7 @@ def _admitted(ctx: ClusterContext, found: PatrolScan) -> tuple[list[Claim], str]
         for name, news in watch.incidents.items()
         if name not in left
     ]
-    note = f"; the breaker is tripped, so left: {show_list(left)}" * bool(left)
+    note = f"; the breaker is tripped, so left: {show_list(left)}" if left else ""
     return [queue.draft_for_fault(ctx, OperationType.TRIAGE, fault, found.nodes) for fault in faults], note
 
 

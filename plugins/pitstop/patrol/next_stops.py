@@ -63,7 +63,9 @@ def _changes(scan: PatrolScan, stops: Stops) -> Iterator[Callable[[], object]]:
         value, job = json_time(at), workload.controller
         if job and isinstance(scan.policy.kinds.get(job.ref.kind), Switch):
             bearers.add(job.ref)
-            writes = [partial(_annotate, ctx, job.ref, value)] * (job.annotations.get(NEXT_STOP) != value)
+            writes = (
+                [partial(_annotate, ctx, job.ref, value)] if job.annotations.get(NEXT_STOP) != value else []
+            )
         else:
             pods = [pod for pod in workload.pods if pod.node in nodes]
             bearers.update(pod.uid for pod in pods)

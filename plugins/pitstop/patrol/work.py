@@ -37,7 +37,7 @@ def has_work(ctx: ClusterContext) -> Progress:
         blind = not (failures or ctx.settings.read_only) and found.faults.search_failed
     except (PitstopError, Unavailable) as error:
         # The tasks that follow fail too, and that raises the alert.
-        work = [f"that it cannot look: {error}"] * (not ctx.on_call.was_told(FAILED))
+        work = [f"that it cannot look: {error}"] if not ctx.on_call.was_told(FAILED) else []
         failures, blind = {"look": str(error)}, True
     ctx.on_call.looked(saw_all=not (failures or blind))
     if work:
@@ -118,5 +118,6 @@ def _work(scan: PatrolScan) -> list[str]:
     for noun, what, applies, find in duties:
         with scan.attempt(what):
             found += [count(len(items), noun)] if applies and (items := find()) else []
-    found += ["an alert to send again"] * (retries and ctx.on_call.has_unsent())
+    if retries and ctx.on_call.has_unsent():
+        found.append("an alert to send again")
     return found + [f"that it cannot {what}" for what in scan.failures if not ctx.on_call.was_told(what)]

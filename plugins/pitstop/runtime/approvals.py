@@ -34,7 +34,7 @@ def approval_request(
             f"**{count(len(batch.nodes), 'node')}:** {', '.join(f'`{node}`' for node in batch.nodes)}",
             "",
             f"- Stops: {stops}",
-            *[f"- Spares: {', '.join(f'`{node}`' for node in batch.spares)}"] * bool(batch.spares),
+            *([f"- Spares: {', '.join(f'`{node}`' for node in batch.spares)}"] if batch.spares else []),
             f"- Why: {plain(batch.reason)}",
             "",
         ]

@@ -80,7 +80,8 @@ def sweep(api: KubeApi, root: Json, index: Index) -> None:
     A later root names only pages of this one, and pages of a later generation.
     """
     terms = [f"{_ROOT}={root['metadata']['uid']}", f"{GENERATION}<{generation_of(root) + 1}"]
-    terms += [f"{_PAGE} notin ({','.join(index.pages)})"] * bool(index.pages)
+    if index.pages:
+        terms.append(f"{_PAGE} notin ({','.join(index.pages)})")
     api.call("DELETE", CONFIG_MAPS, labelSelector=",".join(terms))
 
 

@@ -154,7 +154,10 @@ def as_csv(found: Iterable[Row]) -> str:
     writer.writerow(_COLUMNS)
     # A spreadsheet would run a cell that begins with one of these as a formula.
     writer.writerows(
-        ["'" * cell.lstrip().startswith(("=", "+", "-", "@")) + cell for cell in row.exported().values()]
+        [
+            ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + cell
+            for cell in row.exported().values()
+        ]
         for row in found
     )
     return text.getvalue()
@@ -171,7 +174,7 @@ def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
                 [
                     run.ref.dag_id.partition("__")[0],
                     run.action,
-                    "(dry run)" * (run.dry_run or record.mode == "dry_run"),
+                    ("(dry run)" if run.dry_run or record.mode == "dry_run" else ""),
                 ],
             )
         ),
@@ -224,7 +227,7 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
     whole = replace(
         base,
         time=json_time(outcome.ended_at.replace(microsecond=0)),
-        action=f"{'external ' * claim.external}{claim.kind}",
+        action=f"external {claim.kind}" if claim.external else str(claim.kind),
         result=outcome.status,
         workloads=" ".join(claim.stopped or claim.batch.workloads),
         started_by=_KUBECTL if claim.external else claim.origin.user or _SCHEDULE,

@@ -86,7 +86,8 @@ def night(found: Reading, window: Window, batches: tuple[Batch, ...]) -> Night:
     for batch in batches:
         for name in batch.nodes:
             here = [job for each in found.fleet.workloads_on([name]) if (job := str(each.ref)) in batch.stops]
-            idle += [name] * (not here)
+            if not here:
+                idle.append(name)
             for job in here:
                 under[job].append(name)
     jobs = [

@@ -90,7 +90,7 @@ class Reading:
     @property
     def caveat(self) -> str:
         """For the end of a sentence about planned maintenance."""
-        return ", but maintenance is in dry run" * self.only_dry_runs(OperationType.MAINTENANCE)
+        return ", but maintenance is in dry run" if self.only_dry_runs(OperationType.MAINTENANCE) else ""
 
     @cached_property
     def next_stops(self) -> dict[str, tuple[datetime, frozenset[str]]]:

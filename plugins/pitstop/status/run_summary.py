@@ -21,7 +21,7 @@ def summarise_batch(ctx: ClusterContext) -> RunSummary:
     if outcome := ctx.history.read().of_run(ctx.run):
         return RunSummary(
             summary=outcome.note,
-            problems=[outcome.note] * outcome.status.bad,
+            problems=([outcome.note] if outcome.status.bad else []),
             batches=[outcome],
             superseded=[
                 claim.holder
@@ -59,8 +59,10 @@ def summarise_night(
         if planned
         else "A quiet night: nothing needed starting"
     )
-    summary += f", not counting {forgotten} that succeeded and have left the history" * bool(forgotten)
-    summary += f"; {count(len(draining), 'batch')} still to drain" * bool(draining)
+    if forgotten:
+        summary += f", not counting {forgotten} that succeeded and have left the history"
+    if draining:
+        summary += f"; {count(len(draining), 'batch')} still to drain"
     summary += f"; {plan['skipped_count']} left alone"
     if stops := describe.stops_of(map(_as_it_went, outcomes)):
         summary = f"{describe.damage(stops, 'Stopped')}. {summary}"

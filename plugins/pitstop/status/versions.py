@@ -98,7 +98,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, wanted: list[Want]) -> 
     state, now, found = ctx.upgrades.read(), ctx.now(), []
     reasons = {
         freezes.freeze_name(name): ": ".join(filter(None, [each.by, each.reason]))
-        + ". Host maintenance is blacked out too" * each.blacks_out
+        + (". Host maintenance is blacked out too" if each.blacks_out else "")
         for name, each in state.in_force(ctx.upgrade_rules.declared_freezes).items()
     }
     wants = {each.name: each for each in wanted if not each.by_pool}

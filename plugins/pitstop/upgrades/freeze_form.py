@@ -65,7 +65,7 @@ def check(ctx: ClusterContext, state: UpgradeState) -> str | None:
         _require_free_name(ctx, state, name, freeze)
         if len(known) >= MAX_FREEZES:
             raise InputError(f"There are {MAX_FREEZES} freezes already; lift one first.")
-        also = ", blacking out host maintenance" * freeze.blacks_out
+        also = ", blacking out host maintenance" if freeze.blacks_out else ""
         return (
             f"{'extend' if name in known else 'add'} freeze {name}: {freeze.scope} from {freeze.first} to "
             f"{freeze.last}{also}"

@@ -137,7 +137,8 @@ def apply_exclusions(
                     f"The approval is void, as it does not cover: {extra}. The next run asks again."
                 )
             )
-        if found.state.writes >= _WRITES + len(found.cluster.pools) * bool(found.plan.pools):
+        for_pools = len(found.cluster.pools) if found.plan.pools else 0
+        if found.state.writes >= _WRITES + for_pools:
             break
         if not _write(ctx, found):
             return _wait(ctx, Code.GKE_BUSY.because("Waiting: GKE is busy with another operation"))

@@ -87,5 +87,5 @@ def show_outcome(record: Record) -> None:
             task_id=task_id,
             task_display_name=ending.value,
             trigger_rule=TriggerRule.ALL_FAILED if ending is Ending.REFUSED else TriggerRule.ALL_SUCCESS,
-            doc_md="This is green if the run ended so. The run's note says more.",
+            doc_md="This is green if the run ended so. The log of the task before it says more.",
         )

@@ -37,7 +37,7 @@ def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
             f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + hand_back.brisk_pause(ctx))
         )
     said = [
-        f"{job} was restarted" + f", with {show_list(each.spares)} kept free for it" * bool(each.spares)
+        f"{job} was restarted" + (f", with {show_list(each.spares)} kept free for it" if each.spares else "")
         if not each.obstacle
         else f"{job} was not restarted: {each.obstacle}"
         for job, each in claim.restarts.items()

@@ -85,7 +85,7 @@ def resume_jobs(ctx: ClusterContext) -> str:
     with holding(ctx, Phase.DRAINED) as claim:
         refusals = resume_suspended(ctx, claim)
         resumed = [name for name in claim.pauses if name not in refusals]
-        notes = [f"Resumed {show_list(resumed)}"] * bool(resumed) + list(refusals.values())
+        notes = ([f"Resumed {show_list(resumed)}"] if resumed else []) + list(refusals.values())
         return "; ".join(notes) or "No job is suspended"
 
 

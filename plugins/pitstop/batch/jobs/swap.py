@@ -106,7 +106,8 @@ def _waiting(ctx: ClusterContext, claim: Claim) -> list[spares.Job]:
         else:
             pods = resume.as_it_is(ctx, job, ctx.settings.polling.interval / 2) if suspension.nodes else None
             waits = bool(pods and resume.why_not_running(ctx, job, suspension.pods, pods))
-        found += [spares.Job(controller, frozenset(suspension.nodes))] * waits
+        if waits:
+            found.append(spares.Job(controller, frozenset(suspension.nodes)))
     return found
 
 

@@ -87,7 +87,7 @@ class Kube:
         self._watched = watches
 
     def failed_pods(self, node: str | None = None) -> list[FailedPod]:
-        fields = "status.phase=Failed" + f",spec.nodeName={node}" * bool(node)
+        fields = "status.phase=Failed" + (f",spec.nodeName={node}" if node else "")
         return self.api.collect("/api/v1/pods", workload_objects.failed_pod, fieldSelector=fields)
 
     def node(self, name: str) -> Node | None:
@@ -301,7 +301,9 @@ class Kube:
         """With the GPUs that ResourceSlices offer."""
         if not any(node.uses_dra for node in nodes):
             return nodes
-        fields = f"spec.driver={dra_objects.DRIVER}" + f",spec.nodeName={nodes[0].name}" * (len(nodes) == 1)
+        fields = f"spec.driver={dra_objects.DRIVER}" + (
+            f",spec.nodeName={nodes[0].name}" if len(nodes) == 1 else ""
+        )
         try:
             slices = self.api.collect(
                 f"{_DRA}/resourceslices", dra_objects.resource_slice, fieldSelector=fields

@@ -80,7 +80,8 @@ def returning(node: Node, annotations: Annotations, taint: Mapping[str, str] | N
     """Lift our cordon and quarantine, and the taints that its fault left. `taint` goes on in their place."""
     spec: Json = {"unschedulable": None} if _quarantine_owns_cordon(node) else {}
     left = [gke.REPORT_FAILED, STANDBY_TAINT, PROBATION_TAINT]
-    left += [OUT_OF_SERVICE["key"]] * node.tainted_out_of_service
+    if node.tainted_out_of_service:
+        left.append(OUT_OF_SERVICE["key"])
     if taint or node.taints.intersection(left):
         spec["taints"] = [*node.taints_without(*left), *filter(None, [taint])]
     return {

@@ -118,4 +118,4 @@ def _of_upgrade(claim: Claim, upgrade: Upgrade) -> ClaimResult:
 def _remedy(claim: Claim) -> str | None:
     if claim.fault is None or claim.traits.gives_back:
         return None
-    return f"the {'external ' * claim.external}{claim.traits.phrase} {claim.faulty} is complete"
+    return f"the {'external ' if claim.external else ''}{claim.traits.phrase} {claim.faulty} is complete"

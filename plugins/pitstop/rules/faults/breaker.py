@@ -49,8 +49,9 @@ class Breaker:
             self.max_new, size
         )
         full = len({name, *faulty}) > _limit(self.max_out, size)
-        steps = ["run gke_recover_node with reset_breaker"] * reset
-        steps += ["return a faulty node to service, or raise faults.breaker.max_out"] * full
+        steps = ["run gke_recover_node with reset_breaker"] if reset else []
+        if full:
+            steps.append("return a faulty node to service, or raise faults.breaker.max_out")
         return ", and also ".join(steps)
 
 

@@ -18,7 +18,7 @@ def extent(plan: Plan) -> str:
     nodes, dry = (
         sum(len(each.nodes) for each in plan.batches if each.dry_run is is_dry) for is_dry in (False, True)
     )
-    shown = f"; {dry} only shown, in dry_run" * bool(dry)
+    shown = f"; {dry} only shown, in dry_run" if dry else ""
     taken = f"{count(nodes, 'node')} in {count(len(plan.to_start), 'batch')}"
     return f"{taken}{shown}; {len(plan.skipped)} left alone"
 
@@ -55,7 +55,7 @@ def damage_lines(stops: dict[str, Interruption], most: int = 20) -> list[str]:
         f"{name}: {stop.gpus:,g} GPUs on {count(stop.nodes, 'node')}, {_how_long(stop.waits)}"
         for name, stop in list(stops.items())[:most]
     ]
-    return lines + [f"and {len(stops) - most} smaller ones"] * (len(stops) > most)
+    return lines + ([f"and {len(stops) - most} smaller ones"] if len(stops) > most else [])
 
 
 def _how_long(waits: timedelta) -> str:

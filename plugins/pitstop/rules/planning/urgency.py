@@ -44,8 +44,8 @@ class Urgency(NamedTuple):
         return self.why <= Why.HORIZON
 
     def reason(self, policy: Policy, at: datetime) -> Reason:
-        when = f"deadline {policy.local(self.group.deadline)}" + ", in a blackout" * (
-            self.deadline != self.group.deadline
+        when = f"deadline {policy.local(self.group.deadline)}" + (
+            ", in a blackout" if self.deadline != self.group.deadline else ""
         )
         match self.why:
             case Why.LAST_WINDOW:

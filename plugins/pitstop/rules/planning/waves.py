@@ -126,5 +126,6 @@ def fill(
             filling.taken += filter(None, [waves.share(index, alike, urgency)])
         else:
             filling.taken.append([urgency])
-            filling.overflow += [urgency] * (index is None)
+            if index is None:
+                filling.overflow.append(urgency)
     return filling

@@ -191,7 +191,8 @@ def _cover(
             for name, each in others.items()
             if each.blocks(kind) and each.start <= max(wanted.start, now) and lasts(each.end)
         ]
-        names += ["the node pools' own exclusions"] * (kind.of_nodes and by_pools)
+        if kind.of_nodes and by_pools:
+            names.append("the node pools' own exclusions")
         if not names:
             return []
         found.add(names[0])

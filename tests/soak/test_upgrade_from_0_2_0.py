@@ -1,4 +1,4 @@
-"""A real Airflow is upgraded from release 0.1.0 while one run is deferred and another awaits its approval."""
+"""A real Airflow is upgraded from release 0.2.0 while one run is deferred and another awaits its approval."""
 
 import io
 import shutil
@@ -13,7 +13,7 @@ from tests.rig.real import BATCH, Real
 from tests.rig.scenarios import LINGERING, PAIR, TRAIN
 
 pytestmark = [pytest.mark.soak, pytest.mark.airflow]
-RELEASE = "970dfd4"
+RELEASE = "43ebef4"
 
 
 @pytest.fixture
@@ -24,44 +24,29 @@ def project(tmp_path):
     )
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tmp_path / "project", filter="data")
-    # This environment's entry points name one module that it lacks.
-    provider = "plugins/pitstop/airflow/provider.py"
-    shutil.copyfile(ROOT / provider, tmp_path / "project" / provider)
     return tmp_path / "project"
 
 
-def test_its_runs_finish_on_its_dag_files_and_this_package(rig, tmp_path, project):
+def test_its_runs_finish_on_this_release(rig, tmp_path, project):
     rig.load(PAIR, {"name": "idle"}, workloads=[TRAIN], timing=LINGERING)
     package = project / "plugins/pitstop"
     with Airflow(tmp_path / "airflow", project, env={"PYTHONPATH": str(package.parent)}) as airflow:
         real = Real(airflow, None)
-        # That release lacks the keys for rate limits, and the scope by which GKE would know its account.
-        settings = {
-            "connections": {"google": "sandbox", "kubernetes": "cluster"},
-            "polling": {
-                "interval": "1s",
-                "patrol_interval": "4s",
-                "logging_calls": None,
-                "compute_calls": None,
-            },
-        }
-        real.configure(**settings)
-        real.rest = airflow.start(
-            {"sandbox": connection(rig.box), "cluster": rig.box.kubernetes_connection()}
-        )
+        real.configure()
+        real.rest = airflow.start({"sandbox": connection(rig.box)})
         real.until("the DAG", lambda: real.rest.call("GET", f"/dags/{BATCH}"))
         deferred = real.start("gpu-0", "gpu-1")
         real.reach(deferred, "await_restart", "deferred")
-        real.configure(**settings, mode="approve")
+        real.configure(mode="approve")
         asking = real.start("idle")
         real.await_question(asking)
-        assert "salvaged" not in real.rest.xcom(
-            deferred, "open_batch", "cluster_file"
-        )  # so the old package ran
+        pinned = real.rest.xcom(deferred, "open_batch", "cluster_file")
+        assert "salvaged" in pinned  # which only that release writes
 
         airflow.processes.stop()
         shutil.rmtree(package)
         shutil.copytree(ROOT / "plugins/pitstop", package)
+        shutil.copytree(ROOT / "dags", project / "dags", dirs_exist_ok=True)  # as `pitstop init` does
         real.rest = airflow.restart()
         # Not real.answer: it waits for a line of the scheduler's log, which the restart has emptied.
         real.until("the answer", lambda: real.rest.answer(asking, "Approve"))
