@@ -26,7 +26,7 @@ def test_an_alert_that_could_not_be_noted_in_the_history_wakes_no_worker_again(r
 
 
 def blocked_drain(rig):
-    rig.load(GPU, workloads=[serve("gpu", min_available=1)])
+    rig.load(GPU, workloads=[serve("gpu", pdb={"minAvailable": 1})])
     return rig.batch("gpu"), "drain_nodes"
 
 

@@ -146,10 +146,8 @@ def _send(channel: Channel, alert: dict[str, str], taken: Callable[[], None]) ->
 
 
 def _notifier(channel: Channel, alert: dict[str, str]) -> Any:
-    title, text = (
-        f"Pitstop, {alert['cluster']}: {alert['reason']}",
-        html.escape(alert["message"], quote=False),
-    )
+    title = f"Pitstop, {alert['cluster']}: {alert['reason']}"
+    text = html.escape(alert["message"], quote=False)
     if channel.type == "slack":
         from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
 

@@ -87,7 +87,10 @@ def _what_became_of(ctx: ClusterContext, claim: Claim, workload: str) -> str:
 def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
     """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
     claim, fleet = revalidate_claim(ctx, claim)
-    stopped, pauses, downtimes, now = {}, {}, {}, ctx.now()
+    stopped = {}
+    pauses = {}
+    downtimes = {}
+    now = ctx.now()
     for workload in fleet.workloads_on(claim.nodes):
         stop = stopping.how_to_stop(workload, ctx.policy)
         if isinstance(stop, Stop):

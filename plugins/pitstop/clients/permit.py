@@ -41,7 +41,9 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """
     if len(items := list(items)) <= FEW:
         return list(map(work, items))
-    questions, lock, failed = _questions.get(), threading.Lock(), threading.Event()
+    questions = _questions.get()
+    lock = threading.Lock()
+    failed = threading.Event()
     lapses = 0.0
 
     def ask_for_all() -> None:

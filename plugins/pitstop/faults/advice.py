@@ -54,7 +54,9 @@ def unreadable(ctx: ClusterContext, causes: dict[str, str]) -> Notice:
 
 def _read(ctx: ClusterContext, nodes: Collection[Node]) -> tuple[dict[str, Any], dict[str, str]]:
     """The fields of `Hints` that could be read, and the cause for each source that could not."""
-    clients, now, projects = ctx.clients, ctx.now(), serial_logs.by_project(nodes)
+    clients = ctx.clients
+    now = ctx.now()
+    projects = serial_logs.by_project(nodes)
     logged = projects if ctx.live_settings.faults.logs else ()
     sources: dict[str, tuple[str, Callable[[], Any]]] = {
         "degraded": ("the health of reservations", lambda: _degraded(ctx, nodes)),

@@ -27,7 +27,9 @@ def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:
 
 def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[Reason], intent: str) -> Claim:
     """Queue the claim, unless anything stands in its way or this is a dry run. `intent` follows "would"."""
-    name, ledger, size = claim.faulty or claim.nodes[0], ctx.ledger.read(), ctx.policy.size(fleet)
+    name = claim.faulty or claim.nodes[0]
+    ledger = ctx.ledger.read()
+    size = ctx.policy.size(fleet)
     faulty = out_for_faults(fleet, ledger)
     obstacles = list(obstacles)
     if reason := ctx.policy.why_not_managed(fleet.nodes[name]):

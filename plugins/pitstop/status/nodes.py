@@ -192,7 +192,9 @@ def offenders(found: Reading) -> list[Offender]:
 
 def _states(found: Reading, node: Node) -> dict[NodeState, str]:
     """Each with the fact behind it, where that says more."""
-    policy, now, claim = found.policy, found.at, found.claims.get(node.name)
+    policy = found.policy
+    now = found.at
+    claim = found.claims.get(node.name)
     work = f"{words.title(claim)}: {words.progress(claim).lower()}" if claim else ""
     live, stuck = claim is not None and claim.reached(Phase.CLAIMED), needs_a_person(found, node)
     away = not stuck and (node.reported or (live and claim is not None and claim.traits.takes_days))

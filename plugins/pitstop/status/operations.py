@@ -67,7 +67,9 @@ def search(records: audit_search.Records, query: Query, most: int | None = None)
 
 
 def _operation(entry: audit_search.Entry) -> Operation:
-    record, outcome, first = entry.record, entry.outcome, entry.rows[0]
+    record = entry.record
+    outcome = entry.outcome
+    first = entry.rows[0]
     verdict = endings.of_outcome(outcome) if outcome else endings.of_run(record)
     nodes = [
         NodeChange(row.node, row.result.partition(": ")[2] if outcome else "", row.host, row.host_after)

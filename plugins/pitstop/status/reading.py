@@ -101,7 +101,9 @@ class Reading:
 
 def read(ctx: ClusterContext) -> Reading:
     """It needs the nodes and the ledger. Anything else that fails is named among its gaps."""
-    policy, now, ledger = ctx.planning_policy(), ctx.now(), ctx.ledger.read()
+    policy = ctx.planning_policy()
+    now = ctx.now()
+    ledger = ctx.ledger.read()
     fleet = inventory.read_all(replace(ctx, polling=True))  # so that readings share their search of the logs
     gaps, no_nights = list(fleet.gaps), ctx.why_no_nights()
 

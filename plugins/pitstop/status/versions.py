@@ -95,7 +95,9 @@ def read(ctx: ClusterContext, fleet: Fleet) -> Versions:
 
 def _restrictions(ctx: ClusterContext, cluster: Cluster, wanted: list[Want]) -> list[Restriction]:
     """GKE is told of a freeze only as it nears, and not at all if another exclusion covers it."""
-    state, now, found = ctx.upgrades.read(), ctx.now(), []
+    state = ctx.upgrades.read()
+    now = ctx.now()
+    found = []
     reasons = {
         freezes.freeze_name(name): ": ".join(filter(None, [each.by, each.reason]))
         + (". Host maintenance is blacked out too" if each.blacks_out else "")
@@ -168,10 +170,8 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, wanted: list[Want]) -> 
 def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
     case = None if rollout.ended == COMPLETE else rollout_state.situation(ctx, rollout)
     steps = [words.sentence(str(each)) for each in case.steps] if case else []
-    claim, approved = (
-        ctx.ledger.read().held_by(rollout.holder),
-        bool(rollout.decision and rollout.decision.approved),
-    )
+    claim = ctx.ledger.read().held_by(rollout.holder)
+    approved = bool(rollout.decision and rollout.decision.approved)
     under_way, waits_for = not (rollout.ended or rollout_state.is_abandoned(ctx, rollout)), ""
     unfinished = bool(steps) or rollout.ended not in {None, COMPLETE}  # its last step may have failed
     quarantined = case is not None and any(node.quarantined for node in case.fleet.nodes.values())
@@ -186,10 +186,8 @@ def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
     elif rollout.soak_until and ctx.now() < rollout.soak_until:
         state, waits_for = f"Pool {rollout.canary} soaks", f"Until {ctx.policy.local(rollout.soak_until)}"
     else:
-        state, waits_for = (
-            f"Next: {steps[0] if steps else 'its end'}",
-            str(gates_wait(case).note) if case else "",
-        )
+        state = f"Next: {steps[0] if steps else 'its end'}"
+        waits_for = str(gates_wait(case).note) if case else ""
     return RolloutView(
         target=rollout.goal,
         state=state,

@@ -25,7 +25,9 @@ def read(ctx: ClusterContext, cluster: Cluster, fleet: Fleet) -> tuple[dict[str,
 
     Nothing shows that a bulletin's manual steps were taken, so it applies for as long as the log has it.
     """
-    known, unread, settings = dict(ctx.upgrades.read().advisories), None, ctx.settings
+    known = dict(ctx.upgrades.read().advisories)
+    unread = None
+    settings = ctx.settings
     where = settings.project, settings.location, settings.gke_name or settings.name
     try:
         payloads = ctx.clients.logs.notifications(*where, ctx.now() - _RETENTION)

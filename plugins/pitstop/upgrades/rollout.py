@@ -145,7 +145,9 @@ def queue_next(ctx: ClusterContext) -> dict[str, Any]:
 
 
 def _claim_for(ctx: ClusterContext, case: Situation) -> Claim:
-    step, rollout, members = case.step, case.rollout, case.members
+    step = case.step
+    rollout = case.rollout
+    members = case.members
     assert case.window is not None
     names = tuple(sorted(node.name for node in members))
     upgrade = Upgrade(

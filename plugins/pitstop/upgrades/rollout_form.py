@@ -40,7 +40,9 @@ _RESUMED = {
 
 def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
     """A proposal takes the defaults: the channel's target, every pool, and host maintenance first."""
-    run, now, container = ctx.run, ctx.now(), ctx.clients.container
+    run = ctx.run
+    now = ctx.now()
+    container = ctx.clients.container
     form: dict[str, Any] = {"maintenance_first": True} if proposal else run.options
     origin = Origin(
         run=run.ref,
@@ -193,10 +195,8 @@ def _why_driver_stays(case: Situation, pool: Pool) -> str | None:
 
 
 def _of_gpu_pool(case: Situation, step: RolloutStep) -> list[str]:
-    size, limit = (
-        len(step.nodes),
-        case.policy.capacity(case.fleet).exceeded_by([each.name for each in step.nodes]),
-    )
+    size = len(step.nodes)
+    limit = case.policy.capacity(case.fleet).exceeded_by([each.name for each in step.nodes])
     over = f", which exceeds the budget of {limit}" if limit else ""
     parts = [
         f"All {count(size, 'node')} go out together{over}",

@@ -103,7 +103,9 @@ def own_rollout(ctx: ClusterContext) -> Rollout:
 
 def situation(ctx: ClusterContext, rollout: Rollout) -> Situation:
     """Its `steps` may be empty, which the caller must look at first."""
-    container, policy, now = ctx.clients.container, ctx.planning_policy(), ctx.now()
+    container = ctx.clients.container
+    policy = ctx.planning_policy()
+    now = ctx.now()
     cluster, state = container.cluster(), ctx.upgrades.read()
     fleet = inventory.read_all(ctx)
     wants, operations = maintenance_policy.freezes_and_holds(ctx, state, fleet), container.operations()

@@ -87,7 +87,9 @@ def start_upgrade(ctx: ClusterContext) -> Progress:
 
 
 def _due(ctx: ClusterContext, claim: Claim) -> dict[str, Member]:
-    fleet, policy, now = inventory.read_all(ctx), ctx.policy, ctx.now()
+    fleet = inventory.read_all(ctx)
+    policy = ctx.policy
+    now = ctx.now()
     together, due = domains.of_maintenance(fleet, policy), {}
     drained = set(claim.nodes) - {pod.node for pod in fleet.pods if pod.uid in claim.staying}
     for node in filter(None, (claim.same_node(name, fleet.nodes.get(name)) for name in sorted(drained))):

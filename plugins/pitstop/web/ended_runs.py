@@ -16,7 +16,9 @@ def annotate(dag_run: Any) -> None:
     record = database.audit_record(session, dag_run)
     if record is None or record.quiet:
         return
-    verdict, run, rollout = endings.of_run(record), record.run.ref, record.rollout
+    verdict = endings.of_run(record)
+    run = record.run.ref
+    rollout = record.rollout
     database.show_outcome(session, run, verdict.heading, plain(str(verdict)))
     # A rollout that has ended within its first run needs no more than that run's own outcome.
     if rollout and rollout.origin.by_person and not (rollout.origin.run == run and rollout.ended):

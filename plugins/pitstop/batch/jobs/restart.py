@@ -112,11 +112,9 @@ def _advance_all(ctx: ClusterContext) -> list[str]:
 
 def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | Reason | None:
     name, near = claim.require_fault.node, inventory.around(ctx, claim)
-    workload, restart, suspension = (
-        near.workloads.get(Ref.parse(job)),
-        claim.restarts[job],
-        claim.pauses.get(job),
-    )
+    workload = near.workloads.get(Ref.parse(job))
+    restart = claim.restarts[job]
+    suspension = claim.pauses.get(job)
     switch = ctx.kube.controller(Ref.parse(suspension.switch)) if suspension else None
     ours = switch and switch.uid == claim.suspended.get(str(switch.ref))
     if switch and ours and (switch.suspended or switch.suspended_by):

@@ -55,10 +55,8 @@ def advisory(payload: Json, channel: str | None) -> tuple[str, Advisory] | None:
     subject = str(payload.get("resourceTypeAffected") or payload.get("resourceType") or "")
     control_plane, nodes = "NODE" not in subject, "NODE" in subject or not subject
     if kind == "SecurityBulletinEvent":
-        name, severity = (
-            str(payload.get("bulletinId", "A bulletin"))[:60],
-            str(payload.get("severity", ""))[:20],
-        )
+        name = str(payload.get("bulletinId", "A bulletin"))[:60]
+        severity = str(payload.get("severity", ""))[:20]
         what = str(payload.get("briefDescription", ""))[:300].rstrip(". ")
         fixed = [*payload.get("patchedVersions", ()), *filter(None, [payload.get("suggestedUpgradeTarget")])]
         uri = str(payload.get("bulletinUri", ""))[:300]

@@ -39,7 +39,9 @@ _ANNOTATIONS = (
 
 
 def node(raw: Json) -> Node:
-    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    meta = raw["metadata"]
+    spec = raw.get("spec") or {}
+    status = raw.get("status") or {}
     labels, annotations = meta.get("labels") or {}, meta.get("annotations") or {}
     info = status.get("nodeInfo") or {}
     capacity = status.get("capacity") or {}

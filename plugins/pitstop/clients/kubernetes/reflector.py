@@ -66,7 +66,9 @@ class Reflector(Generic[T]):
             except Exception as error:  # whatever it is, the watch must outlast it
                 log.log(logging.INFO if isinstance(error, Expired) else logging.WARNING, "Watch: %s", error)
                 longest = _REFUSED_PAUSE if isinstance(error, Refused) else _PAUSES[1]
-                self._synced, self._version, pause = False, None, min(2 * pause, longest)
+                self._synced = False
+                self._version = None
+                pause = min(2 * pause, longest)
             self._stopped.wait(pause)
 
     def _follow(self) -> None:

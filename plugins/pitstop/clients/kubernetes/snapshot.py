@@ -63,7 +63,10 @@ class _Item(BaseModel):
 @without_collections()
 def load(path: Path, kinds: Kinds) -> Fleet:
     """One item is read at a time, and only what Pitstop needs of it is kept."""
-    found, saved, namespaces, has_kubelets = [], set(), set(), False
+    found = []
+    saved = set()
+    namespaces = set()
+    has_kubelets = False
     for index, item in enumerate(_items(path)):
         found.append(_parse(path, index, item, kinds))
         saved.add(str(item["kind"]))

@@ -55,7 +55,9 @@ def self_drains(kinds: Kinds) -> dict[str, SelfDrain]:
 
 def pod(raw: Json, ways: Mapping[str, SelfDrain] = {}) -> Pod | None:
     """None for a pod that does not keep a node busy."""
-    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    meta = raw["metadata"]
+    spec = raw.get("spec") or {}
+    status = raw.get("status") or {}
     annotations, labels = meta.get("annotations") or {}, meta.get("labels") or {}
     owner = _owner(meta)
     if (
@@ -64,7 +66,9 @@ def pod(raw: Json, ways: Mapping[str, SelfDrain] = {}) -> Pod | None:
         or (owner and owner.kind in {"DaemonSet", "Node"})
     ):
         return None
-    own, idle, drained = _own_annotations(meta), False, False
+    own = _own_annotations(meta)
+    idle = False
+    drained = False
     true = {each["type"] for each in status.get("conditions") or () if each.get("status") == "True"}
     possible = [ways[owner.kind]] if owner and owner.kind in ways else ways.values()
     busy = any(not true.isdisjoint(way.busy) for way in possible)
@@ -106,7 +110,9 @@ def _is_placeholder(spec: Json) -> bool:
 
 
 def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
-    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    meta = raw["metadata"]
+    spec = raw.get("spec") or {}
+    status = raw.get("status") or {}
     annotations, switch = meta.get("annotations") or {}, kinds.get(kind)
     defects: list[str] = []
     # On resuming, KubeRay would poll an interactive job's old ID on an empty cluster for ever.
@@ -174,7 +180,9 @@ class FailedPod(NamedTuple):
 
 def failed_pod(raw: Json) -> FailedPod | None:
     """None for one that had no GPU, or that was ended from outside, as by an eviction."""
-    meta, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    meta = raw["metadata"]
+    spec = raw.get("spec") or {}
+    status = raw.get("status") or {}
     states = (each.get("state") or {} for each in status.get("containerStatuses") or ())
     ends = ((each.get("terminated") or {}).get("finishedAt") for each in states)
     at = max(filter(None, ends), default=status.get("startTime"))

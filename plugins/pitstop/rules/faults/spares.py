@@ -38,7 +38,9 @@ class Room:
 
     def take(self, workload: Workload, faulty: str) -> tuple[str, ...] | None:
         """The spares for its pods that cannot go back to their nodes; None if there are too few."""
-        fleet, used, spares = self._fleet, self._used.copy(), set()
+        fleet = self._fleet
+        used = self._used.copy()
+        spares = set()
         whole = stopping.stops_whole(workload, self._policy)
         if whole and fleet.nodes[faulty].slice:
             return self._take_slice(workload, fleet.nodes[faulty])

@@ -89,10 +89,8 @@ def forecast_lines(plan: Plan, policy: Policy) -> list[str]:
     lines = [f"Looking ahead, about {forecast.gpu_hours_lost:,.0f} GPU-hours are lost unless jobs end first:"]
     for window, batches in forecast.nights:
         stops = show_list(workload for batch in batches for workload in batch.workloads) or "nothing"
-        nodes, lost = (
-            sum(len(batch.nodes) for batch in batches),
-            sum(batch.gpu_hours_lost for batch in batches),
-        )
+        nodes = sum(len(batch.nodes) for batch in batches)
+        lost = sum(batch.gpu_hours_lost for batch in batches)
         lines.append(
             f"  {policy.local(window.start)}: {count(nodes, 'node')} in "
             f"{count(len(batches), 'batch')}, stopping {stops} ({lost:,.0f} GPU-hours)"

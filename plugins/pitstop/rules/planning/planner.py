@@ -54,7 +54,9 @@ def plan_window(
     nodes are taken; with `idle_now`, just the idle ones that fit the budget at once. With `any_time`,
     `window` holds for every pool, whatever windows it has of its own.
     """
-    at, held, out = max(now, window.start), held or {}, policy.out(fleet)
+    at = max(now, window.start)
+    held = held or {}
+    out = policy.out(fleet)
     groups, skipped = find_groups(fleet, policy, at, held)
     capacity = Capacity(policy.limit(fleet), policy.pool_budgets(fleet), out if down is None else down)
     dry = {group: why for group in groups if (why := policy.dry_run(OperationType.MAINTENANCE, group.pools))}

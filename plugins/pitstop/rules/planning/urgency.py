@@ -173,7 +173,9 @@ def backlogs(
     """
     if not policy.has_pool_windows:
         return [Backlog(groups, policy, policy.calendar, window, capacity)], []
-    calendar_of, found, homeless = cache(policy.calendar_of), [], []
+    calendar_of = cache(policy.calendar_of)
+    found = []
+    homeless = []
     sharing: dict[Calendar, list[Group]] = defaultdict(list)
     for group in groups:
         sharing[calendar_of(frozenset(group.pools))].append(group)

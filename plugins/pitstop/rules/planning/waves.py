@@ -101,10 +101,8 @@ def fill(
         taken = [name for name in group.nodes if name not in capacity.down]
         costs: dict[PoolBudget | None, int] = {None: len(taken)}
         costs |= {each: cost for each in capacity.pools if (cost := len(each.nodes.intersection(taken)))}
-        oversized, sharing = (
-            capacity.exceeded_by(group.nodes) is not None,
-            group.idle and group.method == "label" and not group.destroys,
-        )
+        oversized = capacity.exceeded_by(group.nodes) is not None
+        sharing = group.idle and group.method == "label" and not group.destroys
         if not oversized and any(cost > rooms[budget] for budget, cost in costs.items()):
             filling.over_budget.append(urgency)
             continue

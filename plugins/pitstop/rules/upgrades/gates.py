@@ -222,10 +222,8 @@ def _bad_version(case: Situation) -> str | None:
 def _surge(case: Situation) -> str | None:
     for step in (each for each in case.steps if each.drained and not each.is_slice):
         assert step.pool is not None
-        pool, turns = (
-            step.pool,
-            stopping.in_turns(case.fleet, [node.name for node in step.nodes], case.policy),
-        )
+        pool = step.pool
+        turns = stopping.in_turns(case.fleet, [node.name for node in step.nodes], case.policy)
         if pool.strategy != "SURGE" or pool.max_surge or not pool.max_unavailable:
             has = (
                 f"maxSurge {pool.max_surge}" if pool.strategy == "SURGE" else f"the {pool.strategy} strategy"
@@ -324,7 +322,9 @@ def _workloads_of_step(case: Situation) -> str | Reason | None:
 
 
 def _harm_of_gkes_drain(case: Situation) -> str | None:
-    fleet, policy, names = case.fleet, case.policy, {node.name for node in case.step.nodes}
+    fleet = case.fleet
+    policy = case.policy
+    names = {node.name for node in case.step.nodes}
     for pod in (each for each in fleet.pods if each.node in names and not each.ends_by):
         if reason := stopping.eviction_refusal(fleet, pod, for_good=True):
             return f"{reason}, and GKE would evict it by force"

@@ -124,10 +124,8 @@ def steps_left(
         others = ({pool.version} if pool.short_lived else versions_in(pool, fleet)) - {target}
         if rollout.driver:  # the pool shows its new driver as soon as GKE has accepted the change
             last = last_upgrade(pool.name, operations)
-            behind, before = (
-                pool.gpu_driver != rollout.driver or bool(last and (last.error or not last.done)),
-                pool.version,
-            )
+            behind = pool.gpu_driver != rollout.driver or bool(last and (last.error or not last.done))
+            before = pool.version
         elif others:
             behind, before = max(others) < target or pool.name in rollout.downgrades, min(others)
         else:
