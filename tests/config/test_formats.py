@@ -1,6 +1,7 @@
 """What version 1 of each format stored must open whole in every later Pitstop. Never edit those samples."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -83,3 +84,16 @@ def test_a_suspect_host_that_was_stored_with_no_code_is_still_known_as_one():
     }
     assert Quarantine(**stored).cause == Code.SUSPECT_HOST
     assert Quarantine(**stored | {"reason": "Xid 48"}).cause is None
+
+
+def test_the_patrol_sees_a_claim_of_the_first_release_through_when_its_run_has_gone(rig):
+    stored = next(
+        each["stored"] for each in SAMPLES if each["format"] == "ledger" and each["stored"]["claims"]
+    )
+    rig.load({"name": "gpu", "maintenance": None})
+    record = {"metadata": {"name": "ledger"}, "data": {"state.json": json.dumps(stored)}}
+    rig.box.kube.call("POST", "/api/v1/namespaces/pitstop/configmaps", record)
+    rig.advance(max(each.deadline for each in rig.ledger().claims.values()) - rig.now() + timedelta(days=1))
+    rig.patrol().finish()
+    assert {each.claim.id for each in rig.history().outcomes} == stored["claims"].keys()
+    rig.assert_clean()
