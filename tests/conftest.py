@@ -48,6 +48,10 @@ def pytest_collection_finish() -> None:
     gc.freeze()  # What has been imported stays to the end, so no collection needs to walk it again.
 
 
+def pytest_sessionfinish() -> None:
+    gc.freeze()  # pytest collects garbage five times on its way out.
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
     if "sandbox" in getattr(item, "fixturenames", ()):
         item.add_marker(pytest.mark.cluster)
@@ -57,7 +61,8 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sandbox]:
-    with Sandbox(tmp_path_factory.mktemp("sandbox"), rbac=ROOT / "include/rbac/operator.yaml") as running:
+    rbac = ROOT / "include/rbac/operator.yaml"
+    with Sandbox(tmp_path_factory.mktemp("sandbox"), rbac=rbac, repeat_replies=True) as running:
         yield running
 
 

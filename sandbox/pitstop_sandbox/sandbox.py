@@ -22,7 +22,9 @@ from pitstop_sandbox.simulator.world import World
 class Sandbox:
     """A GKE GPU cluster on loopback. Enter it to start it; `directory` gets its keys and logs.
 
-    The IAM roles are read from the folder `iam` beside that of `rbac`.
+    The IAM roles are read from the folder `iam` beside that of `rbac`. With `repeat_replies`, a read of what
+    cannot have changed gets the API server's last reply. Another process may then write to the cluster only
+    with an `admin_kubeconfig` that was asked for since the last `load`.
     """
 
     def __init__(
@@ -32,6 +34,7 @@ class Sandbox:
         name: str = "sandbox",
         project: str = "sandbox-project",
         location: str = "us-central1",
+        repeat_replies: bool = False,
     ) -> None:
         self.directory = Path(directory).resolve()
         self.name = name
@@ -39,6 +42,7 @@ class Sandbox:
         self.location = location
         self.cloud = Cloud(name, project, location)
         self._rbac = Path(rbac)
+        self._repeat_replies = repeat_replies
         self._processes = Processes(self.directory, grace=0)  # Nothing in it is worth a clean shutdown.
 
     def __enter__(self) -> Self:
@@ -81,7 +85,6 @@ class Sandbox:
 
         self.has_real_kueue = control_plane.kueue is not None
         self.ca_file = control_plane.pki.ca
-        self.admin_kubeconfig = control_plane.admin_kubeconfig
         self.google_url = self._gateway.google_url
         self.google_tls_url = self._gateway.google_tls_url
         self.endpoints = self._gateway.endpoints
@@ -94,11 +97,18 @@ class Sandbox:
         self.clear_intercepts()
         self.token_lifetime = DEFAULT_LIFETIME
         self._world.clear()
+        if self._repeat_replies and not self.has_real_kueue:
+            self._control_plane.replies.start()
         with self._lock:
             self.referee.reset()
             self._gateway.quotas.reset()
         self.requests.clear()
         self._world.build(scenario)
+
+    @property
+    def admin_kubeconfig(self) -> Path:
+        self._control_plane.replies.stop()
+        return self._control_plane.admin_kubeconfig
 
     def check(self) -> None:
         """Raise if a part of the control plane has died."""
@@ -107,6 +117,7 @@ class Sandbox:
     def restart_api_server(self) -> None:
         """SIGKILL it, and return once it is ready again. The simulated world stands still meanwhile."""
         with self._lock:
+            self._control_plane.replies.stop()
             self._processes.restart("kube-apiserver")
             self._control_plane.await_api_server(self.kube)
 

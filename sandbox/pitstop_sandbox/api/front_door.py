@@ -75,7 +75,7 @@ class FrontDoor:
             watch = self._upstream.stream(request.target, headers)
             return Reply(watch.status, b"", chunks=_until_it_ends(watch))
         response = self._upstream.send(request.method, request.target, request.data or None, headers)
-        return Reply(response.status, response.data, response.headers.get("Content-Type", "application/json"))
+        return Reply(response.status, response.data, response.content_type)
 
 
 def _until_it_ends(watch: BaseHTTPResponse) -> Iterator[bytes]:

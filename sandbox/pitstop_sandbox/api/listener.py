@@ -6,11 +6,12 @@ import socket
 import ssl
 import struct
 import threading
-from collections.abc import Callable, Iterable
-from http.server import BaseHTTPRequestHandler
-from typing import Any
+from collections.abc import Callable
+from http.client import responses
+from io import BufferedIOBase
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pitstop_sandbox import wire
 from pitstop_sandbox.api.traffic import RESET, Api, Reply, Request
 from pitstop_sandbox.processes import LOOPBACK
 
@@ -39,70 +40,62 @@ class Listener:
             with contextlib.suppress(OSError):
                 threading.Thread(target=self._serve, args=self._socket.accept(), daemon=True).start()
 
-    def _serve(self, connection: socket.socket, address: tuple[str, int]) -> None:
-        server: Any = self
-        # A client that hangs up, or distrusts the certificate, is no failure of the sandbox.
+    def _serve(self, connection: socket.socket, _: object) -> None:
+        # A client that hangs up, is killed or distrusts the certificate is no failure of the sandbox.
         with contextlib.suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._tls:
                 connection = self._tls.wrap_socket(connection, server_side=True)
             self._connections.add(connection)
-            _Handler(connection, address, server)
+            with connection.makefile("rb") as stream:
+                self._converse(connection, stream)
         self._connections.discard(connection)
         connection.close()
 
+    def _converse(self, connection: socket.socket, stream: BufferedIOBase) -> None:
+        while request := self._read(stream):
+            reply = self.handle(request)
+            if reply.status == RESET:
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                return
+            _send(connection, reply)
+            if request.headers.get("connection", "").lower() == "close":
+                return
 
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    wbufsize = -1  # Headers and body leave in one packet.
-    server: Any
-
-    def _respond(self) -> None:
-        length = int(self.headers.get("Content-Length", 0))
-        data = self.rfile.read(length)
-        if len(data) < length:  # The client was killed in mid-request.
-            self.close_connection = True
-            return
+    def _read(self, stream: BufferedIOBase) -> Request | None:
+        """None if it is not HTTP."""
         try:
-            body = json.loads(data)
+            (method, target, _), headers, data = wire.read_message(stream)
         except ValueError:
-            body = None
-        url = urlsplit(self.path)
-        request = Request(
-            api=self.server.api,
-            door=self.server.door,
-            method=self.command,
+            return None
+        url = urlsplit(target)
+        return Request(
+            api=self.api,
+            door=self.door,
+            method=method,
             path=unquote(url.path),
             query=dict(parse_qsl(url.query)),
-            body=body,
-            target=self.path,
-            headers={name.lower(): value for name, value in self.headers.items()},
+            body=_json_or_none(data),
+            target=target,
+            headers=headers,
             data=data,
         )
-        reply = self.server.handle(request)
-        if reply.status == RESET:
-            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            self.close_connection = True
-            return
-        self.send_response(reply.status)
-        self.send_header("Content-Type", reply.content_type)
-        if reply.chunks is not None:
-            self._stream(reply.chunks)
-            return
-        self.send_header("Content-Length", str(len(reply.data)))
-        self.end_headers()
-        self.wfile.write(reply.data)
 
-    def _stream(self, chunks: Iterable[bytes]) -> None:
-        self.send_header("Transfer-Encoding", "chunked")
-        self.end_headers()
-        self.wfile.flush()
-        for chunk in filter(None, chunks):
-            self.wfile.write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-            self.wfile.flush()
-        self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _respond
+def _json_or_none(data: bytes) -> object:
+    try:
+        return json.loads(data) if data else None
+    except ValueError:
+        return None
 
-    def log_message(self, format: str, *args: object) -> None:
-        """Stay quiet: requests are logged in `Sandbox.requests`."""
+
+def _send(connection: socket.socket, reply: Reply) -> None:
+    status = f"HTTP/1.1 {reply.status} {responses.get(reply.status, '')}"
+    kind = {"Content-Type": reply.content_type}
+    if reply.chunks is None:
+        connection.sendall(wire.head(status, {**kind, "Content-Length": len(reply.data)}) + reply.data)
+        return
+    connection.sendall(wire.head(status, {**kind, "Transfer-Encoding": "chunked"}))
+    for chunk in filter(None, reply.chunks):
+        connection.sendall(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+    connection.sendall(b"0\r\n\r\n")

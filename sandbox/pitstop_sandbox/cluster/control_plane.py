@@ -12,6 +12,7 @@ from pitstop_sandbox.cluster import custom, real_kueue
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.cluster.kube import Kube, KubeError
 from pitstop_sandbox.cluster.pki import create_pki, write_secret
+from pitstop_sandbox.cluster.replies import Replies
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 
@@ -48,6 +49,7 @@ class ControlPlane:
         self._port = free_port()
         self._token = secrets.token_urlsafe()
         self.url = f"https://{LOOPBACK}:{self._port}"
+        self.replies = Replies()
         self.pki = create_pki(directory)
         self.admin_kubeconfig = write_secret(
             directory / "admin.kubeconfig", kubeconfig("sandbox", self.url, self.pki.ca, self._token)
@@ -58,7 +60,7 @@ class ControlPlane:
         )
 
     def client(self, manager: str = "kubectl") -> Kube:
-        return Kube(self.url, self.pki.ca, self._token, manager)
+        return Kube(self.url, self.pki.ca, self._token, manager, self.replies)
 
     def start_api_server(self) -> None:
         """Return at once, so that the caller can do other work while it boots."""

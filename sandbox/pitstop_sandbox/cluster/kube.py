@@ -8,6 +8,8 @@ from typing import Any
 
 import urllib3
 
+from pitstop_sandbox.cluster.connections import Connections, Response
+from pitstop_sandbox.cluster.replies import Replies
 from pitstop_sandbox.errors import SandboxError
 
 Json = dict[str, Any]
@@ -83,22 +85,30 @@ class KubeError(SandboxError):
 class Kube:
     """Talks straight to the API server. `manager` is the field manager that its writes are recorded under."""
 
-    def __init__(self, url: str, ca: Path, token: str, manager: str) -> None:
-        self._pool = urllib3.connection_from_url(url, ca_certs=str(ca), maxsize=16, retries=False, timeout=60)
+    def __init__(self, url: str, ca: Path, token: str, manager: str, replies: Replies) -> None:
+        self._replies = replies
+        self._connections = Connections(url, ca)
+        self._watches = urllib3.connection_from_url(
+            url, ca_certs=str(ca), maxsize=16, retries=False, timeout=60
+        )
         self._headers = {"Authorization": f"Bearer {token}", "User-Agent": manager}
         self.after_node_patch: Callable[[Json], None] = lambda node: None
 
     def send(
         self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None
-    ) -> urllib3.BaseHTTPResponse:
-        return self._pool.urlopen(method, path, body, {**self._headers, **(headers or {})})
+    ) -> Response:
+        sent = {**self._headers, **(headers or {})}
+        return self._replies.answer(
+            method, path, tuple(sent.items()), lambda: self._connections.send(method, path, body or b"", sent)
+        )
 
     def stream(self, path: str, headers: Mapping[str, str] | None = None) -> urllib3.BaseHTTPResponse:
         sent = {**self._headers, **(headers or {})}
-        return self._pool.urlopen("GET", path, headers=sent, preload_content=False, timeout=None)
+        return self._watches.urlopen("GET", path, headers=sent, preload_content=False, timeout=None)
 
     def close(self) -> None:
-        self._pool.close()
+        self._connections.close()
+        self._watches.close()
 
     def call(self, method: str, path: str, body: Json | None = None) -> Json:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"

@@ -1,0 +1,68 @@
+"""A repeated reply is never one that the API server would not have given."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from kubernetes import client, config
+
+from pitstop_sandbox import wait_for
+from tests.sandbox.actor import load
+
+STATE = "/api/v1/namespaces/pitstop/configmaps"
+ROLES = "/apis/rbac.authorization.k8s.io/v1/namespaces/default"
+
+
+def test_each_kind_of_write_shows_in_the_next_read_of_the_object_and_of_its_list(box):
+    actor = load(box, {"name": "a"})
+
+    def seen():
+        listed = [each["data"] for each in actor.call("GET", STATE).json()["items"]]
+        return actor.call("GET", f"{STATE}/note").json().get("data"), listed
+
+    assert seen() == (None, [])
+    box.kube.create(STATE, {"metadata": {"name": "note"}, "data": {"n": "1"}})
+    assert seen() == ({"n": "1"}, [{"n": "1"}])
+    box.kube.patch(f"{STATE}/note", {"data": {"n": "2"}})
+    assert seen() == ({"n": "2"}, [{"n": "2"}])
+    box.kube.delete(STATE)
+    assert seen() == (None, [])
+
+
+def test_a_writer_reads_its_own_write_among_other_readers_and_writers(box):
+    load(box, {"name": "a"})
+
+    def write_and_read(number):
+        box.kube.patch_node("a", {"metadata": {"labels": {f"n{number}": "set"}}})
+        return box.kube.node("a")["metadata"]["labels"].get(f"n{number}")
+
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(write_and_read, range(40))) == {"set"}
+
+
+def test_a_write_by_an_outside_client_shows(box):
+    load(box, {"name": "a"})
+    with config.new_client_from_config(str(box.admin_kubeconfig)) as api:
+        assert "unschedulable" not in box.kube.node("a")["spec"]
+        client.CoreV1Api(api).patch_node("a", {"spec": {"unschedulable": True}})
+    assert box.kube.node("a")["spec"]["unschedulable"]
+
+
+def test_a_reader_gets_nothing_for_another_readers_rights_or_for_those_it_has_lost(box):
+    actor = load(box, {"name": "a"})
+    path = "/api/v1/namespaces/default/configmaps"
+    assert box.kube.list(path) == []
+    assert actor.call("GET", path).status_code == 403
+
+    named = {"metadata": {"name": "lent"}}
+    rules = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list"]}]
+    subjects = [{"kind": "User", "name": box.requests[-1].principal}]
+    box.kube.create(f"{ROLES}/roles", named | {"rules": rules})
+    box.kube.create(
+        f"{ROLES}/rolebindings", named | {"subjects": subjects, "roleRef": {"kind": "Role", "name": "lent"}}
+    )
+    try:
+        load(box, {"name": "a"})
+        wait_for(lambda: actor.call("GET", path).status_code == 200, 30, "the right to be granted")
+    finally:
+        box.kube.delete(f"{ROLES}/rolebindings/lent")
+        box.kube.delete(f"{ROLES}/roles/lent")
+    assert wait_for(lambda: actor.call("GET", path).status_code == 403, 30, "the right to be withdrawn")
