@@ -1,10 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= 2
+
+# $(call pytest,SECONDS) kills a run that takes longer.
+pytest = timeout --signal=KILL $(1) $(BIN)/pytest
+PARALLEL = --numprocesses $(WORKERS) --dist loadgroup
+SOAK_PARTS := soak-cases soak-crashes soak-checks soak-airflow
+CRASHES := tests/promises/test_crash_points.py
+CHECKS := tests/promises/test_tests_can_fail.py
 
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak test test-airflow quick lint docs lock
+.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak $(SOAK_PARTS) test test-airflow quick lint docs lock
 
 help: ## List the targets
 	@grep -hE '^[a-z.-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -36,15 +44,15 @@ up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
 test: setup ## Run what CI runs: every check, and all tests but those of `make soak`
-	timeout --signal=KILL 840 $(BIN)/pytest -m "not soak and not airflow" --numprocesses 2 --dist loadgroup
+	$(call pytest,720) $(PARALLEL) -m "not soak and not airflow"
 	$(MAKE) --jobs 2 --output-sync=target lint test-airflow
 
 # Airflow leaves part of the two cores idle, which the linters can use.
 test-airflow: setup
-	timeout --signal=KILL 420 $(BIN)/pytest -m "not soak and airflow"
+	$(call pytest,420) -m "not soak and airflow"
 
 quick: setup ## Run the tests that need neither Kubernetes nor a scheduler
-	timeout --signal=KILL 300 $(BIN)/pytest -m "not cluster and not airflow and not soak"
+	$(call pytest,300) $(PARALLEL) -m "not cluster and not airflow and not soak"
 
 bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchmarks.md
 	$(BIN)/python -m benchmarks.scale
@@ -54,9 +62,20 @@ bench: setup ## Run the benchmarks: make bench TRACES=folder, as in docs/benchma
 	@test -n "$(TRACES)" || { echo "The replay needs TRACES; see docs/benchmarks.md"; exit 2; }
 	$(BIN)/python -m benchmarks.gpu_hours $(TRACES) --chart docs/images/gpu-hours.svg
 
-soak: setup ## Run the tests that take too long for CI: many hours, and some need chromium or collectd
-	timeout --signal=KILL 28800 $(BIN)/pytest -m "soak and not airflow" --numprocesses 2 --dist loadgroup
-	timeout --signal=KILL 7200 $(BIN)/pytest -m "soak and airflow"
+soak: setup ## Run the tests that take too long for CI: each part below, even after one has failed
+	$(MAKE) --keep-going --jobs 1 $(SOAK_PARTS)
+
+soak-cases: setup ## Run the soak's further kinds, seeds and sizes
+	$(call pytest,3600) $(PARALLEL) -m "soak and not airflow" --ignore $(CRASHES) --ignore $(CHECKS)
+
+soak-crashes: setup ## Kill each flow at every crash point
+	$(call pytest,7200) $(PARALLEL) -m "soak and not airflow" $(CRASHES)
+
+soak-checks: setup ## Disable each safety check, and see a test fail
+	$(call pytest,3600) $(PARALLEL) -m "soak and not airflow" $(CHECKS)
+
+soak-airflow: setup ## Run the soak's tests on real Airflow; some need chromium or collectd
+	$(call pytest,7200) -m "soak and airflow"
 
 lint: setup ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

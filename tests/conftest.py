@@ -17,7 +17,6 @@ from pitstop_sandbox import Sandbox, SandboxError, loopback, tuning
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.demo import airflow as demo_airflow
-from tests.rig import sampling
 from tests.rig.cluster_files import cluster_file
 from tests.rig.pager import Pager
 
@@ -55,8 +54,6 @@ def pytest_sessionfinish() -> None:
 def pytest_itemcollected(item: pytest.Item) -> None:
     if "sandbox" in getattr(item, "fixturenames", ()):
         item.add_marker(pytest.mark.cluster)
-        if sampling.is_a_further_case(item):
-            item.add_marker(pytest.mark.soak)
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,7 @@ def test_a_budget_that_never_relents_stops_the_drain_at_its_deadline(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_budget_that_relents_on_the_third_try_lets_the_batch_complete(rig):
     rig.load({"name": "gpu"}, workloads=[serve("gpu")])
     rig.box.intercept(is_eviction, status=429, times=2)
@@ -57,8 +58,15 @@ def test_a_job_under_a_budget_is_not_suspended_round_it(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("where", ["annotations", "pod_annotations"])
-@pytest.mark.parametrize("noticed", ["in the plan", "after the plan"])
+@pytest.mark.parametrize(
+    ("noticed", "where"),
+    [
+        ("in the plan", "annotations"),
+        ("after the plan", "pod_annotations"),
+        pytest.param("in the plan", "pod_annotations", marks=pytest.mark.soak),
+        pytest.param("after the plan", "annotations", marks=pytest.mark.soak),
+    ],
+)
 def test_a_protected_node_is_skipped_before_any_cordon(rig, where, noticed):
     evaluation = {"name": "eval", "nodes": ["gpu-0"], where: PROTECTED}
     rig.load({"name": "gpu", "count": 3}, workloads=[evaluation] if noticed == "in the plan" else [])

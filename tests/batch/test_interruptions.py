@@ -4,14 +4,25 @@ import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
 from pitstop.model.reasons import Code, code_of
-from tests.rig.sampling import soak
 from tests.rig.scenarios import A4X, LINGERING, PAIR, TRAIN, serve
 
 
-@pytest.mark.parametrize("fate", ["delete_node", "replace_node"])
 @pytest.mark.parametrize(
-    "after",
-    ["open_batch", "check_drainable", "cordon_nodes", "drain_nodes", "trigger_maintenance", "verify_health"],
+    ("after", "fate"),
+    [
+        ("open_batch", "delete_node"),
+        pytest.param("open_batch", "replace_node", marks=pytest.mark.soak),
+        pytest.param("check_drainable", "delete_node", marks=pytest.mark.soak),
+        pytest.param("check_drainable", "replace_node", marks=pytest.mark.soak),
+        pytest.param("cordon_nodes", "delete_node", marks=pytest.mark.soak),
+        pytest.param("cordon_nodes", "replace_node", marks=pytest.mark.soak),
+        pytest.param("drain_nodes", "delete_node", marks=pytest.mark.soak),
+        ("drain_nodes", "replace_node"),
+        ("trigger_maintenance", "delete_node"),
+        pytest.param("trigger_maintenance", "replace_node", marks=pytest.mark.soak),
+        pytest.param("verify_health", "delete_node", marks=pytest.mark.soak),
+        pytest.param("verify_health", "replace_node", marks=pytest.mark.soak),
+    ],
 )
 def test_a_node_that_vanishes_in_any_phase_ends_in_a_final_outcome(rig, fate, after):
     rig.load(PAIR, workloads=[{"name": "train", "nodes": ["gpu-0"]}])
@@ -42,10 +53,8 @@ def test_a_suspended_job_resumes_although_all_its_nodes_are_gone(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize(
-    ("machine", "when"),
-    [("a4-highgpu-8g", "after"), *soak((A4X, "before"), ("a4-highgpu-8g", "before"), (A4X, "after"))],
-)
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("machine", ["a4-highgpu-8g", A4X])
 @pytest.mark.soak
 def test_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, when):
     rig.load(
@@ -83,7 +92,7 @@ def test_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, when
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize("status", [401, pytest.param(403, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("api", ["kubernetes", "google"])
 def test_a_refusal_during_a_wait_is_never_read_as_gone(rig, api, status):
     rig.load({"name": "gpu"}, timing=LINGERING)

@@ -8,10 +8,9 @@ from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
 from tests.rig.faults import BATCH, reasons
-from tests.rig.sampling import sample
 from tests.rig.scenarios import CLEAR, NEVER, PAIR, PROTECTED, TRAIN
 
-KINDS = ["Job", "JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob"]
+OTHER_KINDS = ["Job", "TrainJob", "PyTorchJob", "MPIJob", "RayJob"]
 FOUR = [f"gpu-{n}" for n in range(4)]
 HALF_DUE = [PAIR, {"name": "gpu-2"} | CLEAR, {"name": "gpu-3"} | CLEAR]
 BIG = {"name": "train", "nodes": FOUR}
@@ -26,7 +25,9 @@ def get(rig, kind, name):
     return rig.box.kube.get(f"{collection(kind, 'ml')}/{name}")
 
 
-@pytest.mark.parametrize("kind", sample(KINDS, "Job", "JobSet"))
+@pytest.mark.parametrize(
+    "kind", ["JobSet", *(pytest.param(kind, marks=pytest.mark.soak) for kind in OTHER_KINDS)]
+)
 def test_the_top_owner_is_suspended_once_and_gets_its_nodes_back_ahead_of_a_backlog(rig, kind):
     rig.load(*HALF_DUE, workloads=[BIG | {"kind": kind}, *backlog()])
     (run,) = rig.planned()

@@ -13,7 +13,6 @@ from pitstop_sandbox.simulator.queues import SUB_BLOCK
 from tests.rig import kueue
 from tests.rig.faults import REBOOTS_SAFELY, incident, reasons
 from tests.rig.kueue import await_quota, has_quota, holds, quota
-from tests.rig.sampling import sample
 from tests.rig.scenarios import CLEAR, LINGERING
 
 THREE = ["gpu-0", "gpu-1", "gpu-2"]
@@ -47,7 +46,12 @@ def finished(rig, run):
 
 @pytest.mark.parametrize(
     ("kind", "version"),
-    [("Job", "v1beta2"), ("Job", "v1beta1"), ("JobSet", "v1beta2"), ("RayJob", "v1beta2")],
+    [
+        ("Job", "v1beta2"),
+        pytest.param("Job", "v1beta1", marks=pytest.mark.soak),
+        pytest.param("JobSet", "v1beta2", marks=pytest.mark.soak),
+        pytest.param("RayJob", "v1beta2", marks=pytest.mark.soak),
+    ],
 )
 def test_a_neighbour_is_admitted_during_the_stop_and_the_backlog_gets_none_of_its_quota(rig, kind, version):
     if (kind, version) != ("Job", "v1beta2"):
@@ -125,7 +129,7 @@ def test_it_is_swapped_onto_a_spare_ahead_of_the_backlog(rig):
     assert not has_quota(rig, "backlog")
 
 
-@pytest.mark.parametrize(("rack", "moves"), sample([("a", True), ("b", False)], ("a", True)))
+@pytest.mark.parametrize(("rack", "moves"), [("a", True), ("b", False)])
 @pytest.mark.soak
 def test_topology_aware_scheduling_gives_it_a_spare_only_in_its_own_domain(rig, rack, moves):
     nodes = [*(each | {"sub_block": "a"} for each in NODES), SPARE | {"sub_block": rack}]

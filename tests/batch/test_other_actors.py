@@ -113,6 +113,7 @@ def test_a_recreated_node_that_pitstop_may_not_cordon_again_raises_an_alert(rig)
     assert (rig.cordoned(), reasons(rig).count("FaultLeftAlone")) == (set(), 1)
 
 
+@pytest.mark.soak
 def test_gkes_own_pods_are_evicted_but_leave_a_node_idle_and_its_approval_whole(rig):
     rig.load(PAIR | FAR, SYSTEM, workloads=[DNS | {"nodes": ["gpu-0"]}], settings={"mode": "approve"})
     night = rig.night().until_waiting("request_approval").answer("Approve")
@@ -123,6 +124,7 @@ def test_gkes_own_pods_are_evicted_but_leave_a_node_idle_and_its_approval_whole(
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_dra_nodes_are_counted_by_their_slices_and_their_jobs_by_their_claims(rig, tmp_path):
     rig.load(PAIR | {"dra": True}, {"name": "lame", "dra": True} | CLEAR, workloads=[TRAIN, GKES_OWN])
     rig.box.inject_fault("lame", lost_gpus=1)

@@ -10,6 +10,7 @@ from tests.rig.scenarios import CLEAR, HOUR, NEVER, PAIR, TRAIN
 JOBS = collection("Job", "ml")
 
 
+@pytest.mark.soak
 def test_a_job_with_room_elsewhere_resumes_at_once(rig):
     spare = {"name": "spare", "count": 2} | CLEAR
     rig.load(PAIR, spare, workloads=[TRAIN | {"pinned": False}], timing={"down": NEVER})
@@ -18,6 +19,7 @@ def test_a_job_with_room_elsewhere_resumes_at_once(rig):
     assert {pod["spec"]["nodeName"] for pod in rig.pods("train")} == {"spare-0", "spare-1"}
 
 
+@pytest.mark.soak
 def test_nodes_are_released_together_until_a_straggler_has_had_its_time(rig):
     slow = {"name": "gpu-1", "timing": {"down": NEVER}}
     rig.load({"name": "gpu-0"}, slow, workloads=[TRAIN])

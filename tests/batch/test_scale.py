@@ -19,7 +19,6 @@ from tests.rig import fleets
 from tests.rig.cluster_files import EVERY_DAY
 from tests.rig.flows import run_to_rest
 from tests.rig.rig import sets_label
-from tests.rig.sampling import soak
 
 
 def wide_job(rig, size):
@@ -29,7 +28,8 @@ def wide_job(rig, size):
     return names
 
 
-@pytest.mark.parametrize(("size", "most_calls"), [(10, 700), *soak((256, 256 * 15))])
+@pytest.mark.parametrize(("size", "most_calls"), [(10, 700), (256, 256 * 15)])
+@pytest.mark.soak
 def test_a_wide_job_takes_a_few_calls_for_each_node(rig, size, most_calls):
     names = wide_job(rig, size)
     run = rig.batch(*names).through("trigger_maintenance")

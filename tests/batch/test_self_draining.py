@@ -16,6 +16,7 @@ def evictions(rig):
     return list(filter(is_eviction, rig.writes()))
 
 
+@pytest.mark.soak
 def test_an_idle_slurm_node_is_idle_and_a_busy_one_with_time_is_left(rig):
     rig.load(PAIR | FAR, workloads=[slurm("gpu-0", "gpu-1", gpu_1=DAY)])
     night = rig.night().finish()

@@ -22,7 +22,13 @@ def hosts(rig, pool="tpu"):
 
 
 @pytest.mark.parametrize(
-    "pool", [{"renames": True}, {}, {"recreates_slice": False}], ids=["renamed", "recreated", "in place"]
+    "pool",
+    [
+        {"renames": True},
+        pytest.param({}, marks=pytest.mark.soak),
+        pytest.param({"recreates_slice": False}, marks=pytest.mark.soak),
+    ],
+    ids=["renamed", "recreated", "in place"],
 )
 def test_a_slice_is_one_batch_and_its_job_stops_once(rig, pool):
     load(rig, pools={"tpu": pool})
@@ -115,7 +121,9 @@ def test_a_slice_is_not_back_until_every_host_is_with_all_its_chips(rig, comes_b
     )
 
 
-@pytest.mark.parametrize("sub_blocks", ["aa", "ab"], ids=["sharing one", "spanning two"])
+@pytest.mark.parametrize(
+    "sub_blocks", [pytest.param("aa", marks=pytest.mark.soak), "ab"], ids=["sharing one", "spanning two"]
+)
 def test_grouped_slices_go_by_the_reservations_call_with_all_that_it_takes_down(rig, sub_blocks):
     one = TPU | {"count": None}
     nodes = [one | {"name": f"tpu-{number}", "sub_block": each} for number, each in enumerate(sub_blocks)]

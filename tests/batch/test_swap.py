@@ -34,7 +34,15 @@ def await_swap(rig, run):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("kind", ["Job", "JobSet", "PyTorchJob", "RayJob"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "Job",
+        pytest.param("JobSet", marks=pytest.mark.soak),
+        pytest.param("PyTorchJob", marks=pytest.mark.soak),
+        pytest.param("RayJob", marks=pytest.mark.soak),
+    ],
+)
 def test_the_plan_names_the_spare_and_the_job_gets_it_ahead_of_a_backlog(rig, kind):
     rig.load(*NODES, SPARE, workloads=[TRAIN | {"kind": kind}], timing=LINGERING)
     night = rig.night().through("start_batches")
@@ -47,6 +55,7 @@ def test_the_plan_names_the_spare_and_the_job_gets_it_ahead_of_a_backlog(rig, ki
     assert (batch["spares"], [each["gpus"] for each in batch["stops"].values()]) == (["spare"], [24])
 
 
+@pytest.mark.soak
 def test_it_runs_on_until_another_job_has_ended_and_left_it_a_spare(rig):
     rig.load(*NODES, SPARE, workloads=[SHORT, TRAIN, BACKLOG], timing=LINGERING)
     run = rig.batch("gpu-0").until_waiting("gather_spares").poll()
@@ -169,7 +178,13 @@ def test_a_job_that_restarts_by_itself_comes_back_on_a_clean_node_and_its_own_go
     )
 
 
-@pytest.mark.parametrize("change", [{"mode": "approve"}, {"maintenance": {"prefer_clean_nodes": False}}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"mode": "approve"},
+        pytest.param({"maintenance": {"prefer_clean_nodes": False}}, marks=pytest.mark.soak),
+    ],
+)
 def test_the_preference_for_clean_nodes_bars_no_pod_and_ends_with_its_setting(rig, change):
     rig.load({"name": "gpu-0"}, settings={"maintenance": {"windows": window(opens_in=3)}})
     rig.patrol()
@@ -206,6 +221,7 @@ def test_no_more_gpus_are_suspended_at_once_than_the_limit(rig):
     assert rig.cordoned() == set(second.conf["nodes"])
 
 
+@pytest.mark.soak
 def test_the_approval_and_the_summary_begin_with_the_jobs_that_stop(rig):
     ends = {"pitstop/expected-end": (datetime.now(UTC) + timedelta(days=9)).isoformat()}
     rig.load(*NODES, SPARE, workloads=[TRAIN | {"annotations": ends}], settings={"mode": "approve"})

@@ -47,6 +47,7 @@ def test_a_stop_is_announced_and_follows_a_fresh_checkpoint_or_a_bounded_wait(ri
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_an_announcement_is_withdrawn_with_its_batch(rig):
     rig.load(PAIR, workloads=[TRAIN | CHECKPOINTS])
     rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes").delete()
@@ -95,6 +96,7 @@ def test_the_shipped_example_and_its_recipe_work_together(rig):
     assert run.finish().state == "success"
 
 
+@pytest.mark.soak
 def test_a_job_that_is_about_to_end_is_left_to_finish_behind_the_cordon(rig):
     rig.load(PAIR, workloads=[TRAIN])
     annotate(rig, "expected-end", rig.now() + 1.5 * HOUR)

@@ -23,6 +23,7 @@ def trace(tmp_path):
     return path
 
 
+@pytest.mark.soak
 def test_no_policy_loses_less_than_the_bound_and_pitstop_lets_no_job_be_killed(trace):
     tallies = {policy: replay(Scenario(trace, True, 7, 0.8, seed=0), policy, {}) for policy in POLICIES}
     lost = {policy: gpu_hours.total(tally) for policy, tally in tallies.items()}

@@ -11,7 +11,7 @@ from tests.rig.commands import pitstop
 from tests.rig.fleets import large_snapshot
 
 
-@pytest.mark.parametrize("size", [8, 120, 1500])
+@pytest.mark.parametrize("size", [8, 120, pytest.param(1500, marks=pytest.mark.soak)])
 def test_it_fits_at_any_size_and_with_all_it_names_every_node_whole(tmp_path, monkeypatch, size):
     monkeypatch.setenv("COLUMNS", "30")
     (config := tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster_file(max_unavailable="10%")))

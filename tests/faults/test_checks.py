@@ -80,6 +80,7 @@ def test_a_check_stops_no_job_whether_that_came_before_or_after_the_request(rig)
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_on_probation_a_repaired_node_takes_small_jobs_and_no_large_one(rig):
     rig.load(
         GPU | {"count": 2}, version=REBOOTS_SAFELY, settings={"faults": {"probation": {"duration": "1d"}}}

@@ -35,7 +35,15 @@ def told(rig, kind="Warning"):
     return sorted(reason for reason, _ in rig.alerts(kind, "ml"))
 
 
-@pytest.mark.parametrize("kind", ["Job", "JobSet", "PyTorchJob", "RayJob"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "Job",
+        pytest.param("JobSet", marks=pytest.mark.soak),
+        pytest.param("PyTorchJob", marks=pytest.mark.soak),
+        pytest.param("RayJob", marks=pytest.mark.soak),
+    ],
+)
 def test_the_job_runs_on_a_standby_ahead_of_a_backlog_while_the_booking_is_still_awaited(rig, kind):
     rig.load(THREE, workloads=[ROAMING | {"kind": kind}], settings={"faults": {"standbys": {"gpu": 1}}})
     rig.patrol()
@@ -90,6 +98,7 @@ def test_a_job_that_crashes_and_retries_by_itself_gets_a_standby_and_its_owner_i
     assert (rig.box.referee.interruptions, told(rig), rig.alerts()) == ({}, ["NodeFault"], [])
 
 
+@pytest.mark.soak
 def test_a_vm_that_google_is_repairing_is_waited_for_in_silence_until_it_is_overdue(rig):
     rig.load(GPU)
     run = incident(rig, down="host_error").until_waiting("await_booking")
@@ -121,6 +130,7 @@ def test_for_a_fault_that_can_wait_the_job_is_stopped_at_its_next_checkpoint(rig
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_with_no_spare_people_are_told_once_and_the_job_moves_when_a_node_falls_free(rig):
     rig.load(THREE, workloads=[ROAMING, {"name": "other", "nodes": ["gpu-2"]}])
     run = incident(rig, "gpu-0", xid=79).until_waiting("await_booking").poll()

@@ -17,7 +17,11 @@ def resets(rig):
     return {name: vm.resets for name, vm in rig.box.cloud.vms.items() if vm.resets}
 
 
-@pytest.mark.parametrize("machine", [{}, {"machine": "a4x-maxgpu-4g-metal", "sub_block": "rack-a"}], ids=str)
+@pytest.mark.parametrize(
+    "machine",
+    [{}, pytest.param({"machine": "a4x-maxgpu-4g-metal", "sub_block": "rack-a"}, marks=pytest.mark.soak)],
+    ids=str,
+)
 def test_where_the_label_is_unsafe_the_drained_vm_alone_is_reset(rig, machine):
     rig.load(GPU | {"count": 2} | machine, workloads=[TRAIN], settings=RESETS)
     triage = incident(rig, "gpu-0", xid=48).finish()
@@ -121,6 +125,7 @@ def test_a_node_that_is_in_no_rack_has_no_sub_block_to_report(rig):
     assert (run.code("report_sub_block"), rig.writes()) == (Code.NOT_REPORTABLE, [])
 
 
+@pytest.mark.soak
 def test_a_fault_that_outlasts_its_hosts_report_in_a_degraded_sub_block_climbs_to_the_sub_block(rig):
     rig.load(SMALL_RACK, sub_blocks={"rack-a": {"degraded": True}})
     rig.box.inject_fault("rack-0", cured_by="report")

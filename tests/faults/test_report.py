@@ -28,14 +28,34 @@ AT_ONCE = {"reports": {"start_after": "0s", "retry_after": "0s"}}
 @pytest.mark.parametrize(
     ("machine", "repair", "branch", "outcome"),
     [
-        ("a4x-maxgpu-4g-metal", "restart", SAME, "on the same host, after a restart"),
+        pytest.param(
+            "a4x-maxgpu-4g-metal",
+            "restart",
+            SAME,
+            "on the same host, after a restart",
+            marks=pytest.mark.soak,
+        ),
         (A4X, "restart", SAME, "on the same host, after a restart"),
         ("a4-highgpu-8g", "live_migration", SPARE, "on another host, with no restart"),
-        ("a4-highgpu-8g", "restart", SPARE, "on another host, after a restart"),
-        ("a3-ultragpu-8g", "live_migration", SPARE, "on another host, with no restart"),
-        ("a3-ultragpu-8g", "restart", SPARE, "on another host, after a restart"),
-        ("a3-megagpu-8g", "restart", SPARE, "on another host, after a restart"),
-        ("a3-highgpu-8g", "restart", SPARE, "on another host, after a restart"),
+        pytest.param(
+            "a4-highgpu-8g", "restart", SPARE, "on another host, after a restart", marks=pytest.mark.soak
+        ),
+        pytest.param(
+            "a3-ultragpu-8g",
+            "live_migration",
+            SPARE,
+            "on another host, with no restart",
+            marks=pytest.mark.soak,
+        ),
+        pytest.param(
+            "a3-ultragpu-8g", "restart", SPARE, "on another host, after a restart", marks=pytest.mark.soak
+        ),
+        pytest.param(
+            "a3-megagpu-8g", "restart", SPARE, "on another host, after a restart", marks=pytest.mark.soak
+        ),
+        pytest.param(
+            "a3-highgpu-8g", "restart", SPARE, "on another host, after a restart", marks=pytest.mark.soak
+        ),
     ],
 )
 def test_each_family_takes_the_branch_of_its_reservation(rig, machine, repair, branch, outcome):
@@ -150,7 +170,9 @@ def test_each_change_of_status_is_logged_and_a_missed_one_does_no_harm(rig):
     assert rig.cordoned() == {"gpu-0", "gpu-1"}
 
 
-@pytest.mark.parametrize(("machine", "branch"), [(A4X, SAME), ("a3-highgpu-8g", SPARE)])
+@pytest.mark.parametrize(
+    ("machine", "branch"), [(A4X, SAME), pytest.param("a3-highgpu-8g", SPARE, marks=pytest.mark.soak)]
+)
 def test_an_overdue_repair_gets_one_notice_and_is_still_awaited(rig, machine, branch):
     rig.load(GPU | {"machine": machine}, timing={"repair": NEVER})
     run = rig.report("gpu").until_waiting(branch)
@@ -202,7 +224,9 @@ def test_the_allowance_is_for_each_managed_reservation(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize(("machine", "branch"), [(A4X, SAME), ("a3-megagpu-8g", SPARE)])
+@pytest.mark.parametrize(
+    ("machine", "branch"), [(A4X, SAME), pytest.param("a3-megagpu-8g", SPARE, marks=pytest.mark.soak)]
+)
 def test_a_terminated_vm_is_started_after_approval(rig, machine, branch):
     rig.load(GPU | {"machine": machine, "repair": "terminated"})
     run = rig.report("gpu").until_waiting(branch)
@@ -226,6 +250,7 @@ def test_without_approval_the_run_waits_for_somebody_else_to_start_the_vm(rig):
     run.finish().assert_path([*REPAIRED, SPARE, "approve_start"])
 
 
+@pytest.mark.soak
 def test_an_automatic_start_is_tried_again_later_while_capacity_is_lacking(rig):
     rig.load(
         GPU | {"repair": "terminated", "failed_starts": 2},
@@ -248,7 +273,14 @@ def test_an_automatic_start_is_tried_again_later_while_capacity_is_lacking(rig):
     ("error", "version", "branch", "advice", "tainted"),
     [
         ("INSTANCE_SHOULD_BE_RUNNING", "1.35.6-gke.1256000", "handle_error", "get the VM running", True),
-        ("RATE_LIMIT_EXCEEDED", "1.35.6-gke.1256000", "handle_operation_failed", "account team", True),
+        pytest.param(
+            "RATE_LIMIT_EXCEEDED",
+            "1.35.6-gke.1256000",
+            "handle_operation_failed",
+            "account team",
+            True,
+            marks=pytest.mark.soak,
+        ),
         ("RATE_LIMIT_EXCEEDED", "1.36.0-gke.4000000", "handle_operation_failed", "account team", False),
     ],
 )
@@ -269,6 +301,7 @@ def test_a_lasting_failure_leaves_the_node_quarantined_with_no_retry(
     rig.assert_clean(cordoned=["gpu"])
 
 
+@pytest.mark.soak
 def test_a_passing_failure_is_retried_later_in_a_run_of_its_own(rig):
     rig.load(GPU | {"report_errors": ["INTERNAL_ERROR"]}, settings={"mode": "approve"})
     run = rig.report("gpu", description="why").until_waiting("request_approval").answer("Approve")
@@ -331,6 +364,7 @@ def test_a_persons_cordon_outlasts_the_repair(rig):
     rig.assert_clean(cordoned=["gpu"])
 
 
+@pytest.mark.soak
 def test_a_rack_is_maintained_while_one_of_its_hosts_is_away(rig):
     rig.load(RACK, timing={"repair": NEVER})
     rig.report("rack-0").until_waiting(SAME)

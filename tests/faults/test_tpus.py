@@ -26,7 +26,11 @@ def until_gke_is_awaited(triage):
     return repair.until_waiting("await_restart")
 
 
-@pytest.mark.parametrize("fault", [{"lost_gpus": 1}, {"down": "host_error"}], ids=["a chip", "the VM"])
+@pytest.mark.parametrize(
+    "fault",
+    [{"lost_gpus": 1}, {"down": "host_error"}],
+    ids=["a chip", "the VM"],
+)
 def test_the_job_moves_to_a_whole_spare_slice_and_its_own_is_checked_once_gke_has_recreated_it(rig, fault):
     odd = SLICE | {"name": "odd", "pool": "tpu-odd", "count": 4, "tpu_topology": "4x4"}
     load(rig, SLICE, odd, SPARE, workloads=[EMBED | {"pool": None}])
@@ -94,6 +98,7 @@ def test_a_faulty_host_is_reported_once_its_whole_slice_is_drained(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_the_report_form_hands_a_tpu_on_with_the_persons_words(rig):
     load(rig, reservations=ALL_CAPACITY)
     run = rig.report("tpu-0", "SDC", description="wrong sums").finish()
@@ -112,10 +117,13 @@ def test_the_report_form_hands_a_tpu_on_with_the_persons_words(rig):
     [
         {},
         {"reservations": ALL_CAPACITY, "denied": [REPORT_TPU_HOST]},
-        {
-            "nodes": [SLICE | {"machine": "ct5p-hightpu-4t"}],
-            "reservations": {"ct5p-hightpu-4t": {"mode": "ALL_CAPACITY"}},
-        },
+        pytest.param(
+            {
+                "nodes": [SLICE | {"machine": "ct5p-hightpu-4t"}],
+                "reservations": {"ct5p-hightpu-4t": {"mode": "ALL_CAPACITY"}},
+            },
+            marks=pytest.mark.soak,
+        ),
     ],
     ids=["not All Capacity", "no permission", "v5p"],
 )

@@ -30,9 +30,9 @@ CONDITIONS = {"faults": {"conditions": {"GpuMemWatch": "reboot", "GpuSdc": "repo
     [
         {"xid": 48, "shows_in": ["condition"]},
         {"xid": 95, "shows_in": ["log"]},
-        {"xid": 48, "lost_gpus": 1},
+        pytest.param({"xid": 48, "lost_gpus": 1}, marks=pytest.mark.soak),
         {"lost_gpus": 1},
-        {"condition": "GpuMemWatch"},
+        pytest.param({"condition": "GpuMemWatch"}, marks=pytest.mark.soak),
     ],
     ids=str,
 )
@@ -80,6 +80,7 @@ def test_a_fault_that_survives_its_reboot_is_reported(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_reboot_is_forgotten_in_time(rig):
     rig.load(GPU, version=REBOOTS_SAFELY)
     incident(rig, xid=119).finish()
@@ -96,6 +97,7 @@ def test_a_node_is_not_rebooted_just_after_it_came_up(rig):
     assert reboot.finish().state == "success"
 
 
+@pytest.mark.soak
 def test_a_condition_can_ask_for_a_report(rig):
     rig.load(GPU, settings=CONDITIONS)
     incident(rig, condition="GpuSdc", text="bit flips", cured_by="report").finish()
@@ -116,6 +118,7 @@ def test_after_xid_79_the_booked_repair_is_awaited_and_then_started_at_any_hour(
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_with_no_booking_in_six_hours_the_host_is_reported(rig):
     rig.load(GPU | {"maintenance": {"starts_in": 60 * 86400}}, settings=DAYTIME)  # planned, and so no repair
     triage = incident(rig, xid=79, cured_by="report").until_waiting("await_booking")
@@ -125,6 +128,7 @@ def test_with_no_booking_in_six_hours_the_host_is_reported(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_booking_that_comes_for_a_node_left_to_a_person_is_started(rig):
     rig.load(GPU)
     incident(rig, xid=63).finish()

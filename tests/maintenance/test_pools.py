@@ -71,6 +71,7 @@ def test_a_pool_that_is_put_in_dry_run_has_its_batch_undone(rig):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_pools_in_approve_are_asked_for_ahead_and_hold_up_none_in_auto(rig):
     settings = {"maintenance": {"windows": window(6, 8)}, "pools": {"b": {"mode": "approve"}}}
     rig.load(A, B, settings=settings)

@@ -16,7 +16,11 @@ def is_call(request):
 
 @pytest.mark.parametrize(
     ("machine", "listed"),
-    [("a4x-highgpu-4g", []), ("a4x-maxgpu-4g-metal", []), ("a4-highgpu-8g", ["a4-highgpu-8g"])],
+    [
+        ("a4x-highgpu-4g", []),
+        pytest.param("a4x-maxgpu-4g-metal", [], marks=pytest.mark.soak),
+        pytest.param("a4-highgpu-8g", ["a4-highgpu-8g"], marks=pytest.mark.soak),
+    ],
 )
 def test_one_call_maintains_the_whole_drained_sub_block(rig, machine, listed):
     rack = RACK | {"machine": machine}

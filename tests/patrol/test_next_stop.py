@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+import pytest
+
 from tests.rig.cluster_files import window
 from tests.rig.commands import pitstop
 from tests.rig.scenarios import DAY, PAIR, TRAIN, serve
@@ -18,6 +20,7 @@ def events(rig, namespace="ml"):
     return [reason for reason, _ in rig.alerts("Normal", namespace)]
 
 
+@pytest.mark.soak
 def test_a_workload_bears_its_next_stop_for_as_long_as_that_is_planned(rig):
     far = {"name": "far", "maintenance": {"starts_in": 60 * DAY}}
     jobs = [TRAIN, serve("web"), {"name": "later", "nodes": ["far"]}]
@@ -54,6 +57,7 @@ def test_in_dry_run_no_workload_is_told(rig):
     assert (next_stop(rig.box.kube.job("train")), events(rig)) == (None, [])
 
 
+@pytest.mark.soak
 def test_its_own_channel_hears_of_the_stop_and_no_other_does(rig, pager):
     channels = [{"namespaces": ["ml"]}, {"namespaces": ["vision"]}, {}]
     alerts = [{"type": "webhook", "connection": "pager"} | each for each in channels]

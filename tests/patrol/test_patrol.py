@@ -98,6 +98,7 @@ def test_idle_nodes_are_caught_when_the_file_allows(rig, maintenance, caught):
     rig.assert_clean()
 
 
+@pytest.mark.soak
 def test_a_failed_batch_is_not_tried_again_before_its_back_off_ends(rig):
     rig.load({"name": "idle"} | FAR)
     rig.box.intercept(lambda request: "unschedulable" in str(request.body), status=403)
@@ -109,7 +110,7 @@ def test_a_failed_batch_is_not_tried_again_before_its_back_off_ends(rig):
     assert (second.state, second.run_id) == ("success", first.run_id.removesuffix("1") + "2")
 
 
-@pytest.mark.parametrize("fate", ["failed", "success", "deleted"])
+@pytest.mark.parametrize("fate", ["failed", pytest.param("success", marks=pytest.mark.soak), "deleted"])
 def test_the_patrol_undoes_a_run_that_ended_in_mid_drain(rig, fate):
     rig.load(PAIR, workloads=[TRAIN | {"stops_in": 1}])
     run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")

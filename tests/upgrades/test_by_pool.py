@@ -49,7 +49,11 @@ def test_a_protected_job_excludes_only_its_pool_and_only_pitstops_own_exclusion_
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("settings", [NO_SOAK, BY_POOL], ids=["a cluster's scope", "NODE_POOL"])
+@pytest.mark.parametrize(
+    "settings",
+    [NO_SOAK, pytest.param(BY_POOL, marks=pytest.mark.soak)],
+    ids=["a cluster's scope", "NODE_POOL"],
+)
 def test_a_protected_job_holds_no_other_pool_back_and_its_own_goes_last(rig, settings):
     load_behind(rig, SMALL, BIG, workloads=[GUARDED, TRAIN], settings=settings)
     (held,) = approved(rig).through("start_next").children

@@ -74,7 +74,10 @@ def test_by_default_it_keeps_googles_advised_scope_until_the_end_of_support_and_
     assert (rig.writes(), rig.box.referee.verdict()) == ([], [])
 
 
-@pytest.mark.parametrize(("scope", "kinds"), [(TOTAL, KINDS), (NO_MINOR, KINDS[1::2]), (NO_NODES, KINDS[1:])])
+@pytest.mark.parametrize(
+    ("scope", "kinds"),
+    [(TOTAL, KINDS), (NO_MINOR, KINDS[1::2]), pytest.param(NO_NODES, KINDS[1:], marks=pytest.mark.soak)],
+)
 def test_a_freeze_blocks_what_its_scope_says_and_goes_when_the_file_drops_it(rig, scope, kinds):
     rig.load(
         GPU, settings={"upgrades": {"standing": "none", "freezes": [freeze(0, 9, scope, name="launch")]}}
@@ -85,7 +88,11 @@ def test_a_freeze_blocks_what_its_scope_says_and_goes_when_the_file_drops_it(rig
     assert (blocked(rig.gate().finish()), scopes(rig)) == ([], {})
 
 
-@pytest.mark.parametrize("job", [{"annotations": PROTECTED}, {"labels": {"tier": "hero"}}], ids=str)
+@pytest.mark.parametrize(
+    "job",
+    [{"annotations": PROTECTED}, pytest.param({"labels": {"tier": "hero"}}, marks=pytest.mark.soak)],
+    ids=str,
+)
 def test_a_hold_runs_well_ahead_is_renewed_daily_and_ends_with_its_workload(rig, job):
     settings = {"upgrades": {"standing": "none", "holds": [{"labels": {"tier": "hero"}}]}}
     rig.load(GPU, workloads=[{"name": "train", "nodes": ["gpu"]} | job], settings=settings)

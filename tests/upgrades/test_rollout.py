@@ -139,6 +139,7 @@ def test_a_closed_gate_says_why_and_changes_nothing(rig, case):
     assert f"{case.partition('/')[0]}: closed" in note
 
 
+@pytest.mark.soak
 def test_a_freeze_on_minors_lets_a_patch_through_and_a_fixed_version_can_be_allowed(rig):
     settings = {
         "upgrades": {

@@ -41,6 +41,7 @@ def test_a_step_that_meets_the_rate_limit_is_tried_again(rig):
     assert (rig.batch("gpu").finish().state, rig.box.maintained()) == ("success", {"gpu"})
 
 
+@pytest.mark.soak
 def test_waiting_runs_share_their_reads_of_compute(rig):
     names = [f"gpu-{n}" for n in range(4)]
     rig.load(

@@ -92,7 +92,14 @@ def test_a_log_that_was_read_need_not_be_there_at_the_release(rig):
     rig.assert_clean()
 
 
-@pytest.mark.parametrize("cause", ["a search that never ends", "logging turned off", "an exclusion filter"])
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "a search that never ends",
+        "logging turned off",
+        pytest.param("an exclusion filter", marks=pytest.mark.soak),
+    ],
+)
 def test_neither_the_patrol_nor_triage_takes_silence_for_health(rig, cause):
     blinded(rig, cause, maintenance=None)
     rig.patrol()

@@ -19,8 +19,13 @@ def methods(night):
     ("reservation", "maintenance", "method"),
     [
         ({"scheduling": "GROUPED"}, {}, "sub_block"),
-        ({"scheduling": "GROUPED", "names_sub_blocks": False, "project": "owner"}, {}, "sub_block"),
-        ({"scheduling": "GROUPED"}, {"grouped": "label"}, "label"),
+        pytest.param(
+            {"scheduling": "GROUPED", "names_sub_blocks": False, "project": "owner"},
+            {},
+            "sub_block",
+            marks=pytest.mark.soak,
+        ),
+        pytest.param({"scheduling": "GROUPED"}, {"grouped": "label"}, "label", marks=pytest.mark.soak),
         ({"scheduling": "INDEPENDENT"}, {}, "label"),
     ],
 )
@@ -98,6 +103,7 @@ def test_a_report_is_followed_in_the_guides_earlier_spelling(rig, errors, state)
     assert report["operation"] in rig.box.cloud.operations
 
 
+@pytest.mark.soak
 def test_a_standard_vm_that_consumes_a_reservation_can_be_reported(rig):
     rig.load(GPU | {"provisioning": "STANDARD", "reserved": True})
     assert rig.report("gpu").finish().state == "success"
