@@ -15,7 +15,7 @@ def test_each_kind_of_write_shows_in_the_next_read_of_the_object_and_of_its_list
     actor = load(box, {"name": "a"})
 
     def seen():
-        listed = [each["data"] for each in actor.call("GET", STATE).json()["items"]]
+        listed = [each["data"] for each in box.kube.list(STATE)]
         return actor.call("GET", f"{STATE}/note").json().get("data"), listed
 
     assert seen() == (None, [])

@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from urllib3.exceptions import ProtocolError
 
@@ -27,11 +27,12 @@ class Connections:
         self._idle: list[ssl.SSLSocket] = []
 
     def send(self, method: str, path: str, body: bytes, headers: Mapping[str, str]) -> Response:
+        target = quote(path, safe="%/?&=:,+!$'()*;@")
         sent = {"Host": self._server.netloc, "Content-Length": len(body), **headers}
         with contextlib.ExitStack() as unless_reusable:
             try:
                 connection = unless_reusable.enter_context(self._take())
-                connection.sendall(wire.head(f"{method} {path} HTTP/1.1", sent) + body)
+                connection.sendall(wire.head(f"{method} {target} HTTP/1.1", sent) + body)
                 with connection.makefile("rb") as stream:
                     words, received, data = wire.read_message(stream)
             except OSError as error:

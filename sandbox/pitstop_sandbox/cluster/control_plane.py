@@ -16,6 +16,7 @@ from pitstop_sandbox.cluster.replies import Replies
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
 
+# replies.py relies on knowing what these write.
 _CONTROLLERS = (
     "job,disruption,replicaset,deployment,daemonset,statefulset,garbagecollector,podgc,namespace,"
     "resourceclaim-controller,taint-eviction-controller"

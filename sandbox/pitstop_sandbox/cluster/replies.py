@@ -14,7 +14,14 @@ from pitstop_sandbox.cluster.connections import Response
 
 _RESOURCE = re.compile(r"/(?:api|apis/[^/?]+)/[^/?]+/(?:namespaces/[^/?]+/)?([^/?]+)(?:/([^/?]+))?")
 _NO_CONTROLLER_WRITES = {"nodes", "configmaps", "persistentvolumes"}
-_CONTROLLERS_CREATE = {"pods", "replicasets", "controllerrevisions", "events", "resourceclaims"}
+_CONTROLLERS_CREATE = {
+    "pods",
+    "replicasets",
+    "controllerrevisions",
+    "events",
+    "resourceclaims",
+    "persistentvolumeclaims",
+}
 # A change to one of these alters other replies, and only after a while.
 _ALTER_OTHERS = {"roles", "rolebindings", "clusterroles", "clusterrolebindings", "customresourcedefinitions"}
 
