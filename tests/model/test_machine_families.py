@@ -4,8 +4,9 @@ import pytest
 
 from pitstop.clients.kubernetes import objects
 from pitstop.model import gke
-from pitstop.model.machine_families import FAMILIES, family_of
-from tests.rig.fleets import settings
+from pitstop.model.machine_families import FAMILIES, ReservationMode, family_of
+from pitstop.model.nodes import Vm
+from tests.rig.fleets import node, settings
 
 
 @pytest.mark.parametrize(
@@ -25,10 +26,41 @@ from tests.rig.fleets import settings
     ],
 )
 def test_a_node_is_treated_as_its_row_says(machine_type, labels, family, gpus, together, managed):
-    node = objects.node({"metadata": {"name": "a", "labels": {gke.MACHINE_TYPE: machine_type} | labels}})
+    found = objects.node({"metadata": {"name": "a", "labels": {gke.MACHINE_TYPE: machine_type} | labels}})
     policy = settings().policy
-    assert (node.family.name, node.expected_gpus) == (family, gpus)
-    assert (policy.by_sub_block(node), policy.manages(node)) == (together, managed)
+    assert (found.family.name, found.expected_gpus) == (family, gpus)
+    assert (policy.by_sub_block(found), policy.manages(found)) == (together, managed)
+
+
+@pytest.mark.parametrize(
+    ("machine_type", "mode"),
+    [
+        ("a4x-maxgpu-4g-metal", ReservationMode.ALL_CAPACITY),
+        ("a4x-highgpu-4g", ReservationMode.ALL_CAPACITY),
+        ("a4-highgpu-8g", ReservationMode.MANAGED),
+        ("a3-ultragpu-8g", ReservationMode.MANAGED),
+        ("a3-megagpu-8g", ReservationMode.MANAGED),
+        ("a3-highgpu-8g", ReservationMode.MANAGED),
+    ],
+)
+def test_each_family_that_takes_reports_has_a_usual_reservation_mode(machine_type, mode):
+    family = family_of(machine_type)
+    assert (machine_type in family.reportable, family.reservation_mode) == (True, mode)
+
+
+@pytest.mark.parametrize(
+    ("grouped", "maintenance", "by_sub_block"),
+    [
+        (True, {}, True),
+        (True, {"grouped": "label"}, False),
+        (False, {}, False),
+    ],
+)
+def test_a_grouped_reservation_goes_by_sub_block_unless_the_file_says_label(
+    grouped, maintenance, by_sub_block
+):
+    found = node("a", 1, labels={gke.MACHINE_TYPE: "a4-highgpu-8g"}, vm=Vm("RUNNING", grouped=grouped))
+    assert settings(**maintenance).policy.by_sub_block(found) == by_sub_block
 
 
 def test_no_row_is_hidden_by_an_earlier_one():
