@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from kubernetes import client, config
 
 from pitstop_sandbox import wait_for
@@ -66,3 +67,12 @@ def test_a_reader_gets_nothing_for_another_readers_rights_or_for_those_it_has_lo
         box.kube.delete(f"{ROLES}/rolebindings/lent")
         box.kube.delete(f"{ROLES}/roles/lent")
     assert wait_for(lambda: actor.call("GET", path).status_code == 403, 30, "the right to be withdrawn")
+
+
+@pytest.mark.soak
+def test_clients_go_on_after_the_api_server_has_restarted(box):
+    actor = load(box, {"name": "a"})
+    assert actor.call("GET", "/api/v1/nodes/a").status_code == 200
+    box.restart_api_server()
+    box.kube.patch_node("a", {"spec": {"unschedulable": True}})
+    assert actor.call("GET", "/api/v1/nodes/a").json()["spec"]["unschedulable"]
