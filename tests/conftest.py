@@ -17,7 +17,6 @@ from pitstop_sandbox import Sandbox, SandboxError, loopback, tuning
 from pitstop_sandbox.api.listener import Listener
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.demo import airflow as demo_airflow
-from tests.rig import sampling
 from tests.rig.cluster_files import cluster_file
 from tests.rig.pager import Pager
 
@@ -48,16 +47,19 @@ def pytest_collection_finish() -> None:
     gc.freeze()  # What has been imported stays to the end, so no collection needs to walk it again.
 
 
+def pytest_sessionfinish() -> None:
+    gc.freeze()  # pytest collects garbage five times on its way out.
+
+
 def pytest_itemcollected(item: pytest.Item) -> None:
     if "sandbox" in getattr(item, "fixturenames", ()):
         item.add_marker(pytest.mark.cluster)
-        if sampling.is_a_further_case(item):
-            item.add_marker(pytest.mark.soak)
 
 
 @pytest.fixture(scope="session")
 def sandbox(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Sandbox]:
-    with Sandbox(tmp_path_factory.mktemp("sandbox"), rbac=ROOT / "include/rbac/operator.yaml") as running:
+    rbac = ROOT / "include/rbac/operator.yaml"
+    with Sandbox(tmp_path_factory.mktemp("sandbox"), rbac=rbac, repeat_replies=True) as running:
         yield running
 
 
