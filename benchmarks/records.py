@@ -24,8 +24,8 @@ def batch_record(nodes: list[str], at: datetime, user: str | None = None) -> Aud
     )
     claim = Claim(
         id=ref.run_id,
-        holder=ref,
-        held_since=at,
+        owner=ref,
+        owned_since=at,
         kind=OperationType.MAINTENANCE,
         batch=Batch(
             nodes=tuple(nodes), workloads=("Job/ml/train",), method="label", reason="due", deadline=at

@@ -53,7 +53,7 @@ class Pitstop:
             self._plan(window, now, self._ledger.lasting(self._out()), idle_now=False)
         self._start_what_may(now)
         window = new_claim.window_from(now, policy) if policy.idle_any_time else window
-        held = self._ledger.holds(now)
+        held = self._ledger.unavailable(now)
         down = admission.spoken_for(self._ledger, self._out(), self._limit)
         if (
             window
@@ -70,7 +70,13 @@ class Pitstop:
     def _plan(self, window: Window, now: datetime, down: frozenset[str], *, idle_now: bool) -> None:
         fleet = self._fleet()
         plan = planner.plan_window(
-            fleet, self._policy, window, now, held=self._ledger.holds(now), down=down, idle_now=idle_now
+            fleet,
+            self._policy,
+            window,
+            now,
+            claimed=self._ledger.unavailable(now),
+            down=down,
+            idle_now=idle_now,
         )
         for batch in plan.batches:
             self._queue(OperationType.MAINTENANCE, batch, fleet, window)
@@ -114,7 +120,7 @@ class Pitstop:
         own = (
             name
             for claim in self._ledger.live
-            for each in claim.pauses.values()
+            for each in claim.suspensions.values()
             for name in set(each.nodes).intersection(claim.nodes)
         )
         self._cluster.keep(self._nodes[name] for name in self._ledger.spares.union(own))
@@ -136,7 +142,7 @@ class Pitstop:
             for each in fleet.workloads_on(claim.nodes)
         }
         nodes = [self._nodes[name] for name in claim.nodes]
-        self._store(claim.entering(Phase.TRIGGERED, now).replace(pauses=pauses))
+        self._store(claim.entering(Phase.TRIGGERED, now).replace(suspensions=pauses))
         self._suspended[claim.id] = list(
             dict.fromkeys(job for node in nodes for job in node.jobs if job.since is not None)
         )
@@ -152,7 +158,7 @@ class Pitstop:
     def _move_jobs(self, claim: Claim, now: datetime) -> None:
         fleet, waiting = self._fleet(), {str(_ref(job)): job for job in self._suspended[claim.id]}
         jobs = [
-            spares.Job(Controller(_ref(job), parallelism=job.width), frozenset(claim.pauses[name].nodes))
+            spares.Job(Controller(_ref(job), parallelism=job.width), frozenset(claim.suspensions[name].nodes))
             for name, job in waiting.items()
         ]
         found = gathering.after_drain(fleet, claim, jobs, self._ledger, self._policy, now)
@@ -173,7 +179,9 @@ class Pitstop:
     def _release(self, claim_id: str) -> None:
         claim, self._ledger = self._ledger.claims[claim_id], self._ledger.removing(claim_id)
         for job in self._suspended.pop(claim_id, ()):
-            self._cluster.restart(job, [self._nodes[name] for name in claim.pauses[str(_ref(job))].nodes])
+            self._cluster.restart(
+                job, [self._nodes[name] for name in claim.suspensions[str(_ref(job))].nodes]
+            )
         self._taint()
 
     def _is_quiet(self) -> bool:

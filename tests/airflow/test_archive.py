@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 
 from benchmarks.records import batch_record
 from pitstop.airflow import archive
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code
 from pitstop.runtime import events
 from pitstop.status import operations
 from pitstop.status.audit_search import Query
@@ -218,7 +218,7 @@ def test_planned_work_waits_for_a_bucket_that_can_be_written_listed_and_read(rig
         "read": lambda request: request.query.get("alt") == "media",
     }
     for what, bucket.forbids in refusals.items():
-        assert code_of(archive.probe("sandbox")) is Code.NO_AUDIT_STORE, what
+        assert archive.probe("sandbox").code is Code.NO_AUDIT_STORE, what
     assert Code.NO_AUDIT_STORE in rig.batch("gpu-0").finish().codes
     bucket.forbids = lambda request: False
     assert (archive.probe("sandbox"), rig.box.maintained()) == (None, set())

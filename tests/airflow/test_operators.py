@@ -23,7 +23,7 @@ from pitstop.model import GaveUp, StandDown
 from pitstop.model.reasons import Code
 from pitstop.runtime import Progress
 from pitstop.runtime.context import utc_now
-from pitstop.state.ledger import GlobalPause
+from pitstop.state.ledger import StopSwitch
 from tests.conftest import ROOT
 from tests.rig.scenarios import FAR, PAIR
 from tests.rig.scheduler import Scheduler
@@ -54,8 +54,8 @@ def stands_down(ctx):
 
 
 def pauses(ctx):
-    pause = GlobalPause(by="a check", reason="it writes", at=ctx.now())
-    ctx.ledger.update(lambda ledger: ledger.replace(standstill=pause))
+    pause = StopSwitch(by="a check", reason="it writes", at=ctx.now())
+    ctx.ledger.update(lambda ledger: ledger.replace(stop_switch=pause))
     return Progress("Written")
 
 
@@ -157,7 +157,7 @@ def test_a_check_cannot_write_from_the_triggerer(rig):
     rig.load({"name": "gpu"})
     trigger = execute(wake_on=pauses).trigger
     assert trigger.ask(utc_now() + HOUR).done
-    assert (rig.writes(), rig.ledger().standstill) == ([], None)
+    assert (rig.writes(), rig.ledger().stop_switch) == ([], None)
 
 
 def test_airflow_knows_pitstop_as_a_provider_with_its_options():

@@ -4,7 +4,7 @@ import json
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
 from pitstop.model.reasons import Code
-from pitstop.state.ledger import GlobalPause, Ledger
+from pitstop.state.ledger import Ledger, StopSwitch
 from tests.patrol.test_patrol import LEDGER
 from tests.patrol.test_watch import context
 from tests.rig.cluster_files import window
@@ -110,7 +110,7 @@ def test_of_two_pauses_the_later_end_holds(rig):
     pause(rig, "--by", "linus")
     pause(rig, "--by", "grace", "--until", "3h")
     rig.advance(4 * HOUR)
-    assert (rig.planned(), rig.ledger().standstill.by) == ([], "linus")
+    assert (rig.planned(), rig.ledger().stop_switch.by) == ([], "linus")
     assert sorted(row["started_by"] for row in audit() if row["action"] == "pitstop pause") == [
         "ada",
         "grace",
@@ -130,7 +130,7 @@ def test_a_pause_outlasts_the_ledger(rig):
 
     # The write that claims goes by the ledger that it replaces, so the first new one must have the pause.
     context(rig).ledger.update(lambda ledger: ledger.replace(planned_window=rig.now()))
-    assert (rig.ledger().standstill.by, rig.suspended("train")) == ("ada", False)
+    assert (rig.ledger().stop_switch.by, rig.suspended("train")) == ("ada", False)
 
     rig.box.kube.delete(LEDGER)
     assert pitstop("resume", "--config", rig.file).exit_code == 0
@@ -140,7 +140,7 @@ def test_a_pause_outlasts_the_ledger(rig):
 
 def test_a_pause_that_only_the_ledger_holds_outlasts_it_once_the_patrol_has_run(rig):
     rig.load(PAIR)
-    ledger = Ledger(standstill=GlobalPause(by="ada", reason="x", at=rig.now()))
+    ledger = Ledger(stop_switch=StopSwitch(by="ada", reason="x", at=rig.now()))
     body = {"metadata": {"name": "ledger"}, "data": {"state.json": ledger.model_dump_json()}}
     rig.box.kube.create(LEDGER.removesuffix("/ledger"), body)
     rig.patrol()
@@ -164,4 +164,4 @@ def test_a_pause_from_another_machine_reaches_the_audit_trail_once(rig, monkeypa
     rig.patrol(), rig.patrol()
     assert [row["action"] for row in audit("--user", "linus")] == ["pitstop pause"]
     assert len(list((tmp_path / "audit").rglob("*__pitstop__*"))) == 2
-    assert context(rig).ledger.stop_switch.read().records == ()
+    assert context(rig).ledger.copy_of_switch.read().records == ()

@@ -13,7 +13,7 @@ from pitstop.state.audit import AuditRecord
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
-from pitstop.state.stop_switch import StopSwitch
+from pitstop.state.stop_switch import StopSwitchCopy
 from pitstop.state.upgrades import GateChange, UpgradeState
 from tests.rig.fleets import ANNOTATIONS
 
@@ -22,7 +22,7 @@ MODELS = {
     "history": History,
     "faults": FaultHistory,
     "upgrades": UpgradeState,
-    "stop-switch": StopSwitch,
+    "stop-switch": StopSwitchCopy,
     "audit": AuditRecord,
 }
 MODELS |= ANNOTATIONS
@@ -55,7 +55,7 @@ def with_a_new_field(value, at):
     ("name", "path"),
     [
         *((name, "") for name in MODELS if name != "audit"),
-        *(("ledger", f"claims.*{more}") for more in ("", ".batch", ".members.*", ".origin", ".holder")),
+        *(("ledger", f"claims.*{more}") for more in ("", ".batch", ".members.*", ".origin", ".owner")),
         ("history", "outcomes.*.claim"),
     ],
 )

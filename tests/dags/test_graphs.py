@@ -14,7 +14,6 @@ from pitstop.cli.main import app
 from tests.conftest import ROOT
 from tests.rig.faults import GPU
 from tests.rig.rig import is_eviction
-from tests.rig.sampling import soak
 from tests.rig.scenarios import CLEAR, PAIR, TRAIN, serve
 
 pytestmark = [pytest.mark.xdist_group("dag.test"), pytest.mark.usefixtures("database")]
@@ -22,6 +21,10 @@ REAL = {name: getattr(RuntimeTaskInstance, name) for name in ("get_dagrun_state"
 BATCH = {"cluster": "sandbox", "nodes": ["gpu-0", "gpu-1"], "reason": "a test", "dry_run": False}
 FAULT = {"cluster": "sandbox", "node": "gpu", "reason": "XID", "dry_run": False}
 NO_SUCH_VERSION = {"cluster": "sandbox", "reason": "a test", "target": "1.99.0-gke.1", "dry_run": False}
+
+
+def soak(*cases):
+    return [pytest.param(*case, marks=pytest.mark.soak) for case in cases]
 
 
 def ask_airflow_itself(monkeypatch):
@@ -113,4 +116,4 @@ def test_a_command_finds_a_connection_in_airflows_database(rig, monkeypatch):
         stored = os.environ["AIRFLOW_CONN_SANDBOX"]
         session.add(Connection.from_json(stored, "stored"))  # noqa: AIR311 - the SDK's is not a table
     assert CliRunner().invoke(app, ["pause", "--config", str(rig.file), "--reason", "x"]).exit_code == 0
-    assert rig.ledger().standstill.reason == "x"
+    assert rig.ledger().stop_switch.reason == "x"

@@ -7,8 +7,8 @@ import pytest
 from pitstop.model.reasons import Code
 from pitstop.state.audit import AuditRecord
 from pitstop.state.history import Result
-from pitstop.status import endings
-from pitstop.status.endings import Ending
+from pitstop.status import outcomes
+from pitstop.status.outcomes import RunOutcome
 from tests.rig.faults import GPU, REBOOTS_SAFELY, incident
 from tests.rig.scenarios import CLEAR, DAY, HOUR, PAIR, PROTECTED, TRAIN
 
@@ -26,15 +26,15 @@ def until(rig, key):
 
 def test_a_hold_keeps_planned_work_off_the_node_and_its_job_until_it_is_released(rig):
     rig.load(PAIR, workloads=[TRAIN])
-    assert rig.request("hold", "gpu-1", until="4h", reason="debugging").finish().ending is Ending.DONE
+    assert rig.request("hold", "gpu-1", until="4h", reason="debugging").finish().ending is RunOutcome.DONE
     hold = rig.annotation("gpu-1", "hold")
     assert (hold["by"], hold["reason"]) == ("ada", "debugging")
     assert skipped(rig) == dict.fromkeys(["gpu-0", "gpu-1"], Code.ON_HOLD)
-    assert rig.batch("gpu-1").finish().ending is Ending.REFUSED
-    assert rig.request("hold", "gpu-1", user="linus").finish().ending is Ending.REFUSED
+    assert rig.batch("gpu-1").finish().ending is RunOutcome.REFUSED
+    assert rig.request("hold", "gpu-1", user="linus").finish().ending is RunOutcome.REFUSED
 
-    endings = [rig.request("release", "gpu-1").finish().ending for _ in range(2)]
-    assert (endings, skipped(rig)) == ([Ending.DONE, Ending.NOTHING_TO_DO], {})
+    outcomes = [rig.request("release", "gpu-1").finish().ending for _ in range(2)]
+    assert (outcomes, skipped(rig)) == ([RunOutcome.DONE, RunOutcome.NOTHING_TO_DO], {})
     rig.assert_clean()
 
 
@@ -60,7 +60,7 @@ def test_a_batch_that_is_queued_already_stands_down(rig, action, code):
     rig.load(PAIR | {"maintenance": {"starts_in": 2.9 * DAY}}, workloads=[TRAIN])
     (run,) = rig.planned()
     rig.request(action, "gpu-0").finish()
-    assert (run.finish().ending, run.code("check_drainable")) == (Ending.STOOD_DOWN, code)
+    assert (run.finish().ending, run.code("check_drainable")) == (RunOutcome.STOOD_DOWN, code)
     assert (rig.box.maintained(), rig.box.referee.interruptions) == (set(), {})
     rig.assert_clean()
 
@@ -69,7 +69,7 @@ def test_do_not_disturb_on_a_node_that_is_drained_already_stops_the_trigger(rig)
     rig.load(IN_A_WEEK)
     run = rig.batch("gpu").through("drain_nodes")
     rig.box.kube.patch_node("gpu", {"metadata": {"annotations": {"pitstop/do-not-disturb": "true"}}})
-    assert (run.finish().ending, rig.box.referee.triggers) == (Ending.STOOD_DOWN, {})
+    assert (run.finish().ending, rig.box.referee.triggers) == (RunOutcome.STOOD_DOWN, {})
     rig.assert_clean()
 
 
@@ -107,16 +107,18 @@ def test_a_postponement_gives_way_to_a_deadline_that_comes_closer(rig):
 def test_a_wrong_request_is_refused_and_changes_nothing(rig, form):
     rig.load(IN_A_WEEK, settings={"operators": ["ada"]})
     run = rig.request(**{"action": "hold", "node": "gpu"} | form).finish()
-    assert (run.state, run.ending, rig.writes()) == ("failed", Ending.REFUSED, [])
+    assert (run.state, run.ending, rig.writes()) == ("failed", RunOutcome.REFUSED, [])
 
 
-@pytest.mark.parametrize(("answer", "ending"), [("Reject", Ending.REJECTED), ("Approve", Ending.DONE)])
+@pytest.mark.parametrize(
+    ("answer", "ending"), [("Reject", RunOutcome.REJECTED), ("Approve", RunOutcome.DONE)]
+)
 def test_in_approve_it_is_approved_first(rig, answer, ending):
     rig.load(IN_A_WEEK, settings={"mode": "approve"})
     run = rig.request("hold", "gpu").until_waiting("request_approval")
     assert rig.annotation("gpu", "hold") is None
     assert run.answer(answer).finish().ending is ending
-    assert bool(rig.annotation("gpu", "hold")) == (ending is Ending.DONE)
+    assert bool(rig.annotation("gpu", "hold")) == (ending is RunOutcome.DONE)
 
 
 def test_marking_its_approval_successful_approves_nothing(rig):
@@ -133,7 +135,7 @@ def test_a_reboot_stops_the_job_once_and_does_not_count_against_the_host(rig):
     rig.await_pods("train", 2)
     (outcome,) = rig.history().outcomes
     assert (outcome.named(Result.REBOOTED), rig.box.referee.interruptions) == (["gpu-0"], {"train": 1})
-    assert endings.of_run(AuditRecord(**run.record)).heading != Ending.DONE  # which its own run will say
+    assert outcomes.of_run(AuditRecord(**run.record)).heading != RunOutcome.DONE  # which its own run will say
     assert (rig.fault_history().treatments, rig.fault_history().incidents) == ({}, {})
     rig.assert_clean()
 

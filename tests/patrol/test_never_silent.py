@@ -175,7 +175,7 @@ def test_pause_works_while_the_file_is_broken_unless_the_cluster_is_in_doubt(rig
     rig.load()
     break_file(rig, how)
     result = pitstop("pause", "--config", rig.file, "--reason", "an outage")
-    assert (result.exit_code, bool(rig.ledger().standstill)) == (
+    assert (result.exit_code, bool(rig.ledger().stop_switch)) == (
         (2, False) if how == "its name" else (0, True)
     )
 

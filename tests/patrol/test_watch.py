@@ -10,9 +10,9 @@ import pytest
 from pitstop.airflow import contexts
 from pitstop.clients.kubernetes import reflector
 from pitstop.config import files
-from pitstop.patrol.watch import NodeWatch
+from pitstop.patrol.node_watch import NodeWatch
 from pitstop.runtime import inventory
-from pitstop.state.ledger import GlobalPause
+from pitstop.state.ledger import StopSwitch
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.api.traffic import RESET, Reply
 from tests.rig.faults import GPU, REBOOTS_SAFELY, reasons
@@ -68,8 +68,8 @@ def test_it_cordons_before_any_task_has_run_and_the_patrol_takes_it_from_there(r
 def test_it_only_wakes_the_patrol_where_the_patrol_would_not_cordon_unasked(rig, watching, why):
     rig.load(GPU, settings={"modes": {"quarantine": why}} if why in {"approve", "dry_run"} else {})
     if why == "the stop switch":
-        pause = GlobalPause(by="ada", reason="a test", at=rig.now())
-        context(rig).ledger.update(lambda ledger: ledger.replace(standstill=pause))
+        pause = StopSwitch(by="ada", reason="a test", at=rig.now())
+        context(rig).ledger.update(lambda ledger: ledger.replace(stop_switch=pause))
     woken = watching(lambda: why != "the file has changed")
     rig.box.inject_fault("gpu", xid=79)
     assert (woken.wait(30), rig.cordoned()) == (True, set())

@@ -25,9 +25,9 @@ from airflow.sdk.exceptions import (
 
 from pitstop.airflow.record import MARKERS
 from pitstop.clients.errors import Conflict, Unavailable
-from pitstop.model.reasons import code_of
+from pitstop.model.reasons import Reason
 from pitstop.runtime.context import utc_now
-from pitstop.status.endings import Ending
+from pitstop.status.outcomes import RunOutcome
 
 FAILED = {"failed", "upstream_failed"}
 ENDED = {"success", "skipped", *FAILED}
@@ -111,11 +111,11 @@ class DagRun:
         """As its graph shows it."""
         lit = [ending for ending, task in MARKERS.items() if self.states[task] == "success"]
         assert len(lit) <= 1
-        return lit[0] if lit else Ending.FAILED
+        return lit[0] if lit else RunOutcome.FAILED
 
     @property
     def waits_for(self):
-        return code_of(self.notes[-1])
+        return Reason.of(self.notes[-1]).code
 
     @property
     def family(self):

@@ -9,7 +9,7 @@ import pytest
 from pitstop.airflow.contexts import context_outside_runs
 from pitstop.config import files
 from pitstop.model.gke import HOSTNAME
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code
 from pitstop.state.audit import AuditRecord
 from pitstop.status import actions, jobs, nights, nodes, overview, reading
 from pitstop.status.nodes import NodeState
@@ -234,4 +234,4 @@ def test_with_its_dags_paused_in_airflow_nothing_is_promised(rig):
     shown, job = overview.overview(found), jobs.page(found, jobs.workloads(found)["Job/ml/train"])
     assert (shown.coming, nights.page(found).nights, job.job.next_stop) == ([], [], None)
     assert (shown.needs_you[0].dag_id, job.killed_at) == ("gke_patrol__sandbox", job.job.deadline)
-    assert {code_of(why) for _, why in found.schedule.forecast.at_risk.values()} == {Code.DAG_PAUSED}
+    assert {why.code for _, why in found.schedule.forecast.at_risk.values()} == {Code.DAG_PAUSED}

@@ -127,7 +127,7 @@ def test_an_operator_holds_a_node_by_keyboard_and_pauses_pitstop(real, rig, sign
         page.get_by_label("Reason").fill("an incident")
         with page.expect_navigation():
             page.get_by_role("button", name=f"{verb} now").click()
-        assert getattr(rig.ledger().standstill, "by", None) == (OPERATOR if verb == "Pause" else None)
+        assert getattr(rig.ledger().stop_switch, "by", None) == (OPERATOR if verb == "Pause" else None)
 
 
 @pytest.mark.soak
@@ -194,7 +194,7 @@ def test_only_an_operator_of_that_cluster_acts_and_only_from_the_console(real, r
             post(OPERATOR, route, form | {"reason": " "}, **own),
             requests.post(f"{url}/{route}", form, headers=own, timeout=60).status_code,
         ] == [403] * 6 + [400, 401]
-    assert (len(real.rest.runs("gke_node_request")), rig.ledger().standstill) == (before, None)
+    assert (len(real.rest.runs("gke_node_request")), rig.ledger().stop_switch) == (before, None)
     assert [post(OPERATOR, "act", hold, **own) for _ in range(2)] == [303, 303]
     assert len(real.rest.runs("gke_node_request")) == before + 1
     real.until("the hold", lambda: rig.annotation("gpu", "hold"))

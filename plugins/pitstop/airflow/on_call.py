@@ -10,7 +10,7 @@ from pitstop.config.files import ClusterFile
 from pitstop.model.runs import RunRef
 from pitstop.runtime.context import utc_now
 from pitstop.runtime.on_call import OnCall
-from pitstop.state.variables import Heartbeat, Told
+from pitstop.state.variables import Heartbeat, SentReminders
 
 REMIND_AFTER = timedelta(hours=1)
 _BEAT_EVERY = timedelta(minutes=1)
@@ -25,16 +25,16 @@ class AirflowOnCall(OnCall):
     def notify(self, reason: str, message: str, run: RunRef, namespaces: Collection[str] = ()) -> None:
         notify.notify(self._file.settings, reason, message, run, namespaces)
 
-    def was_told(self, key: str) -> bool:
-        return key in self._told().at
+    def was_sent(self, key: str) -> bool:
+        return key in self._sent().at
 
     def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
-        if not self.was_told(key):
+        if not self.was_sent(key):
             self.notify(reason, message, run)
-            self.note_told(key)
+            self.note_sent(key)
 
-    def note_told(self, key: str) -> None:
-        variables.write(self._name, Told(at=self._told().at | {key: utc_now()}))
+    def note_sent(self, key: str) -> None:
+        variables.write(self._name, SentReminders(at=self._sent().at | {key: utc_now()}))
 
     def has_unsent(self) -> bool:
         return bool(notify.unsent(self._name))
@@ -54,9 +54,9 @@ class AirflowOnCall(OnCall):
         variables.write(self._name, self._beat)
         export(self._name, self._beat)
 
-    def _told(self) -> Told:
-        found = variables.read(Told, self._name) or Told()
-        return Told(at={key: at for key, at in found.at.items() if utc_now() - at < REMIND_AFTER})
+    def _sent(self) -> SentReminders:
+        found = variables.read(SentReminders, self._name) or SentReminders()
+        return SentReminders(at={key: at for key, at in found.at.items() if utc_now() - at < REMIND_AFTER})
 
 
 def export(cluster: str, beat: Heartbeat) -> None:

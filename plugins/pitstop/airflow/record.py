@@ -23,14 +23,14 @@ from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
 from pitstop.state.claims import Status
 from pitstop.state.operation_types import OperationType
-from pitstop.status import endings, overview, reading
-from pitstop.status.endings import Ending
+from pitstop.status import outcomes, overview, reading
+from pitstop.status.outcomes import RunOutcome
 
 __all__ = ["Record"]
 
 # The empty tasks that may follow it. The one that is not skipped shows in the graph how the run ended.
-MARKERS: dict[Ending, str] = {
-    each: f"outcome_{each.name.lower()}" for each in Ending if each is not Ending.FAILED
+MARKERS: dict[RunOutcome, str] = {
+    each: f"outcome_{each.name.lower()}" for each in RunOutcome if each is not RunOutcome.FAILED
 }
 
 AUDIT_RECORD = "audit_record"  # the key of its XCom
@@ -90,7 +90,7 @@ class Record(ClusterOperator):
             approvals=_decisions(context),
         )
         context["ti"].xcom_push(AUDIT_RECORD, record.model_dump(mode="json"))
-        verdict = endings.of_run(record)
+        verdict = outcomes.of_run(record)
         self.log.info("%s", verdict)
         self.log.info("::group::Audit record")
         self.log.info("%s", record.model_dump_json())
@@ -114,7 +114,7 @@ class Record(ClusterOperator):
         )
         if problems:
             # The other markers are left to fail with this task, and so keep the run red.
-            unlit = [each for each in others if each == MARKERS[Ending.REFUSED]]
+            unlit = [each for each in others if each == MARKERS[RunOutcome.REFUSED]]
             skip_downstream(context, unlit)
             raise AirflowFailException("\n".join(problems))
         if others:
@@ -157,7 +157,7 @@ def _alert(ctx: ClusterContext, record: AuditRecord, *, tasks_failed: bool) -> N
         return
     if not record.problems:
         return
-    own = [each.claim.id for each in record.batches if each.claim.holder == run.ref]
+    own = [each.claim.id for each in record.batches if each.claim.owner == run.ref]
     with suppress(PitstopError, Unavailable):
         if not {f"rollout:{run.key}", *(f"quarantine:{each}" for each in own)}.isdisjoint(
             ctx.history.read().notices
@@ -208,5 +208,5 @@ def _count(record: AuditRecord) -> None:
     dag, tags = record.run.ref.dag_id, {"cluster": record.cluster}
     stats.incr(f"pitstop.runs.{dag.partition('__')[0]}.{record.result}", tags=tags)
     for outcome in record.batches:
-        for each in outcome.nodes.values() if outcome.claim.holder.dag_id == dag else ():
+        for each in outcome.nodes.values() if outcome.claim.owner.dag_id == dag else ():
             stats.incr(f"pitstop.nodes.{each.result}", tags=tags)

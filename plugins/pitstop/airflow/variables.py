@@ -41,7 +41,7 @@ def names(model: type[VariableValue], prefix: str = "") -> list[str]:
 
 
 def _key(model: type[VariableValue], name: str) -> str:
-    return f"pitstop.{model.__name__.lower()}.{name}"
+    return f"pitstop.{model.KIND}.{name}"
 
 
 def _tried(call: Callable[[], T]) -> T | None:

@@ -29,7 +29,7 @@ from pitstop.config.settings import Settings
 from pitstop.model.errors import GaveUp, PitstopError, StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.runs import PATROL_PREFIX
-from pitstop.patrol.watch import NodeWatch, keep_watching, shared_watches
+from pitstop.patrol.node_watch import NodeWatch, keep_watching, shared_watches
 from pitstop.runtime.context import ClusterContext, Progress, utc_now
 
 __all__ = ["Wait"]

@@ -17,7 +17,7 @@ from pitstop.model.runs import PATROL_PREFIX, RunRef
 from pitstop.model.text import show_duration
 from pitstop.patrol.alerts import BROKEN_FILE, broken_file_message
 from pitstop.runtime.context import utc_now
-from pitstop.state.variables import Heartbeat, LastValid, Told
+from pitstop.state.variables import Heartbeat, LastValid, SentReminders
 
 __all__ = ["EVERY", "CheckPatrols"]
 
@@ -41,7 +41,7 @@ class CheckPatrols(BaseOperator):
         known = _known(files)
         for name in set(variables.names(Heartbeat)) - known.keys():
             variables.delete(Heartbeat, name)  # the cluster has been taken out, or is not connected yet
-            variables.delete(Told, name)
+            variables.delete(SentReminders, name)
         found = [problem for _, file in sorted(known.items()) for problem in _check(file, run)]
         if problems := [*files.errors, *found]:
             raise AirflowFailException("\n".join(problems))

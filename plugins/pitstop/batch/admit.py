@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import cache, partial
 from typing import NamedTuple
 
-from pitstop.batch.holding import end, holding
+from pitstop.batch.ownership import end, owning
 from pitstop.config.modes import Mode
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count
@@ -34,7 +34,7 @@ def claim_budget(ctx: ClusterContext) -> Progress:
 
     def attempt(ledger: Ledger) -> Ledger:
         nonlocal verdict
-        claim = ledger.held_by(ctx.run.ref)
+        claim = ledger.owned_by(ctx.run.ref)
         if claim is None:
             raise LostClaim
         verdict = None if claim.reached(Phase.CLAIMED) else _judge_claim(ctx, claim, ledger, budget)
@@ -44,7 +44,7 @@ def claim_budget(ctx: ClusterContext) -> Progress:
             return ledger
         return ledger.putting([claim.entering(Phase.CLAIMED, ctx.now())])
 
-    with holding(ctx, Phase.QUEUED) as claim:
+    with owning(ctx, Phase.QUEUED) as claim:
         ctx.ledger.update(attempt)
         if isinstance(verdict, Refusal):
             end(ctx, verdict.status, verdict.note)
@@ -114,7 +114,7 @@ def _judge_budget(
     The cordon counts again, for a node that has gone down since.
     """
     if not claim.voluntary:  # it waits for no budget, and so depends on no reading of the cluster's health
-        return admission.why_held(claim, ledger)
+        return admission.why_claimed(claim, ledger)
     limit, pools, out = capacity = budget()
     size = len(claim.nodes)
     if (

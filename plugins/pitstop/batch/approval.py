@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pitstop.batch.holding import amend
+from pitstop.batch.ownership import amend
 from pitstop.model.text import count, show_list
 from pitstop.rules.faults.reports import LOCAL_SSD_WARNING
 from pitstop.rules.planning import describe
@@ -56,8 +56,8 @@ def record_claim_decision(ctx: ClusterContext, decision: Decision) -> str | None
 def also_asking(ctx: ClusterContext, nodes: Iterable[str]) -> list[str]:
     """A warning for each other run that waits for approval to take some of these nodes."""
     return [
-        f"Run {other.holder.run_id} {approvals.ALSO_ASKING} of the {other.traits.phrase} "
+        f"Run {other.owner.run_id} {approvals.ALSO_ASKING} of the {other.traits.phrase} "
         f"{show_list(other.nodes)}. Once either has done the work, an answer to the other changes nothing."
         for other in ctx.ledger.read().asking_for(nodes)
-        if other.holder != ctx.run.ref
+        if other.owner != ctx.run.ref
     ]

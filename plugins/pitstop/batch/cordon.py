@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from pitstop.batch.admit import budget_now
-from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
 from pitstop.clients.kubernetes import health_checks
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model.fleet import Fleet
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def check_drainable(ctx: ClusterContext) -> str:
     """Before any cordon, leaves out the nodes that could not be drained. With none left, the run ends."""
-    with holding(ctx, Phase.CLAIMED) as claim:
+    with owning(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.CORDONED):
             return "Checked already"
         for check in ctx.settings.health_check.all if claim.voluntary else ():
@@ -36,7 +36,7 @@ def check_drainable(ctx: ClusterContext) -> str:
 
 def cordon_nodes(ctx: ClusterContext) -> str:
     """Cordons the nodes, so that no new work lands on them. Their pods run on."""
-    with holding(ctx, Phase.CLAIMED) as claim:
+    with owning(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.CORDONED):
             return "Cordoned already"
         if reason := why_too_late(ctx, claim) or _over_budget(ctx, claim):

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pitstop.batch import superseded
 from pitstop.batch.cordon import drop, revalidate_claim
-from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.batch.jobs import restart, suspend
+from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code, Reason
@@ -28,7 +28,7 @@ def drain_nodes(ctx: ClusterContext) -> Progress:
     Pods get their whole grace period, and PodDisruptionBudgets are obeyed. If that takes too long, all is
     undone.
     """
-    with holding(ctx, Phase.CORDONED) as claim:
+    with owning(ctx, Phase.CORDONED) as claim:
         if claim.reached(Phase.DRAINED):
             return Progress("Drained already")
         if claim.external:
@@ -75,7 +75,7 @@ def _summary(ctx: ClusterContext, claim: Claim) -> str:
 
 
 def _what_became_of(ctx: ClusterContext, claim: Claim, workload: str) -> str:
-    suspension = claim.pauses.get(workload)
+    suspension = claim.suspensions.get(workload)
     switch = (
         ctx.kube.controller(Ref.parse(suspension.switch)) if suspension and suspension.waits_for else None
     )
@@ -88,7 +88,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
     """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
     claim, fleet = revalidate_claim(ctx, claim)
     stopped = {}
-    pauses = {}
+    suspensions = {}
     downtimes = {}
     now = ctx.now()
     for workload in fleet.workloads_on(claim.nodes):
@@ -98,8 +98,8 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
         if isinstance(stop, Stop) and stop is not Stop.DRAIN:
             downtimes[str(workload.ref)] = timing.downtime(fleet, workload, claim.nodes, ctx.policy, now)
         if stop is Stop.SUSPEND:
-            pauses[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
-    waited = max([now, *(each.until for each in pauses.values() if each.until)])
+            suspensions[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
+    waited = max([now, *(each.until for each in suspensions.values() if each.until)])
     deadline = claim.trigger_by if claim.traits.forced else waited + ctx.policy.drain_timeout
     busy = self_draining.busy_pods(fleet.workloads_on(claim.nodes), claim.nodes, ctx.policy)
     if outlasts := bool(busy) and not claim.traits.forced:
@@ -125,7 +125,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
         batch=claim.batch.model_copy(update={"drains_itself": outlasts}),
         trigger_by=max(claim.trigger_by, deadline) if outlasts else claim.trigger_by,
         stopped=stopped,
-        pauses=pauses,
+        suspensions=suspensions,
         downtimes=downtimes,
         staying=staying,
         pods_before=tuple(pod.uid for _, pods in evicted for pod in pods),
@@ -148,8 +148,8 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
         claim = amend(
             ctx,
             lambda each: each.replace(
-                pauses=each.pauses
-                | {name: _brought_forward(each.pauses[name], new) for name, new in drain.sooner.items()}
+                suspensions=each.suspensions
+                | {name: _brought_forward(each.suspensions[name], new) for name, new in drain.sooner.items()}
             ),
         )
     _ask_for_checkpoints(ctx, claim, fleet, drain)
@@ -182,7 +182,7 @@ def _brought_forward(old: Suspension, new: Suspension) -> Suspension:
 
 def _ask_for_checkpoints(ctx: ClusterContext, claim: Claim, fleet: Fleet, drain: Drain) -> None:
     for workload in fleet.workloads_on(claim.nodes):
-        suspension = claim.pauses.get(str(workload.ref))
+        suspension = claim.suspensions.get(str(workload.ref))
         if (
             suspension
             and suspension.waits_for == "checkpoint"

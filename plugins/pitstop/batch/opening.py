@@ -1,7 +1,7 @@
 """The first task of a run: finding its claim, or checking the form that asks for one."""
 
 from pitstop.batch.admit import needs_approval
-from pitstop.batch.holding import amend
+from pitstop.batch.ownership import amend
 from pitstop.config.fields import suggestion
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.fleet import Fleet
@@ -16,7 +16,7 @@ from pitstop.state.claims import Claim, Phase
 def own_claim(ctx: ClusterContext) -> Claim | None:
     """None for a run that a person has just started."""
     run = ctx.run
-    claim = ctx.ledger.read().held_by(run.ref)
+    claim = ctx.ledger.read().owned_by(run.ref)
     # The history forgets, so a cleared run is not trusted to be in it.
     if claim is None and (run.planned_by or run.cleared or ctx.history.read().of_run(run)):
         raise StandDown(
@@ -44,7 +44,7 @@ def after_opening(ctx: ClusterContext) -> str:
     claim = ctx.claim()
     if claim.batch.needs_approval and not claim.decision:
         return "request_approval"
-    return "claim_budget" if claim.holder.dag_id == BATCH_DAG else "claim_node"
+    return "claim_budget" if claim.owner.dag_id == BATCH_DAG else "claim_node"
 
 
 def check_names(fleet: Fleet, names: tuple[str, ...]) -> None:

@@ -90,8 +90,8 @@ def enqueue(ctx: ClusterContext, claims: list[Claim], **changes: object) -> list
     """
 
     def add(ledger: Ledger) -> Ledger:
-        own = ledger.held_by(ctx.run.ref)
-        held = ledger.holds(ctx.now()).keys()
+        own = ledger.owned_by(ctx.run.ref)
+        held = ledger.unavailable(ctx.now()).keys()
         in_care = (ledger.removing(own.id) if own else ledger).faulty
 
         def is_free(claim: Claim) -> bool:
@@ -111,7 +111,7 @@ def queued_by(ctx: ClusterContext) -> list[Claim]:
     return [
         claim
         for claim in ctx.ledger.read().claims.values()
-        if claim.origin.run == ctx.run.ref != claim.holder and claim.phase is Phase.QUEUED
+        if claim.origin.run == ctx.run.ref != claim.owner and claim.phase is Phase.QUEUED
     ]
 
 
@@ -119,16 +119,16 @@ def launches(ctx: ClusterContext, claims: Iterable[Claim]) -> list[Launch]:
     """The conf only points at the claim. What a run may do is in the ledger, where a form cannot forge it."""
     found = []
     for claim in claims:
-        log.info("Run %s takes %s: %s", claim.holder.run_id, ", ".join(claim.nodes), claim.batch.reason)
+        log.info("Run %s takes %s: %s", claim.owner.run_id, ", ".join(claim.nodes), claim.batch.reason)
         reason = claim.batch.reason[:1000] if claim.phase is Phase.QUEUED else f"carries on from {claim.id}"
         form: dict[str, Any] = {"reason": claim.report.behavior if claim.report else reason}
-        if claim.holder.dag_id == BATCH_DAG:
+        if claim.owner.dag_id == BATCH_DAG:
             form["nodes"] = list(claim.members)[:MAX_FORM_NODES]  # only to be shown
         elif claim.faulty:
             form |= {"node": claim.faulty} | (
                 {"action": "return_to_service"} if claim.traits.gives_back else {}
             )
-        found.append(launch(ctx, claim.holder, **form))
+        found.append(launch(ctx, claim.owner, **form))
     return found
 
 

@@ -17,7 +17,7 @@ from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
 from pitstop.model.text import Json, grouped, show_list
 from pitstop.rules.batch import node_patches, recovery, results
-from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.batch.recovery import MemberStatus, State
 from pitstop.rules.batch.slices import INCOMPLETE, left_incomplete
 from pitstop.rules.faults import set_aside
 from pitstop.runtime import inventory
@@ -45,7 +45,7 @@ def release_nodes(ctx: ClusterContext) -> str:
 
     It runs whatever went before, and whatever the mode has become.
     """
-    claim = ctx.ledger.read().held_by(ctx.run.ref)
+    claim = ctx.ledger.read().owned_by(ctx.run.ref)
     return "Nothing is held" if claim is None else settle(ctx, claim).note
 
 
@@ -60,7 +60,7 @@ def release_and_hand_on(ctx: ClusterContext) -> dict[str, Any]:
 def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
     def still_ours() -> None:
         now = ctx.ledger.read().claims.get(claim.id)
-        if now is None or now.holder != ctx.run.ref:
+        if now is None or now.owner != ctx.run.ref:
             raise LostClaim
 
     with permit.required(still_ours):
@@ -68,7 +68,7 @@ def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
 
     def remove(ledger: Ledger) -> Ledger:
         now = ledger.claims.get(claim.id)
-        if now is None or now.holder != ctx.run.ref:
+        if now is None or now.owner != ctx.run.ref:
             return ledger
         return results.closing_stale(ledger.removing(claim.id), outcome)
 
@@ -76,7 +76,7 @@ def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
     return outcome
 
 
-def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
+def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> None:
     """Stop waiting for stragglers: resume the jobs, and release the nodes that have proved healthy."""
     if back := [name for name, each in found.items() if each.state is State.BACK]:
         free_for_jobs(ctx, claim, found)
@@ -84,7 +84,7 @@ def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) 
         log.info("Released %s without waiting for the rest", show_list(back, 20))
 
 
-def free_for_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
+def free_for_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> None:
     back = {name: each for name, each in found.items() if each.state is State.BACK}
     with _resuming(ctx, claim):
         free(ctx, claim, back)
@@ -97,8 +97,8 @@ def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[dict[str, str]]:
     Jobs resume first, so that their pods are waiting when the nodes come back all together. Those whose nodes
     Kueue chooses come last, since it admits them only to nodes that they can use.
     """
-    last = [name for name, each in claim.pauses.items() if each.by_topology]
-    refusals = resume.resume_suspended(ctx, claim, [name for name in claim.pauses if name not in last])
+    last = [name for name, each in claim.suspensions.items() if each.by_topology]
+    refusals = resume.resume_suspended(ctx, claim, [name for name in claim.suspensions if name not in last])
     try:
         yield refusals
     except PitstopError:
@@ -107,7 +107,7 @@ def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[dict[str, str]]:
     refusals |= resume.resume_suspended(ctx, claim, last)
 
 
-def free(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> dict[str, Node | None]:
+def free(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> dict[str, Node | None]:
     """Release or quarantine each of these. A refusal for one holds up no other."""
     cordon.patch_nodes(ctx.kube, left_incomplete(claim, found), partial(node_patches.tainting, INCOMPLETE))
     refusals = []
@@ -144,11 +144,11 @@ def _conclude(ctx: ClusterContext, claim: Claim) -> Outcome:
     )
     quarantined = outcome.named(Result.QUARANTINED)
     if quarantined and not successor and outcome.status is not Status.DONE:
-        message = f"{outcome.note}. {WAY_BACK}. Run: {claim.holder}"
+        message = f"{outcome.note}. {WAY_BACK}. Run: {claim.owner}"
         alert_once(ctx, f"quarantine:{claim.id}", quarantined[0], "NodeQuarantined", message)
     if claim.faulty and not quarantined and claim.decision and claim.decision.by is None:
         message = (
-            f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: {claim.holder}"
+            f"{claim.faulty} stays in service, as {claim.decision}: {claim.batch.reason}. Run: {claim.owner}"
         )
         alert_once(ctx, f"unanswered:{claim.id}", claim.faulty, "FaultLeftAlone", message)
     # History comes first, so that a waiting batch learns of a failure before the budget is free.
@@ -164,7 +164,7 @@ def _free_everything(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, NodeR
         return {name: NodeResult(result=Result.LEFT) for name in claim.members}, []
     # An undo must not depend on Compute Engine, which may be the very thing that failed.
     nodes = inventory.members(ctx, claim.members, vms=claim.may_have_begun)
-    found = health.standings(ctx, claim, nodes)
+    found = health.member_statuses(ctx, claim, nodes)
     unknown = awaited(claim, found, State.UNKNOWN)
     if (unfinished := unsettled(claim, found) | unknown) and not _is_out_of_time(claim, ctx.now()):
         raise StillUnderWay(unfinished)
@@ -190,15 +190,15 @@ def _is_out_of_time(claim: Claim, now: datetime) -> bool:
     )
 
 
-def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) -> Json | None:
+def _freeing(ctx: ClusterContext, claim: Claim, member_status: MemberStatus, node: Node) -> Json | None:
     """The patch for one member, given a fresh read of it."""
     if not node.claimed_by(claim.id):
         return None
-    if standing.state in {State.UNTOUCHED, State.GONE}:
+    if member_status.state in {State.UNTOUCHED, State.GONE}:
         if node.receipt and node.receipt.claim == claim.id:  # a stalled try got its trigger in after all
             raise StillUnderWay({node.name: "it has just been triggered"})
         return node_patches.uncordoning(node)
-    back, faulty = standing.state is State.BACK, node.name == claim.faulty
+    back, faulty = member_status.state is State.BACK, node.name == claim.faulty
     if back and (reason := recovery.down_reason(node, claim.kind)):
         raise StillUnderWay({node.name: reason})
     receipt = node_patches.receipt(claim, node, ctx.now(), verified=back)
@@ -208,7 +208,7 @@ def _freeing(ctx: ClusterContext, claim: Claim, standing: Standing, node: Node) 
         )
     if back or (node.quarantined and not faulty):
         return node_patches.uncordoning(node, receipt)
-    return node_patches.quarantining(node, claim.id, standing.reason, ctx.now(), receipt)
+    return node_patches.quarantining(node, claim.id, member_status.reason, ctx.now(), receipt)
 
 
 def _not_before(

@@ -7,7 +7,7 @@ import logging
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.batch.holding import amend
+from pitstop.batch.ownership import amend
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, show_list
 from pitstop.rules.batch import node_patches, slices

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 
 from pitstop.batch.cordon import drop
-from pitstop.batch.holding import amend, end
+from pitstop.batch.ownership import amend, end
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -23,7 +23,7 @@ def alert_blocked(ctx: ClusterContext, claim: Claim, cause: Reason) -> None:
     when = f" at {ctx.policy.local(claim.batch.deadline)}" if claim.traits.forced else ""
     message = (
         f"Compute Engine is about to take {show_list(claim.nodes)} down{when}, but {cause}. "
-        f"Stop that work by hand, or it will be killed. Run: {claim.holder}"
+        f"Stop that work by hand, or it will be killed. Run: {claim.owner}"
     )
     alert_once(
         ctx, f"blocked:{claim.id}", claim.nodes[0], "LastCallBlocked", message, about=claim.batch.workloads

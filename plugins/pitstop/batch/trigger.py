@@ -7,7 +7,7 @@ from functools import partial
 
 from pitstop.batch import slices, superseded
 from pitstop.batch.cordon import drop
-from pitstop.batch.holding import amend, end, enter, holding, why_too_late
+from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google.compute import ZoneOperation
 from pitstop.config.modes import Mode
@@ -34,7 +34,7 @@ def trigger_maintenance(ctx: ClusterContext) -> str:
 
     For a last call it starts nothing, since Compute Engine is about to.
     """
-    with holding(ctx, Phase.DRAINED) as claim:
+    with owning(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Triggered already"
         claim = slices.follow(ctx, claim) if claim.calls else claim

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from pitstop.batch import health, slices
 from pitstop.batch.health import look, start_checks, waiting_for
-from pitstop.batch.holding import amend, enter, holding
 from pitstop.batch.jobs import resume, swap
+from pitstop.batch.ownership import amend, enter, owning
 from pitstop.batch.release import free_for_jobs, release_back
 from pitstop.batch.trigger import call_began, withdraw_call
 from pitstop.model.errors import GaveUp
@@ -14,7 +14,7 @@ from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import grouped, show_list
 from pitstop.rules.batch import recovery
-from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.batch.recovery import MemberStatus, State
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import alert_once
@@ -26,7 +26,7 @@ _ONWARD = timedelta(days=1)
 
 def await_restart(ctx: ClusterContext) -> Progress:
     """Waits until Compute Engine shows that each node has restarted. One that never does is quarantined."""
-    with holding(ctx, Phase.TRIGGERED) as claim:
+    with owning(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.VERIFYING):
             return Progress("Restarted already")
         for target, error in _failed_calls(ctx, claim).items():
@@ -62,7 +62,7 @@ def verify_health(ctx: ClusterContext) -> Progress:
 
     A node that fails this stays cordoned, in quarantine.
     """
-    with holding(ctx, Phase.VERIFYING) as claim:
+    with owning(ctx, Phase.VERIFYING) as claim:
         claim = slices.follow(ctx, claim)
         nodes, found = health.look(ctx, claim)
         start_checks(ctx, claim, nodes, found)
@@ -70,9 +70,9 @@ def verify_health(ctx: ClusterContext) -> Progress:
         unknown = health.awaited(claim, found, State.UNKNOWN)
         if unknown and ctx.now() >= claim.deadline:  # only those that cannot be judged are still waited for
             unfit, unproven = unfit | unproven, {}
-        vouched = {name: nodes[name].boot_id for name, each in found.items() if each.log_read}
+        verified = {name: nodes[name].boot_id for name, each in found.items() if each.log_read}
         notes = {name: reason.text for name, reason in unfit.items()}
-        claim = amend(ctx, lambda each: each.replace(unfit=notes, vouched=each.vouched | vouched))
+        claim = amend(ctx, lambda each: each.replace(unfit=notes, verified=each.verified | verified))
         if unknown:
             _go_on_without(ctx, claim, unknown, found)
             return _waiting_for_evidence(ctx, claim, unproven | unknown)
@@ -94,13 +94,13 @@ def verify_health(ctx: ClusterContext) -> Progress:
 
 
 def _go_on_without(
-    ctx: ClusterContext, claim: Claim, unknown: dict[str, Reason], found: dict[str, Standing]
+    ctx: ClusterContext, claim: Claim, unknown: dict[str, Reason], found: dict[str, MemberStatus]
 ) -> None:
     if ctx.now() >= _blind_from(claim):
         message = (
             f"Nodes look well, but stay cordoned until their logs show no new Xid. "
             f"{show_list(grouped(unknown), 3)}. Mend that, or turn faults.logs off; either way "
-            f"run {claim.holder} then releases them."
+            f"run {claim.owner} then releases them."
         )
         alert_once(ctx, unverified_key(claim), min(unknown), "VerificationBlocked", message)
     if ctx.now() >= claim.deadline:
@@ -110,7 +110,7 @@ def _go_on_without(
         if jobs:
             message = (
                 f"{show_list(jobs)} is kept suspended no longer, but may find no room: {show_list(unknown)} "
-                f"stays cordoned until its log can be read. Run: {claim.holder}"
+                f"stays cordoned until its log can be read. Run: {claim.owner}"
             )
             alert_once(ctx, f"unverified-jobs:{claim.id}", min(unknown), "VerificationBlocked", message)
 
@@ -121,12 +121,12 @@ def _within_deadline(ctx: ClusterContext, progress: Progress) -> Progress:
     return progress
 
 
-def _look_for_restart(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node], dict[str, Standing]]:
+def _look_for_restart(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, Node], dict[str, MemberStatus]]:
     """As `look`, but no log is read until there may be nodes to release without the rest."""
     if ctx.now() >= _stragglers_from(ctx, claim):
         return look(ctx, claim)
     nodes = inventory.members(ctx, claim.members)
-    return nodes, recovery.standings(nodes, claim, ctx.policy, ctx.now())
+    return nodes, recovery.member_statuses(nodes, claim, ctx.policy, ctx.now())
 
 
 def _failed_calls(ctx: ClusterContext, claim: Claim) -> dict[str, str]:
@@ -149,7 +149,7 @@ def _stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
     return began + ctx.settings.maintenance.straggler_timeout
 
 
-def _move_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, Standing]) -> None:
+def _move_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> None:
     """Unless they have been resumed without waiting for stragglers, after which nothing is kept for them."""
     if ctx.now() < _stragglers_from(ctx, claim) or not any(
         each.state is State.BACK for each in found.values()

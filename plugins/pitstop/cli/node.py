@@ -13,9 +13,9 @@ from pitstop.cli.common import TIME_HELP, Config, plain_errors
 from pitstop.config import files
 from pitstop.model.errors import InputError, PitstopError
 from pitstop.state.audit import AuditRecord
-from pitstop.status import endings
+from pitstop.status import outcomes
 from pitstop.status.actions import ACTIONS
-from pitstop.status.endings import Ending
+from pitstop.status.outcomes import RunOutcome
 
 URL, TOKEN = "AIRFLOW__API__BASE_URL", "AIRFLOW_CLI_TOKEN"
 app = typer.Typer(
@@ -98,11 +98,11 @@ def _await(run: str) -> None:
             return
         time.sleep(2)
     stored = _call("GET", f"{run}/taskInstances/record_outcome/xcomEntries/audit_record?deserialize=true")
-    verdict = endings.of_run(AuditRecord.model_validate(stored["value"]))
+    verdict = outcomes.of_run(AuditRecord.model_validate(stored["value"]))
     if state == "failed":
-        raise (InputError if verdict.ending is Ending.REFUSED else PitstopError)(str(verdict))
+        raise (InputError if verdict.ending is RunOutcome.REFUSED else PitstopError)(str(verdict))
     print(verdict)
-    raise typer.Exit(verdict.ending not in {Ending.DONE, Ending.DRY_RUN, Ending.NOTHING_TO_DO})
+    raise typer.Exit(verdict.ending not in {RunOutcome.DONE, RunOutcome.DRY_RUN, RunOutcome.NOTHING_TO_DO})
 
 
 def _base() -> str:

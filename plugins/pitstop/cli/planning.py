@@ -38,7 +38,9 @@ def make_plan(file: ClusterFile, snapshot_path: Path | None, now: datetime) -> P
     if window is None:
         raise InputError(f"{config}: maintenance.blackouts: no window is left in the next two years")
     down = ledger.lasting(policy.out(fleet))
-    plan = plan_window(fleet, policy, window, now, held=ledger.holds(now), down=down, look_ahead=True)
+    plan = plan_window(
+        fleet, policy, window, now, claimed=ledger.unavailable(now), down=down, look_ahead=True
+    )
     if reason := why_passed_over(window, ledger, now):
         return replace(plan, warnings=(f"The nightly run will not start this plan: {reason}", *plan.warnings))
     return plan

@@ -61,7 +61,7 @@ def out_for_faults(fleet: Fleet, ledger: Ledger) -> set[str]:
     return {name for name, node in fleet.nodes.items() if node.quarantined}.union(ledger.faulty)
 
 
-def held_by_runs(fleet: Fleet, ledger: Ledger) -> set[str]:
+def owned_by_runs(fleet: Fleet, ledger: Ledger) -> set[str]:
     """These are drained, or about to be checked. Their run judges them, so they get no triage meanwhile."""
     followed = {host.name for pool in ledger.followed_slices for host in fleet.slices.get(pool, ())}
     return followed.union(ledger.faulty) | {

@@ -35,7 +35,7 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[Reas
     if reason := ctx.policy.why_not_managed(fleet.nodes[name]):
         obstacles.append(reason.within("Pitstop does not manage it: "))
     if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
-        obstacles.append(Code.HELD.because(f"it is in the hands of run {holder.holder}"))
+        obstacles.append(Code.HELD.because(f"it is in the hands of run {holder.owner}"))
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
     capped = claim.fault is not None and not claim.traits.gives_back and name not in faulty
     rule = ctx.settings.faults.breaker.rule

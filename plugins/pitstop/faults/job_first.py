@@ -4,8 +4,8 @@ from datetime import timedelta
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.batch.holding import amend, holding
 from pitstop.batch.jobs import restart
+from pitstop.batch.ownership import amend, owning
 from pitstop.config.modes import Mode
 from pitstop.faults.evidence import faulty_node, signals_of_boot
 from pitstop.model.annotations import OUT_OF_SERVICE
@@ -95,7 +95,7 @@ def restart_jobs(ctx: ClusterContext) -> Progress:
 
     A job that has no spare, or may not be stopped, stays where it is and raises `JobNotRestarted`.
     """
-    with holding(ctx, Phase.CORDONED) as claim:
+    with owning(ctx, Phase.CORDONED) as claim:
         progress = restart.restart_jobs(ctx, _with_graver_signals(ctx, claim))
         if ctx.live_settings.faults.out_of_service:
             _put_out_of_service(ctx, ctx.claim())
@@ -133,7 +133,7 @@ def _put_out_of_service(ctx: ClusterContext, claim: Claim) -> None:
     ):
         return
     near = inventory.around(ctx, claim)
-    if node.name not in near.nodes or restarts.stricken(near, node.name, ctx.policy):
+    if node.name not in near.nodes or restarts.affected(near, node.name, ctx.policy):
         return
 
     def tainting(fresh: Node) -> Json | None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from pitstop.batch import cordon
 from pitstop.config.modes import Mode
-from pitstop.faults.evidence import held_by_runs, out_for_faults
+from pitstop.faults.evidence import out_for_faults, owned_by_runs
 from pitstop.model.annotations import Quarantine
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -42,7 +42,7 @@ def quarantine_ahead(ctx: ClusterContext, node: Node, shown: list[Signal]) -> bo
     if not news or node.name in ctx.history.read().back_offs(OperationType.TRIAGE, ctx.now()):
         return False
     fleet, ledger = Fleet({each.name: each for each in ctx.kube.nodes()}), ctx.ledger.read()
-    if ledger.paused(ctx.now()) or node.name in held_by_runs(fleet, ledger):
+    if ledger.paused(ctx.now()) or node.name in owned_by_runs(fleet, ledger):
         return False
     if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip:
         return False

@@ -4,13 +4,13 @@ from pitstop.batch import queue
 from pitstop.batch.admit import claim_budget
 from pitstop.batch.approval import claim_question, record_claim_decision
 from pitstop.batch.dry_run import end_dry_run
-from pitstop.batch.holding import end, holding
 from pitstop.batch.opening import after_opening, introduce, own_claim
+from pitstop.batch.ownership import end, owning
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.kubernetes import health_checks
 from pitstop.config.modes import Mode
 from pitstop.faults import forms, report
-from pitstop.faults.watch import FaultWatch
+from pitstop.faults.scan import FaultScan
 from pitstop.model import gke
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.fleet import Fleet
@@ -131,7 +131,7 @@ def _node_to_report(ctx: ClusterContext) -> tuple[Fleet, Node]:
 
 def begin_checks(ctx: ClusterContext) -> str:
     """Starts the time within which the node must prove healthy. It stays cordoned until then."""
-    with holding(ctx, Phase.CORDONED) as claim:
+    with owning(ctx, Phase.CORDONED) as claim:
         fresh = claim.fault is None and not claim.reached(Phase.VERIFYING)
         if fresh and (reason := _why_busy(inventory.around(ctx, claim), claim.nodes[0])):
             end(ctx, Status.STOOD_DOWN, reason)
@@ -167,7 +167,7 @@ def _why_reset(ctx: ClusterContext, fault_history: FaultHistory) -> str | None:
 def _reset(ctx: ClusterContext) -> str:
     require_operator(ctx)
     fleet = Fleet(inventory.with_vms_if_known(ctx.clients, ctx.policy, ctx.kube.nodes()))
-    watch, now = FaultWatch(ctx, fleet, ctx.ledger.read(), ctx.history.read()), ctx.now()
+    watch, now = FaultScan(ctx, fleet, ctx.ledger.read(), ctx.history.read()), ctx.now()
     trip, why = watch.fault_history.trip, _why_reset(ctx, watch.fault_history)
     if why is None:
         raise StandDown(

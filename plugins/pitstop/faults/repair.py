@@ -3,7 +3,7 @@
 import uuid
 from typing import Any
 
-from pitstop.batch.holding import amend, end, holding
+from pitstop.batch.ownership import amend, end, owning
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.config.modes import Mode
@@ -26,7 +26,7 @@ from pitstop.state.stored import Call
 
 def read_reservation_mode(ctx: ClusterContext) -> dict[str, Any]:
     """Chooses a branch by the reservation's mode: the VM waits for its own host, or moves to a spare one."""
-    with holding(ctx, Phase.REPAIRING) as claim:
+    with owning(ctx, Phase.REPAIRING) as claim:
         node = present(ctx, claim)
         mode, source = reportable.reservation_mode(ctx, node)
         note_in_report(ctx, mode=mode)
@@ -42,7 +42,7 @@ def read_reservation_mode(ctx: ClusterContext) -> dict[str, Any]:
 
 def await_repair(ctx: ClusterContext) -> Progress:
     """Waits until the VM is back, or has been left `TERMINATED`. That can take two weeks or more."""
-    with holding(ctx, Phase.REPAIRING) as claim:
+    with owning(ctx, Phase.REPAIRING) as claim:
         node = faulty_node(ctx, claim)
         if node and needs_start(ctx, node):
             return Progress("Its VM has stayed TERMINATED")
@@ -51,14 +51,14 @@ def await_repair(ctx: ClusterContext) -> Progress:
 
 def read_vm_state(ctx: ClusterContext) -> dict[str, Any]:
     """Chooses a branch by whether the VM must be started, and whether that needs approval."""
-    with holding(ctx, Phase.REPAIRING) as claim:
+    with owning(ctx, Phase.REPAIRING) as claim:
         node = _in_repair(ctx, claim)
         if not needs_start(ctx, node):
             return {"note": "The VM needs no start", "task": "await_vm"}
         if _may_start(ctx, claim):
             return {"note": "The VM is TERMINATED, and will be started", "task": "start_vm"}
         message = (
-            f"The VM of {node.name} stays TERMINATED until it is started. Approve that in run {claim.holder}."
+            f"The VM of {node.name} stays TERMINATED until it is started. Approve that in run {claim.owner}."
         )
         alert_once(ctx, f"start:{claim.id}", node.name, "VmNeedsStart", message)
         return {"note": "The VM is TERMINATED, and starting it needs approval", "task": "approve_start"}
@@ -85,7 +85,7 @@ def record_start_decision(ctx: ClusterContext, decision: Decision) -> None:
 
 def start_vm(ctx: ClusterContext) -> Progress:
     """Starts the VM, and tries again for as long as that fails, as when capacity is lacking."""
-    with holding(ctx, Phase.REPAIRING) as claim:
+    with owning(ctx, Phase.REPAIRING) as claim:
         node = _in_repair(ctx, claim)
         if node.vm_name is None or is_started(node):
             return Progress(f"The VM is {node.vm.status if node.vm else 'gone'}")
@@ -112,7 +112,7 @@ def start_vm(ctx: ClusterContext) -> Progress:
 
 def await_vm(ctx: ClusterContext) -> Progress:
     """Waits until the VM runs on a repaired host, or on another one."""
-    with holding(ctx, Phase.REPAIRING) as claim:
+    with owning(ctx, Phase.REPAIRING) as claim:
         progress = _repair(ctx, claim, faulty_node(ctx, claim))
         if progress.done:
             _in_repair(ctx, claim)
@@ -151,7 +151,7 @@ def _start(ctx: ClusterContext, claim: Claim, vm: VmName, call: Call) -> Progres
 def _try_later(ctx: ClusterContext, claim: Claim, error: str) -> Progress:
     at = ctx.now() + ctx.settings.reports.start_retry
     note_in_report(ctx, start=None, start_after=at)
-    message = f"The VM of {claim.faulty} did not start: {error}. Run {claim.holder} keeps trying."
+    message = f"The VM of {claim.faulty} did not start: {error}. Run {claim.owner} keeps trying."
     alert_once(ctx, f"start-failed:{claim.id}", claim.nodes[0], "VmStartFailed", message)
     return waiting(ctx, f"The start failed ({error}); the next try is at {ctx.policy.local(at)}")
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from pitstop.batch import queue, treatments, trigger
-from pitstop.batch.holding import amend, end, enter, holding
 from pitstop.batch.opening import introduce, own_claim
+from pitstop.batch.ownership import amend, end, enter, owning
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.config.modes import Mode
 from pitstop.faults import forms, reportable
@@ -82,7 +82,7 @@ def submit(ctx: ClusterContext, fleet: Fleet, node: Node, report: Report, why: s
 
 def report_host(ctx: ClusterContext) -> str:
     """Labels the node, at most once, so that GKE reports its host. This cannot be taken back."""
-    with holding(ctx, Phase.DRAINED) as claim:
+    with owning(ctx, Phase.DRAINED) as claim:
         if claim.reached(Phase.TRIGGERED):
             return "Reported already"
         node = present(ctx, claim)
@@ -107,7 +107,7 @@ def report_host(ctx: ClusterContext) -> str:
 
 def await_status(ctx: ClusterContext, status: str) -> Progress:
     """Waits until GKE's status for the report has reached the one that this task is named for, or failed."""
-    with holding(ctx, Phase.TRIGGERED) as claim:
+    with owning(ctx, Phase.TRIGGERED) as claim:
         _, stage, operation = _observe(ctx, claim)
         if not stage.reached(Stage(status)):
             return waiting(ctx, f"The status is {stage}; waiting for {status}")
@@ -117,7 +117,7 @@ def await_status(ctx: ClusterContext, status: str) -> Progress:
 
 def read_status(ctx: ClusterContext) -> dict[str, Any]:
     """Chooses a branch by how the report ended. `OperationDONE` means reported, and not yet repaired."""
-    with holding(ctx, Phase.TRIGGERED) as claim:
+    with owning(ctx, Phase.TRIGGERED) as claim:
         _, stage, _ = _observe(ctx, claim)
         if stage.failed:
             task = "handle_operation_failed" if stage is Stage.FAILED else "handle_error"
@@ -140,7 +140,7 @@ def handle_failure(ctx: ClusterContext) -> str:
 
     After a failure that may pass, it queues another try.
     """
-    with holding(ctx, Phase.TRIGGERED) as claim:
+    with owning(ctx, Phase.TRIGGERED) as claim:
         node, stage, operation = _observe(ctx, claim)
         if stage is Stage.LOST:
             end(

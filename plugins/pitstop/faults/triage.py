@@ -10,8 +10,8 @@ from typing import Any
 
 from pitstop.batch import queue
 from pitstop.batch.admit import needs_approval
-from pitstop.batch.holding import amend, end, enter, holding, why_too_late
 from pitstop.batch.opening import introduce, own_claim
+from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
 from pitstop.config.modes import Mode
 from pitstop.faults import forms, job_first, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
@@ -56,7 +56,7 @@ def open_triage(ctx: ClusterContext) -> str:
 
 def quarantine_node(ctx: ClusterContext) -> str:
     """Cordons the faulty node, so that no pod lands on it again."""
-    with holding(ctx, Phase.CLAIMED) as claim:
+    with owning(ctx, Phase.CLAIMED) as claim:
         if not claim.reached(Phase.CORDONED):
             if reason := why_too_late(ctx, claim):
                 end(ctx, Status.STOOD_DOWN, reason)
@@ -70,7 +70,7 @@ def await_booking(ctx: ClusterContext) -> Progress:
 
     A job that could not be restarted so far gets its restart as soon as it can have one.
     """
-    with holding(ctx, Phase.CORDONED):
+    with owning(ctx, Phase.CORDONED):
         if not (jobs := job_first.restart_jobs(ctx)).done:
             return jobs
         if not ctx.shared(f"remedy of {ctx.run.ref}", _REMEDY_LASTS, partial(_awaits_booking, ctx)):
@@ -83,7 +83,7 @@ def await_booking(ctx: ClusterContext) -> Progress:
 
 def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
     """Reads the node's signals again, and chooses the mildest remedy that can work."""
-    with holding(ctx, Phase.CORDONED) as claim:
+    with owning(ctx, Phase.CORDONED) as claim:
         fault, choice = _judge(ctx, claim)
         if choice.remedy and ctx.mode(choice.remedy, claim) is Mode.DRY_RUN:
             key = choice.remedy.traits.mode_key
@@ -99,7 +99,7 @@ def choose_remedy(ctx: ClusterContext) -> dict[str, Any]:
 
 def queue_remedy(ctx: ClusterContext) -> str:
     """Queues a run for the remedy that was chosen."""
-    with holding(ctx, Phase.CORDONED) as claim:
+    with owning(ctx, Phase.CORDONED) as claim:
         fault = claim.fault
         if fault is None or fault.remedy is None:
             end(
@@ -126,7 +126,7 @@ def queue_remedy(ctx: ClusterContext) -> str:
 
 def hand_to_person(ctx: ClusterContext) -> str:
     """Fails on purpose: no remedy is safe to choose, so the node stays quarantined until somebody acts."""
-    with holding(ctx, Phase.CORDONED) as claim:
+    with owning(ctx, Phase.CORDONED) as claim:
         end(ctx, Status.FAILED, Code.NEEDS_PERSON.because(claim.require_fault.why))
 
 

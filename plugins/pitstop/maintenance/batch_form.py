@@ -34,11 +34,11 @@ def _claim_from_form(ctx: ClusterContext) -> Claim:
     window = window_of(ctx, policy)
     fleet = inventory.read_all(ctx)
     check_names(fleet, run.nodes)
-    held = ctx.ledger.read().holds(now)
-    plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, held)
+    claimed = ctx.ledger.read().unavailable(now)
+    plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, claimed)
     if plan.batches and policy.has_pool_windows and not run.override_window:
         window = _window_of_pools(ctx, policy, plan.batches[0])
-        plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, held)
+        plan = planner.plan_request(fleet, ctx.policy, window, now, run.nodes, claimed)
     log_plan(ctx, plan)
 
     refusal = _why_not_now(ctx, plan)

@@ -148,16 +148,16 @@ def _plan(ctx: ClusterContext, approved: list[Batch] | None = None) -> tuple[Pla
     ledger = ctx.ledger.read()
     fleet = inventory.read_all(ctx)
     check_names(fleet, ctx.run.nodes)
-    held = ledger.holds(now)
+    claimed = ledger.unavailable(now)
     if approved is not None:
-        held = _outside_approval(fleet, approved) | held
+        claimed = _outside_approval(fleet, approved) | claimed
     down = ledger.lasting(ctx.policy.out(fleet))
     plan = planner.plan_window(
         fleet,
         policy,
         window,
         now,
-        held=held,
+        claimed=claimed,
         down=down,
         only=ctx.run.nodes,
         look_ahead=approved is None,

@@ -96,7 +96,7 @@ class Quarantine(Annotation, frozen=True):
         return self.code or (Code.SUSPECT_HOST if old else None)
 
 
-class Wish(Annotation, frozen=True):
+class NodeRequest(Annotation, frozen=True):
     """What a person has asked for a node. It lapses by itself."""
 
     by: str
@@ -105,13 +105,13 @@ class Wish(Annotation, frozen=True):
     until: datetime
 
 
-class NodeHold(Wish, frozen=True):
+class NodeHold(NodeRequest, frozen=True):
     """Pitstop leaves this node and its jobs alone, but for a fault or a last call."""
 
     KEY = "pitstop/hold"
 
 
-class Postponement(Wish, frozen=True):
+class Postponement(NodeRequest, frozen=True):
     """This node's maintenance waits for a later window, unless that would miss its deadline."""
 
     KEY = "pitstop/postponed"
@@ -158,6 +158,6 @@ def reservation_of(claim_id: str) -> str:
     return hashlib.sha256(claim_id.encode()).hexdigest()[:16]
 
 
-def bar_of(claim_id: str) -> str:
+def excluded_by(claim_id: str) -> str:
     """The value of the same taint that no pod is made to tolerate."""
-    return reservation_of(f"{claim_id}, barred")
+    return reservation_of(f"{claim_id}, excluded")

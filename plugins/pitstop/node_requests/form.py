@@ -11,7 +11,7 @@ from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import parse_until
 from pitstop.node_requests import reboot
-from pitstop.node_requests.wishes import WISHES, Asked, Change
+from pitstop.node_requests.changes import CHANGES, Asked, Change
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.runtime import approvals
 from pitstop.runtime.approvals import Question
@@ -22,7 +22,7 @@ from pitstop.state.claims import Decision
 from pitstop.state.operation_types import OperationType
 
 REBOOT = "reboot"
-REQUEST_ACTIONS = (*WISHES, REBOOT)
+REQUEST_ACTIONS = (*CHANGES, REBOOT)
 
 
 def open_request(ctx: ClusterContext) -> str:
@@ -92,9 +92,9 @@ def _change(ctx: ClusterContext, node: Node) -> Change | Reason:
         return reason.within("Pitstop does not manage it: ")
     holder = next((each for each in ctx.ledger.read().live if node.name in each.nodes), None)
     if holder and holder.traits.drains and run.action != "release":
-        return Code.HELD.because(f"it is in the hands of run {holder.holder}; mark that failed to stop it")
+        return Code.HELD.because(f"it is in the hands of run {holder.owner}; mark that failed to stop it")
     asked = Asked(node, run.user or "somebody", run.reason.strip(), run.due_at, _until(ctx))
-    return WISHES[str(run.action)](asked, policy)
+    return CHANGES[str(run.action)](asked, policy)
 
 
 def _until(ctx: ClusterContext) -> datetime | None:

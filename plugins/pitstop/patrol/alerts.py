@@ -42,7 +42,7 @@ def due(scan: PatrolScan) -> list[Notice]:
             found += source()
     with scan.attempt("read its history"):
         found = [notice for notice in found if notice.key not in scan.history.notices]
-    return [notice for notice in found if not ctx.on_call.was_told(notice.key)]
+    return [notice for notice in found if not ctx.on_call.was_sent(notice.key)]
 
 
 def _recreated_left_alone(scan: PatrolScan) -> Iterator[Notice]:
@@ -57,7 +57,7 @@ def _without_last_calls(scan: PatrolScan) -> Iterator[Notice]:
         if scan.ctx.mode(OperationType.LAST_CALL, batch) is Mode.DRY_RUN:
             yield _left_alone(batch)
     for claim, nodes in _held_too_long(scan.ledger, scan.nodes, scan.policy, scan.now):
-        cause = f"run {claim.holder} has not stopped its work"
+        cause = f"run {claim.owner} has not stopped its work"
         yield from _about_to_be_killed(scan.fleet, nodes, f"blocked:{claim.id}", cause, claim)
     for (pool, reason), nodes in _unsupported(scan.nodes, scan.policy).items():
         if due := [node for node in nodes if node.falls_due_within(scan.policy.last_call_lead, scan.now)]:
@@ -123,7 +123,7 @@ def _about_to_be_killed(
             names[0],
             "LastCallBlocked",
             message,
-            claim.holder if claim else None,
+            claim.owner if claim else None,
             tuple(map(str, running)),
         )
 
@@ -176,15 +176,15 @@ def _overdue(claim: Claim, now: datetime) -> Notice:
         message = (
             f"{nodes} was reported {age} ago, and is not back "
             f"(GKE's status: {claim.report.status or 'none'}; "
-            f"operation: {claim.report.operation or 'none'}). Run {claim.holder} goes on waiting. "
+            f"operation: {claim.report.operation or 'none'}). Run {claim.owner} goes on waiting. "
             "Ask Cloud Customer Care how the repair stands."
         )
-        return Notice(key, claim.nodes[0], "RepairOverdue", message, claim.holder)
+        return Notice(key, claim.nodes[0], "RepairOverdue", message, claim.owner)
     message = (
-        f"Run {claim.holder} is still {claim.phase} past its deadline. It holds {nodes}. "
+        f"Run {claim.owner} is still {claim.phase} past its deadline. It holds {nodes}. "
         "Check that its DAG is not paused, and that the triggerer runs."
     )
-    return Notice(key, next(iter(claim.members), None), "BatchOverdue", message, claim.holder)
+    return Notice(key, next(iter(claim.members), None), "BatchOverdue", message, claim.owner)
 
 
 def broken_file_message(cause: str) -> str:

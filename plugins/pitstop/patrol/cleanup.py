@@ -102,14 +102,14 @@ def _take_over(ctx: ClusterContext, stale: Claim) -> Claim | None:
 
     def take(ledger: Ledger) -> Ledger:
         claim = ledger.claims.get(stale.id)
-        if claim is None or claim.holder != stale.holder:
+        if claim is None or claim.owner != stale.owner:
             return ledger
-        note = f"run {claim.holder} ended or was deleted while the claim was {claim.phase}"
+        note = f"run {claim.owner} ended or was deleted while the claim was {claim.phase}"
         ending = claim.ending or ClaimResult(status=Status.ABANDONED, note=note)
-        return ledger.putting([claim.replace(holder=ctx.run.ref, ending=ending)])
+        return ledger.putting([claim.replace(owner=ctx.run.ref, ending=ending)])
 
     claim = ctx.ledger.update(take).claims.get(stale.id)
-    return claim if claim and claim.holder == ctx.run.ref else None
+    return claim if claim and claim.owner == ctx.run.ref else None
 
 
 def _replacing(old: Claim, new: Claim, ledger: Ledger) -> Ledger:
@@ -120,8 +120,8 @@ def _adopted(ctx: ClusterContext, claim: Claim) -> Claim:
     adoptions = claim.adoptions + 1
     run_id = f"{claim.id[:200]}__adopted__{adoptions}"
     return claim.replace(
-        holder=RunRef(dag_id=claim.traits.dag_id, run_id=run_id),
-        held_since=ctx.now(),
+        owner=RunRef(dag_id=claim.traits.dag_id, run_id=run_id),
+        owned_since=ctx.now(),
         adoptions=adoptions,
         # With a receipt it is carried on to verification; without, the new run only tries the undo again.
         ending=None if claim.may_have_begun else claim.ending,

@@ -13,8 +13,8 @@ from pitstop.batch.jobs import resume
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.modes import Mode
-from pitstop.faults.watch import FaultWatch
-from pitstop.model.annotations import PENDING_TAINT, bar_of, reservation_of
+from pitstop.faults.scan import FaultScan
+from pitstop.model.annotations import PENDING_TAINT, excluded_by, reservation_of
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -121,12 +121,12 @@ class PatrolScan:
     @cached_property
     def to_check(self) -> list[str]:
         """The recreated nodes that no run has. One that shows a fault goes to triage instead."""
-        held = {name for claim in self.ledger.live for name in claim.nodes}.union(self.ledger.faulty)
-        return [name for name in self.recreated if name not in held and name not in self.faults.incidents]
+        claimed = {name for claim in self.ledger.live for name in claim.nodes}.union(self.ledger.faulty)
+        return [name for name in self.recreated if name not in claimed and name not in self.faults.incidents]
 
     @cached_property
     def stray_reservations(self) -> list[Node]:
-        known = {value(claim) for claim in self.ledger.claims for value in (reservation_of, bar_of)}
+        known = {value(claim) for claim in self.ledger.claims for value in (reservation_of, excluded_by)}
         return [node for node in self.nodes.nodes.values() if node.reserved_for not in {None, *known}]
 
     @cached_property
@@ -136,8 +136,10 @@ class PatrolScan:
         if not self._sees_all:
             return {}
         if self._any_in_auto and due_taint.any_near(self.nodes, self.policy, self.now):
-            held = {name: Code.HELD.because(claim.id) for claim in self.ledger.live for name in claim.nodes}
-            wanted = due_taint.wanted(self.plannable, self.policy, self.now, held, self._is_in_auto)
+            claimed = {
+                name: Code.HELD.because(claim.id) for claim in self.ledger.live for name in claim.nodes
+            }
+            wanted = due_taint.wanted(self.plannable, self.policy, self.now, claimed, self._is_in_auto)
         return {name: name in wanted for name in present ^ wanted}
 
     @cached_property
@@ -177,8 +179,8 @@ class PatrolScan:
         return self.ctx.history.read()
 
     @cached_property
-    def faults(self) -> FaultWatch:
-        return FaultWatch(self.ctx, self.nodes, self.ledger, self.history)
+    def faults(self) -> FaultScan:
+        return FaultScan(self.ctx, self.nodes, self.ledger, self.history)
 
     @cached_property
     def abandoned(self) -> list[Claim]:
@@ -202,7 +204,7 @@ class PatrolScan:
     @cached_property
     def orphan_quota(self) -> list[tuple[Ref, str, str]]:
         """Each queue, Workload and lost claim. Quota stays withheld for a job that another claim holds."""
-        held = {
+        claimed = {
             str(job.ref)
             for job in self._suspended
             if job.suspended_by and not self.ledger.claims.keys().isdisjoint(job.suspended_by.holders)
@@ -211,7 +213,7 @@ class PatrolScan:
             (queue.ref, workload, share.claim)
             for queue in self._queues
             for workload, share in queue.quota.withheld.shares.items()
-            if share.claim not in self.ledger.claims and workload not in held
+            if share.claim not in self.ledger.claims and workload not in claimed
         ]
 
     @cached_property
@@ -231,13 +233,13 @@ class PatrolScan:
 
     @cached_property
     def last_calls(self) -> list[Batch]:
-        held = {
+        claimed = {
             name
             for claim in self.ledger.claims.values()
             if claim.holds_off_last_calls
             for name in claim.nodes
         }
-        held |= {
+        claimed |= {
             host.name for pool in self.ledger.followed_slices for host in self.nodes.slices.get(pool, ())
         }
         imminent = {
@@ -245,10 +247,14 @@ class PatrolScan:
             for name, node in self.nodes.nodes.items()
             if last_call.may_be_imminent(node, self.policy, self.now)
         }
-        if imminent - held:
+        if imminent - claimed:
             with self.attempt("read its history"):
-                held |= self.history.back_offs(OperationType.LAST_CALL, self.now).keys()
-        return last_call.plan_last_calls(self.fleet, self.policy, self.now, held) if imminent - held else []
+                claimed |= self.history.back_offs(OperationType.LAST_CALL, self.now).keys()
+        return (
+            last_call.plan_last_calls(self.fleet, self.policy, self.now, claimed)
+            if imminent - claimed
+            else []
+        )
 
     @cached_property
     def idle_window(self) -> Window | None:
@@ -277,16 +283,16 @@ class PatrolScan:
         policy, window = self.policy, self.idle_window
         if window is None or not self.can_tell_idle:
             return []
-        held = {
+        claimed = {
             name: Code.HELD.because(claim.id) for claim in self.ledger.claims.values() for name in claim.nodes
         }
-        held |= self.ledger.holds(self.now)
-        held |= {name: Code.HELD.because("last call") for batch in self.last_calls for name in batch.nodes}
+        claimed |= self.ledger.unavailable(self.now)
+        claimed |= {name: Code.HELD.because("last call") for batch in self.last_calls for name in batch.nodes}
         startable = [
             node
             for node in self.nodes.nodes.values()
             if node.event
-            and node.name not in held
+            and node.name not in claimed
             and not eligibility.why_not_startable(node, policy, self.now)
             and not policy.dry_run(OperationType.MAINTENANCE, node.pools)
         ]
@@ -296,13 +302,13 @@ class PatrolScan:
         down = admission.spoken_for(self.ledger, out, limit, pools)
         if len(down) >= limit and not any(node.out for node in startable):
             return []
-        held |= self.history.back_offs(OperationType.MAINTENANCE, self.now)
+        claimed |= self.history.back_offs(OperationType.MAINTENANCE, self.now)
         plan = planner.plan_window(
             self.plannable,
             policy,
             window,
             self.now,
-            held=held,
+            claimed=claimed,
             down=down,
             idle_now=True,
             any_time=policy.idle_any_time,
@@ -317,10 +323,10 @@ class PatrolScan:
 
     def _is_abandoned(self, claim: Claim) -> bool:
         """Only Airflow's word counts. Time can delay settling a claim, but never causes it."""
-        if claim.holder == self.ctx.run.ref:
+        if claim.owner == self.ctx.run.ref:
             return True  # an earlier try of this very patrol took it over
-        state = self.ctx.run_state(claim.holder)
-        age = self.now - claim.held_since
+        state = self.ctx.run_state(claim.owner)
+        age = self.now - claim.owned_since
         if state is RunState.GONE and claim.phase is Phase.QUEUED:
             if self.ctx.run_state(claim.origin.run).over:
                 return True

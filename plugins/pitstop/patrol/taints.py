@@ -49,7 +49,7 @@ def changes(scan: PatrolScan) -> list[TaintChange]:
     ]
     over = (node for node in nodes if set_aside.probation_is_over(node, policy, scan.now))
     found += [TaintChange(node.name, PROBATION_TAINT) for node in over]
-    held = scan.ledger.holds(scan.now)
+    held = scan.ledger.unavailable(scan.now)
     wanted = set_aside.standby_changes(
         nodes, held, partial(_idle, scan), partial(_missed, scan), policy, scan.now
     )

@@ -27,7 +27,7 @@ def has_work(ctx: ClusterContext) -> Progress:
     # from spinning. It comes before anything that could fail.
     if ctx.run.scheduled and ctx.now() < ctx.run.due_at + polling.patrol_interval:
         return Progress("Resting between runs", ends)
-    if ctx.live_config.error and not ctx.on_call.was_told(BROKEN_FILE):
+    if ctx.live_config.error and not ctx.on_call.was_sent(BROKEN_FILE):
         return Progress(Code.FILE_UNUSABLE.because("The cluster file is unusable"))
     if ctx.live_config.sha256 != ctx.pinned_config.sha256:
         return Progress("The cluster file has changed")
@@ -37,7 +37,7 @@ def has_work(ctx: ClusterContext) -> Progress:
         blind = not (failures or ctx.settings.read_only) and found.faults.search_failed
     except (PitstopError, Unavailable) as error:
         # The tasks that follow fail too, and that raises the alert.
-        work = [f"that it cannot look: {error}"] if not ctx.on_call.was_told(FAILED) else []
+        work = [f"that it cannot look: {error}"] if not ctx.on_call.was_sent(FAILED) else []
         failures, blind = {"look": str(error)}, True
     ctx.on_call.looked(saw_all=not (failures or blind))
     if work:
@@ -120,4 +120,4 @@ def _work(scan: PatrolScan) -> list[str]:
             found += [count(len(items), noun)] if applies and (items := find()) else []
     if retries and ctx.on_call.has_unsent():
         found.append("an alert to send again")
-    return found + [f"that it cannot {what}" for what in scan.failures if not ctx.on_call.was_told(what)]
+    return found + [f"that it cannot {what}" for what in scan.failures if not ctx.on_call.was_sent(what)]

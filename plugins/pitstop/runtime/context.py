@@ -32,7 +32,7 @@ from pitstop.runtime.store import Store
 from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
-from pitstop.state.ledger import GlobalPause, Ledger
+from pitstop.state.ledger import Ledger, StopSwitch
 from pitstop.state.operation_types import OperationType
 from pitstop.state.upgrades import UpgradeState
 
@@ -186,7 +186,7 @@ class ClusterContext:
             else mode
         )
 
-    def paused(self) -> GlobalPause | None:
+    def paused(self) -> StopSwitch | None:
         return self._recent_ledger().paused(self.now())
 
     @cachedmethod(lambda self: self._recent, condition=lambda self: self._reading)
@@ -202,7 +202,7 @@ class ClusterContext:
         )
 
     def claim(self) -> Claim:
-        claim = self.ledger.read().held_by(self.run.ref)
+        claim = self.ledger.read().owned_by(self.run.ref)
         if claim is None:
             raise LostClaim
         return claim

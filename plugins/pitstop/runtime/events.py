@@ -99,19 +99,19 @@ def alert_once(
     except (PitstopError, Unavailable):
         ctx.on_call.remind(key, reason, message, run or ctx.run.ref)
         return
-    if not (raised or ctx.on_call.was_told(key)):
+    if not (raised or ctx.on_call.was_sent(key)):
         alert(ctx.kube.api, node, reason, message)
         namespaces = {Ref.parse(str(each)).namespace for each in about} - {""}
         ctx.on_call.notify(reason, message, run or ctx.run.ref, namespaces)
         try:
             ctx.history.update(lambda history: history.noting(key))
         except (Refused, Unavailable, Conflict):
-            ctx.on_call.note_told(key)
+            ctx.on_call.note_sent(key)
 
 
 def was_raised(ctx: ClusterContext, key: str) -> bool:
     """Whether `alert_once` would stay silent, so that a wait need not wake a worker for it."""
-    return key in ctx.history.read().notices or ctx.on_call.was_told(key)
+    return key in ctx.history.read().notices or ctx.on_call.was_sent(key)
 
 
 def announce_action(

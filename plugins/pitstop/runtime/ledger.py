@@ -10,7 +10,7 @@ from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.errors import PitstopError
 from pitstop.runtime.store import Share, Store
 from pitstop.state.ledger import Ledger
-from pitstop.state.stop_switch import StopSwitch
+from pitstop.state.stop_switch import StopSwitchCopy
 
 
 class LedgerStore(Store[Ledger]):
@@ -18,18 +18,18 @@ class LedgerStore(Store[Ledger]):
 
     def __init__(self, api: KubeApi, share: Share = call) -> None:
         super().__init__(api, "ledger", Ledger, share)
-        self.stop_switch = Store(api, "stop-switch", StopSwitch)
+        self.copy_of_switch = Store(api, "stop-switch", StopSwitchCopy)
 
     def update(self, change: Callable[[Ledger], Ledger]) -> Ledger:
         after = super().update(change)
         if after.paused(datetime.now(UTC)):  # whoever paused may have failed to make the copy
             with suppress(PitstopError, Unavailable, Conflict):
-                self.stop_switch.update(self.with_pause)
+                self.copy_of_switch.update(self.with_pause)
         return after
 
-    def with_pause(self, switch: StopSwitch) -> StopSwitch:
+    def with_pause(self, switch: StopSwitchCopy) -> StopSwitchCopy:
         """The ledger is read after the copy, so a writer that is overtaken cannot leave a stale one."""
-        return switch.replace(pause=self.read().standstill)
+        return switch.replace(pause=self.read().stop_switch)
 
     def _when_missing(self) -> Ledger:
-        return Ledger(standstill=self.stop_switch.read().pause)
+        return Ledger(stop_switch=self.copy_of_switch.read().pause)

@@ -14,10 +14,10 @@ class OnCall:
     def remind(self, key: str, reason: str, message: str, run: RunRef) -> None:
         """As `notify`, but at most once an hour for each key."""
 
-    def was_told(self, key: str) -> bool:
+    def was_sent(self, key: str) -> bool:
         return False
 
-    def note_told(self, key: str) -> None:
+    def note_sent(self, key: str) -> None:
         """For an hour."""
 
     def has_unsent(self) -> bool:

@@ -44,7 +44,7 @@ def tell_of_stop(ctx: ClusterContext, claim: Claim, workload: Workload) -> None:
     where = show_list(sorted(workload.nodes.intersection(claim.nodes)))
     why = "; ".join(filter(None, [claim.batch.reason, claim.origin.reason]))
     tell(ctx, workload, "JobStopping", f"Pitstop is stopping it for the {claim.traits.phrase} {where}: {why}")
-    if suspension := claim.pauses.get(str(workload.ref)):
+    if suspension := claim.suspensions.get(str(workload.ref)):
         homes = workload.nodes.intersection(claim.nodes)
         if claim.traits.takes_days or len(claim.spares) >= len(homes):
             when = "on other nodes, as soon as its pods have ended and there is room"

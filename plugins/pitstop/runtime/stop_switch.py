@@ -8,14 +8,14 @@ from pitstop.model.text import parse_until
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.audit import AuditRecord
-from pitstop.state.ledger import GlobalPause, Ledger
+from pitstop.state.ledger import Ledger, StopSwitch
 
 Store = Callable[[AuditRecord], object]  # which says where the record went
 
 
 def pause(
     ctx: ClusterContext, store: Store, reason: str, until: str | None, flag: str = ""
-) -> tuple[GlobalPause, str]:
+) -> tuple[StopSwitch, str]:
     """Returns the pause that holds, which is the one that ends later, and what became of the audit record.
 
     In an error, `flag` begins a field's name.
@@ -29,13 +29,13 @@ def pause(
         raise InputError(f"{flag}until: {error}") from None
     if end and end <= now:
         raise InputError(f"{flag}until: {ctx.policy.local(end)} is not in the future")
-    asked = GlobalPause(by=str(ctx.run.user), reason=reason.strip(), at=now, until=end)
+    asked = StopSwitch(by=str(ctx.run.user), reason=reason.strip(), at=now, until=end)
 
     def pausing(ledger: Ledger) -> Ledger:
         earlier = ledger.paused(now)
-        return ledger if earlier and earlier.outlasts(asked) else ledger.replace(standstill=asked)
+        return ledger if earlier and earlier.outlasts(asked) else ledger.replace(stop_switch=asked)
 
-    holds = ctx.ledger.update(pausing).standstill or asked
+    holds = ctx.ledger.update(pausing).stop_switch or asked
     summary = str(asked) if holds == asked else f"{asked}. An earlier pause ends later, and holds: {holds}"
     return holds, _put_on_record(ctx, store, "Paused", reason, summary)
 
@@ -43,19 +43,19 @@ def pause(
 def resume(ctx: ClusterContext, store: Store, reason: str) -> str | None:
     """Returns what became of its audit record; None if Pitstop was not paused."""
     if not ctx.paused():
-        ctx.ledger.stop_switch.update(ctx.ledger.with_pause)  # an earlier try may have left the copy
+        ctx.ledger.copy_of_switch.update(ctx.ledger.with_pause)  # an earlier try may have left the copy
         return None
-    ctx.ledger.update(lambda ledger: ledger.replace(standstill=None))
+    ctx.ledger.update(lambda ledger: ledger.replace(stop_switch=None))
     return _put_on_record(ctx, store, "Resumed", reason[:1000], f"{ctx.run.user} has resumed Pitstop")
 
 
 def collect_records(ctx: ClusterContext, store: Store) -> None:
     """For the patrol: the switch may have been thrown on a machine that cannot reach the audit store."""
-    if not (waiting := ctx.ledger.stop_switch.read().records):
+    if not (waiting := ctx.ledger.copy_of_switch.read().records):
         return
     for record in waiting:
         store(record)
-    ctx.ledger.stop_switch.update(
+    ctx.ledger.copy_of_switch.update(
         lambda switch: switch.replace(records=tuple(each for each in switch.records if each not in waiting))
     )
 
@@ -77,7 +77,7 @@ def _put_on_record(ctx: ClusterContext, store: Store, event: str, reason: str, s
     except Exception as error:  # the switch has been thrown, which matters more
         stored = f"The audit record could not be stored from here, so the patrol stores it: {error}"
     try:
-        ctx.ledger.stop_switch.update(
+        ctx.ledger.copy_of_switch.update(
             lambda switch: ctx.ledger.with_pause(switch).replace(records=(*switch.records, record))
         )
     except (PitstopError, Unavailable) as error:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal, Self, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pitstop.model.clusters import PDB_TIMEOUT
 from pitstop.model.errors import GaveUp
@@ -175,13 +175,13 @@ class Suspension(StoredModel, frozen=True):
     nodes: tuple[str, ...] = ()  # that are kept for it
     waits_for: Literal["checkpoint", "end"] | None = None
     until: datetime | None = None
-    barred: tuple[str, ...] = ()  # free nodes that are due, kept from it while it resumes
+    excluded: tuple[str, ...] = Field((), alias="barred")  # due nodes, kept from it while it resumes
     by_topology: bool = False  # Kueue chooses its nodes, and takes none that is tainted
     waited: timedelta | None = None  # for other nodes, once it has been given some
 
     def freed(self) -> Self:
         """With nothing kept for the job any longer."""
-        return self.replace(nodes=(), barred=(), queue=None)
+        return self.replace(nodes=(), excluded=(), queue=None)
 
     @property
     def moved(self) -> bool:
@@ -242,8 +242,8 @@ class Upgrade(StoredModel, frozen=True):
 
 class Claim(StoredModel, frozen=True):
     id: str  # the id of its first run; for one that a person started, that run's key
-    holder: RunRef
-    held_since: datetime
+    owner: RunRef = Field(alias="holder")
+    owned_since: datetime = Field(alias="held_since")
     adoptions: int = 0
     kind: OperationType
     batch: Batch
@@ -261,7 +261,7 @@ class Claim(StoredModel, frozen=True):
     deadline: datetime  # of the present phase
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
-    pauses: dict[str, Suspension] = {}  # the jobs that it suspends
+    suspensions: dict[str, Suspension] = Field({}, alias="pauses")  # the jobs that it suspends
     downtimes: dict[str, Downtime] = {}  # by workload
     awaits_quiet: bool = False
     calls: dict[str, Call] = {}
@@ -275,7 +275,8 @@ class Claim(StoredModel, frozen=True):
     staying: tuple[str, ...] = ()  # the UIDs of the pods that GKE evicts, in an upgrade
     restarts: dict[str, Restart] = {}  # by job
     spares: tuple[str, ...] = ()  # the nodes that are gathered for its jobs to move to
-    vouched: dict[str, str] = {}  # by node: the boot whose log was read, and showed no fault
+    # By node: the boot whose log was read, and showed no fault.
+    verified: dict[str, str] = Field({}, alias="vouched")
 
     @property
     def traits(self) -> Traits:
@@ -300,13 +301,13 @@ class Claim(StoredModel, frozen=True):
     def _required(self, part: T | None, name: str) -> T:
         if part is None:
             raise GaveUp(
-                f"This task needs a claim with a {name}, and run {self.holder} holds a {self.kind} claim"
+                f"This task needs a claim with a {name}, and run {self.owner} holds a {self.kind} claim"
             )
         return part
 
     def ended(self) -> Self:
         return self.replace(
-            suspended={}, pods_before=(), replicas={}, staying=(), restarts={}, spares=(), vouched={}
+            suspended={}, pods_before=(), replicas={}, staying=(), restarts={}, spares=(), verified={}
         )
 
     def began_in(self, run: Run) -> bool:
@@ -447,9 +448,11 @@ class Claim(StoredModel, frozen=True):
             },
             fault=self.fault and self.fault.replace(node=names.get(self.fault.node, self.fault.node)),
             calls={names.get(target, target): call for target, call in self.calls.items()},
-            pauses={job: each.replace(nodes=renamed(each.nodes)) for job, each in self.pauses.items()},
+            suspensions={
+                job: each.replace(nodes=renamed(each.nodes)) for job, each in self.suspensions.items()
+            },
             unfit={name: why for name, why in self.unfit.items() if name not in names},
-            vouched={name: boot for name, boot in self.vouched.items() if name not in names},
+            verified={name: boot for name, boot in self.verified.items() if name not in names},
         )
 
     def in_sub_block(self, sub_block: str | None) -> list[str]:
@@ -470,7 +473,7 @@ class Claim(StoredModel, frozen=True):
         return self.replace(restarts=self.restarts | {job: restart})
 
     def suspending(self, job: str, **changes: object) -> Self:
-        return self.replace(pauses=self.pauses | {job: self.pauses[job].replace(**changes)})
+        return self.replace(suspensions=self.suspensions | {job: self.suspensions[job].replace(**changes)})
 
     def timing(self, job: str, event: Literal["stopped_at", "resumed_at"], now: datetime) -> Self:
         """A step that runs again leaves the first time as it is."""
@@ -482,7 +485,7 @@ class Claim(StoredModel, frozen=True):
     @property
     def stopped_gpus(self) -> float:
         """Of the workloads that it is about to stop, or that wait for its nodes."""
-        moved = {job for job, each in self.pauses.items() if each.moved}
+        moved = {job for job, each in self.suspensions.items() if each.moved}
         return sum(each.gpus for job, each in self.batch.stops.items() if job not in moved)
 
     def same_node(self, name: str, node: Node | None) -> Node | None:

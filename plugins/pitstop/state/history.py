@@ -83,7 +83,7 @@ class Outcome(StoredModel, frozen=True):
             members={},
             dropped={},
             stopped={},
-            pauses={},
+            suspensions={},
             downtimes={},
             calls={},
             unfit={},
@@ -115,9 +115,7 @@ class History(StoredModel, frozen=True):
                 each
                 for each in self.outcomes
                 if each.claim.id == run.key
-                or (
-                    each.ended_at >= run.due_at and (each.claim.holder == run.ref or each.claim.began_in(run))
-                )
+                or (each.ended_at >= run.due_at and (each.claim.owner == run.ref or each.claim.began_in(run)))
             ),
             None,
         )
@@ -155,7 +153,7 @@ class History(StoredModel, frozen=True):
         """The reason for each node that the patrol must not try again yet."""
         return {
             name: Reason(
-                f"run {outcome.claim.holder.run_id} {outcome.status}; "
+                f"run {outcome.claim.owner.run_id} {outcome.status}; "
                 f"not before {show_time(outcome.not_before)}"
             )
             for outcome in self.outcomes
@@ -176,7 +174,7 @@ class History(StoredModel, frozen=True):
                 failed.clear()
         if len(failed) < max_failures:
             return None
-        runs = show_list(each.claim.holder.run_id for each in failed)
+        runs = show_list(each.claim.owner.run_id for each in failed)
         return Code.TOO_MANY_FAILURES.because(
             f"{count(len(failed), 'batch')} failed ({runs}), "
             f"so no more start before {show_time(failed[-max_failures].ended_at + memory)}, "

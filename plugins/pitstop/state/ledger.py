@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal, Self
 
+from pydantic import Field
+
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_time
@@ -11,7 +13,7 @@ from pitstop.state.claims import Claim, Decision, Phase
 from pitstop.state.stored import StoredModel
 
 
-class GlobalPause(StoredModel, frozen=True):
+class StopSwitch(StoredModel, frozen=True):
     """The stop switch, as `pitstop pause` sets it."""
 
     by: str
@@ -25,7 +27,7 @@ class GlobalPause(StoredModel, frozen=True):
             f"{self.reason}"
         )
 
-    def outlasts(self, other: "GlobalPause") -> bool:
+    def outlasts(self, other: "StopSwitch") -> bool:
         return other.until is not None and (self.until is None or self.until > other.until)
 
     @property
@@ -44,18 +46,18 @@ class Ledger(StoredModel, frozen=True):
     version: Literal[1] = 1
     claims: dict[str, Claim] = {}
     planned_window: datetime | None = None  # start of the last window whose batches were queued
-    standstill: GlobalPause | None = None
+    stop_switch: StopSwitch | None = Field(None, alias="standstill")
     rejected: Rejection | None = None  # the latest
 
-    def paused(self, now: datetime) -> GlobalPause | None:
+    def paused(self, now: datetime) -> StopSwitch | None:
         return (
-            self.standstill
-            if self.standstill and (self.standstill.until is None or now < self.standstill.until)
+            self.stop_switch
+            if self.stop_switch and (self.stop_switch.until is None or now < self.stop_switch.until)
             else None
         )
 
-    def held_by(self, run: RunRef) -> Claim | None:
-        return next((claim for claim in self.claims.values() if claim.holder == run), None)
+    def owned_by(self, run: RunRef) -> Claim | None:
+        return next((claim for claim in self.claims.values() if claim.owner == run), None)
 
     def putting(self, claims: Iterable[Claim]) -> Self:
         return self.replace(claims={**self.claims, **{claim.id: claim for claim in claims}})
@@ -95,10 +97,10 @@ class Ledger(StoredModel, frozen=True):
             if claim.awaits_approval and not (claim.ending or names.isdisjoint(claim.nodes))
         ]
 
-    def holds(self, now: datetime) -> dict[str, Reason]:
+    def unavailable(self, now: datetime) -> dict[str, Reason]:
         """The reason for each node that is spoken for."""
         queued = {
-            name: Code.HELD.because(f"queued in run {claim.holder.run_id}")
+            name: Code.HELD.because(f"queued in run {claim.owner.run_id}")
             for claim in self.queued(now)
             for name in claim.nodes
         }
@@ -106,7 +108,7 @@ class Ledger(StoredModel, frozen=True):
             name: Code.HELD.because(f"kept for {job}")
             for claim in self.live
             for job, names in (
-                *((job, each.nodes) for job, each in claim.pauses.items()),
+                *((job, each.nodes) for job, each in claim.suspensions.items()),
                 *((job, each.spares) for job, each in claim.restarts.items() if each.under_way),
             )
             for name in names
@@ -116,7 +118,7 @@ class Ledger(StoredModel, frozen=True):
             | dict.fromkeys(self.spares, Code.HELD.because("kept as a spare"))
             | kept
             | {
-                name: Code.HELD.because(f"in the hands of run {claim.holder.run_id}")
+                name: Code.HELD.because(f"in the hands of run {claim.owner.run_id}")
                 for claim in self.live
                 for name in claim.nodes
             }

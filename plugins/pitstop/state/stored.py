@@ -5,8 +5,11 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 
-class StoredModel(BaseModel, frozen=True, extra="allow"):
-    """A key that a newer Pitstop added is kept and written back. A new meaning needs a new `version`."""
+class StoredModel(BaseModel, frozen=True, extra="allow", validate_by_name=True, serialize_by_alias=True):
+    """A key that a newer Pitstop added is kept and written back. A new meaning needs a new `version`.
+
+    A stored key never changes, so a field that has been renamed has its key as an alias.
+    """
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

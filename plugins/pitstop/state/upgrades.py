@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, tzinfo
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from pitstop.model.clusters import Scope
 from pitstop.model.runs import RunRef
 from pitstop.model.versions import Version
@@ -75,7 +77,7 @@ class Rollout(StoredModel, frozen=True):
     origin: Origin
     began: datetime
     expires: datetime
-    holder: RunRef  # the run of its present step
+    owner: RunRef = Field(alias="holder")  # the run of its present step
     last_holder: RunRef | None = None
     runs: int = 1
     not_before: datetime | None = None

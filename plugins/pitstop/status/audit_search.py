@@ -10,12 +10,12 @@ from typing import NamedTuple, Protocol, TypeVar
 from pitstop.model.text import json_time
 from pitstop.state.audit import AuditRecord
 from pitstop.state.history import Outcome
-from pitstop.status import endings
-from pitstop.status.endings import Ending
+from pitstop.status import outcomes
+from pitstop.status.outcomes import RunOutcome
 
 T = TypeVar("T")
 
-_GREEN_BUT_UNDONE = {Ending.REJECTED, Ending.STOOD_DOWN, Ending.WOULD_BE_REFUSED}
+_GREEN_BUT_UNDONE = {RunOutcome.REJECTED, RunOutcome.STOOD_DOWN, RunOutcome.WOULD_BE_REFUSED}
 _SCHEDULE, _GOOGLE, _KUBECTL = _NOT_IN_RECORDS = "the schedule", "Compute Engine", "somebody, with kubectl"
 
 
@@ -164,7 +164,7 @@ def as_csv(found: Iterable[Row]) -> str:
 
 
 def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
-    run, verdict = record.run, endings.of_run(record)
+    run, verdict = record.run, outcomes.of_run(record)
     base = Row(
         time=json_time(record.ended_at.replace(microsecond=0)),
         cluster=record.cluster,
@@ -210,7 +210,7 @@ def _entries_of(record: AuditRecord) -> Iterator[tuple[tuple[str, ...], Entry]]:
     yield (run.ref.run_id, "changes"), Entry(record, changes)
     if not (record.batches or record.unasked or record.actions) or record.plan:
         # A plan that was rejected has no batches of its own by which its nodes and jobs could be found.
-        planned = record.plan["batches"] if record.plan and verdict.ending is Ending.REJECTED else []
+        planned = record.plan["batches"] if record.plan and verdict.ending is RunOutcome.REJECTED else []
         asked = (batch for batch in planned if not batch.get("dry_run"))
         named = {name: " ".join(batch["workloads"]) for batch in asked for name in batch["nodes"]}
         own = [replace(base, node=name, workloads=named.get(name, "")) for name in named or run.nodes or [""]]
@@ -239,8 +239,8 @@ def _of_outcome(base: Row, outcome: Outcome) -> Iterator[Row]:
         ),
         operation=" ".join(filter(None, operations)),
         summary=outcome.note,
-        dag_id=claim.holder.dag_id,
-        run_id=claim.holder.run_id,
+        dag_id=claim.owner.dag_id,
+        run_id=claim.owner.run_id,
     )
     if not outcome.nodes:
         yield whole

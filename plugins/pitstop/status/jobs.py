@@ -78,7 +78,9 @@ def rows(found: Reading) -> list[JobRow]:
 
 def page(found: Reading, workload: Workload) -> JobPage:
     name, claim = str(workload.ref), _suspended(found).get(str(workload.ref))
-    names = workload.nodes.union(claim.pauses[name].nodes if claim else ()).intersection(found.fleet.nodes)
+    names = workload.nodes.union(claim.suspensions[name].nodes if claim else ()).intersection(
+        found.fleet.nodes
+    )
     ranked = sorted(
         ((*nodes.suspicion(found, node), node) for node in map(found.fleet.nodes.__getitem__, names)),
         key=lambda each: (-each[0], each[2].name),
@@ -94,7 +96,7 @@ def page(found: Reading, workload: Workload) -> JobPage:
         killed_at=kill[0] if kill else None,
         nodes=[Suspect(nodes.row(found, node), reasons) for _, reasons, node in ranked],
         history=[
-            PastStop(words.title(each), downtime.stopped_at, downtime.resumed_at, each.holder)
+            PastStop(words.title(each), downtime.stopped_at, downtime.resumed_at, each.owner)
             for each in claims
             if (downtime := each.downtimes.get(name)) and downtime.stopped_at
         ],
@@ -105,7 +107,7 @@ def _suspended(found: Reading) -> dict[str, Claim]:
     return {
         job: claim
         for claim in found.ledger.live
-        for job, each in claim.pauses.items()
+        for job, each in claim.suspensions.items()
         if each.switch in claim.suspended
     }
 
@@ -125,7 +127,7 @@ def _row(found: Reading, workload: Workload, claim: Claim | None) -> JobRow:
 
 def _size(claim: Claim, job: str) -> int:
     """In nodes, before it was suspended."""
-    planned, suspension = claim.batch.stops.get(job), claim.pauses[job]
+    planned, suspension = claim.batch.stops.get(job), claim.suspensions[job]
     return planned.nodes if planned else len(suspension.nodes) or suspension.pods
 
 

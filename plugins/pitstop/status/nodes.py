@@ -15,7 +15,7 @@ from pitstop.rules.faults.detectors import Evidence
 from pitstop.rules.planning import eligibility
 from pitstop.state.claims import Phase
 from pitstop.state.fault_history import Treatment
-from pitstop.status import endings, words
+from pitstop.status import outcomes, words
 from pitstop.status.reading import Reading
 
 _REPEATEDLY = 2
@@ -113,7 +113,7 @@ def page(found: Reading, node: Node) -> NodePage:
         sub_block=sub_block.rpartition("/")[2] if sub_block else labelled,
         plan=_plan(found, node),
         signals=[*_signals(found, node), *found.advice.get(node.name, ())],
-        run=claim.holder if claim else None,
+        run=claim.owner if claim else None,
         history=_history(found, node),
         actions=actions_for(found, node),
     )
@@ -121,7 +121,7 @@ def page(found: Reading, node: Node) -> NodePage:
 
 def needs_a_person(found: Reading, node: Node) -> bool:
     """Whether it is sick or out for a fault, with no run seeing to it and none about to."""
-    in_hand = node.name in found.held_by_runs or node.awaits_triage
+    in_hand = node.name in found.owned_by_runs or node.awaits_triage
     is_sick = node.fault is not None and found.policy.manages(node)
     return (is_sick or node.quarantined or gke.REPORT_FAILED in node.taints) and not in_hand
 
@@ -145,13 +145,13 @@ def actions_for(found: Reading, node: Node) -> list[str]:
     held, stuck = stopping.why_held(node, found.at), needs_a_person(found, node)
     open_to = free and not held and not (node.reported and not stuck) and not node.awaits_triage
     due = open_to and not node.quarantined and not eligibility.why_not_startable(node, policy, found.at)
-    wishes = (each for each in (node.hold, node.postponement) if each and found.at < each.until)
+    requests = (each for each in (node.hold, node.postponement) if each and found.at < each.until)
     applies = {
         "return": free and stuck and node.ready,
         "maintain": due and not node.unhealthy_reason and not (claim and not claim.awaits_approval),
         "postpone": due,
         "hold": free and not held,
-        "release": any(wishes),
+        "release": any(requests),
         "reboot": open_to and not node.is_tpu and (node.ready or (stuck and policy.may_reset)),
         "check": open_to
         and not (node.out or node.is_tpu)
@@ -199,12 +199,18 @@ def _states(found: Reading, node: Node) -> dict[NodeState, str]:
     live, stuck = claim is not None and claim.reached(Phase.CLAIMED), needs_a_person(found, node)
     away = not stuck and (node.reported or (live and claim is not None and claim.traits.takes_days))
     cause = f"Quarantined: {node.quarantine.reason}. {work}".strip() if node.quarantine and not stuck else ""
-    wish = node.postponement if node.event and node.postponement and now < node.postponement.until else None
-    postponed = f"{wish.by} has postponed it until {policy.local(wish.until)}: {wish.reason}" if wish else ""
+    request = (
+        node.postponement if node.event and node.postponement and now < node.postponement.until else None
+    )
+    postponed = (
+        f"{request.by} has postponed it until {policy.local(request.until)}: {request.reason}"
+        if request
+        else ""
+    )
     left = node.event.start - now if node.event and not live else None
     held, unmanaged = str(stopping.why_held(node, now) or ""), str(policy.why_not_managed(node) or "")
     unwell = "" if live or away else node.down_reason or ""
-    is_sick = node.fault and not (unwell or node.quarantined or node.name in found.held_by_runs)
+    is_sick = node.fault and not (unwell or node.quarantined or node.name in found.owned_by_runs)
     taint = node.foreign_taint if not (live or away) else None
     table = [
         (NodeState.NEEDS_YOU, stuck, last_word(found, node)),
@@ -262,7 +268,7 @@ def _history(found: Reading, node: Node) -> list[PastWork]:
     """With the remedies that its host had under another node."""
     own = {each.claim.id: each for each in found.outcomes.get(node.name, ())}
     past = [
-        PastWork(each.ended_at, words.title(each.claim), str(endings.of_outcome(each)), each.claim.holder)
+        PastWork(each.ended_at, words.title(each.claim), str(outcomes.of_outcome(each)), each.claim.owner)
         for each in own.values()
     ]
     treatments = _treatments(found, node)

@@ -9,9 +9,9 @@ from pitstop.model.text import count, show_list
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Claim, Phase
 from pitstop.state.history import Outcome
-from pitstop.status import audit_search, endings, words
+from pitstop.status import audit_search, outcomes, words
 from pitstop.status.audit_search import Query, Row
-from pitstop.status.endings import Ending
+from pitstop.status.outcomes import RunOutcome
 
 _RUNS = {
     "gke_nightly_maintenance": "Nightly run",
@@ -46,7 +46,7 @@ class Operation:
     at: datetime
     cluster: str
     title: str
-    ending: Ending
+    ending: RunOutcome
     heading: str
     detail: str
     started_by: str
@@ -70,7 +70,7 @@ def _operation(entry: audit_search.Entry) -> Operation:
     record = entry.record
     outcome = entry.outcome
     first = entry.rows[0]
-    verdict = endings.of_outcome(outcome) if outcome else endings.of_run(record)
+    verdict = outcomes.of_outcome(outcome) if outcome else outcomes.of_run(record)
     nodes = [
         NodeChange(row.node, row.result.partition(": ")[2] if outcome else "", row.host, row.host_after)
         for row in {row.node: row for row in entry.rows if row.node}.values()
@@ -92,7 +92,12 @@ def _operation(entry: audit_search.Entry) -> Operation:
     if entry.by_google:
         title = f"Maintenance of {first.node}"
         return replace(
-            found, title=title, ending=Ending.DONE, heading="Begun by Google", detail=first.summary, run=None
+            found,
+            title=title,
+            ending=RunOutcome.DONE,
+            heading="Begun by Google",
+            detail=first.summary,
+            run=None,
         )
     if outcome:
         return _with_claim(found, outcome, first)
@@ -150,4 +155,4 @@ def _stops(outcome: Outcome) -> Iterator[JobStop]:
     if not claim.downtimes and Phase.DRAINED in claim.times:
         back = claim.times.get(Phase.HANDING_BACK, outcome.ended_at)
         for job in claim.stopped:
-            yield JobStop(job, claim.times[Phase.DRAINED], back if job in claim.pauses else None)
+            yield JobStop(job, claim.times[Phase.DRAINED], back if job in claim.suspensions else None)

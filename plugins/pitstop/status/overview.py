@@ -130,14 +130,14 @@ def _what_will_not_run(found: Reading) -> Iterator[Item]:
 def _jobs_on_faulty_nodes(found: Reading) -> Iterator[Item]:
     """Those that triage could not restart, and that no remedy has stopped since."""
     for claim in found.ledger.live:
-        for job in restarts.still_stricken(found.fleet, claim, found.policy) if claim.restarts else ():
+        for job in restarts.still_affected(found.fleet, claim, found.policy) if claim.restarts else ():
             if obstacle := claim.restarts.get(str(job.ref), Restart()).obstacle:
                 yield Item(
                     f"{job.ref} is still on the faulty node {claim.faulty}",
                     f"It was not restarted elsewhere: {obstacle}",
                     "Free a node for it, or restart it yourself.",
                     node=claim.faulty,
-                    run=claim.holder,
+                    run=claim.owner,
                 )
 
 
@@ -171,7 +171,7 @@ def _of_claim(found: Reading, claim: Claim) -> Item:
         f"{words.progress(claim)}, for {age}",
         f"{describe.damage(stops)}." if stops else "",
         node=claim.nodes[0] if len(claim.nodes) == 1 else None,
-        run=claim.holder,
+        run=claim.owner,
     )
 
 

@@ -13,7 +13,7 @@ from pitstop.clients.errors import Unavailable
 from pitstop.config.modes import Mode
 from pitstop.config.settings import Settings
 from pitstop.faults import advice
-from pitstop.faults.evidence import held_by_runs
+from pitstop.faults.evidence import owned_by_runs
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -66,8 +66,8 @@ class Reading:
         return {name: claim for claim in (*waiting, *self.ledger.live) for name in claim.nodes}
 
     @cached_property
-    def held_by_runs(self) -> set[str]:
-        return held_by_runs(self.fleet, self.ledger)
+    def owned_by_runs(self) -> set[str]:
+        return owned_by_runs(self.fleet, self.ledger)
 
     @cached_property
     def outcomes(self) -> Mapping[str, list[Outcome]]:

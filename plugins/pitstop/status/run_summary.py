@@ -24,12 +24,12 @@ def summarise_batch(ctx: ClusterContext) -> RunSummary:
             problems=([outcome.note] if outcome.status.bad else []),
             batches=[outcome],
             superseded=[
-                claim.holder
+                claim.owner
                 for claim in ctx.ledger.read().claims.values()
                 if claim.awaits_approval and claim.ending and claim.decision is None
             ],
         )
-    claim = ctx.ledger.read().held_by(ref)
+    claim = ctx.ledger.read().owned_by(ref)
     return RunSummary(
         problems=[f"The claim is still {claim.phase}; the patrol will settle it"] if claim else []
     )
@@ -72,7 +72,7 @@ def summarise_night(
 def _as_it_went(outcome: Outcome) -> Batch:
     """With only the workloads that it stopped, each for as long as the batch kept it waiting."""
     claim = outcome.claim
-    swapped = {job for job, each in claim.pauses.items() if each.waited == timedelta()}
+    swapped = {job for job, each in claim.suspensions.items() if each.waited == timedelta()}
     stops = {
         job: stop.model_copy(update={"waits": timedelta() if job in swapped else downtime.lasted})
         for job, stop in claim.batch.stops.items()
@@ -89,7 +89,7 @@ def summarise_patrol(
 ) -> RunSummary:
     return RunSummary(
         problems=failures or [],
-        batches=[each for each in ctx.history.read().outcomes if each.claim.holder == ctx.run.ref],
+        batches=[each for each in ctx.history.read().outcomes if each.claim.owner == ctx.run.ref],
         unasked=[Unasked(**each) for each in unasked or ()],
         actions=[
             PatrolChange(node=node, what=what) for some in actions.values() for node, what in some or ()
@@ -106,5 +106,5 @@ def summarise_gate(ctx: ClusterContext, status: Summary | None, changes: list[An
 
 def summarise_upgrade(ctx: ClusterContext) -> RunSummary:
     rollout = ctx.upgrades.read().rollout
-    ours = rollout and ctx.run.ref in {rollout.holder, rollout.last_holder}
+    ours = rollout and ctx.run.ref in {rollout.owner, rollout.last_holder}
     return summarise_batch(ctx).model_copy(update={"rollout": rollout if ours else None})

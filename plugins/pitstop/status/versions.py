@@ -170,7 +170,7 @@ def _restrictions(ctx: ClusterContext, cluster: Cluster, wanted: list[Want]) -> 
 def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
     case = None if rollout.ended == COMPLETE else rollout_state.situation(ctx, rollout)
     steps = [words.sentence(str(each)) for each in case.steps] if case else []
-    claim = ctx.ledger.read().held_by(rollout.holder)
+    claim = ctx.ledger.read().owned_by(rollout.owner)
     approved = bool(rollout.decision and rollout.decision.approved)
     under_way, waits_for = not (rollout.ended or rollout_state.is_abandoned(ctx, rollout)), ""
     unfinished = bool(steps) or rollout.ended not in {None, COMPLETE}  # its last step may have failed
@@ -194,7 +194,7 @@ def _rollout(ctx: ClusterContext, rollout: Rollout) -> RolloutView:
         steps_left=steps,
         waits_for=waits_for,
         started_by=rollout.origin.user or "the upgrade gate",
-        run=rollout.holder,
+        run=rollout.owner,
         under_way=under_way,
         needs_you=unfinished and approved and not under_way and (bool(steps) or quarantined),
     )

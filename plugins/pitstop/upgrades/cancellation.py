@@ -37,7 +37,7 @@ def cancel_if_stalled(
     message = (
         f"The upgrade of {claim.upgrade} is stuck: {stall.reason}. {outcome}. GKE still completes a node "
         f"that it has begun, by force after {show_duration(claim.require_upgrade.pdb_timeout)} of draining, "
-        f"so see that the replicas have room to run. Run: {claim.holder}"
+        f"so see that the replicas have room to run. Run: {claim.owner}"
     )
     alert_once(ctx, _alert_key(claim), None, "UpgradeBlocked", message)
     return claim

@@ -171,10 +171,10 @@ def report_status(ctx: ClusterContext) -> dict[str, Any]:
     ]
     if (rollout := found.state.rollout) and rollout_state.is_abandoned(ctx, rollout):
         message = (
-            f"The rollout to {rollout.goal} has no run: {rollout.holder} ended without handing it on. "
+            f"The rollout to {rollout.goal} has no run: {rollout.owner} ended without handing it on. "
             f"To carry on, run {UPGRADE_DAG} with the action resume."
         )
-        notices.append((f"abandoned:{rollout.holder}", "RolloutStopped", message))
+        notices.append((f"abandoned:{rollout.owner}", "RolloutStopped", message))
     shortfalls = found.plan.warnings | found.plan.refused
     notices += [
         (f"gate:{name}:{ctx.now():%G-%V}", "GateFallsShort", text) for name, text in shortfalls.items()

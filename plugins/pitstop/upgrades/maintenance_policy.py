@@ -59,7 +59,7 @@ def freezes_and_holds(ctx: ClusterContext, state: UpgradeState, fleet: Fleet) ->
     suspended = [each.suspended_by.job for each in ctx.kube.annotated() if each.suspended_by]
     claims = ctx.ledger.read().live if any(suspended) else []
     for job in filter(None, (ctx.kube.controller(Ref.parse(name)) for name in filter(None, suspended))):
-        kept = [(claim, each) for claim in claims if (each := claim.pauses.get(str(job.ref)))]
+        kept = [(claim, each) for claim in claims if (each := claim.suspensions.get(str(job.ref)))]
         pools = {pool for claim, each in kept for pool in pools_of(each.nodes).union(claim.pools)}
         found.append((Workload(job.ref, (), (job,)), pools))
     return [

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from pitstop.batch.cordon import patch_node, patch_nodes
-from pitstop.batch.holding import amend
-from pitstop.model.annotations import Cordon, bar_of
+from pitstop.batch.ownership import amend
+from pitstop.model.annotations import Cordon, excluded_by
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.rules.batch import node_patches
@@ -45,7 +45,7 @@ def untaint(ctx: ClusterContext, claim: Claim, names: Iterable[str]) -> None:
     """Once they are verified, or GKE can no longer uncordon them."""
 
     def untainting(node: Node) -> Json | None:
-        return node_patches.unreserving(claim, node) if node.reserved_for == bar_of(claim.id) else None
+        return node_patches.unreserving(claim, node) if node.reserved_for == excluded_by(claim.id) else None
 
     patch_nodes(ctx.kube, names, untainting)
 
@@ -72,7 +72,7 @@ def _cordoning(ctx: ClusterContext, claim: Claim, seen: Node, node: Node) -> Jso
         patch: Json | None = node_patches.quarantining(node, claim.id, SUSPECT, ctx.now(), cordon)
     else:
         patch = node_patches.cordoning(claim, ctx.now(), node)
-    if patch and (taint := node_patches.barring(claim, node)):
+    if patch and (taint := node_patches.excluding(claim, node)):
         patch["spec"] |= taint["spec"]
     return patch
 

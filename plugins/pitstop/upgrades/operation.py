@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from pitstop.batch import release
 from pitstop.batch.health import start_checks
-from pitstop.batch.holding import enter, holding
+from pitstop.batch.ownership import enter, owning
 from pitstop.model.clusters import ClusterOperation
 from pitstop.model.nodes import Node
 from pitstop.model.text import show_list
@@ -25,7 +25,7 @@ def await_operation(ctx: ClusterContext) -> Progress:
 
     It cancels the operation if a PodDisruptionBudget holds that up.
     """
-    with holding(ctx, Phase.UPGRADING) as claim:
+    with owning(ctx, Phase.UPGRADING) as claim:
         if claim.reached(Phase.VERIFYING) or claim.require_upgrade.operation is None:
             return Progress("There is no operation to wait for")
         operation = _unless_ended(ctx, claim.require_upgrade)

@@ -32,7 +32,7 @@ from pitstop.upgrades.rollout_state import (
 
 def await_gates(ctx: ClusterContext) -> Progress:
     """Waits until every gate is open for the next step. It holds nothing meanwhile, which can be for days."""
-    if ctx.ledger.read().held_by(ctx.run.ref):
+    if ctx.ledger.read().owned_by(ctx.run.ref):
         return Progress("The gates were passed")
     if outcome_of_run(ctx):
         raise StandDown(
@@ -69,7 +69,7 @@ def await_gates(ctx: ClusterContext) -> Progress:
 
 def choose_step(ctx: ClusterContext) -> dict[str, Any]:
     """Chooses a branch: a GPU or TPU pool is drained first, and anything else goes straight to GKE."""
-    claim = ctx.ledger.read().held_by(ctx.run.ref)
+    claim = ctx.ledger.read().owned_by(ctx.run.ref)
     if claim is None or claim.upgrade is None:
         return {"note": "There is nothing to claim", "task": None}
     return {
@@ -133,13 +133,13 @@ def queue_next(ctx: ClusterContext) -> dict[str, Any]:
         failed_try = not (done or soaked or gated)
         rollout = amend_rollout(
             ctx,
-            holder=next_run(ctx, case),
+            owner=next_run(ctx, case),
             last_holder=ctx.run.ref,
             runs=case.rollout.runs + 1,
             not_before=ctx.now() + ctx.settings.maintenance.retry_after if failed_try else None,
         )
     return {
-        "note": f"Run {rollout.holder.run_id} takes the next step",
+        "note": f"Run {rollout.owner.run_id} takes the next step",
         "launches": [launch_step(ctx, rollout)],
     }
 

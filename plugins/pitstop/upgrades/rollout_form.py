@@ -55,7 +55,7 @@ def draft(ctx: ClusterContext, *, proposal: bool = False) -> Rollout:
         "origin": origin,
         "began": now,
         "expires": now + ctx.upgrade_rules.rollout_timeout,
-        "holder": run.ref,
+        "owner": run.ref,
     }
     if run.action == RESUME:
         return _resumed(ctx, afresh)

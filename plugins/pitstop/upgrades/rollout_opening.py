@@ -37,7 +37,7 @@ _PROPOSE_AGAIN_AFTER = 7 * DAY
 
 def open_upgrade(ctx: ClusterContext) -> dict[str, Any]:
     """Begins a rollout from the form, or carries on with one. The log has every step and every gate."""
-    if claim := ctx.ledger.read().held_by(ctx.run.ref):
+    if claim := ctx.ledger.read().owned_by(ctx.run.ref):
         return {"note": f"Carrying on with {claim.upgrade}", "task": "await_gates"}
     latest = ctx.upgrades.read().rollout
     has_run = (
@@ -47,7 +47,7 @@ def open_upgrade(ctx: ClusterContext) -> dict[str, Any]:
         or (
             latest
             and (
-                latest.holder == ctx.run.ref
+                latest.owner == ctx.run.ref
                 or latest.began > ctx.run.due_at
                 or latest.origin.run == ctx.run.ref
             )
@@ -115,7 +115,7 @@ def propose(ctx: ClusterContext) -> list[queue.Launch]:
     case = rollout_state.situation(ctx, rollout_form.draft(ctx, proposal=True))
     if not case.steps or log_gates(case, ignoring=gates.WINDOW):
         return []
-    rollout = case.rollout.replace(holder=next_run(ctx, case))
+    rollout = case.rollout.replace(owner=next_run(ctx, case))
     return [launch_step(ctx, rollout)] if _store(ctx, rollout, latest) else []
 
 
@@ -138,7 +138,7 @@ def _begin(ctx: ClusterContext) -> Situation:
     if latest and _is_under_way(ctx, latest):
         closed.append(
             Code.ROLLOUT_UNDER_WAY.because(
-                f"run {latest.holder} leads a rollout to {latest.goal}; mark it failed to end that"
+                f"run {latest.owner} leads a rollout to {latest.goal}; mark it failed to end that"
             )
         )
     refusal = Reason.joined(closed)
@@ -159,7 +159,7 @@ def _complete(ctx: ClusterContext, rollout: Rollout | None) -> None:
 
 
 def _is_under_way(ctx: ClusterContext, rollout: Rollout) -> bool:
-    return rollout.ended is None and not ctx.run_state(rollout.holder).over
+    return rollout.ended is None and not ctx.run_state(rollout.owner).over
 
 
 def _store(ctx: ClusterContext, rollout: Rollout, replacing: Rollout | None) -> bool:

@@ -4,7 +4,7 @@ import logging
 from typing import NoReturn
 
 from pitstop.batch import queue
-from pitstop.batch.holding import amend
+from pitstop.batch.ownership import amend
 from pitstop.config.modes import Mode
 from pitstop.model.clusters import ClusterName
 from pitstop.model.errors import GaveUp, StandDown
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def amend_rollout(ctx: ClusterContext, **changes: object) -> Rollout:
     def change(state: UpgradeState) -> UpgradeState:
-        if state.rollout is None or state.rollout.holder != ctx.run.ref:
+        if state.rollout is None or state.rollout.owner != ctx.run.ref:
             raise StandDown("Another run has taken this rollout over.")
         return state.replace(rollout=state.rollout.replace(**changes))
 
@@ -45,7 +45,7 @@ def stop(ctx: ClusterContext, reason: str) -> NoReturn:
     ctx.upgrades.update(
         lambda state: (
             state.replace(rollout=state.rollout.replace(ended=reason[:1000]))
-            if state.rollout and state.rollout.holder == ctx.run.ref
+            if state.rollout and state.rollout.owner == ctx.run.ref
             else state
         )
     )
@@ -60,7 +60,7 @@ def next_run(ctx: ClusterContext, case: Situation) -> RunRef:
 
 def launch_step(ctx: ClusterContext, rollout: Rollout) -> queue.Launch:
     return queue.launch(
-        ctx, rollout.holder, target=rollout.target, reason=f"a step of the rollout to {rollout.goal}"
+        ctx, rollout.owner, target=rollout.target, reason=f"a step of the rollout to {rollout.goal}"
     )
 
 
@@ -96,7 +96,7 @@ def note_in_upgrade(ctx: ClusterContext, **changes: object) -> Claim:
 
 def own_rollout(ctx: ClusterContext) -> Rollout:
     rollout = ctx.upgrades.read().rollout
-    if rollout is None or rollout.holder != ctx.run.ref or rollout.ended:
+    if rollout is None or rollout.owner != ctx.run.ref or rollout.ended:
         raise StandDown(Code.ALREADY_RAN.because("This run leads no rollout that is under way."))
     return rollout
 
@@ -138,7 +138,7 @@ def is_abandoned(ctx: ClusterContext, rollout: Rollout) -> bool:
 
     The run of its next step does not exist for a moment.
     """
-    runs = (rollout.holder, rollout.last_holder or rollout.origin.run)
+    runs = (rollout.owner, rollout.last_holder or rollout.origin.run)
     if rollout.ended or not all(ctx.run_state(each).over for each in runs):
         return False
     return not any(claim.upgrade for claim in ctx.ledger.read().claims.values())

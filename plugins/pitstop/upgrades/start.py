@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pitstop.batch import slices, trigger
 from pitstop.batch.health import awaited, waiting_for
-from pitstop.batch.holding import amend, enter, holding, why_too_late
+from pitstop.batch.ownership import amend, enter, owning, why_too_late
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google.container import Busy
@@ -29,7 +29,7 @@ from pitstop.upgrades.rollout_state import note_in_upgrade
 
 def maintain_first(ctx: ClusterContext) -> str:
     """Starts the pool's pending host maintenance if the form asked for that, so that its jobs stop once."""
-    with holding(ctx, Phase.DRAINED) as claim:
+    with owning(ctx, Phase.DRAINED) as claim:
         if not claim.reached(Phase.TRIGGERING):
             due = (
                 _due(ctx, claim)
@@ -50,7 +50,7 @@ def maintain_first(ctx: ClusterContext) -> str:
 
 def await_maintenance(ctx: ClusterContext) -> Progress:
     """Waits until any host maintenance that this run started is over."""
-    with holding(ctx, Phase.TRIGGERED) as claim:
+    with owning(ctx, Phase.TRIGGERED) as claim:
         if claim.reached(Phase.UPGRADING):
             return Progress("Over already")
         progress = _maintenance_is_over(ctx)
@@ -63,7 +63,7 @@ def await_maintenance(ctx: ClusterContext) -> Progress:
 
 def start_upgrade(ctx: ClusterContext) -> Progress:
     """Looks once more at freezes, the approval and the drain, and asks GKE for the upgrade, at most once."""
-    with holding(ctx, Phase.CLAIMED) as claim:
+    with owning(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.UPGRADING):
             return Progress("Started or called off already")
         upgrade, container = claim.require_upgrade, ctx.clients.container
@@ -218,6 +218,6 @@ def _call_off(ctx: ClusterContext, reason: str) -> Progress:
 
 def _maintenance_is_over(ctx: ClusterContext) -> Progress:
     claim = slices.follow(ctx, ctx.claim())
-    found = recovery.standings(inventory.members(ctx, claim.members), claim, ctx.policy, ctx.now())
+    found = recovery.member_statuses(inventory.members(ctx, claim.members), claim, ctx.policy, ctx.now())
     away = {} if claim.awaits_gke else awaited(claim, found, State.AWAY)
     return waiting_for(away, claim) if away else Progress("No host maintenance is under way")

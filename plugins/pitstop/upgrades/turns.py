@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pitstop.batch import health
 from pitstop.model.nodes import Node
-from pitstop.rules.batch.recovery import Standing
+from pitstop.rules.batch.recovery import MemberStatus
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase
 
@@ -15,7 +15,7 @@ from pitstop.state.claims import Claim, Phase
 @dataclass(frozen=True)
 class Turns:
     finished: dict[str, Node] = field(default_factory=dict)  # GKE is done with them, and they are cordoned
-    found: dict[str, Standing] = field(default_factory=dict)  # how those stand
+    found: dict[str, MemberStatus] = field(default_factory=dict)  # how those stand
 
 
 def look(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Turns:
@@ -30,4 +30,4 @@ def look(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Turns:
         return Turns()
     finished = {name: node for name, node in done.items() if node.claimed_by(claim.id)}
     verifying = claim.replace(phase=Phase.VERIFYING, members={name: claim.members[name] for name in finished})
-    return Turns(finished, health.standings(ctx, verifying, finished))
+    return Turns(finished, health.member_statuses(ctx, verifying, finished))

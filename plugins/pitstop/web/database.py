@@ -29,7 +29,7 @@ from pitstop.model.runs import OUTCOME, RunRef, RunState, cluster_of
 from pitstop.rules.planning import describe
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Interruption
-from pitstop.status import endings
+from pitstop.status import outcomes
 
 _ENDED = {"success": RunState.SUCCEEDED, "failed": RunState.FAILED}
 _OURS = "**Pitstop:** "  # begins our paragraph of a run's note. The rest is somebody else's.
@@ -110,7 +110,7 @@ def outcome(run: RunRef) -> str | None:
         if found.state not in _ENDED:
             return "Under way"
         record = audit_record(session, found)
-        return endings.of_run(record).heading if record else str(found.state).capitalize()
+        return outcomes.of_run(record).heading if record else str(found.state).capitalize()
 
 
 def audit_record(session: Session, dag_run: DagRun) -> AuditRecord | None:

@@ -101,7 +101,7 @@ def job_page(request: Request, user: access.User, cluster: str, name: str) -> Re
 
 def _why_superseded(latest: Latest, run: RunRef) -> str | None:
     """Only an answer or its timeout closes a request for approval, even when its claim has ended."""
-    claim = latest.reading.ledger.held_by(run) if latest.reading else None
+    claim = latest.reading.ledger.owned_by(run) if latest.reading else None
     return claim.ending.note if claim and claim.ending else None
 
 

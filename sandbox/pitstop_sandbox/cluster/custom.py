@@ -34,7 +34,7 @@ def serve_kueue(kube: Kube, version: str) -> None:
     stored = CUSTOM["Workload"][1]
     if _served(kube) != [version]:
         versions = [_version(stored, storage=True) | {"served": version == stored}]
-        versions += [_version(version, storage=False)] * (version != stored)
+        versions += [_version(version, storage=False)] if version != stored else []
         for kind in _KUEUE:
             kube.patch(f"{_DEFINITIONS}/{_name(kind)}", {"spec": {"versions": versions}})
         wait_for(lambda: _served(kube) == [version], 60, f"Kueue's {version}")

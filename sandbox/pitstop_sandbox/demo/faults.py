@@ -99,7 +99,9 @@ def _read(stack: Stack, moved_first: dict[str, bool]) -> Summary:
         kind, node = f"{run['dag_run_id']}__".split("__")[1:3]
         taken = [task["task_id"] for task in rest.tasks(run) if task["state"] == "success"]
         branches = [f" by {task}" for task in taken if task in {"await_same_host", "await_spare_host"}]
-        runs.setdefault(node, []).append("".join([kind, *branches, " (red)" * (run["state"] != "success")]))
+        runs.setdefault(node, []).append(
+            "".join([kind, *branches, "" if run["state"] == "success" else " (red)"])
+        )
     return Summary(
         runs=runs,
         moved={vm.name for vm in box.cloud.vms.values() if vm.moves},

@@ -37,7 +37,7 @@ def show_state(kube: Kube, pod: Json) -> None:
     if pod["status"]["phase"] != "Running" or is_terminating(pod):
         return
     node, busy = kube.get(f"{NODES}/{pod['spec']['nodeName']}"), runs_a_job(pod)
-    states = ["Allocated" if busy else "Idle", *["Drain"] * bool(node and is_cordoned(node))]
+    states = ["Allocated" if busy else "Idle", *(["Drain"] if node and is_cordoned(node) else [])]
     others = [each for each in pod["status"]["conditions"] if not each["type"].startswith(STATE)]
     conditions = [*others, *({"type": f"{STATE}{each}", "status": "True"} for each in states)]
     if [each["type"] for each in conditions] != [each["type"] for each in pod["status"]["conditions"]]:

@@ -8,7 +8,7 @@ from pitstop.model.annotations import DO_NOT_DISTURB
 from pitstop.model.clusters import Cluster, Pool
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import MaintenanceEvent, Node, Vm
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code
 from pitstop.model.runs import RunRef
 from pitstop.model.versions import Version
 from pitstop.model.workload_kinds import SelfDrain
@@ -70,7 +70,7 @@ def test_an_oversized_batch_waits_for_another_that_is_draining_itself():
     first, second = (claim_for(each, cluster, rules) for each in plan(cluster, rules).batches)
     ledger = Ledger().putting([first.entering(Phase.DRAINING, MONDAY_NIGHT), second])
     wait = admission.why_wait(second, ledger, frozenset(first.nodes), 2, MONDAY_NIGHT)
-    assert code_of(wait) is Code.MORE_URGENT
+    assert wait.code is Code.MORE_URGENT
 
 
 def test_a_drain_waits_for_the_event_itself_though_a_blackout_has_brought_the_batch_forward():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pitstop.clients.kubernetes import kueue_objects
 from pitstop.rules.drain import quota
 from pitstop.rules.drain.job_patches import merged
-from pitstop.rules.drain.quota import WayBack
+from pitstop.rules.drain.quota import Readmission
 
 GPU = "nvidia.com/gpu"
 KEY = f"a4:{GPU}"
@@ -60,12 +60,15 @@ PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 @pytest.mark.parametrize(
     ("raw", "way"),
     [
-        (queue(32, used=24), WayBack(first=True, hold=False)),
-        (queue(32, used=16, **PREEMPTS), WayBack(first=True, hold=True)),
-        (queue(32, used=24, **PREEMPTS), WayBack(first=False, hold=True)),  # others hold its share
-        (queue(8, **PREEMPTS), WayBack(first=False, hold=True)),  # it had borrowed half
-        (queue(32, status={"reservingWorkloads": 1}, **PREEMPTS), WayBack(False, False, quota_first=True)),
+        (queue(32, used=24), Readmission(first=True, hold=False)),
+        (queue(32, used=16, **PREEMPTS), Readmission(first=True, hold=True)),
+        (queue(32, used=24, **PREEMPTS), Readmission(first=False, hold=True)),  # others hold its share
+        (queue(8, **PREEMPTS), Readmission(first=False, hold=True)),  # it had borrowed half
+        (
+            queue(32, status={"reservingWorkloads": 1}, **PREEMPTS),
+            Readmission(False, False, quota_first=True),
+        ),
     ],
 )
 def test_its_priority_is_raised_only_where_that_preempts_nobody(raw, way):
-    assert quota.way_back(read(withhold(raw, "job", 16)), "job") == way
+    assert quota.readmission(read(withhold(raw, "job", 16)), "job") == way

@@ -10,7 +10,7 @@ from pitstop.model.annotations import PROBATION_TAINT, Quarantine
 from pitstop.model.selectors import Requirement, Selector
 from pitstop.rules.faults import restarts, set_aside
 from pitstop.rules.faults.set_aside import STANDBY
-from pitstop.rules.faults.spares import Room
+from pitstop.rules.faults.spares import FreeCapacity
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, settings
 
 POLICY = settings().policy
@@ -25,8 +25,8 @@ def tainted(name, key, effect="NoSchedule"):
 
 def spares(*others, jobs=JOB, held=(), well=WELL, **controller):
     cluster = fleet(FAULTY, well, *others, jobs=jobs, **controller)
-    room = Room(cluster, held, POLICY, MONDAY_NIGHT)
-    return [room.take(each, "bad") for each in restarts.stricken(cluster, "bad", settings().policy)]
+    room = FreeCapacity(cluster, held, POLICY, MONDAY_NIGHT)
+    return [room.take(each, "bad") for each in restarts.affected(cluster, "bad", settings().policy)]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_two_jobs_do_not_get_the_same_gpus():
 def test_a_fault_strikes_the_pods_that_use_its_gpus_and_an_outage_all(pod, faulty, struck):
     cluster = fleet(node("bad", **faulty), jobs={"train": ["bad"]})
     cluster = replace(cluster, pods=tuple(replace(each, **pod) for each in cluster.pods))
-    assert bool(restarts.stricken(cluster, "bad", settings().policy)) is struck
+    assert bool(restarts.affected(cluster, "bad", settings().policy)) is struck
 
 
 def standby(name, **fields):

@@ -12,7 +12,7 @@ from pitstop.airflow.parts import nightly_schedule
 from pitstop.config.settings import Settings
 from pitstop.model import gke
 from pitstop.model.nodes import MaintenanceEvent
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code
 from pitstop.rules.planning.planner import plan_window
 from pitstop.state.operation_types import OperationType
 from tests.rig.cluster_files import EVERY_DAY, cluster_file
@@ -46,7 +46,7 @@ def tpus(pool, hosts, topology, machine="ct6e-standard-4t", due_in=2, **labels):
 
 
 def codes(result):
-    return {name: code_of(reason) for name, reason in result.skipped.items()}
+    return {name: reason.code for name, reason in result.skipped.items()}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_tpus_change_nothing_for_the_gpus_until_the_file_says_so():
     )
     assert (after.limit, after.out, after.to_start) == (before.limit, before.out, before.batches)
     assert [(len(each.nodes), each.method) for each in after.batches if each.dry_run] == [(16, "slice")]
-    assert code_of(after.forecast.at_risk["t-0"][1]) is Code.DRY_RUN
+    assert after.forecast.at_risk["t-0"][1].code is Code.DRY_RUN
     opted = plan(fleet(*gpus, *hosts), settings({"t": {"mode": "auto"}}, max_unavailable="50%"))
     assert (opted.limit, len(opted.to_start[0].nodes)) == (18, 16)
 
@@ -133,7 +133,7 @@ def test_the_forecast_has_each_pool_in_its_own_windows():
         for window, batches in result.forecast.nights
     ]
     assert (nights[0], nights[1][0], "b" in nights[1][1]) == ((22, ["a"]), 10, True)
-    assert {name: code_of(why) for name, (_, why) in result.forecast.at_risk.items()} == {
+    assert {name: why.code for name, (_, why) in result.forecast.at_risk.items()} == {
         "b-soon": Code.POOL_WINDOW
     }
 

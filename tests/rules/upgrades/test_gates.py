@@ -15,7 +15,7 @@ from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 from pitstop.rules.upgrades import gates, rollouts
 from pitstop.rules.upgrades.exclusions import Want
 from pitstop.state.claims import Origin
-from pitstop.state.ledger import GlobalPause, Ledger
+from pitstop.state.ledger import Ledger, StopSwitch
 from pitstop.state.upgrades import Rollout, UpgradeState
 from tests.rig.fleets import MONDAY_NIGHT, node, settings
 from tests.rig.upgrades import MINOR, OLD, PATCH
@@ -68,7 +68,7 @@ def situation(
         origin=Origin(run=RUN),
         began=NOW,
         expires=NOW + DAY,
-        holder=RUN,
+        owner=RUN,
         **rollout or {},
     )
     versions = frozenset({Version.of(offered or target)})
@@ -138,7 +138,7 @@ def rolling_back(error):
         (
             "stop switch",
             "ada has paused",
-            {"ledger": Ledger(standstill=GlobalPause(by="ada", reason="an outage", at=NOW))},
+            {"ledger": Ledger(stop_switch=StopSwitch(by="ada", reason="an outage", at=NOW))},
         ),
         ("window", "next window opens", {"now": NOW - timedelta(hours=1)}),
         ("window", "closes sooner", {"now": NOW + timedelta(hours=7, minutes=59)}),

@@ -18,7 +18,7 @@ from pitstop.batch.jobs import hand_back
 from pitstop.config.settings import Settings
 from pitstop.faults import job_first, recover
 from pitstop.model.runs import RECOVER_DAG
-from pitstop.status.endings import Ending
+from pitstop.status.outcomes import RunOutcome
 
 
 def approve_and_claim(opening: BaseOperator, task_id: str) -> BaseOperator:
@@ -86,6 +86,6 @@ def show_outcome(record: Record) -> None:
         record >> EmptyOperator(
             task_id=task_id,
             task_display_name=ending.value,
-            trigger_rule=TriggerRule.ALL_FAILED if ending is Ending.REFUSED else TriggerRule.ALL_SUCCESS,
+            trigger_rule=TriggerRule.ALL_FAILED if ending is RunOutcome.REFUSED else TriggerRule.ALL_SUCCESS,
             doc_md="This is green if the run ended so. The log of the task before it says more.",
         )

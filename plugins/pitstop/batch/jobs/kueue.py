@@ -59,7 +59,7 @@ def readmit(
     holders = workload.suspended_by.holders if workload and workload.suspended_by else ()
     if queue is None or set(holders) - {claim.id}:  # the last to let go of the job gives the quota back
         return reactivate(False)
-    way = quota.way_back(queue.quota, suspension.switch)
+    way = quota.readmission(queue.quota, suspension.switch)
     if suspension.by_topology:
         cordon.patch_nodes(ctx.kube, suspension.nodes, partial(node_patches.unreserving, claim))
     if way.quota_first:

@@ -7,8 +7,8 @@ The triggerer runs the same code: where that would write, the task wakes on a wo
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.batch.holding import amend, end
 from pitstop.batch.jobs import hand_back, resume, suspend
+from pitstop.batch.ownership import amend, end
 from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, Reason
@@ -29,12 +29,12 @@ from pitstop.state.operation_types import OperationType
 def restart_jobs(ctx: ClusterContext, claim: Claim) -> Progress:
     """Done once no restart is under way. A job that cannot have one raises an alert, and holds nothing up."""
     _begin(ctx, claim)
-    notes = hand_back.briskly(ctx, _advance_all)
+    notes = hand_back.with_short_polls(ctx, _advance_all)
     claim = ctx.claim()
     notes += _in_other_hands(ctx, claim)
     if notes:
         return Progress(
-            f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + hand_back.brisk_pause(ctx))
+            f"Waiting: {'; '.join(notes)}", max(claim.deadline, ctx.now() + hand_back.short_polls_last(ctx))
         )
     said = [
         f"{job} was restarted" + (f", with {show_list(each.spares)} kept free for it" if each.spares else "")
@@ -72,7 +72,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> None:
     fleet = inventory.recent(ctx, vms=False)
 
     def plan(ledger: Ledger) -> Ledger:  # inside the compare-and-swap, so that no two jobs get one spare
-        if (own := ledger.held_by(ctx.run.ref)) is None:
+        if (own := ledger.owned_by(ctx.run.ref)) is None:
             raise LostClaim
         allowed = partial(why_not_allowed, ctx, own)
         return ledger.putting([restarts.planned(own, fleet, ledger, allowed, ctx.policy, ctx.now())])
@@ -89,7 +89,7 @@ def _begin(ctx: ClusterContext, claim: Claim) -> None:
                 f"stuck:{claim.id}:{job.ref}",
                 name,
                 "JobNotRestarted",
-                f"{message}. Run: {claim.holder}",
+                f"{message}. Run: {claim.owner}",
                 about=[job.ref],
             )
 
@@ -114,7 +114,7 @@ def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | Reason | None:
     name, near = claim.require_fault.node, inventory.around(ctx, claim)
     workload = near.workloads.get(Ref.parse(job))
     restart = claim.restarts[job]
-    suspension = claim.pauses.get(job)
+    suspension = claim.suspensions.get(job)
     switch = ctx.kube.controller(Ref.parse(suspension.switch)) if suspension else None
     ours = switch and switch.uid == claim.suspended.get(str(switch.ref))
     if switch and ours and (switch.suspended or switch.suspended_by):
@@ -123,7 +123,7 @@ def _stop(ctx: ClusterContext, claim: Claim, job: str) -> str | Reason | None:
         return _await_successors(ctx, claim, job, near)
     if not (
         workload
-        and workload in restarts.still_stricken(near, claim, ctx.policy)
+        and workload in restarts.still_affected(near, claim, ctx.policy)
         and near.nodes[name].cordoned
     ):
         _finish(ctx, claim, job, restarted=False)  # it has left by itself, or the fault is over
@@ -166,7 +166,7 @@ def _within_time(ctx: ClusterContext, claim: Claim, job: str, note: str) -> str 
     began = claim.restarts[job].began
     if began and ctx.now() < began + ctx.settings.workloads.resume_timeout:
         return note
-    message = f"{job} is not running again after the fault of {claim.faulty}: {note}. Run: {claim.holder}"
+    message = f"{job} is not running again after the fault of {claim.faulty}: {note}. Run: {claim.owner}"
     alert_once(ctx, f"stuck:{claim.id}:{job}", claim.faulty, "JobNotRestarted", message, about=[job])
     amend(ctx, lambda each: each.restarting(job, done=True, obstacle=note))
     return None
@@ -176,7 +176,7 @@ def _resume_once_ended(
     ctx: ClusterContext, claim: Claim, job: str, near: Fleet, *, suspended: bool
 ) -> str | None:
     ending = restarts.still_ending(near, near.workloads.get(Ref.parse(job)), ctx.now())
-    since = max(filter(None, [claim.restarts[job].began, claim.pauses[job].until]))
+    since = max(filter(None, [claim.restarts[job].began, claim.suspensions[job].until]))
     if ending and suspended and ctx.now() < since + ctx.policy.drain_timeout:
         return f"{count(len(ending), 'pod')} of {job} still to end"
     return _hand_back(ctx, amend(ctx, lambda each: each.restarting(job, resumed_at=ctx.now())), job)
@@ -186,19 +186,19 @@ def _hand_back(ctx: ClusterContext, claim: Claim, job: str) -> str | None:
     """If the job does not run in time, its nodes are freed, and the patrol raises the alert."""
     resumed_at = claim.restarts[job].resumed_at
     in_time = resumed_at is not None and ctx.now() < resumed_at + ctx.settings.workloads.resume_timeout
-    held = claim.pauses[job].switch in claim.suspended
+    held = claim.suspensions[job].switch in claim.suspended
     if held and (refusal := resume.resume_suspended(ctx, claim, [job]).get(job)):
         if not in_time:  # the patrol goes on trying only once the claim has ended
             end(ctx, Status.FAILED, Reason(refusal))
         return refusal
-    if (note := hand_back.let_land(ctx, claim, job)) and in_time:
+    if (note := hand_back.await_scheduling(ctx, claim, job)) and in_time:
         return note
     _finish(ctx, claim, job, restarted=True)
     return None
 
 
 def _finish(ctx: ClusterContext, claim: Claim, job: str, *, restarted: bool) -> None:
-    if job in claim.pauses:
+    if job in claim.suspensions:
         if not restarted:  # a checkpoint may have been asked for
             resume.resume_suspended(ctx, claim, [job])
         resume.stop_keeping(ctx, claim, [job])
@@ -206,13 +206,13 @@ def _finish(ctx: ClusterContext, claim: Claim, job: str, *, restarted: bool) -> 
         announce_action(ctx, claim.nodes, "JobRestarted", f"Restarted {job} without this node", once=True)
 
     def finished(now: Claim) -> Claim:
-        pauses = {name: each for name, each in now.pauses.items() if name != job}
+        suspensions = {name: each for name, each in now.suspensions.items() if name != job}
         if restarted:
-            kept = {job: now.pauses[job].freed()} if job in now.pauses else {}
-            return now.restarting(job, done=True).replace(pauses=pauses | kept)
+            kept = {job: now.suspensions[job].freed()} if job in now.suspensions else {}
+            return now.restarting(job, done=True).replace(suspensions=suspensions | kept)
         stopped = {name: how for name, how in now.stopped.items() if name != job}
         downtimes = {name: each for name, each in now.downtimes.items() if name != job}
         undone = now.restarting(job, began=None, spares=())
-        return undone.replace(pauses=pauses, stopped=stopped, downtimes=downtimes)
+        return undone.replace(suspensions=suspensions, stopped=stopped, downtimes=downtimes)
 
     amend(ctx, finished)

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.batch.holding import holding
 from pitstop.batch.jobs import kueue
 from pitstop.batch.jobs.suspend import announce
+from pitstop.batch.ownership import owning
 from pitstop.clients.errors import Refused, Unavailable
 from pitstop.model.annotations import SUSPENDED_LABEL, SuspendedBy
 from pitstop.model.fleet import Workload
@@ -50,15 +50,15 @@ def let_go(
 def resume_suspended(ctx: ClusterContext, claim: Claim, jobs: list[str] | None = None) -> dict[str, str]:
     """These jobs, or all of the claim's. Returns the refusal for each that stays suspended."""
     refusals = {}
-    for name in claim.pauses if jobs is None else jobs:
-        job, suspension = Ref.parse(name), claim.pauses[name]
+    for name in claim.suspensions if jobs is None else jobs:
+        job, suspension = Ref.parse(name), claim.suspensions[name]
         if suspension.waits_for == "checkpoint":
             with suppress(Refused):  # whatever refuses this refuses the resume too, which is alerted
                 found = inventory.in_namespace(ctx.kube, job.namespace).workloads.get(job)
                 announce(ctx, found or Workload(job, (), ()), None)
         switch = Ref.parse(suspension.switch)
         if suspension.switch in claim.suspended:
-            cordon.patch_nodes(ctx.kube, suspension.barred, partial(node_patches.barring, claim))
+            cordon.patch_nodes(ctx.kube, suspension.excluded, partial(node_patches.excluding, claim))
         resuming = partial(let_go, ctx, switch, claim.id, claim)
         if refusal := kueue.readmit(ctx, claim, suspension, resuming) if suspension.queue else resuming():
             refusals[name] = refusal
@@ -70,8 +70,8 @@ def resume_suspended(ctx: ClusterContext, claim: Claim, jobs: list[str] | None =
 
 def stop_keeping(ctx: ClusterContext, claim: Claim, jobs: list[str] | None = None) -> None:
     """Free the nodes that were kept for these jobs; or all that the claim keeps, with any spares."""
-    going = [claim.pauses[name] for name in (claim.pauses if jobs is None else jobs)]
-    staying = [each for each in claim.pauses.values() if each not in going]
+    going = [claim.suspensions[name] for name in (claim.suspensions if jobs is None else jobs)]
+    staying = [each for each in claim.suspensions.values() if each not in going]
     nodes = _nodes(going) - _nodes(staying)
     nodes = nodes.union(claim.members) if nodes and not staying else nodes
     names = sorted(nodes.union(claim.spares if jobs is None else ()))
@@ -82,9 +82,9 @@ def resume_jobs(ctx: ClusterContext) -> str:
     """Resumes the suspended jobs at once, since a repair can take weeks. They run elsewhere, or wait for
     room.
     """
-    with holding(ctx, Phase.DRAINED) as claim:
+    with owning(ctx, Phase.DRAINED) as claim:
         refusals = resume_suspended(ctx, claim)
-        resumed = [name for name in claim.pauses if name not in refusals]
+        resumed = [name for name in claim.suspensions if name not in refusals]
         notes = ([f"Resumed {show_list(resumed)}"] if resumed else []) + list(refusals.values())
         return "; ".join(notes) or "No job is suspended"
 
@@ -97,12 +97,12 @@ def _restore_annotation(ctx: ClusterContext, claim: Claim, ref: Ref) -> None:
     if found.uid != claim.suspended[str(ref)] or found.suspended_by_other:
         message = (
             f"Pitstop suspended {ref}, which somebody has since replaced or suspended, so it is left "
-            f"as it is. Resume it by hand if it should run. Run: {claim.holder}"
+            f"as it is. Resume it by hand if it should run. Run: {claim.owner}"
         )
         alert_once(ctx, resume_key(ref, claim.id), None, "ResumeFailed", message, about=[ref])
         return
     job, pods = next(
-        ((name, each.pods) for name, each in claim.pauses.items() if each.switch == str(ref)), (None, 0)
+        ((name, each.pods) for name, each in claim.suspensions.items() if each.switch == str(ref)), (None, 0)
     )
     annotation = SuspendedBy(holders=(claim.id,), job=job, pods=pods).annotation()
     patch = {"metadata": {"labels": {SUSPENDED_LABEL: "true"}, "annotations": annotation}}
@@ -112,19 +112,19 @@ def _restore_annotation(ctx: ClusterContext, claim: Claim, ref: Ref) -> None:
 
 
 def _forgetting(claim: Claim, job: str, at: datetime, ledger: Ledger) -> Ledger:
-    if (now := ledger.claims.get(claim.id)) is None or now.holder != claim.holder:
+    if (now := ledger.claims.get(claim.id)) is None or now.owner != claim.owner:
         return ledger
-    suspended = {name: uid for name, uid in now.suspended.items() if name != claim.pauses[job].switch}
+    suspended = {name: uid for name, uid in now.suspended.items() if name != claim.suspensions[job].switch}
     return ledger.putting([now.replace(suspended=suspended).timing(job, "resumed_at", at)])
 
 
-def _nodes(pauses: list[Suspension]) -> set[str]:
-    return {name for each in pauses for name in (*each.nodes, *each.barred)}
+def _nodes(suspensions: list[Suspension]) -> set[str]:
+    return {name for each in suspensions for name in (*each.nodes, *each.excluded)}
 
 
 def still_suspended(ctx: ClusterContext, claim: Claim) -> list[Controller]:
     found = []
-    for name, suspension in claim.pauses.items():
+    for name, suspension in claim.suspensions.items():
         switch = ctx.kube.controller(Ref.parse(suspension.switch))
         lost_annotation = switch and switch.suspended and switch.uid == claim.suspended.get(suspension.switch)
         if switch and (lost_annotation or (switch.suspended_by and claim.id in switch.suspended_by.holders)):

@@ -5,8 +5,8 @@ from datetime import datetime
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.batch.holding import amend
 from pitstop.batch.jobs import kueue
+from pitstop.batch.ownership import amend
 from pitstop.clients import permit
 from pitstop.clients.kubernetes.api import EvictionDenied, NamespaceTerminating
 from pitstop.model.annotations import STOP_BY, SuspendedBy
@@ -40,7 +40,7 @@ def announce(ctx: ClusterContext, workload: Workload, until: datetime | None) ->
 
 def suspend_job(ctx: ClusterContext, claim: Claim, job: Ref) -> None:
     """What it holds is kept first, or a backlog would take it the moment that the job stops."""
-    kube, suspension = ctx.kube, claim.pauses[str(job)]
+    kube, suspension = ctx.kube, claim.suspensions[str(job)]
     # A job that is applied again loses its annotations, so the claim notes whose suspension it is.
     switch = Ref.parse(suspension.switch)
     if (found := kube.controller(switch)) and (found.suspended_by or not found.suspended):

@@ -8,8 +8,8 @@ from datetime import timedelta
 from functools import partial
 
 from pitstop.batch import cordon
-from pitstop.batch.holding import amend, end, holding, why_too_late
 from pitstop.batch.jobs import hand_back, resume
+from pitstop.batch.ownership import amend, end, owning, why_too_late
 from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.text import count, show_list
@@ -29,7 +29,7 @@ def gather_spares(ctx: ClusterContext) -> Progress:
 
     If too few are free it waits for other jobs to end, while this one runs on. It stops nothing.
     """
-    with holding(ctx, Phase.CLAIMED) as claim:
+    with owning(ctx, Phase.CLAIMED) as claim:
         if claim.reached(Phase.CORDONED) or not (claim.traits.nightly and claim.batch.workloads):
             return Progress("No spare is gathered")
         if reason := why_too_late(ctx, claim):
@@ -54,14 +54,14 @@ def _awaiting(found: Gathering) -> Progress:
 
 def resume_jobs_that_fit(ctx: ClusterContext) -> str:
     """Resumes each job on its spares. One that has none gets them later, or its own nodes back at the end."""
-    with holding(ctx, Phase.TRIGGERED) as claim:
+    with owning(ctx, Phase.TRIGGERED) as claim:
         if claim.traits.takes_days:
             return resume.resume_jobs(ctx)
         jobs = [str(job.ref) for job in resume.still_suspended(ctx, claim)]
         move_jobs(ctx, late=False)
         said = {True: "has room elsewhere, and is resumed", False: "waits for its nodes"}
-        pauses = ctx.claim().pauses
-        return "; ".join(f"{job} {said[pauses[job].moved]}" for job in jobs) or "No job is suspended"
+        suspensions = ctx.claim().suspensions
+        return "; ".join(f"{job} {said[suspensions[job].moved]}" for job in jobs) or "No job is suspended"
 
 
 def move_jobs(ctx: ClusterContext, *, late: bool = True) -> None:
@@ -83,16 +83,18 @@ def move_jobs(ctx: ClusterContext, *, late: bool = True) -> None:
             waited = ctx.now() - claim.times[Phase.TRIGGERED] if late else timedelta()
             claim = amend(
                 ctx,
-                lambda each: hand_back.with_barred(_moving(moves, waited, each), moves, fleet, ctx.policy),
+                lambda each: hand_back.with_excluded(_moving(moves, waited, each), moves, fleet, ctx.policy),
             )
-    if any(each.moved and (each.nodes or each.switch in claim.suspended) for each in claim.pauses.values()):
-        hand_back.briskly(ctx, _land)
+    if any(
+        each.moved and (each.nodes or each.switch in claim.suspended) for each in claim.suspensions.values()
+    ):
+        hand_back.with_short_polls(ctx, _land)
 
 
 def _waiting(ctx: ClusterContext, claim: Claim) -> list[spares.Job]:
     """The jobs that wait for this claim alone. One that restarted by itself meanwhile may lack nodes too."""
     found = []
-    for name, suspension in claim.pauses.items():
+    for name, suspension in claim.suspensions.items():
         job = Ref.parse(name)
         switch = None if suspension.moved else ctx.kube.controller(Ref.parse(suspension.switch))
         controller = switch if switch is None or switch.ref == job else ctx.kube.controller(job)
@@ -117,12 +119,12 @@ def _gather(ctx: ClusterContext, choose: Callable[..., Gathering]) -> tuple[Clai
     chosen: list[Gathering] = []
 
     def record(ledger: Ledger) -> Ledger:  # inside the compare-and-swap, so that no two jobs get one spare
-        if (own := ledger.held_by(ctx.run.ref)) is None:
+        if (own := ledger.owned_by(ctx.run.ref)) is None:
             raise LostClaim
         chosen[:] = [choose(fleet, own, ledger=ledger, policy=ctx.policy, now=ctx.now())]
         return ledger.putting([own.replace(spares=tuple(sorted({*own.spares, *chosen[0].nodes})))])
 
-    claim = ctx.ledger.update(record).held_by(ctx.run.ref)
+    claim = ctx.ledger.update(record).owned_by(ctx.run.ref)
     assert claim is not None
     (found,) = chosen
     new = [name for name in found.nodes if fleet.nodes[name].reserved_for is None]
@@ -140,7 +142,9 @@ def _gather(ctx: ClusterContext, choose: Callable[..., Gathering]) -> tuple[Clai
 def _moving(moves: dict[str, list[str]], waited: timedelta, claim: Claim) -> Claim:
     """A job's own nodes stay on record, so that it gets them back if the spares prove useless to it."""
     for job, nodes in moves.items():
-        claim = claim.suspending(job, waited=waited, nodes=tuple(sorted({*claim.pauses[job].nodes, *nodes})))
+        claim = claim.suspending(
+            job, waited=waited, nodes=tuple(sorted({*claim.suspensions[job].nodes, *nodes}))
+        )
     taken = {name for nodes in moves.values() for name in nodes}
     return claim.replace(spares=tuple(name for name in claim.spares if name not in taken))
 
@@ -148,12 +152,12 @@ def _moving(moves: dict[str, list[str]], waited: timedelta, claim: Claim) -> Cla
 def _land(ctx: ClusterContext) -> list[str]:
     """Returns what the jobs that have moved are waiting for."""
     claim, notes = ctx.claim(), []
-    for job, suspension in claim.pauses.items():
+    for job, suspension in claim.suspensions.items():
         if not suspension.moved:
             continue
         if suspension.switch in claim.suspended and resume.resume_suspended(ctx, claim, [job]):
             continue  # it was refused, which has raised an alert
-        if note := hand_back.let_land(ctx, claim, job):
+        if note := hand_back.await_scheduling(ctx, claim, job):
             notes.append(note)
         elif suspension.nodes:
             resume.stop_keeping(ctx, claim, [job])
@@ -163,4 +167,4 @@ def _land(ctx: ClusterContext) -> list[str]:
 
 
 def _landed(job: str, claim: Claim) -> Claim:
-    return claim.replace(pauses=claim.pauses | {job: claim.pauses[job].freed()})
+    return claim.replace(suspensions=claim.suspensions | {job: claim.suspensions[job].freed()})

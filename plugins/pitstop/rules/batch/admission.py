@@ -21,7 +21,7 @@ def why_wait(
 ) -> Reason | None:
     """What `claim` is waiting for, or None if it may take all of its nodes."""
     nodes = set(claim.nodes)
-    if (held := why_held(claim, ledger)) or not claim.voluntary:
+    if (held := why_claimed(claim, ledger)) or not claim.voluntary:
         return held
     if reason := _why_not_together(claim, ledger):
         return reason
@@ -42,30 +42,30 @@ def why_wait(
         ]
         return (
             Code.MORE_URGENT.because(
-                f"an oversized batch goes alone, after {show_list(o.holder.run_id for o in others)}"
+                f"an oversized batch goes alone, after {show_list(o.owner.run_id for o in others)}"
             )
             if others
             else None
         )
     for other in ahead:
         if other.batch.oversized or nodes.intersection(other.nodes):
-            return Code.MORE_URGENT.because(f"run {other.holder.run_id} is more urgent")
+            return Code.MORE_URGENT.because(f"run {other.owner.run_id} is more urgent")
     down = taken(ledger, out)
     if reason := over_budget(nodes, down, limit, pools):
         return reason
     first_in_pool = not over_pool_budget(pools, nodes, down.union(*(other.nodes for other in ahead)))
     if not first_in_pool or (nodes - out and len(_with_next(ahead, down, pools) | nodes) > limit):
         return Code.MORE_URGENT.because(
-            f"the budget is kept for more urgent runs: {show_list(other.holder.run_id for other in ahead)}"
+            f"the budget is kept for more urgent runs: {show_list(other.owner.run_id for other in ahead)}"
         )
     return None
 
 
-def why_held(claim: Claim, ledger: Ledger) -> Reason | None:
+def why_claimed(claim: Claim, ledger: Ledger) -> Reason | None:
     nodes = set(claim.nodes)
     for other in ledger.live:
         if shared := nodes.intersection(other.nodes):
-            return Code.HELD.because(f"{show_list(sorted(shared))} in the hands of run {other.holder.run_id}")
+            return Code.HELD.because(f"{show_list(sorted(shared))} in the hands of run {other.owner.run_id}")
     return None
 
 
@@ -123,7 +123,7 @@ def too_few_replicas(claim: Claim, ledger: Ledger, fleet: Fleet, policy: Policy)
         if (found := floors.replicas(fleet, workload, claim.nodes, policy)) and found.here:
             others = [each for each in ledger.live if found.service in each.batch.floors]
             if draining := next((each for each in others if not each.reached(Phase.DRAINED)), None):
-                return Code.REPLICA_FLOOR.because(f"run {draining.holder.run_id} is draining {found.service}")
+                return Code.REPLICA_FLOOR.because(f"run {draining.owner.run_id} is draining {found.service}")
             if found.to_spare < (found.here if others else 1):
                 return found.refusal
     return None
@@ -146,7 +146,7 @@ def _why_not_together(claim: Claim, ledger: Ledger) -> Reason | None:
     for other in ledger.live:
         if shared := sets(claim) & sets(other):
             return Code.GROUP_IN_TURN.because(
-                f"run {other.holder.run_id} has another group of {show_list(shared)}"
+                f"run {other.owner.run_id} has another group of {show_list(shared)}"
             )
     return None
 

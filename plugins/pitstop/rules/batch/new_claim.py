@@ -94,8 +94,8 @@ def queued_claim(
     nodes = [fleet.nodes[name] for name in batch.nodes]
     return Claim(
         id=run_id,
-        holder=RunRef(dag_id=kind.traits.dag_id, run_id=run_id),
-        held_since=now,
+        owner=RunRef(dag_id=kind.traits.dag_id, run_id=run_id),
+        owned_since=now,
         kind=kind,
         batch=batch,
         members={

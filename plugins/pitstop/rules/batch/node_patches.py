@@ -16,7 +16,7 @@ from pitstop.model.annotations import (
     Cordon,
     Quarantine,
     Receipt,
-    bar_of,
+    excluded_by,
     reservation_of,
 )
 from pitstop.model.nodes import Node
@@ -96,12 +96,12 @@ def reserving(claim: Claim, node: Node) -> Json | None:
 
 
 def unreserving(claim: Claim, node: Node) -> Json | None:
-    ours = node.reserved_for in {reservation_of(claim.id), bar_of(claim.id)}
+    ours = node.reserved_for in {reservation_of(claim.id), excluded_by(claim.id)}
     return untainting(RESERVED_TAINT, node) if ours else None
 
 
-def barring(claim: Claim, node: Node) -> Json | None:
-    return tainting({"key": RESERVED_TAINT, "value": bar_of(claim.id), "effect": "NoSchedule"}, node)
+def excluding(claim: Claim, node: Node) -> Json | None:
+    return tainting({"key": RESERVED_TAINT, "value": excluded_by(claim.id), "effect": "NoSchedule"}, node)
 
 
 def tainting(taint: Mapping[str, str], node: Node) -> Json | None:

@@ -28,7 +28,7 @@ class State(Enum):
 
 
 @dataclass(frozen=True)
-class Standing:
+class MemberStatus:
     state: State
     note: str = ""
     code: Code | None = None  # of the note
@@ -60,40 +60,44 @@ def was_released(node: Node, claim: Claim) -> bool:
     return node.receipt is not None and node.receipt.claim == claim.id and node.receipt.verified
 
 
-def standings(nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: datetime) -> dict[str, Standing]:
-    found = {name: standing(nodes.get(name), name, claim, policy, now) for name in claim.members}
+def member_statuses(
+    nodes: Mapping[str, Node], claim: Claim, policy: Policy, now: datetime
+) -> dict[str, MemberStatus]:
+    found = {name: member_status(nodes.get(name), name, claim, policy, now) for name in claim.members}
     # A member with no event of its own may or may not restart with its sub-block, so it waits for the others.
     away = {claim.members[name].sub_block for name, each in found.items() if each.state is State.AWAY}
     for name in claim.nodes:
         member = claim.members[name]
         if member.sub_block in away and member.event_start is None and found[name].state is State.BACK:
-            found[name] = Standing(State.AWAY, "others that go down with it are still away")
+            found[name] = MemberStatus(State.AWAY, "others that go down with it are still away")
     if not (claim.reached(Phase.TRIGGERED) and now >= claim.deadline):
         for state in (State.AWAY, State.UNPROVEN):
             short = {claim.members[name].slice for name, each in found.items() if each.state is state}
             for name in (name for pool in filter(None, short) for name in claim.in_slice(pool)):
                 if found[name].state is State.BACK and not was_released(nodes[name], claim):
-                    found[name] = Standing(state, "not every host of its slice is back")
+                    found[name] = MemberStatus(state, "not every host of its slice is back")
     return found
 
 
-def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: datetime) -> Standing:
+def member_status(node: Node | None, name: str, claim: Claim, policy: Policy, now: datetime) -> MemberStatus:
     member = claim.members[name]
     if claim.awaits_gke:
-        return Standing(State.AWAY, "GKE is upgrading its pool")
+        return MemberStatus(State.AWAY, "GKE is upgrading its pool")
     node = claim.same_node(name, node)
     if node is None and member.slice in claim.followed_slices and name in claim.nodes:
-        return Standing(State.AWAY, "GKE has yet to recreate it with its slice")
+        return MemberStatus(State.AWAY, "GKE has yet to recreate it with its slice")
     if node is None:
-        return Standing(State.GONE, GONE.text, GONE.code)
+        return MemberStatus(State.GONE, GONE.text, GONE.code)
     if not was_started(claim, name, node):
-        return Standing(State.UNTOUCHED, claim.dropped.get(name, ""))
+        return MemberStatus(State.UNTOUCHED, claim.dropped.get(name, ""))
     if was_released(node, claim):
-        return Standing(State.BACK)
+        return MemberStatus(State.BACK)
     if reason := _why_called_off(node, claim, policy, now):
-        return Standing(State.UNTOUCHED, reason)
+        return MemberStatus(State.UNTOUCHED, reason)
     if claim.report and (stage := reports.stage(node, claim, policy, now)).failed:
-        return Standing(State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}")
+        return MemberStatus(
+            State.UNFIT, claim.ending.note if claim.ending else f"its report ended as {stage}"
+        )
     bystander = member.slice is not None and name != claim.faulty  # GKE may recreate it, or leave it be
     must_restart = (claim.traits.reboots and not bystander) or member.event_start is not None
     away = (
@@ -101,12 +105,12 @@ def standing(node: Node | None, name: str, claim: Claim, policy: Policy, now: da
     )
     if away:
         # Nobody waits for a member that was down before the maintenance began.
-        return Standing(State.UNPROVEN if member.was_down else State.AWAY, away)
+        return MemberStatus(State.UNPROVEN if member.was_down else State.AWAY, away)
     if reason := down_reason(node, claim.kind):
-        return Standing(State.UNPROVEN, reason)
+        return MemberStatus(State.UNPROVEN, reason)
     if must_restart and node.boot_id in {member.boot_id, ""}:
-        return Standing(State.UNPROVEN, "it is Ready, but with its old boot ID", Code.NOT_RESTARTED)
-    return Standing(State.BACK)
+        return MemberStatus(State.UNPROVEN, "it is Ready, but with its old boot ID", Code.NOT_RESTARTED)
+    return MemberStatus(State.BACK)
 
 
 def down_reason(node: Node, kind: OperationType) -> str | None:
@@ -125,7 +129,7 @@ def clears_old_xids(claim: Claim, name: str, policy: Policy) -> bool:
 
 def relapse(
     node: Node, claim: Claim, lines: list[LogLine], events: list[LogLine], policy: Policy, now: datetime
-) -> Standing | None:
+) -> MemberStatus | None:
     """The signs of a fault on a node that is otherwise back."""
     member = claim.members[node.name]
     # With no restart, as after a live migration, the device plugin goes on listing the old codes.
@@ -143,7 +147,7 @@ def relapse(
         return None
     # A detector may need a while to withdraw its condition. An Xid or a line of the log is final.
     state = State.UNFIT if any(each.xid is not None or each.at for each in found) else State.UNPROVEN
-    return Standing(state, f"it shows {summary(found)}", Code.UNFIT)
+    return MemberStatus(state, f"it shows {summary(found)}", Code.UNFIT)
 
 
 def _why_away(node: Node, member: Member, policy: Policy, must_restart: bool) -> str | None:

@@ -3,19 +3,19 @@
 from pitstop.model.nodes import Node
 from pitstop.model.text import grouped, show_list
 from pitstop.rules.batch import recovery
-from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.batch.recovery import MemberStatus, State
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status, Upgrade
 from pitstop.state.history import NodeResult, Outcome, Result
 from pitstop.state.ledger import Ledger
 
 
-def node_result(claim: Claim, node: Node | None, standing: Standing, host: str | None) -> NodeResult:
+def node_result(claim: Claim, node: Node | None, member_status: MemberStatus, host: str | None) -> NodeResult:
     """`node` is the member as the clean-up left it."""
     if node is None:
-        return NodeResult(result=Result.GONE, note=standing.note)
+        return NodeResult(result=Result.GONE, note=member_status.note)
     faulty = node.name == claim.faulty
-    result, note = Result.LEFT, standing.note
-    if standing.state is State.BACK:
+    result, note = Result.LEFT, member_status.note
+    if member_status.state is State.BACK:
         result = Result.RETURNED if faulty or claim.traits.gives_back else _good_result(claim, node)
     elif node.quarantine and node.quarantined and (faulty or node.quarantine.claim == claim.id):
         result, note = Result.QUARANTINED, note or node.quarantine.reason
@@ -47,7 +47,7 @@ def claim_result(claim: Claim, nodes: dict[str, NodeResult], successor: Claim | 
 def closing_stale(ledger: Ledger, outcome: Outcome) -> Ledger:
     """Ends each request for approval whose work this outcome has done."""
     claim, done = outcome.claim, {name for name, each in outcome.nodes.items() if each.result.good}
-    ending = ClaimResult(status=Status.STOOD_DOWN, note=f"run {claim.holder.run_id} has done this work")
+    ending = ClaimResult(status=Status.STOOD_DOWN, note=f"run {claim.owner.run_id} has done this work")
     return ledger.putting(
         other.replace(ending=ending)
         for other in ledger.asking_for(done)

@@ -62,9 +62,9 @@ def revalidate(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> dic
 
 def _postponed_since(node: Node, claim: Claim) -> Reason | None:
     """The plan has weighed any earlier postponement, and none holds in the last window."""
-    wish = node.postponement if claim.traits.nightly and not claim.batch.urgent else None
-    if wish and wish.at >= claim.times[Phase.QUEUED]:
-        return Code.POSTPONED.because(f"{wish.by} has postponed {node.name}: {wish.reason}")
+    request = node.postponement if claim.traits.nightly and not claim.batch.urgent else None
+    if request and request.at >= claim.times[Phase.QUEUED]:
+        return Code.POSTPONED.because(f"{request.by} has postponed {node.name}: {request.reason}")
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pitstop.model.annotations import SLICE_TAINT
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.rules.batch.recovery import Standing, State
+from pitstop.rules.batch.recovery import MemberStatus, State
 from pitstop.state.claims import Claim
 
 INCOMPLETE = {"key": SLICE_TAINT, "effect": "NoSchedule"}
@@ -28,7 +28,7 @@ def needs_cordon(node: Node, claim: Claim) -> bool:
     return bool(ours) and claim.members[node.name].recreated and not settled
 
 
-def left_incomplete(claim: Claim, found: Mapping[str, Standing]) -> list[str]:
+def left_incomplete(claim: Claim, found: Mapping[str, MemberStatus]) -> list[str]:
     """The hosts that are about to be released without all the others of their slice."""
     well = {name for name, each in found.items() if each.state in {State.BACK, State.UNTOUCHED}}
     slices = (claim.in_slice(pool) for pool in sorted(claim.followed_slices))

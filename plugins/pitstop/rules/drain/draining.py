@@ -80,7 +80,7 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
         stop = stopping.how_to_stop(workload, policy)
         if switch and switch.suspended:
             # If another claim suspended it, join its holders, or it may resume too soon.
-            jobs += [workload] if switch.suspended_by and str(workload.ref) in claim.pauses else []
+            jobs += [workload] if switch.suspended_by and str(workload.ref) in claim.suspensions else []
         elif not staying:
             continue
         elif reason := _refusal(claim, workload, stop, staying, policy, now):
@@ -178,7 +178,7 @@ def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> lis
 
 def _time_suspensions(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> None:
     for job in list(drain.suspend):
-        suspension = claim.pauses[str(job.ref)]
+        suspension = claim.suspensions[str(job.ref)]
         if suspension.until and suspension.until > max(
             now, timing.latest_stop(fleet, job, suspension.waits_for, claim, policy, now)
         ):
@@ -251,7 +251,9 @@ def fits_elsewhere(
     in_racks = any(
         policy.goes_down_together(fleet.nodes[name]) for name in claim.nodes if name in fleet.nodes
     )
-    jobs = [job for job in jobs if not job.topology and (in_racks or not claim.pauses[str(job.ref)].nodes)]
+    jobs = [
+        job for job in jobs if not job.topology and (in_racks or not claim.suspensions[str(job.ref)].nodes)
+    ]
     pools = {fleet.nodes[name].pool for name in claim.nodes if name in fleet.nodes}
     free = [
         node
@@ -259,10 +261,10 @@ def fits_elsewhere(
         if node.pool in pools and node.has_accelerators and not node.out and fleet.is_vacant(node.name)
         if node.taints.isdisjoint({STANDBY_TAINT, PROBATION_TAINT})
     ]
-    held = ledger.removing(claim.id).holds(now)
+    held = ledger.removing(claim.id).unavailable(now)
     fitting = []
     for job in jobs:
-        suspension = claim.pauses[str(job.ref)]
+        suspension = claim.suspensions[str(job.ref)]
         usable = [node for node in free if node.reserved_for is None or node.name in suspension.nodes]
         spare = [node for node in usable if any(term.matches(node.labels) for term in job.placement)]
         # The scheduler may pick any of them, and one that is due would stop the job all over again.

@@ -33,14 +33,14 @@ def patience(job: Job, going: Collection[str], policy: Policy) -> timedelta:
 
 
 def free_nodes(
-    fleet: Fleet, held: Collection[str], ours: Collection[str], policy: Policy, now: datetime
+    fleet: Fleet, claimed: Collection[str], ours: Collection[str], policy: Policy, now: datetime
 ) -> list[Node]:
     """The best first: with nothing pending, which would stop the job again; then `ours`; then those that
     Pitstop has maintained last, whose next event is likely to be furthest off.
     """
     found = (
         node
-        for node in spares.usable(fleet, held, ours, policy)
+        for node in spares.usable(fleet, claimed, ours, policy)
         if fleet.is_vacant(node.name) and not policy.is_due_soon(node, now)
     )
     return sorted(
@@ -97,9 +97,9 @@ def _gather(
     limit: datetime,
 ) -> Gathering:
     others, going = ledger.removing(claim.id), claim.nodes
-    own = set(going).union(*(job.nodes for job in jobs), *(each.nodes for each in claim.pauses.values()))
-    held = own.union(others.holds(now))
-    free = free_nodes(fleet, held, claim.spares, policy, now)
+    own = set(going).union(*(job.nodes for job in jobs), *(each.nodes for each in claim.suspensions.values()))
+    claimed = own.union(others.unavailable(now))
+    free = free_nodes(fleet, claimed, claim.spares, policy, now)
     free.sort(key=lambda node: (bool(node.event), node.name not in (claim.spares or claim.batch.spares)))
     ready = spares.match(fleet, jobs, going, free, policy)
     short = [
@@ -114,7 +114,7 @@ def _gather(
     spoken_for = {name for other in others.claims.values() for name in other.batch.workloads}
     busy = [
         node
-        for node in spares.usable(fleet, held, claim.spares, policy)
+        for node in spares.usable(fleet, claimed, claim.spares, policy)
         if (work := fleet.workloads_on([node.name], idle=True)) and not policy.is_due_soon(node, now)
         if all(str(each.ref) not in spoken_for and _may_end(each, policy, now, until) for each in work)
     ]
@@ -140,7 +140,7 @@ def _returning(fleet: Fleet, others: Ledger, policy: Policy, until: datetime) ->
         began = other.times.get(Phase.TRIGGERED)
         if other.traits.nightly and began and began + policy.expected_duration <= until:
             names = set(other.nodes).difference(
-                others.spares, *(each.nodes for each in other.pauses.values())
+                others.spares, *(each.nodes for each in other.suspensions.values())
             )
             yield from (fleet.nodes[name] for name in sorted(names) if name in fleet.nodes)
 

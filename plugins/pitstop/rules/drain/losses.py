@@ -11,7 +11,7 @@ from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import LEADER_WORKER_SET, Stop
 from pitstop.model.workloads import LocalVolume
 from pitstop.rules.drain import floors, stopping
-from pitstop.rules.drain.spares import barriers
+from pitstop.rules.drain.spares import blocking_taints
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch
 from pitstop.state.operation_types import Traits
@@ -99,7 +99,11 @@ def _has_room(fleet: Fleet, workload: Workload, names: Collection[str], taken: d
         if fleet.free_gpus[node.name] - taken.get(node.name, 0) < gpus or node.name in names or node.out:
             return False
         alike = not gpus or node.machine_type == home.machine_type
-        return alike and barriers(node) <= barriers(home) and any(each.matches(node.labels) for each in terms)
+        return (
+            alike
+            and blocking_taints(node) <= blocking_taints(home)
+            and any(each.matches(node.labels) for each in terms)
+        )
 
     for pod in here if workload.ref.kind == LEADER_WORKER_SET else here[:1]:
         home, gpus = fleet.nodes[pod.node], fleet.gpus_of([pod])

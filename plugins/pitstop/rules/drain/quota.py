@@ -12,7 +12,7 @@ from pitstop.model.kueue import Amounts, ClusterQueue, quota_key
 from pitstop.model.text import Json
 
 
-class WayBack(NamedTuple):
+class Readmission(NamedTuple):
     """How a job gets its quota again, ahead of the backlog and without preempting a neighbour."""
 
     first: bool  # its priority is raised until it runs
@@ -20,18 +20,20 @@ class WayBack(NamedTuple):
     quota_first: bool = False  # and then the job, which so races the backlog
 
 
-def way_back(queue: ClusterQueue, workload: str) -> WayBack:
+def readmission(queue: ClusterQueue, workload: str) -> Readmission:
     """In a queue that preempts, a job that came back before its quota would take that of another."""
     if not queue.preempts:
-        return WayBack(first=True, hold=False)
+        return Readmission(first=True, hold=False)
     if queue.checks_pending:  # even a brief Hold would cancel those reservations
-        return WayBack(first=False, hold=False, quota_first=True)
+        return Readmission(first=False, hold=False, quota_first=True)
     share = _standing(queue).get(workload)
     is_free = share is not None and all(
         queue.reserved.get(key, 0) <= queue.nominal[key] and amount >= share.usage.get(key, 0)
         for key, amount in share.nominal.items()
     )
-    return WayBack(first=is_free and bool(share and share.nominal.keys() == share.usage.keys()), hold=True)
+    return Readmission(
+        first=is_free and bool(share and share.nominal.keys() == share.usage.keys()), hold=True
+    )
 
 
 def withholding(queue: ClusterQueue, workload: str, claim: str, usage: Amounts) -> Json | None:

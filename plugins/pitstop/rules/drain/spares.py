@@ -46,7 +46,7 @@ def is_sound(node: Node, policy: Policy) -> bool:
     return policy.manages(node) and not (node.out or node.defect or PROBATION_TAINT in node.taints)
 
 
-def barriers(node: Node) -> set[str]:
+def blocking_taints(node: Node) -> set[str]:
     return {taint["key"] for taint in node.taint_specs if taint.get("effect") != "PreferNoSchedule"}
 
 
@@ -61,7 +61,7 @@ def suits(node: Node, home: Node, job: Job, policy: Policy) -> bool:
     if (node.pool, node.machine_type) != (home.pool, home.machine_type) or policy.goes_down_together(home):
         return False
     passing = {RESERVED_TAINT, *(_PASSING if node.cordon else ())}
-    return barriers(node) - passing <= barriers(home) and admits(job.controller, node, home)
+    return blocking_taints(node) - passing <= blocking_taints(home) and admits(job.controller, node, home)
 
 
 def usable(fleet: Fleet, held: Collection[str], ours: Collection[str], policy: Policy) -> Iterator[Node]:
@@ -73,7 +73,7 @@ def usable(fleet: Fleet, held: Collection[str], ours: Collection[str], policy: P
             yield node
 
 
-def to_bar(fleet: Fleet, kept: Collection[str], policy: Policy) -> tuple[str, ...]:
+def to_exclude(fleet: Fleet, kept: Collection[str], policy: Policy) -> tuple[str, ...]:
     """The free nodes with maintenance pending, in the pools of a job that is about to resume on `kept`.
 
     Its new pods tolerate nothing at first, so they would go to one of these, and be stopped again.

@@ -9,16 +9,16 @@ from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Pod
 from pitstop.rules.drain import losses, self_draining, stopping, timing
 from pitstop.rules.drain.draining import KUBELET_LAG
-from pitstop.rules.drain.spares import to_bar
+from pitstop.rules.drain.spares import to_exclude
 from pitstop.rules.faults import signals
-from pitstop.rules.faults.spares import Room
+from pitstop.rules.faults.spares import FreeCapacity
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import STEP_ALLOWANCE, Claim
 from pitstop.state.faults import Restart
 from pitstop.state.ledger import Ledger
 
 
-def stricken(fleet: Fleet, name: str, policy: Policy) -> list[Workload]:
+def affected(fleet: Fleet, name: str, policy: Policy) -> list[Workload]:
     """The workloads that a fault of this node breaks. One that has left it already is not among them.
 
     Nor is one that drains itself: the cordon tells its scheduler, whose business its jobs are.
@@ -34,17 +34,17 @@ def stricken(fleet: Fleet, name: str, policy: Policy) -> list[Workload]:
     ]
 
 
-def still_stricken(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
+def still_affected(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
     """None once a node that was only out of touch is back in the same boot: its jobs never stopped."""
     fault = claim.require_fault
     if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
         return []
     unharmed = node.ready and node.boot_id == claim.members[node.name].boot_id
-    return [] if unharmed and signals.only_an_outage(fault.signals) else stricken(fleet, node.name, policy)
+    return [] if unharmed and signals.only_an_outage(fault.signals) else affected(fleet, node.name, policy)
 
 
 def not_begun(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
-    found = still_stricken(fleet, claim, policy)
+    found = still_affected(fleet, claim, policy)
     return [each for each in found if not claim.restarts.get(str(each.ref), Restart()).began]
 
 
@@ -95,7 +95,7 @@ def planned(
     name = claim.require_fault.node
     others = Ledger().putting(each for each in ledger.live if each.id != claim.id)
     taken = {spare for each in claim.restarts.values() if each.under_way for spare in each.spares}
-    room = Room(fleet, {*others.holds(now), *taken}, policy, now)
+    room = FreeCapacity(fleet, {*others.unavailable(now), *taken}, policy, now)
     jobs = [each for each in not_begun(fleet, claim, policy) if str(each.ref) not in under_way(others)]
     moving = []
     for workload in sorted(jobs, key=lambda each: -fleet.gpus_of(each.pods)):
@@ -116,11 +116,11 @@ def planned(
         keeps = spares is not None and stopping.keeps_its_place(workload, policy)
         along = room.take_along(workload, name) if keeps else {}
         claim = _begun(claim, fleet, workload, (*(spares or ()), *along.values()), policy, now)
-        if (job := str(workload.ref)) in claim.pauses:
+        if (job := str(workload.ref)) in claim.suspensions:
             left = [*along, *(host.name for host in fleet.slice_of(fleet.nodes[name]) if host.name != name)]
             kept = workload.nodes.union(claim.restarts[job].spares) - {name, *left} if keeps else set()
-            barred = (*left, *to_bar(fleet, kept, policy))
-            claim = claim.suspending(job, nodes=tuple(sorted(kept)), barred=barred)
+            excluded = (*left, *to_exclude(fleet, kept, policy))
+            claim = claim.suspending(job, nodes=tuple(sorted(kept)), excluded=excluded)
     return claim
 
 
@@ -143,7 +143,7 @@ def _begun(
     suspension = timing.plan_suspension(fleet, workload, claim, policy, now)
     return claim.replace(
         stopped=claim.stopped | {job: "paused"},
-        pauses=claim.pauses | {job: suspension},
+        suspensions=claim.suspensions | {job: suspension},
         deadline=max(claim.deadline, (suspension.until or now) + policy.drain_timeout + STEP_ALLOWANCE),
     )
 

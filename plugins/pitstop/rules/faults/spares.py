@@ -11,15 +11,15 @@ from pitstop.model.nodes import Node
 from pitstop.model.selectors import Selector
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
-from pitstop.rules.drain.spares import admits, barriers, is_sound
+from pitstop.rules.drain.spares import admits, blocking_taints, is_sound
 from pitstop.rules.policy import Policy
 from pitstop.state.operation_types import OperationType
 
 
-class Room:
+class FreeCapacity:
     """The GPUs that are free on nodes in good order. It shrinks as jobs are given their spares."""
 
-    def __init__(self, fleet: Fleet, held: Collection[str], policy: Policy, now: datetime) -> None:
+    def __init__(self, fleet: Fleet, claimed: Collection[str], policy: Policy, now: datetime) -> None:
         self._fleet = fleet
         self._policy = policy
         self._used: defaultdict[str, float] = defaultdict(float)
@@ -28,7 +28,7 @@ class Room:
         usable = (
             node
             for node in fleet.nodes.values()
-            if is_sound(node, policy) and node.name not in held and node.reserved_for is None
+            if is_sound(node, policy) and node.name not in claimed and node.reserved_for is None
             if not node.falls_due_within(policy.last_call_lead, now)
         )
         # Pending maintenance would stop the job again, and a standby is for when nothing else is free.
@@ -65,7 +65,9 @@ class Room:
             alike = node.machine_type == home.machine_type and node.slice_size == home.slice_size
             alike = alike and node.labels[gke.TPU_TOPOLOGY] == home.labels[gke.TPU_TOPOLOGY]
             terms = workload.controller.placement if suspends and workload.controller else [Selector()]
-            admitted = any(term.matches(node.labels) for term in terms) and barriers(node) <= barriers(home)
+            admitted = any(term.matches(node.labels) for term in terms) and blocking_taints(
+                node
+            ) <= blocking_taints(home)
             return alike and admitted and node.name in free
 
         for hosts in sorted(
@@ -92,7 +94,7 @@ class Room:
         return spares
 
     def _suits(self, node: Node, home: Node, workload: Workload) -> bool:
-        if barriers(node) - barriers(home) - {STANDBY_TAINT}:
+        if blocking_taints(node) - blocking_taints(home) - {STANDBY_TAINT}:
             return False
         same_pool = node.pool == home.pool
         if stopping.how_to_stop(workload, self._policy) is not Stop.SUSPEND or workload.controller is None:

@@ -36,21 +36,25 @@ def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
 
 
 def wanted(
-    fleet: Fleet, policy: Policy, now: datetime, held: Mapping[str, Reason], may_taint: Callable[[Node], bool]
+    fleet: Fleet,
+    policy: Policy,
+    now: datetime,
+    claimed: Mapping[str, Reason],
+    may_taint: Callable[[Node], bool],
 ) -> set[str]:
-    """Tainted nodes count as out, so they take at most half of the budget. `held` names the claimed nodes.
+    """Tainted nodes count as out, so they take at most half of the budget. `claimed` names the claimed nodes.
 
     No taint keeps Slurm from starting jobs, so its nodes get none.
     """
     if policy.taint_lead is None:
         return set()
     limit, present = policy.limit(fleet), tainted(fleet)
-    out = (policy.out(fleet) - present).union(held)
+    out = (policy.out(fleet) - present).union(claimed)
     share, chosen = max(1, limit // 2), set[str]()
     budgets = policy.pool_budgets(fleet)
     groups = [
         group
-        for group in find_groups(fleet, policy, now, held)[0]
+        for group in find_groups(fleet, policy, now, claimed)[0]
         if all(may_taint(fleet.nodes[name]) for name in group.nodes)
         if not any(self_draining.applies(each, policy) for each in fleet.workloads_on(group.nodes, idle=True))
     ]

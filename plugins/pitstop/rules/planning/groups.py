@@ -66,16 +66,16 @@ class Group:
 
 
 def find_groups(
-    fleet: Fleet, policy: Policy, at: datetime, held: Mapping[str, Reason], *, try_evictions: bool = False
+    fleet: Fleet, policy: Policy, at: datetime, claimed: Mapping[str, Reason], *, try_evictions: bool = False
 ) -> tuple[list[Group], dict[str, Reason]]:
     """The groups that could be maintained at `at`, and why each other node with a notice cannot.
 
-    `held` gives the reason for each node that is spoken for. With `try_evictions`, a
+    `claimed` gives the reason for each node that is spoken for. With `try_evictions`, a
     PodDisruptionBudget that allows no eviction is left for the drain to wait out.
     """
 
     def obstacle(node: Node) -> Reason | None:
-        reason = held.get(node.name) or stopping.blocker(fleet, node.name, policy, at)
+        reason = claimed.get(node.name) or stopping.blocker(fleet, node.name, policy, at)
         if reason or try_evictions or not node.ready:
             return reason
         return stopping.lasting_eviction_refusal(fleet, node.name, policy)
@@ -86,7 +86,7 @@ def find_groups(
     skipped: dict[str, Reason] = {}
     for node in filter(eligibility.has_notice, fleet.nodes.values()):
         members = together.get(node.name)
-        reason = held.get(node.name) or eligibility.why_not_startable(node, policy, at)
+        reason = claimed.get(node.name) or eligibility.why_not_startable(node, policy, at)
         if not reason and members:
             if members[0].name not in refusals:
                 refusals[members[0].name] = _domain_refusal(

@@ -25,18 +25,23 @@ def is_imminent(fleet: Fleet, going: Collection[Node], policy: Policy, now: date
     return any(node.falls_due_within(lead, now) for node in near)
 
 
-def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, held: Collection[str]) -> list[Batch]:
+def plan_last_calls(fleet: Fleet, policy: Policy, now: datetime, claimed: Collection[str]) -> list[Batch]:
     """One batch for each set of nodes that is about to go down together."""
     together = domains.find(fleet, policy.goes_down_together)
     units, looked_at = [], set[str]()
     for node in fleet.nodes.values():
         emptied = node.quarantined and not fleet.workloads_on([node.name]) and not node.slice
         members = together.get(node.name, [node])
-        if node.name in held or emptied or node.name in looked_at or not may_be_imminent(node, policy, now):
+        if (
+            node.name in claimed
+            or emptied
+            or node.name in looked_at
+            or not may_be_imminent(node, policy, now)
+        ):
             continue
         looked_at.update(each.name for each in members)
         going = [
-            each for each in members if each.name not in held and policy.manages(each) and not each.defect
+            each for each in members if each.name not in claimed and policy.manages(each) and not each.defect
         ]
         if is_imminent(fleet, going, policy, now):
             units.append(going)

@@ -40,7 +40,7 @@ def plan_window(
     window: Window,
     now: datetime,
     *,
-    held: Mapping[str, Reason] | None = None,
+    claimed: Mapping[str, Reason] | None = None,
     down: frozenset[str] | None = None,
     only: Collection[str] = (),
     idle_now: bool = False,
@@ -49,18 +49,18 @@ def plan_window(
 ) -> Plan:
     """Plan `window` as seen at `now`.
 
-    `held` gives the reason for each node that is spoken for, and `down` names the nodes to count against
+    `claimed` gives the reason for each node that is spoken for, and `down` names the nodes to count against
     the budget, if not simply those that are out. With `only`, just the groups that hold one of those
     nodes are taken; with `idle_now`, just the idle ones that fit the budget at once. With `any_time`,
     `window` holds for every pool, whatever windows it has of its own.
     """
     at = max(now, window.start)
-    held = held or {}
+    claimed = claimed or {}
     out = policy.out(fleet)
-    groups, skipped = find_groups(fleet, policy, at, held)
+    groups, skipped = find_groups(fleet, policy, at, claimed)
     capacity = Capacity(policy.limit(fleet), policy.pool_budgets(fleet), out if down is None else down)
     dry = {group: why for group in groups if (why := policy.dry_run(OperationType.MAINTENANCE, group.pools))}
-    blocked = {name: why for name, why in skipped.items() if name not in held}
+    blocked = {name: why for name, why in skipped.items() if name not in claimed}
     blocked |= {name: why for group, why in dry.items() for name in group.nodes}
     batches, forecast = list[Batch](), None
     # Pools in dry_run are planned apart, as their batches take nothing from the others.
@@ -82,7 +82,7 @@ def plan_window(
             blocked |= {name: skipped[name] for group in homeless for name in group.nodes if name in skipped}
             at_risk = unplannable(fleet, blocked, policy)
             forecast = look_further(waiting, window, at, filling, policy, capacity, at_risk)
-    free = cache(partial(gathering.free_nodes, fleet, held, (), policy, at))
+    free = cache(partial(gathering.free_nodes, fleet, claimed, (), policy, at))
     planned = _with_spares([_asking(each, fleet, policy) for each in batches], fleet, policy, free)
     if forecast:  # its first night is this very plan
         to_start = tuple(batch for batch in planned if not batch.dry_run)
@@ -184,10 +184,10 @@ def plan_request(
     window: Window,
     now: datetime,
     names: Collection[str],
-    held: Mapping[str, Reason],
+    claimed: Mapping[str, Reason],
 ) -> Plan:
     """One batch of the nodes that a person named, due or not, with the nodes that are tied to them."""
-    groups, skipped = find_groups(fleet, policy, now, held, try_evictions=True)
+    groups, skipped = find_groups(fleet, policy, now, claimed, try_evictions=True)
     chosen = [group for group in groups if not set(names).isdisjoint(group.nodes)]
     capacity = policy.capacity(fleet)
     nodes = {name for group in chosen for name in group.nodes}
@@ -212,7 +212,7 @@ def plan_request(
         if added := sorted(nodes - set(names)):
             why = f"{batch.reason}; {show_list(added)} must go too, which takes an approval"
             batch = batch.model_copy(update={"needs_approval": True, "reason": why})
-        free = partial(gathering.free_nodes, fleet, held, (), policy, now)
+        free = partial(gathering.free_nodes, fleet, claimed, (), policy, now)
         batches += _with_spares([_asking(batch, fleet, policy)], fleet, policy, free)
     warnings = _warnings(fleet, policy, tuple(batches))
     return Plan(window, now, capacity.limit, capacity.down, tuple(batches), left, warnings)

@@ -37,14 +37,14 @@ def schedule(
         if reason := why_passed_over(window, ledger, now):
             passed_over.append((window, reason))
             continue
-        held = ledger.holds(now) | {
-            name: Code.HELD.because(f"run {claim.holder.run_id} waits for approval")
+        claimed = ledger.unavailable(now) | {
+            name: Code.HELD.because(f"run {claim.owner.run_id} waits for approval")
             for claim in ledger.claims.values()
             if claim.awaits_approval and not claim.ending
             for name in claim.nodes
         }
         down = ledger.lasting(policy.out(fleet))
-        plan = planner.plan_window(fleet, policy, window, now, held=held, down=down, look_ahead=True)
+        plan = planner.plan_window(fleet, policy, window, now, claimed=claimed, down=down, look_ahead=True)
         assert plan.forecast is not None
         taken = {name for _, batches in plan.forecast.nights for batch in batches for name in batch.nodes}
         left = {name: why for name, why in plan.skipped.items() if name not in taken}
@@ -100,8 +100,10 @@ def why_passed_over(window: Window, ledger: Ledger, now: datetime) -> Reason | N
 
 
 def _nothing(fleet: Fleet, ledger: Ledger, reason: Reason, policy: Policy, now: datetime) -> Schedule:
-    held = ledger.holds(now)
-    nodes = [node for node in fleet.nodes.values() if eligibility.has_notice(node) and node.name not in held]
+    claimed = ledger.unavailable(now)
+    nodes = [
+        node for node in fleet.nodes.values() if eligibility.has_notice(node) and node.name not in claimed
+    ]
     at_risk = {
         node.name: (node.event.start, reason) for node in nodes if node.event and not node.event.ongoing
     }

@@ -59,9 +59,9 @@ class Urgency(NamedTuple):
                 return Code.HORIZON.because(f"within the horizon of {horizon} ({when})")
             case Why.NO_ROOM:
                 return Code.NO_ROOM.because(f"{self.group.no_room}; it waits until its last window ({when})")
-            case Why.POSTPONED if wish := self.group.postponement:
+            case Why.POSTPONED if asked := self.group.postponement:
                 return Code.POSTPONED.because(
-                    f"{wish.by} has postponed it until {policy.local(wish.until)} ({when}): {wish.reason}"
+                    f"{asked.by} has postponed it until {policy.local(asked.until)} ({when}): {asked.reason}"
                 )
             case Why.ENDS_FIRST if self.group.ends:
                 return Reason(

@@ -265,7 +265,7 @@ def _host_work(case: Situation) -> str | None:
         long_repair = node.name not in case.ledger.faulty or node.reported
         if not (case.rollout.waive_repairs and (long_repair or node not in case.step.nodes)):
             return f"{node.name} is cordoned, quarantined or in repair, which `waive_repairs` can waive"
-    held = case.ledger.holds(case.now)
+    held = case.ledger.unavailable(case.now)
     for node in (each for each in case.step.nodes if not case.in_care(each)):
         if node.name in held:
             return f"{node.name} is {held[node.name]}"

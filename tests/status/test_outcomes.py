@@ -9,9 +9,9 @@ import pytest
 
 from pitstop.state.audit import AuditRecord
 from pitstop.state.claims import Status
-from pitstop.status import costs, endings, operations
+from pitstop.status import costs, operations, outcomes
 from pitstop.status.audit_search import Query
-from pitstop.status.endings import Ending
+from pitstop.status.outcomes import RunOutcome
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU
 from tests.rig.records import stored
@@ -30,16 +30,16 @@ def test_each_ending_lights_its_own_task_and_only_a_failure_is_red(rig):
     rig.load({"name": "gpu"}, {"name": "web"}, {"name": "clear"} | CLEAR, workloads=[serve("web")])
     rig.box.intercept(is_eviction, status=403, times=None)
     runs = {
-        Ending.DRY_RUN: lambda: rig.batch("gpu", dry_run=True),
-        Ending.WOULD_BE_REFUSED: lambda: rig.batch("clear", dry_run=True),
-        Ending.REFUSED: lambda: rig.batch("gpv"),
-        Ending.NOTHING_TO_DO: lambda: rig.triage("clear"),
-        Ending.DONE: lambda: rig.batch("gpu"),
-        Ending.FAILED: lambda: rig.batch("web"),
+        RunOutcome.DRY_RUN: lambda: rig.batch("gpu", dry_run=True),
+        RunOutcome.WOULD_BE_REFUSED: lambda: rig.batch("clear", dry_run=True),
+        RunOutcome.REFUSED: lambda: rig.batch("gpv"),
+        RunOutcome.NOTHING_TO_DO: lambda: rig.triage("clear"),
+        RunOutcome.DONE: lambda: rig.batch("gpu"),
+        RunOutcome.FAILED: lambda: rig.batch("web"),
     }
     ended = {ending: start().finish() for ending, start in runs.items()}
     assert {ending: (run.ending, run.state) for ending, run in ended.items()} == {
-        ending: (ending, "failed" if ending in {Ending.REFUSED, Ending.FAILED} else "success")
+        ending: (ending, "failed" if ending in {RunOutcome.REFUSED, RunOutcome.FAILED} else "success")
         for ending in runs
     }
     (mistyped,) = found(node="gpv")
@@ -51,9 +51,9 @@ def test_a_real_run_during_a_pause_was_not_started(rig, start):
     rig.load({"name": "gpu"})
     pitstop("pause", "--config", rig.file, "--reason", "an incident", "--by", "linus")
     run = (rig.batch("gpu") if start == "batch" else rig.night()).finish()
-    verdict = endings.of_run(AuditRecord.model_validate(run.record))
+    verdict = outcomes.of_run(AuditRecord.model_validate(run.record))
     assert (run.ending, verdict.heading, "linus" in verdict.detail) == (
-        Ending.STOOD_DOWN,
+        RunOutcome.STOOD_DOWN,
         "Not started",
         True,
     )
@@ -61,7 +61,9 @@ def test_a_real_run_during_a_pause_was_not_started(rig, start):
 
 def test_a_rejected_night_is_found_by_its_nodes_and_jobs(rig):
     rig.load(PAIR, workloads=[TRAIN], settings=APPROVE)
-    assert rig.night().until_waiting("request_approval").answer("Reject").finish().ending is Ending.REJECTED
+    assert (
+        rig.night().until_waiting("request_approval").answer("Reject").finish().ending is RunOutcome.REJECTED
+    )
     for query in ({"node": "GPU-1"}, {"job": "trai"}):
         assert [(each.heading, each.stopped) for each in found(**query)] == [("Rejected by grace", [])]
     assert [row["result"] for row in json.loads(pitstop("audit", "--format", "json").stdout)] == [
@@ -97,7 +99,7 @@ def test_of_three_requests_one_stops_the_job_and_the_superseded_one_changes_noth
 
 def test_a_dry_run_of_an_upgrade_says_that_it_would_be_refused(rig):
     rig.load(GPU)
-    assert rig.upgrade(target="1.99.0-gke.1", dry_run=True).finish().ending is Ending.WOULD_BE_REFUSED
+    assert rig.upgrade(target="1.99.0-gke.1", dry_run=True).finish().ending is RunOutcome.WOULD_BE_REFUSED
 
 
 def test_a_freeze_is_on_record_with_its_name_dates_and_scope(rig):

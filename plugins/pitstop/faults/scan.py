@@ -10,7 +10,7 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import quota
 from pitstop.config.modes import Mode
 from pitstop.faults import advice
-from pitstop.faults.evidence import held_by_runs, out_for_faults
+from pitstop.faults.evidence import out_for_faults, owned_by_runs
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -30,7 +30,7 @@ from pitstop.state.operation_types import OperationType
 _HEARD_LASTS = timedelta(minutes=5)
 
 
-class FaultWatch:
+class FaultScan:
     """One look at every managed node's signals."""
 
     def __init__(self, ctx: ClusterContext, fleet: Fleet, ledger: Ledger, history: History) -> None:
@@ -40,7 +40,7 @@ class FaultWatch:
         self.fault_history = ctx.fault_history.read()
         self.faulty = out_for_faults(fleet, ledger)
         self._managed = list(filter(ctx.policy.manages, fleet.nodes.values()))
-        held = held_by_runs(fleet, ledger)
+        held = owned_by_runs(fleet, ledger)
         self._watched = [node for node in self._managed if not node.defect]
         self._nodes = [node for node in self._watched if node.name not in held]
 

@@ -21,7 +21,7 @@ def amend(ctx: ClusterContext, change: Callable[[Claim], Claim]) -> Claim:
     changed: list[Claim] = []
 
     def apply(ledger: Ledger) -> Ledger:
-        claim = ledger.held_by(ctx.run.ref)
+        claim = ledger.owned_by(ctx.run.ref)
         if claim is None:
             raise LostClaim
         changed[:] = [change(claim)]
@@ -49,7 +49,7 @@ def end(ctx: ClusterContext, status: Status, note: Reason) -> NoReturn:
 
 
 @contextmanager
-def holding(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
+def owning(ctx: ClusterContext, needs: Phase) -> Iterator[Claim]:
     """This run's claim, for a step that must not run before `needs`, as when a task was marked by hand."""
     claim = ctx.claim()
     if claim.ending:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 from typing import NamedTuple
 
-from pitstop.model.annotations import DO_NOT_DISTURB, NodeHold, Postponement, Wish
+from pitstop.model.annotations import DO_NOT_DISTURB, NodeHold, NodeRequest, Postponement
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import show_duration
@@ -23,7 +23,7 @@ class Asked(NamedTuple):
     at: datetime
     until: datetime | None
 
-    def wish(self, kind: type[Wish], until: datetime) -> dict[str, str | None]:
+    def request(self, kind: type[NodeRequest], until: datetime) -> dict[str, str | None]:
         return kind(by=self.by, reason=self.reason, at=self.at, until=until).annotation()
 
 
@@ -45,7 +45,7 @@ def hold(asked: Asked, policy: Policy) -> Change | Reason:
             f" That leaves no window before its deadline, {policy.local(node.event.start)}, "
             "which a hold cannot move: its work would be stopped in a last call."
         )
-    return Change(intent, asked.wish(NodeHold, until))
+    return Change(intent, asked.request(NodeHold, until))
 
 
 def postpone(asked: Asked, policy: Policy) -> Change | Reason:
@@ -62,15 +62,15 @@ def postpone(asked: Asked, policy: Policy) -> Change | Reason:
     intent = f"postpone the maintenance of {node.name} until {policy.local(until)}."
     if until == last:
         intent += f" That is the last window before its deadline, {deadline}, and it can go no later."
-    return Change(intent, asked.wish(Postponement, until))
+    return Change(intent, asked.request(Postponement, until))
 
 
 def release(asked: Asked, policy: Policy) -> Change | Reason:
     node = asked.node
     lifted = [
-        f"the {noun} of {wish.by}"
-        for noun, wish in (("hold", node.hold), ("postponement", node.postponement))
-        if wish
+        f"the {noun} of {request.by}"
+        for noun, request in (("hold", node.hold), ("postponement", node.postponement))
+        if request
     ]
     own = DO_NOT_DISTURB in node.annotations or DO_NOT_DISTURB in node.labels
     stays = f"{DO_NOT_DISTURB} stays on it, as that is not Pitstop's to remove"
@@ -82,7 +82,7 @@ def release(asked: Asked, policy: Policy) -> Change | Reason:
     return Change(intent, {NodeHold.KEY: None, Postponement.KEY: None})
 
 
-WISHES: dict[str, Callable[[Asked, Policy], Change | Reason]] = {
+CHANGES: dict[str, Callable[[Asked, Policy], Change | Reason]] = {
     "hold": hold,
     "postpone": postpone,
     "release": release,

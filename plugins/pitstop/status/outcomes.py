@@ -10,7 +10,7 @@ from pitstop.state.history import Outcome
 from pitstop.state.upgrades import COMPLETE, Rollout
 
 
-class Ending(StrEnum):
+class RunOutcome(StrEnum):
     DONE = "Done"
     DRY_RUN = "Dry run"
     WOULD_BE_REFUSED = "Would be refused"
@@ -22,7 +22,7 @@ class Ending(StrEnum):
 
 
 class Verdict(NamedTuple):
-    ending: Ending
+    ending: RunOutcome
     heading: str  # such as "Rejected by grace"
     detail: str
 
@@ -30,12 +30,12 @@ class Verdict(NamedTuple):
         return f"{self.heading}: {self.detail}" if self.detail else self.heading
 
 
-_BY_CODE: dict[str, Ending] = {
-    Code.WOULD_BE_REFUSED: Ending.WOULD_BE_REFUSED,
-    Code.DRY_RUN: Ending.DRY_RUN,
-    Code.NOTHING_TO_DO: Ending.NOTHING_TO_DO,
-    Code.NO_FAULT: Ending.NOTHING_TO_DO,
-    Code.ALREADY_RAN: Ending.NOTHING_TO_DO,
+_BY_CODE: dict[str, RunOutcome] = {
+    Code.WOULD_BE_REFUSED: RunOutcome.WOULD_BE_REFUSED,
+    Code.DRY_RUN: RunOutcome.DRY_RUN,
+    Code.NOTHING_TO_DO: RunOutcome.NOTHING_TO_DO,
+    Code.NO_FAULT: RunOutcome.NOTHING_TO_DO,
+    Code.ALREADY_RAN: RunOutcome.NOTHING_TO_DO,
 }
 
 
@@ -43,11 +43,11 @@ def of_run(record: AuditRecord) -> Verdict:
     """A record of release 0.1.0 has no codes, so less can be told from it."""
     summary, batches = record.summary, record.batches
     if refused := next((each for each in record.tasks if each.refused), None):
-        return _plain(Ending.REFUSED, refused.note)
+        return _plain(RunOutcome.REFUSED, refused.note)
     if record.result == "failed":
-        return _plain(Ending.FAILED, record.problems[0] if record.problems else summary)
+        return _plain(RunOutcome.FAILED, record.problems[0] if record.problems else summary)
     if any(each.status is Status.DONE for each in batches):
-        return _plain(Ending.DONE, summary)
+        return _plain(RunOutcome.DONE, summary)
     if len(batches) == 1:
         return of_outcome(batches[0])
     if no := next((each for each in record.approvals if not each.approved), None):
@@ -55,19 +55,19 @@ def of_run(record: AuditRecord) -> Verdict:
     stopped = [each for each in record.tasks if each.note and each.code != Code.NO_CLAIM_NEEDED]
     stopped = [each for each in stopped if each.state == "skipped" or each.code == Code.DRY_RUN]
     if handed := next((each for each in record.tasks if each.code == Code.HANDED_ON), None):
-        return Verdict(Ending.DONE, "Handed on", handed.note)
+        return Verdict(RunOutcome.DONE, "Handed on", handed.note)
     if stopped and stopped[0].code == Code.PAUSED:
-        return Verdict(Ending.STOOD_DOWN, "Not started", stopped[0].note)
+        return Verdict(RunOutcome.STOOD_DOWN, "Not started", stopped[0].note)
     if stopped and stopped[0].code:
-        return _plain(_BY_CODE.get(stopped[0].code, Ending.STOOD_DOWN), stopped[0].note)
+        return _plain(_BY_CODE.get(stopped[0].code, RunOutcome.STOOD_DOWN), stopped[0].note)
     if record.run.dry_run or record.mode == "dry_run":
-        return _plain(Ending.DRY_RUN, summary)
+        return _plain(RunOutcome.DRY_RUN, summary)
     if stopped or batches:
-        return _plain(Ending.STOOD_DOWN, stopped[0].note if stopped else summary)
+        return _plain(RunOutcome.STOOD_DOWN, stopped[0].note if stopped else summary)
     idle = (record.plan and all(each.get("dry_run") for each in record.plan["batches"])) or (
         record.gate and not record.gate.get("planned_changes")
     )
-    return _plain(Ending.NOTHING_TO_DO if idle else Ending.DONE, summary)
+    return _plain(RunOutcome.NOTHING_TO_DO if idle else RunOutcome.DONE, summary)
 
 
 def of_outcome(outcome: Outcome) -> Verdict:
@@ -75,8 +75,8 @@ def of_outcome(outcome: Outcome) -> Verdict:
     if outcome.status is Status.NOT_APPROVED:
         decision = outcome.claim.decision
         return _rejected(decision.by if decision else None, "")
-    endings = {Status.DONE: Ending.DONE, Status.STOOD_DOWN: Ending.STOOD_DOWN}
-    return _plain(endings.get(outcome.status, Ending.FAILED), outcome.note)
+    outcomes = {Status.DONE: RunOutcome.DONE, Status.STOOD_DOWN: RunOutcome.STOOD_DOWN}
+    return _plain(outcomes.get(outcome.status, RunOutcome.FAILED), outcome.note)
 
 
 def of_rollout(rollout: Rollout) -> str:
@@ -85,9 +85,9 @@ def of_rollout(rollout: Rollout) -> str:
     return "Rollout complete" if rollout.ended == COMPLETE else "Rollout stopped"
 
 
-def _plain(ending: Ending, detail: str) -> Verdict:
+def _plain(ending: RunOutcome, detail: str) -> Verdict:
     return Verdict(ending, ending.value, detail)
 
 
 def _rejected(by: str | None, detail: str) -> Verdict:
-    return Verdict(Ending.REJECTED, f"Rejected by {by}" if by else "Not approved in time", detail)
+    return Verdict(RunOutcome.REJECTED, f"Rejected by {by}" if by else "Not approved in time", detail)
