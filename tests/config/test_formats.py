@@ -55,7 +55,7 @@ def with_a_new_field(value, at):
     ("name", "path"),
     [
         *((name, "") for name in MODELS if name != "audit"),
-        *(("ledger", f"claims.*{more}") for more in ("", ".batch", ".members.*", ".origin", ".owner")),
+        *(("ledger", f"claims.*{more}") for more in ("", ".batch", ".members.*", ".origin", ".holder")),
         ("history", "outcomes.*.claim"),
     ],
 )

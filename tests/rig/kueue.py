@@ -42,7 +42,7 @@ def await_quota(rig, job, held=True):
     wait_for(lambda: has_quota(rig, job) == held, 30, f"{job} to {'get' if held else 'lose'} its quota")
 
 
-def unavailable(rig):
+def holds(rig):
     """How often Pitstop has put a queue on Hold."""
     patches = (each.body for each in rig.writes() if "/clusterqueues/" in each.path)
     return sum(each.get("spec", {}).get("stopPolicy") == "Hold" for each in patches)

@@ -223,7 +223,7 @@ class CheckTrigger(BaseTrigger):
             if progress.until is None:
                 yield TriggerEvent({"status": "ready", "note": str(progress.note)})
                 return
-            if progress.note != last_note:
+            if str(progress.note) != last_note:
                 self.log.info("%s", progress.note)
             last_note, until = str(progress.note), progress.until
         yield TriggerEvent({"status": "expired", "note": last_note})

@@ -106,7 +106,7 @@ def _draw(terminal: Console, plan: Plan, settings: Settings, most: int) -> None:
         (str(number), names(batch.nodes), names(_stops(batch)) or "-", batch.method, batch.reason)
         for number, batch in enumerate(plan.batches, 1)
     ]
-    left = [(names(nodes), reason) for reason, nodes in by_reason(plan.skipped).items()]
+    left = [(names(nodes), reason.text) for reason, nodes in by_reason(plan.skipped).items()]
     for headers, rows in (("Batch", "Nodes", "Stops", "By", "Why"), batches), (("Left alone", "Why"), left):
         table = Table(show_lines=most == sys.maxsize)
         for header in headers:

@@ -34,8 +34,8 @@ def submit(ctx: ClusterContext, claim: Claim, fleet: Fleet, obstacles: list[Reas
     obstacles = list(obstacles)
     if reason := ctx.policy.why_not_managed(fleet.nodes[name]):
         obstacles.append(reason.within("Pitstop does not manage it: "))
-    if holder := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
-        obstacles.append(Code.HELD.because(f"it is in the hands of run {holder.owner}"))
+    if other := ledger.faulty.get(name) or next((each for each in ledger.live if name in each.nodes), None):
+        obstacles.append(Code.HELD.because(f"it is in the hands of run {other.owner}"))
     # Whoever asks, and however many ask at once, the breaker caps how many nodes are taken for faults.
     capped = claim.fault is not None and not claim.traits.gives_back and name not in faulty
     rule = ctx.settings.faults.breaker.rule

@@ -8,6 +8,7 @@ import pytest
 from pitstop.clients.kubernetes import dra_objects, objects, workload_objects
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Code
 from pitstop.rules.drain import stopping
 from pitstop.rules.planning.planner import plan_window
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings, taken
@@ -237,4 +238,4 @@ def test_the_cap_on_batches_is_named_when_it_is_the_cause():
         look_ahead=True,
     )
     causes = {*result.skipped.values(), *(why for _, why in result.forecast.at_risk.values())}
-    assert (len(result.forecast.at_risk), all("1000 batches" in each for each in causes)) == (100, True)
+    assert (len(result.forecast.at_risk), {each.code for each in causes}) == (100, {Code.WINDOW_FULL})

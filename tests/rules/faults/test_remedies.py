@@ -57,7 +57,7 @@ def test_a_new_host_starts_at_the_foot_of_the_ladder():
 def test_a_node_is_not_reported_twice_wherever_its_vm_went(code, host):
     choice = choose(code, treated=REPORT, host=host)
     assert choice.remedy is None
-    assert choice.why.code is Code.REPORTED_BEFORE
+    assert choice.code is Code.REPORTED_BEFORE
 
 
 def test_a_gpu_that_fell_off_the_bus_is_reported_only_if_no_repair_is_booked_in_time():

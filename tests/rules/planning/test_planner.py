@@ -41,7 +41,7 @@ def test_the_last_window_counts_although_the_horizon_is_far_off():
     weekly = settings(windows=[{"days": "mon", "start": "22:00", "end": "06:00"}])
     result = plan(fleet(node("a", 6), node("b", 8), jobs={"x": ["a"], "y": ["b"]}), weekly)
     assert taken(result) == [["a"]]
-    assert result.batches[0].reason.code is Code.LAST_WINDOW
+    assert result.batches[0].code == Code.LAST_WINDOW
 
 
 def test_a_deadline_in_a_blackout_is_pulled_ahead_of_it():
@@ -76,7 +76,7 @@ def test_due_nodes_come_before_idle_ones():
 def test_nodes_that_are_out_for_any_reason_use_the_budget(trouble):
     result = plan(fleet(node("a", 1), node("out", **trouble)), settings(budget=1))
     assert result.skipped["a"].code is Code.OVER_BUDGET
-    assert "(out)" in result.skipped["a"]
+    assert "(out)" in result.skipped["a"].text
 
 
 def test_a_cordoned_node_costs_nothing_unless_the_file_says_to_skip_it():
@@ -103,7 +103,7 @@ def test_do_not_disturb(value, protected):
 def test_an_unknown_owner_blocks():
     result = plan(fleet(node("a", 1), jobs={"x": ["a"]}, kind="Thing.example.com"))
     assert result.skipped["a"].code is Code.UNKNOWN_KIND
-    assert "Thing.example.com/ml/x" in result.skipped["a"]
+    assert "Thing.example.com/ml/x" in result.skipped["a"].text
 
 
 def test_an_event_that_cannot_be_moved_is_left_to_the_last_call():
