@@ -1,5 +1,7 @@
 """Records that are too large for one ConfigMap."""
 
+import base64
+import gzip
 import json
 import random
 import uuid
@@ -72,12 +74,12 @@ def test_pages_as_version_2_stored_them_open_whole(rig):
     assert context(rig).ledger.read().model_dump(mode="json", exclude_unset=True) == sample["opens_as"]
 
 
-@pytest.mark.soak
-def test_fifteen_thousand_nodes_fit_and_a_change_writes_only_its_own_pages(rig):
-    ledger = ledger_with(rig, 15_000)
+@pytest.mark.parametrize("nodes", [2400, pytest.param(15_000, marks=pytest.mark.soak)])
+def test_thousands_of_nodes_fit_and_a_change_writes_only_its_own_pages(rig, nodes):
+    ledger = ledger_with(rig, nodes)
     assert max(len(json.dumps(each)) for each in objects(rig).values()) < HALF_A_CONFIG_MAP
     before = len(rig.writes())
-    after = ledger.update(troubled("claim-6400"))
+    after = ledger.update(troubled("claim-1280"))
     assert 1 <= sum(each.method == "POST" for each in rig.writes()[before:]) <= 3
     stored = objects(rig)  # a read could take a page that has gone from this process's cache
     assert stored.keys() >= set(json.loads(stored["ledger"]["data"]["state.json"])["pages"])
@@ -101,7 +103,6 @@ def test_writers_that_race_lose_nothing_and_leave_no_pile_of_pages(rig):
     assert sum(name.startswith("ledger-") for name in objects(rig)) <= len(named) + 3
 
 
-@pytest.mark.soak
 def test_a_reader_whose_pages_are_swept_starts_again(rig):
     ledger = ledger_with(rig, 1600)
     rig.box.intercept(
@@ -111,14 +112,22 @@ def test_a_reader_whose_pages_are_swept_starts_again(rig):
     assert context(rig).ledger.read() == Ledger()
 
 
-@pytest.mark.soak
 def test_a_missing_page_stops_everything(rig):
     ledger_with(rig, 1600)
     rig.box.kube.delete(f"{CONFIG_MAPS}/{max(name for name in objects(rig) if 'ledger-' in name)}")
     assert Code.STATE_DAMAGED in rig.batch("gpu").finish().codes
 
 
-@pytest.mark.soak
+def test_a_page_that_somebody_has_replaced_is_not_believed(rig):
+    ledger_with(rig, 1600)
+    name = json.loads(objects(rig)["ledger"]["data"]["state.json"])["pages"][0]
+    text = gzip.decompress(base64.b64decode(objects(rig)[name]["binaryData"]["page.gz"]))
+    edited = base64.b64encode(gzip.compress(text.replace(b"training-00000", b"training-99999"))).decode()
+    rig.box.kube.delete(f"{CONFIG_MAPS}/{name}")
+    rig.box.kube.create(CONFIG_MAPS, {"metadata": {"name": name}, "binaryData": {"page.gz": edited}})
+    assert Code.STATE_DAMAGED in rig.batch("gpu").finish().codes
+
+
 def test_past_its_limit_nothing_is_stored(rig, monkeypatch):
     ledger = ledger_with(rig, 64)
     monkeypatch.setattr(store, "MAX_BYTES", 600_000)
