@@ -1,84 +1,155 @@
-"""Each flow's outside writes are listed by running it. Then it is broken at one of them, in each way."""
+"""Each flow is broken at its writes to Kubernetes and Google, and must then be finished or undone.
+
+To die before a write leaves what dying after the one before it does, and an Event changes nothing. So the
+crash points of a flow are the moments just after each of its other writes.
+"""
 
 import itertools
-import random
-import threading
+from collections import Counter
 
 import pytest
 
-from pitstop_sandbox.api.traffic import Reply
+from pitstop_sandbox import wait_for
 from tests.rig.flows import FLOWS, advance, assert_safe, prepared, run_to_rest, story
 
-MISHAPS = ("dies before", "dies after", "loses the reply")
-SEQUELS = ("retried", "abandoned")
+
+@pytest.fixture
+def endless_retries(dags, monkeypatch):
+    """So that one run can be struck many times."""
+    for task in (task for dag in dags.values() for task in dag.tasks):
+        if task.retries and not task.is_mapped:
+            monkeypatch.setattr(task, "retries", 1000)
 
 
-def writes_of(rig, name):
-    flow = prepared(rig, name)
-    flow.start(rig)
-    run_to_rest(rig)
-    assert flow.is_done(rig), story(rig)
-    assert_safe(rig)
-    return rig.writes()
+def is_change(request):
+    return request.is_write and not request.path.endswith("/events")
 
 
-def crash(rig, name, number, mishap, sequel):
-    """Returns whether the flow made that many writes: a wait that ends sooner can save one."""
-    flow, count = prepared(rig, name), itertools.count()
+def nth_change(number):
+    count = itertools.count()
+    return lambda request: is_change(request) and next(count) == number
 
-    def match(request):
-        return request.is_write and next(count) == number
 
-    if mishap == "loses the reply":
-        struck = threading.Event()
-        rig.box.intercept(match, status=504, forward=True, after=lambda _: struck.set())
-    else:
-        struck = rig.kill(match, when=mishap.removeprefix("dies "))
+def each_change_once(rig):
+    """Matches every change but one that is only being tried again, which would never get through."""
+    seen = set()
+
+    def is_new(request):
+        landed = Counter(
+            each.path for each in rig.writes() if each.method in {"PUT", "PATCH"} and each.status == 200
+        )
+        records = sum(times for path, times in landed.items() if "/configmaps/" in path)
+        own = landed[request.path] if request.api == "kubernetes" else 0
+        key = request.method, request.path, records, own
+        if not is_change(request) or key in seen:
+            return False
+        seen.add(key)
+        return True
+
+    return is_new
+
+
+def see_through(rig, flow, deaths=(), *, abandon=False):
+    """Run the flow to rest. A task dies at each `(when, match)` of `deaths` in turn; returns how many did.
+
+    The task is then retried, or with `abandon` its run is marked failed and left to the patrol.
+    """
+    traps = (rig.kill(match, when=when) for when, match in deaths)
+    trap, places = next(traps, None), []
 
     def move(run):
-        before = struck.is_set()
+        nonlocal trap
         moved = advance(run)
-        if sequel == "abandoned" and struck.is_set() and not before:
-            run.marked = "failed"
+        if trap and trap.is_set():
+            places.append(f"{run.dag_id} died at {rig.writes()[-1].method} {rig.writes()[-1].path}")
+            run.marked = "failed" if abandon else None
+            trap = next(traps, None)
         return moved
 
     try:
         flow.start(rig)
         run_to_rest(rig, move)
         assert_safe(rig)
-        assert (sequel == "abandoned" and struck.is_set()) or flow.is_done(rig)
+        assert (abandon and places) or flow.is_done(rig)
     except (AssertionError, TimeoutError) as error:
-        where = [f"{each.method} {each.path}" for each in rig.writes()][number : number + 1]
-        error.add_note(f"crash(rig, {name!r}, {number}, {mishap!r}, {sequel!r}), at {where}\n{story(rig)}")
+        error.add_note("\n".join([*places, f"after {len(rig.writes())} writes in all", story(rig)]))
         raise
-    return struck.is_set()
+    return len(places)
 
 
-@pytest.mark.parametrize("name", ["maintenance", "report", "gate"])
-def test_a_sample_of_crash_points(rig, name):
-    chance, size = random.Random(name), len(writes_of(rig, name))
-    for sequel in SEQUELS:
-        assert crash(rig, name, chance.randrange(size * 3 // 4), chance.choice(MISHAPS), sequel)
+def lose_replies(rig, match, times):
+    """Returns the requests that took effect and were answered with an error, as they come."""
+    lost = []
+    rig.box.intercept(match, status=504, forward=True, after=lost.append, times=times)
+    return lost
+
+
+@pytest.mark.usefixtures("endless_retries")
+@pytest.mark.parametrize("name", FLOWS)
+def test_a_task_dies_on_each_side_of_the_decisive_call(rig, name):
+    flow = prepared(rig, name)
+    deaths = [("before", flow.is_decisive), ("after", flow.is_decisive), ("after", is_change)]
+    assert see_through(rig, flow, deaths) >= 2
+
+
+@pytest.mark.parametrize(("name", "when"), [("sub_block", "before"), ("in_pages", "after")])
+def test_a_run_that_dies_at_the_decisive_call_is_settled_by_the_patrol(rig, name, when):
+    flow = prepared(rig, name)
+    assert see_through(rig, flow, [(when, flow.is_decisive)], abandon=True) == 1
+
+
+def test_a_decisive_call_whose_reply_is_lost_takes_effect_once(rig):
+    flow = prepared(rig, "unused_hosts")
+    lost = lose_replies(rig, flow.is_decisive, times=1)
+    see_through(rig, flow)
+    assert len(lost) == 1
+
+
+def test_a_retry_repeats_a_call_under_the_id_on_its_receipt(rig):
+    flow = prepared(rig, "sub_block")
+    died, run = rig.kill(flow.is_decisive, when="before"), flow.start(rig)
+    run.through("trigger_maintenance")
+    first, second = filter(flow.is_decisive, rig.writes())
+    assert (died.is_set(), second.query["requestId"]) == (True, first.query["requestId"])
+
+
+def test_only_the_receipt_tells_a_late_retry_that_the_reboot_is_over(rig):
+    flow = prepared(rig, "planned_reboot")
+    boot, died = rig.node("gpu")["status"]["nodeInfo"]["bootID"], rig.kill(flow.is_decisive, when="after")
+    run = flow.start(rig)
+    rig.scheduler.drive(lambda: run.family, died.is_set, "the label")
+
+    def is_over():
+        node = rig.node("gpu")
+        return node["status"]["nodeInfo"]["bootID"] != boot and not any(
+            "reboot" in key for key in rig.labels("gpu")
+        )
+
+    wait_for(is_over, 30, "the reboot")
+    run.finish()
+    assert {each.state for each in run.family} == {"success"}
+    assert sum(bool(flow.is_decisive(each)) for each in rig.writes()) == 1
+    rig.assert_clean()
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize(("name", "mishap", "sequel"), list(itertools.product(FLOWS, MISHAPS, SEQUELS)))
-def test_every_crash_point(rig, record_property, name, mishap, sequel):
-    size = len(writes_of(rig, name))
-    struck = sum(crash(rig, name, number, mishap, sequel) for number in range(size))
+@pytest.mark.usefixtures("endless_retries")
+@pytest.mark.parametrize("mishap", ["retried", "reply lost", "abandoned"])
+@pytest.mark.parametrize("name", FLOWS)
+def test_every_crash_point(rig, record_property, name, mishap):
+    """A run that goes on is struck at all its writes. One that is abandoned can be struck only once."""
+    rig.scheduler.patience = 180
+    if mishap == "retried":
+        deaths = itertools.repeat(("after", each_change_once(rig)))
+        struck = see_through(rig, prepared(rig, name), deaths)
+    elif mishap == "reply lost":
+        flow = prepared(rig, name)
+        lost = lose_replies(rig, each_change_once(rig), times=None)
+        see_through(rig, flow)
+        struck = len(lost)
+    else:
+        struck = 0
+        while see_through(rig, prepared(rig, name), [("after", nth_change(struck))], abandon=True):
+            struck += 1
     record_property("crash points", struck)
-    assert struck >= size * 3 // 4
-
-
-@pytest.mark.soak
-def test_a_change_of_state_whose_reply_is_lost_is_not_made_again(rig):
-    flow = prepared(rig, "upgrade")
-    rig.box.intercept(
-        lambda request: request.method == "PUT" and "/configmaps/" in request.path,
-        rewrite=lambda request, reply: Reply(504, b"") if reply.status == 200 else reply,
-        times=None,
-    )
-    flow.start(rig)
-    run_to_rest(rig)
-    assert flow.is_done(rig), story(rig)
-    assert_safe(rig)
+    assert struck > 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pitstop.model import gke
 from pitstop.state.history import Result
 from tests.rig.faults import (
     FAILED_TAINT,
@@ -13,6 +14,7 @@ from tests.rig.faults import (
     ROAMING,
     install_health_check,
 )
+from tests.rig.rig import is_node_patch, sets_label
 from tests.rig.scenarios import (
     ALL_CAPACITY,
     CLEAR,
@@ -34,6 +36,34 @@ class Flow:
     prepare: Callable
     start: Callable
     is_done: Callable
+    is_decisive: Callable  # whether a request is the one that disrupts, or else the one that the flow is for
+
+
+def calls(ending):
+    return lambda request: request.api == "google" and request.is_write and request.path.endswith(ending)
+
+
+def annotates(key):
+    return lambda request: is_node_patch(request) and request.body["metadata"].get("annotations", {}).get(key)
+
+
+def puts_out_of_service(request):
+    taints = request.body.get("spec", {}).get("taints") if is_node_patch(request) else None
+    return any(each["key"] == "node.kubernetes.io/out-of-service" for each in taints or ())
+
+
+def uncordons(request):
+    return is_node_patch(request) and not request.body.get("spec", {}).get("unschedulable", True)
+
+
+def suspends_a_job(request):
+    return (
+        request.method == "PATCH" and "/jobs/" in request.path and request.body.get("spec", {}).get("suspend")
+    )
+
+
+STARTS_MAINTENANCE = sets_label(gke.PERFORM_MAINTENANCE)
+REBOOTS = sets_label(gke.PERFORM_REBOOT)
 
 
 def prepare_reboot(rig):
@@ -153,13 +183,15 @@ FLOWS = {
         lambda rig: rig.load(PAIR, workloads=[TRAIN | {"gpus": 4}, serve("gpu-0")]),
         lambda rig: rig.night(),
         lambda rig: rig.box.maintained() == {"gpu-0", "gpu-1"} and not rig.cordoned(),
+        STARTS_MAINTENANCE,
     ),
     "in_pages": Flow(
         lambda rig: rig.load({"name": "gpu"}).use_pages(),
         lambda rig: rig.batch("gpu"),
         lambda rig: rig.box.maintained() == {"gpu"} and not rig.cordoned(),
+        STARTS_MAINTENANCE,
     ),
-    "swap": Flow(prepare_swap, lambda rig: rig.batch("gpu-0"), is_swapped),
+    "swap": Flow(prepare_swap, lambda rig: rig.batch("gpu-0"), is_swapped, STARTS_MAINTENANCE),
     "unused_hosts": Flow(
         lambda rig: rig.load(
             GPU,
@@ -168,69 +200,86 @@ FLOWS = {
         ),
         lambda rig: rig.night(),
         lambda rig: rig.box.cloud.unused_maintained.total() == 1,
+        calls("/performMaintenance"),
     ),
     "hold": Flow(
         lambda rig: rig.load(GPU),
         lambda rig: rig.request("hold", "gpu"),
         lambda rig: bool(rig.annotation("gpu", "hold")),
+        annotates("pitstop/hold"),
     ),
     "planned_reboot": Flow(
         prepare_planned_reboot,
         lambda rig: rig.request("reboot", "gpu"),
         lambda rig: rig.box.referee.triggers == {"gpu": 1} and not rig.cordoned(),
+        REBOOTS,
     ),
     "sub_block": Flow(
         lambda rig: rig.load(RACK | {"count": 2}),
         lambda rig: rig.batch("rack-0", "rack-1"),
         lambda rig: rig.box.maintained() == {"rack-0", "rack-1"} and not rig.cordoned(),
+        calls("/performMaintenance"),
     ),
     "slice": Flow(
         lambda rig: rig.load(TPU, workloads=[EMBED], settings=TPUS_IN_AUTO, pools={"tpu": {"renames": True}}),
         lambda rig: rig.batch("tpu-0", "tpu-1"),
         lambda rig: rig.box.maintained() == {"tpu-0", "tpu-1"} and not rig.cordoned(),
+        STARTS_MAINTENANCE,
     ),
-    "slice_repair": Flow(prepare_slice_repair, patrol, slice_is_well),
-    "tpu_report": Flow(prepare_tpu_report, lambda rig: rig.report("tpu-0"), slice_is_well),
+    "slice_repair": Flow(prepare_slice_repair, patrol, slice_is_well, suspends_a_job),
+    "tpu_report": Flow(
+        prepare_tpu_report,
+        lambda rig: rig.report("tpu-0", "SDC"),
+        slice_is_well,
+        calls("/reportHostAsFaulty"),
+    ),
     "slurm_and_volcano": Flow(
         lambda rig: rig.load(
             PAIR, workloads=[slurm("gpu-0"), TRAIN | {"kind": "VolcanoJob", "nodes": ["gpu-1"]}]
         ),
         lambda rig: rig.batch("gpu-0", "gpu-1"),
         lambda rig: rig.box.maintained() == {"gpu-0", "gpu-1"} and not rig.cordoned(),
+        lambda request: request.is_write and request.path.endswith("/commands"),
     ),
     "pool_exclusion": Flow(
         prepare_pool_exclusion,
         lambda rig: rig.gate(),
         lambda rig: rig.box.cloud.excluded_pools == {"gpu"} and '"gpu"' in rig.stored("upgrades"),
+        calls("/nodePools/gpu"),
     ),
     "driver": Flow(
         lambda rig: rig.load(GPU),
         lambda rig: rig.upgrade(action="change_gpu_driver", gpu_driver="latest"),
         lambda rig: rig.box.cloud.vm("gpu").gpu_driver == "LATEST" and not rig.cordoned(),
+        calls("/nodePools/gpu"),
     ),
-    "reboot": Flow(prepare_reboot, patrol, is_cured),
-    "restart": Flow(prepare_restart, patrol, has_moved),
-    "outage": Flow(prepare_outage, patrol, has_moved),
+    "reboot": Flow(prepare_reboot, patrol, is_cured, REBOOTS),
+    "restart": Flow(prepare_restart, patrol, has_moved, calls("/reset")),
+    "outage": Flow(prepare_outage, patrol, has_moved, puts_out_of_service),
     "rack_report": Flow(
         prepare_rack_report,
         lambda rig: rig.recover("report_sub_block", "rack-0"),
         lambda rig: len(rig.box.cloud.reported) == 1 and not rig.cordoned(),
+        calls("/reportFaulty"),
     ),
-    "report": Flow(prepare_report, lambda rig: rig.report("gpu-0"), is_cured),
+    "report": Flow(prepare_report, lambda rig: rig.report("gpu-0"), is_cured, sets_label(gke.FAULT_BEHAVIOR)),
     "recovery": Flow(
         prepare_recovery,
         lambda rig: rig.recover("return_to_service", "gpu"),
         lambda rig: not rig.cordoned() and FAILED_TAINT not in rig.taints("gpu"),
+        uncordons,
     ),
     "gate": Flow(
         lambda rig: rig.load(GPU),
         lambda rig: rig.gate(action="add_freeze", name="launch", first_day=day(3)),
         lambda rig: set(scopes(rig)) == {"pitstop-standing", "pitstop-freeze-launch"},
+        calls(":setMaintenancePolicy"),
     ),
     "upgrade": Flow(
         prepare_upgrade,
         lambda rig: rig.upgrade(),
         lambda rig: {vm.spec.version for vm in rig.box.cloud.vms.values()} == {MINOR} and not rig.cordoned(),
+        calls("/nodePools/gpu"),
     ),
 }
 
