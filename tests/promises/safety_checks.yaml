@@ -1,7 +1,8 @@
-# Each safety check: its file, its text, the text that disables it, and `pytest -k` for the tests that must notice.
+# Under each promise of the README, its safety checks: the file, the text, the text that disables it, and `pytest -k`
+# for the tests that must notice. CI must run one of those.
 # Without `with`, the text is an `if` and its condition becomes False.
 
-# 1. No surprise
+No surprise:
 - file: runtime/context.py
   replace: 'if self.run.dry_run'
   noticed_by: 'dry_run_is_on_by_default'
@@ -77,8 +78,117 @@
 - file: batch/trigger.py
   replace: 'if ctx.mode(claim.kind, claim) is Mode.DRY_RUN'
   noticed_by: 'a_pause_stops_the_labels'
+- file: airflow/hooks.py
+  replace: '[*hook.scopes, _EMAIL_SCOPE]'
+  with: 'hook.scopes'
+  noticed_by: 'a_persons_login_with_a_quota_project'
+- file: airflow/hooks.py
+  replace: '_extra(hook.extras, "quota_project_id", "google_cloud_platform")'
+  with: 'source.quota_project_id'
+  noticed_by: 'a_persons_login_with_a_quota_project'
+- file: faults/quarantine.py
+  replace: 'if node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO'
+  noticed_by: 'only_wakes_the_patrol'
+- file: batch/jobs/restart.py
+  replace: 'if mode is Mode.AUTO or approved'
+  with: 'if True'
+  noticed_by: 'marking_the_approval_of_a_restart'
+- file: rules/faults/remedies.py
+  replace: 'if not policy.may_reset'
+  noticed_by: 'turning_resets_off'
+- file: rules/batch/new_claim.py
+  replace: 'or traits.always_asks'
+  with: 'or False'
+  noticed_by: 'a_sub_block_of_one_node'
+- file: rules/batch/revalidation.py
+  replace: 'if not claim.traits.forced and (reason := stopping.why_held(node, now))'
+  noticed_by: 'drained_already_stops_the_trigger'
+- file: node_requests/form.py
+  replace: 'not (decision and Decision(**decision).approved)'
+  with: 'False'
+  noticed_by: 'marking_its_approval_successful_approves_nothing'
+- file: config/settings.py
+  replace: 'if pools[name] == "tpu"'
+  noticed_by: 'which_mode_a_pool_is_in'
+- file: web/access.py
+  replace: 'if not may(user, "POST", dag_id)'
+  noticed_by: 'whom_airflow_lets_only_look'
+- file: web/access.py
+  replace: 'if operators and name not in operators'
+  noticed_by: 'who_is_no_operator_of_the_cluster'
+- file: web/access.py
+  replace: ' if may_see(user, name)}'
+  with: '}'
+  noticed_by: 'may_not_see_the_patrol'
+- file: web/records.py
+  replace: ' if access.may_see(user, name))'
+  with: ')'
+  noticed_by: 'may_not_see_the_patrol'
+- file: web/access.py
+  replace: 'site == "same-origin"'
+  with: 'site != "cross-site"'
+  noticed_by: 'a_form_from_another_site'
+- file: web/access.py
+  replace: 'origin and origin == headers.get("host")'
+  with: 'origin'
+  noticed_by: 'a_form_from_another_site'
+- file: web/access.py
+  replace: '.startswith("bearer ")'
+  with: ''
+  noticed_by: 'a_form_from_another_site'
+- file: web/acting.py
+  replace: '"/act", dependencies=_GUARDED'
+  with: '"/act"'
+  noticed_by: 'a_form_from_another_site'
+- file: web/acting.py
+  replace: '"/switch", dependencies=_GUARDED'
+  with: '"/switch"'
+  noticed_by: 'a_form_from_another_site'
+- file: web/acting.py
+  replace: 'if refusal := access.why_not_act(user, file, action.dag_id)'
+  noticed_by: 'who_is_no_operator_of_the_cluster'
+- file: web/acting.py
+  replace: 'if refusal := access.why_not_act(user, file, f"{PATROL_PREFIX}{form.cluster}")'
+  noticed_by: 'who_is_no_operator_of_the_cluster'
+- file: batch/request.py
+  replace: 'return not operators or'
+  with: 'return True or'
+  noticed_by: 'only_an_operator_may_start'
+- file: config/people.py
+  replace: 'self.approvers or operators'
+  with: 'self.approvers'
+  noticed_by: 'named_approvers_come_before'
+- file: rules/drain/losses.py
+  replace: 'if loss is None or'
+  with: 'if True or'
+  noticed_by: 'a_ray_cluster_is_touched_only_after'
+- file: rules/drain/losses.py
+  replace: 'if traits.wipes_local_ssd'
+  noticed_by: 'would_wipe_a_bound_volume'
+- file: rules/drain/losses.py
+  replace: 'fleet.nodes[name].is_lent for'
+  with: 'False for'
+  noticed_by: 'a_job_on_queued_nodes'
+- file: rules/batch/revalidation.py
+  replace: 'None if claim.approved else losses'
+  with: 'None if True else losses'
+  noticed_by: 'gives_way_to_work_that_a_stop_would_destroy'
+- file: rules/faults/restarts.py
+  replace: 'if loss := losses.of_workload(fleet, workload, policy)'
+  noticed_by: 'does_not_stop_an_interactive_ray_job'
+- file: runtime/context.py
+  replace: 'if self.live_config.error and kind.traits.planned'
+  noticed_by: 'under_the_last_valid_file_only_planned'
+- file: runtime/ledger.py
+  replace: 'self.stop_switch.read().pause'
+  with: 'None'
+  noticed_by: 'a_pause_outlasts_the_ledger'
+- file: runtime/stop_switch.py
+  replace: 'earlier and earlier.outlasts(asked)'
+  with: 'False'
+  noticed_by: 'the_later_end_holds'
 
-# 2. Drained means drained
+Drained means drained:
 - file: batch/trigger.py
   replace: 'if not node.cordoned_by(claim.id)'
   noticed_by: 'an_uncordon_after_the_drain or an_uncordon_between'
@@ -96,8 +206,16 @@
   replace: 'if not (more := page["metadata"].get("continue"))'
   with: 'if not (more := page.get("items") and page["metadata"].get("continue"))'
   noticed_by: 'pages_are_empty'
+- file: batch/trigger.py
+  replace: 'refusal or _why_not_drained(ctx, claim, pool)'
+  with: 'refusal'
+  noticed_by: 'a_pod_on_its_last_host'
+- file: rules/planning/domains.py
+  replace: '        if reason:'
+  with: '        if False:'
+  noticed_by: 'no_host_is_planned_while_another'
 
-# 3. Jobs survive
+Jobs survive:
 - file: rules/drain/stopping.py
   replace: 'if number > allowed'
   noticed_by: 'a_job_under_a_budget'
@@ -124,8 +242,57 @@
 - file: rules/drain/job_patches.py
   replace: 'if others := tuple(each for each in annotation.holders if each != holder)'
   noticed_by: 'suspended_for_two_reasons'
+- file: rules/faults/restarts.py
+  replace: 'if reason := stopping.protection(workload, pods, policy, now, for_fault=True)'
+  noticed_by: 'may_not_be_stopped_stays'
+- file: rules/faults/restarts.py
+  replace: 'return stopping.suspend_refusal(fleet, [workload])'
+  with: 'return None'
+  noticed_by: 'may_not_be_stopped_stays'
+- file: faults/job_first.py
+  replace: 'and node.vm.down'
+  with: 'and True'
+  noticed_by: 'may_still_run_is_never_put_out'
+- file: batch/jobs/suspend.py
+  replace: 'kueue.withhold(ctx, claim, suspension)'
+  with: 'pass'
+  noticed_by: 'the_quota_is_withheld_during_the_stop'
+- file: rules/drain/gathering.py
+  replace: 'limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)'
+  with: 'pass'
+  noticed_by: 'gathering_is_cut_short'
+- file: node_requests/wishes.py
+  replace: 'min(asked.until or last, last)'
+  with: 'asked.until or last'
+  noticed_by: 'a_postponement_ends_with_the_last_window'
+- file: rules/drain/draining.py
+  replace: 'if pod.drained or pod.pending'
+  with: 'if pod.idle or pod.drained or pod.pending'
+  noticed_by: 'an_idle_pod_is_not_evicted'
+- file: rules/drain/draining.py
+  replace: 'serving[found.to_spare :] if found else []'
+  with: '[]'
+  noticed_by: 'a_replica_that_fails_after_the_claim'
+- file: clients/kubernetes/workload_objects.py
+  replace: 'most = spec.get("maxRetry") or _VOLCANO_RETRIES'
+  with: 'most = 1000'
+  noticed_by: 'one_that_a_resume_would_fail'
+- file: rules/drain/losses.py
+  replace: 'if _is_last_to_serve(fleet, workload, names, policy) and'
+  with: 'if False and'
+  noticed_by: 'only_replica_waits_for_room'
+- file: rules/upgrades/stalls.py
+  replace: 'if now >= since + upgrade.pdb_timeout / 2'
+  noticed_by: 'it_is_cancelled_in_time'
+- file: upgrades/cancellation.py
+  replace: 'if not operation.aborting'
+  noticed_by: 'it_is_cancelled_in_time'
+- file: batch/jobs/kueue.py
+  replace: 'return give_back(ctx, queue.ref, suspension.switch, claim.id) or refusal'
+  with: 'return refusal'
+  noticed_by: 'the_quota_is_withheld_during_the_stop'
 
-# 4. One budget
+One budget:
 - file: rules/batch/admission.py
   replace: 'if cost and len(out) + cost > limit'
   noticed_by: 'batches_share_one_budget or goes_down_after_the_claim'
@@ -156,8 +323,35 @@
   replace: 'if len(failed) < max_failures'
   with: 'if True'
   noticed_by: 'repeated_failures'
+- file: faults/quarantine.py
+  replace: 'if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip'
+  noticed_by: 'the_breaker_holds_it'
+- file: rules/batch/admission.py
+  replace: 'or stopped + own <= most'
+  with: 'or True'
+  noticed_by: 'others_have_stopped_too_many_gpus'
+- file: rules/batch/admission.py
+  replace: 'return over_pool_budget(pools, nodes, out)'
+  with: 'return None'
+  noticed_by: 'a_pools_budget_holds_its_own'
+- file: model/nodes.py
+  replace: 'self.cordoned or self.foreign_taint or'
+  with: 'self.cordoned or'
+  noticed_by: 'a_taint_counts_as_out or a_health_checker_has_tainted'
+- file: model/nodes.py
+  replace: ' or (self.fault and f"it shows {self.fault}")'
+  with: ''
+  noticed_by: 'a_sick_node_that_pitstop_may_not_touch'
+- file: rules/faults/health.py
+  replace: ' or _SAYS_UNWELL.search(taint)'
+  with: ''
+  noticed_by: 'a_taint_counts_as_out'
+- file: runtime/store.py
+  replace: 'return self._api.call("PUT", self._path, body)'
+  with: 'return self._api.call("PUT", self._path, body | {"metadata": metadata | {"resourceVersion": ""}})'
+  noticed_by: 'between_the_count_and_the_claim'
 
-# 5. Only ours
+Only ours:
 - file: rules/batch/node_patches.py
   replace: '    if _claim_owns_cordon(node):'
   with: '    if True:'
@@ -182,12 +376,20 @@
   replace: 'except ValidationError as error:'
   with: "except ValidationError as error:\n            return _Stored(self._model(), root)"
   noticed_by: 'a_ledger_that_cannot_be_read'
+- file: rules/drain/quota.py
+  replace: 'and queue.nominal.get(key) == left[key]'
+  with: ''
+  noticed_by: 'a_quota_that_is_set_during_the_stop'
+- file: rules/upgrades/exclusions.py
+  replace: '(name in ours and not unknown)'
+  with: 'True'
+  noticed_by: 'only_pitstops_own_exclusion'
 
-# 6. Any step may die
+Any step may die:
 - file: rules/batch/recovery.py
   replace: 'return bool(node and node.receipt and node.receipt.claim == claim.id)'
   with: 'return False'
-  noticed_by: 'a_task_killed_at_every_write'
+  noticed_by: 'only_the_receipt_tells'
 - file: rules/planning/eligibility.py
   replace: 'if node.receipt and node.receipt.event_start == event.start'
   noticed_by: 'an_event_is_never_started_twice'
@@ -218,8 +420,42 @@
 - file: runtime/store.py
   replace: 'if landed := update.sent.keys() & writes'
   noticed_by: 'whose_reply_is_lost_is_not_made_again'
+- file: runtime/pages.py
+  replace: '* bool(index.pages)'
+  with: '* False'
+  noticed_by: 'thousands_of_nodes_fit'
+- file: clients/permit.py
+  replace: 'with required(ask_for_all):'
+  with: 'with required(lambda: None):'
+  noticed_by: 'parallel_writes_are_forbidden'
+- file: patrol/cleanup.py
+  replace: 'for each in found.orphan_quota'
+  with: 'for each in ()'
+  noticed_by: 'the_patrol_returns_withheld_quota'
+- file: batch/trigger.py
+  replace: 'receipt(claim, node, ctx.now()) | (annotations or {})'
+  with: 'annotations or {}'
+  noticed_by: 'only_the_receipt_tells'
+- file: batch/trigger.py
+  replace: 'first_try = target not in claim.calls'
+  with: 'first_try = True'
+  noticed_by: 'a_retry_repeats_a_call_under_the_id'
+- file: web/acting.py
+  replace: 'form.key or _new_key()'
+  with: '_new_key()'
+  noticed_by: 'a_form_that_is_sent_twice'
+- file: runtime/pages.py
+  replace: 'if name.endswith(_digest(page :='
+  with: 'if bool(_digest(page :='
+  noticed_by: 'a_page_that_somebody_has_replaced'
+- file: runtime/store.py
+  replace: 'if self._api.get(self._path) != root'
+  noticed_by: 'whose_pages_are_swept'
+- file: runtime/store.py
+  replace: 'if len(text) > MAX_BYTES'
+  noticed_by: 'past_its_limit_nothing'
 
-# 7. Back means healthy
+Back means healthy:
 - file: rules/batch/recovery.py
   replace: 'if must_restart and node.boot_id in {member.boot_id, ""}'
   noticed_by: 'a_restarted_vm_whose_node'
@@ -245,8 +481,38 @@
   replace: "if unwell := unwell_in_canary(ctx, rollout):\n        stop("
   with: "if False:\n        stop("
   noticed_by: 'a_fault_during_the_soak'
+- file: batch/health.py
+  replace: 'and measured >= floor'
+  with: 'and True'
+  noticed_by: 'holds_the_floor'
+- file: batch/slices.py
+  replace: 'if slices.needs_cordon(node, claim):'
+  with: 'if False:'
+  noticed_by: 'new_hosts_are_cordoned'
+- file: batch/release.py
+  replace: 'left_incomplete(claim, found),'
+  with: '(),'
+  noticed_by: 'a_slice_is_not_back_until'
+- file: rules/faults/health.py
+  replace: '(*remembered, *shown)'
+  with: 'shown'
+  noticed_by: 'a_logged_fault_stands'
+- file: rules/faults/health.py
+  replace: 'return signal.xid in cleared.xids'
+  with: 'return bool(cleared.xids)'
+  noticed_by: 'a_proof_covers_only'
+- file: faults/recover.py
+  replace: 'elif node.fault and not recovery'
+  with: 'elif False and not recovery'
+  noticed_by: 'whose_xid_still_stands'
+- file: rules/faults/xid.py
+  replace: 'if not known and driver_messages.is_error(message)'
+  noticed_by: 'a_driver_error_of_an_unknown_kind_goes'
+- file: upgrades/new_nodes.py
+  replace: 'if patch and (taint := node_patches.barring(claim, node))'
+  noticed_by: 'a_node_that_gke_uncordons'
 
-# 8. Everything is on record
+Everything is on record:
 - file: airflow/record.py
   replace: '        if problems:'
   with: '        if False:'
@@ -263,132 +529,55 @@
   replace: 'autoescape=True'
   with: 'autoescape=False'
   noticed_by: 'a_description_stays_text'
+- file: batch/admit.py
+  replace: 'refusal = ctx.why_no_audit_store()'
+  with: 'pass'
+  noticed_by: 'only_planned_work_waits or planned_work_waits_for_a_bucket'
+- file: airflow/archive.py
+  replace: 'if not remote or'
+  with: 'if True or'
+  noticed_by: 'the_default_folder_serves_only_local'
+- file: runtime/stop_switch.py
+  replace: "        store(record)\n"
+  with: "        pass\n"
+  noticed_by: 'from_another_machine_reaches_the_audit'
 
-- file: airflow/hooks.py
-  replace: '[*hook.scopes, _EMAIL_SCOPE]'
-  with: 'hook.scopes'
-  noticed_by: 'a_persons_login_with_a_quota_project'
-- file: airflow/hooks.py
-  replace: '_extra(hook.extras, "quota_project_id", "google_cloud_platform")'
-  with: 'source.quota_project_id'
-  noticed_by: 'a_persons_login_with_a_quota_project'
+Never silent:
 - file: airflow/notify.py
   replace: 'variables.write(key, owed)'
   with: 'pass'
   noticed_by: 'no_channel_took'
-
-# The watch, restarts for a fault, and the remedies that are opt-in
-- file: faults/quarantine.py
-  replace: 'if node.slice or ctx.mode(OperationType.TRIAGE, node) is not Mode.AUTO'
-  noticed_by: 'only_wakes_the_patrol'
-- file: faults/quarantine.py
-  replace: 'if pass_breaker(ctx, {node.name}, out_for_faults(fleet, ledger), ctx.policy.size(fleet)).trip'
-  noticed_by: 'the_breaker_holds_it'
-- file: batch/jobs/restart.py
-  replace: 'if mode is Mode.AUTO or approved'
-  with: 'if True'
-  noticed_by: 'marking_the_approval_of_a_restart'
-- file: rules/faults/restarts.py
-  replace: 'if reason := stopping.protection(workload, pods, policy, now, for_fault=True)'
-  noticed_by: 'may_not_be_stopped_stays'
-- file: rules/faults/restarts.py
-  replace: 'return stopping.suspend_refusal(fleet, [workload])'
-  with: 'return None'
-  noticed_by: 'may_not_be_stopped_stays'
-- file: faults/job_first.py
-  replace: 'and node.vm.down'
-  with: 'and True'
-  noticed_by: 'may_still_run_is_never_put_out'
-- file: rules/faults/remedies.py
-  replace: 'if not policy.may_reset'
-  noticed_by: 'turning_resets_off'
-- file: rules/batch/new_claim.py
-  replace: 'or traits.always_asks'
-  with: 'or False'
-  noticed_by: 'a_sub_block_of_one_node'
-- file: batch/health.py
-  replace: 'and measured >= floor'
-  with: 'and True'
-  noticed_by: 'holds_the_floor'
-
-# Spares, and Kueue's quota
-- file: batch/jobs/suspend.py
-  replace: 'kueue.withhold(ctx, claim, suspension)'
-  with: 'pass'
-  noticed_by: 'the_cohort_cannot_borrow'
-- file: rules/drain/quota.py
-  replace: 'and queue.nominal.get(key) == left[key]'
-  with: ''
-  noticed_by: 'a_quota_that_somebody_sets'
-- file: rules/drain/gathering.py
-  replace: 'limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)'
-  with: 'pass'
-  noticed_by: 'gathering_is_cut_short'
-- file: rules/batch/admission.py
-  replace: 'or stopped + own <= most'
-  with: 'or True'
-  noticed_by: 'no_more_gpus_are_suspended'
-
-# What a person asks for a node
-- file: rules/batch/revalidation.py
-  replace: 'if not claim.traits.forced and (reason := stopping.why_held(node, now))'
-  noticed_by: 'drained_already_stops_the_trigger'
-- file: node_requests/wishes.py
-  replace: 'min(asked.until or last, last)'
-  with: 'asked.until or last'
-  noticed_by: 'a_postponement_ends_with_the_last_window'
-- file: node_requests/form.py
-  replace: 'not (decision and Decision(**decision).approved)'
-  with: 'False'
-  noticed_by: 'marking_its_approval_successful_approves_nothing'
-
-# TPU slices, work that drains itself, and each pool's own policy
-- file: config/settings.py
-  replace: 'if pools[name] == "tpu"'
-  noticed_by: 'which_mode_a_pool_is_in'
-- file: batch/trigger.py
-  replace: 'refusal or _why_not_drained(ctx, claim, pool)'
-  with: 'refusal'
-  noticed_by: 'a_pod_on_its_last_host'
-- file: rules/planning/domains.py
-  replace: '        if reason:'
-  with: '        if False:'
-  noticed_by: 'no_host_is_planned_while_another'
-- file: batch/slices.py
-  replace: 'if slices.needs_cordon(node, claim):'
+- file: airflow/record.py
+  replace: '    if not record.problems:'
+  with: '    if True:'
+  noticed_by: 'any_failed_run_raises'
+- file: airflow/record.py
+  replace: 'if tasks_failed:'
   with: 'if False:'
-  noticed_by: 'new_hosts_are_cordoned'
-- file: batch/release.py
-  replace: 'left_incomplete(claim, found),'
-  with: '(),'
-  noticed_by: 'a_slice_is_not_back_until'
-- file: rules/drain/draining.py
-  replace: 'if pod.drained or pod.pending'
-  with: 'if pod.idle or pod.drained or pod.pending'
-  noticed_by: 'an_idle_pod_is_not_evicted'
-- file: rules/drain/draining.py
-  replace: 'serving[found.to_spare :] if found else []'
-  with: '[]'
-  noticed_by: 'a_replica_that_fails_after_the_claim'
-- file: rules/batch/admission.py
-  replace: 'return over_pool_budget(pools, nodes, out)'
-  with: 'return None'
-  noticed_by: 'a_pools_budget_holds_its_own'
-- file: rules/upgrades/exclusions.py
-  replace: '(name in ours and not unknown)'
-  with: 'True'
-  noticed_by: 'only_pitstops_own_exclusion'
-- file: clients/kubernetes/workload_objects.py
-  replace: 'most = spec.get("maxRetry") or _VOLCANO_RETRIES'
-  with: 'most = 1000'
-  noticed_by: 'one_that_a_resume_would_fail'
-
-# A ledger in pages, and writes in parallel
-- file: runtime/pages.py
-  replace: '* bool(index.pages)'
-  with: '* False'
-  noticed_by: 'fifteen_thousand_nodes_fit'
-- file: clients/permit.py
-  replace: 'with required(ask_for_all):'
-  with: 'with required(lambda: None):'
-  noticed_by: 'parallel_writes_are_forbidden'
+  noticed_by: 'cannot_reach_its_cluster_says_so'
+- file: airflow/record.py
+  replace: 'ctx.on_call.remind("audit", "RunFailed", message, ctx.run.ref)'
+  with: 'pass'
+  noticed_by: 'an_audit_record_that_cannot_be_stored'
+- file: patrol/scan.py
+  replace: 'ctx.on_call.remind(what, "PatrolFailing", message, ctx.run.ref)'
+  with: 'pass'
+  noticed_by: 'without_compute_engine_faults'
+- file: airflow/watchdog.py
+  replace: 'if beat and now - beat.looked_at >'
+  with: 'if False and now - beat.looked_at >'
+  noticed_by: 'alerts_on_a_stalled_patrol'
+- file: airflow/watchdog.py
+  replace: '    if file.error:'
+  with: '    if False:'
+  noticed_by: 'a_broken_cluster_file_raises'
+- file: clients/kernel_logs.py
+  replace: 'if not self._is_kernels and _is_clear(lines)'
+  noticed_by: 'what_is_no_kernel_log'
+- file: clients/kernel_logs.py
+  replace: 'if _is_clear(lines) and not _is_clear(lines[::-1])'
+  noticed_by: 'may_be_of_the_last_boot'
+- file: rules/faults/xid.py
+  replace: ' and not _LATER_THAN_BOOT.search(line)'
+  with: ''
+  noticed_by: 'prints_the_kernels_version_is_no_boot'

@@ -87,7 +87,9 @@ def test_no_secret_reaches_a_log_an_xcom_a_trigger_or_a_record(
     ] == []
 
 
-@pytest.mark.parametrize("name", ["reboot", "report", "recovery", "upgrade"])
+@pytest.mark.parametrize(
+    "name", ["reboot", "report", "upgrade", pytest.param("recovery", marks=pytest.mark.soak)]
+)
 def test_a_ledger_from_a_newer_pitstop_stops_every_kind_of_work(rig, name):
     flow, text = prepared(rig, name), '{"version": 2}'
     rig.box.kube.delete(STORES)
@@ -117,7 +119,13 @@ def test_a_pod_that_asks_for_a_thousand_gpus_does_not_stop_the_night(rig):
     assert "quiet" in run.poll().notes[-1]
 
 
-@pytest.mark.parametrize("name", ["sub_block", "report", "recovery", "upgrade"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sub_block",
+        *(pytest.param(each, marks=pytest.mark.soak) for each in ("report", "recovery", "upgrade")),
+    ],
+)
 def test_clearing_an_old_run_that_the_history_has_forgotten_disrupts_nothing(rig, name):
     run = prepared(rig, name).start(rig)
     run_to_rest(rig)

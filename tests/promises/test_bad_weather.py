@@ -9,8 +9,11 @@ from pitstop_sandbox.api.traffic import Reply
 from pitstop_sandbox.demo.airflow import connection
 from tests.rig import weather
 from tests.rig.flows import FLOWS, advance, assert_safe, prepared, run_to_rest, story
-from tests.rig.sampling import sample, soak
 from tests.rig.scenarios import NEVER, PAIR
+
+
+def flows(in_ci):
+    return [pytest.param(name, marks=() if name == in_ci else pytest.mark.soak) for name in FLOWS]
 
 
 def complete(rig, flow, move=advance):
@@ -20,8 +23,8 @@ def complete(rig, flow, move=advance):
     assert_safe(rig)
 
 
-@pytest.mark.parametrize("seed", [0, *soak(1)])
-@pytest.mark.parametrize("name", sample(FLOWS, "sub_block"))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("name", flows(in_ci="unused_hosts"))
 def test_one_call_in_five_fails_and_tokens_expire(rig, monkeypatch, name, seed):
     flow, moves = prepared(rig, name), itertools.count(1)
     tally = weather.storm(rig, monkeypatch, seed)
@@ -37,7 +40,7 @@ def test_one_call_in_five_fails_and_tokens_expire(rig, monkeypatch, name, seed):
     assert any(request.status == 401 for request in rig.box.requests)
 
 
-@pytest.mark.parametrize("name", sample(FLOWS, "maintenance"))
+@pytest.mark.parametrize("name", flows(in_ci="maintenance"))
 def test_pages_are_empty_and_replies_hold_novelties(rig, monkeypatch, name):
     monkeypatch.setattr(
         "pitstop.clients.google.compute._MAX_GETS", 0

@@ -91,7 +91,7 @@ class Machine(RuleBasedStateMachine):
         self.rig.assert_clean(cordoned=self.theirs)
 
 
-@pytest.mark.parametrize("examples", [5, pytest.param(150, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("examples", [3, pytest.param(150, marks=pytest.mark.soak)])
 def test_any_order_of_steps_keeps_the_ledger_true(rig, examples):
     chosen = settings(
         max_examples=examples,

@@ -14,7 +14,6 @@ from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
 from tests.rig.faults import REBOOTS_SAFELY
 from tests.rig.flows import advance, assert_safe, prepared, run_to_rest, story
-from tests.rig.sampling import soak
 from tests.rig.scenarios import NEVER, PAIR, TRAIN
 
 BUDGET, RUNS = 4, 30
@@ -80,6 +79,15 @@ def ledgers(rig):
     return [Ledger.model_validate_json(rig.whole(each.body["data"]["state.json"])) for each in writes]
 
 
+def assert_one_owner_and_one_budget(versions, budget):
+    for before, after in itertools.pairwise(versions):
+        held = [name for claim in after.live for name in claim.nodes]
+        assert len(held) == len(set(held)), "a node has two owners"
+        begun = {each.id for each in before.live}
+        if any(each.voluntary and not each.batch.oversized and each.id not in begun for each in after.live):
+            assert len(held) <= budget
+
+
 def switches(rig, job):
     patches = [
         each.body for each in rig.writes() if each.path.endswith(f"/jobs/{job}") and each.status == 200
@@ -87,9 +95,8 @@ def switches(rig, job):
     return [patch["spec"]["suspend"] for patch in patches if "spec" in patch]
 
 
-@pytest.mark.parametrize(
-    ("seed", "threads"), [(0, False), *soak(*itertools.product(range(1, 5), (False, True)))]
-)
+@pytest.mark.soak
+@pytest.mark.parametrize(("seed", "threads"), [(0, False), *itertools.product(range(1, 5), (False, True))])
 def test_thirty_runs_at_once(rig, seed, threads):
     if seed > 2:
         rig.use_pages()
@@ -99,12 +106,7 @@ def test_thirty_runs_at_once(rig, seed, threads):
     run_to_rest(rig)
 
     versions = ledgers(rig)
-    for before, after in itertools.pairwise(versions):
-        held = [name for claim in after.live for name in claim.nodes]
-        assert len(held) == len(set(held)), "a node has two owners"
-        begun = {each.id for each in before.live}
-        if any(each.voluntary and not each.batch.oversized and each.id not in begun for each in after.live):
-            assert len(held) <= BUDGET
+    assert_one_owner_and_one_budget(versions, BUDGET)
     for job in JOBS:
         assert sum(1 if stop else -1 for stop in switches(rig, job)) == 0
     # Separate requests may each suspend a job, one after another.
@@ -113,6 +115,21 @@ def test_thirty_runs_at_once(rig, seed, threads):
     kinds = {claim.kind for ledger in versions for claim in ledger.live}
     assert {OperationType.MAINTENANCE, OperationType.UPGRADE} <= kinds
     assert kinds & {OperationType.TRIAGE, OperationType.REPORT}
+
+
+def test_a_fault_that_comes_between_the_count_and_the_claim_takes_the_last_of_the_budget(rig):
+    rig.load(PAIR, budget=1)
+    batch = rig.batch("gpu-0").through("open_batch")
+    rig.box.intercept(
+        lambda request: request.method == "PUT" and request.path.endswith("/configmaps/ledger"),
+        before=lambda _: rig.report("gpu-1").through("claim_node"),
+    )
+    batch.until_waiting("claim_budget")
+    assert [claim.nodes for claim in rig.ledger().live] == [["gpu-1"]]
+    run_to_rest(rig)
+    assert_one_owner_and_one_budget(ledgers(rig), 1)
+    assert "gpu-0" in rig.box.maintained()
+    rig.assert_clean()
 
 
 def test_a_job_that_is_suspended_for_two_reasons_resumes_once_when_both_are_over(rig):
@@ -140,6 +157,13 @@ def test_a_batch_waits_for_a_node_that_another_run_holds(rig):
     batch, report = rig.batch("gpu").through("open_batch"), rig.report("gpu").through("open_report")
     report.through("claim_node")
     assert batch.until_waiting("claim_budget").poll().waits_for is Code.HELD
+
+
+def test_a_batch_waits_while_others_have_stopped_too_many_gpus(rig):
+    jobs = [{"name": f"job-{n}", "nodes": [f"gpu-{n}"]} for n in range(2)]
+    rig.load(PAIR, workloads=jobs, settings={"workloads": {"max_suspended_gpus": 12}})
+    rig.batch("gpu-0").through("drain_nodes")
+    assert rig.batch("gpu-1").until_waiting("claim_budget").poll().waits_for is Code.TOO_MANY_GPUS
 
 
 def test_two_reports_cannot_both_take_the_last_of_the_allowance(rig):
@@ -183,7 +207,10 @@ def stall(rig, name, number, hook):
     ("name", "numbers"),
     [
         ("maintenance", [2]),
-        *soak(*((name, range(40)) for name in ("maintenance", "in_pages", "sub_block", "report"))),
+        *(
+            pytest.param(name, range(40), marks=pytest.mark.soak)
+            for name in ("maintenance", "in_pages", "sub_block", "report")
+        ),
     ],
 )
 def test_a_holder_that_wakes_after_losing_its_claim_changes_nothing(rig, name, numbers):
