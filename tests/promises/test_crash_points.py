@@ -12,6 +12,8 @@ import pytest
 from pitstop_sandbox import wait_for
 from tests.rig.flows import FLOWS, advance, assert_safe, prepared, run_to_rest, story
 
+MOST_STRIKES = 8  # at one task's writes to one object
+
 
 @pytest.fixture
 def endless_retries(dags, monkeypatch):
@@ -31,8 +33,11 @@ def nth_change(number):
 
 
 def each_change_once(rig):
-    """Matches every change but one that is only being tried again, which would never get through."""
-    seen = set()
+    """Matches every change but one that is only being tried again, which would never get through.
+
+    A step that stamps the time makes a new change on every try, so it too is let through in the end.
+    """
+    seen, tries = set(), Counter()
 
     def is_new(request):
         landed = Counter(
@@ -44,7 +49,9 @@ def each_change_once(rig):
         if not is_change(request) or key in seen:
             return False
         seen.add(key)
-        return True
+        tasks_done = sum(len(run.tasks("success")) for run in list(rig.scheduler.runs.values()))
+        tries[tasks_done, request.method, request.path] += 1
+        return tries[tasks_done, request.method, request.path] <= MOST_STRIKES
 
     return is_new
 
