@@ -32,6 +32,17 @@ def nth_change(number):
     return lambda request: is_change(request) and next(count) == number
 
 
+def each_first_try():
+    """Matches every change, but not the client's repeat of the very same request."""
+    tries = Counter()
+
+    def is_first(request):
+        tries[key := (request.method, request.target, request.data)] += 1
+        return is_change(request) and tries[key] == 1
+
+    return is_first
+
+
 def each_change_once(rig):
     """Matches every change but one that is only being tried again, which would never get through.
 
@@ -151,7 +162,7 @@ def test_every_crash_point(rig, record_property, name, mishap):
         struck = see_through(rig, prepared(rig, name), deaths)
     elif mishap == "reply lost":
         flow = prepared(rig, name)
-        lost = lose_replies(rig, each_change_once(rig), times=None)
+        lost = lose_replies(rig, each_first_try(), times=None)
         see_through(rig, flow)
         struck = len(lost)
     else:
