@@ -16,20 +16,20 @@ No surprise:
 - file: rules/batch/revalidation.py
   replace: 'if added and claim.approved'
   noticed_by: 'an_approval_is_void'
-- file: batch/holding.py
+- file: batch/ownership.py
   replace: 'if ctx.mode(claim.kind, claim) is Mode.DRY_RUN'
   noticed_by: 'a_pause_ends_a_drain'
-- file: batch/holding.py
+- file: batch/ownership.py
   replace: 'if ctx.now() >= claim.trigger_by'
   noticed_by: 'a_batch_task_that_runs_after'
 - file: maintenance/batch_form.py
   replace: 'if plan.at < window.start'
   noticed_by: 'outside_the_window_a_batch'
-- file: batch/request.py
+- file: batch/opening.py
   replace: 'run.planned_by or'
   with: 'False or'
   noticed_by: 'a_form_cannot_pose'
-- file: batch/request.py
+- file: batch/opening.py
   replace: 'or run.cleared'
   with: 'or False'
   noticed_by: 'clearing_an_old_run'
@@ -53,8 +53,8 @@ No surprise:
   with: 'return True or ctx.settings.reports.start_vm =='
   noticed_by: 'terminated_vm_is_started_after'
 - file: upgrades/rollout_opening.py
-  replace: 'if closed or not _store'
-  with: 'if not _store'
+  replace: 'if closed:'
+    with: 'if False:'
   noticed_by: 'a_closed_gate_says_why'
 - file: upgrades/start.py
   replace: 'if reason := _why_not_now(ctx, claim)'
@@ -150,7 +150,7 @@ No surprise:
 - file: web/acting.py
   replace: 'if refusal := access.why_not_act(user, file, f"{PATROL_PREFIX}{form.cluster}")'
   noticed_by: 'who_is_no_operator_of_the_cluster'
-- file: batch/request.py
+- file: runtime/authorization.py
   replace: 'return not operators or'
   with: 'return True or'
   noticed_by: 'only_an_operator_may_start'
@@ -180,7 +180,7 @@ No surprise:
   replace: 'if self.live_config.error and kind.traits.planned'
   noticed_by: 'under_the_last_valid_file_only_planned'
 - file: runtime/ledger.py
-  replace: 'self.stop_switch.read().pause'
+  replace: 'self.copy_of_switch.read().pause'
   with: 'None'
   noticed_by: 'a_pause_outlasts_the_ledger'
 - file: runtime/stop_switch.py
@@ -196,7 +196,7 @@ Drained means drained:
   replace: 'if pods else None'
   with: 'if False else None'
   noticed_by: 'a_pod_that_slips_in'
-- file: batch/holding.py
+- file: batch/ownership.py
   replace: 'if not claim.reached(needs)'
   noticed_by: 'marked_successful_by_hand'
 - file: rules/planning/domains.py
@@ -261,7 +261,7 @@ Jobs survive:
   replace: 'limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)'
   with: 'pass'
   noticed_by: 'gathering_is_cut_short'
-- file: node_requests/wishes.py
+- file: node_requests/changes.py
   replace: 'min(asked.until or last, last)'
   with: 'asked.until or last'
   noticed_by: 'a_postponement_ends_with_the_last_window'
@@ -421,8 +421,7 @@ Any step may die:
   replace: 'if landed := update.sent.keys() & writes'
   noticed_by: 'whose_reply_is_lost_is_not_made_again'
 - file: runtime/pages.py
-  replace: '* bool(index.pages)'
-  with: '* False'
+  replace: 'if index.pages'
   noticed_by: 'thousands_of_nodes_fit'
 - file: clients/permit.py
   replace: 'with required(ask_for_all):'
@@ -509,7 +508,7 @@ Back means healthy:
   replace: 'if not known and driver_messages.is_error(message)'
   noticed_by: 'a_driver_error_of_an_unknown_kind_goes'
 - file: upgrades/new_nodes.py
-  replace: 'if patch and (taint := node_patches.barring(claim, node))'
+  replace: 'if patch and (taint := node_patches.excluding(claim, node))'
   noticed_by: 'a_node_that_gke_uncordons'
 
 Everything is on record:
@@ -522,8 +521,8 @@ Everything is on record:
   with: 'None'
   noticed_by: 'the_trail_says'
 - file: status/audit_search.py
-  replace: "\"'\" * cell.lstrip()"
-  with: '"" * cell.lstrip()'
+  replace: 'if cell.lstrip()'
+  with: 'if False and cell.lstrip()'
   noticed_by: 'the_trail_says'
 - file: web/render.py
   replace: 'autoescape=True'

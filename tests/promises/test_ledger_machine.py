@@ -57,9 +57,9 @@ class Machine(RuleBasedStateMachine):
         before = self.rig.ledger(), len(self.rig.writes())
         with contextlib.suppress(PitstopError, StandDown):
             step(ctx)
-        others = [each for each in before[0].claims.values() if each.holder != ctx.run.ref]
-        assert others == [each for each in self.rig.ledger().claims.values() if each.holder != ctx.run.ref]
-        assert before[0].held_by(ctx.run.ref) or len(self.rig.writes()) == before[1]
+        others = [each for each in before[0].claims.values() if each.owner != ctx.run.ref]
+        assert others == [each for each in self.rig.ledger().claims.values() if each.owner != ctx.run.ref]
+        assert before[0].owned_by(ctx.run.ref) or len(self.rig.writes()) == before[1]
 
     @precondition(lambda self: self.contexts)
     @rule(number=st.integers(1, 4))
@@ -74,7 +74,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule()
     def settle(self):
-        alive = [each for each in self.rig.ledger().claims.values() if each.holder not in self.ended]
+        alive = [each for each in self.rig.ledger().claims.values() if each.owner not in self.ended]
         cleanup.settle_abandoned(self.context("gke_patrol__sandbox"))
         assert list(self.rig.ledger().claims.values()) == alive
 

@@ -182,10 +182,10 @@ def stall(rig, name, number, hook):
     moving = None
 
     def oust(_):
-        if rig.ledger().held_by(ref := RunRef(dag_id=moving.dag_id, run_id=moving.run_id)):
+        if rig.ledger().owned_by(ref := RunRef(dag_id=moving.dag_id, run_id=moving.run_id)):
             moving.marked = "failed"
             rig.patrol()
-            assert not rig.ledger().held_by(ref)
+            assert not rig.ledger().owned_by(ref)
             woke.append(len(rig.box.requests))
 
     def move(run):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from pitstop.clients.errors import Refused
 from pitstop.model.errors import PitstopError
-from pitstop.model.reasons import Code, code_of
+from pitstop.model.reasons import Code
 from pitstop.runtime import pages, store
 from pitstop.runtime.pages import CONFIG_MAPS
 from pitstop.state.claims import Status
@@ -133,7 +133,7 @@ def test_past_its_limit_nothing_is_stored(rig, monkeypatch):
     monkeypatch.setattr(store, "MAX_BYTES", 600_000)
     with pytest.raises(PitstopError) as refusal:
         ledger.update(lambda old: old.putting(claims(3200)))
-    assert (code_of(refusal.value.reason), len(rig.ledger().claims)) == (Code.STATE_FULL, 2)
+    assert (refusal.value.reason.code, len(rig.ledger().claims)) == (Code.STATE_FULL, 2)
 
 
 @pytest.mark.soak
