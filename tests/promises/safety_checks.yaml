@@ -54,7 +54,7 @@ No surprise:
   noticed_by: 'terminated_vm_is_started_after'
 - file: upgrades/rollout_opening.py
   replace: 'if closed:'
-    with: 'if False:'
+  with: 'if False:'
   noticed_by: 'a_closed_gate_says_why'
 - file: upgrades/start.py
   replace: 'if reason := _why_not_now(ctx, claim)'
