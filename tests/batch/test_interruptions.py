@@ -3,7 +3,7 @@
 import pytest
 
 from pitstop.model.gke import PERFORM_MAINTENANCE
-from pitstop.model.reasons import Code, Reason
+from pitstop.model.reasons import Code
 from tests.rig.scenarios import A4X, LINGERING, PAIR, TRAIN, serve
 
 
@@ -115,4 +115,4 @@ def test_a_token_that_expires_during_a_wait_is_renewed(rig):
     rig.end_maintenance("gpu")
     assert run.finish().state == "success"
     assert any(request.status == 401 for request in rig.box.requests)
-    assert Code.CANNOT_TELL not in {Reason.of(each).code for each in run.notes}
+    assert Code.CANNOT_TELL not in run.waiting_codes

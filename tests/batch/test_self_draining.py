@@ -66,10 +66,9 @@ def test_an_idle_node_that_gets_a_job_as_it_is_cordoned_is_given_back(rig):
     rig.assert_clean()
 
 
-def test_an_idle_pod_is_not_evicted_before_it_is_drained(rig):
-    never_says = {"drained": "NeverTrue", "idle": "SlurmNodeStateIdle"}
-    settings = {"workloads": {"self_draining": {"NodeSet.slinky.slurm.net": never_says}}}
-    rig.load(NODE, workloads=[slurm("gpu-0")], settings=settings)
+def test_an_idle_pod_is_not_evicted_before_it_is_drained(rig, monkeypatch):
+    monkeypatch.setattr("pitstop_sandbox.simulator.slurm.is_cordoned", lambda node: False)  # it never notices
+    rig.load(NODE, workloads=[slurm("gpu-0")])
     run = rig.batch("gpu-0").until_waiting("drain_nodes").poll()
     assert (run.waits_for, evictions(rig)) == (Code.DRAINING_ITSELF, [])
     rig.advance(2 * HOUR)

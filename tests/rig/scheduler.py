@@ -85,6 +85,7 @@ class DagRun:
         self.marked = None
         self.waits = {}  # task id: (its trigger, when that expires)
         self.notes = []  # all that the triggerer logged
+        self.waiting_codes = []  # and the code of each of its polls
         self._tries = dict.fromkeys(self.states, 0)
 
     def __repr__(self):
@@ -115,7 +116,7 @@ class DagRun:
 
     @property
     def waits_for(self):
-        return Reason.of(self.notes[-1]).code
+        return self.waiting_codes[-1]
 
     @property
     def family(self):
@@ -251,7 +252,9 @@ class DagRun:
     def _poll(self, task_id):
         trigger, until = self.waits[task_id]
         progress = trigger.ask(until)
-        self.notes += [] if self.notes[-1:] == [progress.note] else [progress.note]
+        reason = Reason.of(progress.note)
+        self.notes += [] if self.notes[-1:] == [reason.text] else [reason.text]
+        self.waiting_codes.append(reason.code)
         if progress.until and utc_now() < progress.until:
             self.waits[task_id] = trigger, progress.until
             return False
