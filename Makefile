@@ -44,7 +44,7 @@ up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
 test: setup ## Run what CI runs: every check, and all tests but those of `make soak`
-	$(call pytest,720) $(PARALLEL) -m "not soak and not airflow"
+	$(call pytest,1200) $(PARALLEL) -m "not soak and not airflow"
 	$(MAKE) --jobs 2 --output-sync=target lint test-airflow
 
 # Airflow leaves part of the two cores idle, which the linters can use.

@@ -73,8 +73,10 @@ def test_a_second_cordon_is_its_owners_although_the_uncordon_went_unseen(rig):
     incident(rig, xid=9999, shows_in=["log"]).finish()
     cordon(rig, "gpu", None)
     cordon(rig, "gpu", True)
+    rig.box.bring_back("gpu")  # a restart, which ends the fault
     rig.box.schedule_maintenance("gpu", 86400)
-    assert (rig.batch("gpu").finish().state, rig.box.maintained()) == ("success", {"gpu"})
+    run = rig.batch("gpu").finish()
+    assert (run.state, rig.box.maintained()) == ("success", {"gpu"}), run
     assert (rig.cordoned(), rig.annotation("gpu", "quarantine")) == ({"gpu"}, None)
 
 

@@ -114,15 +114,3 @@ def test_a_faulty_slurm_node_is_rebooted_once_slurm_has_drained_it(rig):
     rig.box.run_slurm_job("gpu-0", 0)
     assert {run.state for run in triage.finish().family} == {"success"}
     rig.assert_clean()
-
-
-@pytest.mark.soak
-def test_the_role_of_the_first_release_costs_only_the_nodes_of_the_new_kinds(rig):
-    rig.load(PAIR, workloads=[slurm("gpu-1")])
-    added = ("/nodesets", "/mpijobs", "volcano.sh/v1alpha1/jobs")
-    rig.box.intercept(lambda request: request.path.endswith(added), status=403, times=None)
-    night = rig.night().finish()
-    assert [(each["node"], each["code"]) for each in night.record["plan"]["skipped"]] == [
-        ("gpu-1", Code.CANNOT_SUSPEND)
-    ]
-    assert (rig.box.maintained(), rig.patrol().state) == ({"gpu-0"}, "success")

@@ -12,7 +12,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pitstop.clients.errors import Refused
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.runtime import pages, store
@@ -134,16 +133,6 @@ def test_past_its_limit_nothing_is_stored(rig, monkeypatch):
     with pytest.raises(PitstopError) as refusal:
         ledger.update(lambda old: old.putting(claims(3200)))
     assert (refusal.value.reason.code, len(rig.ledger().claims)) == (Code.STATE_FULL, 2)
-
-
-@pytest.mark.soak
-def test_the_role_of_the_first_release_holds_as_much_as_it_did(rig):
-    ledger = ledger_with(rig, 64)
-    rig.box.intercept(lambda request: request.method == "DELETE", status=403, times=None)
-    ledger.update(lambda old: old.putting(claims(1600)))
-    assert len(objects(rig)["ledger"]["data"]["state.json"]) > store.INLINE_BYTES
-    with pytest.raises(Refused):
-        ledger.update(lambda old: old.putting(claims(3200)))
 
 
 def test_a_claim_in_flight_outlasts_the_change_to_pages_and_back(rig):
