@@ -59,7 +59,13 @@ def test_it_gets_through_a_night_a_tpu_fault_and_an_upgrade(rig, tmp_path):
     rig.load(**SCENARIO | {"pools": pools, "allowed_oversize": 3}, settings=SETTINGS)
     due = {vm.name for vm in rig.box.cloud.vms.values() if vm.event}
     snapshot = tmp_path / "snapshot.json"
-    snapshot.write_text(json.dumps(rig.box.snapshot(collection("MPIJob"), collection("NodeSet"))))
+    owners = (
+        collection("MPIJob"),
+        collection("NodeSet"),
+        "/apis/apps/v1/replicasets",
+        "/apis/apps/v1/deployments",
+    )
+    snapshot.write_text(json.dumps(rig.box.snapshot(*owners)))
     offline = json.loads(pitstop("plan", "--config", rig.file, "--snapshot", snapshot, "--json").stdout)
     night = rig.night().through("plan_night")
     assert batches(offline) == batches(night.xcoms["plan_night", "plan"])

@@ -87,7 +87,9 @@ def test_pools_in_approve_are_asked_for_ahead_and_hold_up_none_in_auto(rig):
 @pytest.mark.soak
 def test_a_pools_mode_holds_for_its_faults_too(rig):
     rig.load(
-        A | CLEAR, B | CLEAR, settings={"mode": "approve", "pools": {"b": {"modes": {"quarantine": "auto"}}}}
+        A | CLEAR,
+        B | CLEAR,
+        settings={"modes": {"quarantine": "approve"}, "pools": {"b": {"modes": {"quarantine": "auto"}}}},
     )
     incident(rig, "a", xid=48).until_waiting("request_approval")
     incident(rig, "b", xid=48).through("quarantine_node")

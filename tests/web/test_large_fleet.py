@@ -90,7 +90,7 @@ def test_each_page_stays_small_and_usable(browser, tmp_path, monkeypatch):
     page.route("**/static/*", lambda route: route.fulfill(path=static / route.request.url.rpartition("/")[2]))
     about = {"name": "large", "timezone": "UTC", "read_at": now, "error": None, "gaps": [], "approvals": []}
     for name, view in views.items():
-        cluster = about | {"view": view, "may": list(ACTIONS), "may_pause": True}
+        cluster = about | {"view": view, "may": list(ACTIONS), "may_pause": True, "file_is_broken": False}
         values = {
             "cluster": cluster,
             "clusters": [cluster],

@@ -40,7 +40,12 @@ def test_the_pages_fit_and_show_the_bulletin(rig, browser):
         "approvals": [],
     }
     for name, view in views.items():
-        cluster = about | {"view": view, "may": list(actions.ACTIONS), "may_pause": True}
+        cluster = about | {
+            "view": view,
+            "may": list(actions.ACTIONS),
+            "may_pause": True,
+            "file_is_broken": False,
+        }
         values = {
             "cluster": cluster,
             "clusters": [cluster],
