@@ -70,7 +70,7 @@ with DAG(
         >> Step(task_id="cordon_nodes", step=batch.cordon_nodes)
         >> parts.drain("drain_nodes")
         >> Step(task_id="trigger_maintenance", step=batch.trigger_maintenance)
-        >> Step(task_id="resume_jobs_that_fit", step=batch.resume_jobs_that_fit)
+        >> Step(task_id="resume_jobs_that_fit", step=batch.resume_jobs)
         >> Wait(task_id="await_restart", step=batch.await_restart)
         >> Wait(task_id="verify_health", step=batch.verify_health)
         >> parts.hand_back_nodes()

@@ -16,6 +16,8 @@ from pitstop.model.runs import RunRef
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
 from pitstop.rules.faults import detectors, remedies, reports, restarts, set_aside, signals, xid
+from pitstop.rules.faults.restarts import AffectedJob
+from pitstop.rules.moves.steps import MoveView
 from pitstop.state.claims import Claim, Origin
 from pitstop.state.fault_history import FaultHistory, Treatment
 from pitstop.state.faults import Fault, Impact, summary
@@ -84,14 +86,15 @@ class Pitstop:
             cluster.take_out(node.name, restart_in=delays.PERSON)
             return
         fleet = nodes.fleet([*(self._healthy[name] for name in job.servers), *self._idle(), node], job)
-        claim = restarts.planned(
-            self._claim(fault, fleet), fleet, Ledger(), lambda _: None, self._policy, self._now
-        )
-        (restart,) = claim.restarts.values()
-        if restart.obstacle:
+        claim = self._claim(fault, fleet)
+        jobs = [AffectedJob(each) for each in restarts.affected(fleet, node.name, self._policy)]
+        view = MoveView(fleet, lambda: fleet, list, self._policy, self._now)
+        move = next(iter(restarts.planned(Ledger(), claim, jobs, lambda _: None, view).moves.values()), None)
+        if move is None or move.short:
             cluster.woken["JobNotRestarted"] += 1
+        # One that is stopped with no room takes a node as soon as there is one.
         cluster.take_out(
-            node.name, restart_in=delays.PERSON if restart.obstacle else 0, spares=restart.spares
+            node.name, restart_in=0 if move else delays.PERSON, spares=move.spares if move else ()
         )
 
     def _idle(self) -> list[Node]:

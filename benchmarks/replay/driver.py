@@ -15,10 +15,11 @@ from pitstop.model.runs import RunRef
 from pitstop.model.windows import Window
 from pitstop.model.workloads import Controller, Pod, Ref
 from pitstop.rules.batch import admission, new_claim, revalidation
-from pitstop.rules.drain import draining, gathering, spares, timing
+from pitstop.rules.moves import causes, gathering
 from pitstop.rules.planning import activity, due_taint, last_call, planner
 from pitstop.state.claims import Batch, Claim, Origin, Phase
 from pitstop.state.ledger import Ledger
+from pitstop.state.moves import MoveStep
 from pitstop.state.operation_types import OperationType
 
 _ORIGIN = Origin(run=RunRef(dag_id="replay", run_id="replay"))
@@ -108,81 +109,72 @@ class Pitstop:
                 or admission.why_wait(claim, self._ledger, self._out(), self._limit, now)
                 or admission.too_many_gpus(claim, self._ledger, self._policy.max_stopped_gpus)
             ):
-                self._store(claim.entering(Phase.CLAIMED, now))
+                self._store(self._ledger.putting([claim.entering(Phase.CLAIMED, now)]))
 
-    def _store(self, claim: Claim) -> Claim:
-        self._ledger = self._ledger.putting([claim])
-        self._taint()
-        return claim
-
-    def _taint(self) -> None:
-        """The kept nodes that a stopped job does not hold itself: its spares, and those that come back."""
-        own = (
+    def _store(self, ledger: Ledger) -> None:
+        """With the kept nodes that a stopped job does not hold itself: spares, and those that come back."""
+        self._ledger, claimed = ledger, {name for claim in ledger.live for name in claim.nodes}
+        now = clock(self._cluster.now)
+        kept = (
             name
-            for claim in self._ledger.live
-            for each in claim.suspensions.values()
-            for name in set(each.nodes).intersection(claim.nodes)
+            for move in ledger.moves.values()
+            for name in move.reserved(now)
+            if name in claimed or name in move.spares
         )
-        self._cluster.keep(self._nodes[name] for name in self._ledger.spares.union(own))
+        self._cluster.keep(self._nodes[name] for name in kept)
 
     def _gather(self, claim: Claim, now: datetime) -> None:
         fleet = self._fleet()
-        found = gathering.before_drain(fleet, claim, self._ledger, self._policy, now)
-        claim = self._store(claim.replace(spares=found.nodes))
-        if found.until is None and gathering.another_night(fleet, claim, found.ready, self._policy):
+        self._store(causes.finding_room(self._ledger, claim, fleet, self._policy, now))
+        moves = self._ledger.moves_of(claim.id)
+        if any(move.short and move.spares for move in moves):
+            return
+        if gathering.another_night(fleet, claim, moves, self._policy):
             self._release(claim.id)
-        elif found.until is None:
+        else:
             self._start(claim, now)
 
     def _start(self, claim: Claim, now: datetime) -> None:
         cluster, fleet = self._cluster, self._fleet()
         claim = claim.without(revalidation.revalidate(fleet, claim, self._policy, now))
-        pauses = {
-            str(each.ref): timing.plan_suspension(fleet, each, claim, self._policy, now)
-            for each in fleet.workloads_on(claim.nodes)
-        }
+        ledger = causes.draining(
+            self._ledger.putting([claim.entering(Phase.TRIGGERED, now)]), claim, fleet, self._policy, now
+        )
         nodes = [self._nodes[name] for name in claim.nodes]
-        self._store(claim.entering(Phase.TRIGGERED, now).replace(suspensions=pauses))
         self._suspended[claim.id] = list(
             dict.fromkeys(job for node in nodes for job in node.jobs if job.since is not None)
         )
         for job in self._suspended[claim.id]:
-            paused = pauses[str(_ref(job))]
-            cluster.stop(job, on_request=paused.waits_for == "checkpoint")
-            cluster.vacate(job, [node for node in job.nodes if node.name not in paused.nodes])
+            move = ledger.moves[str(_ref(job))].entering(MoveStep.STOPPED, now)
+            ledger = ledger.moving([move])
+            cluster.stop(job, on_request=move.waits_for == "checkpoint")
+            cluster.vacate(job, [node for node in job.nodes if node.name not in move.booked(now)])
+        self._store(
+            ledger.without_moves(move.job for move in ledger.moves_of(claim.id) if not move.has_stopped)
+        )
         begins = max([cluster.now, *(node.event or 0 for node in nodes if claim.traits.forced)])
         for node in nodes:
             cluster.cordon(node) if claim.traits.forced else cluster.maintain(node)
         cluster.at(begins + (MAINTENANCE + 1 if nodes else 0), partial(self._release, claim.id))
 
     def _move_jobs(self, claim: Claim, now: datetime) -> None:
-        fleet, waiting = self._fleet(), {str(_ref(job)): job for job in self._suspended[claim.id]}
-        jobs = [
-            spares.Job(Controller(_ref(job), parallelism=job.width), frozenset(claim.suspensions[name].nodes))
-            for name, job in waiting.items()
-        ]
-        found = gathering.after_drain(fleet, claim, jobs, self._ledger, self._policy, now)
-        moving = {
-            str(job.controller.ref): [self._nodes[found.ready[home]] for home in job.homes(claim.nodes)]
-            for job in jobs
-            if job.can_move(claim.nodes, found.ready)
-        }
-        controllers = [job.controller for job in jobs]
-        for each in draining.fits_elsewhere(fleet, controllers, claim, self._ledger, self._policy, now):
-            moving[str(each.ref)] = []
-        for name, nodes in moving.items():
-            self._suspended[claim.id].remove(waiting[name])
-            self._cluster.restart(waiting[name], nodes)
-            claim = claim.suspending(name, nodes=(), waited=now - claim.times[Phase.TRIGGERED])
-        self._store(claim.replace(spares=tuple(set(found.nodes).difference(found.ready.values()))))
+        waiting = {str(_ref(job)): job for job in self._suspended[claim.id]}
+        moves = [self._ledger.moves[name] for name in waiting]
+        moves = gathering.with_room(moves, self._fleet(), self._ledger, self._policy, now)
+        for move in (each for each in moves if not each.short):
+            self._suspended[claim.id].remove(waiting[move.job])
+            self._cluster.restart(
+                waiting[move.job], [self._nodes[name] for name in (*move.spares, *move.homes)]
+            )
+        self._store(self._ledger.moving(moves).without_moves(move.job for move in moves if not move.short))
 
     def _release(self, claim_id: str) -> None:
-        claim, self._ledger = self._ledger.claims[claim_id], self._ledger.removing(claim_id)
-        for job in self._suspended.pop(claim_id, ()):
-            self._cluster.restart(
-                job, [self._nodes[name] for name in claim.suspensions[str(_ref(job))].nodes]
-            )
-        self._taint()
+        ledger, jobs = self._ledger, self._suspended.pop(claim_id, ())
+        for job in jobs:
+            homes = ledger.moves[str(_ref(job))].homes
+            self._cluster.restart(job, [self._nodes[name] for name in sorted(homes)])
+        ledger = causes.withdrawing(ledger, ledger.claims[claim_id]).removing(claim_id)
+        self._store(ledger.without_moves(str(_ref(job)) for job in jobs))
 
     def _is_quiet(self) -> bool:
         if self._threshold is None:

@@ -14,7 +14,7 @@ from benchmarks.replay.bound import lower_bound
 from benchmarks.replay.cluster import DAY, GPUS, MINUTE, Cluster, Job, Node
 from benchmarks.replay.driver import Pitstop
 from pitstop.config.settings import Settings
-from pitstop.rules.drain.job_patches import merged
+from pitstop.rules.marks.workloads import merged
 
 WARM_UP = 7 * DAY  # no event is announced before this, or an empty cluster would make every policy look good
 TICK = 5 * MINUTE

@@ -20,6 +20,7 @@ jobs.batch.volcano.sh
 nodesets.slinky.slurm.net
 rayjobs.ray.io
 rayclusters.ray.io
+rayservices.ray.io
 leaderworkersets.leaderworkerset.x-k8s.io
 deployments.apps
 replicasets.apps

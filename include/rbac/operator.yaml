@@ -40,6 +40,7 @@ rules:
   - {apiGroups: [slinky.slurm.net], resources: [nodesets], verbs: [list]}
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list, patch]}
   - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, patch]}
+  - {apiGroups: [ray.io], resources: [rayservices], verbs: [list]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list]}
   - {apiGroups: [apps], resources: [deployments], verbs: [list]}
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}

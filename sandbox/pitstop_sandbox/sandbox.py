@@ -72,7 +72,7 @@ class Sandbox:
 
         self._world = World(system, self.kube, self.cloud, control_plane.kueue)
         stack.callback(self._world.stop)
-        self._lock = self._world.clock.lock
+        self.lock = self._world.clock.lock
         self.referee = Referee(system, self.cloud, self._world)
         stack.callback(self.referee.stop)
         self._gateway = stack.enter_context(
@@ -99,7 +99,7 @@ class Sandbox:
         self._world.clear()
         if self._repeat_replies and not self.has_real_kueue:
             self._control_plane.replies.start()
-        with self._lock:
+        with self.lock:
             self.referee.reset()
             self._gateway.quotas.reset()
         self.requests.clear()
@@ -116,7 +116,7 @@ class Sandbox:
 
     def restart_api_server(self) -> None:
         """SIGKILL it, and return once it is ready again. The simulated world stands still meanwhile."""
-        with self._lock:
+        with self.lock:
             self._control_plane.replies.stop()
             self._processes.restart("kube-apiserver")
             self._control_plane.await_api_server(self.kube)
@@ -186,57 +186,57 @@ class Sandbox:
         self._world.workloads.run_slurm_job(node, seconds)
 
     def delete_node(self, name: str) -> None:
-        with self._lock:
+        with self.lock:
             self._world.gke.delete(self.cloud.vm(name))
 
     def replace_node(self, name: str) -> None:
-        with self._lock:
+        with self.lock:
             self._world.gke.replace(self.cloud.vm(name))
 
     def auto_repair(self, name: str) -> None:
         """Recreate the node now, however long its pool would wait."""
-        with self._lock:
+        with self.lock:
             self._world.management.recreate(self.cloud.vm(name))
 
     def set_ready(self, name: str, ready: bool) -> None:
-        with self._lock:
+        with self.lock:
             self._world.gke.set_ready(self.cloud.vm(name), ready)
 
     def schedule_maintenance(self, name: str, starts_in: float, can_reschedule: bool = True) -> None:
-        with self._lock:
+        with self.lock:
             self._world.gke.book(self.cloud.vm(name), Event(time.time() + starts_in, can_reschedule))
 
     def cancel_maintenance(self, name: str) -> None:
-        with self._lock:
+        with self.lock:
             self._world.gke.book(self.cloud.vm(name), None)
 
     def inject_fault(self, name: str, **fault: object) -> None:
-        with self._lock:
+        with self.lock:
             self._world.faults.inject(self.cloud.vm(name), Fault.parse(fault))
 
     def crash_pod(self, pod: Json) -> None:
-        with self._lock:
+        with self.lock:
             self._world.gke.on_lost(pod)
             self._world.gke.kubelet.crash(pod)
 
     def bring_back(self, name: str) -> None:
         """Restart a node that a fault has taken down, as Compute Engine does after a host error."""
-        with self._lock:
+        with self.lock:
             self._world.faults.boot(self.cloud.vm(name), "reboot")
 
     def finish_repair(self, name: str) -> None:
         """End a repair now, however long the scenario said that it would take."""
-        with self._lock:
+        with self.lock:
             self._world.repairs.finish(self.cloud.vm(name))
 
     def occupy_cluster(self, seconds: float) -> ClusterOperation:
         """Start an operation of somebody else's. Setting its `done` ends it early."""
-        with self._lock:
+        with self.lock:
             return self._world.upgrades.occupy("RESIZE_CLUSTER", seconds)
 
     def maintained(self) -> set[str]:
         """The nodes whose VM went down for maintenance and came up again."""
-        with self._lock:
+        with self.lock:
             return set(self.cloud.maintained)
 
     def snapshot(self, *more: str) -> Json:

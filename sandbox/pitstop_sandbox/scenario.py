@@ -44,6 +44,8 @@ class Timing(_Strict):
     operation: Seconds = 0.2
     new_node: Seconds = 0  # how long a node that GKE has recreated is not Ready
     forced_drain: Seconds = 60  # how long an upgrade honours a PodDisruptionBudget
+    toleration: Count = 300  # how long a pod may stay on a node that is not Ready, as Kubernetes' default
+    launcher: Seconds = 60  # in which an MPIJob's launcher spends its retries, if a worker has no node
     minute: Annotated[float, Field(gt=0)] = 60  # of the quotas
 
 
@@ -190,6 +192,7 @@ class Workload(_Strict):
         "MPIJob",
         "RayJob",
         "RayCluster",
+        "RayService",
         "LeaderWorkerSet",
         "VolcanoJob",
         "NodeSet",
@@ -202,6 +205,10 @@ class Workload(_Strict):
     waits: bool = False  # for room: nobody waits for its pods to run
     queue: Name | None = None
     priority: Count = 0  # in its queue
+    pod_priority: Count = 0  # of its PriorityClass
+    restarts: Count = 0  # that its controller allows it
+    on_dead_gpu: Literal["hangs", "exits", "never_ends"] = "hangs"  # the last outlasts SIGKILL
+    peers_crash_after: Seconds | None = None  # a rank has been lost. Without this they hang.
     topology: str | None = None  # the node label of which Kueue is to give all its pods one value
     group_size: Annotated[int, Field(ge=2)] = 2
     force: bool = False

@@ -38,7 +38,33 @@ def test_it_opens_and_loses_nothing(name):
     stored = [each["stored"] for each in SAMPLES if each["format"] == name]
     assert stored
     for sample in stored:
-        assert MODELS[name].model_validate(sample).model_dump(mode="json", exclude_unset=True) == sample
+        assert as_stored(MODELS[name].model_validate(sample), sample) == sample
+
+
+def as_stored(opened, sample):
+    """A ledger from before there were moves gains them, and keeps all that it had."""
+    return opened.model_dump(mode="json", exclude_unset=True, exclude={"moves"}.difference(sample))
+
+
+def test_the_jobs_that_an_old_claim_had_suspended_become_moves():
+    ledgers = [
+        Ledger.model_validate(each["stored"])
+        for each in SAMPLES
+        if each["format"] == "ledger" and "moves" not in each["stored"]
+    ]
+    found = [
+        (move.step, move.size, move.keeps, bool(move.awaits))
+        for each in ledgers
+        for move in each.moves.values()
+    ]
+    assert set(found) == {
+        ("stopped", 2, False, False),
+        ("starting", 2, True, False),
+        ("stopped", 4, True, True),
+    }
+    assert [Ledger.model_validate_json(each.model_dump_json()).moves for each in ledgers] == [
+        each.moves for each in ledgers
+    ]
 
 
 def with_a_new_field(value, at):
@@ -66,7 +92,7 @@ def test_state_that_has_gained_a_field_opens_and_keeps_it(name, path):
     )
     newer = with_a_new_field(sample, path.split(".") if path else [])
     opened = MODELS[name].model_validate(newer)
-    written = opened.model_copy().model_dump(mode="json", exclude_unset=True)
+    written = as_stored(opened.model_copy(), sample)
     assert written == (sample if path.endswith("holder") else newer)  # a run's name has no other meaning
 
 

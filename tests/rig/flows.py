@@ -82,7 +82,7 @@ def prepare_restart(rig):
 
 def prepare_outage(rig):
     """The node comes back once its triage waits for it."""
-    settings = {"faults": {"out_of_service": True, "standbys": {"gpu": 1}, "probation": {"duration": "1s"}}}
+    settings = {"faults": {"standbys": {"gpu": 1}, "probation": {"duration": "1s"}}}
     rig.load(GPU | {"count": 3}, workloads=[ROAMING], settings=settings)
     rig.box.inject_fault("gpu-0", down="host_error")
 
@@ -320,6 +320,7 @@ def run_to_rest(rig, move=advance):
 def assert_safe(rig):
     """No broken promise, no disruptive call twice, no job suspended, no cordon but a recorded quarantine."""
     box = rig.box
+    rig.see_moves_through()
     assert box.referee.verdict() == []
     assert (
         max(

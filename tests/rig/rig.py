@@ -22,6 +22,7 @@ from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
 from pitstop_sandbox import wait_for
+from pitstop_sandbox.cluster.kube import collection
 from pitstop_sandbox.demo.airflow import connection
 from tests.rig.cluster_files import cluster_file, merged
 from tests.rig.scenarios import DAY
@@ -37,6 +38,9 @@ FAST = {
     "operation": 0.1,
     "minute": 0.2,
 }
+
+# What teams write themselves, and what outlasts a claim on purpose.
+NO_MARKS = {f"pitstop/{key}" for key in ("do-not-disturb", "last-checkpoint", "safe-to-stop", "receipt")}
 
 
 class Rig:
@@ -223,6 +227,25 @@ class Rig:
             if each["source"].get("component") == "pitstop" and each["type"] == kind
         ]
 
+    def marks(self):
+        """The names of the nodes, pods, jobs and queues that bear any mark of Pitstop's."""
+        paths = [
+            "/api/v1/nodes",
+            "/api/v1/pods",
+            *map(collection, ("Job", "JobSet", "Workload", "ClusterQueue")),
+        ]
+        found = set()
+        for each in (each for path in paths for each in self.box.kube.list(path)):
+            metadata, taints = each["metadata"], each["spec"].get("taints", ())
+            keys = [
+                *metadata.get("labels", ()),
+                *metadata.get("annotations", ()),
+                *(taint["key"] for taint in taints),
+            ]
+            if any(key.startswith("pitstop/") and key not in NO_MARKS for key in keys):
+                found.add(metadata["name"])
+        return found
+
     def writes(self):
         return [request for request in self.box.requests if request.is_write]
 
@@ -255,8 +278,26 @@ class Rig:
     def fault_history(self):
         return FaultHistory.model_validate_json(self.stored("faults"))
 
+    def see_moves_through(self):
+        """As the patrol would, with none of its other duties, for each move that outlasts its claim."""
+
+        def is_over():
+            ledger = self.ledger()
+            if ledger.claims or all(
+                move.trouble or (move.short and move.run_by) for move in ledger.moves.values()
+            ):
+                return True
+            run = self.scheduler.start("gke_patrol__sandbox")
+            run.mark_success("await_work").mark_success("fence_faulty_nodes").through(
+                "settle_abandoned"
+            ).delete()
+            return False
+
+        wait_for(is_over, 30, "the moves to end")
+
     def assert_clean(self, cordoned=()):
         """No promise was broken, and nothing is left held."""
+        self.see_moves_through()
         assert self.box.referee.verdict() == []
         assert self.ledger().claims == {}
         assert self.cordoned() == set(cordoned)

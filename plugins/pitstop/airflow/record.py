@@ -14,7 +14,6 @@ from pitstop.airflow.contexts import cluster_context
 from pitstop.airflow.operators import CODE, NOTE, REFUSED, ClusterOperator
 from pitstop.airflow.runs import skip_downstream, this_run
 from pitstop.clients.errors import Conflict, Unavailable
-from pitstop.config.modes import Mode
 from pitstop.model.errors import PitstopError
 from pitstop.model.runs import GATE_PREFIX, PATROL_PREFIX, UPGRADE_DAG, cluster_of
 from pitstop.patrol.alerts import FAILED
@@ -22,7 +21,7 @@ from pitstop.runtime import stop_switch
 from pitstop.runtime.context import ClusterContext, utc_now
 from pitstop.state.audit import AuditRecord, RunSummary, TaskNote
 from pitstop.state.claims import Status
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.status import outcomes, overview, reading
 from pitstop.status.outcomes import RunOutcome
 

@@ -7,8 +7,7 @@ sensor asks stands beside it.
 
 from pitstop.batch.admit import claim_budget
 from pitstop.batch.cordon import check_drainable, cordon_nodes
-from pitstop.batch.jobs.resume import resume_jobs
-from pitstop.batch.jobs.swap import gather_spares, resume_jobs_that_fit
+from pitstop.batch.jobs.swap import gather_spares, resume_jobs
 from pitstop.batch.opening import after_opening
 from pitstop.batch.release import release_and_hand_on, release_nodes
 from pitstop.batch.trigger import trigger_maintenance
@@ -24,7 +23,6 @@ __all__ = [
     "release_and_hand_on",
     "release_nodes",
     "resume_jobs",
-    "resume_jobs_that_fit",
     "trigger_maintenance",
     "verify_health",
 ]

@@ -6,7 +6,6 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from pitstop.batch.ownership import end, owning
-from pitstop.config.modes import Mode
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count
 from pitstop.rules.batch import admission
@@ -15,6 +14,7 @@ from pitstop.runtime import activity, inventory
 from pitstop.runtime.context import ClusterContext, LostClaim, Progress
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import Mode
 
 
 class Refusal(NamedTuple):

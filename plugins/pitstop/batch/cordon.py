@@ -1,19 +1,20 @@
 """Cordoning the nodes of a claim, and giving back those that it will not touch after all."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 from pitstop.batch.admit import budget_now
 from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
+from pitstop.clients.errors import Refused
 from pitstop.clients.kubernetes import health_checks
-from pitstop.clients.kubernetes.kube import Kube
 from pitstop.model.fleet import Fleet
-from pitstop.model.nodes import Node
-from pitstop.model.reasons import Reason
-from pitstop.model.text import Json, count, grouped, show_list
+from pitstop.model.reasons import Code, Reason
+from pitstop.model.text import count, grouped, show_list
+from pitstop.model.workload_kinds import Switch
+from pitstop.reconcile import marks
 from pitstop.rules.batch import admission
-from pitstop.rules.batch.node_patches import cordoning, uncordoning, with_exemption
+from pitstop.rules.batch.node_patches import cordoning
 from pitstop.rules.batch.revalidation import revalidate
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
@@ -30,7 +31,8 @@ def check_drainable(ctx: ClusterContext) -> str:
             return "Checked already"
         for check in ctx.settings.health_check.all if claim.voluntary else ():
             health_checks.template(ctx.kube.api, check.cron_job)  # without it, no node could be released
-        claim, _ = revalidate_claim(ctx, claim)
+        claim, fleet = revalidate_claim(ctx, claim)
+        claim = drop(ctx, claim, {} if claim.traits.forced else _refused_suspensions(ctx, claim, fleet))
         return f"{count(len(claim.nodes), 'node')} can be drained"
 
 
@@ -41,7 +43,7 @@ def cordon_nodes(ctx: ClusterContext) -> str:
             return "Cordoned already"
         if reason := why_too_late(ctx, claim) or _over_budget(ctx, claim):
             end(ctx, Status.STOOD_DOWN, reason)
-        patch_nodes(ctx.kube, claim.nodes, partial(cordoning, claim, ctx.now()))
+        marks.patch_nodes(ctx.kube, claim.nodes, partial(cordoning, claim, ctx.now()))
         enter(ctx, Phase.CORDONED)
         announce_action(ctx, claim.nodes, "Cordoned", f"Cordoned: {claim.batch.reason}")
         return f"Cordoned {show_list(claim.nodes, 20)}"
@@ -58,13 +60,24 @@ def drop(ctx: ClusterContext, claim: Claim, reasons: Mapping[str, Reason]) -> Cl
         claim = amend(ctx, lambda each: each.without(reasons))
         for line in grouped(reasons):
             log.info("Leaving out %s", line)
-        patch_nodes(
-            ctx.kube, claim.dropped, lambda node: uncordoning(node) if node.claimed_by(claim.id) else None
-        )
+        marks.reconcile(ctx, nodes=claim.dropped)
     if not claim.nodes:
         status = Status.FAILED if claim.trouble else Status.STOOD_DOWN
         end(ctx, status, Reason("; ".join(grouped(claim.dropped)), Reason.by_node(reasons).code))
     return claim
+
+
+def _refused_suspensions(ctx: ClusterContext, claim: Claim, fleet: Fleet) -> dict[str, Reason]:
+    """By node. Under Kueue too it is the job itself that must take the change in the end."""
+    found: dict[str, Reason] = {}
+    for job in fleet.workloads_on(claim.nodes):
+        if isinstance(way := ctx.policy.kinds.get(job.ref.kind), Switch) and way.may_refuse:
+            try:
+                ctx.kube.try_suspending(job.ref)
+            except Refused as error:
+                reason = Code.CANNOT_SUSPEND.because(f"{job.ref} cannot be suspended: {error}")
+                found |= dict.fromkeys(job.nodes.intersection(claim.nodes), reason)
+    return found
 
 
 def _over_budget(ctx: ClusterContext, claim: Claim) -> Reason | None:
@@ -74,14 +87,3 @@ def _over_budget(ctx: ClusterContext, claim: Claim) -> Reason | None:
     others = ctx.ledger.read().removing(claim.id)
     limit, pools, out = budget_now(ctx)
     return admission.over_budget(set(claim.nodes) - out, admission.taken(others, out), limit, pools)
-
-
-def patch_node(
-    kube: Kube, name: str, patching: Callable[[Node], Json | None], just_read: Node | None = None
-) -> Node | None:
-    """Patch a node. The same patch exempts it from the autoscaler, or ends that, as it is taken or let go."""
-    return kube.change_node(name, lambda node: with_exemption(node, patching(node)), just_read)
-
-
-def patch_nodes(kube: Kube, names: Iterable[str], patching: Callable[[Node], Json | None]) -> None:
-    kube.each_node(names, lambda name, just_read: patch_node(kube, name, patching, just_read))

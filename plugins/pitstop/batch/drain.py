@@ -2,22 +2,25 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from pitstop.batch import superseded
 from pitstop.batch.cordon import drop, revalidate_claim
-from pitstop.batch.jobs import restart, suspend
-from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
+from pitstop.batch.jobs import restart, stop
+from pitstop.batch.ownership import amend, end, enter, owning, update, why_too_late
 from pitstop.clients.errors import NotFound, Refused, Unavailable
-from pitstop.model.fleet import Fleet
+from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
-from pitstop.model.workloads import Ref
+from pitstop.reconcile import marks
 from pitstop.rules.drain import draining, self_draining, stopping, timing
 from pitstop.rules.drain.draining import Drain
+from pitstop.rules.moves import causes
 from pitstop.runtime import inventory, owners
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.state.claims import Claim, Phase, Status, Suspension
+from pitstop.state.claims import Claim, Phase, Status
+from pitstop.state.ledger import Ledger
 
 _PASSES = 5  # evict, suspend, look again; and two to spare, for a dropped node or a change of plan
 
@@ -68,18 +71,15 @@ def _summary(ctx: ClusterContext, claim: Claim) -> str:
     if claim.staying:
         pods = count(len(claim.staying), "pod")
         return f"Only {pods} left, for GKE to evict in turns; the upgrade stops {show_list(claim.stopped)}"
-    stopped = [_what_became_of(ctx, claim, workload) for workload in claim.stopped]
+    stopped = [_what_became_of(claim, workload) for workload in claim.stopped]
     stuck = [pod for name in claim.nodes for pod in ctx.kube.pods(node=name)] if claim.report else []
     left = f"The node is not Ready, and cannot end {show_list(stuck)}" if stuck else "No workload pod is left"
     return f"{left}; {show_list(stopped) or 'the nodes were idle'}"
 
 
-def _what_became_of(ctx: ClusterContext, claim: Claim, workload: str) -> str:
-    suspension = claim.suspensions.get(workload)
-    switch = (
-        ctx.kube.controller(Ref.parse(suspension.switch)) if suspension and suspension.waits_for else None
-    )
-    if suspension and suspension.waits_for and not (switch and switch.suspended_by):
+def _what_became_of(claim: Claim, workload: str) -> str:
+    downtime = claim.downtimes.get(workload)
+    if downtime and not downtime.stopped_at:
         return f"{workload} ended by itself"
     return f"{claim.stopped[workload]} {workload}"
 
@@ -88,18 +88,16 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
     """Judge again, now that nothing more can land, and put what is about to be stopped on record."""
     claim, fleet = revalidate_claim(ctx, claim)
     stopped = {}
-    suspensions = {}
     downtimes = {}
     now = ctx.now()
     for workload in fleet.workloads_on(claim.nodes):
-        stop = stopping.how_to_stop(workload, ctx.policy)
-        if isinstance(stop, Stop):
-            stopped[str(workload.ref)] = "paused" if stop is Stop.SUSPEND else "evicted"
-        if isinstance(stop, Stop) and stop is not Stop.DRAIN:
+        way = stopping.how_to_stop(workload, ctx.policy)
+        if isinstance(way, Stop):
+            stopped[str(workload.ref)] = "paused" if way is Stop.SUSPEND else "evicted"
+        if isinstance(way, Stop) and way is not Stop.DRAIN:
             downtimes[str(workload.ref)] = timing.downtime(fleet, workload, claim.nodes, ctx.policy, now)
-        if stop is Stop.SUSPEND:
-            suspensions[str(workload.ref)] = timing.plan_suspension(fleet, workload, claim, ctx.policy, now)
-    waited = max([now, *(each.until for each in suspensions.values() if each.until)])
+    planned = causes.draining(ctx.ledger.read(), claim, fleet, ctx.policy, now).moves_of(claim.id)
+    waited = max([now, *(move.stop_by for move in planned if move.stop_by)])
     deadline = claim.trigger_by if claim.traits.forced else waited + ctx.policy.drain_timeout
     busy = self_draining.busy_pods(fleet.workloads_on(claim.nodes), claim.nodes, ctx.policy)
     if outlasts := bool(busy) and not claim.traits.forced:
@@ -118,19 +116,22 @@ def _begin(ctx: ClusterContext, claim: Claim) -> Claim:
             for pod in pods
         )
     }
-    return enter(
-        ctx,
-        Phase.DRAINING,
-        deadline,
-        batch=claim.batch.model_copy(update={"drains_itself": outlasts}),
-        trigger_by=max(claim.trigger_by, deadline) if outlasts else claim.trigger_by,
-        stopped=stopped,
-        suspensions=suspensions,
-        downtimes=downtimes,
-        staying=staying,
-        pods_before=tuple(pod.uid for _, pods in evicted for pod in pods),
-        replicas=replicas,
-    )
+
+    def beginning(ledger: Ledger, own: Claim) -> Ledger:
+        if own.reached(Phase.DRAINING):
+            return ledger
+        own = own.entering(Phase.DRAINING, now, deadline).replace(
+            batch=claim.batch.model_copy(update={"drains_itself": outlasts}),
+            trigger_by=max(claim.trigger_by, deadline) if outlasts else claim.trigger_by,
+            stopped=stopped,
+            downtimes=downtimes,
+            staying=staying,
+            pods_before=tuple(pod.uid for _, pods in evicted for pod in pods),
+            replicas=replicas,
+        )
+        return causes.draining(ledger.putting([own]), own, fleet, ctx.policy, now)
+
+    return update(ctx, beginning).claims[claim.id]
 
 
 def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
@@ -145,25 +146,25 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
     if drain.busy:
         return drop(ctx, claim, drain.busy), drain, True
     if drain.sooner:
-        claim = amend(
-            ctx,
-            lambda each: each.replace(
-                suspensions=each.suspensions
-                | {name: _brought_forward(each.suspensions[name], new) for name, new in drain.sooner.items()}
-            ),
-        )
-    _ask_for_checkpoints(ctx, claim, fleet, drain)
+        update(ctx, partial(_bringing_forward, ctx, fleet, drain.sooner))
+    waiting = [
+        move for move in ctx.ledger.read().moves_of(claim.id) if move.waits_for and not move.has_stopped
+    ]
+    if waiting and not drain.suspend:
+        marks.reconcile(ctx, waiting)  # which asks for their checkpoints
     evicted = [
         each for each in fleet.workloads_on(claim.nodes) if any(pod in drain.evict for pod in each.pods)
     ]
     for workload in (
         each for each in (*drain.suspend, *evicted) if not self_draining.applies(each, ctx.policy)
     ):
-        owners.tell_of_stop(ctx, claim, workload)
-    for job in drain.suspend:
-        suspend.suspend_job(ctx, claim, job.ref)
-    refusals = [reason for pod in drain.evict if (reason := suspend.evict(ctx, fleet, pod))]
+        owners.tell_of_stop(ctx, claim, workload, ctx.ledger.read().moves.get(str(workload.ref)))
+    stop.stop_jobs(ctx, claim, drain.suspend)
+    refusals = [reason for pod in drain.evict if (reason := stop.evict(ctx, fleet, pod))]
     drain.blocked += refusals
+    if drain.groups and not refusals:
+        groups = {str(each.ref): ctx.now() for each in drain.groups}
+        claim = amend(ctx, lambda each: each.replace(restarting_groups=each.restarting_groups | groups))
     if drain.must_give_way(ctx.now()):
         return superseded.give_way(ctx, claim, fleet, drain.note), drain, True
     if drain.returned and not claim.traits.forced:
@@ -172,24 +173,16 @@ def _one_pass(ctx: ClusterContext, claim: Claim) -> tuple[Claim, Drain, bool]:
             Status.FAILED,
             Code.NOT_DRAINED.because(f"the nodes cannot be drained: {Reason.joined(drain.returned[:3])}"),
         )
-    return claim, drain, bool(drain.suspend or drain.evict) and not refusals
+    return claim, drain, bool(drain.suspend or drain.evict or drain.sooner) and not refusals
 
 
-def _brought_forward(old: Suspension, new: Suspension) -> Suspension:
-    """A checkpoint that was asked for stays on record, as the request has to be withdrawn."""
-    return old.replace(waits_for=new.waits_for or old.waits_for, until=new.until)
-
-
-def _ask_for_checkpoints(ctx: ClusterContext, claim: Claim, fleet: Fleet, drain: Drain) -> None:
-    for workload in fleet.workloads_on(claim.nodes):
-        suspension = claim.suspensions.get(str(workload.ref))
-        if (
-            suspension
-            and suspension.waits_for == "checkpoint"
-            and workload not in drain.suspend
-            and not (workload.switch and workload.switch.suspended)
-        ):
-            suspend.announce(ctx, workload, suspension.until)
+def _bringing_forward(
+    ctx: ClusterContext, fleet: Fleet, jobs: list[Workload], ledger: Ledger, claim: Claim
+) -> Ledger:
+    moves = ((ledger.moves.get(str(job.ref)), job) for job in jobs)
+    return ledger.moving(
+        causes.asking(move, fleet, job, claim, ctx.policy, ctx.now()) for move, job in moves if move
+    )
 
 
 def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
@@ -202,7 +195,8 @@ def _note_blocked(ctx: ClusterContext, claim: Claim, drain: Drain) -> None:
 def _look_at_drain(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, Drain]:
     """Compute Engine is asked only about a wait that its events could cut short, and need not answer."""
     fleet = inventory.around(ctx, claim)
-    drain = draining.assess(fleet, claim, ctx.policy, ctx.now())
+    moves = ctx.ledger.read().moves
+    drain = draining.assess(fleet, claim, moves, ctx.policy, ctx.now())
     if (
         drain.blocked
         or drain.waiting
@@ -212,5 +206,5 @@ def _look_at_drain(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, Drain]:
     ):
         with suppress(Refused, NotFound, Unavailable):
             fleet = replace(fleet, nodes=inventory.joined(ctx, fleet.nodes.values()))
-            drain = draining.assess(fleet, claim, ctx.policy, ctx.now())
+            drain = draining.assess(fleet, claim, moves, ctx.policy, ctx.now())
     return fleet, drain

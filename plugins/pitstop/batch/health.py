@@ -17,7 +17,8 @@ from pitstop.model.text import grouped, show_list
 from pitstop.model.workloads import Pod
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import MemberStatus, State
-from pitstop.rules.faults import signals, spares
+from pitstop.rules.faults import signals
+from pitstop.rules.faults.peers import peers_of
 from pitstop.runtime import inventory, serial_logs
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase
@@ -116,7 +117,7 @@ def _peer(ctx: ClusterContext, claim: Claim, node: Node, job: str) -> str | None
         inventory.recent(ctx, vms=False),
         ctx.ledger.read().removing(claim.id).unavailable(ctx.now()),
     )
-    peers = (each.name for each in spares.peers(node, fleet.nodes.values(), ctx.policy))
+    peers = (each.name for each in peers_of(node, fleet.nodes.values(), ctx.policy))
     return next((name for name in peers if name not in held and fleet.is_vacant(name)), None)
 
 

@@ -7,27 +7,33 @@ from typing import NoReturn
 
 from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
-from pitstop.config.modes import Mode
 from pitstop.model.errors import GaveUp, PitstopError, StandDown
 from pitstop.model.reasons import Code, Reason
 from pitstop.runtime.context import ClusterContext, LostClaim
 from pitstop.state.claims import Claim, ClaimResult, Phase, Status
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import Mode
+
+
+def update(ctx: ClusterContext, change: Callable[[Ledger, Claim], Ledger]) -> Ledger:
+    """Change the ledger, given this run's claim, provided that it still has one."""
+
+    def apply(ledger: Ledger) -> Ledger:
+        if (claim := ledger.owned_by(ctx.run.ref)) is None:
+            raise LostClaim
+        return change(ledger, claim)
+
+    return ctx.ledger.update(apply)
 
 
 def amend(ctx: ClusterContext, change: Callable[[Claim], Claim]) -> Claim:
-    """Change this run's claim, provided that it still is this run's."""
-
     changed: list[Claim] = []
 
-    def apply(ledger: Ledger) -> Ledger:
-        claim = ledger.owned_by(ctx.run.ref)
-        if claim is None:
-            raise LostClaim
+    def putting(ledger: Ledger, claim: Claim) -> Ledger:
         changed[:] = [change(claim)]
         return ledger.putting(changed)
 
-    ctx.ledger.update(apply)
+    update(ctx, putting)
     return changed[0]
 
 

@@ -6,7 +6,6 @@ from itertools import count
 from typing import Any
 
 from pitstop.clients.errors import Unavailable
-from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import pools_of
 from pitstop.model.runs import BATCH_DAG, MAX_FORM_NODES, RunRef, RunState
@@ -17,7 +16,7 @@ from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Claim, Decision, Origin, Phase
 from pitstop.state.faults import Fault, Report
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 log = logging.getLogger(__name__)
 

@@ -1,35 +1,35 @@
 """The clean-up: each node is released or quarantined, jobs resume, and the claim becomes history."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pitstop.batch import cordon, health, queue, slices, treatments
+from pitstop.batch import health, queue, slices, treatments
 from pitstop.batch.health import awaited, unsettled
-from pitstop.batch.jobs import resume
+from pitstop.batch.jobs import broken
 from pitstop.clients import permit
 from pitstop.clients.errors import Refused
+from pitstop.model.annotations import RESERVED_TAINT
 from pitstop.model.errors import GaveUp, PitstopError
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
-from pitstop.model.text import Json, grouped, show_list
+from pitstop.model.text import Json, grouped
+from pitstop.reconcile import marks, moves
 from pitstop.rules.batch import node_patches, recovery, results
 from pitstop.rules.batch.recovery import MemberStatus, State
 from pitstop.rules.batch.slices import INCOMPLETE, left_incomplete
 from pitstop.rules.faults import set_aside
+from pitstop.rules.marks import wanted
+from pitstop.rules.marks.nodes import WAY_BACK, with_taints
+from pitstop.rules.moves import causes
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, LostClaim
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.history import NodeResult, Outcome, Result
 from pitstop.state.ledger import Ledger
-
-log = logging.getLogger(__name__)
-
-WAY_BACK = "gke_recover_node returns a node to service when it is fit"
 
 
 class StillUnderWay(GaveUp):
@@ -77,44 +77,62 @@ def settle(ctx: ClusterContext, claim: Claim) -> Outcome:
 
 
 def release_back(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> None:
-    """Stop waiting for stragglers: resume the jobs, and release the nodes that have proved healthy."""
-    if back := [name for name, each in found.items() if each.state is State.BACK]:
-        free_for_jobs(ctx, claim, found)
-        resume.stop_keeping(ctx, claim)
-        log.info("Released %s without waiting for the rest", show_list(back, 20))
+    """Stop waiting for stragglers: release the nodes that have proved healthy, and resume the jobs."""
+    with _resuming(ctx, claim):
+        free(ctx, claim, _back(found))
 
 
 def free_for_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> None:
-    back = {name: each for name, each in found.items() if each.state is State.BACK}
-    with _resuming(ctx, claim):
-        free(ctx, claim, back)
+    free(ctx, claim, _back(found))
+    ctx.ledger.update(lambda ledger: causes.withdrawing(ledger, claim))
+
+
+def _back(found: dict[str, MemberStatus]) -> dict[str, MemberStatus]:
+    return {name: each for name, each in found.items() if each.state is State.BACK}
 
 
 @contextmanager
-def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[dict[str, str]]:
-    """Around the freeing of nodes. It yields the refusal for each job that stays suspended.
+def _resuming(ctx: ClusterContext, claim: Claim) -> Iterator[list[str]]:
+    """Around the freeing of nodes, after which no job waits for this claim, even if a node stays cordoned.
 
-    Jobs resume first, so that their pods are waiting when the nodes come back all together. Those whose nodes
-    Kueue chooses come last, since it admits them only to nodes that they can use.
+    It yields a list that then has the refusal for each job that stays suspended.
     """
-    last = [name for name, each in claim.suspensions.items() if each.by_topology]
-    refusals = resume.resume_suspended(ctx, claim, [name for name in claim.suspensions if name not in last])
+    refusals: list[str] = []
+
+    def resume() -> None:
+        every = ctx.ledger.read().moves.values()
+        own = [move for move in every if claim.id in move.causes or not move.homes.isdisjoint(claim.members)]
+        if own:
+            ctx.ledger.update(lambda ledger: causes.withdrawing(ledger, claim))
+            refusals.extend(moves.advance(ctx, own).refusals)
+
     try:
         yield refusals
     except PitstopError:
-        resume.resume_suspended(ctx, claim, last)
+        resume()
         raise
-    refusals |= resume.resume_suspended(ctx, claim, last)
+    resume()
 
 
 def free(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> dict[str, Node | None]:
-    """Release or quarantine each of these. A refusal for one holds up no other."""
-    cordon.patch_nodes(ctx.kube, left_incomplete(claim, found), partial(node_patches.tainting, INCOMPLETE))
+    """Release or quarantine each of these. A refusal for one holds up no other.
+
+    One that a job waits for is tainted in the very patch that uncordons it, or a backlog would take it first.
+    """
+    marks.patch_nodes(ctx.kube, left_incomplete(claim, found), partial(node_patches.tainting, INCOMPLETE))
+    kept = wanted.reserved(_returning(ctx, claim, found), ctx.now())
+
+    def freeing(node: Node) -> Json | None:
+        if (patch := _freeing(ctx, claim, found[node.name], node)) is None:
+            return None
+        is_uncordoned = patch.get("spec", {}).get("unschedulable", True) is None
+        return with_taints(node, patch, {RESERVED_TAINT: kept.get(node.name) if is_uncordoned else None})
+
     refusals = []
 
     def free_one(name: str, just_read: Node | None) -> Node | None:
         try:
-            return cordon.patch_node(ctx.kube, name, partial(_freeing, ctx, claim, found[name]), just_read)
+            return marks.patch_node(ctx.kube, name, freeing, just_read)
         except Refused as error:
             refusals.append(error)
             return None
@@ -123,6 +141,19 @@ def free(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> d
     if refusals:
         raise refusals[0]
     return after
+
+
+def _returning(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> Ledger:
+    ledger = ctx.ledger.read()
+    if not any(move.has_stopped for move in ledger.moves.values()):
+        return ledger
+    back = [
+        name
+        for name, node in ctx.kube.nodes_named(found).items()
+        if node.claimed_by(claim.id)
+        if found[name].state is State.BACK or (found[name].state is State.UNTOUCHED and not node.quarantined)
+    ]
+    return ctx.ledger.update(lambda ledger: causes.returning(ledger, claim, back, ctx.policy, ctx.now()))
 
 
 def _conclude(ctx: ClusterContext, claim: Claim) -> Outcome:
@@ -174,12 +205,11 @@ def _free_everything(ctx: ClusterContext, claim: Claim) -> tuple[dict[str, NodeR
         if claim.faulty:
             treatments.close(ctx, claim, nodes.get(claim.faulty), found[claim.faulty])
         after = free(ctx, claim, found)
-    resume.stop_keeping(ctx, claim)
     hosts = {name: node.vm.host for name, node in nodes.items() if node.vm}
     return {
         name: results.node_result(claim, claim.same_node(name, after[name]), found[name], hosts.get(name))
         for name in found
-    }, list(refusals.values())
+    }, refusals
 
 
 def _is_out_of_time(claim: Claim, now: datetime) -> bool:
@@ -203,12 +233,19 @@ def _freeing(ctx: ClusterContext, claim: Claim, member_status: MemberStatus, nod
         raise StillUnderWay({node.name: reason})
     receipt = node_patches.receipt(claim, node, ctx.now(), verified=back)
     if back and faulty:
-        return node_patches.returning(
-            node, receipt, set_aside.taint_after_repair(node, claim, ctx.policy, ctx.now())
-        )
+        taint = set_aside.taint_after_repair(node, claim, ctx.policy, ctx.now())
+        return node_patches.returning(node, receipt, None if taint and _is_awaited(ctx, node) else taint)
     if back or (node.quarantined and not faulty):
         return node_patches.uncordoning(node, receipt)
     return node_patches.quarantining(node, claim.id, member_status.reason, ctx.now(), receipt)
+
+
+def _is_awaited(ctx: ClusterContext, node: Node) -> bool:
+    """By a job that is short of a node, which then comes before a standby or a probation."""
+    short = (move for move in ctx.ledger.read().moves.values() if move.has_stopped and move.short)
+    return any(slot.pool == node.pool for move in short for slot in move.slots) or any(
+        broken.waiting_for(ctx, node)
+    )
 
 
 def _not_before(
@@ -220,6 +257,6 @@ def _not_before(
     if claim.traits.forced:  # the event will not wait for a long back-off
         refused = status is Status.NOT_APPROVED
         return claim.start_by if refused else ctx.now() + min(rules.retry_after, rules.last_call_lead / 6)
-    if claim.fault and not treatments.may_recur(claim, status):
+    if claim.fault and (ctx.paused() or not treatments.may_recur(claim, status)):
         return None
     return ctx.now() + (rules.failure_memory if status is Status.NOT_APPROVED else rules.retry_after)

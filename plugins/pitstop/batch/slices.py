@@ -6,10 +6,10 @@ The triggerer runs the same code: where that would write, the task wakes on a wo
 import logging
 from functools import partial
 
-from pitstop.batch import cordon
 from pitstop.batch.ownership import amend
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, show_list
+from pitstop.reconcile import marks
 from pitstop.rules.batch import node_patches, slices
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim
@@ -26,7 +26,7 @@ def follow(ctx: ClusterContext, claim: Claim) -> Claim:
             log.info("GKE has recreated %s, in slice %s", show_list(each.name for each in new.values()), pool)
         for node in present:
             if slices.needs_cordon(node, claim):
-                cordon.patch_node(ctx.kube, node.name, partial(_cordoning, ctx, claim))
+                marks.patch_node(ctx.kube, node.name, partial(_cordoning, ctx, claim))
     return claim
 
 

@@ -5,7 +5,6 @@ from datetime import timedelta
 
 from pitstop.batch.cordon import drop
 from pitstop.batch.ownership import amend, end
-from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
@@ -16,7 +15,7 @@ from pitstop.rules.planning import eligibility
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once
 from pitstop.state.claims import Claim, Phase, Status
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 
 def alert_blocked(ctx: ClusterContext, claim: Claim, cause: Reason) -> None:

@@ -63,4 +63,8 @@ def _seen(ctx: ClusterContext, claim: Claim, node: Node, member_status: MemberSt
     if not refused:  # should somebody uncordon it, whatever it still shows is a fault again
         keys = {key for key in keys if key.startswith(BOOKING)}
     until = claim.owned_since if refused else ctx.now()
-    return {node.name: Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)}
+    seen = Seen(boot_id=node.boot_id, until=until, keys=tuple(sorted(keys)), refused=refused)
+    is_cut_short = ctx.paused() and not claim.may_have_begun and not claim.traits.gives_back
+    if is_cut_short and not (claim.ending and claim.ending.status is Status.NOT_APPROVED):
+        seen = seen.replace(unfinished=claim.require_fault.signals)
+    return {node.name: seen}

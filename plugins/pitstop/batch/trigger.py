@@ -10,7 +10,6 @@ from pitstop.batch.cordon import drop
 from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google.compute import ZoneOperation
-from pitstop.config.modes import Mode
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
@@ -24,6 +23,7 @@ from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim, Member, Phase, Status
+from pitstop.state.operation_types import Mode
 from pitstop.state.stored import Call
 
 log = logging.getLogger(__name__)

@@ -5,20 +5,21 @@ from datetime import datetime, timedelta
 
 from pitstop.batch import health, slices
 from pitstop.batch.health import look, start_checks, waiting_for
-from pitstop.batch.jobs import resume, swap
 from pitstop.batch.ownership import amend, enter, owning
-from pitstop.batch.release import free_for_jobs, release_back
+from pitstop.batch.release import release_back
 from pitstop.batch.trigger import call_began, withdraw_call
 from pitstop.model.errors import GaveUp
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import grouped, show_list
+from pitstop.reconcile import moves
 from pitstop.rules.batch import recovery
 from pitstop.rules.batch.recovery import MemberStatus, State
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import alert_once
 from pitstop.state.claims import Claim, Phase
+from pitstop.state.moves import MoveStep
 
 _BLIND_FOR = timedelta(minutes=5)
 _ONWARD = timedelta(days=1)
@@ -48,7 +49,7 @@ def await_restart(ctx: ClusterContext) -> Progress:
                 each.state is State.BACK and nodes[name].claimed_by(claim.id) for name, each in found.items()
             ):
                 release_back(ctx, claim, found)
-        _move_jobs(ctx, claim, found)
+        moves.advance(ctx, ctx.ledger.read().moves_of(claim.id))
         return _within_deadline(ctx, health.waiting_for(away, claim))
 
 
@@ -104,9 +105,9 @@ def _go_on_without(
         )
         alert_once(ctx, unverified_key(claim), min(unknown), "VerificationBlocked", message)
     if ctx.now() >= claim.deadline:
-        jobs = [job.ref for job in resume.still_suspended(ctx, claim)]
-        free_for_jobs(ctx, claim, found)
-        resume.stop_keeping(ctx, claim)
+        own = ctx.ledger.read().moves_of(claim.id)
+        jobs = [move.job for move in own if move.step is MoveStep.STOPPED and claim.id in move.awaits]
+        release_back(ctx, claim, found)
         if jobs:
             message = (
                 f"{show_list(jobs)} is kept suspended no longer, but may find no room: {show_list(unknown)} "
@@ -147,14 +148,6 @@ def _stragglers_from(ctx: ClusterContext, claim: Claim) -> datetime:
     if claim.traits.forced:
         began = max(began, claim.batch.deadline)
     return began + ctx.settings.maintenance.straggler_timeout
-
-
-def _move_jobs(ctx: ClusterContext, claim: Claim, found: dict[str, MemberStatus]) -> None:
-    """Unless they have been resumed without waiting for stragglers, after which nothing is kept for them."""
-    if ctx.now() < _stragglers_from(ctx, claim) or not any(
-        each.state is State.BACK for each in found.values()
-    ):
-        swap.move_jobs(ctx)
 
 
 def unverified_key(claim: Claim) -> str:

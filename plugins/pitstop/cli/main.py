@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from pitstop.cli import looking, node, on_call, planning, project, quiet_hours, records, xid
+from pitstop.cli import looking, node, on_call, planning, project, quiet_hours, records, uninstall, xid
 from pitstop.cli.common import TIME_HELP, AsJson, Config, plain_errors, read_time
 from pitstop.config import files
 from pitstop.model.errors import InputError
@@ -134,6 +134,7 @@ for command in (
     on_call.doctor,
     project.init,
     project.demo,
+    uninstall.uninstall,
 ):
     app.command()(command)
 app.add_typer(node.app, name="node")

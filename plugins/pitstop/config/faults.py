@@ -62,9 +62,9 @@ class Faults(Section):
     reset: bool = False
     """Whether Pitstop resets a drained node's VM where GKE cannot reboot it safely. That is no clean
     shutdown, and can damage the file systems on its Local SSD."""
-    out_of_service: bool = False
-    """Whether Pitstop sets Kubernetes' out-of-service taint on a node whose VM is down, which deletes its
-    pods by force."""
+    out_of_service: bool = True
+    """Whether Pitstop sets Kubernetes' out-of-service taint on a node whose VM is down, so that its pods,
+    which can no longer end, are deleted."""
     standbys: dict[str, Count] = {}
     """How many idle nodes of each pool are kept free for a job that loses one: `{training: 2}`."""
     gpu_grace: Duration = timedelta(minutes=15)

@@ -1,18 +1,9 @@
 """How far Pitstop may go by itself, for each kind of work."""
 
 from collections.abc import Iterable
-from enum import StrEnum
 
 from pitstop.config.section import Section
-from pitstop.state.operation_types import OperationType
-
-
-class Mode(StrEnum):
-    """The strictest first."""
-
-    DRY_RUN = "dry_run"
-    APPROVE = "approve"
-    AUTO = "auto"
+from pitstop.state.operation_types import Mode, OperationType
 
 
 class Modes(Section):

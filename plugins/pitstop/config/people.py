@@ -26,6 +26,7 @@ AlertReason = Literal[
     "NodesNotManaged",
     "PatrolFailing",
     "PatrolStalled",
+    "PodStranded",
     "RepairOverdue",
     "ResumeFailed",
     "QuotaNotKept",

@@ -1,11 +1,11 @@
 """The keys of a cluster file that give node pools a policy of their own."""
 
 from pitstop.config.fields import Duration, NodeBudget
-from pitstop.config.modes import Mode, Modes, strictest, unless_urgent
+from pitstop.config.modes import Modes, strictest, unless_urgent
 from pitstop.config.section import Section, Windows
 from pitstop.model.text import show_duration
 from pitstop.rules.pools import PoolPolicy
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 
 class PoolSettings(Section):

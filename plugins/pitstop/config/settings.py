@@ -10,7 +10,7 @@ from pitstop.config import fields
 from pitstop.config.activity import Activity
 from pitstop.config.faults import Faults, HealthCheck, Reports
 from pitstop.config.fields import Duration, OneOrMore, PositiveDuration
-from pitstop.config.modes import Mode, Modes, strictest, unless_urgent
+from pitstop.config.modes import Modes, strictest, unless_urgent
 from pitstop.config.people import Approvals, Channel
 from pitstop.config.pools import PoolSettings
 from pitstop.config.section import Dates, Labels, Section, Windows, selector
@@ -22,7 +22,7 @@ from pitstop.model.windows import DAY, Calendar, WeeklyWindow
 from pitstop.rules.policy import Policy
 from pitstop.rules.pools import Budget, by_precedence, entry_for
 from pitstop.state.faults import Action
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 
 class Maintenance(Section):
@@ -276,6 +276,8 @@ class Settings(Section):
             conditions_that_can_wait=frozenset(self.faults.can_wait),
             not_ready_grace=self.faults.not_ready_grace,
             may_reset=self.faults.reset,
+            out_of_service=self.faults.out_of_service,
+            resume_timeout=self.workloads.resume_timeout,
             standbys=self.faults.standbys,
             probation=self.faults.probation.duration,
             gpu_grace=self.faults.gpu_grace,

@@ -9,11 +9,11 @@ from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import quota
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Notice
 from pitstop.model.text import digest, show_list
 from pitstop.rules.faults import advice
 from pitstop.runtime import serial_logs
 from pitstop.runtime.context import ClusterContext
-from pitstop.runtime.events import Notice
 
 _RECENT = timedelta(minutes=30)  # Google's predictions and stragglers come every ten minutes, and late
 _DAY = timedelta(days=1)

@@ -3,7 +3,6 @@
 from pitstop.batch import queue
 from pitstop.batch.dry_run import end_dry_run
 from pitstop.batch.opening import check_names
-from pitstop.config.modes import Mode
 from pitstop.faults import quarantine
 from pitstop.faults.evidence import out_for_faults
 from pitstop.model.errors import InputError
@@ -14,6 +13,7 @@ from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim
 from pitstop.state.fault_history import Trip
+from pitstop.state.operation_types import Mode
 
 
 def named_node(ctx: ClusterContext) -> tuple[Fleet, Node]:

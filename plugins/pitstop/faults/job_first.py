@@ -3,25 +3,17 @@
 from datetime import timedelta
 from functools import partial
 
-from pitstop.batch import cordon
 from pitstop.batch.jobs import restart
 from pitstop.batch.ownership import amend, owning
-from pitstop.config.modes import Mode
 from pitstop.faults.evidence import faulty_node, signals_of_boot
-from pitstop.model.annotations import OUT_OF_SERVICE
-from pitstop.model.nodes import Node
-from pitstop.model.text import Json
-from pitstop.rules.batch import node_patches
 from pitstop.rules.drain import timing
-from pitstop.rules.faults import restarts
 from pitstop.rules.planning.groups import stops_on
 from pitstop.runtime import approvals, inventory
 from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.runtime.events import announce_action
 from pitstop.state.claims import STEP_ALLOWANCE, Claim, Decision, Interruption, Phase
-from pitstop.state.faults import Impact, summary
-from pitstop.state.operation_types import OperationType
+from pitstop.state.faults import Impact, Restart, summary
+from pitstop.state.operation_types import Mode, OperationType
 
 _SIGNALS_LAST = timedelta(seconds=30)
 
@@ -93,18 +85,17 @@ def record_restart_decision(ctx: ClusterContext, decision: Decision) -> None:
 def restart_jobs(ctx: ClusterContext) -> Progress:
     """Restarts the node's jobs whole on healthy nodes: at once, or at a checkpoint if the fault can wait.
 
-    A job that has no spare, or may not be stopped, stays where it is and raises `JobNotRestarted`.
+    A job that has no spare, or may not be stopped, raises `JobNotRestarted`. The task waits until the new
+    pods of the others are ready.
     """
     with owning(ctx, Phase.CORDONED) as claim:
-        progress = restart.restart_jobs(ctx, _with_graver_signals(ctx, claim))
-        if ctx.live_settings.faults.out_of_service:
-            _put_out_of_service(ctx, ctx.claim())
-        return progress
+        return restart.restart_jobs(ctx, _with_graver_signals(ctx, claim))
 
 
 def _jobs(ctx: ClusterContext, claim: Claim) -> list[str]:
-    known = claim.require_fault.impact is not Impact.UNKNOWN
-    return [str(each.ref) for each in restart.jobs_to_restart(ctx, claim)[1]] if known else []
+    return [
+        job for job in restart.affected_jobs(ctx, claim)[1] if not claim.restarts.get(job, Restart()).began
+    ]
 
 
 def _with_graver_signals(ctx: ClusterContext, claim: Claim) -> Claim:
@@ -118,28 +109,3 @@ def _with_graver_signals(ctx: ClusterContext, claim: Claim) -> Claim:
         return claim
     batch = claim.batch.model_copy(update={"reason": summary(graver.signals)})
     return amend(ctx, lambda each: each.replace(fault=graver, batch=batch))
-
-
-def _put_out_of_service(ctx: ClusterContext, claim: Claim) -> None:
-    """Only after its jobs have been stopped, or Kubernetes would count the deleted pods against them."""
-    mode, node = ctx.mode(OperationType.RESTART, claim), faulty_node(ctx, claim)
-    allowed = mode is Mode.AUTO or (
-        mode is Mode.APPROVE and any(each.began for each in claim.restarts.values())
-    )
-    if (
-        not (allowed and node and node.vm and node.vm.down)
-        or node.ready
-        or OUT_OF_SERVICE["key"] in node.taints
-    ):
-        return
-    near = inventory.around(ctx, claim)
-    if node.name not in near.nodes or restarts.affected(near, node.name, ctx.policy):
-        return
-
-    def tainting(fresh: Node) -> Json | None:
-        same = claim.same_node(fresh.name, fresh) and fresh.quarantined and not fresh.ready
-        return node_patches.tainting(OUT_OF_SERVICE, fresh) if same else None
-
-    if (after := cordon.patch_node(ctx.kube, node.name, tainting)) and after.tainted_out_of_service:
-        what = f"Tainted out of service, as its VM is {node.vm.status}; Kubernetes deletes its pods"
-        announce_action(ctx, [node.name], "Tainted", what, once=True)

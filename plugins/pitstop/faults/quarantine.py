@@ -4,13 +4,12 @@ import logging
 from collections.abc import Set
 from functools import partial
 
-from pitstop.batch import cordon
-from pitstop.config.modes import Mode
 from pitstop.faults.evidence import out_for_faults, owned_by_runs
 from pitstop.model.annotations import Quarantine
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
+from pitstop.reconcile import marks
 from pitstop.rules.batch import node_patches
 from pitstop.rules.faults import signals
 from pitstop.runtime.context import ClusterContext
@@ -18,7 +17,7 @@ from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.faults import Signal, summary
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +51,13 @@ def quarantine_ahead(ctx: ClusterContext, node: Node, shown: list[Signal]) -> bo
             return None
         return node_patches.quarantining_at_once(fresh, Quarantine.BY_WATCH, summary(news), ctx.now())
 
-    after = cordon.patch_node(ctx.kube, node.name, quarantining)
+    after = marks.patch_node(ctx.kube, node.name, quarantining)
     return bool(after and after.awaits_triage)
 
 
 def put_in_quarantine(ctx: ClusterContext, claim: Claim) -> None:
     before = ctx.kube.node(claim.require_fault.node)
-    after = cordon.patch_node(ctx.kube, claim.require_fault.node, partial(_quarantining, ctx, claim))
+    after = marks.patch_node(ctx.kube, claim.require_fault.node, partial(_quarantining, ctx, claim))
     if before and after and after.quarantine != before.quarantine:
         announce_action(ctx, [claim.require_fault.node], "Quarantined", f"Quarantined: {claim.batch.reason}")
 

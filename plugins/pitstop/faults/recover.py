@@ -8,7 +8,6 @@ from pitstop.batch.opening import after_opening, introduce, own_claim
 from pitstop.batch.ownership import end, owning
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.kubernetes import health_checks
-from pitstop.config.modes import Mode
 from pitstop.faults import forms, report
 from pitstop.faults.scan import FaultScan
 from pitstop.model import gke
@@ -28,7 +27,7 @@ from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Batch, Claim, Decision, Phase, Status
 from pitstop.state.fault_history import FaultHistory, Seen
 from pitstop.state.faults import Fault, Report
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 RETURN, RESET, CHECK = "return_to_service", "reset_breaker", "check"
 RECOVERY_ACTIONS = ("retry_report", RETURN, RESET, CHECK, "report_sub_block")

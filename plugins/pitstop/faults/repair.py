@@ -6,7 +6,6 @@ from typing import Any
 from pitstop.batch.ownership import amend, end, owning
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
-from pitstop.config.modes import Mode
 from pitstop.faults import reportable
 from pitstop.faults.evidence import faulty_node
 from pitstop.faults.report import note_in_report, present, stage_of, waiting
@@ -20,7 +19,7 @@ from pitstop.runtime.approvals import Question
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Claim, Decision, Phase, Status
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.stored import Call
 
 

@@ -8,7 +8,6 @@ from pitstop.batch import queue, treatments, trigger
 from pitstop.batch.opening import introduce, own_claim
 from pitstop.batch.ownership import amend, end, enter, owning
 from pitstop.clients.errors import NotFound, Refused
-from pitstop.config.modes import Mode
 from pitstop.faults import forms, reportable
 from pitstop.faults.evidence import faulty_node
 from pitstop.model import gke, versions
@@ -27,7 +26,7 @@ from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase, Status
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.faults import Fault, Report
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 log = logging.getLogger(__name__)
 _ONWARD = timedelta(days=1)  # these waits never run out: each look moves the limit on

@@ -8,24 +8,23 @@ from propcache.api import cached_property
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import quota
-from pitstop.config.modes import Mode
 from pitstop.faults import advice
 from pitstop.faults.evidence import out_for_faults, owned_by_runs
 from pitstop.model import gke
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
+from pitstop.model.reasons import Notice
 from pitstop.model.text import digest, grouped, show_list
 from pitstop.rules.faults import signals, xid
 from pitstop.rules.faults.detectors import is_down_unexplained
 from pitstop.runtime import serial_logs
 from pitstop.runtime.context import ClusterContext
-from pitstop.runtime.events import Notice
 from pitstop.runtime.observations import Observations
 from pitstop.state.fault_history import BootLog
 from pitstop.state.faults import Signal
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 _HEARD_LASTS = timedelta(minutes=5)
 
@@ -37,6 +36,7 @@ class FaultScan:
         self._ctx = ctx
         self._fleet = fleet
         self._history = history
+        self._is_paused = ledger.paused(ctx.now()) is not None
         self.fault_history = ctx.fault_history.read()
         self.faulty = out_for_faults(fleet, ledger)
         self._managed = list(filter(ctx.policy.manages, fleet.nodes.values()))
@@ -82,6 +82,7 @@ class FaultScan:
         for node in self._nodes:
             if node.name not in waiting and not _has_external_report(node):
                 seen = self.fault_history.seen.get(node.name)
+                seen = seen.replace(unfinished=()) if seen and self._is_paused else seen
                 found[node.name] = signals.news(node, self._signals[node.name], seen)
         # The other hosts of a slice may only have lost touch with the one that is to blame.
         blamed = sorted(filter(found.get, found), key=lambda name: not xid.is_hardware(found[name]))

@@ -12,7 +12,6 @@ from pitstop.batch import queue
 from pitstop.batch.admit import needs_approval
 from pitstop.batch.opening import introduce, own_claim
 from pitstop.batch.ownership import amend, end, enter, owning, why_too_late
-from pitstop.config.modes import Mode
 from pitstop.faults import forms, job_first, quarantine
 from pitstop.faults.evidence import choice_for, faulty_node, signals_of_boot
 from pitstop.model.errors import GaveUp, StandDown
@@ -27,7 +26,7 @@ from pitstop.runtime import inventory, serial_logs
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import STEP_ALLOWANCE, Claim, Phase, Status
 from pitstop.state.faults import Action, Fault, Report, gravest, summary
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,6 @@
 from pitstop.batch import queue
 from pitstop.batch.dry_run import end_dry_run
 from pitstop.batch.opening import check_names, introduce, own_claim
-from pitstop.config.modes import Mode
 from pitstop.maintenance.night import log_plan
 from pitstop.maintenance.window import window_of
 from pitstop.model.errors import InputError
@@ -16,7 +15,7 @@ from pitstop.rules.policy import Policy
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Claim
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 OVERRIDE_HINT = "To go ahead now, start a new run with `override_window` and a reason."
 

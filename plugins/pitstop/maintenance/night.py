@@ -7,7 +7,6 @@ from typing import Any
 
 from pitstop.batch import queue
 from pitstop.batch.opening import check_names
-from pitstop.config.modes import Mode
 from pitstop.maintenance.window import mode_of, window_of
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.fleet import Fleet
@@ -23,7 +22,7 @@ from pitstop.runtime.authorization import require_operator
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Batch, Decision
 from pitstop.state.ledger import Rejection
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 log = logging.getLogger(__name__)
 MAX_SKIPPED = 200  # in a summary, which travels through XCom; the task log has them all

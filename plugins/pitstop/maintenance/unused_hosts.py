@@ -2,13 +2,12 @@
 
 import uuid
 
-from pitstop.config.modes import Mode
 from pitstop.maintenance.window import window_of
 from pitstop.model.text import show_list
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 
 def maintain_unused_hosts(ctx: ClusterContext) -> str:

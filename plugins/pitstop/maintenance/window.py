@@ -1,12 +1,12 @@
 """Which window a run is for, and whether it has opened."""
 
-from pitstop.config.modes import Mode
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.reasons import Code
 from pitstop.model.windows import Window
 from pitstop.rules.batch import new_claim
 from pitstop.rules.policy import Policy
 from pitstop.runtime.context import ClusterContext, Progress
+from pitstop.state.operation_types import Mode
 
 
 def window_of(ctx: ClusterContext, policy: Policy | None = None) -> Window:

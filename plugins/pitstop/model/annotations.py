@@ -20,10 +20,8 @@ EXPECTED_END = "pitstop/expected-end"
 LAST_CHECKPOINT = "pitstop/last-checkpoint"
 STOP_BY = "pitstop/stop-by"  # Pitstop's announcement: checkpoint now, as the workload is stopped by this time
 NEXT_STOP = "pitstop/next-stop"  # on a workload: when Pitstop next plans to stop it
-SUSPENDED_LABEL = (
-    "pitstop/paused"  # beside a SuspendedBy or Resumed annotation, so that those objects can be listed
-)
-RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a suspended job; its value stands for the claim
+SUSPENDED_LABEL = "pitstop/paused"  # beside SuspendedBy, Resumed or STOP_BY, so that those can be listed
+RESERVED_TAINT = "pitstop/reserved"  # keeps a node for a suspended job; its value stands for the job
 DUE_TAINT = "pitstop/maintenance-due"  # keeps new work off a node whose deadline is near
 PENDING_TAINT = "pitstop/maintenance-pending"  # only a preference: new work goes to other nodes if it can
 WITHHELD_LABEL = "pitstop/withheld"  # beside a Withheld annotation, so that those queues can be listed
@@ -118,22 +116,22 @@ class Postponement(NodeRequest, frozen=True):
 
 
 class SuspendedBy(Annotation, frozen=True):
-    """Pitstop suspended this workload. The last holder to let go resumes it."""
+    """Pitstop suspended this workload, or holds this queue."""
 
     KEY = "pitstop/paused-by"
-    holders: tuple[str, ...]
+    holders: tuple[str, ...]  # the claims that it was for
     job: str | None = None  # the workload that stops, which under Kueue is another object; None for a queue
     pods: int = 0
 
 
 class Resumed(Annotation, frozen=True):
-    """Pitstop resumed this workload, and the patrol has yet to see it run."""
+    """Pitstop has put this Kueue Workload at the head of its queue, until its job runs."""
 
     KEY = "pitstop/resumed"
     at: datetime
     job: str
     pods: int
-    priority: int | None = None  # its own, while that is raised
+    priority: int | None = None  # its own
 
 
 class WithheldQuota(BaseModel, frozen=True, extra="allow"):
@@ -142,7 +140,7 @@ class WithheldQuota(BaseModel, frozen=True, extra="allow"):
     claim: str
     usage: dict[str, int]  # the job's, of which some may have been borrowed
     nominal: dict[str, int]
-    lending: dict[str, int] = {}
+    lending: dict[str, int] = {}  # by how much release 0.2.0 lowered the lending limit
 
 
 class Withheld(Annotation, frozen=True):
@@ -151,13 +149,14 @@ class Withheld(Annotation, frozen=True):
     KEY = "pitstop/withheld"
     shares: dict[str, WithheldQuota] = {}  # by Kueue Workload
     left: dict[str, int] = {}  # the nominal quota as Pitstop last wrote it
+    limits: dict[str, int] = {}  # the lending limits that are removed, as they would exceed that
 
 
-def reservation_of(claim_id: str) -> str:
-    """A claim's id is too long for a taint's value."""
-    return hashlib.sha256(claim_id.encode()).hexdigest()[:16]
+def reservation_of(name: str) -> str:
+    """A job's name or a claim's id is too long for a taint's value."""
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
-def excluded_by(claim_id: str) -> str:
+def excluded_by(name: str) -> str:
     """The value of the same taint that no pod is made to tolerate."""
-    return reservation_of(f"{claim_id}, excluded")
+    return reservation_of(f"{name}, excluded")

@@ -1,7 +1,7 @@
 """One reading of a cluster, with the look-ups that decisions need."""
 
 import gc
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +10,13 @@ from propcache.api import cached_property
 
 from pitstop.model.annotations import DO_NOT_DISTURB
 from pitstop.model.nodes import Node
-from pitstop.model.workload_kinds import GROUP_LABELS, KUEUE_WORKLOAD, LEADER_WORKER_SET, QUEUE_LABEL
+from pitstop.model.workload_kinds import (
+    GROUP_LABELS,
+    KUEUE_WORKLOAD,
+    LEADER_WORKER_SET,
+    QUEUE_LABEL,
+    SCHEDULES,
+)
 from pitstop.model.workloads import Controller, DisruptionBudget, Pod, Ref
 
 
@@ -22,6 +28,7 @@ class Workload:
     pods: tuple[Pod, ...]
     controllers: tuple[Controller, ...]  # the part of the chain that was read, lowest first
     admission: Controller | None = None  # its Kueue Workload
+    resizing: bool = False  # it has two of those, as an elastic job does while it grows
 
     @property
     def switch(self) -> Controller | None:
@@ -56,6 +63,11 @@ class Workload:
     @property
     def controller(self) -> Controller | None:
         return next((each for each in self.controllers if each.ref == self.ref), None)
+
+    @property
+    def template(self) -> Controller:
+        """The highest of its owners that has pod templates. A TrainJob has none, but its JobSet does."""
+        return next((each for each in reversed(self.controllers) if each.size), Controller(self.ref))
 
     @property
     def nodes(self) -> set[str]:
@@ -118,13 +130,15 @@ class Fleet:
             ref, chain = self._climb(pod)
             pods[ref].append(pod)
             chains[ref].update(chain)
-        admissions = {
-            each.owner: each
-            for each in self.controllers.values()
-            if each.ref.kind == KUEUE_WORKLOAD and not each.ended
-        }
+        unfinished = [
+            each for each in self.controllers.values() if each.ref.kind == KUEUE_WORKLOAD and not each.ended
+        ]
+        admissions = {each.owner: each for each in unfinished}
+        counts = Counter(each.owner for each in unfinished)
         return {
-            ref: Workload(ref, tuple(pods[ref]), tuple(chains[ref].values()), admissions.get(ref))
+            ref: Workload(
+                ref, tuple(pods[ref]), tuple(chains[ref].values()), admissions.get(ref), counts[ref] > 1
+            )
             for ref in pods
         }
 
@@ -144,8 +158,7 @@ class Fleet:
                 ref = self._owners_of_pods[ref]
             elif controller := self.controllers.get(ref):
                 chain[ref] = controller
-                # Suspending a CronJob leaves its running Job alone, so the Job is the thing to suspend.
-                if controller.owner and controller.owner.kind == "CronJob":
+                if controller.owner and controller.owner.kind in SCHEDULES:
                     if parent := self.controllers.get(controller.owner):
                         chain[parent.ref] = parent
                     break

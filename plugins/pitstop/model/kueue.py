@@ -31,3 +31,5 @@ class ClusterQueue:
     preempts: bool = False
     checks_pending: bool = False  # some workload has quota, and awaits an admission check
     withheld: Withheld = field(default_factory=Withheld)
+    applied: bool = False  # a server-side apply owns `resource_groups`, so every amount there is meant
+    others_fields: tuple[Json, ...] = ()  # its `managedFields`, less Pitstop's own

@@ -13,8 +13,12 @@ CLUSTER_QUEUE = "ClusterQueue.kueue.x-k8s.io"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 LEADER_WORKER_SET = "LeaderWorkerSet.leaderworkerset.x-k8s.io"
 GROUP_LABELS = ("leaderworkerset.sigs.k8s.io/name", "leaderworkerset.sigs.k8s.io/group-index")
+WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"  # a label, which is 0 for the leader
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+JOB_SET = "JobSet.jobset.x-k8s.io"
 RAY_JOB = "RayJob.ray.io"
+RAY_HEAD = ("ray.io/node-type", "head")  # a pod's label
+SCHEDULES = ("CronJob", "RayCronJob.ray.io")  # suspending one leaves the job that it has started alone
 VOLCANO_JOB = "Job.batch.volcano.sh"
 VOLCANO_BUS = "bus.volcano.sh"
 
@@ -22,7 +26,7 @@ VOLCANO_BUS = "bus.volcano.sh"
 class Stop(Enum):
     SUSPEND = auto()  # as a whole
     EVICT = auto()  # pod by pod
-    GROUP = auto()  # by evicting all the pods of one group together, a group at a time
+    GROUP = auto()  # by evicting one pod of a group, whose controller then recreates all of that group
     DRAIN = auto()  # the cordon makes it give a pod no new work, and the pod is evicted once it has none
 
     @property
@@ -33,11 +37,15 @@ class Stop(Enum):
 
 @dataclass(frozen=True)
 class Switch:
-    """The field that suspends an object."""
+    """The field that suspends an object, and what its controller needs in order to resume it."""
 
     path: tuple[str, ...] = ("spec", "suspend")
     stopped: bool | str = True
     running: bool | str = False
+    needs_room: bool = False  # it spends its retries while a pod has no node
+    ignores_dead_pods: bool = False  # it starts beside an old pod that is still listed, but runs no more
+    keeps_failed_pods: bool = False  # through a suspension, so that it would come back a rank short
+    may_refuse: bool = False  # its webhook does, for some jobs, so the patch is tried before any cordon
 
     def value_in(self, raw: Mapping[str, Any]) -> Any:
         value: Any = raw
@@ -62,6 +70,7 @@ class Commands(Switch):
     path: tuple[str, ...] = ("status", "state", "phase")
     stopped: bool | str = "AbortJob"
     running: bool | str = "ResumeJob"
+    keeps_failed_pods: bool = True
 
     def is_stopped(self, raw: Mapping[str, Any]) -> bool:
         return self.value_in(raw) in ("Aborting", "Aborted")
@@ -74,6 +83,7 @@ class SelfDrain:
     drained: str  # it gets no new work
     busy: tuple[str, ...]  # with any of these it still has some
     idle: str | None = None  # without one, a pod counts as busy until it is drained
+    down: tuple[str, ...] = ()  # with any of these it gets no new work, and will never show as drained
     deadline: str | None = None  # the pod annotation that says when its work ends
 
 
@@ -95,16 +105,38 @@ class WorkloadKind:
 
 
 KINDS = (
-    WorkloadKind("Job", "jobs", built_in="batch/v1", note="The Job of a CronJob counts as the top"),
-    WorkloadKind("JobSet.jobset.x-k8s.io", "jobsets"),
-    WorkloadKind("TrainJob.trainer.kubeflow.org", "trainjobs"),
+    WorkloadKind(
+        "Job",
+        "jobs",
+        Switch(ignores_dead_pods=True),
+        "batch/v1",
+        note="The Job of a CronJob counts as the top",
+    ),
+    WorkloadKind(
+        JOB_SET,
+        "jobsets",
+        Switch(ignores_dead_pods=True),
+        note="One of several Jobs, with no restart to spare, [needs consent](#what-a-stop-would-destroy)",
+    ),
+    WorkloadKind(
+        "TrainJob.trainer.kubeflow.org",
+        "trainjobs",
+        Switch(ignores_dead_pods=True, may_refuse=True),
+        note="It tries that as a dry run first, since Trainer refuses once the job's runtime is deleted",
+    ),
     WorkloadKind("PyTorchJob.kubeflow.org", "pytorchjobs", Switch(("spec", "runPolicy", "suspend"))),
-    WorkloadKind("MPIJob.kubeflow.org", "mpijobs", Switch(("spec", "runPolicy", "suspend"))),
+    WorkloadKind(
+        "MPIJob.kubeflow.org",
+        "mpijobs",
+        Switch(("spec", "runPolicy", "suspend"), needs_room=True),
+        note="It is resumed only when every worker has room, or its launcher would spend its retries",
+    ),
     WorkloadKind(
         VOLCANO_JOB,
         "jobs",
         Commands(),
-        note="Each resume spends one of its `maxRetry` tries, so one with none to spare keeps its nodes",
+        note="Each resume spends one of its `maxRetry` tries, so one with none to spare keeps its nodes. "
+        "Its failed pods are evicted before it resumes",
     ),
     WorkloadKind(
         "NodeSet.slinky.slurm.net",
@@ -113,6 +145,7 @@ KINDS = (
             drained="SlurmNodeStateDrain",
             busy=tuple(f"SlurmNodeState{each}" for each in ("Allocated", "Mixed", "Completing", "Undrain")),
             idle="SlurmNodeStateIdle",
+            down=("SlurmNodeStateDown", "SlurmNodeStateNotResponding"),
             deadline="nodeset.slinky.slurm.net/pod-deadline",
         ),
         note="This is Slurm, as Slinky runs it",
@@ -120,7 +153,8 @@ KINDS = (
     WorkloadKind(
         RAY_JOB,
         "rayjobs",
-        note="One in `InteractiveMode` goes as a RayCluster does. Any other without "
+        note="The RayJob of a RayCronJob counts as the top. "
+        "One in `InteractiveMode` goes as a RayCluster does. Any other without "
         "`shutdownAfterJobFinishes` cannot be suspended, and keeps its nodes",
     ),
     WorkloadKind(
@@ -129,6 +163,13 @@ KINDS = (
         resumes=False,
         note="Suspending it would lose every job submitted to it. Even an eviction "
         "[needs consent](#what-a-stop-would-destroy)",
+    ),
+    WorkloadKind(
+        "RayService.ray.io",
+        "rayservices",
+        Stop.EVICT,
+        note="Suspending it would delete the serving cluster. "
+        "Its head [needs consent](#what-a-stop-would-destroy)",
     ),
     WorkloadKind(LEADER_WORKER_SET, "leaderworkersets", Stop.GROUP),
     WorkloadKind("Deployment", "deployments", Stop.EVICT, "apps/v1"),

@@ -43,6 +43,10 @@ class Pod:
     gpus: int = 0  # in the units of its node, where GPUs are shared; or TPU chips
     claims: tuple[str, ...] = ()  # the names of its ResourceClaims
     tolerates_cordon: bool = False
+    tolerates: frozenset[tuple[str, str]] = frozenset()  # the keys and values of Pitstop's taints
+    priority: int = 0
+    preempts: bool = True
+    created: str = ""  # as Kubernetes writes it, which sorts by time
     grace: timedelta = timedelta(seconds=30)
     annotations: Mapping[str, str] = field(default_factory=dict)  # those that Pitstop reads
     ends_by: datetime | None = None  # set once it is terminating: when its grace period runs out
@@ -51,11 +55,13 @@ class Pod:
     drained: bool = False  # and it will be given none
 
     @property
+    def has_accelerators(self) -> bool:
+        return bool(self.gpus or self.claims)
+
+    @property
     def system(self) -> bool:
         """One of GKE's own, such as kube-dns, or a placeholder. It is evicted, but is nobody's work."""
-        plain = self.owner is not None and not (
-            self.gpus or self.claims or DO_NOT_DISTURB in self.annotations
-        )
+        plain = self.owner is not None and not (self.has_accelerators or DO_NOT_DISTURB in self.annotations)
         return self.placeholder or (plain and gke.is_system_namespace(self.namespace))
 
     def __str__(self) -> str:
@@ -84,8 +90,12 @@ class Controller:
     replicas: int | None = None  # that it should have
     queue: str | None = None  # for a Kueue Workload, the ClusterQueue that admitted it
     waiting_gpus: int = 0  # for one that has not been admitted
-    placement: tuple[Selector, ...] = (Selector(),)  # a node must match one; empty if it cannot be told
+    placement: tuple[Selector, ...] = (Selector(),)  # a node must match one
     topology: tuple[str, ...] = ()  # the node labels in which a pod's node may not differ from its last
+    size: int = 0  # the pods that its templates ask for; only those with accelerators, if any has some
+    pod_gpus: int = 0  # the most that one of them asks for
+    restarted: bool = False  # it has had to replace a pod that failed
+    fragile: bool = False  # it is suspended in parts, and one that fails meanwhile ends it for good
     restarts_groups: bool = True  # for a LeaderWorkerSet: the loss of one pod recreates its whole group
     resumes: bool = True  # false if a suspension would end its work for good, so that only pods are evicted
     missing: bool = False  # something names it as its owner, and the snapshot does not hold it

@@ -4,7 +4,6 @@ from datetime import datetime
 from typing import Any
 
 from pitstop.batch.dry_run import end_dry_run
-from pitstop.config.modes import Mode
 from pitstop.faults import forms
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.nodes import Node
@@ -19,7 +18,7 @@ from pitstop.runtime.authorization import require_operator, require_reason
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Decision
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 REBOOT = "reboot"
 REQUEST_ACTIONS = (*CHANGES, REBOOT)

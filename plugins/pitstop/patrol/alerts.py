@@ -5,19 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 
 from pitstop.batch.verify import unverified_key
-from pitstop.config.modes import Mode
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
-from pitstop.model.reasons import Reason  # noqa: F401
+from pitstop.model.reasons import Notice
 from pitstop.model.text import digest, show_duration, show_list
 from pitstop.patrol.scan import FAULTS, LAST_CALLS, RECREATED, PatrolScan
 from pitstop.rules.planning import eligibility
 from pitstop.rules.policy import Policy
-from pitstop.runtime.events import Notice
 from pitstop.state.claims import Batch, Claim, Phase
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 _OVERDUE_AFTER = timedelta(minutes=10)
 # With those, the keys of its hourly reminders.

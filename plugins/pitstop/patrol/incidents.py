@@ -3,21 +3,21 @@
 from functools import partial
 from typing import Any
 
-from pitstop.batch import cordon, queue
-from pitstop.config.modes import Mode
+from pitstop.batch import queue
 from pitstop.faults import quarantine
 from pitstop.faults.quarantine import put_in_quarantine
 from pitstop.model import gke
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json, count, show_list
 from pitstop.patrol.scan import FAULTS, RECREATED, PatrolScan, with_failures
+from pitstop.reconcile import marks
 from pitstop.rules.batch import node_patches
 from pitstop.rules.faults import recreated, reports
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim
 from pitstop.state.faults import Fault, Report, summary
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 
 def quarantine_faulty_nodes(ctx: ClusterContext) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def _checks_of_recreated(ctx: ClusterContext, found: PatrolScan) -> list[Claim]:
     """Each gets back the cordon that it lost. That was allowed once, so it asks for no approval."""
     for name, claim_id in found.recreated.items():
         if not (seen := found.nodes.nodes[name]).quarantined:
-            cordon.patch_node(ctx.kube, name, partial(_quarantining_again, ctx, claim_id, seen))
+            marks.patch_node(ctx.kube, name, partial(_quarantining_again, ctx, claim_id, seen))
             announce_action(ctx, [name], "Quarantined", f"Quarantined: {recreated.REASON}")
     faults = [Fault(node=name, why=recreated.REASON.text) for name in found.to_check]
     return [queue.draft_for_fault(ctx, OperationType.RETURN, fault, found.nodes) for fault in faults]

@@ -9,28 +9,25 @@ from typing import Any
 
 from propcache.api import cached_property
 
-from pitstop.batch.jobs import resume
 from pitstop.clients.errors import Conflict, Unavailable
 from pitstop.clients.google import quota
-from pitstop.config.modes import Mode
 from pitstop.faults.scan import FaultScan
-from pitstop.model.annotations import PENDING_TAINT, excluded_by, reservation_of
 from pitstop.model.errors import PitstopError
 from pitstop.model.fleet import Fleet
-from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code
 from pitstop.model.runs import RunState
 from pitstop.model.windows import Window
-from pitstop.model.workloads import Controller, Ref
+from pitstop.model.workloads import Controller
 from pitstop.rules.batch import admission, new_claim
 from pitstop.rules.faults import recreated
-from pitstop.rules.planning import due_taint, eligibility, last_call, planner
+from pitstop.rules.planning import eligibility, last_call, planner
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Batch, Claim, Phase
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
+from pitstop.state.moves import MoveStep
+from pitstop.state.operation_types import Mode, OperationType
 
 _TIME_TO_APPEAR = timedelta(minutes=10)  # between queueing a batch and Airflow knowing its run
 _NIGHTLY_HEAD_START = timedelta(minutes=15)  # so that idle nodes do not take the budget of due ones
@@ -42,8 +39,8 @@ RECREATED = "check recreated nodes"
 CLEAN_UP = "clean up"
 LAST_CALLS = "make last calls"
 IDLE = "catch idle nodes"
-NEXT_STOPS = "tell jobs of their next stop"
-SET_ASIDE = "see to standbys and probation"
+MOVES = "see the jobs through that it is moving"
+MARKS = "keep its taints and annotations up to date"
 
 
 class PatrolScan:
@@ -67,13 +64,12 @@ class PatrolScan:
             self.nodes = Fleet(inventory.with_recent_vms(ctx, nodes))
         with self.attempt(FAULTS):
             self.nodes = inventory.with_health(ctx.kube, self.policy, self.nodes.nodes.values())
-        self._suspended: list[Controller] = []
+        self.marked: list[Controller] = []  # the jobs and queues that bear Pitstop's labels
         with self.attempt("find the jobs that it has suspended"):
-            self._suspended = ctx.kube.annotated()
-        self._queues: list[Controller] = []
+            self.marked += ctx.kube.annotated()
         with self.attempt("find the quota that it has withheld"):
-            self._queues = ctx.kube.withheld_queues()
-        self._sees_all = not self.failures  # work that is not urgent waits for that
+            self.marked += ctx.kube.withheld_queues()
+        self.sees_all = not self.failures  # work that is not urgent waits for that
         self.ledger: Ledger = ctx.ledger.read()
 
     @contextmanager
@@ -97,17 +93,6 @@ class PatrolScan:
         return replace(self.fleet, sub_block_use=found.sub_block_use, local_data=found.local_data)
 
     @cached_property
-    def stale_annotations(self) -> list[Node]:
-        """Nodes whose quarantine somebody has lifted, or whose exemptions are out of step."""
-        return [
-            node
-            for node in self.nodes.nodes.values()
-            if not (node.defect or node.cordon or node.name in self.ledger.faulty)
-            if (node.quarantine and not node.quarantined)
-            or (node.exemptions and not (node.held and self.ctx.settings.read_only))
-        ]
-
-    @cached_property
     def recreated(self) -> dict[str, str]:
         since = self.now - self.ctx.settings.faults.memory
         found = recreated.unchecked(self.nodes.nodes, self.ledger, self.history, since)
@@ -125,54 +110,11 @@ class PatrolScan:
         return [name for name in self.recreated if name not in claimed and name not in self.faults.incidents]
 
     @cached_property
-    def stray_reservations(self) -> list[Node]:
-        known = {value(claim) for claim in self.ledger.claims for value in (reservation_of, excluded_by)}
-        return [node for node in self.nodes.nodes.values() if node.reserved_for not in {None, *known}]
-
-    @cached_property
-    def due_taints(self) -> dict[str, bool]:
-        """The nodes that should be tainted as due, or untainted. Nobody is asked, so it needs `auto`."""
-        present, wanted = due_taint.tainted(self.nodes), set()
-        if not self._sees_all:
-            return {}
-        if self._any_in_auto and due_taint.any_near(self.nodes, self.policy, self.now):
-            claimed = {
-                name: Code.HELD.because(claim.id) for claim in self.ledger.live for name in claim.nodes
-            }
-            wanted = due_taint.wanted(self.plannable, self.policy, self.now, claimed, self._is_in_auto)
-        return {name: name in wanted for name in present ^ wanted}
-
-    @cached_property
     def _any_in_auto(self) -> bool:
         kind = OperationType.MAINTENANCE
         return self.ctx.mode(kind) is not Mode.DRY_RUN and Mode.AUTO in self.ctx.live_settings.acting_modes(
             kind
         )
-
-    def _is_in_auto(self, node: Node) -> bool:
-        return self._any_in_auto and self.ctx.set_mode(OperationType.MAINTENANCE, node) is Mode.AUTO
-
-    @cached_property
-    def resumed(self) -> list[tuple[Controller, str | None]]:
-        """Resumed jobs that need no more watching: each runs, or is out of time and comes with the cause."""
-        found, settings = [], self.ctx.settings
-        for switch in self._suspended:
-            if annotation := switch.resumed:
-                job = Ref.parse(annotation.job)
-                trouble = resume.why_not_running(
-                    self.ctx,
-                    job,
-                    annotation.pods,
-                    resume.as_it_is(self.ctx, job, settings.polling.pod_interval),
-                    ready=True,  # by which Kueue's waitForPodsReady goes
-                )
-                if (
-                    switch.suspended
-                    or not trouble
-                    or self.now >= annotation.at + settings.workloads.resume_timeout
-                ):
-                    found.append((switch, None if switch.suspended else trouble))
-        return found
 
     @cached_property
     def history(self) -> History:
@@ -185,51 +127,6 @@ class PatrolScan:
     @cached_property
     def abandoned(self) -> list[Claim]:
         return [claim for claim in self.ledger.claims.values() if self._is_abandoned(claim)]
-
-    @cached_property
-    def orphan_nodes(self) -> list[Node]:
-        nodes = self.nodes.nodes.values()
-        return [node for node in nodes if node.cordon and node.cordon.claim not in self.ledger.claims]
-
-    @cached_property
-    def orphan_jobs(self) -> list[tuple[Controller, str]]:
-        holds = [
-            (job, holder)
-            for job in self._suspended
-            if job.suspended_by
-            for holder in job.suspended_by.holders
-        ]
-        return [(job, holder) for job, holder in holds if holder not in self.ledger.claims]
-
-    @cached_property
-    def orphan_quota(self) -> list[tuple[Ref, str, str]]:
-        """Each queue, Workload and lost claim. Quota stays withheld for a job that another claim holds."""
-        claimed = {
-            str(job.ref)
-            for job in self._suspended
-            if job.suspended_by and not self.ledger.claims.keys().isdisjoint(job.suspended_by.holders)
-        }
-        return [
-            (queue.ref, workload, share.claim)
-            for queue in self._queues
-            for workload, share in queue.quota.withheld.shares.items()
-            if share.claim not in self.ledger.claims and workload not in claimed
-        ]
-
-    @cached_property
-    def pending_taints(self) -> dict[str, bool]:
-        """The nodes that the scheduler should begin or cease to avoid. Nobody is asked: it needs `auto`."""
-        if not self._sees_all:
-            return {}
-        wanted = {
-            name: due_taint.is_avoided(node, self.policy) and self._is_in_auto(node)
-            for name, node in self.nodes.nodes.items()
-        }
-        return {
-            name: on
-            for name, on in wanted.items()
-            if on != (PENDING_TAINT in self.nodes.nodes[name].taints) and not self.nodes.nodes[name].cordon
-        }
 
     @cached_property
     def last_calls(self) -> list[Batch]:
@@ -275,8 +172,8 @@ class PatrolScan:
     @property
     def can_tell_idle(self) -> bool:
         """The nodes of a job that has just been resumed only look idle."""
-        landing = (each.resumed and self.now < each.resumed.at + _TIME_TO_LAND for each in self._suspended)
-        return self._sees_all and not any(landing)
+        starting = (move for move in self.ledger.moves.values() if move.step is MoveStep.STARTING)
+        return self.sees_all and all(self.now >= move.since + _TIME_TO_LAND for move in starting)
 
     @cached_property
     def idle_batches(self) -> list[Batch]:

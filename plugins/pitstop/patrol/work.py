@@ -3,18 +3,15 @@
 from collections.abc import Callable, Sized
 from datetime import timedelta
 
-from pitstop.batch.jobs.kueue import give_back_key
-from pitstop.batch.jobs.resume import resume_key
 from pitstop.clients.errors import Unavailable
-from pitstop.config.modes import Mode
 from pitstop.model.errors import PitstopError
 from pitstop.model.reasons import Code
 from pitstop.model.text import count
-from pitstop.patrol import alerts, taints
+from pitstop.patrol import alerts, marks, next_stops
 from pitstop.patrol.alerts import BROKEN_FILE, FAILED
-from pitstop.patrol.scan import CLEAN_UP, FAULTS, IDLE, LAST_CALLS, RECREATED, SET_ASIDE, PatrolScan
+from pitstop.patrol.scan import CLEAN_UP, FAULTS, IDLE, LAST_CALLS, MARKS, MOVES, RECREATED, PatrolScan
 from pitstop.runtime.context import ClusterContext, Progress
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 _RETRY_AFTER = timedelta(minutes=2)  # into a run, for what has failed before and been alerted
 
@@ -71,36 +68,18 @@ def _work(scan: PatrolScan) -> list[str]:
             },
         ),
         ("abandoned claim", CLEAN_UP, True, lambda: scan.abandoned),
+        ("moving job", MOVES, True, lambda: marks.moves_to_advance(scan)),
         (
-            "leftover",
-            CLEAN_UP,
-            True,
-            lambda: [*scan.orphan_nodes, *scan.stray_reservations, *scan.stale_annotations],
-        ),
-        (
-            "suspended job",
-            CLEAN_UP,
+            "mark to change",
+            MARKS,
             True,
             lambda: [
-                job
-                for job, holder in scan.orphan_jobs
-                if retries or resume_key(job.ref, holder) not in scan.history.notices
+                change
+                for _, change in marks.differences(scan)
+                if retries or not (change.if_refused and change.if_refused.key in scan.history.notices)
             ],
         ),
-        (
-            "withheld quota",
-            CLEAN_UP,
-            True,
-            lambda: [
-                queue
-                for queue, _, holder in scan.orphan_quota
-                if retries or give_back_key(queue, holder) not in scan.history.notices
-            ],
-        ),
-        ("resumed job", CLEAN_UP, True, lambda: scan.resumed),
-        ("taint", IDLE, True, lambda: [*scan.due_taints, *scan.pending_taints]),
-        ("node to taint or untaint", SET_ASIDE, True, lambda: taints.changes(scan)),
-        ("small job", SET_ASIDE, acts[OperationType.TRIAGE], lambda: taints.pods_to_let_on(scan)),
+        ("change of plan", MARKS, True, lambda: [scan] if next_stops.are_stale(scan) else []),
         (
             "last call",
             LAST_CALLS,

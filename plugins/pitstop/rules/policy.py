@@ -57,6 +57,8 @@ class Policy:
     finish_wait: timedelta
     restart_cost: timedelta
     taint_lead: timedelta | None
+    out_of_service: bool
+    resume_timeout: timedelta
     label_grouped: bool = False
     has_health_check: bool = False
     ordinary_taints: frozenset[str] = frozenset()  # keys
@@ -183,6 +185,7 @@ class Policy:
             exclude=tuple(dict.fromkeys(self.exclude + later.exclude)),
             maintain_cordoned=self.maintain_cordoned and later.maintain_cordoned,
             evict_bare_pods=self.evict_bare_pods and later.evict_bare_pods,
+            out_of_service=self.out_of_service and later.out_of_service,
             may_reset=self.may_reset and later.may_reset,
         )
 

@@ -17,7 +17,6 @@ from pitstop.clients.google.monitoring import Monitoring
 from pitstop.clients.kubernetes.kube import Kube
 from pitstop.clients.prometheus import Prometheus
 from pitstop.config.files import ClusterFile
-from pitstop.config.modes import Mode
 from pitstop.config.settings import Settings
 from pitstop.config.upgrades import Upgrades
 from pitstop.model.errors import GaveUp
@@ -33,7 +32,7 @@ from pitstop.state.claims import Claim
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History
 from pitstop.state.ledger import Ledger, StopSwitch
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.upgrades import UpgradeState
 
 _SWITCH_LASTS = 1  # second: one look asks for the mode many times

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pitstop.clients import permit
@@ -12,6 +11,7 @@ from pitstop.clients.errors import Conflict, Refused, Unavailable
 from pitstop.clients.kubernetes.api import KubeApi
 from pitstop.model.annotations import NAMESPACE
 from pitstop.model.errors import PitstopError
+from pitstop.model.reasons import Notice
 from pitstop.model.runs import RunRef
 from pitstop.model.text import json_time
 from pitstop.model.workloads import Ref
@@ -19,16 +19,6 @@ from pitstop.runtime.context import ClusterContext
 
 log = logging.getLogger(__name__)
 _MAX_EVENTS = 100  # for one action on a large pool
-
-
-@dataclass(frozen=True)
-class Notice:
-    key: str  # an alert is raised once for each key
-    node: str | None  # None if it concerns the whole cluster
-    reason: str
-    message: str
-    run: RunRef | None = None  # that it is about, if not the one that raises it
-    about: tuple[str, ...] = ()  # workloads, whose namespaces' channels get it too
 
 
 def shortened(message: str, most: int) -> str:
@@ -107,6 +97,10 @@ def alert_once(
             ctx.history.update(lambda history: history.noting(key))
         except (Refused, Unavailable, Conflict):
             ctx.on_call.note_sent(key)
+
+
+def raise_notice(ctx: ClusterContext, notice: Notice) -> None:
+    alert_once(ctx, notice.key, notice.node, notice.reason, notice.message, notice.run, about=notice.about)
 
 
 def was_raised(ctx: ClusterContext, key: str) -> bool:

@@ -207,7 +207,7 @@ def around(ctx: ClusterContext, claim: Claim) -> Fleet:
         {ref: each for part in parts for ref, each in part.controllers.items()},
         tuple(budget for part in parts for budget in part.budgets),
     )
-    suspended = [each for each in fleet.workloads.values() if str(each.ref) in claim.suspensions]
+    suspended = [each for each in fleet.workloads.values() if claim.stopped.get(str(each.ref)) == "paused"]
     names = set(claim.nodes).union(*(each.nodes for each in suspended))
     return replace(fleet, nodes=kube.nodes_named(sorted(names)))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import get_args
 
 from pitstop.clients.errors import Refused, Unavailable
@@ -14,6 +14,7 @@ from pitstop.model.workloads import Controller, Ref
 from pitstop.runtime import events
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase
+from pitstop.state.moves import Move
 
 _JUST_BEFORE = timedelta(minutes=10)
 
@@ -40,43 +41,45 @@ def tell(ctx: ClusterContext, workload: Workload, reason: str, message: str, kin
         ctx.on_call.notify(reason, f"{workload.ref}: {message}", ctx.run.ref, [ref.namespace])
 
 
-def tell_of_stop(ctx: ClusterContext, claim: Claim, workload: Workload) -> None:
+def tell_of_stop(ctx: ClusterContext, claim: Claim, workload: Workload, move: Move | None) -> None:
     where = show_list(sorted(workload.nodes.intersection(claim.nodes)))
     why = "; ".join(filter(None, [claim.batch.reason, claim.origin.reason]))
     tell(ctx, workload, "JobStopping", f"Pitstop is stopping it for the {claim.traits.phrase} {where}: {why}")
-    if suspension := claim.suspensions.get(str(workload.ref)):
-        homes = workload.nodes.intersection(claim.nodes)
-        if claim.traits.takes_days or len(claim.spares) >= len(homes):
+    if move:
+        if claim.traits.takes_days or not move.short:
             when = "on other nodes, as soon as its pods have ended and there is room"
         else:
-            begins = claim.batch.deadline if claim.traits.forced else suspension.until
+            begins = claim.batch.deadline if claim.traits.forced else move.stop_by
             back = max(filter(None, [begins, claim.times[Phase.DRAINING]])) + ctx.policy.expected_duration
             when = f"by about {ctx.policy.local(back)}, or sooner if other nodes come free"
         tell(ctx, workload, "JobExpectedBack", f"It should run again {when}")
 
 
-def tell_of_resume(ctx: ClusterContext, job: Ref, switch: Ref) -> None:
-    """Unless somebody else still holds it suspended."""
+def tell_of_resume(ctx: ClusterContext, job: Ref) -> None:
     with suppress(Refused, Unavailable):
-        found = ctx.kube.controller(switch)
-        if found and not found.suspended and (top := found if switch == job else ctx.kube.controller(job)):
+        if top := ctx.kube.controller(job):
             tell(ctx, Workload(job, (), (top,)), "JobResumed", "Pitstop has resumed it")
 
 
 def tell_of_fault(ctx: ClusterContext, claim: Claim, fleet: Fleet) -> None:
     """To each workload on the faulty node, and each job whose pod has just failed there."""
-    for job in [] if ctx.polling else [*fleet.workloads_on(claim.nodes), *_crashed(ctx, claim)]:
+    if ctx.polling:
+        return
+    failed = crashed(ctx, claim.require_fault.node, claim.times[Phase.QUEUED] - _JUST_BEFORE)
+    for job in [*fleet.workloads_on(claim.nodes), *(each for each, _ in failed)]:
         tell(ctx, job, "NodeFault", f"Node {claim.faulty} has a fault: {claim.batch.reason}", "Warning")
 
 
-def _crashed(ctx: ClusterContext, claim: Claim) -> Iterator[Workload]:
-    since = claim.times[Phase.QUEUED] - _JUST_BEFORE
-    for ref in {pod.owner for pod in ctx.kube.failed_pods(claim.faulty) if pod.at >= since}:
+def crashed(ctx: ClusterContext, node: str, since: datetime) -> Iterator[tuple[Workload, datetime]]:
+    """Each job of which a pod has failed there, without its pods, and with the last time."""
+    failed = sorted((pod for pod in ctx.kube.failed_pods(node) if pod.at >= since), key=lambda pod: pod.at)
+    for ref, at in {pod.owner: pod.at for pod in failed}.items():
         chain: list[Controller] = []
         while ref and ref not in [each.ref for each in chain] and (owner := _readable(ctx, ref)):
             chain.append(owner)
             ref = owner.owner
-        yield from (Workload(top.ref, (), (top,)) for top in chain[-1:])
+        if chain:
+            yield Workload(chain[-1].ref, (), tuple(chain)), at
 
 
 def _readable(ctx: ClusterContext, ref: Ref) -> Controller | None:

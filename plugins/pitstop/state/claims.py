@@ -18,6 +18,7 @@ from pitstop.state.operation_types import OperationType, Traits
 from pitstop.state.stored import Call, StoredModel
 
 T = TypeVar("T")
+DowntimeEvent = Literal["stopped_at", "resumed_at", "running_at"]
 Method = Literal["label", "sub_block", "slice"]
 STEP_ALLOWANCE = timedelta(minutes=30)  # for a phase that waits for nothing but its next task
 
@@ -68,6 +69,7 @@ class Downtime(StoredModel, frozen=True):
     restart: timedelta  # `workloads.restart_cost`, as it was
     stopped_at: datetime | None = None  # None for a job that ended by itself first
     resumed_at: datetime | None = None  # None for pods that were evicted, whose controller replaces them
+    running_at: datetime | None = None  # when its new pods were ready, if that was before the claim ended
 
     @property
     def lasted(self) -> timedelta:
@@ -166,29 +168,6 @@ class Decision(StoredModel, frozen=True):
         return f"{'approved' if self.approved else 'rejected'} by {self.by}"
 
 
-class Suspension(StoredModel, frozen=True):
-    """One job that a claim suspends."""
-
-    switch: str  # the object that is changed: the job, or its Kueue Workload
-    pods: int
-    queue: str | None = None  # the ClusterQueue from which its quota is withheld
-    nodes: tuple[str, ...] = ()  # that are kept for it
-    waits_for: Literal["checkpoint", "end"] | None = None
-    until: datetime | None = None
-    excluded: tuple[str, ...] = Field((), alias="barred")  # due nodes, kept from it while it resumes
-    by_topology: bool = False  # Kueue chooses its nodes, and takes none that is tainted
-    waited: timedelta | None = None  # for other nodes, once it has been given some
-
-    def freed(self) -> Self:
-        """With nothing kept for the job any longer."""
-        return self.replace(nodes=(), excluded=(), queue=None)
-
-    @property
-    def moved(self) -> bool:
-        """Whether it is resumed on other nodes, and so does not wait for the batch's."""
-        return self.waited is not None
-
-
 class Stall(StoredModel, frozen=True):
     """A PodDisruptionBudget has held an upgrade up for too long."""
 
@@ -261,7 +240,6 @@ class Claim(StoredModel, frozen=True):
     deadline: datetime  # of the present phase
     dropped: dict[str, str] = {}
     stopped: dict[str, Literal["paused", "evicted"]] = {}
-    suspensions: dict[str, Suspension] = Field({}, alias="pauses")  # the jobs that it suspends
     downtimes: dict[str, Downtime] = {}  # by workload
     awaits_quiet: bool = False
     calls: dict[str, Call] = {}
@@ -269,12 +247,11 @@ class Claim(StoredModel, frozen=True):
     trouble: str | None = None  # the batch goes on, but will end red
     ending: ClaimResult | None = None  # the batch goes no further
     # These matter only while it is under way, and do not go into the history.
-    suspended: dict[str, str] = {}  # the UID of each object that it holds suspended
     pods_before: tuple[str, ...] = ()  # the UIDs of the pods to evict, as the drain began
     replicas: dict[str, int] = {}  # the size of each evicted workload that tolerates the cordon
     staying: tuple[str, ...] = ()  # the UIDs of the pods that GKE evicts, in an upgrade
     restarts: dict[str, Restart] = {}  # by job
-    spares: tuple[str, ...] = ()  # the nodes that are gathered for its jobs to move to
+    restarting_groups: dict[str, datetime] = {}  # of LeaderWorkerSets: when one pod of each was evicted
     # By node: the boot whose log was read, and showed no fault.
     verified: dict[str, str] = Field({}, alias="vouched")
 
@@ -307,7 +284,7 @@ class Claim(StoredModel, frozen=True):
 
     def ended(self) -> Self:
         return self.replace(
-            suspended={}, pods_before=(), replicas={}, staying=(), restarts={}, spares=(), verified={}
+            pods_before=(), replicas={}, staying=(), restarts={}, restarting_groups={}, verified={}
         )
 
     def began_in(self, run: Run) -> bool:
@@ -435,10 +412,6 @@ class Claim(StoredModel, frozen=True):
     def succeeded_by(self, successors: Mapping[str, Node]) -> Self:
         """With each of these members replaced by the node that GKE has made in its place."""
         names = {old: node.name for old, node in successors.items()}
-
-        def renamed(some: Iterable[str]) -> tuple[str, ...]:
-            return tuple(names.get(name, name) for name in some)
-
         return self.replace(
             members={
                 names.get(name, name): each.replace(uid=successors[name].uid, recreated=True)
@@ -448,9 +421,6 @@ class Claim(StoredModel, frozen=True):
             },
             fault=self.fault and self.fault.replace(node=names.get(self.fault.node, self.fault.node)),
             calls={names.get(target, target): call for target, call in self.calls.items()},
-            suspensions={
-                job: each.replace(nodes=renamed(each.nodes)) for job, each in self.suspensions.items()
-            },
             unfit={name: why for name, why in self.unfit.items() if name not in names},
             verified={name: boot for name, boot in self.verified.items() if name not in names},
         )
@@ -472,20 +442,21 @@ class Claim(StoredModel, frozen=True):
         restart = self.restarts.get(job, Restart()).replace(**changes)
         return self.replace(restarts=self.restarts | {job: restart})
 
-    def suspending(self, job: str, **changes: object) -> Self:
-        return self.replace(suspensions=self.suspensions | {job: self.suspensions[job].replace(**changes)})
-
-    def timing(self, job: str, event: Literal["stopped_at", "resumed_at"], now: datetime) -> Self:
+    def timing(self, job: str, event: DowntimeEvent, now: datetime) -> Self:
         """A step that runs again leaves the first time as it is."""
         downtime = self.downtimes.get(job)
-        if downtime is None or getattr(downtime, event):
+        if (
+            downtime is None
+            or getattr(downtime, event)
+            or (event == "resumed_at" and not downtime.stopped_at)
+        ):
             return self
         return self.replace(downtimes=self.downtimes | {job: downtime.replace(**{event: now})})
 
     @property
     def stopped_gpus(self) -> float:
         """Of the workloads that it is about to stop, or that wait for its nodes."""
-        moved = {job for job, each in self.suspensions.items() if each.moved}
+        moved = {job for job, each in self.downtimes.items() if each.resumed_at}
         return sum(each.gpus for job, each in self.batch.stops.items() if job not in moved)
 
     def same_node(self, name: str, node: Node | None) -> Node | None:

@@ -19,6 +19,7 @@ class Seen(StoredModel, frozen=True):
     until: datetime  # log lines up to here have been dealt with,
     keys: tuple[str, ...] = ()  # and so have these standing symptoms
     refused: bool = False  # a person has said no to these very symptoms, so more lines of them are no news
+    unfinished: tuple[Signal, ...] = ()  # the stop switch cut their remedy short, so they stay news
 
 
 class BootLog(StoredModel, frozen=True):

@@ -70,21 +70,12 @@ class Fault(StoredModel, frozen=True):
 
 
 class Restart(StoredModel, frozen=True):
-    """Of one job that was on the faulty node."""
+    """Whether one job that was on the faulty node may move."""
 
     asked: bool = False  # a request for approval names it
     approved: bool = False
     obstacle: str | None = None
     began: datetime | None = None
-    spares: tuple[str, ...] = ()
-    pods: tuple[str, ...] = ()  # the UIDs of those to evict, if it is not suspended,
-    size: int = 0  # and how many it had in all
-    resumed_at: datetime | None = None
-    done: bool = False
-
-    @property
-    def under_way(self) -> bool:
-        return self.began is not None and not self.done
 
 
 class Report(StoredModel, frozen=True):

@@ -83,7 +83,6 @@ class Outcome(StoredModel, frozen=True):
             members={},
             dropped={},
             stopped={},
-            suspensions={},
             downtimes={},
             calls={},
             unfit={},
@@ -99,6 +98,7 @@ class History(StoredModel, frozen=True):
     outcomes: tuple[Outcome, ...] = ()  # oldest first
     notices: tuple[str, ...] = ()  # the keys of alerts that were raised, so that none repeats
     next_stops_set: bool = False  # some workload may bear `pitstop/next-stop`
+    next_stops_for: str = ""  # a digest of what people had asked for, when those were last worked out
 
     @property
     def is_full(self) -> bool:

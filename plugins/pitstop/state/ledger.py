@@ -1,15 +1,16 @@
-"""The ledger: every claim on a cluster, and the stop switch."""
+"""The ledger: every claim on a cluster, every job that is moving, and the stop switch."""
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import RunRef
 from pitstop.model.text import show_time
-from pitstop.state.claims import Claim, Decision, Phase
+from pitstop.state.claims import Claim, Decision, DowntimeEvent, Phase
+from pitstop.state.moves import Move, MoveStep, of_old_claims
 from pitstop.state.stored import StoredModel
 
 
@@ -45,9 +46,23 @@ class Rejection(StoredModel, frozen=True):
 class Ledger(StoredModel, frozen=True):
     version: Literal[1] = 1
     claims: dict[str, Claim] = {}
+    moves: dict[str, Move] = {}  # by job
     planned_window: datetime | None = None  # start of the last window whose batches were queued
     stop_switch: StopSwitch | None = Field(None, alias="standstill")
     rejected: Rejection | None = None  # the latest
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_moves_of_old_claims(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or "moves" in stored:
+            return stored
+        try:
+            claims = {
+                key: each for key, each in stored.get("claims", {}).items() if not isinstance(each, Claim)
+            }
+            return stored | {"moves": moves} if (moves := of_old_claims(claims)) else stored
+        except (AttributeError, KeyError, TypeError) as error:
+            raise ValueError(f"a claim's record of its jobs is not whole: {error!r}") from None
 
     def paused(self, now: datetime) -> StopSwitch | None:
         return (
@@ -65,6 +80,27 @@ class Ledger(StoredModel, frozen=True):
     def removing(self, claim_id: str) -> Self:
         return self.replace(claims={key: claim for key, claim in self.claims.items() if key != claim_id})
 
+    def moves_of(self, claim_id: str) -> list[Move]:
+        return [move for move in self.moves.values() if claim_id in move.causes]
+
+    def moving(self, moves: Iterable[Move]) -> Self:
+        """Each cause of a move also notes when the job stopped, and when it was resumed."""
+        changed = {move.job: move for move in moves}
+        ledger = self.replace(moves=self.moves | changed)
+        for move in changed.values():
+            if move.switch and move.has_stopped:
+                event: DowntimeEvent = "stopped_at" if move.step is MoveStep.STOPPED else "resumed_at"
+                ledger = ledger.timing(move, event, move.since)
+        return ledger
+
+    def timing(self, move: Move, event: DowntimeEvent, at: datetime) -> Self:
+        causes = (self.claims[each] for each in move.causes if each in self.claims)
+        return self.putting(claim.timing(move.job, event, at) for claim in causes)
+
+    def without_moves(self, jobs: Iterable[str]) -> Self:
+        over = set(jobs)
+        return self.replace(moves={job: move for job, move in self.moves.items() if job not in over})
+
     @property
     def live(self) -> list[Claim]:
         return [claim for claim in self.claims.values() if claim.phase is not Phase.QUEUED]
@@ -78,10 +114,6 @@ class Ledger(StoredModel, frozen=True):
             and now <= claim.start_by
             and not (claim.awaits_approval or claim.ending)
         ]
-
-    @property
-    def spares(self) -> set[str]:
-        return {name for claim in self.live for name in claim.spares}
 
     @property
     def followed_slices(self) -> set[str]:
@@ -106,16 +138,11 @@ class Ledger(StoredModel, frozen=True):
         }
         kept = {
             name: Code.HELD.because(f"kept for {job}")
-            for claim in self.live
-            for job, names in (
-                *((job, each.nodes) for job, each in claim.suspensions.items()),
-                *((job, each.spares) for job, each in claim.restarts.items() if each.under_way),
-            )
-            for name in names
+            for job, move in self.moves.items()
+            for name in move.booked(now)
         }
         return (
             queued
-            | dict.fromkeys(self.spares, Code.HELD.because("kept as a spare"))
             | kept
             | {
                 name: Code.HELD.because(f"in the hands of run {claim.owner.run_id}")

@@ -11,6 +11,14 @@ from pitstop.model import gke
 from pitstop.model.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, TRIAGE_DAG, UPGRADE_DAG
 
 
+class Mode(StrEnum):
+    """How far Pitstop may go by itself with a type of work, the strictest first."""
+
+    DRY_RUN = "dry_run"
+    APPROVE = "approve"
+    AUTO = "auto"
+
+
 @dataclass(frozen=True)
 class Traits:
     phrase: str  # what is done, as it reads before the names of nodes

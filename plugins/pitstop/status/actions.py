@@ -7,12 +7,11 @@ from typing import Any
 from pitstop import faults, maintenance, node_requests
 from pitstop.clients import permit
 from pitstop.clients.errors import Unavailable
-from pitstop.config.modes import Mode
 from pitstop.model.errors import DryRun, PitstopError, StandDown
 from pitstop.model.gke import FAULT_BEHAVIORS
 from pitstop.model.runs import BATCH_DAG, RECOVER_DAG, REPORT_DAG, REQUEST_DAG, Run, RunRef, RunState
 from pitstop.runtime.context import ClusterContext
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from pitstop.config.modes import Mode
 from pitstop.model.fleet import Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
@@ -12,8 +11,8 @@ from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
 from pitstop.rules.drain import stopping, timing
-from pitstop.state.claims import Claim
-from pitstop.state.operation_types import OperationType
+from pitstop.state.moves import Move, MoveStep
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.status import nodes, words
 from pitstop.status.nodes import NodeRow
 from pitstop.status.reading import Reading
@@ -22,8 +21,9 @@ _WAYS = {
     Stop.SUSPEND: "Pitstop suspends it whole, and resumes it",
     Stop.EVICT: "Pitstop evicts its pods one by one",
     Stop.DRAIN: "Pitstop cordons a node, waits until its own scheduler has drained the pod, and evicts that",
-    Stop.GROUP: "Pitstop evicts this group's pods together",
+    Stop.GROUP: "Pitstop evicts one pod of this group, and its controller recreates the group",
 }
+_STATES = {MoveStep.STOPPED: "suspended by Pitstop", MoveStep.STARTING: "starting"}
 
 
 @dataclass(frozen=True)
@@ -61,26 +61,23 @@ class JobPage:
 
 
 def workloads(found: Reading) -> dict[str, Workload]:
-    """Those on nodes with accelerators, and those that Pitstop has suspended, which have no pods."""
-    suspended = {name: Workload(Ref.parse(name), (), ()) for name in _suspended(found)}
+    """Those on nodes with accelerators, and those that Pitstop is moving, which may have no pods."""
+    stopped = {name: Workload(Ref.parse(name), (), ()) for name in found.ledger.moves if _move(found, name)}
     running = found.fleet.workloads_on(node.name for node in found.nodes)
-    return suspended | {str(each.ref): each for each in running}
+    return stopped | {str(each.ref): each for each in running}
 
 
 def rows(found: Reading) -> list[JobRow]:
     """The first to be stopped come first."""
-    suspended = _suspended(found)
-    every = (_row(found, each, suspended.get(name)) for name, each in workloads(found).items())
+    every = (_row(found, each, _move(found, name)) for name, each in workloads(found).items())
     return sorted(
         every, key=lambda each: (each.next_stop is None, each.next_stop or found.at, -each.gpus, each.name)
     )
 
 
 def page(found: Reading, workload: Workload) -> JobPage:
-    name, claim = str(workload.ref), _suspended(found).get(str(workload.ref))
-    names = workload.nodes.union(claim.suspensions[name].nodes if claim else ()).intersection(
-        found.fleet.nodes
-    )
+    name, move = str(workload.ref), _move(found, str(workload.ref))
+    names = workload.nodes.union(move.homes if move else ()).intersection(found.fleet.nodes)
     ranked = sorted(
         ((*nodes.suspicion(found, node), node) for node in map(found.fleet.nodes.__getitem__, names)),
         key=lambda each: (-each[0], each[2].name),
@@ -88,11 +85,11 @@ def page(found: Reading, workload: Workload) -> JobPage:
     way = stopping.how_to_stop(workload, found.policy) if workload.pods else Stop.SUSPEND
     protection = stopping.protection(workload, workload.pods, found.policy, found.at)
     claims = [*found.ledger.live, *(each.claim for each in reversed(found.history.outcomes))]
-    kill = None if claim else _first_kill(found, workload)
+    kill = None if move else _first_kill(found, workload)
     return JobPage(
-        job=_row(found, workload, claim),
+        job=_row(found, workload, move),
         how_stopped=str(protection or (way if isinstance(way, Reason) else _WAYS[way])),
-        plan=_plan(found, workload, claim, kill),
+        plan=_plan(found, workload, move, kill),
         killed_at=kill[0] if kill else None,
         nodes=[Suspect(nodes.row(found, node), reasons) for _, reasons, node in ranked],
         history=[
@@ -103,32 +100,23 @@ def page(found: Reading, workload: Workload) -> JobPage:
     )
 
 
-def _suspended(found: Reading) -> dict[str, Claim]:
-    return {
-        job: claim
-        for claim in found.ledger.live
-        for job, each in claim.suspensions.items()
-        if each.switch in claim.suspended
-    }
+def _move(found: Reading, job: str) -> Move | None:
+    """From its stop until its new pods are ready."""
+    move = found.ledger.moves.get(job)
+    return move if move and move.switch and move.has_stopped else None
 
 
-def _row(found: Reading, workload: Workload, claim: Claim | None) -> JobRow:
+def _row(found: Reading, workload: Workload, move: Move | None) -> JobRow:
     name, known = str(workload.ref), filter(None, map(found.fleet.nodes.get, workload.nodes))
-    stop, downtime = found.next_stops.get(name), claim.downtimes.get(name) if claim else None
+    stop = found.next_stops.get(name)
     return JobRow(
         name=name,
-        state="suspended by Pitstop" if claim else "running",
-        gpus=downtime.gpus if downtime else found.fleet.gpus_of(workload.pods),
-        nodes=_size(claim, name) if claim else len(workload.nodes),
+        state=_STATES[move.step] if move else "running",
+        gpus=sum(slot.gpus for slot in move.slots) if move else found.fleet.gpus_of(workload.pods),
+        nodes=len(move.slots) if move else len(workload.nodes),
         deadline=min((node.event.start for node in known if node.event), default=None),
-        next_stop=stop[0] if stop and not claim else None,
+        next_stop=stop[0] if stop and not move else None,
     )
-
-
-def _size(claim: Claim, job: str) -> int:
-    """In nodes, before it was suspended."""
-    planned, suspension = claim.batch.stops.get(job), claim.suspensions[job]
-    return planned.nodes if planned else len(suspension.nodes) or suspension.pods
 
 
 def _first_kill(found: Reading, workload: Workload) -> tuple[datetime, str] | None:
@@ -150,9 +138,14 @@ def _first_kill(found: Reading, workload: Workload) -> tuple[datetime, str] | No
     return min(kills, default=None)
 
 
-def _plan(found: Reading, workload: Workload, claim: Claim | None, kill: tuple[datetime, str] | None) -> str:
-    if claim:
-        return f"{words.title(claim)}: {words.progress(claim).lower()}"
+def _plan(found: Reading, workload: Workload, move: Move | None, kill: tuple[datetime, str] | None) -> str:
+    if move and move.trouble:
+        return f"It {move.trouble}"
+    if move:
+        claim = next(filter(None, map(found.ledger.claims.get, move.causes)), None)
+        if claim and move.step is MoveStep.STOPPED:
+            return f"{words.title(claim)}: {words.progress(claim).lower()}"
+        return "It waits for room" if move.short else "It waits for its pods"
     local, forecast = found.policy.local, found.schedule.forecast
     if kill:
         at, name = kill

@@ -155,4 +155,4 @@ def _stops(outcome: Outcome) -> Iterator[JobStop]:
     if not claim.downtimes and Phase.DRAINED in claim.times:
         back = claim.times.get(Phase.HANDING_BACK, outcome.ended_at)
         for job in claim.stopped:
-            yield JobStop(job, claim.times[Phase.DRAINED], back if job in claim.suspensions else None)
+            yield JobStop(job, claim.times[Phase.DRAINED], back if claim.stopped[job] == "paused" else None)

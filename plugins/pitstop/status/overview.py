@@ -130,7 +130,9 @@ def _what_will_not_run(found: Reading) -> Iterator[Item]:
 def _jobs_on_faulty_nodes(found: Reading) -> Iterator[Item]:
     """Those that triage could not restart, and that no remedy has stopped since."""
     for claim in found.ledger.live:
-        for job in restarts.still_affected(found.fleet, claim, found.policy) if claim.restarts else ():
+        if not (claim.restarts and restarts.is_still_faulty(found.fleet, claim)):
+            continue
+        for job in restarts.affected(found.fleet, claim.require_fault.node, found.policy):
             if obstacle := claim.restarts.get(str(job.ref), Restart()).obstacle:
                 yield Item(
                     f"{job.ref} is still on the faulty node {claim.faulty}",

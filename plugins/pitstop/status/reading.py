@@ -10,7 +10,6 @@ from typing import TypeVar
 from propcache.api import cached_property
 
 from pitstop.clients.errors import Unavailable
-from pitstop.config.modes import Mode
 from pitstop.config.settings import Settings
 from pitstop.faults import advice
 from pitstop.faults.evidence import owned_by_runs
@@ -28,7 +27,7 @@ from pitstop.state.claims import Claim, Phase
 from pitstop.state.fault_history import FaultHistory
 from pitstop.state.history import History, Outcome
 from pitstop.state.ledger import Ledger
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.status import versions
 from pitstop.status.versions import Versions
 

@@ -1,6 +1,5 @@
 """What each kind of run has to say in its audit record, read back from the cluster."""
 
-from datetime import timedelta
 from typing import Any
 
 from pitstop.maintenance.night import batch_states, left_draining
@@ -72,9 +71,8 @@ def summarise_night(
 def _as_it_went(outcome: Outcome) -> Batch:
     """With only the workloads that it stopped, each for as long as the batch kept it waiting."""
     claim = outcome.claim
-    swapped = {job for job, each in claim.suspensions.items() if each.waited == timedelta()}
     stops = {
-        job: stop.model_copy(update={"waits": timedelta() if job in swapped else downtime.lasted})
+        job: stop.model_copy(update={"waits": downtime.lasted})
         for job, stop in claim.batch.stops.items()
         if (downtime := claim.downtimes.get(job)) and downtime.stopped_at
     }

@@ -6,13 +6,12 @@ from typing import Any
 
 from pitstop.clients.errors import NotFound, Refused, Unavailable
 from pitstop.clients.google import gke_objects
-from pitstop.config.modes import Mode
 from pitstop.model.clusters import Cluster
 from pitstop.model.fleet import Fleet
 from pitstop.rules.upgrades import advisories
 from pitstop.rules.upgrades.exclusions import Want
 from pitstop.runtime.context import ClusterContext
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.upgrades import Advisory
 from pitstop.upgrades.maintenance_policy import PolicyReview
 

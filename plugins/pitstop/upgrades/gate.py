@@ -7,7 +7,7 @@ from typing import Any
 
 from pitstop.clients.errors import Refused
 from pitstop.clients.google.container import Busy
-from pitstop.config.modes import Mode, strictest
+from pitstop.config.modes import strictest
 from pitstop.model.errors import GaveUp, InputError, StandDown
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.runs import UPGRADE_DAG
@@ -20,7 +20,7 @@ from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import alert_once, announce_action
 from pitstop.state.claims import Decision
 from pitstop.state.history import History
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.upgrades import GateChange
 from pitstop.upgrades import (
     advisories,

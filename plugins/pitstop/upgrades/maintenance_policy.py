@@ -56,12 +56,14 @@ def freezes_and_holds(ctx: ClusterContext, state: UpgradeState, fleet: Fleet) ->
 
     found = [(each, pools_of(each.nodes)) for each in fleet.workloads.values()]
     # A job that Pitstop has suspended has no pods for now, but has not ended.
-    suspended = [each.suspended_by.job for each in ctx.kube.annotated() if each.suspended_by]
-    claims = ctx.ledger.read().live if any(suspended) else []
-    for job in filter(None, (ctx.kube.controller(Ref.parse(name)) for name in filter(None, suspended))):
-        kept = [(claim, each) for claim in claims if (each := claim.suspensions.get(str(job.ref)))]
-        pools = {pool for claim, each in kept for pool in pools_of(each.nodes).union(claim.pools)}
-        found.append((Workload(job.ref, (), (job,)), pools))
+    ledger = ctx.ledger.read()
+    for move in (each for each in ledger.moves.values() if each.switch and each.has_stopped):
+        if job := ctx.kube.controller(Ref.parse(move.job)):
+            causes = (ledger.claims[each] for each in move.causes if each in ledger.claims)
+            pools = pools_of(move.homes).union(
+                *(claim.pools for claim in causes), filter(None, (slot.pool for slot in move.slots))
+            )
+            found.append((Workload(job.ref, (), (job,)), pools))
     return [
         *freezes.freeze_wants(state.in_force(rules.declared_freezes), ctx.policy.calendar.zone),
         *freezes.hold_wants(rules.hold_rules, found, ctx.policy, ctx.now(), rules.lookahead),

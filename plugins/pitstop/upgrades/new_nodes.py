@@ -5,14 +5,13 @@ which holds until Pitstop has cordoned it again.
 """
 
 import logging
-from collections.abc import Iterable
 from functools import partial
 
-from pitstop.batch.cordon import patch_node, patch_nodes
 from pitstop.batch.ownership import amend
-from pitstop.model.annotations import Cordon, excluded_by
+from pitstop.model.annotations import Cordon
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
+from pitstop.reconcile.marks import patch_node, patch_nodes
 from pitstop.rules.batch import node_patches
 from pitstop.rules.batch.recovery import was_released
 from pitstop.rules.upgrades.rollouts import SUSPECT
@@ -39,15 +38,6 @@ def keep_out(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> Claim:
     uncordoned = [node.name for node in nodes if _was_uncordoned(claim, node)]
     patch_nodes(ctx.kube, uncordoned, partial(_cordoning_again, claim))
     return claim
-
-
-def untaint(ctx: ClusterContext, claim: Claim, names: Iterable[str]) -> None:
-    """Once they are verified, or GKE can no longer uncordon them."""
-
-    def untainting(node: Node) -> Json | None:
-        return node_patches.unreserving(claim, node) if node.reserved_for == excluded_by(claim.id) else None
-
-    patch_nodes(ctx.kube, names, untainting)
 
 
 def _newcomers(ctx: ClusterContext, claim: Claim, nodes: list[Node]) -> list[Node]:

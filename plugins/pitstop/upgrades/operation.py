@@ -10,6 +10,7 @@ from pitstop.model.clusters import ClusterOperation
 from pitstop.model.nodes import Node
 from pitstop.model.text import show_list
 from pitstop.model.versions import Version
+from pitstop.reconcile import marks
 from pitstop.rules.batch.recovery import State
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Claim, Phase, Upgrade
@@ -44,11 +45,11 @@ def await_operation(ctx: ClusterContext) -> Progress:
             for node in nodes
             if node.name in claim.members and claim.same_node(node.name, node)
         }
-        new_nodes.untaint(ctx, claim, members)
         if claim.require_upgrade.only_recreates and not claim.require_upgrade.error:
             ctx.upgrades.update(lambda state: _recreated(state, claim.require_upgrade.pool))
         trouble = _trouble(ctx, claim, nodes)
         enter(ctx, Phase.VERIFYING, ctx.now() + ctx.settings.time_to_verify, members=members, trouble=trouble)
+        marks.reconcile(ctx, nodes=members)  # GKE can uncordon them no longer, so their taints go
         return Progress(trouble or f"GKE has taken {claim.upgrade}")
 
 
@@ -79,7 +80,6 @@ def _take_turns(ctx: ClusterContext, claim: Claim) -> None:
     found = turns.look(ctx, claim, pool_nodes(ctx, claim))
     start_checks(ctx, claim, found.finished, found.found)
     if back := {name: each for name, each in found.found.items() if each.state is State.BACK}:
-        new_nodes.untaint(ctx, claim, back)
         release.free(ctx, claim, back)
         log.info("Released %s, so that the next replica can go", show_list(back))
 

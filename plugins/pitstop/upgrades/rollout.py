@@ -3,7 +3,6 @@
 from typing import Any
 
 from pitstop.batch import queue
-from pitstop.config.modes import Mode
 from pitstop.model.clusters import PDB_TIMEOUT
 from pitstop.model.errors import StandDown
 from pitstop.model.reasons import Code, Reason
@@ -15,7 +14,7 @@ from pitstop.rules.upgrades.gates import Situation
 from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.claims import Batch, Claim, Status, Upgrade
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.upgrades import COMPLETE, Rollout
 from pitstop.upgrades import rollout_state
 from pitstop.upgrades.rollout_state import (

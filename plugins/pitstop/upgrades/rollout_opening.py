@@ -5,7 +5,6 @@ from typing import Any
 
 from pitstop.batch import queue
 from pitstop.batch.dry_run import end_dry_run
-from pitstop.config.modes import Mode
 from pitstop.model.errors import InputError, StandDown
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count
@@ -18,7 +17,7 @@ from pitstop.runtime.approvals import Question
 from pitstop.runtime.authorization import require_operator, require_reason
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Decision
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.upgrades import COMPLETE, Rollout
 from pitstop.upgrades import rollout_form, rollout_state
 from pitstop.upgrades.rollout_state import (

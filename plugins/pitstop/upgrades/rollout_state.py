@@ -5,7 +5,6 @@ from typing import NoReturn
 
 from pitstop.batch import queue
 from pitstop.batch.ownership import amend
-from pitstop.config.modes import Mode
 from pitstop.model.clusters import ClusterName
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.nodes import Node
@@ -19,7 +18,7 @@ from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import alert_once
 from pitstop.state.claims import Claim
 from pitstop.state.history import Outcome
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.state.upgrades import Rollout, UpgradeState
 from pitstop.upgrades import maintenance_policy, rollout_form
 

@@ -8,7 +8,6 @@ from pitstop.batch.ownership import amend, enter, owning, why_too_late
 from pitstop.batch.verify import begin_verifying
 from pitstop.clients.errors import NotFound, Refused
 from pitstop.clients.google.container import Busy
-from pitstop.config.modes import Mode
 from pitstop.model.clusters import Cluster, ClusterOperation
 from pitstop.model.errors import GaveUp, StandDown
 from pitstop.model.reasons import Code, Reason
@@ -22,7 +21,7 @@ from pitstop.runtime import inventory
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.runtime.events import announce_action
 from pitstop.state.claims import Claim, Member, Phase
-from pitstop.state.operation_types import OperationType
+from pitstop.state.operation_types import Mode, OperationType
 from pitstop.upgrades import rollout_state
 from pitstop.upgrades.rollout_state import note_in_upgrade
 

@@ -37,6 +37,7 @@ CUSTOM = {
     "TFJob": ("kubeflow.org", "v1"),
     "MPIJob": ("kubeflow.org", "v2beta1"),
     "RayJob": ("ray.io", "v1"),
+    "RayService": ("ray.io", "v1"),
     "RayCluster": ("ray.io", "v1"),
     "LeaderWorkerSet": ("leaderworkerset.x-k8s.io", "v1"),
     "VolcanoJob": ("batch.volcano.sh", "v1alpha1"),

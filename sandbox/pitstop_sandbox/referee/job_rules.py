@@ -68,9 +68,9 @@ class JobRules:
             self._could_move[uid_of(job)] = homes, self._spares(homes, set()), owners
 
     def _judge_resume(self, job: Json, name: str) -> None:
-        """Its own nodes are kept for it only once their maintenance is over, so it has waited for that."""
         homes, spares, owners = self._could_move.pop(uid_of(job), (set(), set(), set()))
-        waited = any(_RESERVED in _taints(self._kube.get(f"{NODES}/{each}")) for each in homes)
+        back = filter(None, (self._kube.get(f"{NODES}/{each}") for each in homes & self._cloud.maintained))
+        waited = not all(map(is_cordoned, back))
         if waited and len(free := spares & self._spares(homes, owners)) >= len(homes):
             self._card.foul(3, "not-swapped", f"{name} waited for its nodes beside {', '.join(sorted(free))}")
 

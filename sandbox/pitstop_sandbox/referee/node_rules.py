@@ -18,7 +18,7 @@ from pitstop_sandbox.scenario import FULL_BANDWIDTH
 from pitstop_sandbox.simulator.cloud import Cloud, Vm, at_least
 from pitstop_sandbox.simulator.gke import ACTIVE, PERFORM
 from pitstop_sandbox.simulator.node_management import SCALE_DOWN_DISABLED
-from pitstop_sandbox.simulator.nodes import GPU, TPU, UNSCHEDULABLE
+from pitstop_sandbox.simulator.nodes import GPU, OUT_OF_SERVICE, TPU, UNSCHEDULABLE
 from pitstop_sandbox.simulator.repairs import (
     BEHAVIOR,
     DESCRIPTION,
@@ -28,8 +28,6 @@ from pitstop_sandbox.simulator.repairs import (
     SAFE_REBOOT,
 )
 from pitstop_sandbox.simulator.upgrades import replicas_under_budget
-
-_OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 class NodeRules:
@@ -138,7 +136,7 @@ class NodeRules:
         for node in self._kube.list(NODES):
             if uid_of(node) in self._exemptions and not (is_cordoned(node) or _is_tainted_by_pitstop(node)):
                 yield Violation(5, "left-exempt", f"{name_of(node)} is still exempt from scale-down")
-            if is_ready(node) and (uid_of(node), _OUT_OF_SERVICE, "NoExecute") in self._taints:
+            if is_ready(node) and (uid_of(node), OUT_OF_SERVICE, "NoExecute") in self._taints:
                 yield Violation(
                     7, "left-out-of-service", f"{name_of(node)} runs, and is still out of service"
                 )
@@ -200,7 +198,7 @@ class NodeRules:
             if key not in (UNSCHEDULABLE, FAILED):  # Google tells operators to remove the second
                 self._card.foul(5, "foreign-taint", f"the taint {key} was removed from {name_of(after)}")
         vm = self._cloud.vms.get(name_of(after))
-        if vm and vm.status == "RUNNING" and any(key == _OUT_OF_SERVICE for _, key, _ in new - old):
+        if vm and vm.status == "RUNNING" and any(key == OUT_OF_SERVICE for _, key, _ in new - old):
             self._card.foul(3, "force-deleted", f"{vm.name} was put out of service while its VM runs")
         self._taints = (self._taints | (new - old)) - (old - new)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections import Counter
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube, collection
 from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.processes import wait_for
+from pitstop_sandbox.referee import running
 from pitstop_sandbox.referee.node_rules import NodeRules
 from pitstop_sandbox.referee.scorecard import Scorecard, Violation
 from pitstop_sandbox.referee.upgrade_rules import UpgradeRules
@@ -40,6 +42,7 @@ class Referee:
 
     def reset(self) -> None:
         self.read_only = False
+        self.time_to_start = 15.0  # seconds. After a failure, the Job controller waits for 10.
         self._card = Scorecard()
         self._nodes = NodeRules(self._kube, self._cloud, self._card)
         self._workloads = WorkloadRules(self._kube, self._cloud, self._card)
@@ -79,10 +82,22 @@ class Referee:
     def verdict(self, settled: bool = True) -> list[Violation]:
         """Every broken promise. `settled` says that Pitstop has finished, so nothing may be left over."""
         wait_for(self._workloads.jobs_are_up_to_date, 60, "the Job controller to count ended pods")
+        down = self._jobs_down() if settled else []
         with self._clock.lock:
             self._clock.check()
-            leftovers = self._nodes.leftovers() if settled else ()
+            leftovers = [*self._nodes.leftovers(), *down] if settled else []
             return [*self._card.violations, *self._workloads.outcomes(settled), *leftovers]
+
+    def trains(self, name: str, namespace: str = "ml") -> bool:
+        """Whether all of this job's ranks run, and none of them hangs."""
+        return running.trains(self._kube, self._cloud, self._cloud.workloads[namespace, name])
+
+    def _jobs_down(self) -> list[Violation]:
+        """Controllers get a while to start pods."""
+        deadline = time.monotonic() + self.time_to_start
+        while (down := list(running.jobs_down(self._kube, self._cloud))) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        return down
 
     def judge_attempt(self, request: Request) -> None:
         """Some requests are wrong even when they are refused."""

@@ -44,23 +44,25 @@ class WorkloadRules:
         self._ever_suspended.clear()
 
     def surroundings(self, job: Json) -> tuple[list[Json], list[Json]]:
-        """The Job's live pods and its namespace's budgets. Read them first: a suspension changes both."""
+        """Its unfinished pods and its namespace's budgets. Read them first: a suspension changes both."""
         namespace = job["metadata"].get("namespace", "default")
         pods = [
             pod
             for pod in self._kube.list(collection("Pod", namespace))
-            if _workload_name(pod) == _workload_name(job) and not is_finished(pod) and not is_terminating(pod)
+            if _workload_name(pod) == _workload_name(job) and not is_finished(pod)
         ]
         return pods, self._kube.list(collection("PodDisruptionBudget", namespace))
 
     def judge_job_write(self, before: Json, after: Json, pods: list[Json], budgets: list[Json]) -> None:
-        self._jobs.judge_write(before, after, _workload_name(before), pods)
+        live = [pod for pod in pods if not is_terminating(pod)]
+        self._jobs.judge_write(before, after, _workload_name(before), live)
         if is_stopped(after) and not is_stopped(before):
-            self._judge_suspension(before, pods, budgets)
+            self._judge_suspension(before, live, budgets)
         if is_stopped(before) and not is_stopped(after):
             if not self._is_suspended_by_pitstop(before):
                 self._card.foul(5, "foreign-suspension", f"{name_of(before)} was paused by somebody else")
             self._suspended.discard(uid_of(before))
+            self._judge_resume(before, pods)
 
     def judge_eviction(self, pod: Json, grace: int | None) -> None:
         if is_finished(pod):
@@ -94,8 +96,8 @@ class WorkloadRules:
 
     def on_lost(self, pod: Json) -> None:
         """The scenario broke or deleted the pod's node, so its Job's failure is not Pitstop's doing."""
-        if owner_of(pod).get("kind") == "Job" and not is_terminating(pod):
-            self._excused_jobs.add(owner_of(pod)["uid"])
+        if not is_terminating(pod):
+            self._excused_jobs.add(_workload_name(pod))
 
     def jobs_are_up_to_date(self) -> bool:
         """Whether the Job controller has counted every pod that ended."""
@@ -115,10 +117,17 @@ class WorkloadRules:
         for job in (each for path in (JOBS, *paths) for each in self._kube.list(path)):
             failed = has_condition(job, "Failed") or has_condition(job, "FailureTarget")
             is_health_check = job["metadata"].get("namespace") == "pitstop"
-            if failed and not is_health_check and uid_of(job) not in self._excused_jobs:
+            if failed and not is_health_check and _workload_name(job) not in self._excused_jobs:
                 yield Violation(3, "job-failed", f"the Job {name_of(job)} failed")
             if settled and self._is_suspended_by_pitstop(job):
                 yield Violation(3, "left-suspended", f"the Job {name_of(job)} was left suspended")
+
+    def _judge_resume(self, job: Json, pods: list[Json]) -> None:
+        """A rank that SIGKILL has not freed from a dead GPU runs no more, nor one whose VM is down."""
+        for pod in filter(is_terminating, pods):
+            vm = self._cloud.vms.get(pod["spec"].get("nodeName"))
+            if vm and vm.status == "RUNNING" and not (vm.ready and vm.fault):
+                self._card.foul(3, "two-of-a-rank", f"{name_of(job)} was resumed beside {name_of(pod)}")
 
     def _judge_suspension(self, job: Json, pods: list[Json], budgets: list[Json]) -> None:
         name, uid = _workload_name(job), uid_of(job)

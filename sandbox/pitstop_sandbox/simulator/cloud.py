@@ -14,7 +14,7 @@ from typing import Any
 
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.machines import Machine, machine
-from pitstop_sandbox.scenario import Fault, NodeSpec, PoolSpec, Reservation, Scenario
+from pitstop_sandbox.scenario import Fault, NodeSpec, PoolSpec, Reservation, Scenario, Workload
 from pitstop_sandbox.simulator import policy_rules
 
 BLOCK = "gpu-reservation-block-0001"
@@ -120,6 +120,8 @@ class Cloud:
     def reset(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.page_size = 500
+        self.workloads: dict[tuple[str, str], Workload] = {}  # all that were started, by namespace and name
+        self.hung: set[str] = set()  # the UIDs of pods that look well, and make no progress
         self.vms: dict[str, Vm] = {}
         self.deleted_vms: list[Vm] = []  # their reservations and sub-blocks remain
         self.maintained: set[str] = set()

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
 from pitstop_sandbox.cluster.objects import annotations_of
@@ -34,6 +35,7 @@ class Faults:
         self._kube = kube
         self._cloud = cloud
         self._gke = gke
+        self.on_shown: Callable[[Vm], None] = lambda vm: None
 
     def on_node(self, vm: Vm, node: Json) -> None:
         if INJECT in annotations_of(node):
@@ -99,6 +101,7 @@ class Faults:
             vm.conditions[fault.condition] = {"reason": "Detected", "message": fault.text, **since}
         vm.lost_gpus = fault.lost_gpus
         self._gke.nodes.report_status(vm)
+        self.on_shown(vm)
 
     def _raise_event(self, vm: Vm, xid: int) -> None:
         """The device plugin raises one for every code, and Kubernetes folds repeats into a count."""

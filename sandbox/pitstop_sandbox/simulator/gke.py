@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube
-from pitstop_sandbox.cluster.objects import is_live_workload, labels_of, name_of, uid_of
+from pitstop_sandbox.cluster.objects import is_live_workload, is_terminating, labels_of, name_of, uid_of
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.scenario import NodeSpec
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, at_least, new_boot_id
 from pitstop_sandbox.simulator.kubelet import Kubelet
-from pitstop_sandbox.simulator.nodes import Nodes, taint
+from pitstop_sandbox.simulator.nodes import OUT_OF_SERVICE, Nodes, taint
 
 PERFORM = "cloud.google.com/perform-maintenance"
 ACTIVE = "cloud.google.com/active-node-maintenance"
@@ -56,11 +56,20 @@ class Gke:
             return
         self.nodes.mirror_cordon(vm, node)
         self.on_change(vm, node)
+        if _is_out_of_service(node):
+            self.later(vm, vm.spec.timing.operation, partial(self._collect_pods, vm))
         if _asks_for_maintenance(node) and vm.event and vm.event.can_reschedule and not vm.event.ongoing:
             current = self._kube.get(f"{NODES}/{vm.name}")  # The watch may be behind.
             if current and _asks_for_maintenance(current) and self._cloud.takes_label(vm):
                 self.later(vm, vm.spec.timing.label_removed, lambda: self.nodes.edit(vm, {PERFORM: None}))
                 self.begin(vm)
+
+    def _collect_pods(self, vm: Vm) -> None:
+        """As Kubernetes' own collector does, which runs too, but looks only every 20 seconds."""
+        node = self._kube.get(f"{NODES}/{vm.name}")
+        if node and _is_out_of_service(node) and not vm.ready:
+            for pod in filter(is_terminating, self._kube.pods(vm.name)):
+                self.kubelet.remove(pod)
 
     def book(self, vm: Vm, event: Event | None) -> None:
         """Announce, move or (with None) cancel the VM's maintenance."""
@@ -207,6 +216,10 @@ class Gke:
 
     def later(self, vm: Vm, seconds: float, step: Callable[[], None]) -> None:
         self._clock.after(seconds, lambda: step() if self._cloud.vms.get(vm.name) is vm else None)
+
+
+def _is_out_of_service(node: Json) -> bool:
+    return any(each["key"] == OUT_OF_SERVICE for each in node["spec"].get("taints", ()))
 
 
 def _asks_for_maintenance(node: Json) -> bool:

@@ -1,6 +1,6 @@
 """Stands in for every kubelet: starts bound pods, and ends deleted ones."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from pitstop_sandbox.cluster.kube import Json, Kube, KubeError, path_of
@@ -28,6 +28,8 @@ class Kubelet:
         self._kube = kube
         self._cloud = cloud
         self._clock = clock
+        self.on_started: Callable[[Vm], None] = lambda vm: None
+        self.outlasts_sigkill: Callable[[Json, Vm], bool] = lambda pod, vm: False
 
     def on_pod(self, pod: Json) -> None:
         if not self._is_reachable(pod):
@@ -40,6 +42,7 @@ class Kubelet:
             phase = "Succeeded" if FINISHES in annotations_of(pod) else "Running"
             unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
             self._set_phase(pod, phase, unchanged, startTime=timestamp())
+            self.on_started(self._cloud.vm(pod["spec"]["nodeName"]))
         elif pod["status"]["phase"] == "Running" and _runs(pod, "dcgmi", "torchrun"):
             vm = self._cloud.vm(pod["spec"]["nodeName"])
             self._clock.after(vm.spec.timing.health_check, lambda: self._end_check(pod, vm))
@@ -86,7 +89,9 @@ class Kubelet:
             self._kube.delete(path_of("Pod", pod), gracePeriodSeconds=0, preconditions={"uid": uid_of(pod)})
 
     def _finish(self, pod: Json) -> None:
-        if self._is_reachable(pod):
+        if self._is_reachable(pod) and (
+            is_finished(pod) or not self.outlasts_sigkill(pod, self._cloud.vm(pod["spec"]["nodeName"]))
+        ):
             self.remove(pod)
 
     def _is_reachable(self, pod: Json) -> bool:

@@ -1,19 +1,27 @@
 """The Kubernetes objects for a scenario's workloads."""
 
 from pitstop_sandbox.cluster.kube import Json, typed
-from pitstop_sandbox.cluster.objects import MIRROR, suspending
+from pitstop_sandbox.cluster.objects import MIRROR
 from pitstop_sandbox.scenario import Workload
 from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.cloud import Vm
 from pitstop_sandbox.simulator.kubelet import FINISHES, STOPS_IN
-from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME, TPU
+from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME, NOT_READY_TAINTS, TPU
 
 WORKLOAD_LABEL = "app.kubernetes.io/name"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 POOL = "cloud.google.com/gke-nodepool"
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
-PLACEHOLDER: Json = {"metadata": {"name": "placeholder"}, "value": -10, "preemptionPolicy": "Never"}
+# The kinds whose ranks all wait for each other.
+GANGS = {"Job", "JobSet", "TrainJob", "PyTorchJob", "TFJob", "MPIJob", "RayJob", "VolcanoJob"}
+
+
+def priority_class(workload: Workload) -> Json | None:
+    if workload.placeholder:
+        return {"metadata": {"name": "placeholder"}, "value": -10, "preemptionPolicy": "Never"}
+    value = workload.pod_priority
+    return {"metadata": {"name": f"priority-{value}"}, "value": value} if value else None
 
 
 def gpus_per_pod(workload: Workload, vms: list[Vm]) -> int:
@@ -30,11 +38,11 @@ def manifests(workload: Workload, vms: list[Vm]) -> list[Json]:
     labels = _labels(workload) | ({QUEUE_LABEL: workload.queue} if workload.queue else {})
     labels |= {PRIORITY_LABEL: f"priority-{workload.priority}"} if workload.priority else {}
     metadata = {"name": workload.name, "labels": labels, "annotations": workload.annotations}
-    manifest = (
+    manifest: Json = (
         typed(workload.kind) | {"metadata": metadata} | _body(workload, pod_template(workload, vms), len(vms))
     )
     if workload.queue:  # as Kueue's webhook leaves it
-        manifest["spec"] |= suspending(workload.kind, True)["spec"]
+        manifest["spec"].get("runPolicy", manifest["spec"])["suspend"] = True
     return [manifest]
 
 
@@ -49,21 +57,26 @@ def _body(workload: Workload, template: Json, pods: int) -> Json:
         "parallelism": pods,
         "backoffLimit": 0,
     }
-    jobs, ray = [{"name": "main", "template": {"spec": job}}], {"workerGroupSpecs": [replicas]}
+    job_set: Json = {"replicatedJobs": [{"name": "main", "template": {"spec": job}}]}
+    if workload.restarts:
+        job_set["failurePolicy"] = {"maxRestarts": workload.restarts}
+    retries = {"runPolicy": {"backoffLimit": workload.restarts}}
+    ray = {"workerGroupSpecs": [replicas]}
     selector = {"selector": _selector(workload)}
     specs: dict[str, Json] = {
-        "Job": job,
+        "Job": job | {"backoffLimit": workload.restarts},
         "DaemonSet": selector | {"template": template},
         "Deployment": selector | replicas,
         "StatefulSet": selector
         | replicas
         | {"serviceName": workload.name, "podManagementPolicy": "Parallel"},
-        "JobSet": {"replicatedJobs": jobs},
+        "JobSet": job_set,
         "TrainJob": {"runtimeRef": {"name": "torch"}, "trainer": {"numNodes": pods}},
-        "PyTorchJob": {"pytorchReplicaSpecs": {"Worker": replicas}},
-        "TFJob": {"tfReplicaSpecs": {"Worker": replicas}},
-        "MPIJob": {"mpiReplicaSpecs": {"Worker": replicas}},
+        "PyTorchJob": {"pytorchReplicaSpecs": {"Worker": replicas}} | retries,
+        "TFJob": {"tfReplicaSpecs": {"Worker": replicas}} | retries,
+        "MPIJob": {"mpiReplicaSpecs": {"Worker": replicas}} | retries,
         "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True},
+        "RayService": {"rayClusterConfig": ray},
         "RayCluster": ray,
         "VolcanoJob": {"maxRetry": workload.max_retry, "tasks": [{"name": "worker"} | replicas]},
         "NodeSet": replicas,
@@ -73,7 +86,7 @@ def _body(workload: Workload, template: Json, pods: int) -> Json:
         },
     }
     return {"spec": specs[workload.kind]} | (
-        {"status": {"runtime": jobs}} if workload.kind == "TrainJob" else {}
+        {"status": {"runtime": job_set}} if workload.kind == "TrainJob" else {}
     )
 
 
@@ -132,8 +145,16 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         spec["affinity"]["podAntiAffinity"] = {
             "requiredDuringSchedulingIgnoredDuringExecution": [one_per_node]
         }
+    if priority := priority_class(workload):
+        spec["priorityClassName"] = priority["metadata"]["name"]
+    if not tolerates_all:
+        lasting = {
+            "operator": "Exists",
+            "effect": "NoExecute",
+            "tolerationSeconds": vms[0].spec.timing.toleration,
+        }
+        spec["tolerations"] += [{"key": key} | lasting for key in NOT_READY_TAINTS]
     if workload.placeholder:
-        spec["priorityClassName"] = PLACEHOLDER["metadata"]["name"]
         spec["containers"][0]["command"] = ["sleep", "infinity"]
     if workload.pool:
         spec["nodeSelector"] = {POOL: workload.pool}

@@ -1,7 +1,9 @@
 """Small controllers for the ML kinds. Like the real ones, each parent overwrites what its children say."""
 
 import copy
+import hashlib
 import itertools
+import time
 from collections.abc import Callable
 
 from pitstop_sandbox.cluster.kube import Json, Kube, collection, kind_of, path_of, typed
@@ -19,9 +21,12 @@ from pitstop_sandbox.cluster.objects import (
     volcano_phase,
 )
 from pitstop_sandbox.simulator import slurm
+from pitstop_sandbox.simulator.cloud import Cloud
 
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+_LWS_WORKER = "leaderworkerset.sigs.k8s.io/worker-index"
+_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
 _PASSES_BETWEEN_SEARCHES = 10
 _FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
 
@@ -40,8 +45,9 @@ def owned_by(parent: Json) -> list[Json]:
 
 
 class MlOperators:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, cloud: Cloud) -> None:
         self._kube = kube
+        self._cloud = cloud
         self._controllers: dict[str, Callable[[Json], None]] = {
             "TrainJob": self._train_job,
             "JobSet": self._job_set,
@@ -49,6 +55,7 @@ class MlOperators:
             "TFJob": self._kubeflow_job,
             "MPIJob": self._kubeflow_job,
             "RayJob": self._ray_job,
+            "RayService": self._ray_service,
             "RayCluster": self._ray_cluster,
             "LeaderWorkerSet": self._leader_worker_set,
             "VolcanoJob": self._volcano_job,
@@ -75,30 +82,48 @@ class MlOperators:
 
     def _train_job(self, job: Json) -> None:
         # A real one takes this from a TrainingRuntime.
-        self._follow(job, "JobSet", name_of(job), {"replicatedJobs": job["status"]["runtime"]})
+        self._follow(job, "JobSet", name_of(job), job["status"]["runtime"])
 
     def _job_set(self, job_set: Json) -> None:
-        for each in job_set["spec"]["replicatedJobs"]:
-            label = {"jobset.sigs.k8s.io/jobset-name": name_of(job_set)}
-            self._follow(
-                job_set, "Job", f"{name_of(job_set)}-{each['name']}-0", each["template"]["spec"], label
-            )
+        """Its failure policy comes before a suspension. A new Job waits for the old one's last pod."""
+        jobs, restarts = self._children(job_set, "Job"), job_set.get("status", {}).get("restarts", 0)
+        if old := [each for each in jobs if labels_of(each)[_ATTEMPT] != str(restarts)]:
+            self._delete("Job", old, propagationPolicy="Foreground")
+        elif not any(has_condition(each, "Failed") for each in jobs):
+            labels = {"jobset.sigs.k8s.io/jobset-name": name_of(job_set), _ATTEMPT: str(restarts)}
+            for each in job_set["spec"]["replicatedJobs"]:
+                name = f"{name_of(job_set)}-{each['name']}-0"
+                self._follow(job_set, "Job", name, each["template"]["spec"], labels)
+        elif restarts < job_set["spec"].get("failurePolicy", {}).get("maxRestarts", 0):
+            self._patch(job_set, {"status": {"restarts": restarts + 1}})
+        else:
+            self._patch(job_set, _FAILED)
 
     def _kubeflow_job(self, job: Json) -> None:
+        """A rank's pod has a fixed name, and is replaced alone. One that goes unasked counts as failed."""
         workers = job["spec"][f"{job['kind'].removesuffix('Job').lower()}ReplicaSpecs"]["Worker"]
-        pods, started = self._children(job, "Pod"), job.get("status", {}).get("started", False)
+        pods, status = self._children(job, "Pod"), job.get("status", {})
+        failed, started = list(filter(is_finished, pods)), status.get("started")
         if is_stopped(job):
             self._delete("Pod", pods)
-            if started:
-                self._patch(job, {"status": {"started": False}})
-        elif not started and not pods:
+            self._patch(job, {"status": {"started": None}} if started else {})
+        elif not started and failed:
+            self._delete("Pod", failed)
+        elif not started:
             self._make_pods(job, workers, pods)
-            self._patch(job, {"status": {"started": True}})
-        elif started and _live(pods) < workers["replicas"]:
-            self._patch(job, _FAILED)
+            self._patch(job, {"status": {"started": time.time()}})
+        elif failed or len(pods) < workers["replicas"]:
+            restarts = status.get("restarts", 0) + 1
+            again = {"status": {"started": None, "restarts": restarts}}
+            self._patch(job, again if restarts <= job["spec"]["runPolicy"]["backoffLimit"] else _FAILED)
+        elif job["kind"] == "MPIJob" and time.time() > started + self._cloud.scenario.timing.launcher:
+            self._patch(job, {} if all(pod["spec"].get("nodeName") for pod in pods) else _FAILED)
 
     def _volcano_job(self, job: Json) -> None:
-        """It has no field that suspends it. A Command aborts or resumes it, and each resume is a retry."""
+        """It has no field that suspends it. A Command aborts or resumes it, and each resume is a retry.
+
+        It keeps a pod that has failed, and so goes on a rank short.
+        """
         (task,), pods, phase = job["spec"]["tasks"], self._children(job, "Pod"), volcano_phase(job)
         commands = self._kube.list(collection("Command", job["metadata"]["namespace"]))
         if command := next((each for each in commands if each["target"]["name"] == name_of(job)), None):
@@ -108,8 +133,8 @@ class MlOperators:
                 retries = job["status"].get("retryCount", 0) + 1
                 self._patch(job, {"status": {"state": {"phase": "Restarting"}, "retryCount": retries}})
             self._delete("Command", [command])
-        elif phase in ("Aborting", "Restarting") and pods:
-            self._delete("Pod", pods)
+        elif phase in ("Aborting", "Restarting") and not all(map(is_finished, pods)):
+            self._delete("Pod", [pod for pod in pods if not is_finished(pod)])
         elif phase == "Aborting":
             self._patch(job, {"status": {"state": {"phase": "Aborted"}}})
         elif phase == "Restarting" and job["status"]["retryCount"] >= job["spec"]["maxRetry"]:
@@ -117,13 +142,13 @@ class MlOperators:
         elif phase in (None, "Restarting"):
             self._make_pods(job, task, pods)
             self._patch(job, {"status": {"state": {"phase": "Running"}}})
-        elif phase == "Running" and _live(pods) < task["replicas"]:
+        elif phase == "Running" and (len(pods) < task["replicas"] or all(map(is_finished, pods))):
             self._patch(job, _FAILED)
 
     def _node_set(self, node_set: Json) -> None:
         pods = self._children(node_set, "Pod")
         slurm.protect_busy_pods(self._kube, node_set["metadata"]["namespace"])
-        self._make_pods(node_set, node_set["spec"], pods)
+        self._replace_pods(node_set, node_set["spec"], pods)
         for pod in pods:
             slurm.show_state(self._kube, pod)
 
@@ -138,12 +163,16 @@ class MlOperators:
                 job, "RayCluster", {"generateName": f"{name_of(job)}-"}, job["spec"]["rayClusterSpec"]
             )
 
+    def _ray_service(self, service: Json) -> None:
+        if not self._children(service, "RayCluster"):
+            name = {"generateName": f"{name_of(service)}-"}
+            self._create(service, "RayCluster", name, service["spec"]["rayClusterConfig"])
+
     def _ray_cluster(self, cluster: Json) -> None:
         pods = self._children(cluster, "Pod")
-        if is_stopped(cluster):
-            self._delete("Pod", pods)
-        else:
-            self._make_pods(cluster, cluster["spec"]["workerGroupSpecs"][0], pods)
+        self._delete("Pod", pods if is_stopped(cluster) else list(filter(is_finished, pods)))
+        if not is_stopped(cluster):
+            self._replace_pods(cluster, cluster["spec"]["workerGroupSpecs"][0], pods)
 
     def _leader_worker_set(self, parent: Json) -> None:
         """A StatefulSet of leaders, each of which owns a StatefulSet of workers."""
@@ -169,22 +198,19 @@ class MlOperators:
                 for pod in pods
                 if owner_of(pod).get("name") == name_of(leader) and is_ready(pod) and not is_terminating(pod)
             ]
-            was_whole = labels_of(leader).get("whole") == "true"
-            labels = index | {
-                "whole": str(
-                    was_whole
-                    or (len(workers) == group["size"] - 1 and bool(self._children(leader, "StatefulSet")))
-                ).lower()
-            }
+            uids = hashlib.sha256(repr(sorted(map(uid_of, workers))).encode()).hexdigest()[:16]
+            is_whole = len(workers) == group["size"] - 1 and bool(self._children(leader, "StatefulSet"))
+            first = labels_of(leader).get("workers") or (uids if is_whole else "")
+            labels = index | {"whole": "true" if first else "false", "workers": first}
             if not labels.items() <= labels_of(leader).items():
                 self._kube.patch(path_of("Pod", leader), {"metadata": {"labels": labels}})
-            elif was_whole and len(workers) < group["size"] - 1:  # RecreateGroupOnPodRestart
+            elif first and first != uids:  # RecreateGroupOnPodRestart
                 self._delete("Pod", [leader])
             elif not self._children(leader, "StatefulSet"):
                 spec = _stateful(
                     group["workerTemplate"],
                     group["size"] - 1,
-                    {LWS_NAME: name, "role": "worker", "leader": uid_of(leader), **index},
+                    {LWS_NAME: name, "role": "worker", _LWS_WORKER: "1", "leader": uid_of(leader), **index},
                 )
                 self._create(leader, "StatefulSet", {"name": name_of(leader)}, spec)
 
@@ -200,6 +226,13 @@ class MlOperators:
             self._kube.patch(path_of(kind, child), suspending(kind, is_stopped(parent)))
 
     def _make_pods(self, parent: Json, group: Json, present: list[Json]) -> None:
+        """Each under its rank's name, unless an old pod still has that."""
+        names = {f"{name_of(parent)}-worker-{rank}" for rank in range(group["replicas"])}
+        for name in sorted(names.difference(map(name_of, present))):
+            template = group["template"]
+            self._create(parent, "Pod", template["metadata"] | {"name": name}, template["spec"])
+
+    def _replace_pods(self, parent: Json, group: Json, present: list[Json]) -> None:
         for _ in range(group["replicas"] - _live(present)):
             template = group["template"]
             self._create(
@@ -222,12 +255,13 @@ class MlOperators:
         unchanged = (
             {"metadata": {"resourceVersion": item["metadata"]["resourceVersion"]}} if patch is _FAILED else {}
         )
-        self._kube.patch(path_of(kind_of(item), item), patch | unchanged)
+        if patch:
+            self._kube.patch(path_of(kind_of(item), item), patch | unchanged)
 
-    def _delete(self, kind: str, items: list[Json]) -> None:
+    def _delete(self, kind: str, items: list[Json], **options: str) -> None:
         for item in items:
             if not is_terminating(item):
-                self._kube.delete(path_of(kind, item))
+                self._kube.delete(path_of(kind, item), **options)
 
 
 def _live(pods: list[Json]) -> int:

@@ -14,6 +14,8 @@ HOSTNAME = "kubernetes.io/hostname"
 UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 _NOT_READY = "node.kubernetes.io/not-ready"
 _UNREACHABLE = "node.kubernetes.io/unreachable"
+NOT_READY_TAINTS = (_NOT_READY, _UNREACHABLE)
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 
 
 def taint(key: str, effect: str = "NoSchedule") -> Json:
@@ -50,7 +52,8 @@ class Nodes:
         if vm.spec.dra:
             dra.publish(self._kube, vm)
         unhealthy = _NOT_READY if vm.status == "RUNNING" else _UNREACHABLE
-        self.edit(vm, add=[] if vm.ready else [taint(unhealthy)], drop=[_NOT_READY, _UNREACHABLE])
+        taints = [] if vm.ready else [taint(unhealthy), taint(unhealthy, "NoExecute")]
+        self.edit(vm, add=taints, drop=NOT_READY_TAINTS)
 
     def mirror_cordon(self, vm: Vm, node: Json) -> None:
         """Kubernetes gives a cordoned node a taint as well."""

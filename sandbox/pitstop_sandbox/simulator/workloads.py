@@ -18,7 +18,7 @@ from pitstop_sandbox.cluster.kube import (
     kind_of,
     path_of,
 )
-from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating, owner_of
+from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating, name_of, owner_of
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.scenario import Scenario, Workload
@@ -27,12 +27,12 @@ from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
 from pitstop_sandbox.simulator.kueue import Kueue
 from pitstop_sandbox.simulator.manifests import (
-    PLACEHOLDER,
     WORKLOAD_LABEL,
     disruption_budget,
     gpus_per_pod,
     manifests,
     pod_template,
+    priority_class,
 )
 from pitstop_sandbox.simulator.ml_operators import MlOperators
 from pitstop_sandbox.simulator.nodes import GPU
@@ -55,7 +55,7 @@ class Workloads:
         self._cloud = cloud
         self._clock = clock
         self._system = system
-        self._operators = MlOperators(system)
+        self._operators = MlOperators(system, cloud)
         self._kueue: Kueue | RealKueue | None = None  # None while the ML operators are not running
 
     def start(self, workloads: Sequence[Workload]) -> None:
@@ -150,12 +150,14 @@ class Workloads:
 
     def _create(self, workload: Workload) -> None:
         vms = self._vms(workload)
+        self._cloud.workloads[workload.namespace, workload.name] = workload
         if vms[0].spec.dra and (gpus := gpus_per_pod(workload, vms)):
             dra.offer_template(self._kube, workload.namespace, gpus)
         if workload.queue and self._kueue:
             self._kueue.prepare(workload)
-        if workload.placeholder and not self._kube.get(f"{_PRIORITY_CLASSES}/placeholder"):
-            self._kube.create(_PRIORITY_CLASSES, PLACEHOLDER)
+        priority = priority_class(workload)
+        if priority and not self._kube.get(f"{_PRIORITY_CLASSES}/{name_of(priority)}"):
+            self._kube.create(_PRIORITY_CLASSES, priority)
         for manifest in manifests(workload, vms):
             made = self._kube.create(collection(kind_of(manifest), workload.namespace), manifest)
             with self._clock.lock:
@@ -215,15 +217,15 @@ class Workloads:
                 if workload is None or item["metadata"]["namespace"] == workload.namespace
             ]
             found = found or bool(items)
-            if path == PODS:
-                self._drop_finalizers(items)
+            if path in (PODS, JOBS):
+                self._drop_finalizers("Pod" if path == PODS else "Job", items)
             group, plural = path.rsplit("/", 1)
             for namespace in {item["metadata"]["namespace"] for item in items}:
                 self._kube.delete(f"{group}/namespaces/{namespace}/{plural}{query}", gracePeriodSeconds=0)
         return found
 
-    def _drop_finalizers(self, pods: list[Json]) -> None:
-        for pod in pods:
-            if pod["metadata"].get("finalizers"):
+    def _drop_finalizers(self, kind: str, items: list[Json]) -> None:
+        for item in items:
+            if item["metadata"].get("finalizers"):
                 with contextlib.suppress(KubeError):  # The caller looks again.
-                    self._kube.patch(path_of("Pod", pod), {"metadata": {"finalizers": None}})
+                    self._kube.patch(path_of(kind, item), {"metadata": {"finalizers": None}})

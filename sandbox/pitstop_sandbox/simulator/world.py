@@ -12,6 +12,7 @@ from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
 from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
 from pitstop_sandbox.simulator.node_management import NodeManagement
+from pitstop_sandbox.simulator.ranks import Ranks
 from pitstop_sandbox.simulator.repairs import Repairs
 from pitstop_sandbox.simulator.upgrades import Upgrades
 from pitstop_sandbox.simulator.workloads import Workloads
@@ -36,6 +37,10 @@ class World:
         self.management = NodeManagement(system, cloud, self.clock, self.gke, self.faults)
         self.gke.on_change = self._on_change
         self.gke.on_boot = self.faults.after_boot
+        self.ranks = Ranks(system, cloud, self.gke)
+        self.faults.on_shown = self.ranks.on_fault
+        self.gke.kubelet.on_started = self.ranks.on_started
+        self.gke.kubelet.outlasts_sigkill = self.ranks.outlasts_sigkill
         self.workloads = Workloads(system, person, cloud, self.clock, kueue)
         self._watches = [Watch(system, NODES, self._on_node), Watch(system, PODS, self._on_pod)]
         # Reacting before the call returns, and not only through the watch, keeps tests free of races.

@@ -6,12 +6,14 @@ from datetime import timedelta
 import pytest
 
 from pitstop.model import gke
-from pitstop.model.annotations import PROBATION_TAINT, Quarantine
+from pitstop.model.annotations import PROBATION_TAINT, NodeHold, Quarantine
 from pitstop.model.selectors import Requirement, Selector
 from pitstop.rules.faults import restarts, set_aside
 from pitstop.rules.faults.set_aside import STANDBY
-from pitstop.rules.faults.spares import FreeCapacity
+from pitstop.rules.moves import causes
+from pitstop.rules.moves.spares import Spares, offer
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, settings
+from tests.rig.scenarios import HOUR
 
 POLICY = settings().policy
 FAULTY, WELL = node("bad", cordoned=True), node("well")
@@ -24,9 +26,13 @@ def tainted(name, key, effect="NoSchedule"):
 
 
 def spares(*others, jobs=JOB, held=(), well=WELL, **controller):
-    cluster = fleet(FAULTY, well, *others, jobs=jobs, **controller)
-    room = FreeCapacity(cluster, held, POLICY, MONDAY_NIGHT)
-    return [room.take(each, "bad") for each in restarts.affected(cluster, "bad", settings().policy)]
+    cluster = fleet(FAULTY, well, *others, jobs=jobs, size=2, **controller)
+    room, offered = Spares(cluster, POLICY), offer(cluster, held, (), POLICY, MONDAY_NIGHT, urgent=True)
+    moves = (
+        causes.move_of(cluster, each, ["bad"], POLICY, MONDAY_NIGHT)
+        for each in restarts.affected(cluster, "bad", POLICY)
+    )
+    return [room.take(move, (), offered).spares or None for move in moves]
 
 
 @pytest.mark.parametrize(
@@ -40,10 +46,11 @@ def spares(*others, jobs=JOB, held=(), well=WELL, **controller):
         (tainted("x", "team"), {}),
         (tainted("x", PROBATION_TAINT), {}),
         (tainted("x", "pitstop/reserved"), {}),
+        (node("x", hold=NodeHold(by="ada", reason="", at=MONDAY_NIGHT, until=MONDAY_NIGHT + HOUR)), {}),
         (node("x"), {"held": ["x"]}),
         (node("x"), {"jobs": JOB | {"other": ["x"]}}),
         (node("x"), {"placement": (ELSEWHERE,)}),
-        (node("x", labels={gke.SUB_BLOCK_ID: "another"}), {"placement": ()}),
+        (node("x", labels={gke.SUB_BLOCK_ID: "another"}), {"topology": (gke.SUB_BLOCK_ID,)}),
         (node("x"), {"well": node("well", cordoned=True)}),  # so the job needs two
     ],
 )

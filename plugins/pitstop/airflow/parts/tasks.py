@@ -14,7 +14,7 @@ from pitstop.airflow.waiting import Wait
 from pitstop.batch.admit import claim_budget
 from pitstop.batch.approval import claim_question, record_claim_decision
 from pitstop.batch.drain import drain_nodes
-from pitstop.batch.jobs import hand_back
+from pitstop.batch.jobs import swap
 from pitstop.config.settings import Settings
 from pitstop.faults import job_first, recover
 from pitstop.model.runs import RECOVER_DAG
@@ -58,7 +58,7 @@ def restart_jobs() -> Wait:
 def hand_back_nodes() -> Wait:
     return Wait(
         task_id="hand_back",
-        step=hand_back.hand_back_nodes,
+        step=swap.hand_back_nodes,
         interval=_short_poll,
         priority_weight=priority.CLEAN_UP,
     )

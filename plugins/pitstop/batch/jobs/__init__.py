@@ -1,1 +1,1 @@
-"""What a batch does to the jobs on its nodes: suspend them, keep their place, and resume them."""
+"""What a claim does about the jobs on its nodes. `pitstop.reconcile` takes them on from the stop."""

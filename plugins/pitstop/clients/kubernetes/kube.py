@@ -16,7 +16,7 @@ from pitstop.clients.kubernetes.objects import NodeEvent
 from pitstop.clients.kubernetes.reflector import Reflector
 from pitstop.clients.kubernetes.workload_objects import FailedPod
 from pitstop.model import gke
-from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL, Resumed
+from pitstop.model.annotations import SUSPENDED_LABEL, WITHHELD_LABEL
 from pitstop.model.nodes import Node
 from pitstop.model.text import Json
 from pitstop.model.workload_kinds import CLUSTER_QUEUE, KINDS, KNOWN, Commands, Kinds, Switch
@@ -90,6 +90,11 @@ class Kube:
         fields = "status.phase=Failed" + (f",spec.nodeName={node}" if node else "")
         return self.api.collect("/api/v1/pods", workload_objects.failed_pod, fieldSelector=fields)
 
+    def failed_pods_of(self, owner: Ref) -> list[Pod]:
+        path = _path("/api/v1", owner.namespace, "pods")
+        failed = self.api.collect(path, workload_objects.any_pod, fieldSelector="status.phase=Failed")
+        return [pod for pod in failed if pod.owner == owner]
+
     def node(self, name: str) -> Node | None:
         raw = self.api.get(f"{_NODES}/{name}")
         return self._counted([objects.node(raw)])[0] if raw else None
@@ -144,7 +149,7 @@ class Kube:
         return (self._collection(kind, None) or "/api/v1/").split("/", 2)[2].rpartition("/")[0]
 
     def annotated(self) -> list[Controller]:
-        """The objects that Pitstop has suspended, or has resumed and not yet seen running."""
+        """The objects that Pitstop has suspended, put first in their queue, or asked for a checkpoint."""
         kinds = [kind for kind, way in self.kinds.items() if isinstance(way, Switch)]
         return [each for kind in kinds for each in self.controllers(kind, labelSelector=SUSPENDED_LABEL)]
 
@@ -207,11 +212,7 @@ class Kube:
             path, way = f"{self._collection(ref.kind, ref.namespace)}/{ref.name}", self.kinds.get(ref.kind)
             try:
                 if isinstance(way, Commands) and (action := way.value_in(patch)):
-                    # The command comes first: a claim can do without its annotation, but would trust a false
-                    # one, or an old note that Pitstop has resumed it.
-                    if controller.resumed:
-                        forget = {"metadata": {"annotations": {Resumed.KEY: None}}}
-                        self.api.patch(path, controller.resource_version, forget)
+                    # The command comes first: a move can do without its annotation, but trusts a false one.
                     volcano.command(self.api, controller, action, partial(self._has_switched, controller))
                     self.api.call("PATCH", path, {"metadata": patch["metadata"] | {"uid": controller.uid}})
                 else:
@@ -221,6 +222,12 @@ class Kube:
             return True
 
         return retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)
+
+    def try_suspending(self, job: Ref) -> None:
+        """As a dry run, which passes through the webhooks. Raises Refused."""
+        path = f"{self._collection(job.kind, job.namespace)}/{job.name}"
+        with suppress(NotFound):
+            self.api.call("PATCH", path, self.switch(job.kind).patch(stop=True), dryRun="All")
 
     def _has_switched(self, before: Controller) -> bool:
         now = self.controller(before.ref)
@@ -245,15 +252,17 @@ class Kube:
         with suppress(NotFound, Conflict):  # it has gone, and another may have taken its name
             self.api.call("PATCH", _pod_path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
 
-    def tolerate(self, pod: Pod, toleration: dict[str, str]) -> None:
+    def tolerate(self, pod: Pod, tolerations: list[dict[str, str]]) -> None:
         """Kubernetes lets tolerations be added to a pod that exists, though not to a Job that has run."""
 
         def attempt() -> None:
             raw = self.api.get(_pod_path(pod))
-            if raw and toleration not in (have := raw["spec"].get("tolerations", [])):
+            if raw is None or raw["metadata"]["uid"] != pod.uid:
+                return
+            have = raw["spec"].get("tolerations", [])
+            if more := [each for each in tolerations if each not in have]:
                 with suppress(NotFound):
-                    note = {"annotations": {toleration["key"]: toleration["value"]}}
-                    patch = {"metadata": note, "spec": {"tolerations": [*have, toleration]}}
+                    patch = {"spec": {"tolerations": [*have, *more]}}
                     self.api.patch(_pod_path(pod), raw["metadata"]["resourceVersion"], patch)
 
         retrying(Conflict, CONFLICT_ATTEMPTS)(attempt)

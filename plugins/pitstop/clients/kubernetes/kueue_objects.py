@@ -3,7 +3,7 @@
 from collections import Counter
 
 from pitstop.clients.kubernetes.objects import read_annotation, whole
-from pitstop.model.annotations import Withheld
+from pitstop.model.annotations import FIELD_MANAGER, Withheld
 from pitstop.model.kueue import ClusterQueue, KueueWorkload, quota_key
 from pitstop.model.text import Json
 
@@ -32,7 +32,11 @@ def cluster_queue(raw: Json) -> ClusterQueue:
     spec, status = raw.get("spec") or {}, raw.get("status") or {}
     groups, preemption = spec.get("resourceGroups") or (), spec.get("preemption") or {}
     flavors = [flavor for group in groups for flavor in group.get("flavors") or ()]
+    others = [each for each in raw["metadata"].get("managedFields") or () if each["manager"] != FIELD_MANAGER]
+    applied = (each["fieldsV1"].get("f:spec", {}) for each in others if each["operation"] == "Apply")
     return ClusterQueue(
+        applied=any(each.get("f:resourceGroups") == {} for each in applied),
+        others_fields=tuple(others),
         resource_groups=tuple(groups),
         nominal=_amounts(flavors, "nominalQuota"),
         lending=_amounts(flavors, "lendingLimit"),

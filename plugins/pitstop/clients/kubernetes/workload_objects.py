@@ -1,12 +1,12 @@
 """Pods, their owners and their disruption budgets, as parsed JSON, turned into the model's types."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from pitstop.clients.kubernetes import kueue_objects
-from pitstop.clients.kubernetes.objects import gpu_count, name_of, read_annotation, set_by_other
+from pitstop.clients.kubernetes import kueue_objects, pod_templates
+from pitstop.clients.kubernetes.objects import name_of, read_annotation, set_by_other
 from pitstop.model.annotations import (
     DO_NOT_DISTURB,
     EXPECTED_END,
@@ -16,10 +16,10 @@ from pitstop.model.annotations import (
     SuspendedBy,
 )
 from pitstop.model.kueue import ClusterQueue, KueueWorkload
-from pitstop.model.selectors import Requirement, Selector
 from pitstop.model.text import Json, parse_time
 from pitstop.model.workload_kinds import (
     CLUSTER_QUEUE,
+    JOB_SET,
     JOB_SET_LABEL,
     KUEUE_WORKLOAD,
     LEADER_WORKER_SET,
@@ -33,19 +33,14 @@ from pitstop.model.workload_kinds import (
 from pitstop.model.workloads import Controller, DisruptionBudget, LocalVolume, Pod, Ref
 
 _BUILT_IN_GROUPS = frozenset({"", "apps", "batch"})
-# Each names a node label, all of whose pods must share one value: for Kueue, and for JobSet.
-_TOPOLOGY_ANNOTATIONS = (
-    "kueue.x-k8s.io/podset-required-topology",
-    "kueue.x-k8s.io/podset-slice-required-topology",
-    "alpha.jobset.sigs.k8s.io/exclusive-topology",
-)
 # As `kubernetes.io/hostname`, and the keys by which local CSI drivers such as TopoLVM name a node.
 _NAMES_A_NODE = re.compile(r"(/(hostname|node|nodename)|^metadata\.name)$")
 _PAUSE_IMAGE = re.compile(r"(^|/)pause([:@]|$)")
 _ONLY_SLEEPS = re.compile(r"(\S*sh -c )?(\S*/)?sleep \w+")
 _LONGEST_GRACE = 366 * 86400  # seconds. Kubernetes allows more than a date can hold.
-_SERVICES = {"Deployment", "StatefulSet"}
+_WITHOUT_TEMPLATES = {"ReplicaSet", KUEUE_WORKLOAD}  # theirs are copies, and they are many
 _VOLCANO_RETRIES = 3  # unless the job says otherwise
+_COUNTS_FAILURES = ("restarts", "failed", "retryCount")  # in the status of a JobSet, a Job, and Volcano's
 _FINISHED = {"Complete", "Completed", "Succeeded", "Finished"}
 
 
@@ -74,7 +69,7 @@ def pod(raw: Json, ways: Mapping[str, SelfDrain] = {}) -> Pod | None:
     busy = any(not true.isdisjoint(way.busy) for way in possible)
     for way in possible:
         if not busy:
-            drained = drained or way.drained in true
+            drained = drained or not true.isdisjoint([way.drained, *way.down])
             idle = idle or drained or way.idle in true
         if way.deadline in annotations:
             own[EXPECTED_END] = str(annotations[way.deadline])
@@ -88,9 +83,17 @@ def pod(raw: Json, ways: Mapping[str, SelfDrain] = {}) -> Pod | None:
         labels=labels,
         ready=status.get("phase") == "Running" and _condition(status, "Ready") != "False",
         pending=status.get("phase") == "Pending",
-        gpus=0 if placeholder else _gpus(spec),
+        gpus=0 if placeholder else pod_templates.gpus(spec),
         claims=() if placeholder else _claims(spec, status),
         tolerates_cordon=any(map(_tolerates_cordon, spec.get("tolerations") or ())),
+        tolerates=frozenset(
+            (each["key"], each.get("value", ""))
+            for each in spec.get("tolerations") or ()
+            if each.get("key", "").startswith("pitstop/")
+        ),
+        priority=spec.get("priority") or 0,
+        preempts=spec.get("preemptionPolicy") != "Never",
+        created=str(meta.get("creationTimestamp", "")),
         grace=timedelta(seconds=min(int(spec.get("terminationGracePeriodSeconds", 30)), _LONGEST_GRACE)),
         annotations=own,
         ends_by=parse_time(meta["deletionTimestamp"]) if meta.get("deletionTimestamp") else None,
@@ -130,11 +133,17 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
     most = spec.get("maxRetry") or _VOLCANO_RETRIES
     if by_command and not suspended and status.get("retryCount", 0) + 1 >= most:
         defects.append(f"resuming it would use up its maxRetry of {most}, and Volcano would fail it")
-    templates = list(_templates(spec)) if isinstance(switch, Switch) and kind != KUEUE_WORKLOAD else []
+    every = [] if kind in _WITHOUT_TEMPLATES else list(pod_templates.within(spec))
+    templates = every if isinstance(switch, Switch) else []
+    ranks = [each for each in every if each.has_accelerators] or every
+    placement, topology = pod_templates.placement(raw, ranks)
+    size = sum(each.pods for each in ranks)
+    if kind == "Job" and spec.get("completions") is not None:
+        size = min(size, spec["completions"] - status.get("succeeded", 0))
     inherited = {
         key: value
         for each in templates
-        for key, value in _own_annotations(each.get("metadata") or {}).items()
+        for key, value in _own_annotations(each.metadata).items()
         if key == DO_NOT_DISTURB or key in OTHER_PROTECTIONS
     }
     queue = (status.get("admission") or {}).get("clusterQueue")
@@ -146,7 +155,7 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         owner=_owner(meta),
         labels=meta.get("labels") or {},
         annotations=inherited | _own_annotations(meta),
-        pod_labels=tuple((each.get("metadata") or {}).get("labels") or {} for each in templates),
+        pod_labels=tuple(each.metadata.get("labels") or {} for each in templates),
         suspended=suspended,
         suspended_by_other=isinstance(switch, Switch) and not by_command and set_by_other(meta, *switch.path),
         suspended_by=read_annotation(SuspendedBy, annotations, defects),
@@ -156,12 +165,18 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         replicas=spec["replicas"] if isinstance(spec.get("replicas"), int) else None,
         queue=queue,
         waiting_gpus=sum(
-            each.get("count", 1) * _gpus(each["template"]["spec"]) for each in spec.get("podSets", ())
+            each.get("count", 1) * pod_templates.gpus(each["template"]["spec"])
+            for each in spec.get("podSets", ())
         )
         if waits
         else 0,
-        placement=_common_placement(list(_templates(spec)) if kind in _SERVICES else templates),
-        topology=tuple(sorted(set(_topology(raw)))) if templates else (),
+        placement=placement,
+        topology=topology,
+        size=size,
+        pod_gpus=max((pod_templates.gpus(each.spec) for each in ranks), default=0),
+        restarted=any(status.get(key) for key in _COUNTS_FAILURES)
+        or _condition(status, "Restarting") is not None,
+        fragile=kind == JOB_SET and _is_fragile(spec, status),
         restarts_groups=(spec.get("leaderWorkerTemplate") or {}).get("restartPolicy")
         not in {"None", "Default"},
         resumes=resumes,
@@ -169,6 +184,17 @@ def controller(raw: Json, kind: str, kinds: Kinds) -> Controller:
         quota=kueue_objects.cluster_queue(raw) if kind == CLUSTER_QUEUE else ClusterQueue(),
         defect="; ".join(defects) or None,
     )
+
+
+def _is_fragile(spec: Json, status: Json) -> bool:
+    """A JobSet suspends its Jobs one by one, and applies its failure policy first."""
+    jobs = sum(
+        each.get("replicas", 1)
+        for each in spec.get("replicatedJobs") or ()
+        if any(template.has_accelerators for template in pod_templates.within(each))
+    )
+    used = status.get("restartsCountTowardsMax", status.get("restarts", 0))
+    return jobs > 1 and used >= (spec.get("failurePolicy") or {}).get("maxRestarts", 0)
 
 
 class FailedPod(NamedTuple):
@@ -187,13 +213,20 @@ def failed_pod(raw: Json) -> FailedPod | None:
     ends = ((each.get("terminated") or {}).get("finishedAt") for each in states)
     at = max(filter(None, ends), default=status.get("startTime"))
     if (
-        not (at and (_gpus(spec) or _claims(spec, status)))
+        not (at and (pod_templates.gpus(spec) or _claims(spec, status)))
         or _condition(status, "DisruptionTarget") == "True"
     ):
         return None
     owner = _owner(meta)
     name = (meta.get("labels") or {}).get(JOB_SET_LABEL) or (owner.name if owner else name_of(meta))
     return FailedPod(spec.get("nodeName", ""), f"{meta.get('namespace')}/{name}", parse_time(at), owner)
+
+
+def any_pod(raw: Json) -> Pod:
+    """Enough to evict it, whatever its phase."""
+    meta = raw["metadata"]
+    node = raw["spec"].get("nodeName", "")
+    return Pod(meta["namespace"], name_of(meta), node, meta["uid"], _owner(meta))
 
 
 def local_volume(raw: Json) -> LocalVolume | None:
@@ -223,7 +256,7 @@ def disruption_budget(raw: Json) -> DisruptionBudget:
     return DisruptionBudget(
         namespace=meta.get("namespace", "default"),
         name=name_of(meta),
-        selector=None if selector is None else _selector(selector.get("matchLabels"), selector),
+        selector=None if selector is None else pod_templates.selector(selector.get("matchLabels"), selector),
         allowed=0 if stale else int(status.get("disruptionsAllowed", 0)),
         desired_healthy=int(status.get("desiredHealthy", 0)),
         at_full_health=not stale and status.get("currentHealthy", 0) >= status.get("expectedPods", 0),
@@ -247,20 +280,6 @@ def _own_annotations(meta: Json) -> dict[str, str]:
     }
 
 
-def _gpus(spec: Json) -> int:
-    """As the scheduler counts: sidecars run beside the containers, and beside each later init container."""
-    sidecars = peak = 0
-    for each in spec.get("initContainers") or ():
-        peak = max(peak, sidecars + _requested(each))
-        sidecars += _requested(each) * (each.get("restartPolicy") == "Always")
-    return max(peak, sidecars + sum(map(_requested, spec.get("containers") or ())))
-
-
-def _requested(container: Json) -> int:
-    resources = container.get("resources") or {}
-    return gpu_count(resources.get("limits") or {}) or gpu_count(resources.get("requests") or {})
-
-
 def _claims(spec: Json, status: Json) -> tuple[str, ...]:
     """Those that it names, and those that were made for it from templates."""
     named = (*(spec.get("resourceClaims") or ()), *(status.get("resourceClaimStatuses") or ()))
@@ -279,36 +298,6 @@ def _ended(status: Json) -> Literal["finished", "failed"] | None:
     return "failed" if "Failed" in met else "finished" if met & _FINISHED else None
 
 
-def _templates(value: Any, depth: int = 8) -> Iterator[Json]:
-    """Every pod template inside a spec, wherever its kind keeps them."""
-    if isinstance(value, dict) and isinstance(value.get("spec"), dict) and "containers" in value["spec"]:
-        yield value
-    elif depth and isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _templates(each, depth - 1)
-
-
-def _topology(value: Any, depth: int = 10) -> Iterator[str]:
-    """From the annotations of the job itself, of its Job templates and of its pod templates."""
-    if isinstance(value, dict):
-        annotations = (value.get("metadata") or {}).get("annotations") or {}
-        yield from (annotations[key] for key in _TOPOLOGY_ANNOTATIONS if key in annotations)
-        below = [each for key, each in value.items() if key not in {"metadata", "status", "containers"}]
-    else:
-        below = value if isinstance(value, list) else []
-    for each in below if depth else ():
-        yield from _topology(each, depth - 1)
-
-
-def _common_placement(templates: list[Json]) -> tuple[Selector, ...]:
-    placements = {
-        _placement(each["spec"])
-        for each in templates
-        if _gpus(each["spec"]) or each["spec"].get("resourceClaims") or len(templates) == 1
-    }
-    return placements.pop() if len(placements) == 1 else ()
-
-
 def _owner(meta: Json) -> Ref | None:
     for owner in meta.get("ownerReferences") or ():
         if owner.get("controller"):
@@ -318,25 +307,3 @@ def _owner(meta: Json) -> Ref | None:
 
 def _condition(status: Json, kind: str) -> str | None:
     return next((each.get("status") for each in status.get("conditions") or () if each["type"] == kind), None)
-
-
-def _selector(labels: dict[str, str] | None, term: Json) -> Selector:
-    return Selector(
-        tuple(Requirement(key, "In", (value,)) for key, value in (labels or {}).items())
-        + tuple(
-            Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
-            for each in term.get("matchExpressions") or ()
-        )
-    )
-
-
-def _placement(spec: Json) -> tuple[Selector, ...]:
-    affinity = spec.get("affinity") or {}
-    required = (affinity.get("nodeAffinity") or {}).get(
-        "requiredDuringSchedulingIgnoredDuringExecution"
-    ) or {}
-    terms = required.get("nodeSelectorTerms") or [{}]
-    by_topology = affinity.get("podAffinity") or spec.get("topologySpreadConstraints")
-    if by_topology or spec.get("nodeName") or any(term.get("matchFields") for term in terms):
-        return ()
-    return tuple(_selector(spec.get("nodeSelector"), term) for term in terms)

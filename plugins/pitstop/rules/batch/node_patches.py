@@ -17,7 +17,6 @@ from pitstop.model.annotations import (
     Quarantine,
     Receipt,
     excluded_by,
-    reservation_of,
 )
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
@@ -25,13 +24,6 @@ from pitstop.model.text import Json
 from pitstop.state.claims import Claim, Phase
 
 Annotations = dict[str, str | None]
-
-
-def tidying(node: Node) -> Json | None:
-    """Forget a quarantine that somebody has lifted, so that no later cordon revives it."""
-    if node.cordon is None and node.quarantine and not node.quarantined:
-        return {"metadata": {"annotations": {Quarantine.KEY: None}}}
-    return {} if node.exemptions else None
 
 
 def cordoning(claim: Claim, now: datetime, node: Node) -> Json | None:
@@ -70,6 +62,12 @@ def quarantining(
     }
 
 
+def lifting_quarantine(node: Node) -> Json:
+    """Also for one that a person has lifted, so that no later cordon revives it."""
+    spec = {"spec": {"unschedulable": None}} if _quarantine_owns_cordon(node) else {}
+    return {"metadata": {"annotations": {Quarantine.KEY: None}}, **spec}
+
+
 def quarantining_at_once(node: Node, claim_id: str, reason: str, now: datetime) -> Json:
     """A batch that has cordoned the node keeps it, but can no longer uncordon it."""
     cordon = node.cordon.model_copy(update={"our_cordon": False}).annotation() if node.cordon else None
@@ -90,32 +88,12 @@ def returning(node: Node, annotations: Annotations, taint: Mapping[str, str] | N
     }
 
 
-def reserving(claim: Claim, node: Node) -> Json | None:
-    taint = {"key": RESERVED_TAINT, "value": reservation_of(claim.id), "effect": "NoSchedule"}
-    return tainting(taint, node)
-
-
-def unreserving(claim: Claim, node: Node) -> Json | None:
-    ours = node.reserved_for in {reservation_of(claim.id), excluded_by(claim.id)}
-    return untainting(RESERVED_TAINT, node) if ours else None
-
-
 def excluding(claim: Claim, node: Node) -> Json | None:
     return tainting({"key": RESERVED_TAINT, "value": excluded_by(claim.id), "effect": "NoSchedule"}, node)
 
 
 def tainting(taint: Mapping[str, str], node: Node) -> Json | None:
     return None if taint["key"] in node.taints else {"spec": {"taints": [*node.taint_specs, taint]}}
-
-
-def taking_spare(claim: Claim, keep: bool, node: Node) -> Json | None:
-    """It ceases to be a standby in the very patch that keeps it for the job."""
-    free = replace(node, taint_specs=node.taints_without(STANDBY_TAINT))
-    return (reserving(claim, free) if keep else None) or untainting(STANDBY_TAINT, node)
-
-
-def untainting(key: str, node: Node) -> Json | None:
-    return {"spec": {"taints": list(node.taints_without(key))}} if key in node.taints else None
 
 
 def receipt(claim: Claim, node: Node, now: datetime, *, verified: bool = False) -> Annotations:

@@ -1,21 +1,22 @@
-"""What a drain may do next, and when a suspended job can run again."""
+"""What a drain may do next."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
-from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_list
 from pitstop.model.workload_kinds import Stop
-from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.model.workloads import Pod, Ref
 from pitstop.rules.batch.revalidation import GONE
 from pitstop.rules.drain import floors, self_draining, stopping, timing
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Claim, Phase, Suspension
-from pitstop.state.ledger import Ledger
+from pitstop.state.claims import Claim, Phase
+from pitstop.state.moves import Move
 
 KUBELET_LAG = timedelta(seconds=60)  # between the end of a grace period and the pod's removal
+_TIME_TO_RESTART = timedelta(minutes=1)  # for the controller of a group that has lost a pod
 _TIME_TO_RETURN = timedelta(minutes=5)
 
 
@@ -30,7 +31,8 @@ class Drain:
     remaining: list[Pod] = field(default_factory=list)
     returned: list[Reason] = field(default_factory=list)  # evicted pods that are back, in spite of the cordon
     may_return: list[Reason] = field(default_factory=list)  # and those that have yet to land anywhere
-    sooner: dict[str, Suspension] = field(default_factory=dict)  # waits that an event has moved into
+    groups: list[Workload] = field(default_factory=list)  # of which one pod is evicted
+    sooner: list[Workload] = field(default_factory=list)  # whose waits an event has moved into
     last_call_at: datetime | None = None  # from when a drain that is held up must make way for a last call
 
     @property
@@ -59,7 +61,7 @@ def why_lost(fleet: Fleet, claim: Claim, name: str) -> Reason | None:
     return None if node.cordoned_by(claim.id) else Code.UNCORDONED.because("somebody uncordoned it")
 
 
-def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
+def assess(fleet: Fleet, claim: Claim, moves: Mapping[str, Move], policy: Policy, now: datetime) -> Drain:
     drain = Drain(lost={name: why for name in claim.nodes if (why := why_lost(fleet, claim, name))})
     nodes = set(claim.without(drain.lost).nodes)
     if not claim.traits.forced and (due := timing.falls_due(fleet, nodes, now)):
@@ -71,19 +73,17 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
     jobs, groups = [], []
     for workload in fleet.workloads.values():
         here = [pod for pod in workload.pods if pod.node in nodes and pod.uid not in claim.staying]
-        switch, ours = workload.switch, _holds(claim, workload.switch)
+        move, is_suspended = moves.get(str(workload.ref)), workload.switch and workload.switch.suspended
+        move = move if move and claim.id in move.causes else None
         # A suspended job may need all of its pods to write a checkpoint. Those on dead nodes never leave.
-        drain.remaining += [pod for pod in (workload.pods if ours else here) if pod.node in awake]
+        drain.remaining += [
+            pod for pod in (workload.pods if move and is_suspended else here) if pod.node in awake
+        ]
         staying = [pod for pod in here if not pod.ends_by]
-        if not here or ours:
+        if is_suspended or not staying:
             continue
         stop = stopping.how_to_stop(workload, policy)
-        if switch and switch.suspended:
-            # If another claim suspended it, join its holders, or it may resume too soon.
-            jobs += [workload] if switch.suspended_by and str(workload.ref) in claim.suspensions else []
-        elif not staying:
-            continue
-        elif reason := _refusal(claim, workload, stop, staying, policy, now):
+        if reason := _refusal(claim, workload, move, stop, staying, policy, now):
             drain.blocked += [reason] if any(pod.node in awake for pod in staying) else []
         elif stop is Stop.SUSPEND:
             jobs.append(workload)
@@ -99,9 +99,9 @@ def assess(fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> Drain:
             choose(drain, fleet, claim, workload, [pod for pod in staying if pod.node in awake], policy, now)
     drain.blocked += drain.returned
     drain.may_return = _unplaced(fleet, claim, nodes, now)
-    _choose_groups(drain, fleet, claim, groups, policy)
+    _choose_groups(drain, fleet, claim, groups, policy, now)
     _choose_suspensions(drain, fleet, claim, jobs)
-    _time_suspensions(drain, fleet, claim, policy, now)
+    _time_suspensions(drain, fleet, claim, moves, policy, now)
     return drain
 
 
@@ -176,19 +176,23 @@ def _unplaced(fleet: Fleet, claim: Claim, nodes: set[str], now: datetime) -> lis
     return found
 
 
-def _time_suspensions(drain: Drain, fleet: Fleet, claim: Claim, policy: Policy, now: datetime) -> None:
+def _time_suspensions(
+    drain: Drain, fleet: Fleet, claim: Claim, moves: Mapping[str, Move], policy: Policy, now: datetime
+) -> None:
     for job in list(drain.suspend):
-        suspension = claim.suspensions[str(job.ref)]
-        if suspension.until and suspension.until > max(
-            now, timing.latest_stop(fleet, job, suspension.waits_for, claim, policy, now)
-        ):
-            suspension = drain.sooner[str(job.ref)] = timing.plan_suspension(fleet, job, claim, policy, now)
-        if note := timing.why_not_yet(job, suspension, claim.times[Phase.DRAINING], now):
+        move = moves[str(job.ref)]
+        if note := timing.why_not_yet(job, move, now):
             drain.waiting.append(note)
             drain.suspend.remove(job)
+            if move.stop_by and move.stop_by > timing.latest_stop(
+                fleet, job, move.waits_for, claim, policy, now
+            ):
+                drain.sooner.append(job)
 
 
-def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload], policy: Policy) -> None:
+def _choose_groups(
+    drain: Drain, fleet: Fleet, claim: Claim, groups: list[Workload], policy: Policy, now: datetime
+) -> None:
     """Evicting one pod of a group makes its controller delete the rest, which no budget is asked about."""
     taken = set()
     for group in groups:
@@ -196,11 +200,16 @@ def _choose_groups(drain: Drain, fleet: Fleet, claim: Claim, groups: list[Worklo
         in_turn = None if claim.traits.forced else stopping.sibling_down(fleet, group)
         found = _floor(fleet, claim, group, policy)
         too_few = found.refusal if found and found.here and not found.to_spare else None
-        if reason := in_turn or too_few or stopping.suspend_refusal(fleet, [group]):
+        here = [pod for pod in group.pods if pod.node in claim.nodes and not pod.ends_by]
+        if since := claim.restarting_groups.get(str(group.ref)):
+            drain.evict += here if now >= since + _TIME_TO_RESTART else []
+            taken.add(parent)
+        elif reason := in_turn or too_few or stopping.suspend_refusal(fleet, [group]):
             drain.blocked.append(reason)
         elif parent not in taken or claim.traits.forced:
             taken.add(parent)
-            drain.evict += [pod for pod in group.pods if not pod.ends_by]
+            drain.evict += stopping.first_to_evict(here)
+            drain.groups.append(group)
 
 
 def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Workload]) -> None:
@@ -218,59 +227,21 @@ def _choose_suspensions(drain: Drain, fleet: Fleet, claim: Claim, jobs: list[Wor
 
 
 def _refusal(
-    claim: Claim, workload: Workload, stop: Stop | Reason, pods: list[Pod], policy: Policy, now: datetime
+    claim: Claim,
+    workload: Workload,
+    move: Move | None,
+    stop: Stop | Reason,
+    pods: list[Pod],
+    policy: Policy,
+    now: datetime,
 ) -> Reason | None:
     if isinstance(stop, Reason):
         return stop
     if str(workload.ref) not in claim.stopped and not (workload.system or stop is Stop.DRAIN):
         return Code.NEW_WORKLOAD.because(f"{workload.ref} arrived in spite of the cordon")
-    if workload.switch and workload.switch.suspended_by and claim.id in workload.switch.suspended_by.holders:
+    if stop is Stop.SUSPEND and (move is None or move.has_stopped):
         return Reason(f"somebody resumed {workload.ref}")
     if claim.traits.forced:
         return None
     stopped = workload.pods if stop.whole else pods
     return stopping.protection(workload, stopped, policy, now, for_fault=claim.faulty in workload.nodes)
-
-
-def _holds(claim: Claim, controller: Controller | None) -> bool:
-    return bool(
-        controller
-        and controller.suspended
-        and controller.suspended_by
-        and claim.id in controller.suspended_by.holders
-    )
-
-
-def fits_elsewhere(
-    fleet: Fleet, jobs: list[Controller], claim: Claim, ledger: Ledger, policy: Policy, now: datetime
-) -> list[Controller]:
-    """The suspended jobs that can start afresh in their old pools, with a whole free node for each pod.
-
-    This is for those that get no spares: no place is kept for them, or they leave a whole NVLink domain.
-    """
-    in_racks = any(
-        policy.goes_down_together(fleet.nodes[name]) for name in claim.nodes if name in fleet.nodes
-    )
-    jobs = [
-        job for job in jobs if not job.topology and (in_racks or not claim.suspensions[str(job.ref)].nodes)
-    ]
-    pools = {fleet.nodes[name].pool for name in claim.nodes if name in fleet.nodes}
-    free = [
-        node
-        for node in fleet.nodes.values()
-        if node.pool in pools and node.has_accelerators and not node.out and fleet.is_vacant(node.name)
-        if node.taints.isdisjoint({STANDBY_TAINT, PROBATION_TAINT})
-    ]
-    held = ledger.removing(claim.id).unavailable(now)
-    fitting = []
-    for job in jobs:
-        suspension = claim.suspensions[str(job.ref)]
-        usable = [node for node in free if node.reserved_for is None or node.name in suspension.nodes]
-        spare = [node for node in usable if any(term.matches(node.labels) for term in job.placement)]
-        # The scheduler may pick any of them, and one that is due would stop the job all over again.
-        near = now + policy.horizon_of(pools)
-        risky = any(node.name in held or (node.event and node.event.start <= near) for node in spare)
-        if len(spare) >= (needs := max(job.parallelism, suspension.pods)) and not risky:
-            fitting.append(job)
-            free = [node for node in free if node not in spare[:needs]]
-    return fitting

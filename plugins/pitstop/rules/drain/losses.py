@@ -6,21 +6,30 @@ from pitstop.model.annotations import SAFE_TO_STOP
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, Reason
-from pitstop.model.selectors import Selector
 from pitstop.model.text import show_list
-from pitstop.model.workload_kinds import LEADER_WORKER_SET, Stop
+from pitstop.model.workload_kinds import LEADER_WORKER_SET, RAY_HEAD, Stop
 from pitstop.model.workloads import LocalVolume
 from pitstop.rules.drain import floors, stopping
-from pitstop.rules.drain.spares import blocking_taints
+from pitstop.rules.moves.spares import blocking_taints
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Batch
 from pitstop.state.operation_types import Traits
 
 
-def of_workload(fleet: Fleet, workload: Workload, policy: Policy) -> str | None:
-    """What stopping it would destroy, unless its owner has agreed."""
-    if workload.controller and not workload.controller.resumes:
-        loss = f"what {workload.ref} runs there, and with its head every job submitted to it"
+def of_workload(
+    fleet: Fleet, workload: Workload, names: Collection[str], policy: Policy, *, broken: bool = False
+) -> str | None:
+    """What taking it off these nodes would destroy, unless its owner has agreed.
+
+    If they are `broken`, what runs on them is lost already.
+    """
+    is_evicted = stopping.how_to_stop(workload, policy) is Stop.EVICT
+    if is_evicted and any(pod.node in names and RAY_HEAD in pod.labels.items() for pod in workload.pods):
+        loss = f"the head of {workload.ref}, and with it all that its cluster runs"
+    elif workload.controller and not workload.controller.resumes and not broken:
+        loss = f"what {workload.ref} runs there"
+    elif any(each.fragile for each in workload.controllers) and not broken:
+        loss = f"all of {workload.ref} if a rank crashes as its peers stop, since it has no restart to spare"
     elif stopping.stops_whole(workload, policy) and any(
         fleet.nodes[name].is_lent for name in workload.nodes if name in fleet.nodes
     ):
@@ -42,7 +51,7 @@ def of_nodes(fleet: Fleet, names: Collection[str], traits: Traits, policy: Polic
     """What this work on these nodes would destroy. A last call destroys nothing that the host would not."""
     if traits.forced or not traits.drains:
         return None
-    found = [of_workload(fleet, each, policy) for each in fleet.workloads_on(names)]
+    found = [of_workload(fleet, each, names, policy) for each in fleet.workloads_on(names)]
     if traits.wipes_local_ssd:
         found += [fleet.local_data.get(name) for name in names]
     lost = dict.fromkeys(filter(None, found))
@@ -93,7 +102,9 @@ def _is_last_to_serve(fleet: Fleet, workload: Workload, names: Collection[str], 
 def _has_room(fleet: Fleet, workload: Workload, names: Collection[str], taken: dict[str, float]) -> bool:
     """For one replica, whose GPUs are then added to `taken`. A group needs room for all its pods here."""
     here = [pod for pod in workload.pods if pod.node in names and pod.node in fleet.nodes]
-    terms = (workload.controller and workload.controller.placement) or (Selector(),)
+    terms = workload.template.placement
+    if workload.is_queued:  # each of its pods is a Workload, and a new one joins the backlog
+        return False
 
     def fits(node: Node, home: Node, gpus: float) -> bool:
         if fleet.free_gpus[node.name] - taken.get(node.name, 0) < gpus or node.name in names or node.out:

@@ -10,7 +10,7 @@ from pitstop.model.kueue import MULTI_KUEUE_LABEL
 from pitstop.model.nodes import Node, Pools, pools_of
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, parse_time, show_time
-from pitstop.model.workload_kinds import JOB_SET_LABEL, SelfDrain, Stop
+from pitstop.model.workload_kinds import JOB_SET_LABEL, WORKER_INDEX, SelfDrain, Stop
 from pitstop.model.workloads import DisruptionBudget, Pod
 from pitstop.rules.drain import floors, self_draining
 from pitstop.rules.policy import Policy
@@ -52,6 +52,8 @@ def _hidden_parent(workload: Workload) -> Reason | None:
     ref = workload.ref
     if workload.is_queued and workload.admission is None:
         return Code.CANNOT_SUSPEND.because(f"Kueue manages {ref}, and has no Workload for it")
+    if workload.resizing:
+        return Code.CANNOT_SUSPEND.because(f"Kueue is resizing {ref}, which has two Workloads meanwhile")
     if ref.kind == "Job" and JOB_SET_LABEL in workload.labels:
         return Code.CANNOT_SUSPEND.because(f"{ref} is labelled as part of a JobSet, which does not own it")
     return None
@@ -78,6 +80,11 @@ def keeps_its_place(workload: Workload, policy: Policy) -> bool:
 def queue_of(workload: Workload, policy: Policy) -> str | None:
     """The ClusterQueue from which this job's quota is withheld while it is suspended."""
     return workload.admission.queue if workload.admission and keeps_its_place(workload, policy) else None
+
+
+def first_to_evict(pods: Iterable[Pod]) -> list[Pod]:
+    """One pod of a group, and a worker if there is one. With its leader too, it could restart twice."""
+    return sorted(pods, key=lambda pod: (pod.labels.get(WORKER_INDEX, "0") == "0", pod.name))[:1]
 
 
 def sibling_down(fleet: Fleet, group: Workload) -> Reason | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
+from typing import Literal
 
 from pitstop.model.annotations import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.model.fleet import Fleet, Workload
@@ -10,8 +11,9 @@ from pitstop.model.text import parse_time
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
 from pitstop.rules.policy import Policy
-from pitstop.state.claims import Claim, Downtime, Suspension
+from pitstop.state.claims import Claim, Downtime
 from pitstop.state.faults import Impact
+from pitstop.state.moves import Move, MoveStep
 
 # A checkpoint this young is as good as one that is asked for. It also allows for clock skew.
 FRESH = timedelta(minutes=2)
@@ -54,39 +56,28 @@ def latest_stop(
     return min(own, due - lead) if due else own
 
 
-def plan_suspension(
+def wait_before_stop(
     fleet: Fleet, workload: Workload, claim: Claim, policy: Policy, now: datetime
-) -> Suspension:
-    """How this claim will suspend the job, and what it waits for first."""
-    brief = not claim.traits.takes_days
-    keeps_nodes = brief and stopping.keeps_its_place(workload, policy)
-    pods = [pod for pod in workload.pods if pod.node in claim.nodes or not fleet.is_stranded(pod)]
-    suspension = Suspension(
-        switch=str((workload.admission or workload).ref),
-        pods=len(pods),
-        queue=stopping.queue_of(workload, policy) if brief else None,
-        nodes=tuple(sorted({pod.node for pod in pods})) if keeps_nodes else (),
-        by_topology=bool(workload.admission and workload.admission.kueue.by_topology),
-    )
-    if claim.faulty in workload.nodes and claim.require_fault.impact is Impact.FATAL:
-        return suspension  # it is unlikely to get any further
+) -> tuple[Literal["checkpoint", "end"] | None, datetime | None]:
+    """What this claim waits for before it suspends the job, and until when."""
+    is_faulty = claim.faulty in workload.nodes or not claim.traits.drains
+    if claim.fault and is_faulty and claim.fault.impact is Impact.FATAL:
+        return None, None  # it is unlikely to get any further
     end, latest = expected_end(workload, now), latest_stop(fleet, workload, "end", claim, policy, now)
     if end and end <= min(now + policy.finish_wait, latest):
-        return suspension.replace(waits_for="end", until=min(end + _OVERRUN, latest))
+        return "end", min(end + _OVERRUN, latest)
     latest = latest_stop(fleet, workload, "checkpoint", claim, policy, now)
     if workload.annotated(LAST_CHECKPOINT) and (until := min(now + policy.checkpoint_wait, latest)) > now:
-        return suspension.replace(waits_for="checkpoint", until=until)
-    return suspension
+        return "checkpoint", until
+    return None, None
 
 
-def why_not_yet(
-    workload: Workload, suspension: Suspension, announced: datetime, now: datetime
-) -> Reason | None:
-    if suspension.until is None or now >= suspension.until:
+def why_not_yet(workload: Workload, move: Move, now: datetime) -> Reason | None:
+    if move.step is not MoveStep.AWAITING_CHECKPOINT or move.stop_by is None or now >= move.stop_by:
         return None
-    if suspension.waits_for == "end":
+    if move.waits_for == "end":
         return Code.JOB_FINISHING.because(f"{workload.ref} is about to finish")
-    saved = any(announced - FRESH <= at <= now + FRESH for at in _times(workload.annotated(LAST_CHECKPOINT)))
+    saved = any(move.since - FRESH <= at <= now + FRESH for at in _times(workload.annotated(LAST_CHECKPOINT)))
     return (
         None if saved else Code.AWAITING_CHECKPOINT.because(f"{workload.ref} has yet to write a checkpoint")
     )

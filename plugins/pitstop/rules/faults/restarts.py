@@ -1,21 +1,28 @@
-"""Restarting a faulty node's jobs on healthy nodes: which jobs, on which spares, and what forbids it."""
+"""Restarting a faulty node's jobs on healthy nodes: which jobs, and what forbids it."""
 
 from collections.abc import Callable
 from datetime import datetime
+from typing import NamedTuple
 
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, Reason
-from pitstop.model.workload_kinds import Stop
+from pitstop.model.text import json_time
+from pitstop.model.workload_kinds import Stop, Switch
 from pitstop.model.workloads import Pod
 from pitstop.rules.drain import losses, self_draining, stopping, timing
-from pitstop.rules.drain.draining import KUBELET_LAG
-from pitstop.rules.drain.spares import to_exclude
 from pitstop.rules.faults import signals
-from pitstop.rules.faults.spares import FreeCapacity
+from pitstop.rules.moves import causes, gathering, steps
+from pitstop.rules.moves.steps import MoveView
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import STEP_ALLOWANCE, Claim
-from pitstop.state.faults import Restart
+from pitstop.state.faults import Fault, Impact
 from pitstop.state.ledger import Ledger
+
+
+class AffectedJob(NamedTuple):
+    workload: Workload
+    is_broken: bool = False  # it has lost its pod on the faulty node already
+    must_stop: bool = True  # unless its own controller is restarting every rank
 
 
 def affected(fleet: Fleet, name: str, policy: Policy) -> list[Workload]:
@@ -30,35 +37,31 @@ def affected(fleet: Fleet, name: str, policy: Policy) -> list[Workload]:
         for workload in fleet.workloads_on([name])
         if not (workload.switch and workload.switch.suspended)
         if not self_draining.applies(workload, policy)
-        if any(every_pod or pod.gpus or pod.claims for pod in pods_on(workload, name))
+        if any(every_pod or pod.has_accelerators for pod in pods_on(workload, name))
     ]
 
 
-def still_affected(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
-    """None once a node that was only out of touch is back in the same boot: its jobs never stopped."""
+def is_still_faulty(fleet: Fleet, claim: Claim) -> bool:
+    """Not once a node that was only out of touch is back in the same boot: its jobs never stopped."""
     fault = claim.require_fault
     if (node := claim.same_node(fault.node, fleet.nodes.get(fault.node))) is None:
-        return []
+        return False
     unharmed = node.ready and node.boot_id == claim.members[node.name].boot_id
-    return [] if unharmed and signals.only_an_outage(fault.signals) else affected(fleet, node.name, policy)
+    return not (unharmed and signals.only_an_outage(fault.signals))
 
 
-def not_begun(fleet: Fleet, claim: Claim, policy: Policy) -> list[Workload]:
-    found = still_affected(fleet, claim, policy)
-    return [each for each in found if not claim.restarts.get(str(each.ref), Restart()).began]
-
-
-def under_way(ledger: Ledger) -> set[str]:
-    return {job for claim in ledger.live for job, each in claim.restarts.items() if each.under_way}
-
-
-def yet_to_evict(workload: Workload | None, restart: Restart) -> list[Pod]:
-    """Only those that it had at the start. A successor that tolerates the cordon would come back again."""
-    return [pod for pod in (workload.pods if workload else ()) if pod.uid in restart.pods and not pod.ends_by]
-
-
-def live_pods(workload: Workload | None) -> int:
-    return sum(not pod.ends_by for pod in workload.pods) if workload else 0
+def broken(workload: Workload, lost_at: datetime | None, policy: Policy) -> AffectedJob | None:
+    """A job whose pod left the faulty node at this time, if that is known. The ranks that outlast it hang."""
+    job = workload.controller
+    if job is None or job.suspended or job.ended == "finished":
+        return None
+    if not (isinstance(policy.kinds.get(job.ref.kind), Switch) and job.resumes):
+        return None
+    ranks = [pod for pod in workload.pods if pod.node and pod.has_accelerators and not pod.ends_by]
+    hangs = lost_at is not None and any(
+        pod.created <= json_time(lost_at.replace(microsecond=0)) for pod in ranks
+    )
+    return AffectedJob(workload, True, hangs) if hangs or len(ranks) < workload.template.size else None
 
 
 def pods_on(workload: Workload, name: str) -> list[Pod]:
@@ -70,13 +73,16 @@ def pods_to_stop(workload: Workload, name: str, policy: Policy) -> list[Pod]:
     return [pod for pod in workload.pods if not pod.ends_by] if whole else pods_on(workload, name)
 
 
-def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, now: datetime) -> Reason | None:
+def why_not_stop(
+    fleet: Fleet, workload: Workload, fault: Fault, policy: Policy, now: datetime
+) -> Reason | None:
+    name = fault.node
     stop, pods = stopping.how_to_stop(workload, policy), pods_to_stop(workload, name, policy)
     if isinstance(stop, Reason):
         return stop
     if reason := stopping.protection(workload, pods, policy, now, for_fault=True):
         return reason
-    if loss := losses.of_workload(fleet, workload, policy):
+    if loss := losses.of_workload(fleet, workload, [name], policy, broken=fault.impact is Impact.FATAL):
         return Code.STOP_DESTROYS.because(f"that would lose {loss}")
     if stop is Stop.EVICT:
         return next(filter(None, (stopping.eviction_refusal(fleet, pod) for pod in pods)), None)
@@ -84,87 +90,56 @@ def why_not_stop(fleet: Fleet, workload: Workload, name: str, policy: Policy, no
 
 
 def planned(
-    claim: Claim,
-    fleet: Fleet,
     ledger: Ledger,
-    why_not_allowed: Callable[[str], Reason | None],
-    policy: Policy,
-    now: datetime,
-) -> Claim:
-    """The claim with a restart begun for each job that can have one, and with the obstacle for the others."""
-    name = claim.require_fault.node
-    others = Ledger().putting(each for each in ledger.live if each.id != claim.id)
-    taken = {spare for each in claim.restarts.values() if each.under_way for spare in each.spares}
-    room = FreeCapacity(fleet, {*others.unavailable(now), *taken}, policy, now)
-    jobs = [each for each in not_begun(fleet, claim, policy) if str(each.ref) not in under_way(others)]
-    moving = []
-    for workload in sorted(jobs, key=lambda each: -fleet.gpus_of(each.pods)):
-        job = str(workload.ref)
-        obstacle = why_not_allowed(job) or why_not_stop(fleet, workload, name, policy, now)
-        spares = None if obstacle else room.take(workload, name)
-        # GKE evicts a reported node's pods in any case, and a job that is suspended first survives that.
-        if spares is None and (obstacle or not fleet.nodes[name].reported):
-            obstacle = obstacle or Code.NO_SPARE.because(
-                "no whole slice of its shape is free for it"
-                if fleet.nodes[name].slice
-                else f"no healthy node of pool {fleet.nodes[name].pool} has room for it"
-            )
-            claim = claim.restarting(job, obstacle=str(obstacle))
-        else:
-            moving.append((workload, spares))
-    for workload, spares in moving:  # only now, so that no job goes without a spare for this
-        keeps = spares is not None and stopping.keeps_its_place(workload, policy)
-        along = room.take_along(workload, name) if keeps else {}
-        claim = _begun(claim, fleet, workload, (*(spares or ()), *along.values()), policy, now)
-        if (job := str(workload.ref)) in claim.suspensions:
-            left = [*along, *(host.name for host in fleet.slice_of(fleet.nodes[name]) if host.name != name)]
-            kept = workload.nodes.union(claim.restarts[job].spares) - {name, *left} if keeps else set()
-            excluded = (*left, *to_exclude(fleet, kept, policy))
-            claim = claim.suspending(job, nodes=tuple(sorted(kept)), excluded=excluded)
-    return claim
-
-
-def _begun(
     claim: Claim,
-    fleet: Fleet,
-    workload: Workload,
-    spares: tuple[str, ...],
-    policy: Policy,
-    now: datetime,
-) -> Claim:
-    job = str(workload.ref)
-    claim = claim.restarting(job, obstacle=None, began=now, spares=spares)
-    downtime = timing.downtime(fleet, workload, [claim.require_fault.node], policy, now)
-    claim = claim.replace(downtimes=claim.downtimes | {job: downtime})
-    if stopping.how_to_stop(workload, policy) is not Stop.SUSPEND:
-        pods = tuple(pod.uid for pod in pods_to_stop(workload, claim.require_fault.node, policy))
-        claim = claim.restarting(job, pods=pods, size=live_pods(workload))
-        return claim.replace(stopped=claim.stopped | {job: "evicted"})
-    suspension = timing.plan_suspension(fleet, workload, claim, policy, now)
-    return claim.replace(
-        stopped=claim.stopped | {job: "paused"},
-        suspensions=claim.suspensions | {job: suspension},
-        deadline=max(claim.deadline, (suspension.until or now) + policy.drain_timeout + STEP_ALLOWANCE),
-    )
-
-
-def still_ending(fleet: Fleet, workload: Workload | None, now: datetime) -> list[Pod]:
-    """The pods of a suspended job that must go before it starts again.
-
-    Those on a dead node never do, and one that hangs on a dead GPU is given only its grace period.
-    """
-    return [
-        pod
-        for pod in (workload.pods if workload else ())
-        if not pod.ends_by
-        or (pod.node in fleet.nodes and fleet.nodes[pod.node].ready and now < pod.ends_by + KUBELET_LAG)
-    ]
+    jobs: list[AffectedJob],
+    why_not_allowed: Callable[[str], Reason | None],
+    view: MoveView,
+) -> Ledger:
+    """With a move begun or joined for each job that can have one, and with the obstacle for the others."""
+    fault, fleet, policy, now = claim.require_fault, view.whole(), view.policy, view.now
+    node, by_name, moves = fleet.nodes[fault.node], {str(each.workload.ref): each for each in jobs}, []
+    going = [host.name for host in fleet.slice_of(node)]
+    for job, (workload, is_broken, must_stop) in by_name.items():
+        obstacle = why_not_allowed(job) or (
+            why_not_stop(fleet, workload, fault, policy, now) if must_stop else None
+        )
+        if obstacle:
+            claim = claim.restarting(job, obstacle=obstacle.text)
+        elif must_stop or job not in ledger.moves:
+            fresh = causes.move_of(fleet, workload, going, policy, now, broken=is_broken)
+            moves.append(causes.joining(ledger, claim, fresh).replace(for_fault=True, gather_until=None))
+    # Kubernetes or GKE evicts such a node's pods in any case, and only a suspended job survives that.
+    is_doomed = node.reported or not node.ready
+    for move in gathering.with_room(moves, fleet, ledger, policy, now):
+        workload, is_broken, must_stop = by_name[move.job]
+        if move.short and not (is_doomed or is_broken):
+            lack = (
+                "no whole slice of its shape is free"
+                if node.slice
+                else f"no healthy node of pool {node.pool} has room"
+            )
+            claim = claim.restarting(move.job, obstacle=f"{lack} for it")
+            continue
+        downtime = timing.downtime(fleet, workload, [node.name], policy, now)
+        claim = claim.restarting(move.job, obstacle=None, began=now)
+        claim = claim.replace(downtimes=claim.downtimes | {move.job: downtime})
+        if must_stop:
+            move = causes.asking(move, fleet, workload, claim, policy, now)
+            how = "paused" if move.switch else "evicted"
+            ending = max([policy.drain_timeout, *(pod.grace for pod in workload.pods)])
+            deadline = max(claim.deadline, (move.stop_by or now) + ending + STEP_ALLOWANCE)
+            claim = claim.replace(stopped=claim.stopped | {move.job: how}, deadline=deadline)
+        else:
+            move = steps.started(move, ledger, view)
+        ledger = ledger.moving([move])
+    return ledger.putting([claim])
 
 
 def stuck_message(fleet: Fleet, workload: Workload, claim: Claim, policy: Policy) -> str:
     name, obstacle = claim.require_fault.node, claim.restarts[str(workload.ref)].obstacle
     gpus = fleet.gpus_of(pods_to_stop(workload, name, policy))
     return (
-        f"{workload.ref} is still on {name} ({claim.batch.reason}), and its {gpus:g} GPUs stand idle. "
+        f"{workload.ref} ran on {name} ({claim.batch.reason}), and its {gpus:g} GPUs stand idle. "
         f"It was not restarted elsewhere: {obstacle}"
     )

@@ -9,13 +9,12 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.nodes import Node
 from pitstop.model.workload_kinds import Stop
 from pitstop.rules.drain import stopping
-from pitstop.rules.drain.spares import is_sound
+from pitstop.rules.moves.spares import is_sound
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim
 from pitstop.state.operation_types import OperationType
 
 STANDBY = {"key": STANDBY_TAINT, "effect": "NoSchedule"}
-PROBATION_TOLERATION = {"key": PROBATION_TAINT, "operator": "Exists", "value": "", "effect": "NoSchedule"}
 
 
 def taint_after_repair(node: Node, claim: Claim, policy: Policy, now: datetime) -> Mapping[str, str] | None:

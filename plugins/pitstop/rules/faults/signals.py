@@ -43,6 +43,8 @@ def news(node: Node, signals: Iterable[Signal], seen: Seen | None) -> list[Signa
         return serious(
             [*booking, *(each for each in signals if not (seen and each.at and each.at <= seen.until))]
         )
+    if node.quarantined and seen.unfinished:
+        return serious([*booking, *seen.unfinished])
     candidates = [
         each for each in (booking if node.quarantined else signals) if not (each.at and each.at <= seen.until)
     ]

@@ -6,7 +6,7 @@ One is only a preference. The other is opt-in, for a cluster that is never idle:
 from collections.abc import Callable, Mapping
 from datetime import datetime
 
-from pitstop.model.annotations import DUE_TAINT, PENDING_TAINT
+from pitstop.model.annotations import DUE_TAINT
 from pitstop.model.fleet import Fleet
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
@@ -14,8 +14,6 @@ from pitstop.rules.drain import self_draining
 from pitstop.rules.planning.groups import find_groups
 from pitstop.rules.policy import Policy
 from pitstop.rules.pools import over_pool_budget
-
-PREFERENCE = {"key": PENDING_TAINT, "effect": "PreferNoSchedule"}
 
 
 def is_avoided(node: Node, policy: Policy) -> bool:
@@ -28,11 +26,8 @@ def tainted(fleet: Fleet) -> set[str]:
     return {name for name, node in fleet.nodes.items() if DUE_TAINT in node.taints}
 
 
-def any_near(fleet: Fleet, policy: Policy, now: datetime) -> bool:
-    lead = policy.taint_lead
-    return lead is not None and any(
-        node.event and node.event.start - now <= lead for node in fleet.nodes.values()
-    )
+def is_near(node: Node, policy: Policy, now: datetime) -> bool:
+    return bool(policy.taint_lead is not None and node.event and node.event.start - now <= policy.taint_lead)
 
 
 def wanted(

@@ -18,7 +18,8 @@ from pitstop.model.nodes import Node
 from pitstop.model.reasons import Code, Reason
 from pitstop.model.text import count, show_duration, show_list
 from pitstop.model.windows import Window
-from pitstop.rules.drain import gathering, losses, spares
+from pitstop.rules.drain import losses, stopping
+from pitstop.rules.moves import causes, spares
 from pitstop.rules.planning import eligibility
 from pitstop.rules.planning.forecast import look_further, unplannable, with_last_calls
 from pitstop.rules.planning.groups import Group, batch_of, find_groups
@@ -82,12 +83,12 @@ def plan_window(
             blocked |= {name: skipped[name] for group in homeless for name in group.nodes if name in skipped}
             at_risk = unplannable(fleet, blocked, policy)
             forecast = look_further(waiting, window, at, filling, policy, capacity, at_risk)
-    free = cache(partial(gathering.free_nodes, fleet, claimed, (), policy, at))
-    planned = _with_spares([_asking(each, fleet, policy) for each in batches], fleet, policy, free)
+    free = cache(partial(spares.offer, fleet, claimed, (), policy, at))
+    planned = _with_spares([_asking(each, fleet, policy) for each in batches], fleet, policy, free, at)
     if forecast:  # its first night is this very plan
         to_start = tuple(batch for batch in planned if not batch.dry_run)
         nights = tuple(
-            (night, to_start if night == window else _with_spares(some, fleet, policy, free))
+            (night, to_start if night == window else _with_spares(some, fleet, policy, free, at))
             for night, some in forecast.nights
         )
         forecast = with_last_calls(Forecast(nights, forecast.at_risk), fleet, policy, now)
@@ -130,33 +131,40 @@ def _no_common_window(group: Group) -> Reason:
 
 
 def _with_spares(
-    batches: Sequence[Batch], fleet: Fleet, policy: Policy, free_nodes: Callable[[], list[Node]]
+    batches: Sequence[Batch],
+    fleet: Fleet,
+    policy: Policy,
+    free_nodes: Callable[[], list[Node]],
+    now: datetime,
 ) -> tuple[Batch, ...]:
     """From the nodes that are free now. A batch that finds too few here gathers more when it runs."""
     if not any(batch.workloads for batch in batches):
         return tuple(batches)
     going = {name for each in batches for name in each.nodes}
-    free: dict[str, dict[str, Node]] = defaultdict(dict)  # by pool, since only a job's own can suit it
+    free: dict[str, dict[str, Node]] = defaultdict(dict)  # by pool, since few of those can suit a job
     for node in free_nodes():
         if node.name not in going:
             free[node.pool][node.name] = node
 
     def with_spares(batch: Batch) -> Batch:
-        jobs = [] if batch.dry_run else spares.running_on(fleet, batch.nodes, policy)
-        pools = sorted({fleet.nodes[name].pool for name in batch.nodes})
-        offered = [node for pool in pools for node in free[pool].values()]
-        if not (found := spares.match(fleet, jobs, batch.nodes, offered, policy)):
-            return batch
-        taken = set(found.values())
+        jobs = [each for each in fleet.workloads_on(batch.nodes) if stopping.keeps_its_place(each, policy)]
+        room, taken = spares.Spares(fleet, policy), set[str]()
+        stops, lost = dict(batch.stops), batch.gpu_hours_lost
+        for job in [] if batch.dry_run else sorted(jobs, key=lambda each: -fleet.gpus_of(each.pods)):
+            move = causes.move_of(fleet, job, batch.nodes, policy, now)
+            pools = {slot.pool for slot in move.slots}
+            pools |= fleet.slices.keys() if pools & fleet.slices.keys() else set()
+            move = room.take(
+                move, batch.nodes, [node for pool in sorted(pools) for node in free[pool].values()]
+            )
+            if not move.short:
+                taken.update(move.spares)
+                idle = fleet.gpus_of(pod for pod in job.pods if pod.node not in batch.nodes)
+                lost -= idle * (stops[move.job].waits / timedelta(hours=1))
+                stops[move.job] = stops[move.job].model_copy(update={"waits": timedelta()})
         for name in taken:
             del free[fleet.nodes[name].pool][name]
-        stops, lost = dict(batch.stops), batch.gpu_hours_lost
-        for job in (each for each in jobs if each.can_move(batch.nodes, found)):
-            name, pods = str(job.controller.ref), fleet.workloads[job.controller.ref].pods
-            idle = fleet.gpus_of(pod for pod in pods if pod.node not in batch.nodes)
-            lost -= idle * (stops[name].waits / timedelta(hours=1))
-            stops[name] = stops[name].model_copy(update={"waits": timedelta()})
-        changes = {"spares": tuple(sorted(found.values())), "stops": stops, "gpu_hours_lost": round(lost, 1)}
+        changes = {"spares": tuple(sorted(taken)), "stops": stops, "gpu_hours_lost": round(lost, 1)}
         return batch.model_copy(update=changes)
 
     return tuple(map(with_spares, batches))
@@ -212,8 +220,8 @@ def plan_request(
         if added := sorted(nodes - set(names)):
             why = f"{batch.reason}; {show_list(added)} must go too, which takes an approval"
             batch = batch.model_copy(update={"needs_approval": True, "reason": why})
-        free = partial(gathering.free_nodes, fleet, claimed, (), policy, now)
-        batches += _with_spares([_asking(batch, fleet, policy)], fleet, policy, free)
+        free = partial(spares.offer, fleet, claimed, (), policy, now)
+        batches += _with_spares([_asking(batch, fleet, policy)], fleet, policy, free, now)
     warnings = _warnings(fleet, policy, tuple(batches))
     return Plan(window, now, capacity.limit, capacity.down, tuple(batches), left, warnings)
 

@@ -4,22 +4,17 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-import yaml
 
-from pitstop.clients.kubernetes.workload_objects import controller
 from pitstop.model import gke
-from pitstop.model.fleet import Workload
 from pitstop.model.runs import RunRef
 from pitstop.model.selectors import Requirement, Selector
-from pitstop.model.workload_kinds import KNOWN, LEADER_WORKER_SET, RAY_JOB, Stop
-from pitstop.model.workloads import Pod
 from pitstop.rules.batch import new_claim
-from pitstop.rules.drain import gathering, stopping
+from pitstop.rules.moves import causes
+from pitstop.rules.moves.spares import Spares
 from pitstop.rules.planning.planner import plan_window
 from pitstop.state.claims import Origin, Phase
 from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
-from tests.conftest import ROOT
 from tests.rig.fleets import MONDAY_NIGHT, fleet, node, plan, settings
 
 HOUR = timedelta(hours=1)
@@ -41,6 +36,7 @@ def spares_of(*others, jobs=JOB, **job):
         node("x", gpus=7),
         node("x", taint_specs=({"key": "team", "effect": "NoSchedule"},)),
         node("x", taint_specs=({"key": "pitstop/reserved", "value": "another"},)),
+        node("x", labels={"pitstop/do-not-disturb": "true"}),
         node("x", 2, can_reschedule=False),
         node("x", 30),  # it is maintained tonight, as it is idle
     ],
@@ -56,9 +52,10 @@ def test_one_with_nothing_pending_goes_first():
 
 def test_selectors_and_topology_are_obeyed():
     near, far = node("near"), node("far", labels={"rack": "2"})
-    assert spares_of(far, near, topology=("rack",)) == [("near",)]
-    assert spares_of(far, near, placement=(Selector((Requirement("rack", "Exists", ()),)),)) == [("far",)]
-    assert spares_of(far, near, placement=()) == [()]
+    assert spares_of(far, near, size=4, topology=("rack",)) == [("near",)]
+    assert spares_of(far, near, size=4, placement=(Selector((Requirement("rack", "Exists", ()),)),)) == [
+        ("far",)
+    ]
 
 
 def test_no_spare_is_given_twice_and_a_swap_lowers_the_estimate():
@@ -72,9 +69,9 @@ def test_no_spare_is_given_twice_and_a_swap_lowers_the_estimate():
     assert (second.spares, second.gpu_hours_lost, second.stops["Job/ml/next"].waits) == ((), 44, 4 * HOUR)
 
 
-def test_no_job_moves_while_another_of_its_batch_waits_with_nodes_to_lose():
+def test_each_job_of_a_batch_moves_if_there_is_room_for_all_that_it_loses():
     jobs = {"train": ["due", "b"], "tied": ["due", "e", "c", "d"]}
-    assert spares_of(node("e", 2), node("x"), jobs=jobs) == [()]
+    assert spares_of(node("e", 2), node("x"), jobs=jobs) == [("x",)]
     assert spares_of(node("e", 2), node("x"), node("y"), jobs=jobs) == [("x", "y")]
 
 
@@ -101,14 +98,17 @@ def claims(cluster):
 def gather(cluster):
     own, *queued = claims(cluster)
     own = own.entering(Phase.CLAIMED, MONDAY_NIGHT)
-    return gathering.before_drain(cluster, own, Ledger().putting([own, *queued]), POLICY, MONDAY_NIGHT)
+    (move,) = causes.finding_room(
+        Ledger().putting([own, *queued]), own, cluster, POLICY, MONDAY_NIGHT
+    ).moves.values()
+    return move
 
 
 def test_only_nodes_whose_work_may_end_and_comes_to_no_harm_are_gathered():
     others = {"short": ["x"], "also": ["y"], "wide": ["v", "w"]}
     found = gather(fleet(*OWN, *map(node, "vwxy"), jobs=JOB | others))
-    assert found == ({}, ("x", "y"), MONDAY_NIGHT + 4 * HOUR)
-    assert gather(fleet(*OWN, *map(node, "vw"), jobs=JOB | {"wide": ["v", "w"]})) == ({}, (), None)
+    assert (found.short, found.spares, found.gather_until) == (True, ("x", "y"), MONDAY_NIGHT + 4 * HOUR)
+    assert gather(fleet(*OWN, *map(node, "vw"), jobs=JOB | {"wide": ["v", "w"]})).spares == ()
 
 
 @pytest.mark.parametrize(
@@ -126,37 +126,12 @@ def test_only_nodes_whose_work_may_end_and_comes_to_no_harm_are_gathered():
 def test_gathering_is_cut_short_by_its_cost_and_by_any_deadline(nodes, jobs, hours):
     short = {name: [name] for name in "xyz"}
     found = gather(fleet(*nodes, *map(node, short), jobs=JOB | jobs | short))
-    assert found.until == MONDAY_NIGHT + hours * HOUR
+    assert found.gather_until == MONDAY_NIGHT + hours * HOUR
 
 
-def test_topology_is_read_from_job_templates_and_pod_templates():
-    job_set, *_ = (
-        each
-        for each in yaml.safe_load_all((ROOT / "include/workloads/jobset-kueue.yaml").read_text())
-        if each["kind"] == "JobSet"
-    )
-    job = job_set["spec"]["replicatedJobs"][0]["template"]
-    job["metadata"] = {"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": "pool"}}
-    job["spec"]["template"]["metadata"] = {
-        "annotations": {"kueue.x-k8s.io/podset-required-topology": "block"}
-    }
-    assert controller(job_set, "JobSet.jobset.x-k8s.io", KNOWN).topology == ("block", "pool")
-
-
-@pytest.mark.parametrize(
-    ("kind", "raw", "stop"),
-    [
-        (LEADER_WORKER_SET, {"spec": {"leaderWorkerTemplate": {}}}, Stop.GROUP),
-        (LEADER_WORKER_SET, {"spec": {"leaderWorkerTemplate": {"restartPolicy": "None"}}}, Stop.EVICT),
-        (RAY_JOB, {"spec": {"shutdownAfterJobFinishes": True}}, Stop.SUSPEND),
-        (
-            RAY_JOB,
-            {"spec": {"shutdownAfterJobFinishes": True}, "status": {"jobDeploymentStatus": "Waiting"}},
-            None,
-        ),
-    ],
-)
-def test_a_workload_is_stopped_no_more_than_its_controller_would(kind, raw, stop):
-    found = controller(raw | {"metadata": {"name": "a"}}, kind, KNOWN)
-    way = stopping.how_to_stop(Workload(found.ref, (Pod("ml", "a", "b"),), (found,)), POLICY)
-    assert (way if isinstance(way, Stop) else None) is stop
+@pytest.mark.parametrize(("racks", "chosen"), [("bb", ("x-0", "x-1")), ("bc", ())])
+def test_a_job_leaves_an_nvlink_domain_only_for_one_other(racks, chosen):
+    free = [node(f"x-{number}", rack=rack) for number, rack in enumerate(racks)]
+    cluster = fleet(node("a-0", 2, "a"), node("a-1", 2, "a"), *free, jobs={"train": ["a-0", "a-1"]})
+    move = causes.move_of(cluster, *cluster.workloads.values(), ["a-0", "a-1"], POLICY, MONDAY_NIGHT)
+    assert Spares(cluster, POLICY).take(move, ["a-0", "a-1"], free).spares == chosen

@@ -1,0 +1,89 @@
+"""Reading what some moves are about: their jobs, queues, pods and nodes."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cache, partial
+
+from pitstop.model.annotations import STOP_BY
+from pitstop.model.fleet import Fleet
+from pitstop.model.nodes import Node
+from pitstop.model.workload_kinds import CLUSTER_QUEUE, Switch
+from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.moves.steps import MoveView, owner_of
+from pitstop.runtime import inventory
+from pitstop.runtime.context import ClusterContext
+from pitstop.state.moves import Move
+
+
+def of_moves(ctx: ClusterContext, moves: Collection[Move], marked: Collection[Controller] = ()) -> Fleet:
+    """With these other objects that bear marks. Of the nodes it has only those on which a pod is ending."""
+    jobs = {Ref.parse(move.job) for move in moves} | {
+        each.ref for each in marked if STOP_BY in each.annotations
+    }
+    spaces = {each: in_namespace(ctx, each) for each in sorted({job.namespace for job in jobs})}
+    workloads = [each for job in jobs if (each := spaces[job.namespace].workloads.get(job))]
+    uids = {uid for move in moves for uid in move.old_pods}.union(
+        pod.uid for each in workloads for pod in each.pods
+    )
+    pods = tuple(pod for space in spaces.values() for pod in space.pods if pod.uid in uids)
+    controllers = {
+        each.ref: each for each in (*marked, *(each for some in workloads for each in some.controllers))
+    }
+    for ref in sorted({ref for move in moves for ref in _objects(move)}):
+        listed = spaces[ref.namespace].controllers.get(ref) if ref.namespace else None
+        if found := listed or _controller(ctx, ref):
+            controllers[ref] = found
+    return with_nodes(
+        ctx, Fleet({}, pods, controllers), {pod.node for pod in pods if pod.ends_by and pod.node}
+    )
+
+
+def with_nodes(ctx: ClusterContext, fleet: Fleet, names: Iterable[str]) -> Fleet:
+    """Compute Engine is asked only about a node that cannot end its pods, and need not answer."""
+    nodes = _nodes(ctx, set(names).difference(fleet.nodes))
+    ending = {pod.node for pod in fleet.pods if pod.ends_by}
+    silent = [
+        node
+        for node in nodes.values()
+        if not node.ready and (node.name in ending or node.tainted_out_of_service)
+    ]
+    joined = inventory.with_vms_if_known(ctx.clients, ctx.policy, silent) if silent else {}
+    return replace(fleet, nodes={**fleet.nodes, **nodes, **joined})
+
+
+def view(ctx: ClusterContext, near: Fleet, *, vms: bool = False) -> MoveView:
+    whole = cache(partial(inventory.recent, ctx, vms=vms))
+    return MoveView(near, whole, cache(partial(waiting_pods, ctx)), ctx.policy, ctx.now())
+
+
+def in_namespace(ctx: ClusterContext, namespace: str) -> Fleet:
+    read = partial(inventory.in_namespace, ctx.kube, namespace, waiting=True)
+    return ctx.shared(
+        f"namespace {namespace}, with waiting pods", ctx.settings.polling.drain_interval / 2, read
+    )
+
+
+def waiting_pods(ctx: ClusterContext) -> list[Pod]:
+    return ctx.shared("waiting pods", ctx.settings.polling.patrol_interval / 2, ctx.kube.waiting_pods)
+
+
+def _objects(move: Move) -> Iterable[Ref]:
+    yield owner_of(move.job)
+    if move.switch:
+        yield Ref.parse(move.switch)
+    if move.quota:
+        yield Ref(CLUSTER_QUEUE, "", move.quota.queue)
+
+
+def _controller(ctx: ClusterContext, ref: Ref) -> Controller | None:
+    """Pitstop may get only the kinds that it suspends."""
+    if isinstance(ctx.kube.kinds.get(ref.kind), Switch):
+        return ctx.kube.controller(ref)
+    return next((each for each in ctx.kube.controllers(ref.kind, ref.namespace) if each.ref == ref), None)
+
+
+def _nodes(ctx: ClusterContext, names: set[str]) -> dict[str, Node]:
+    if not (names and ctx.polling):
+        return ctx.kube.nodes_named(sorted(names))
+    listed = ctx.shared("node list", ctx.settings.polling.drain_interval / 2, ctx.kube.nodes)
+    return {node.name: node for node in listed if node.name in names}

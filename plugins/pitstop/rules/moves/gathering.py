@@ -1,0 +1,158 @@
+"""Finding room for a claim's jobs, and gathering spares where too few are free.
+
+A busy node takes no new work, and becomes a spare when what runs on it has ended. Nothing is stopped for
+this. It costs the GPUs that stand idle on gathered nodes, so it has a time limit.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from functools import cache, partial
+
+from pitstop.model.fleet import Fleet, Workload
+from pitstop.model.nodes import Node
+from pitstop.model.workload_kinds import Stop
+from pitstop.rules.drain import stopping, timing
+from pitstop.rules.moves import spares
+from pitstop.rules.moves.spares import Spares
+from pitstop.rules.policy import Policy
+from pitstop.state.claims import STEP_ALLOWANCE, Claim, Phase
+from pitstop.state.ledger import Ledger
+from pitstop.state.moves import Move, MoveStep
+
+# Nobody knows which job ends first, so this many full nodes are gathered beyond the need. They cost nothing.
+MAX_BEYOND_NEED = 32
+
+
+def with_room(moves: list[Move], fleet: Fleet, ledger: Ledger, policy: Policy, now: datetime) -> list[Move]:
+    """These moves of one claim, each with the room that it can have now. The largest chooses first."""
+    others = ledger.without_moves(move.job for move in moves)
+    causes = [
+        ledger.claims[each]
+        for each in {each for move in moves for each in move.causes}
+        if each in ledger.claims
+    ]
+    taken = set(others.unavailable(now)).union(*(move.homes for move in moves))
+    ours = {name for move in moves for name in move.spares} or {
+        name for each in causes for name in each.batch.spares
+    }
+    offer = cache(partial(spares.offer, fleet, taken, ours, policy, now))
+    room, found = Spares(fleet, policy), []
+    # Until their cordon, only a batch's claim shows which nodes go down.
+    going = {name for each in causes if each.phase is Phase.CLAIMED for name in each.nodes}
+    for move in sorted(moves, key=lambda each: (-sum(slot.gpus for slot in each.slots), each.job)):
+        can_wait = not move.for_fault and (move.step is MoveStep.FINDING_ROOM or is_awaiting(move, ledger))
+        found.append(room.take(move, going if can_wait else (), offer(urgent=not can_wait)))
+    for number, move in enumerate(found):  # only now, so that no job goes without a spare for these
+        if move.for_fault and move.keeps and not move.short:
+            found[number] = room.take_along(move, offer(urgent=True), now)
+        elif move.short and move.gather_until and now < move.gather_until:
+            busy = _busy(fleet, spares.usable(fleet, taken, ours, policy), move, others, policy, now)
+            offered = [*offer(urgent=False), *_returning(fleet, others, move, policy, now), *busy]
+            if not (hoped := room.take(move, going, offered, emptied=True)).short:
+                found[number] = move.replace(spares=_with_more(hoped, busy, fleet, policy))
+    return found
+
+
+def is_awaiting(move: Move, ledger: Ledger) -> bool:
+    """Whether a claim will soon give it its own nodes back."""
+    return any(each in ledger.claims for each in move.awaits)
+
+
+def patience(move: Move, going: Collection[str], policy: Policy) -> timedelta:
+    """For how long its spares may stand idle, before that costs more than its waiting for its own nodes."""
+    leaving = len(move.homes.intersection(going))
+    return min(policy.spare_wait, policy.expected_duration * (len(move.homes) - leaving) / max(1, leaving))
+
+
+def time_limit(
+    fleet: Fleet, claim: Claim, moves: list[Move], ledger: Ledger, policy: Policy, now: datetime
+) -> datetime:
+    """The jobs run on meanwhile. But the batch holds budget, and must still end inside the window."""
+    limits = [claim.trigger_by - policy.expected_duration]
+    if behind := [each for each in ledger.queued(now) if each.batch.due and not each.batch.may_wait]:
+        turns = len(behind) * policy.expected_duration + STEP_ALLOWANCE
+        limits.append(min(each.start_by for each in behind) - turns)
+    if due := timing.falls_due(fleet, set(claim.nodes).union(*(move.homes for move in moves)), now):
+        lead = timing.last_call_lead(fleet, claim.nodes, policy)
+        limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)
+    return min(limits)
+
+
+def another_night(fleet: Fleet, claim: Claim, moves: list[Move], policy: Policy) -> Move | None:
+    """A job for whose sake the batch should be left for a later window, in which it may find spares."""
+    stuck = [
+        move for move in moves if claim.batch.may_wait and move.short and patience(move, claim.nodes, policy)
+    ]
+    if not stuck:
+        return None
+    own = set(claim.nodes).union(*(move.homes for move in moves))
+    any_node = [node for node in fleet.nodes.values() if node.name not in own and policy.manages(node)]
+    tries = (Spares(fleet, policy).take(move, claim.nodes, any_node, emptied=True) for move in stuck)
+    return next((move for move in tries if not move.short), None)
+
+
+def _busy(
+    fleet: Fleet, nodes: Iterable[Node], move: Move, others: Ledger, policy: Policy, now: datetime
+) -> list[Node]:
+    """Those whose work may end in time, the likeliest first."""
+    assert move.gather_until
+    claims = (claim for claim in others.claims.values() if claim.id not in move.causes)
+    spoken_for = {name for claim in claims for name in claim.batch.workloads}
+    found = [
+        node
+        for node in nodes
+        if (work := fleet.workloads_on([node.name], idle=True)) and not policy.is_due_soon(node, now)
+        if all(
+            str(each.ref) not in spoken_for and _may_end(each, policy, now, move.gather_until)
+            for each in work
+        )
+    ]
+    return sorted(found, key=lambda node: _prospect(fleet, node, now))
+
+
+def _with_more(hoped: Move, busy: list[Node], fleet: Fleet, policy: Policy) -> tuple[str, ...]:
+    homes = [fleet.nodes[name] for name in hoped.excluded if name in fleet.nodes]
+    more = [
+        node.name
+        for node in busy
+        if node.name not in hoped.spares and _is_full(fleet, node)
+        if any(spares.suits(node, home, hoped, policy) for home in homes)
+    ]
+    return tuple(sorted([*hoped.spares, *more[:MAX_BEYOND_NEED]]))
+
+
+def _returning(fleet: Fleet, others: Ledger, move: Move, policy: Policy, now: datetime) -> Iterable[Node]:
+    """Those that should be back from their maintenance in time, and that no job is waiting for."""
+    assert move.gather_until
+    booked = {name for each in others.moves.values() for name in each.booked(now)}
+    for other in (each for each in others.live if each.traits.nightly and each.id not in move.causes):
+        began = other.times.get(Phase.TRIGGERED)
+        if began and began + policy.expected_duration <= move.gather_until:
+            yield from (
+                fleet.nodes[name] for name in sorted(set(other.nodes) - booked) if name in fleet.nodes
+            )
+
+
+def _may_end(workload: Workload, policy: Policy, now: datetime, until: datetime) -> bool:
+    """Whether its node is worth gathering, at no risk to it.
+
+    A service never ends. A job on several nodes could not come back to a tainted one if it restarted. Under
+    Topology Aware Scheduling, Kueue takes a tainted node for a failed one.
+    """
+    by_topology = workload.admission and workload.admission.kueue.by_topology
+    if by_topology or stopping.how_to_stop(workload, policy) is not Stop.SUSPEND:
+        return False
+    end = timing.expected_end(workload, now)
+    return end <= until if end else len(workload.nodes) == 1
+
+
+def _prospect(fleet: Fleet, node: Node, now: datetime) -> tuple[bool, bool, bool, int, str]:
+    """The least is likeliest to be of use soon."""
+    work = fleet.workloads_on([node.name])
+    unknown = not all(timing.expected_end(each, now) for each in work)
+    return unknown, bool(node.event), not _is_full(fleet, node), len(work), node.name
+
+
+def _is_full(fleet: Fleet, node: Node) -> bool:
+    pods = (pod for each in fleet.workloads_on([node.name]) for pod in each.pods if pod.node == node.name)
+    return fleet.gpus_of(pods) >= node.gpus

@@ -1,0 +1,260 @@
+"""The state machine of a move. A job has moved when its new pods are ready, and not before."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from pitstop.model.annotations import RESERVED_TAINT
+from pitstop.model.fleet import Fleet
+from pitstop.model.reasons import Notice
+from pitstop.model.text import count, show_duration, show_list
+from pitstop.model.workload_kinds import CLUSTER_QUEUE, Switch
+from pitstop.model.workloads import Controller, Pod, Ref
+from pitstop.rules.drain.draining import KUBELET_LAG
+from pitstop.rules.marks import quota
+from pitstop.rules.moves import gathering, spares
+from pitstop.rules.policy import Policy
+from pitstop.state.ledger import Ledger
+from pitstop.state.moves import Move, MoveStep
+
+REQUEUE_TIMEOUT = timedelta(seconds=15)  # and so the longest that a queue is held
+
+
+@dataclass(frozen=True)
+class MoveView:
+    """What was read for some moves. Its functions read more, and serve only a job that needs room."""
+
+    near: Fleet  # their objects, pods and nodes
+    whole: Callable[[], Fleet]
+    waiting: Callable[[], list[Pod]]  # everybody's pods that have no node
+    policy: Policy
+    now: datetime
+
+
+class Judgement(NamedTuple):
+    move: Move | None  # None once it is over
+    waits_for: str | None = None  # that will come soon, so that a run may wait for it
+    notice: Notice | None = None
+    needs_room: bool = False
+    runs: bool = False
+
+
+class Turn(NamedTuple):
+    ledger: Ledger
+    judgements: dict[str, Judgement]
+
+
+def owner_of(job: str) -> Ref:
+    """For a group of a LeaderWorkerSet, the set."""
+    ref = Ref.parse(job)
+    return ref._replace(name=ref.name.partition("/")[0])
+
+
+def turn(ledger: Ledger, moves: Iterable[Move], view: MoveView) -> Turn:
+    """Each of these a step further, if it can go. One that has changed since it was read is left alone."""
+    found = {move.job: _judge(move, ledger, view) for move in moves if ledger.moves.get(move.job) == move}
+    by_causes: dict[tuple[str, ...], list[Move]] = defaultdict(list)
+    for job, each in found.items():
+        if each.runs:
+            ledger = ledger.timing(ledger.moves[job], "running_at", view.now)
+        ledger = ledger.moving([each.move]) if each.move else ledger.without_moves([job])
+        if each.move and each.needs_room:
+            by_causes[each.move.causes].append(each.move)
+    for some in by_causes.values():
+        for move in gathering.with_room(some, view.whole(), ledger, view.policy, view.now):
+            judged = _with_room(ledger.moves[move.job], move, ledger, view)
+            found[move.job] = judged._replace(notice=found[move.job].notice or judged.notice)
+            ledger = ledger.moving(filter(None, [judged.move]))
+    return Turn(ledger, found)
+
+
+def _judge(move: Move, ledger: Ledger, view: MoveView) -> Judgement:
+    fleet = view.near
+    owner, pods = fleet.controllers.get(owner_of(move.job)), _pods(move, fleet)
+    switch = fleet.controllers.get(Ref.parse(move.switch)) if move.switch else None
+    if owner and owner.ended == "failed" and (move.has_stopped or move.for_fault):
+        return Judgement(None, notice=_not_running(move, "has failed", "Submit it again"))
+    if (owner and owner.ended) or (move.switch and not (owner and switch)) or not (owner or pods):
+        return Judgement(None)
+    if switch and _is_somebody_elses(move, switch):
+        is_stuck = move.step is MoveStep.STOPPED and switch.suspended and not switch.suspended_by
+        what = "was suspended by Pitstop, and somebody has since replaced or suspended it"
+        notice = _notice(move, "ResumeFailed", what, "Resume it by hand if it should run")
+        return Judgement(None, notice=notice if is_stuck else None)
+    if move.step is MoveStep.STARTING:
+        return _starting(move, owner, switch, pods, view)
+    is_wanted = any(each in ledger.claims and not ledger.claims[each].ending for each in move.causes)
+    if switch and move.step is MoveStep.STOPPED:
+        return _stopped(move, switch, pods, is_wanted, view)
+    is_stopping = move.step is MoveStep.STOPPING
+    if switch and (switch.suspended or (is_stopping and switch.suspended_by)):
+        return Judgement(move.entering(MoveStep.STOPPED, view.now))
+    if is_stopping and not switch and not any(pod.node in move.homes for pod in _running_on(move, pods)):
+        return Judgement(started(move, ledger, view))
+    return Judgement(move if is_wanted else None)
+
+
+def _is_somebody_elses(move: Move, switch: Controller) -> bool:
+    """A job that is applied again loses its annotations, so the move itself shows whose suspension it is."""
+    is_ours = switch.suspended_by or move.step in {MoveStep.STOPPING, MoveStep.STOPPED}
+    is_another = move.uid not in {"", switch.uid}
+    return is_another or (switch.suspended and (switch.suspended_by_other or not is_ours))
+
+
+def _stopped(move: Move, switch: Controller, pods: list[Pod], is_wanted: bool, view: MoveView) -> Judgement:
+    now, runs_on = view.now, _running_on(move, pods)
+    if not switch.suspended and runs_on:
+        what = "was resumed by somebody else before its pods had stopped"
+        notice = _not_running(move, what, "Have your GitOps tool leave its suspension alone, and restart it")
+        return Judgement(None, notice=notice if move.for_fault else None)
+    if not switch.suspended:
+        return Judgement(move.entering(MoveStep.STARTING, now, run_by=now + view.policy.resume_timeout))
+    if runs_on and not is_wanted and not any(pod.ends_by for pod in pods):
+        return Judgement(None)  # its controller has not acted, so it is simply undone
+    if old := [pod for pod in pods if not (_way(move, view).ignores_dead_pods and _is_dead(pod, view))]:
+        late = [pod for pod in old if _is_out_of_touch(pod, view) or now >= _should_end_by(pod, move, view)]
+        return (
+            _stranded(move, late)
+            if late
+            else _waiting(move, f"{count(len(old), 'pod')} of {move.job} still to end")
+        )
+    return Judgement(move, needs_room=switch.suspended_by is not None)  # that mark is put back first
+
+
+def _with_room(before: Move, move: Move, ledger: Ledger, view: MoveView) -> Judgement:
+    """`move` has the room that there is for it now."""
+    run_by = view.now + view.policy.resume_timeout
+    if before.step is MoveStep.STARTING and not move.short:
+        return Judgement(move.replace(run_by=run_by, tainted=not move.by_topology, trouble=None))
+    if not move.short:
+        return Judgement(started(move, ledger, view))
+    if before.step is MoveStep.STARTING:
+        move = before
+    elif gathering.is_awaiting(move, ledger):
+        return Judgement(move)
+    elif _way(move, view).needs_room:
+        move = move.replace(spares=(), gather_until=None, run_by=move.run_by or run_by)
+    else:
+        move = started(move.replace(spares=()), ledger, view)
+    if move.trouble or not (move.for_fault or move.is_overdue(view.now)):
+        return Judgement(move)
+    what = "waits, as too few healthy nodes have room for it"
+    return Judgement(move.replace(trouble=what), notice=_not_running(move, what, "Free a node for it"))
+
+
+def started(move: Move, ledger: Ledger, view: MoveView) -> Move:
+    """Its new pods can be given no toleration until they exist, so its nodes are freed first if that is safe.
+
+    It is not while other pods wait, which would take them. The nodes then stay tainted, and so do those on
+    which the new pods would preempt others meanwhile.
+    """
+    now, policy = view.now, view.policy
+    move = move.entering(
+        MoveStep.STARTING, now, run_by=now + policy.resume_timeout, trouble=None, gather_until=None
+    )
+    if not move.keeps:
+        return move.replace(excluded=())
+    own = {pod.uid for pod in _pods(move, view.near)}
+    others = (each.reserved(now) for each in ledger.moves.values() if each.job != move.job)
+    is_shared = not all(map(move.booked(now).isdisjoint, others))
+    has_rivals = is_shared or any(pod.has_accelerators and pod.uid not in own for pod in view.waiting())
+    tainted = has_rivals and not move.by_topology
+    excluded = {
+        *move.excluded,
+        *(() if move.short else spares.due_and_free(view.whole(), move, policy, now)),
+        *(spares.preemptible(view.whole(), move, policy) if tainted else ()),
+    }
+    queue = view.near.controllers.get(Ref(CLUSTER_QUEUE, "", move.quota.queue)) if move.quota else None
+    place = quota.readmission(move, queue.quota) if queue else None
+    return move.replace(tainted=tainted, excluded=tuple(sorted(excluded)), quota=place)
+
+
+def _starting(
+    move: Move, owner: Controller | None, switch: Controller | None, pods: list[Pod], view: MoveView
+) -> Judgement:
+    now = view.now
+    if switch and move.quota and move.quota.withheld:
+        # Until it is back in its queue, Kueue would give its quota to the next there.
+        is_back = not switch.suspended and switch.kueue.requeued
+        if not (is_back or move.trouble or now >= move.since + REQUEUE_TIMEOUT):
+            return _waiting(move, f"{move.job} is returning to its queue")
+        move = move.replace(quota=move.quota.replace(withheld=False))
+    if switch and switch.suspended:
+        return _waiting(move, f"{move.job} is being resumed")
+    new, size = [pod for pod in pods if not (pod.ends_by or pod.uid in move.old_pods)], move.size
+    if owner and owner.replicas is not None and str(owner.ref) == move.job:  # it may have been scaled down
+        size = min(size, owner.replicas)
+    if (ready := sum(pod.ready for pod in new)) >= size:
+        return Judgement(None, runs=True)
+    old = [pod for pod in pods if pod.ends_by]
+    if switch and len(new) < size and (stuck := [pod for pod in old if _is_out_of_touch(pod, view)]):
+        return _stranded(move, stuck)
+    if sum(bool(pod.node) for pod in new) >= size:
+        move = move.replace(short=False, tainted=False, spares=(), excluded=())
+    elif move.short and sum(bool(pod.node) or RESERVED_TAINT in dict(pod.tolerates) for pod in new) >= size:
+        move = move.replace(excluded=())  # from here on it preempts only what it must
+    what = f"has {ready} of its {size} pods ready" + (f", and {show_list(old)} has not ended" if old else "")
+    if move.is_overdue(now) and not move.trouble:
+        late = f"{what}, {show_duration(now - move.since)} after it was to start again"
+        notice = _not_running(move, late, "Look at its events, and at its quota")
+        return Judgement(move.replace(trouble=what), notice=notice, needs_room=move.short)
+    return Judgement(move, needs_room=True) if move.short else _waiting(move, f"{move.job} {what}")
+
+
+def _pods(move: Move, fleet: Fleet) -> list[Pod]:
+    """An old pod can outlast its owner, as a RayJob's does, and then only its UID shows whose it is."""
+    workload, old = fleet.workloads.get(Ref.parse(move.job)), set(move.old_pods)
+    own = {pod.uid: pod for pod in (workload.pods if workload else ())}
+    return list((own | {pod.uid: pod for pod in fleet.pods if pod.uid in old}).values())
+
+
+def _running_on(move: Move, pods: list[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.uid in move.old_pods and not pod.ends_by]
+
+
+def _way(move: Move, view: MoveView) -> Switch:
+    way = view.policy.kinds.get(Ref.parse(move.job).kind)
+    return way if isinstance(way, Switch) else Switch()
+
+
+def _is_dead(pod: Pod, view: MoveView) -> bool:
+    """Whether it is only listed still: its VM is down, or it has hung on a dead GPU right through SIGKILL."""
+    node = view.near.nodes.get(pod.node)
+    if pod.ends_by is None or node is None:
+        return False
+    if node.ready:
+        return node.quarantined and view.now >= pod.ends_by + KUBELET_LAG
+    return node.vm is not None and node.vm.down
+
+
+def _is_out_of_touch(pod: Pod, view: MoveView) -> bool:
+    node = view.near.nodes.get(pod.node)
+    return bool(pod.ends_by and node and not node.ready and not _is_dead(pod, view))
+
+
+def _should_end_by(pod: Pod, move: Move, view: MoveView) -> datetime:
+    if pod.ends_by is None:
+        return move.since + view.policy.drain_timeout
+    return max(pod.ends_by, move.since) + 2 * KUBELET_LAG
+
+
+def _waiting(move: Move, note: str) -> Judgement:
+    return Judgement(move, None if move.trouble else note)
+
+
+def _stranded(move: Move, pods: list[Pod]) -> Judgement:
+    where = show_list(f"{pod} on {pod.node}" for pod in pods)
+    what = f"cannot start again while pod {where} has not ended"
+    advice = "Stop or reset that VM, or delete the pod by force once you know that it has stopped"
+    return Judgement(move.replace(trouble=what), notice=_notice(move, "PodStranded", what, advice))
+
+
+def _not_running(move: Move, what: str, advice: str) -> Notice:
+    return _notice(move, "JobNotRestarted" if move.for_fault else "JobNotRunning", what, advice)
+
+
+def _notice(move: Move, reason: str, what: str, advice: str) -> Notice:
+    key = f"{reason}:{move.job}:{move.began.isoformat()}"
+    return Notice(key, None, reason, f"{move.job} {what}. {advice}.", about=(move.job,))
