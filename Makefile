@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-WORKERS ?= 2
+WORKERS ?= 3
 
 # $(call pytest,SECONDS) kills a run that takes longer.
 pytest = timeout --signal=KILL $(1) $(BIN)/pytest

@@ -2,9 +2,10 @@
 
     python -m benchmarks.cordon_latency
 
-It uses a real scheduler, the default polling and 100 nodes. Each fault is under a four-node Job of its own,
-whose pods stop at once. Every other one comes just after the last job has moved, while that incident's tasks
-still run. The rest come a seeded 0 to 40 s later.
+It uses a real scheduler, the default polling and 100 nodes. Each fault is under a four-node JobSet of its
+own, whose rank there exits. Its peers crash with it, crash two seconds later, or hang, in turn. The cluster
+is full but for standbys, so no job runs again without Pitstop. Every other fault comes just after the last
+job has moved, while that incident's tasks still run. The rest come a seeded 0 to 40 s later.
 """
 
 import random
@@ -17,6 +18,7 @@ from pathlib import Path
 import yaml
 
 from pitstop_sandbox import Sandbox, wait_for
+from pitstop_sandbox.cluster.kube import NODES
 from pitstop_sandbox.demo.airflow import Airflow, connection
 from pitstop_sandbox.demo.readback import running_pods
 
@@ -30,16 +32,27 @@ CLUSTER = {
     "modes": {"quarantine": "auto", "restarts": "auto"},
     "connections": {"google": "sandbox"},
     "maintenance": {"timezone": "UTC", "windows": [{"days": "sun", "start": "22:00", "end": "06:00"}]},
-    "faults": {"breaker": {"max_new": len(SOURCES), "max_out": len(SOURCES)}},
+    "faults": {
+        "breaker": {"max_new": len(SOURCES), "max_out": len(SOURCES)},
+        "standbys": {"gpu": len(SOURCES)},
+    },
 }
 JOBS = [
     {"name": f"job{job}", "nodes": [f"gpu-{WIDTH * job + each}" for each in range(WIDTH)], "pinned": False}
+    | {"kind": "JobSet", "restarts": 3, "on_dead_gpu": "exits", "peers_crash_after": (0, 2, None)[job % 3]}
     for job in range(len(SOURCES))
 ]
+OTHERS = {"name": "others", "nodes": [f"gpu-{each}" for each in range(WIDTH * len(JOBS), 100 - len(JOBS))]}
 
 
 def is_cordoned(box: Sandbox, node: str) -> bool:
     return bool(box.kube.node(node)["spec"].get("unschedulable"))
+
+
+def standbys(box: Sandbox) -> int:
+    time.sleep(1)
+    taints = (taint for node in box.kube.list(NODES) for taint in node["spec"].get("taints", ()))
+    return sum(taint["key"] == "pitstop/standby" for taint in taints)
 
 
 def has_moved(box: Sandbox, job: str, node: str) -> bool:
@@ -55,10 +68,11 @@ def main() -> None:
         Airflow(Path(folder, "airflow"), ROOT) as airflow,
         Sandbox(Path(folder, "cluster"), rbac=ROOT / "include/rbac/operator.yaml") as box,
     ):
-        box.load({"nodes": [{"name": "gpu", "count": 100}], "workloads": JOBS})
+        box.load({"nodes": [{"name": "gpu", "count": 100}], "workloads": [*JOBS, OTHERS]})
         (airflow.clusters / "sandbox.yaml").write_text(yaml.safe_dump(CLUSTER))
         airflow.start({"sandbox": connection(box)})
         wait_for(lambda: any("watch" in each.query for each in box.requests), 240, "the patrol's watch")
+        wait_for(lambda: standbys(box) == len(JOBS), 240, "the standbys")
         for number, source in enumerate(SOURCES):
             time.sleep(chance.uniform(0, 40) if number % 2 == 0 else 0)
             node, began = f"gpu-{WIDTH * number}", time.monotonic()

@@ -16,6 +16,8 @@ Events, and in `auto` cordons a faulty node before any task has started. It wait
 | A node near its deadline, with `maintenance.fence_lead` set | Taints it, so that it takes no new work. |
 | A pool with too few or too many standbys; a node on probation | Taints or untaints idle nodes; lets small jobs onto the node, and ends its probation. |
 | A sign that only advises, such as a predicted failure | Raises `NodeSuspect`, and changes nothing. |
+| A job that Pitstop has stopped, and that does not run yet | Finds it room, clears its old pods from a VM that is down, and resumes it. |
+| A taint, annotation, suspension or withheld quota of Pitstop's whose reason has gone | Takes it back. |
 | A resumed job that does not run, a batch or repair that is overdue, or a last call or fault that the mode leaves alone | Raises one alert: to the cluster's channels, in the log, and as a Kubernetes Event. |
 
 In `dry_run` it only reports what it would start. In `approve` each run that it starts asks for its own approval,

@@ -5,8 +5,8 @@ Quarantines one faulty node, gets its jobs running elsewhere, and then chooses t
 The patrol starts one run for each incident. The remedy gets a run of its own, to which `start_remedy` links.
 
 **What it changes.** It cordons the node. `restart_jobs` then suspends each of its jobs whole and resumes it on
-healthy nodes, under `modes.restarts`. A job stays where it is if it has no spare or may not be stopped, and
-that raises `JobNotRestarted`. No job is stopped for a code that Pitstop does not know.
+healthy nodes, under `modes.restarts`. That includes a job that has crashed already. If a job has no spare or may not be
+stopped, it raises `JobNotRestarted`; if an old pod may still run, `PodStranded`. No job is stopped for a code that Pitstop does not know.
 
 | It finds | Branch |
 |---|---|

@@ -43,7 +43,7 @@ WAYS = {  # for each way of stopping: how it is done, and in short, for planned 
     ),
     Stop.EVICT: ("Its pods are evicted one by one", "Evicted pod by pod", "Evicted from the node"),
     Stop.GROUP: (
-        "The pods of one group are evicted together, and only while every other group is up",
+        "One pod of a group is evicted, which restarts the group, and only while every other group is up",
         "Evicted a group at a time",
         "The node's group is evicted",
     ),

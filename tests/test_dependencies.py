@@ -1,6 +1,5 @@
 """pyproject.toml names all that the wheel imports, each with a floor."""
 
-import ast
 import sys
 import tomllib
 from importlib import metadata
@@ -9,6 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.conftest import ROOT
+from tests.rig.imports import imported
 
 FILE = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = FILE["project"]["optional-dependencies"]
@@ -16,17 +16,6 @@ SHIPPED = [Requirement(each) for each in (*FILE["project"]["dependencies"], *EXT
 DECLARED = [*SHIPPED, *map(Requirement, EXTRAS["dev"])]
 LOCK = (ROOT / "requirements.txt").read_text().splitlines()
 PARTS_OF_AIRFLOW = {"apache-airflow-core", "apache-airflow-task-sdk"}  # which it pins to its own version
-
-
-def imported():
-    """Dotted names, of modules or of what they hold."""
-    for folder in FILE["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]:
-        for path in (ROOT / folder).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.Import):
-                    yield from (alias.name for alias in node.names)
-                elif isinstance(node, ast.ImportFrom) and not node.level:
-                    yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def distributions():
@@ -42,7 +31,8 @@ def distributions():
 
 def test_each_import_is_declared():
     owners, needed = distributions(), set()
-    for name in set(imported()):
+    folders = FILE["tool"]["hatch"]["build"]["targets"]["wheel"]["only-include"]
+    for name in set(imported(*map(ROOT.joinpath, folders))):
         if name.partition(".")[0] not in {*sys.stdlib_module_names, "pitstop", "pitstop_sandbox"}:
             while name not in owners and "." in name:
                 name = name.rpartition(".")[0]

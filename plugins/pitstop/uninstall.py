@@ -26,7 +26,7 @@ def take_back(ctx: ClusterContext, store: stop_switch.Store, *, dry_run: bool) -
     if dry_run:
         said = [what for _, change in _reconciler(ctx).differences() for _, what in change.said]
         return [*said, *_exclusions(ctx, lift=False)], []
-    stop_switch.pause(ctx, store, "it is being uninstalled", None)
+    stop_switch.pause(ctx, store, "it is uninstalled", None, uninstalled=True)
     ctx.ledger.update(_emptied)  # so any run that is still there loses its claim before its next write
     said, left = [], []
     for _ in range(_PASSES):

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from pitstop.model.reasons import Code
 from pitstop_sandbox import wait_for
-from pitstop_sandbox.cluster.kube import collection
+from pitstop_sandbox.cluster.kube import collection, path_of
 from tests.rig.faults import GPU, REBOOTS_SAFELY, ROAMING, STANDBY, incident, reasons
 from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, PAIR, TRAIN, serve
 
@@ -50,9 +50,11 @@ def test_a_last_call_takes_no_more_of_a_ray_cluster_than_the_host_would(rig):
     assert uids(rig, "ray") == {"gpu-1": before["gpu-1"]}
 
 
-def test_a_fault_does_not_stop_an_interactive_ray_job_unasked(rig):
+def test_a_fault_does_not_stop_an_interactive_ray_jobs_head_unasked(rig):
     rig.load(GPU | {"count": 3}, workloads=[ROAMING | {"kind": "RayJob"}], version=REBOOTS_SAFELY)
     rig.box.kube.patch(f"{collection('RayJob', 'ml')}/train", {"spec": {"submissionMode": "InteractiveMode"}})
+    (head,) = rig.box.kube.pods("gpu-0")
+    rig.box.kube.patch(path_of("Pod", head), {"metadata": {"labels": {"ray.io/node-type": "head"}}})
     before = uids(rig, "train")
     (reboot,) = incident(rig, "gpu-0", xid=48).through("record_outcome").children
     assert reboot.until_waiting("request_approval").states["request_approval"] == "awaiting_input"

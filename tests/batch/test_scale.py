@@ -68,7 +68,6 @@ def test_a_label_that_is_refused_leaves_the_others_on_record(rig):
 
 @pytest.mark.soak
 def test_sixty_four_batches_claim_at_once_with_one_list_each(rig):
-    rig.scheduler.patience *= 5
     rig.load({"name": "gpu", "count": 64}, budget=64)
     runs = [rig.batch(f"gpu-{number}").through("open_batch") for number in range(64)]
     rig.box.requests.clear()

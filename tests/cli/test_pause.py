@@ -78,6 +78,8 @@ def test_a_pause_ends_a_drain_that_waits(rig):
     run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
     pause(rig)
     assert Code.PAUSED in run.finish().codes
+    assert (rig.cordoned(), rig.suspended("train")) == (set(), True)  # since its old ranks still run
+    rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
     rig.assert_clean()
 
 

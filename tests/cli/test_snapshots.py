@@ -86,7 +86,7 @@ def test_an_owner_that_is_named_but_absent_is_never_guessed_at(tmp_path, items, 
 
 def test_the_cluster_of_a_ray_service_is_not_taken_for_the_top(tmp_path):
     found = plan(tmp_path, due_node(), DRIVER_INSTALLER, pod(RAY_CLUSTER), RAY_CLUSTER)
-    assert (found["batches"], codes(found)) == ([], [Code.UNKNOWN_KIND])
+    assert (found["batches"], codes(found)) == ([], [Code.NOT_IN_SNAPSHOT])
 
 
 @pytest.mark.parametrize("pods", [[], [pod(JOB, node="another"), JOB, JOB_SET]])

@@ -99,7 +99,7 @@ def test_a_sick_node_that_pitstop_may_not_touch_is_out_and_nobodys_spare(rig, tm
     rig.box.inject_fault("b-logged", xid=48, shows_in=["log"])
     rig.patrol()
     rig.batch("gpu-0").through("gather_spares")
-    assert [claim.spares for claim in rig.ledger().live] == [("c-well",)]
+    assert [move.spares for move in rig.ledger().moves.values()] == [("c-well",)]
 
 
 def test_nodes_that_a_health_checker_has_tainted_use_up_the_budget(rig):

@@ -216,8 +216,8 @@ def test_a_job_is_resumed_if_its_triage_is_abandoned_in_mid_restart(rig):
     rig.load(THREE, workloads=[ROAMING | {"stops_in": 1}])
     incident(rig, "gpu-0", xid=79).until_waiting("restart_jobs").delete()
     rig.patrol()
-    wait_for(lambda: rig.nodes_of("train") == MOVED, 30, "the job")
     rig.assert_clean(cordoned=["gpu-0"])
+    assert rig.nodes_of("train") == MOVED
 
 
 def test_a_resume_that_fails_is_tried_again_before_the_host_gets_its_turn(rig):
@@ -274,18 +274,22 @@ def test_a_job_under_two_faulty_nodes_is_restarted_once(rig):
 
 
 def test_a_replica_that_tolerates_the_cordon_is_evicted_only_once(rig):
-    rig.load(THREE, workloads=[serve("gpu-0", force=True)])
+    rig.load(THREE, workloads=[serve("gpu-0", "gpu-1", force=True)])
     incident(rig, "gpu-0", xid=79).until_waiting("await_booking")
-    rig.await_pods("serve", 1)
-    assert rig.box.referee.interruptions == {"serve": 1}
+    rig.await_pods("serve", 2)
+    assert (rig.box.referee.interruptions, rig.nodes_of("serve")) == ({"serve": 1}, {"gpu-0", "gpu-1"})
 
 
-def test_people_are_told_of_a_pod_on_a_dead_node_that_nothing_replaces(rig):
-    rig.load(THREE, workloads=[{"kind": "StatefulSet", "name": "serve", "nodes": ["gpu-0"], "pinned": False}])
-    run = incident(rig, "gpu-0", down="host_error").until_waiting("restart_jobs")
+@pytest.mark.parametrize(("clears", "alerts"), [(True, []), (False, ["JobNotRestarted"])])
+def test_a_stateful_pod_on_a_dead_node_is_replaced_or_people_are_told(rig, clears, alerts):
+    stateful = {"kind": "StatefulSet", "name": "serve", "nodes": ["gpu-0"], "pinned": False}
+    rig.load(THREE, workloads=[stateful], settings={} if clears else {"faults": {"out_of_service": False}})
+    run = incident(rig, "gpu-0", down="host_error").until_waiting(
+        "await_booking" if clears else "restart_jobs"
+    )
     rig.advance(timedelta(minutes=15))
     run.until_waiting("await_booking")
-    assert reasons(rig) == ["JobNotRestarted"]
+    assert (reasons(rig), len(rig.pods("serve"))) == (alerts, int(clears))
 
 
 def test_a_report_made_with_kubectl_gets_the_same_care_for_its_job(rig):
@@ -322,10 +326,10 @@ def test_a_node_that_may_still_run_is_never_put_out_of_service(rig):
 
 
 def test_the_patrol_lifts_the_out_of_service_taint_as_the_vm_starts(rig):
-    rig.load(GPU, settings={"faults": {"out_of_service": True}})
-    incident(rig, down="host_error").until_waiting("await_booking")
+    rig.load(THREE, workloads=[ROAMING])
+    incident(rig, "gpu-0", down="host_error").until_waiting("await_booking")
     rig.patrol()
-    assert OUT_OF_SERVICE in rig.taints("gpu")
-    rig.box.cloud.vm("gpu").status = "STAGING"
+    assert OUT_OF_SERVICE in rig.taints("gpu-0")
+    rig.box.cloud.vm("gpu-0").status = "STAGING"
     rig.patrol()
-    assert OUT_OF_SERVICE not in rig.taints("gpu")
+    assert OUT_OF_SERVICE not in rig.taints("gpu-0")

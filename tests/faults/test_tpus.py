@@ -83,6 +83,7 @@ def test_in_all_capacity_mode_a_host_that_lacks_a_chip_is_reported(rig):
     report.through("trigger_maintenance")
     assert [each["node"] for each in rig.box.cloud.reported] == ["tpu-1"]
     assert report.finish().state == "success"
+    rig.patrol()
     rig.assert_clean()
 
 

@@ -81,4 +81,4 @@ def test_with_no_last_call_the_event_kills_the_job(rig):
     rig.load(PAIR | IMMINENT, workloads=[TRAIN])
     begin_now(rig, "gpu-0")
     wait_for(rig.box.maintained)
-    assert {violation.rule for violation in rig.box.referee.verdict()} == {"pods-killed", "job-failed"}
+    assert {each.rule for each in rig.box.referee.verdict(settled=False)} == {"pods-killed", "job-failed"}

@@ -121,8 +121,8 @@ def test_the_patrol_undoes_a_run_that_ended_in_mid_drain(rig, fate):
 
     assert rig.patrol().record["batches"][0]["status"] == "abandoned"
     assert not rig.box.referee.triggers
-    rig.await_pods("train", 2)
     rig.assert_clean()
+    assert len(rig.pods("train")) == 2
 
 
 @pytest.mark.soak

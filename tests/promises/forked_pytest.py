@@ -3,7 +3,6 @@
 It imports nothing of Pitstop's, so that each fork finds its own copy.
 """
 
-import ast
 import gc
 import multiprocessing
 import os
@@ -14,6 +13,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+
+from tests.rig.imports import imported
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 300  # seconds
@@ -35,19 +36,10 @@ def run(folder, arguments):
 @cache
 def _forks():
     context = multiprocessing.get_context("forkserver")
-    libraries = {name for name in _imported() if name.partition(".")[0] not in {"pitstop", "tests"}}
+    folders = map(ROOT.joinpath, ("plugins", "dags", "tests/rig", "sandbox/pitstop_sandbox/api"))
+    libraries = {name for name in imported(*folders) if name.partition(".")[0] not in {"pitstop", "tests"}}
     context.set_forkserver_preload(["pytest", *sorted(libraries)])  # it skips those that are no module
     return context
-
-
-def _imported():
-    for folder in ("plugins", "dags", "tests/rig", "sandbox/pitstop_sandbox/api"):
-        for path in (ROOT / folder).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.Import):
-                    yield from (alias.name for alias in node.names)
-                elif isinstance(node, ast.ImportFrom) and not node.level:
-                    yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def _in_fork(folder, arguments, log):

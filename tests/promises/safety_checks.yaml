@@ -174,7 +174,7 @@ No surprise:
   with: 'None if True else losses'
   noticed_by: 'gives_way_to_work_that_a_stop_would_destroy'
 - file: rules/faults/restarts.py
-  replace: 'if loss := losses.of_workload(fleet, workload, policy)'
+  replace: 'if loss := losses.of_workload(fleet, workload, [name], policy, broken=fault.impact is Impact.FATAL)'
   noticed_by: 'does_not_stop_an_interactive_ray_job'
 - file: runtime/context.py
   replace: 'if self.live_config.error and kind.traits.planned'
@@ -239,9 +239,22 @@ Jobs survive:
   replace: 'return limit if self.blocked else'
   with: 'return limit if True else'
   noticed_by: 'a_pod_gets_its_whole_grace'
-- file: rules/drain/job_patches.py
-  replace: 'if others := tuple(each for each in annotation.holders if each != holder)'
+- file: rules/moves/steps.py
+  replace: 'elif gathering.is_awaiting(move, ledger):'
+  with: 'elif False:'
   noticed_by: 'suspended_for_two_reasons'
+- file: rules/moves/steps.py
+  replace: 'if old := [pod for pod in pods if not (_way'
+  with: 'if old := [pod for pod in [] if not (_way'
+  noticed_by: 'no_rank_starts_while_its_predecessor'
+- file: rules/moves/steps.py
+  replace: 'elif _way(move, view).needs_room:'
+  with: 'elif False:'
+  noticed_by: 'an_mpi_job_is_resumed_only'
+- file: rules/moves/steps.py
+  replace: 'spares.preemptible(view.whole(), move, policy) if tainted'
+  with: '() if tainted'
+  noticed_by: 'are_kept_and_preempts_nobody'
 - file: rules/faults/restarts.py
   replace: 'if reason := stopping.protection(workload, pods, policy, now, for_fault=True)'
   noticed_by: 'may_not_be_stopped_stays'
@@ -249,15 +262,15 @@ Jobs survive:
   replace: 'return stopping.suspend_refusal(fleet, [workload])'
   with: 'return None'
   noticed_by: 'may_not_be_stopped_stays'
-- file: faults/job_first.py
-  replace: 'and node.vm.down'
-  with: 'and True'
-  noticed_by: 'may_still_run_is_never_put_out'
-- file: batch/jobs/suspend.py
-  replace: 'kueue.withhold(ctx, claim, suspension)'
+- file: rules/marks/wanted.py
+  replace: '(node.vm and not node.vm.down) or'
+  with: ''
+  noticed_by: 'whose_vm_may_be_running'
+- file: batch/jobs/stop.py
+  replace: 'marks.reconcile(ctx, moves)'
   with: 'pass'
   noticed_by: 'the_quota_is_withheld_during_the_stop'
-- file: rules/drain/gathering.py
+- file: rules/moves/gathering.py
   replace: 'limits.append(due - lead - policy.drain_timeout - policy.checkpoint_wait)'
   with: 'pass'
   noticed_by: 'gathering_is_cut_short'
@@ -287,9 +300,9 @@ Jobs survive:
 - file: upgrades/cancellation.py
   replace: 'if not operation.aborting'
   noticed_by: 'it_is_cancelled_in_time'
-- file: batch/jobs/kueue.py
-  replace: 'return give_back(ctx, queue.ref, suspension.switch, claim.id) or refusal'
-  with: 'return refusal'
+- file: rules/moves/steps.py
+  replace: 'move = move.replace(quota=move.quota.replace(withheld=False))'
+  with: 'pass'
   noticed_by: 'the_quota_is_withheld_during_the_stop'
 
 One budget:
@@ -360,9 +373,9 @@ Only ours:
   replace: 'our_cordon and node.cordoned and not node.cordoned_by_other'
   with: 'our_cordon and node.cordoned'
   noticed_by: 'a_cordon_that_a_person_renews'
-- file: rules/drain/job_patches.py
-  replace: 'and not found.suspended_by_other'
-  with: 'and True'
+- file: rules/marks/workloads.py
+  replace: 'switch.patch(stop=False) if is_ours else {}'
+  with: 'switch.patch(stop=False)'
   noticed_by: 'its_owner_suspends'
 - file: clients/kubernetes/api.py
   replace: ', "resourceVersion": resource_version}'
@@ -376,10 +389,14 @@ Only ours:
   replace: 'except ValidationError as error:'
   with: "except ValidationError as error:\n            return _Stored(self._model(), root)"
   noticed_by: 'a_ledger_that_cannot_be_read'
-- file: rules/drain/quota.py
+- file: rules/marks/quota.py
   replace: 'and queue.nominal.get(key) == left[key]'
   with: ''
   noticed_by: 'a_quota_that_is_set_during_the_stop'
+- file: uninstall.py
+  replace: 'if claim.may_have_begun or claim.awaits_gke]'
+  with: 'if False]'
+  noticed_by: 'uninstall_is_refused'
 - file: rules/upgrades/exclusions.py
   replace: '(name in ours and not unknown)'
   with: 'True'
@@ -427,9 +444,9 @@ Any step may die:
   replace: 'with required(ask_for_all):'
   with: 'with required(lambda: None):'
   noticed_by: 'parallel_writes_are_forbidden'
-- file: patrol/cleanup.py
-  replace: 'for each in found.orphan_quota'
-  with: 'for each in ()'
+- file: patrol/marks.py
+  replace: 'list(scan.ledger.moves.values()), scan.marked)'
+  with: 'list(scan.ledger.moves.values()))'
   noticed_by: 'the_patrol_returns_withheld_quota'
 - file: batch/trigger.py
   replace: 'receipt(claim, node, ctx.now()) | (annotations or {})'
@@ -542,6 +559,10 @@ Everything is on record:
   noticed_by: 'from_another_machine_reaches_the_audit'
 
 Never silent:
+- file: rules/moves/steps.py
+  replace: 'notice=_notice(move, "PodStranded", what, advice)'
+  with: 'notice=None'
+  noticed_by: 'whose_vm_may_be_running'
 - file: airflow/notify.py
   replace: 'variables.write(key, owed)'
   with: 'pass'

@@ -1,7 +1,6 @@
 """Many runs at once, on the same nodes and jobs."""
 
 import itertools
-import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -141,8 +140,7 @@ def test_a_job_that_is_suspended_for_two_reasons_resumes_once_when_both_are_over
     batch, report = rig.batch("gpu-0").through("cordon_nodes"), rig.report("gpu-1").through("cordon_node")
     batch.until_waiting("drain_nodes")
     report.until_waiting("drain_node")
-    annotation = rig.box.kube.job("train")["metadata"]["annotations"]["pitstop/paused-by"]
-    assert json.loads(annotation)["holders"] == list(rig.ledger().claims)
+    assert [set(move.causes) for move in rig.ledger().moves.values()] == [set(rig.ledger().claims)]
     rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
     batch.through("drain_nodes")
     report.finish()

@@ -23,7 +23,9 @@ from pitstop.state.history import History
 from pitstop.state.ledger import Ledger
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
+from pitstop_sandbox.cluster.objects import name_of
 from pitstop_sandbox.demo.airflow import connection
+from pitstop_sandbox.errors import SandboxError
 from tests.rig.cluster_files import cluster_file, merged
 from tests.rig.scenarios import DAY
 from tests.rig.scheduler import Killed, Scheduler
@@ -293,7 +295,11 @@ class Rig:
             ).delete()
             return False
 
-        wait_for(is_over, 30, "the moves to end")
+        try:
+            wait_for(is_over, 30, "the moves to end")
+        except SandboxError:
+            pods = [(name_of(pod), pod["spec"].get("nodeName")) for pod in self.box.kube.pods()]
+            raise AssertionError(f"These moves do not end: {self.ledger().moves}. Pods: {pods}") from None
 
     def assert_clean(self, cordoned=()):
         """No promise was broken, and nothing is left held."""

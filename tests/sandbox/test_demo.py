@@ -75,13 +75,13 @@ def test_the_demo_notices_each_thing_that_can_be_wrong(wrong):
 
 def test_the_fault_demo_notices_each_thing_that_can_be_wrong():
     first = {"pretrain": True, "finetune": True}
-    good = faults.Summary(faults.RUNS, {"dev"}, set(), faults.INTERRUPTIONS, faults.PODS, [], first)
+    good = faults.Summary(faults.RUNS, {"dev"}, set(), faults.MOST_STOPS, faults.PODS, [], first)
     assert good.problems() == []
     wrong = {
         "runs": {},
         "moved": set(),
         "cordoned": {"a4-0"},
-        "interruptions": {},
+        "interruptions": {"buggy": 1},
         "running": {},
         "violations": ["x"],
         "moved_first": first | {"finetune": False},

@@ -94,10 +94,12 @@ def test_evicting_a_pod_of_a_job_fails_it(box):
     assert broken(box) == {(3, "job-failed")}
 
 
-def test_a_job_left_suspended_or_suspended_twice(box):
+def test_a_job_left_suspended_or_suspended_twice(box, monkeypatch):
     actor = load(box, A, workloads=[TRAIN])
     actor.suspend("train")
-    assert (broken(box), broken(box, settled=True)) == (set(), {(3, "left-suspended")})
+    wait_for(lambda: not running(box), 30, "the Job to stop")
+    monkeypatch.setattr(box.referee, "time_to_start", 0)
+    assert (broken(box), broken(box, settled=True)) == (set(), {(3, "left-suspended"), (3, "job-down")})
     actor.suspend("train", False)
     actor.suspend("train")
     assert broken(box) == {(3, "suspended-twice")}

@@ -4,7 +4,8 @@ import pytest
 
 from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection, path_of
-from tests.sandbox.actor import broken, load, running
+from pitstop_sandbox.cluster.objects import is_terminating
+from tests.sandbox.actor import NEVER, await_maintenance, broken, load, ready, running
 
 QUEUE = f"{collection('ClusterQueue', None)}/q"
 TRAIN = {"name": "train", "nodes": ["a"]}
@@ -35,10 +36,20 @@ def test_a_job_that_waits_for_its_own_node_beside_a_spare(box, spare, job, rules
     actor.cordon("a")
     actor.suspend("train")
     wait_for(lambda: not running(box), 30, "the Job to stop")
-    taint = {"key": "pitstop/reserved", "effect": "NoSchedule"}
-    actor.patch_node("a", {"spec": {"taints": [*box.kube.node("a")["spec"]["taints"], taint]}})
+    actor.trigger("a")
+    await_maintenance(box, "a")
+    wait_for(lambda: ready(box, "a") == "True", 30, "the node")
+    actor.uncordon("a")
     actor.suspend("train", False)
     assert broken(box) == rules
+
+
+def test_a_job_that_is_resumed_beside_its_old_ranks(box):
+    actor = load(box, {"name": "a"}, workloads=[TRAIN | {"grace": NEVER, "stops_in": NEVER}])
+    actor.suspend("train")
+    wait_for(lambda: all(map(is_terminating, box.kube.pods())), 30, "the Job to stop its pods")
+    actor.suspend("train", False)
+    assert broken(box) == {(3, "two-of-a-rank")}
 
 
 @pytest.mark.parametrize(("policy", "rules"), [("Hold", {(3, "neighbours-held")}), ("None", set())])

@@ -43,6 +43,7 @@ def test_the_trail_says_what_happened_to_a_node_host_or_job_and_who_allowed_it(r
     assert cells["reason"].startswith(f"'{NASTY}")
     assert {reason for reason, _ in rig.alerts("Normal")} == {
         "Cordoned",
+        "JobMoved",
         "JobPaused",
         "Triggered",
         "JobResumed",
@@ -76,9 +77,8 @@ def test_what_the_patrol_does_by_itself_is_on_record(rig):
     rig.batch("gpu").through("cordon_nodes").delete()
     rig.box.kube.delete("/api/v1/namespaces/pitstop/configmaps/ledger")
     rig.scheduler.start("gke_patrol__sandbox", scheduled=True).through("record_round")
-    rows = audit("--node", "gpu")  # it was freed, and then tainted as having maintenance pending
-    assert [row["action"] for row in rows] == ["gke_patrol"] * 2
-    assert sum(row["summary"].endswith("so it was freed") for row in rows) == 1
+    (row,) = audit("--node", "gpu")
+    assert (row["action"], "freed" in row["summary"], rig.cordoned()) == ("gke_patrol", True, set())
 
 
 @pytest.mark.parametrize("path", ["nowhere://bucket", __file__, "/absent"])

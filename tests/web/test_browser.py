@@ -259,7 +259,7 @@ def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(
     assert real.record(runs[0])["batches"][0]["status"] == "done"
     visit(operator, real, "")
     expect(operator.locator("#needs-you .superseded")).to_be_visible()
-    real.answer(runs[1], "Reject")
+    real.answer(runs[1], "Approve")
     assert real.record(runs[1])["batches"][0]["status"] == "stood_down"
     assert [real.rest.call("GET", run_path(run))["conf"]["outcome"] for run in runs] == ["Done", "Stood down"]
     approver.goto(f"{real.airflow.url}/dags/{BATCH}/runs")
@@ -312,7 +312,7 @@ def test_a_broken_file_is_shown_with_its_line_and_the_history_stays(real, rig, s
     expect(page.locator(".operation")).to_contain_text("Refused")
     shown = page.request.get(page.url.partition("audit")[0] + "?format=json").json()["clusters"][0]
     assert (shown["file_is_broken"], shown["view"]["budget"]) == (True, 4)
-    assert shown["view"]["mode"].startswith("auto")
+    assert shown["view"]["mode"] == "auto, with last calls in dry_run"
     assert visit(page, real, "switch", cluster="sandbox", action="pause").status == 200
 
 

@@ -51,8 +51,7 @@ def drain_nodes(ctx: ClusterContext) -> Progress:
         if claim.traits.forced and drain.remaining:
             _note_blocked(ctx, claim, drain)
         if drain.done:
-            enter(ctx, Phase.DRAINED)
-            return Progress(_summary(ctx, claim))
+            return Progress(_summary(ctx, enter(ctx, Phase.DRAINED)))
 
         deadline = drain.deadline(claim.deadline)
         if ctx.now() < deadline:

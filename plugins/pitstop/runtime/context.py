@@ -170,11 +170,11 @@ class ClusterContext:
 
     def set_mode(self, kind: OperationType, about: InPools | None = None) -> Mode:
         """As the cluster file has it now, since `dry_run` is one way in which a person says stop."""
-        return (
-            Mode.DRY_RUN
-            if self.run.dry_run
-            else self.live_settings.mode_for(kind, about.pools if about else None)
-        )
+        if self.run.dry_run:
+            return Mode.DRY_RUN
+        mode = self.live_settings.mode_for(kind, about.pools if about else None)
+        is_uninstalled = mode is not Mode.DRY_RUN and (pause := self.paused()) and pause.uninstalled
+        return Mode.DRY_RUN if is_uninstalled else mode
 
     def mode(self, kind: OperationType, about: InPools | None = None) -> Mode:
         """The stop switch counts as `dry_run`, for all but giving a node back."""

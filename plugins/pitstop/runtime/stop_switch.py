@@ -14,7 +14,13 @@ Store = Callable[[AuditRecord], object]  # which says where the record went
 
 
 def pause(
-    ctx: ClusterContext, store: Store, reason: str, until: str | None, flag: str = ""
+    ctx: ClusterContext,
+    store: Store,
+    reason: str,
+    until: str | None,
+    flag: str = "",
+    *,
+    uninstalled: bool = False,
 ) -> tuple[StopSwitch, str]:
     """Returns the pause that holds, which is the one that ends later, and what became of the audit record.
 
@@ -29,7 +35,9 @@ def pause(
         raise InputError(f"{flag}until: {error}") from None
     if end and end <= now:
         raise InputError(f"{flag}until: {ctx.policy.local(end)} is not in the future")
-    asked = StopSwitch(by=str(ctx.run.user), reason=reason.strip(), at=now, until=end)
+    asked = StopSwitch(
+        by=str(ctx.run.user), reason=reason.strip(), at=now, until=end, uninstalled=uninstalled
+    )
 
     def pausing(ledger: Ledger) -> Ledger:
         earlier = ledger.paused(now)

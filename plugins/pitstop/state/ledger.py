@@ -21,6 +21,7 @@ class StopSwitch(StoredModel, frozen=True):
     reason: str
     at: datetime
     until: datetime | None = None
+    uninstalled: bool = False  # so everything is in `dry_run`, even what goes on during a pause
 
     def __str__(self) -> str:
         return (
@@ -29,6 +30,8 @@ class StopSwitch(StoredModel, frozen=True):
         )
 
     def outlasts(self, other: "StopSwitch") -> bool:
+        if self.uninstalled or other.uninstalled:
+            return not other.uninstalled
         return other.until is not None and (self.until is None or self.until > other.until)
 
     @property

@@ -32,7 +32,7 @@ RUNS = {
     "a4-6": [],
 }
 _MOVED = {"dev"}
-INTERRUPTIONS = {"pretrain": 1, "finetune": 1, "buggy": 0}
+MOST_STOPS = {"pretrain": 1, "finetune": 1, "buggy": 0}  # none, where a JobSet has restarted by itself first
 PODS = {"pretrain": 4, "finetune": 2, "buggy": 1}
 
 
@@ -51,7 +51,11 @@ class Summary:
             ("Runs", self.runs, RUNS),
             ("On another host", self.moved, _MOVED),
             ("Cordoned", sorted(self.cordoned), []),
-            ("Interruptions", self.interruptions, INTERRUPTIONS),
+            (
+                "Stopped too often",
+                [job for job, stops in self.interruptions.items() if stops > MOST_STOPS[job]],
+                [],
+            ),
             ("Running pods", self.running, PODS),
             ("Restarted before the repair", self.moved_first, dict.fromkeys(_JOB_ON.values(), True)),
         ]
@@ -123,6 +127,6 @@ def show(summary: Summary, console: Console) -> None:
     console.print(nodes)
     for name, interruptions in summary.interruptions.items():
         console.print(
-            f"Job {name}: {summary.running[name]} of {PODS[name]} pods run; interruptions: {interruptions}"
+            f"Job {name}: {summary.running[name]} of {PODS[name]} pods run; stops by Pitstop: {interruptions}"
         )
     show_verdict(summary.violations, summary.problems(), console)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Set
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pitstop.model.annotations import PROBATION_TAINT, STANDBY_TAINT
 from pitstop.model.fleet import Fleet, Workload
@@ -15,6 +15,7 @@ from pitstop.state.claims import Claim
 from pitstop.state.operation_types import OperationType
 
 STANDBY = {"key": STANDBY_TAINT, "effect": "NoSchedule"}
+TRIAGE_FIRST = timedelta(minutes=2)  # it can give a standby to the right job, and the scheduler to any
 
 
 def taint_after_repair(node: Node, claim: Claim, policy: Policy, now: datetime) -> Mapping[str, str] | None:
@@ -41,7 +42,7 @@ def standby_changes(
     """The nodes that should become standbys, or cease to be. The two functions are called only if need be.
 
     `missed` says how many of some faulty nodes have lost their pods while a pod waits for GPUs. A standby is
-    let go for each, since a job that restarts by itself cannot reach one otherwise.
+    let go for each, since a job that has left no trace there cannot reach one otherwise.
     """
     pools: dict[str, list[Node]] = defaultdict(list)
     for node in sorted(nodes, key=lambda each: (bool(each.event), each.name)):
@@ -61,7 +62,12 @@ def standby_changes(
             )
         ]
         chosen = [node.name for node in fit if STANDBY_TAINT in node.taints][:wanted]
-        faulty = [node.name for node in nodes if node.pool == pool and node.quarantined] if chosen else []
+        faulty = [
+            node.name
+            for node in (nodes if chosen else ())
+            if node.pool == pool and node.quarantined and node.quarantine
+            if now >= node.quarantine.at + TRIAGE_FIRST
+        ]
         if faulty and len(chosen) > wanted - len(faulty):
             wanted = max(0, wanted - missed(faulty))
             chosen = chosen[:wanted]
