@@ -44,10 +44,10 @@ up: setup ## Leave the sandbox and Airflow running until Ctrl-C
 	@exec $(BIN)/python -m pitstop_sandbox up
 
 test: setup ## Run what CI runs: every check, and all tests but those of `make soak`
-	$(call pytest,1200) $(PARALLEL) -m "not soak and not airflow"
-	$(MAKE) --jobs 2 --output-sync=target lint test-airflow
+	$(call pytest,900) $(PARALLEL) -m "cluster and not soak and not airflow"
+	$(MAKE) --jobs 2 --output-sync=target test-airflow lint quick WORKERS=0
 
-# Airflow leaves part of the two cores idle, which the linters can use.
+# Airflow leaves part of the two cores idle, which the linters and the quick tests can use.
 test-airflow: setup
 	$(call pytest,420) -m "not soak and airflow"
 

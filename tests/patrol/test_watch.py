@@ -64,6 +64,14 @@ def test_it_cordons_before_any_task_has_run_and_the_patrol_takes_it_from_there(r
     rig.assert_clean()
 
 
+def test_its_cordon_ends_the_patrols_rest_between_two_runs(rig, watching):
+    rig.load(GPU, settings={"polling": {"patrol_interval": "10m"}})
+    woken, resting = watching(), rig.scheduler.start("gke_patrol__sandbox", scheduled=True)
+    rig.box.inject_fault("gpu", xid=79)
+    assert woken.wait(30)
+    assert len(resting.through("start_fault_runs").children) == 1
+
+
 @pytest.mark.parametrize("why", ["approve", "dry_run", "the stop switch", "the file has changed"])
 def test_it_only_wakes_the_patrol_where_the_patrol_would_not_cordon_unasked(rig, watching, why):
     rig.load(GPU, settings={"modes": {"quarantine": why}} if why in {"approve", "dry_run"} else {})

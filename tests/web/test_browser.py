@@ -22,7 +22,7 @@ from tests.rig.scenarios import CLEAR, DAY, FAR, NEVER, PAIR, PROTECTED, RACK, T
 from tests.rig.upgrades import MINOR, OLD, day
 from tests.web.conftest import look_at, picture
 
-pytestmark = pytest.mark.airflow
+pytestmark = [pytest.mark.airflow, pytest.mark.soak]
 VIEWER, OPERATOR, APPROVER = "viewer", "operator", "approver"
 PEOPLE = {"operators": [OPERATOR, USER], "approvals": {"approvers": [APPROVER]}}
 NASTY = "<b>Before the launch</b> {{ 7*7 }}"
@@ -130,7 +130,6 @@ def test_an_operator_holds_a_node_by_keyboard_and_pauses_pitstop(real, rig, sign
         assert getattr(rig.ledger().stop_switch, "by", None) == (OPERATOR if verb == "Pause" else None)
 
 
-@pytest.mark.soak
 def test_each_other_action_has_its_result_in_the_cluster(real, rig, sign_in):
     clear = [{"name": name} | CLEAR for name in ("checked", "rebooted", "reported", "bad")]
     rig.load({"name": "due"} | FAR, *clear, version=REBOOTS_SAFELY)
@@ -168,7 +167,6 @@ def test_each_other_action_has_its_result_in_the_cluster(real, rig, sign_in):
     rig.assert_clean()
 
 
-@pytest.mark.soak
 def test_only_an_operator_of_that_cluster_acts_and_only_from_the_console(real, rig, sign_in):
     rig.load({"name": "gpu"} | CLEAR)
     add_cluster(real, operators=[USER])
@@ -209,7 +207,6 @@ def test_only_an_operator_of_that_cluster_acts_and_only_from_the_console(real, r
     expect(page.locator("input[name=password]")).to_be_visible()
 
 
-@pytest.mark.soak
 def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(real, rig, sign_in):
     rig.load(*EIGHTEEN, workloads=JOBS, timing={"repair": NEVER}, budget=8)
     rig.box.inject_fault("spare-0", xid=9999)
@@ -300,7 +297,6 @@ def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(
     assert f"approved by {APPROVER}" in [row["approval"] for row in json.loads(rows)]
 
 
-@pytest.mark.soak
 def test_a_broken_file_is_shown_with_its_line_and_the_history_stays(real, rig, sign_in):
     rig.load({"name": "gpu"} | CLEAR)
     real.record(real.start("mistyped"))
@@ -316,7 +312,6 @@ def test_a_broken_file_is_shown_with_its_line_and_the_history_stays(real, rig, s
     assert visit(page, real, "switch", cluster="sandbox", action="pause").status == 200
 
 
-@pytest.mark.soak
 def test_the_approved_run_of_a_rollout_shows_how_the_whole_stands(real, rig):
     rig.load(PAIR | CLEAR, version=OLD, offered=[MINOR], pools={"gpu": {"fails_after": 1}})
     real.configure(maintenance={"windows": window()})
@@ -332,7 +327,6 @@ def test_the_approved_run_of_a_rollout_shows_how_the_whole_stands(real, rig):
     assert real.rest.call("GET", run_path(run))["state"] == "success"
 
 
-@pytest.mark.soak
 def test_the_commands_work_with_what_make_up_prints(real, rig):
     rig.load(PAIR | FAR, {"name": "idle"} | CLEAR, workloads=[TRAIN], version=REBOOTS_SAFELY)
     install_health_check(rig)

@@ -1,6 +1,7 @@
 """Whether the patrol has anything to do, and so needs a worker."""
 
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from datetime import timedelta
 
 from pitstop.clients.errors import Unavailable
@@ -21,8 +22,8 @@ def has_work(ctx: ClusterContext) -> Progress:
     polling = ctx.settings.polling
     ends = ctx.run.due_at + max(polling.patrol_round, polling.patrol_interval)
     # A continuous schedule starts the next run at once, so this rest is all that keeps a failing patrol
-    # from spinning. It comes before anything that could fail.
-    if ctx.run.scheduled and ctx.now() < ctx.run.due_at + polling.patrol_interval:
+    # from spinning. No failure can cut it short.
+    if ctx.run.scheduled and ctx.now() < ctx.run.due_at + polling.patrol_interval and not _has_news(ctx):
         return Progress("Resting between runs", ends)
     if ctx.live_config.error and not ctx.on_call.was_sent(BROKEN_FILE):
         return Progress(Code.FILE_UNUSABLE.because("The cluster file is unusable"))
@@ -43,6 +44,15 @@ def has_work(ctx: ClusterContext) -> Progress:
     if ctx.now() >= ends or not ctx.run.scheduled:
         return Progress(note)
     return Progress(f"{note} so far", ends)
+
+
+def _has_news(ctx: ClusterContext) -> bool:
+    """Whether the watch has just cordoned a node, whose job then waits for triage."""
+    since = ctx.now() - ctx.settings.polling.patrol_interval
+    with suppress(PitstopError, Unavailable):
+        new = {name for name, at in ctx.fault_history.read().incidents.items() if at >= since}
+        return bool(new and new - ctx.ledger.read().faulty.keys())
+    return False
 
 
 def _work(scan: PatrolScan) -> list[str]:
