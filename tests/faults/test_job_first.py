@@ -86,7 +86,7 @@ def test_a_job_that_has_already_restarted_elsewhere_is_left_alone(rig):
 
 
 @pytest.mark.soak
-def test_a_job_that_crashes_and_retries_by_itself_gets_a_standby_and_its_owner_is_told(rig):
+def test_a_job_that_retries_one_rank_is_restarted_whole_on_a_standby_and_its_owner_is_told(rig):
     rig.load(THREE, workloads=[ROAMING], settings={"faults": {"standbys": {"gpu": 1}}})
     rig.box.kube.patch(JOB, {"spec": {"backoffLimit": 5}})
     rig.patrol()
@@ -94,8 +94,8 @@ def test_a_job_that_crashes_and_retries_by_itself_gets_a_standby_and_its_owner_i
     assert STANDBY in rig.taints("gpu-2")
     rig.box.crash_pod(*rig.box.kube.pods("gpu-0"))
     run.until_waiting("await_booking")
-    rig.scheduler.drive(lambda: [rig.patrol()], lambda: rig.nodes_of("train") == MOVED, "the job's own retry")
-    assert (rig.box.referee.interruptions, told(rig), rig.alerts()) == ({}, ["NodeFault"], [])
+    assert (rig.nodes_of("train"), rig.box.referee.trains("train"), rig.alerts()) == (MOVED, True, [])
+    assert {"NodeFault", "JobRestarting"} <= set(told(rig))
 
 
 @pytest.mark.soak

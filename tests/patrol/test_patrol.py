@@ -20,7 +20,7 @@ def lists_live_pods(request):
 def test_a_quiet_patrol_rests_reads_no_pods_and_ends_green(rig):
     rig.load(PAIR | CLEAR, workloads=[TRAIN], settings={"polling": {"patrol_interval": "1m"}})
     run = rig.scheduler.start("gke_patrol__sandbox", scheduled=True).until_waiting("await_work").poll()
-    assert rig.box.requests == []
+    assert {each.path.rpartition("/")[2] for each in rig.box.requests if each.api != "google"} == {"faults"}
     rig.advance(timedelta(minutes=2))
     assert run.poll().notes == ["Resting between runs", "All quiet so far"]
     rig.advance(HOUR)

@@ -39,10 +39,11 @@ def test_a_job_set_whose_peers_crash_with_a_dead_node_restarts_on_a_standby(rig)
 
 
 def test_the_patrol_gives_no_backlog_the_standby_that_triage_is_about_to_take(rig):
-    rig.load(THREE, workloads=[JOB_SET | CRASHING], settings=ONE_STANDBY)
+    rig.load(THREE, workloads=[JOB_SET], settings=ONE_STANDBY)
     rig.patrol()
     rig.box.add_workload({"name": "backlog", "nodes": ["gpu-2"], "waits": True})
     run = incident(rig, "gpu-0", xid=79)
+    rig.box.crash_pod(*rig.box.kube.pods("gpu-0"))
     wait_for(lambda: len(rig.pods("train")) == 1 and not rig.box.kube.pods("gpu-0"), 30, "its restart")
     rig.patrol()
     await_training(rig, run)

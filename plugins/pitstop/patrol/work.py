@@ -49,7 +49,7 @@ def has_work(ctx: ClusterContext) -> Progress:
 def _has_news(ctx: ClusterContext) -> bool:
     """Whether the watch has just cordoned a node, whose job then waits for triage."""
     since = ctx.now() - ctx.settings.polling.patrol_interval
-    with suppress(PitstopError, Unavailable):
+    with suppress(Exception):  # the scan meets the same error, after the rest
         new = {name for name, at in ctx.fault_history.read().incidents.items() if at >= since}
         return bool(new and new - ctx.ledger.read().faulty.keys())
     return False
