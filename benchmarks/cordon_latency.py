@@ -39,7 +39,7 @@ CLUSTER = {
 }
 JOBS = [
     {"name": f"job{job}", "nodes": [f"gpu-{WIDTH * job + each}" for each in range(WIDTH)], "pinned": False}
-    | {"kind": "JobSet", "restarts": 3, "on_dead_gpu": "exits", "peers_crash_after": (0, 2, None)[job % 3]}
+    | {"kind": "JobSet", "restarts": 99, "on_dead_gpu": "exits", "peers_crash_after": (0, 2, None)[job % 3]}
     for job in range(len(SOURCES))
 ]
 OTHERS = {"name": "others", "nodes": [f"gpu-{each}" for each in range(WIDTH * len(JOBS), 100 - len(JOBS))]}

@@ -95,7 +95,7 @@ def test_a_job_that_retries_one_rank_is_restarted_whole_on_a_standby_and_its_own
     rig.box.crash_pod(*rig.box.kube.pods("gpu-0"))
     run.until_waiting("await_booking")
     assert (rig.nodes_of("train"), rig.box.referee.trains("train"), rig.alerts()) == (MOVED, True, [])
-    assert {"NodeFault", "JobRestarting"} <= set(told(rig))
+    assert (rig.box.referee.interruptions, told(rig)) == ({"train": 1}, ["NodeFault"])
 
 
 @pytest.mark.soak
