@@ -12,7 +12,7 @@ CHECKS := tests/promises/test_tests_can_fail.py
 # Without cached bytecode every Airflow process starts about three times slower.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo demo-faults demo-upgrade up fault bench soak $(SOAK_PARTS) test test-airflow quick lint docs lock
+.PHONY: help setup demo demo-faults demo-upgrade demo-training up fault bench soak $(SOAK_PARTS) test test-airflow quick lint docs lock
 
 help: ## List the targets
 	@grep -hE '^[a-z.-]+:.*## ' Makefile | sed -E 's/:.*## /\t/' | expand -t 14
@@ -35,6 +35,9 @@ demo-faults: setup ## Move running jobs off a dead GPU and a dead node, mend the
 
 demo-upgrade: setup ## Show an upgrade held back by a running job, and then going through
 	@exec $(BIN)/python -m pitstop_sandbox demo-upgrade
+
+demo-training: setup ## Train a real PyTorch model through maintenance and two faults, with Pitstop and without
+	@exec $(BIN)/python -m pitstop_sandbox demo-training
 
 fault: setup ## Break a node of `make up`: make fault NODE=idle-0 XID=48 CURED_BY=report
 	@exec $(BIN)/python -m pitstop_sandbox fault $(or $(NODE),idle-0) --xid $(or $(XID),48) \

@@ -25,41 +25,35 @@ spec:
               labels:
                 app.kubernetes.io/name: pretrain
             spec:
-              serviceAccountName: pretrain
+              serviceAccountName: training # from training-role.yaml
               restartPolicy: Never
               terminationGracePeriodSeconds: 300
               tolerations:
                 - { key: nvidia.com/gpu, operator: Exists }
-              # From `pitstop affinity --after 2027-02-01T00:00:00Z`: no maintenance before the job's end.
+              # From `pitstop affinity --after 2027-02-01T00:00:00Z`: if it can, no maintenance before the job's end.
               affinity:
                 nodeAffinity:
-                  requiredDuringSchedulingIgnoredDuringExecution:
-                    nodeSelectorTerms:
-                      - matchExpressions:
+                  preferredDuringSchedulingIgnoredDuringExecution:
+                    - weight: 100
+                      preference:
+                        matchExpressions:
                           - { key: cloud.google.com/scheduled-maintenance-time, operator: DoesNotExist }
-                      - matchExpressions:
+                    - weight: 100
+                      preference:
+                        matchExpressions:
                           - { key: cloud.google.com/scheduled-maintenance-time, operator: Gt, values: ["1801440000"] }
               containers:
                 - name: train
-                  image: YOUR_TRAINING_IMAGE
+                  image: YOUR_TRAINING_IMAGE # with pitstop-training installed
                   resources:
                     limits:
                       nvidia.com/gpu: 8
----
-# For the recipe in docs/workloads.md: the job reads and annotates itself, and nothing else.
-apiVersion: v1
-kind: ServiceAccount
-metadata: { name: pretrain, namespace: ml }
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: { name: pretrain, namespace: ml }
-rules:
-  - { apiGroups: [jobset.x-k8s.io], resources: [jobsets], resourceNames: [pretrain], verbs: [get, patch] }
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: { name: pretrain, namespace: ml }
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: pretrain }
-subjects:
-  - { kind: ServiceAccount, name: pretrain, namespace: ml }
+                  volumeMounts:
+                    - { name: pitstop, mountPath: /etc/pitstop }
+              volumes:
+                - name: pitstop
+                  downwardAPI:
+                    items:
+                      - { path: stop-by, fieldRef: { fieldPath: "metadata.annotations['pitstop/stop-by']" } }
+                      - { path: name, fieldRef: { fieldPath: metadata.name } }
+                      - { path: uid, fieldRef: { fieldPath: metadata.uid } }

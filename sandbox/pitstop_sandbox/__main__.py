@@ -11,7 +11,8 @@ from typing import Annotated, NoReturn
 import typer
 from rich.console import Console
 
-from pitstop_sandbox.demo import faults, night, stack, upgrade
+from pitstop_sandbox.cluster.binaries import find_python
+from pitstop_sandbox.demo import faults, night, stack, training, training_chart, upgrade
 from pitstop_sandbox.demo.airflow import USER
 from pitstop_sandbox.demo.progress import Progress
 from pitstop_sandbox.errors import SandboxError
@@ -89,6 +90,23 @@ def demo_upgrade(directory: Directory = Path(".sandbox/demo-upgrade")) -> None:
         result = upgrade.play(running, _watch(running, began), console)
     upgrade.show(result, console)
     _conclude("The upgrade", result.problems(), began, directory)
+
+
+@app.command()
+def demo_training(
+    directory: Directory = Path(".sandbox/demo-training"),
+    chart: Annotated[Path | None, typer.Option(help="Also draw the result into this SVG file.")] = None,
+) -> None:
+    """Train a real model through maintenance and two faults, with Pitstop and without, and judge it."""
+    with _plain_endings(interrupted=130):
+        console.print("Finding PyTorch (the first time, it is downloaded)")
+        python, began = find_python("pytorch", training.PYTORCH), time.monotonic()
+        with stack.running(Path.cwd(), directory, console, "training") as running:
+            result = training.play(running, python, _watch(running, began), console)
+    training_chart.show(result, console)
+    if chart:
+        chart.write_text(training_chart.svg(result))
+    _conclude("The training", result.problems(), began, directory)
 
 
 @app.command()

@@ -16,6 +16,7 @@ from pitstop_sandbox.processes import Processes
 from pitstop_sandbox.referee.referee import Referee
 from pitstop_sandbox.scenario import Fault, Scenario, Workload
 from pitstop_sandbox.simulator.cloud import Cloud, ClusterOperation, Event
+from pitstop_sandbox.simulator.containers import Containers
 from pitstop_sandbox.simulator.world import World
 
 
@@ -70,7 +71,8 @@ class Sandbox:
         if (read_only := self._rbac.with_name("read-only.yaml")).exists():
             apply_rbac(self.kube, read_only, self.project)
 
-        self._world = World(system, self.kube, self.cloud, control_plane.kueue)
+        containers = Containers(system, self.directory / "pods", control_plane.url, control_plane.pki.ca)
+        self._world = World(system, self.kube, self.cloud, containers, control_plane.real)
         stack.callback(self._world.stop)
         self.lock = self._world.clock.lock
         self.referee = Referee(system, self.cloud, self._world)
@@ -83,7 +85,7 @@ class Sandbox:
             )
         )
 
-        self.has_real_kueue = control_plane.kueue is not None
+        self.real_kinds = control_plane.real.kinds  # those that have no stand-in
         self.ca_file = control_plane.pki.ca
         self.google_url = self._gateway.google_url
         self.google_tls_url = self._gateway.google_tls_url
@@ -97,7 +99,7 @@ class Sandbox:
         self.clear_intercepts()
         self.token_lifetime = DEFAULT_LIFETIME
         self._world.clear()
-        if self._repeat_replies and not self.has_real_kueue:
+        if self._repeat_replies and not self.real_kinds:
             self._control_plane.replies.start()
         with self.lock:
             self.referee.reset()

@@ -223,6 +223,8 @@ class Workload(_Strict):
     grace: Count = 30
     stops_in: Seconds = 0
     shared_memory: bool = False
+    command: list[str] = []  # that really runs, as a process for each pod
+    env: dict[str, str] = {}
     pdb: dict[Literal["minAvailable", "maxUnavailable"], int | str] | None = Field(
         default=None, min_length=1, max_length=1
     )

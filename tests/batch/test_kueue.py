@@ -1,6 +1,6 @@
 """A job that Kueue manages stops alone, and gets its quota and its nodes back first.
 
-With KUEUE_ASSETS these run against the real Kueue.
+With CONTROLLER_ASSETS these run against the real Kueue.
 """
 
 from datetime import timedelta

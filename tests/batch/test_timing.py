@@ -1,22 +1,19 @@
 """When a job is stopped: after a checkpoint, after its end, or in a quiet hour."""
 
-import runpy
 from datetime import timedelta
 
 import pytest
-import yaml
-from kubernetes.client import CustomObjectsApi
-from kubernetes.config import new_client_from_config
 
 from pitstop.model.reasons import Code
-from pitstop.model.text import parse_time
-from pitstop.rules.planning.affinity import avoid_maintenance
-from pitstop_sandbox.cluster.kube import collection
-from tests.conftest import ROOT
-from tests.rig.scenarios import CLEAR, DAY, FAR, HOUR, PAIR, TRAIN
+from tests.rig.scenarios import CLEAR, FAR, HOUR, PAIR, TRAIN
 
 JOB = "/apis/batch/v1/namespaces/ml/jobs/train"
 CHECKPOINTS = {"annotations": {"pitstop/last-checkpoint": "2026-01-01T00:00:00Z"}}
+NONSENSE = {
+    "pitstop/last-checkpoint": "<b>{{ step }}\n" * 5000,
+    "pitstop/last-progress": "0001-01-01T00:00:00+23:59",
+    "pitstop/expected-end": "9999-12-31T23:59:59-23:59",
+}
 BY_REQUESTS = {"activity": {"threshold": "80%"}}
 
 
@@ -55,10 +52,19 @@ def test_an_announcement_is_withdrawn_with_its_batch(rig):
     assert (announced(rig), rig.box.referee.interruptions) == ([False] * 3, {})
 
 
-def test_a_last_call_waits_for_a_checkpoint_only_as_long_as_is_safe(rig):
+@pytest.mark.parametrize(
+    ("written", "ignored"),
+    [
+        (CHECKPOINTS["annotations"], 0),
+        (NONSENSE, 3),
+        pytest.param(dict.fromkeys(NONSENSE, "8999-01-01T00:00:00Z"), 2, marks=pytest.mark.soak),
+    ],
+    ids=["times", "nonsense", "the far future"],
+)
+def test_a_last_call_waits_for_a_checkpoint_only_as_long_as_is_safe(rig, written, ignored):
     soon = {"maintenance": {"starts_in": 1700, "can_reschedule": False}}
     settings = {"maintenance": {"last_call_lead": "30m"}}
-    rig.load(PAIR | soon, workloads=[TRAIN | CHECKPOINTS], last_call=1800, settings=settings)
+    rig.load(PAIR | soon, workloads=[TRAIN | {"annotations": written}], last_call=1800, settings=settings)
     (run,) = rig.patrol().children
     run.until_waiting("drain_nodes")
     rig.advance(timedelta(minutes=14))
@@ -67,33 +73,7 @@ def test_a_last_call_waits_for_a_checkpoint_only_as_long_as_is_safe(rig):
         True,
         [],
     )
-
-
-@pytest.mark.soak
-def test_the_shipped_example_and_its_recipe_work_together(rig):
-    rig.load(
-        PAIR | {"maintenance": {"starts_in": 300 * DAY}},
-        {"name": "other"} | CLEAR,
-        workloads=[{"kind": "JobSet", "name": "other", "nodes": ["other"]}],
-    )
-    job_set = next(yaml.safe_load_all((ROOT / "include/workloads/jobset-kueue.yaml").read_text()))
-    pod = job_set["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"]
-    assert pod["affinity"] == avoid_maintenance(
-        parse_time(job_set["metadata"]["annotations"]["pitstop/expected-end"])
-    )
-    del job_set["metadata"]["labels"], job_set["metadata"]["annotations"]["pitstop/expected-end"]
-    rig.box.kube.create(collection("JobSet", "ml"), job_set)
-    rig.await_pods("pretrain", 2)
-    recipe = runpy.run_path(str(ROOT / "include/workloads/checkpoint_on_request.py"))
-    with new_client_from_config(str(rig.box.admin_kubeconfig)) as client:
-        requests = recipe["StopRequests"](CustomObjectsApi(client), "ml", "pretrain")
-        assert not requests.is_new()
-        run = rig.batch("gpu-0", "gpu-1").until_waiting("drain_nodes")
-        assert (requests.is_new(), requests.is_new(), len(rig.pods("pretrain"))) == (True, False, 2)
-        requests.saved("/local/checkpoints/20")  # in memory and on peers, which the stop may restart too
-        assert run.poll().waits_for is Code.AWAITING_CHECKPOINT
-        requests.saved("gs://bucket/checkpoints/20")
-    assert run.finish().state == "success"
+    assert [reason for reason, _ in rig.alerts(namespace="ml")] == ["AnnotationIgnored"] * ignored
 
 
 @pytest.mark.soak

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pitstop_sandbox import wait_for
 from tests.rig.commands import pitstop
 from tests.rig.scenarios import CLEAR, DAY, FAR, GKES_OWN, PAIR, PROTECTED, RACK, TRAIN, serve
 
@@ -94,24 +93,20 @@ def test_bad_input_to_plan_exits_2_with_the_cause(tmp_path, snapshot, more, caus
     assert cause in result.stderr
 
 
-@pytest.mark.parametrize(("after_days", "admitted"), [(None, {"clear"}), (10, {"clear", "far"})])
-def test_the_real_scheduler_follows_the_affinity(rig, after_days, admitted):
+@pytest.mark.parametrize(("after_days", "preferred"), [(None, {"clear"}), (10, {"clear", "far"})])
+def test_the_real_scheduler_follows_the_affinity_and_no_pod_is_left_pending(rig, after_days, preferred):
     rig.load({"name": "near"}, {"name": "far"} | FAR, {"name": "clear"} | CLEAR)
     flags = ["--after", int(rig.now().timestamp()) + after_days * DAY] if after_days else []
     spec = yaml.safe_load(pitstop("affinity", *flags).stdout)["spec"] | {
         "containers": [{"name": "main", "image": "none", "resources": {"limits": {"nvidia.com/gpu": 8}}}],
         "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
     }
-    for number in range(3):
-        rig.box.kube.create(
-            "/api/v1/namespaces/default/pods", {"metadata": {"name": f"p{number}"}, "spec": spec}
-        )
-
-    def decided():
-        pods = rig.box.kube.pods()
-        return all(pod["spec"].get("nodeName") or pod["status"].get("conditions") for pod in pods) and pods
-
-    assert {pod["spec"].get("nodeName") for pod in wait_for(decided)} == {*admitted, None}
+    taken = []
+    for name in ("first", "second", "third"):
+        rig.box.kube.create("/api/v1/namespaces/default/pods", {"metadata": {"name": name}, "spec": spec})
+        rig.await_pods(name, 1)
+        taken += rig.nodes_of(name)
+    assert set(taken[: len(preferred)]) == preferred
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pitstop_sandbox import wait_for
 from pitstop_sandbox.cluster.kube import collection
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU, REBOOTS_SAFELY, ROAMING, incident, reasons
-from tests.rig.scenarios import CLEAR, LINGERING, NEVER, PAIR
+from tests.rig.scenarios import CLEAR, NEVER, PAIR
 
 NODES = [{"name": "gpu-0"}, *({"name": f"gpu-{number}"} | CLEAR for number in (1, 2))]
 TRAIN = {"name": "train", "nodes": ["gpu-0", "gpu-1", "gpu-2"], "pinned": False}
@@ -56,15 +56,6 @@ def test_an_mpi_job_is_resumed_only_when_every_worker_has_room(rig):
     end_job(rig, "other", "gpu-2")
     rig.patrol()
     wait_for(lambda: rig.box.referee.trains("train"), 30, "the job")
-
-
-@pytest.mark.soak
-def test_a_train_job_is_swapped_onto_a_spare(rig):
-    rig.load(*NODES, {"name": "spare"} | CLEAR, workloads=[TRAIN | {"kind": "TrainJob"}], timing=LINGERING)
-    run = rig.batch("gpu-0")
-    rig.scheduler.drive(
-        lambda: [run], lambda: rig.nodes_of("train") == {"gpu-1", "gpu-2", "spare"}, "the swap"
-    )
 
 
 def test_a_train_job_that_cannot_be_suspended_is_found_out_before_any_cordon(rig):

@@ -49,23 +49,17 @@ def test_the_patrol_gives_no_backlog_the_standby_that_triage_is_about_to_take(ri
     await_training(rig, run)
 
 
+@soak
 @pytest.mark.parametrize(
     ("kind", "ranks", "fault"),
     [
-        ("PyTorchJob", {}, {"down": "host_error"}),
-        ("VolcanoJob", {"on_dead_gpu": "exits"}, {"xid": 79}),
-        *(
-            pytest.param(kind, ranks, fault, marks=soak)
-            for kind in ("Job", "JobSet", "TrainJob", "MPIJob", "RayJob")
-            for ranks, fault in (({}, {"down": "host_error"}), ({"peers_crash_after": 3}, {"xid": 79}))
-        ),
-        pytest.param("VolcanoJob", {}, {"down": "host_error"}, marks=soak),
-        pytest.param("Job", {"on_dead_gpu": "exits"}, {"xid": 79}, marks=soak),
-        pytest.param("Job", {"on_dead_gpu": "never_ends", "grace": 0}, {"down": "host_error"}, marks=soak),
+        *((kind, {"peers_crash_after": 3}, {"xid": 79}) for kind in ("Job", "JobSet", "MPIJob", "RayJob")),
+        *((kind, {"on_dead_gpu": "exits"}, {"xid": 79}) for kind in ("Job", "VolcanoJob")),
+        ("Job", {"on_dead_gpu": "never_ends", "grace": 0}, {"down": "host_error"}),
     ],
     ids=str,
 )
-def test_it_trains_again_on_a_spare(rig, kind, ranks, fault):
+def test_it_trains_again_on_a_spare_when_its_ranks_do_not_go_together(rig, kind, ranks, fault):
     rig.load(THREE, workloads=[ROAMING | {"kind": kind, "restarts": 3} | ranks])
     run = incident(rig, "gpu-0", **fault)
     await_training(rig, run)

@@ -9,7 +9,7 @@ from pitstop_sandbox.simulator.queues import quota_of
 
 
 def stand_in_only(box):
-    if box.has_real_kueue:
+    if "Workload" in box.real_kinds:
         pytest.skip("the real Kueue is set up only for Jobs, in its stored API version")
 
 

@@ -212,6 +212,8 @@ class CheckTrigger(BaseTrigger):
             )
             return
         loop, news = asyncio.get_running_loop(), asyncio.Event()
+        if patrols:  # the watch may have had some while the task was being deferred
+            news.set()
         while (left := (min([until, *latest]) - utc_now()).total_seconds()) > 0:
             if patrols:
                 await loop.run_in_executor(threads, self.watch, partial(loop.call_soon_threadsafe, news.set))

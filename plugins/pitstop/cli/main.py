@@ -114,11 +114,11 @@ def affinity(
         str | None,
         typer.Option(
             metavar="TIME",
-            help=f"Also admit nodes whose maintenance starts after this. {TIME_HELP} With no offset, in UTC.",
+            help=f"Also prefer nodes whose maintenance is after this. {TIME_HELP} With no offset, in UTC.",
         ),
     ] = None,
 ) -> None:
-    """Print the pod spec.affinity that keeps work away from pending maintenance."""
+    """Print the pod spec.affinity that steers work away from pending maintenance."""
     with plain_errors():
         rule = avoid_maintenance(None if after is None else read_time("--after", after, UTC))
     print(yaml.safe_dump({"spec": {"affinity": rule}}, sort_keys=False), end="")

@@ -11,6 +11,7 @@ from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Switch
 from pitstop.model.workloads import Controller, Ref
+from pitstop.rules.drain import reported
 from pitstop.runtime import events
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, Phase
@@ -20,7 +21,7 @@ _JUST_BEFORE = timedelta(minutes=10)
 
 
 def tell(ctx: ClusterContext, workload: Workload, reason: str, message: str, kind: str = "Normal") -> None:
-    """Once for each message. The triggerer leaves that to a worker."""
+    """Once for each message, with any annotation that Pitstop ignores. Only a worker does that."""
     if ctx.polling:
         return
     if top := workload.controller or next(iter(workload.controllers), None):
@@ -35,6 +36,8 @@ def tell(ctx: ClusterContext, workload: Workload, reason: str, message: str, kin
         "name": ref.name,
         "uid": uid,
     }
+    for complaint in reported.ignored(workload, ctx.now()):
+        events.create(ctx.kube.api, about, "AnnotationIgnored", complaint, "Warning", once=True)
     is_news = events.create(ctx.kube.api, about, reason, f"{message}. Run: {ctx.run.ref}", kind, once=True)
     routed = any(each.takes(reason, [ref.namespace]) for each in ctx.live_settings.alerts)
     if is_news and routed and reason in get_args(OwnerReason):  # an alert reaches those channels by itself

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pitstop.model.annotations import LAST_CHECKPOINT, LAST_PROGRESS
 from pitstop.model.fleet import Workload
 from pitstop.model.nodes import Node
 from pitstop.model.reasons import Reason
@@ -10,7 +11,7 @@ from pitstop.model.runs import RunRef
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Stop
 from pitstop.model.workloads import Ref
-from pitstop.rules.drain import stopping, timing
+from pitstop.rules.drain import reported, stopping, timing
 from pitstop.state.moves import Move, MoveStep
 from pitstop.state.operation_types import Mode, OperationType
 from pitstop.status import nodes, words
@@ -55,6 +56,8 @@ class JobPage:
     job: JobRow
     how_stopped: str
     plan: str
+    last_checkpoint: datetime | None  # as it reports them
+    last_progress: datetime | None
     killed_at: datetime | None  # by Compute Engine, where Pitstop will not stop it first
     nodes: list[Suspect]  # the most suspect first
     history: list[PastStop]
@@ -90,6 +93,8 @@ def page(found: Reading, workload: Workload) -> JobPage:
         job=_row(found, workload, move),
         how_stopped=str(protection or (way if isinstance(way, Reason) else _WAYS[way])),
         plan=_plan(found, workload, move, kill),
+        last_checkpoint=reported.latest(workload, LAST_CHECKPOINT, found.at),
+        last_progress=reported.latest(workload, LAST_PROGRESS, found.at),
         killed_at=kill[0] if kill else None,
         nodes=[Suspect(nodes.row(found, node), reasons) for _, reasons, node in ranked],
         history=[

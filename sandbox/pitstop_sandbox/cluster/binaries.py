@@ -5,6 +5,7 @@ import fcntl
 import os
 import platform
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from pitstop_sandbox.errors import SandboxError
@@ -34,6 +35,11 @@ def find_binaries() -> Path:
 def find_program(name: str, package: str, cache: Path | None = None) -> Path:
     """A program that a test or a benchmark needs, such as `kubectl` from `kubernetes-client 1.34.*`."""
     return _from_conda_forge(package.split()[0], [package], (name,), "", cache) / name
+
+
+def find_python(name: str, packages: Sequence[str]) -> Path:
+    """A Python of its own, which has these packages."""
+    return _from_conda_forge(name, list(packages), ("python",), "") / "python"
 
 
 def _from_conda_forge(

@@ -8,10 +8,11 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from pitstop_sandbox.cluster import custom, real_kueue
+from pitstop_sandbox.cluster import custom
 from pitstop_sandbox.cluster.binaries import find_binaries
 from pitstop_sandbox.cluster.kube import Kube, KubeError
 from pitstop_sandbox.cluster.pki import create_pki, write_secret
+from pitstop_sandbox.cluster.real_controllers import RealControllers
 from pitstop_sandbox.cluster.replies import Replies
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import LOOPBACK, Processes, free_port, wait_for
@@ -55,10 +56,7 @@ class ControlPlane:
         self.admin_kubeconfig = write_secret(
             directory / "admin.kubeconfig", kubeconfig("sandbox", self.url, self.pki.ca, self._token)
         )
-        folder = real_kueue.assets()
-        self.kueue = (
-            real_kueue.KueueProcess(folder, processes, self.admin_kubeconfig, self.pki) if folder else None
-        )
+        self.real = RealControllers(processes, self.admin_kubeconfig, self.pki)
 
     def client(self, manager: str = "kubectl") -> Kube:
         return Kube(self.url, self.pki.ca, self._token, manager, self.replies)
@@ -105,7 +103,7 @@ class ControlPlane:
     def start_controllers(self, admin: Kube) -> None:
         self.await_api_server(admin)
         # First, or the garbage collector would not hear of them for half a minute.
-        custom.install(admin, self.kueue.definitions() if self.kueue else ())
+        custom.install(admin, self.real.definitions())
         self._run(
             "kube-controller-manager",
             f"--kubeconfig={self.admin_kubeconfig}",

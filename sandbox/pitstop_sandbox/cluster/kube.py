@@ -32,6 +32,7 @@ _COLLECTIONS = {
 
 CUSTOM = {
     "TrainJob": ("trainer.kubeflow.org", "v1alpha1"),
+    "TrainingRuntime": ("trainer.kubeflow.org", "v1alpha1"),
     "JobSet": ("jobset.x-k8s.io", "v1alpha2"),
     "PyTorchJob": ("kubeflow.org", "v1"),
     "TFJob": ("kubeflow.org", "v1"),

@@ -14,6 +14,7 @@ from pitstop_sandbox.errors import SandboxError
 
 T = TypeVar("T")
 _TIMEOUT = 600
+_UPDATE_EVERY = 2
 _REPORTED_WITHIN = timedelta(seconds=15)  # a task's end is stored a little later than it is dated
 _SHOWN = {NIGHTLY_DAG, GATE_DAG, BATCH_DAG, UPGRADE_DAG, *FAULT_DAGS}
 _SUBJECTS = {NIGHTLY_DAG: "night", GATE_DAG: "gate"}
@@ -28,15 +29,18 @@ class Progress:
         self._told: set[tuple[str, str, str]] = set()
         self._latest = datetime.now(UTC) - timedelta(seconds=time.monotonic() - began)
 
-    def until(self, found: Callable[[], T | None]) -> T:
+    def until(self, found: Callable[[], T | None], every: float = _UPDATE_EVERY) -> T:
         """Print progress until `found` returns something."""
+        updated = 0.0
         while not (value := found()):
             if time.monotonic() - self._began > _TIMEOUT:
                 raise SandboxError(
                     f"It did not end in {_TIMEOUT} s; the logs are in {self._stack.airflow.home}"
                 )
-            self.update()
-            time.sleep(2)
+            if time.monotonic() >= updated + _UPDATE_EVERY:
+                updated = time.monotonic()
+                self.update()
+            time.sleep(every)
         self.update()
         return value
 

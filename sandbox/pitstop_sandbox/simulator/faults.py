@@ -122,6 +122,7 @@ class Faults:
     def _take_down(self, vm: Vm, fault: Fault) -> None:
         if fault.down == "host_error":
             vm.status, vm.stopped_at = "REPAIRING", time.time()
+            self._gke.kubelet.power_off(vm.name)
             self._cloud.host_errors.append((time.time(), vm.id))
         self._gke.set_ready(vm, False)
         self._gke.kubelet.lose_touch(vm.name)

@@ -11,6 +11,7 @@ from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.scenario import NodeSpec
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm, at_least, new_boot_id
+from pitstop_sandbox.simulator.containers import Containers
 from pitstop_sandbox.simulator.kubelet import Kubelet
 from pitstop_sandbox.simulator.nodes import OUT_OF_SERVICE, Nodes, taint
 
@@ -30,12 +31,12 @@ _FIRST_VERSION_WITH_LABEL = (1, 31, 1, 2008000)
 class Gke:
     """Callers hold the clock's lock."""
 
-    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock) -> None:
+    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock, containers: Containers) -> None:
         self._kube = kube
         self._cloud = cloud
         self._clock = clock
         self.nodes = Nodes(kube, cloud)
-        self.kubelet = Kubelet(kube, cloud, clock)
+        self.kubelet = Kubelet(kube, cloud, clock, containers)
         # Told of each workload pod that maintenance kills, and of each that its node had already failed.
         self.on_killed: Callable[[Json], None] = lambda pod: None
         self.on_lost: Callable[[Json], None] = lambda pod: None

@@ -1,5 +1,6 @@
 """Stands in for every kubelet: starts bound pods, and ends deleted ones."""
 
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -7,10 +8,14 @@ from pitstop_sandbox.cluster.kube import Json, Kube, KubeError, path_of
 from pitstop_sandbox.cluster.objects import annotations_of, is_finished, is_terminating, uid_of
 from pitstop_sandbox.simulator.clock import Clock, timestamp
 from pitstop_sandbox.simulator.cloud import Cloud, Vm
+from pitstop_sandbox.simulator.containers import Containers
 
 # Pod annotations that describe the program which the pod pretends to run.
 STOPS_IN = "sandbox.test/stops-in"
 FINISHES = "sandbox.test/finishes"
+RUNS = "sandbox.test/runs"  # its command, and pretends nothing
+_ABORTED = 128 + signal.SIGABRT  # as NCCL's watchdog ends a rank
+_LOOK_EVERY = 0.05  # seconds
 
 
 @contextmanager
@@ -24,7 +29,9 @@ def _unless_overtaken() -> Iterator[None]:
 
 
 class Kubelet:
-    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock) -> None:
+    def __init__(self, kube: Kube, cloud: Cloud, clock: Clock, containers: Containers) -> None:
+        self._containers = containers
+        self._terminating: set[str] = set()
         self._kube = kube
         self._cloud = cloud
         self._clock = clock
@@ -34,18 +41,50 @@ class Kubelet:
     def on_pod(self, pod: Json) -> None:
         if not self._is_reachable(pod):
             return
-        if is_terminating(pod):
+        if pod in self._containers:
+            self._update_container(pod)
+        elif is_terminating(pod):
             needs = float(annotations_of(pod).get(STOPS_IN, 0))
             granted = pod["metadata"].get("deletionGracePeriodSeconds", 0)
             self._clock.after(0 if is_finished(pod) else min(needs, granted), lambda: self._finish(pod))
         elif pod["status"]["phase"] == "Pending":
             phase = "Succeeded" if FINISHES in annotations_of(pod) else "Running"
             unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
-            self._set_phase(pod, phase, unchanged, startTime=timestamp())
+            if self._set_phase(pod, phase, unchanged, startTime=timestamp()) and RUNS in annotations_of(pod):
+                self._containers.start(pod)
+                self._await_exit(pod)
             self.on_started(self._cloud.vm(pod["spec"]["nodeName"]))
         elif pod["status"]["phase"] == "Running" and _runs(pod, "dcgmi", "torchrun"):
             vm = self._cloud.vm(pod["spec"]["nodeName"])
             self._clock.after(vm.spec.timing.health_check, lambda: self._end_check(pod, vm))
+
+    def _update_container(self, pod: Json) -> None:
+        self._containers.update(pod)
+        if is_terminating(pod) and uid_of(pod) not in self._terminating:
+            self._terminating.add(uid_of(pod))
+            self._containers.send(pod, signal.SIGTERM)
+            grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
+            self._clock.after(grace, lambda: self._containers.send(pod, signal.SIGKILL))
+
+    def _await_exit(self, pod: Json) -> None:
+        """Only a kubelet that is in touch can tell of it."""
+        if pod not in self._containers:
+            return
+        if (code := self._containers.exit_code(pod)) is None or not self._is_reachable(pod):
+            self._clock.after(_LOOK_EVERY, lambda: self._await_exit(pod))
+        else:
+            self._exited(pod, code)
+
+    def on_deleted(self, pod: Json) -> None:
+        """By force, if its process still runs."""
+        if self._is_reachable(pod):
+            self._containers.remove(pod)
+
+    def hang(self, pod: Json) -> None:
+        self._containers.send(pod, signal.SIGSTOP)
+
+    def power_off(self, node: str) -> None:
+        self._containers.kill(node)
 
     def lose_touch(self, node: str) -> None:
         """The node controller marks the pods of a silent node as not Ready. They stay Running."""
@@ -75,14 +114,21 @@ class Kubelet:
 
     def crash(self, pod: Json) -> None:
         """Its program exits with an error."""
-        ended = {"terminated": {"exitCode": 1, "finishedAt": timestamp()}}
+        self._exited(pod, _ABORTED)
+
+    def _exited(self, pod: Json, code: int) -> None:
+        self._containers.remove(pod)
+        ended = {"terminated": {"exitCode": code, "finishedAt": timestamp()}}
         container = {"name": pod["spec"]["containers"][0]["name"], "state": ended}
-        self._set_phase(pod, "Failed", {"uid": uid_of(pod)}, containerStatuses=[container])
+        phase = "Failed" if code else "Succeeded"
+        self._set_phase(pod, phase, {"uid": uid_of(pod)}, containerStatuses=[container])
 
     def kill(self, pod: Json) -> None:
+        self._containers.remove(pod)
         self._set_phase(pod, "Failed", {"uid": uid_of(pod)}, reason="Terminated")
 
     def remove(self, pod: Json) -> None:
+        self._containers.remove(pod)
         if pod["metadata"].get("finalizers") and not is_finished(pod):
             self.kill(pod)
         with _unless_overtaken():
@@ -100,7 +146,7 @@ class Kubelet:
 
     def _set_phase(
         self, pod: Json, phase: str, precondition: Json, ready: bool = True, **more: object
-    ) -> None:
+    ) -> bool:
         state = {
             "type": "Ready",
             "status": str(ready and phase == "Running"),
@@ -109,6 +155,8 @@ class Kubelet:
         status = {"phase": phase, "conditions": [{"type": "PodScheduled", "status": "True"}, state], **more}
         with _unless_overtaken():
             self._kube.patch(f"{path_of('Pod', pod)}/status", {"metadata": precondition, "status": status})
+            return True
+        return False
 
 
 def _runs(pod: Json, *programs: str) -> bool:

@@ -5,7 +5,7 @@ from pitstop_sandbox.cluster.objects import MIRROR
 from pitstop_sandbox.scenario import Workload
 from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.cloud import Vm
-from pitstop_sandbox.simulator.kubelet import FINISHES, STOPS_IN
+from pitstop_sandbox.simulator.kubelet import FINISHES, RUNS, STOPS_IN
 from pitstop_sandbox.simulator.nodes import GPU, HOSTNAME, NOT_READY_TAINTS, TPU
 
 WORKLOAD_LABEL = "app.kubernetes.io/name"
@@ -13,6 +13,8 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 POOL = "cloud.google.com/gke-nodepool"
 REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+POD_INFO = "/etc/pitstop"
+_CONTAINERS = {"PyTorchJob": "pytorch", "TFJob": "tensorflow", "TrainJob": "node"}  # as their webhooks ask
 # The kinds whose ranks all wait for each other.
 GANGS = {"Job", "JobSet", "TrainJob", "PyTorchJob", "TFJob", "MPIJob", "RayJob", "VolcanoJob"}
 
@@ -38,44 +40,46 @@ def manifests(workload: Workload, vms: list[Vm]) -> list[Json]:
     labels = _labels(workload) | ({QUEUE_LABEL: workload.queue} if workload.queue else {})
     labels |= {PRIORITY_LABEL: f"priority-{workload.priority}"} if workload.priority else {}
     metadata = {"name": workload.name, "labels": labels, "annotations": workload.annotations}
-    manifest: Json = (
-        typed(workload.kind) | {"metadata": metadata} | _body(workload, pod_template(workload, vms), len(vms))
-    )
+    template = pod_template(workload, vms)
+    manifest: Json = typed(workload.kind) | {"metadata": metadata} | _body(workload, template, len(vms))
     if workload.queue:  # as Kueue's webhook leaves it
         manifest["spec"].get("runPolicy", manifest["spec"])["suspend"] = True
-    return [manifest]
+    if workload.kind != "TrainJob":
+        return [manifest]
+    runtime = {
+        "mlPolicy": {"numNodes": len(vms)},
+        "template": {"spec": _job_set(workload, template, len(vms))},
+    }
+    named = {"name": workload.name, "labels": _labels(workload)}
+    return [typed("TrainingRuntime") | {"metadata": named, "spec": runtime}, manifest]
 
 
 def _body(workload: Workload, template: Json, pods: int) -> Json:
-    if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet", "NodeSet"):
+    """What the real controller's CRD and webhooks accept."""
+    if workload.kind not in ("Deployment", "StatefulSet", "DaemonSet", "NodeSet", "LeaderWorkerSet"):
         template["spec"]["restartPolicy"] = "Never"
     replicas = {"replicas": pods, "template": template}
-    job = {
-        "template": template,
-        "completionMode": "Indexed",
-        "completions": pods,
-        "parallelism": pods,
-        "backoffLimit": 0,
-    }
-    job_set: Json = {"replicatedJobs": [{"name": "main", "template": {"spec": job}}]}
-    if workload.restarts:
-        job_set["failurePolicy"] = {"maxRestarts": workload.restarts}
     retries = {"runPolicy": {"backoffLimit": workload.restarts}}
-    ray = {"workerGroupSpecs": [replicas]}
+    workers = {"Worker": replicas | {"restartPolicy": "ExitCode" if workload.restarts else "Never"}}
+    group = replicas | {"groupName": "gpu", "minReplicas": pods, "maxReplicas": pods, "rayStartParams": {}}
+    ray = {"headGroupSpec": {"template": _helper(), "rayStartParams": {}}, "workerGroupSpecs": [group]}
     selector = {"selector": _selector(workload)}
     specs: dict[str, Json] = {
-        "Job": job | {"backoffLimit": workload.restarts},
+        "Job": _job(template, pods) | {"backoffLimit": workload.restarts},
         "DaemonSet": selector | {"template": template},
         "Deployment": selector | replicas,
         "StatefulSet": selector
         | replicas
         | {"serviceName": workload.name, "podManagementPolicy": "Parallel"},
-        "JobSet": job_set,
-        "TrainJob": {"runtimeRef": {"name": "torch"}, "trainer": {"numNodes": pods}},
-        "PyTorchJob": {"pytorchReplicaSpecs": {"Worker": replicas}} | retries,
-        "TFJob": {"tfReplicaSpecs": {"Worker": replicas}} | retries,
-        "MPIJob": {"mpiReplicaSpecs": {"Worker": replicas}} | retries,
-        "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True},
+        "JobSet": _job_set(workload, template, pods),
+        "TrainJob": {
+            "runtimeRef": {"name": workload.name, "kind": "TrainingRuntime"},
+            "trainer": {"numNodes": pods},
+        },
+        "PyTorchJob": {"pytorchReplicaSpecs": workers} | retries,
+        "TFJob": {"tfReplicaSpecs": workers} | retries,
+        "MPIJob": {"mpiReplicaSpecs": {"Launcher": {"template": _helper()}, "Worker": replicas}} | retries,
+        "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True, "entrypoint": "python train.py"},
         "RayService": {"rayClusterConfig": ray},
         "RayCluster": ray,
         "VolcanoJob": {"maxRetry": workload.max_retry, "tasks": [{"name": "worker"} | replicas]},
@@ -85,9 +89,32 @@ def _body(workload: Workload, template: Json, pods: int) -> Json:
             "leaderWorkerTemplate": {"size": workload.group_size, "workerTemplate": template},
         },
     }
-    return {"spec": specs[workload.kind]} | (
-        {"status": {"runtime": job_set}} if workload.kind == "TrainJob" else {}
-    )
+    return {"spec": specs[workload.kind]}
+
+
+def _job(template: Json, pods: int) -> Json:
+    return {
+        "template": template,
+        "completionMode": "Indexed",
+        "completions": pods,
+        "parallelism": pods,
+        "backoffLimit": 0,
+    }
+
+
+def _job_set(workload: Workload, template: Json, pods: int) -> Json:
+    """Trainer knows the Job that trains by its name and its label."""
+    job: Json = {"name": "main", "template": {"spec": _job(template, pods)}}
+    if workload.kind == "TrainJob":
+        job["name"] = "node"
+        job["template"]["metadata"] = {"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}}
+    policy = {"failurePolicy": {"maxRestarts": workload.restarts}} if workload.restarts else {}
+    return {"replicatedJobs": [job], **policy}
+
+
+def _helper() -> Json:
+    """A launcher or a head, which only a real controller makes. It needs a node without accelerators."""
+    return {"spec": {"containers": [{"name": "main", "image": "sandbox.test/workload"}]}}
 
 
 def disruption_budget(workload: Workload) -> Json:
@@ -125,7 +152,7 @@ def _bare_pod(workload: Workload, name: str, vm: Vm) -> Json:
 
 def pod_template(workload: Workload, vms: list[Vm]) -> Json:
     gpus = gpus_per_pod(workload, vms)
-    container: Json = {"name": "main", "image": "sandbox.test/workload"}
+    container: Json = {"name": _CONTAINERS.get(workload.kind, "main"), "image": "sandbox.test/workload"}
     claims = gpus and vms[0].spec.dra
     if gpus:
         container["resources"] = {"claims": [{"name": "gpus"}]} if claims else {"limits": {GPU: str(gpus)}}
@@ -168,8 +195,25 @@ def pod_template(workload: Workload, vms: list[Vm]) -> Json:
         spec["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
         container["volumeMounts"] = [{"name": "shm", "mountPath": "/dev/shm"}]
     annotations = {**workload.pod_annotations, STOPS_IN: str(workload.stops_in)}
+    if workload.command:
+        annotations[RUNS] = "true"
+        _give_command(spec, workload)
     annotations |= {REQUIRED_TOPOLOGY: workload.topology} if workload.topology else {}
     return {"metadata": {"labels": _labels(workload), "annotations": annotations}, "spec": spec}
+
+
+def _give_command(spec: Json, workload: Workload) -> None:
+    """With the account and the volume that a job needs for Pitstop's library."""
+    (container,), fields = (
+        spec["containers"],
+        {"stop-by": "annotations['pitstop/stop-by']", "name": "name", "uid": "uid"},
+    )
+    items = [{"path": path, "fieldRef": {"fieldPath": f"metadata.{each}"}} for path, each in fields.items()]
+    spec["serviceAccountName"] = "training"
+    spec.setdefault("volumes", []).append({"name": "pitstop", "downwardAPI": {"items": items}})
+    container.setdefault("volumeMounts", []).append({"name": "pitstop", "mountPath": POD_INFO})
+    container["command"] = workload.command
+    container["env"] = [{"name": name, "value": value} for name, value in workload.env.items()]
 
 
 def _node_affinity(workload: Workload, vms: list[Vm]) -> Json:

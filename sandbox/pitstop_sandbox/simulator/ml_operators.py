@@ -4,10 +4,11 @@ import copy
 import hashlib
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from pitstop_sandbox.cluster.kube import Json, Kube, collection, kind_of, path_of, typed
 from pitstop_sandbox.cluster.objects import (
+    annotations_of,
     has_condition,
     is_finished,
     is_ready,
@@ -26,6 +27,7 @@ from pitstop_sandbox.simulator.cloud import Cloud
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
 LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
 _LWS_WORKER = "leaderworkerset.sigs.k8s.io/worker-index"
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
 _PASSES_BETWEEN_SEARCHES = 10
 _FAILED = {"status": {"conditions": [{"type": "Failed", "status": "True"}]}}
@@ -45,10 +47,11 @@ def owned_by(parent: Json) -> list[Json]:
 
 
 class MlOperators:
-    def __init__(self, kube: Kube, cloud: Cloud) -> None:
+    def __init__(self, kube: Kube, cloud: Cloud, real: Collection[str]) -> None:
+        """The `real` kinds are left to their own controllers."""
         self._kube = kube
         self._cloud = cloud
-        self._controllers: dict[str, Callable[[Json], None]] = {
+        controllers: dict[str, Callable[[Json], None]] = {
             "TrainJob": self._train_job,
             "JobSet": self._job_set,
             "PyTorchJob": self._kubeflow_job,
@@ -61,6 +64,7 @@ class MlOperators:
             "VolcanoJob": self._volcano_job,
             "NodeSet": self._node_set,
         }
+        self._controllers = {kind: each for kind, each in controllers.items() if kind not in real}
         self._in_use: set[str] = set()
         self._passes = itertools.count()
 
@@ -81,8 +85,9 @@ class MlOperators:
                     controller(item)
 
     def _train_job(self, job: Json) -> None:
-        # A real one takes this from a TrainingRuntime.
-        self._follow(job, "JobSet", name_of(job), job["status"]["runtime"])
+        runtimes = collection("TrainingRuntime", job["metadata"]["namespace"])
+        if runtime := self._kube.get(f"{runtimes}/{job['spec']['runtimeRef']['name']}"):
+            self._follow(job, "JobSet", name_of(job), runtime["spec"]["template"]["spec"])
 
     def _job_set(self, job_set: Json) -> None:
         """Its failure policy comes before a suspension. A new Job waits for the old one's last pod."""
@@ -93,7 +98,7 @@ class MlOperators:
             labels = {"jobset.sigs.k8s.io/jobset-name": name_of(job_set), _ATTEMPT: str(restarts)}
             for each in job_set["spec"]["replicatedJobs"]:
                 name = f"{name_of(job_set)}-{each['name']}-0"
-                self._follow(job_set, "Job", name, each["template"]["spec"], labels)
+                self._follow(job_set, "Job", name, _placed(job_set, each["template"]["spec"]), labels)
         elif restarts < job_set["spec"].get("failurePolicy", {}).get("maxRestarts", 0):
             self._patch(job_set, {"status": {"restarts": restarts + 1}})
         else:
@@ -262,6 +267,17 @@ class MlOperators:
         for item in items:
             if not is_terminating(item):
                 self._kube.delete(path_of(kind, item), **options)
+
+
+def _placed(job_set: Json, job: Json) -> Json:
+    """With exclusive placement, all of a Job's pods go where its first has gone."""
+    if key := annotations_of(job_set).get(EXCLUSIVE):
+        job, selector = copy.deepcopy(job), {"matchLabels": job["template"]["metadata"]["labels"]}
+        together = [{"labelSelector": selector, "topologyKey": key}]
+        job["template"]["spec"]["affinity"]["podAffinity"] = {
+            "requiredDuringSchedulingIgnoredDuringExecution": together
+        }
+    return job
 
 
 def _live(pods: list[Json]) -> int:

@@ -36,8 +36,12 @@ class Ranks:
     def _lose(self, pod: Json, workload: Workload, vm: Vm) -> None:
         ranks = [each for each in self._kube.pods() if self._workload_of(each) is workload and _runs(each)]
         self._cloud.hung |= set(map(uid_of, ranks))
+        if workload.command:  # its peers may crash at any moment
+            self._gke.on_lost(pod)
         if workload.on_dead_gpu == "exits":
             self._crash({uid_of(pod)})
+        else:
+            self._gke.kubelet.hang(pod)
         if workload.peers_crash_after is not None:
             peers = set(map(uid_of, ranks)) - {uid_of(pod)}
             self._gke.later(vm, workload.peers_crash_after, lambda: self._crash(peers))

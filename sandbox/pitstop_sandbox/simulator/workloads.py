@@ -4,7 +4,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
-from pitstop_sandbox.cluster import real_kueue
+import tenacity
+
 from pitstop_sandbox.cluster.custom import serve_kueue
 from pitstop_sandbox.cluster.kube import (
     CUSTOM,
@@ -19,6 +20,7 @@ from pitstop_sandbox.cluster.kube import (
     path_of,
 )
 from pitstop_sandbox.cluster.objects import is_cordoned, is_finished, is_terminating, name_of, owner_of
+from pitstop_sandbox.cluster.real_controllers import RealControllers
 from pitstop_sandbox.errors import SandboxError
 from pitstop_sandbox.processes import wait_for
 from pitstop_sandbox.scenario import Scenario, Workload
@@ -47,15 +49,13 @@ _RECONCILE_EVERY = 0.1
 
 
 class Workloads:
-    def __init__(
-        self, system: Kube, kube: Kube, cloud: Cloud, clock: Clock, real: real_kueue.KueueProcess | None
-    ) -> None:
+    def __init__(self, system: Kube, kube: Kube, cloud: Cloud, clock: Clock, real: RealControllers) -> None:
         self._real = real
         self._kube = kube
         self._cloud = cloud
         self._clock = clock
         self._system = system
-        self._operators = MlOperators(system, cloud)
+        self._operators = MlOperators(system, cloud, real.kinds)
         self._kueue: Kueue | RealKueue | None = None  # None while the ML operators are not running
 
     def start(self, workloads: Sequence[Workload]) -> None:
@@ -63,8 +63,11 @@ class Workloads:
         backlog = [workload for workload in workloads if workload.waits]
         workloads = [workload for workload in workloads if not workload.waits]
         self._check_room(workloads)
-        if self._kueue is None and any(each.kind in CUSTOM or each.queue for each in (*workloads, *backlog)):
-            self._kueue = self._start_kueue(self._cloud.scenario)
+        scenario, every = self._cloud.scenario, (*workloads, *backlog)
+        kinds = {each.kind for each in every} | {"Workload" for each in every if each.queue}
+        self._real.run(self._kube, kinds, scenario.wait_for_pods_ready)
+        if self._kueue is None and not kinds.isdisjoint(CUSTOM):
+            self._kueue = self._start_kueue(scenario)
             self._reconcile()
         for namespace in {workload.namespace for workload in (*workloads, *backlog)}:
             if not self._kube.get(f"/api/v1/namespaces/{namespace}"):
@@ -92,8 +95,8 @@ class Workloads:
                     slurm.run_job(self._system, pod, seconds)
 
     def _start_kueue(self, scenario: Scenario) -> Kueue | RealKueue:
-        if self._real:
-            self._real.run(self._kube, scenario.wait_for_pods_ready)
+        if "Workload" in self._real.kinds:
+            self._real.run(self._kube, ["Workload"], scenario.wait_for_pods_ready)
             return RealKueue(self._system, scenario)
         serve_kueue(self._kube, scenario.kueue_version)
         return Kueue(self._system, scenario)
@@ -107,22 +110,23 @@ class Workloads:
 
     def clear(self) -> None:
         """After a reset of the clock, which has stopped the ML operators."""
-        if self._kueue:
-            if self._real:
-                wait_for(
-                    lambda: not (self._delete() or real_kueue.clear(self._kube)),
-                    _TIMEOUT,
-                    "Kueue's objects to go",
-                )
-            else:
-                serve_kueue(self._kube, CUSTOM["Workload"][1])
-            for kind in CUSTOM:
-                for namespace in {
-                    each["metadata"].get("namespace") for each in self._kube.list(collection(kind))
-                }:
-                    self._kube.delete(collection(kind, namespace))
-            self._kueue = None
-        wait_for(lambda: not self._delete(), _TIMEOUT, "the last scenario's workloads to go")
+        kueue, self._kueue = self._kueue, None
+        if isinstance(kueue, Kueue):
+            serve_kueue(self._kube, CUSTOM["Workload"][1])
+
+        def is_clear() -> bool:
+            found = [self._delete_custom() if kueue else False, self._delete()]
+            return not any([*found, isinstance(kueue, RealKueue) and kueue.clear()])
+
+        wait_for(is_clear, _TIMEOUT, "the last scenario's workloads to go")
+
+    def _delete_custom(self) -> bool:
+        """Returns whether there was anything that a real controller may be slow to let go of."""
+        found = {kind: self._kube.list(collection(kind)) for kind in CUSTOM}
+        for kind, items in found.items():
+            for namespace in {each["metadata"].get("namespace") for each in items}:
+                self._kube.delete(collection(kind, namespace))
+        return bool(self._real.kinds) and any(found.values())
 
     def _vms(self, workload: Workload) -> list[Vm]:
         return [self._cloud.vm(name) for name in workload.nodes or list(self._cloud.vms)]
@@ -159,11 +163,21 @@ class Workloads:
         if priority and not self._kube.get(f"{_PRIORITY_CLASSES}/{name_of(priority)}"):
             self._kube.create(_PRIORITY_CLASSES, priority)
         for manifest in manifests(workload, vms):
-            made = self._kube.create(collection(kind_of(manifest), workload.namespace), manifest)
+            made = self._admitted(collection(kind_of(manifest), workload.namespace), manifest)
             with self._clock.lock:
                 self._operators.expect(workload.kind)
-            if workload.queue and self._kueue:
+            if workload.queue and self._kueue and kind_of(manifest) != "TrainingRuntime":
                 self._kueue.enqueue(made, workload, pod_template(workload, self._vms(workload)))
+
+    def _admitted(self, path: str, manifest: Json) -> Json:
+        """A real webhook judges by a cache, which may not yet have the runtime or queue that it names."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_message(match="(?s).*webhook"),
+            stop=tenacity.stop_after_delay(10),
+            wait=tenacity.wait_fixed(0.2),
+            reraise=True,
+        )
+        return retrying(self._kube.create, path, manifest)
 
     def _start_unpinned(self, workload: Workload) -> None:
         # A preference is not a guarantee: the scheduler may not yet have heard that a node is free.
@@ -209,7 +223,8 @@ class Workloads:
         """Delete one workload, or all of them, without grace. Return whether there was anything."""
         query = f"?labelSelector={WORKLOAD_LABEL}%3D{workload.name}" if workload else ""
         found = False
-        custom = [collection(workload.kind)] if workload and workload.kind in CUSTOM else []
+        kinds = [workload.kind, "TrainingRuntime"] if workload and workload.kind in CUSTOM else []
+        custom = [collection(kind) for kind in kinds]
         for path in (*custom, *_EVERYTHING):
             items = [
                 item

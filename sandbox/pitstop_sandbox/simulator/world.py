@@ -3,12 +3,13 @@
 import time
 
 from pitstop_sandbox.cluster.kube import NODES, PODS, Json, Kube
-from pitstop_sandbox.cluster.real_kueue import KueueProcess
+from pitstop_sandbox.cluster.real_controllers import RealControllers
 from pitstop_sandbox.cluster.watch import Watch
 from pitstop_sandbox.scenario import NodeSpec, Scenario
 from pitstop_sandbox.simulator import dra
 from pitstop_sandbox.simulator.clock import Clock
 from pitstop_sandbox.simulator.cloud import Cloud, Event, Vm
+from pitstop_sandbox.simulator.containers import Containers
 from pitstop_sandbox.simulator.faults import Faults
 from pitstop_sandbox.simulator.gke import Gke
 from pitstop_sandbox.simulator.node_management import NodeManagement
@@ -26,11 +27,14 @@ _CRON_JOBS = "/apis/batch/v1/namespaces/pitstop/cronjobs"
 class World:
     """`system` is the client of the kubelets and of GKE; `person` is kubectl."""
 
-    def __init__(self, system: Kube, person: Kube, cloud: Cloud, kueue: KueueProcess | None = None) -> None:
+    def __init__(
+        self, system: Kube, person: Kube, cloud: Cloud, containers: Containers, real: RealControllers
+    ) -> None:
+        self._containers = containers
         self._person = person
         self._cloud = cloud
         self.clock = Clock()
-        self.gke = Gke(system, cloud, self.clock)
+        self.gke = Gke(system, cloud, self.clock, containers)
         self.faults = Faults(system, cloud, self.gke)
         self.repairs = Repairs(system, cloud, self.gke, self.faults)
         self.upgrades = Upgrades(system, cloud, self.clock, self.gke, self.faults)
@@ -41,7 +45,7 @@ class World:
         self.faults.on_shown = self.ranks.on_fault
         self.gke.kubelet.on_started = self.ranks.on_started
         self.gke.kubelet.outlasts_sigkill = self.ranks.outlasts_sigkill
-        self.workloads = Workloads(system, person, cloud, self.clock, kueue)
+        self.workloads = Workloads(system, person, cloud, self.clock, real)
         self._watches = [Watch(system, NODES, self._on_node), Watch(system, PODS, self._on_pod)]
         # Reacting before the call returns, and not only through the watch, keeps tests free of races.
         person.after_node_patch = self._on_node
@@ -50,11 +54,14 @@ class World:
         for watch in self._watches:
             watch.stop()
         self.clock.stop()
+        with self.clock.lock:
+            self._containers.kill()
 
     def clear(self) -> None:
         with self.clock.lock:
             had_slices = any(each.dra for each in self._cloud.scenario.nodes)
             self.clock.reset()
+            self._containers.kill()
             self._cloud.reset(Scenario())
         self.workloads.clear()
         self._person.delete(NODES)
@@ -104,6 +111,5 @@ class World:
         self.repairs.on_node(vm, node)
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
-        if not deleted:
-            with self.clock.lock, self.clock.recording_failures():
-                self.gke.kubelet.on_pod(pod)
+        with self.clock.lock, self.clock.recording_failures():
+            (self.gke.kubelet.on_deleted if deleted else self.gke.kubelet.on_pod)(pod)

@@ -1,15 +1,14 @@
 """Stopping a job at the moment that costs least: once it has finished, or just after a checkpoint."""
 
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 
 from pitstop.model.annotations import EXPECTED_END, LAST_CHECKPOINT
 from pitstop.model.fleet import Fleet, Workload
 from pitstop.model.reasons import Code, Reason
-from pitstop.model.text import parse_time
 from pitstop.model.workload_kinds import Stop
-from pitstop.rules.drain import stopping
+from pitstop.rules.drain import reported, stopping
 from pitstop.rules.policy import Policy
 from pitstop.state.claims import Claim, Downtime
 from pitstop.state.faults import Impact
@@ -23,7 +22,7 @@ _OVERRUN = timedelta(minutes=10)
 
 def expected_end(workload: Workload, now: datetime) -> datetime | None:
     """None if it names no time, or one that has passed."""
-    end = max(_times(workload.annotated(EXPECTED_END)), default=None)
+    end = reported.latest(workload, EXPECTED_END, now)
     return end if end and end > now else None
 
 
@@ -77,20 +76,9 @@ def why_not_yet(workload: Workload, move: Move, now: datetime) -> Reason | None:
         return None
     if move.waits_for == "end":
         return Code.JOB_FINISHING.because(f"{workload.ref} is about to finish")
-    saved = any(move.since - FRESH <= at <= now + FRESH for at in _times(workload.annotated(LAST_CHECKPOINT)))
-    return (
-        None if saved else Code.AWAITING_CHECKPOINT.because(f"{workload.ref} has yet to write a checkpoint")
-    )
-
-
-def _times(texts: Iterable[str]) -> list[datetime]:
-    found = []
-    for text in set(texts):
-        try:
-            found.append(parse_time(text, default_zone=UTC))
-        except ValueError:
-            continue  # as `never`, before the first checkpoint
-    return found
+    if (saved := reported.latest(workload, LAST_CHECKPOINT, now)) and saved >= move.since - FRESH:
+        return None
+    return Code.AWAITING_CHECKPOINT.because(f"{workload.ref} has yet to write a checkpoint")
 
 
 def downtime(

@@ -7,11 +7,13 @@ from pitstop.model.gke import SCHEDULED_TIME
 
 
 def avoid_maintenance(after: datetime | None = None) -> dict[str, Any]:
-    """Admit nodes with no maintenance and, given `after`, those whose maintenance starts later than that."""
-    # Terms are alternatives. `Gt` alone would turn away every node without the label, and the API
-    # server accepts its bound only as a string.
+    """Prefer nodes with no maintenance and, given `after`, those whose maintenance starts later than that.
+
+    It cannot be required. The label lingers after maintenance, so a job could not return to its own nodes.
+    """
+    # `Gt` alone would miss every node without the label. The API server takes its bound only as a string.
     expressions: list[dict[str, Any]] = [{"key": SCHEDULED_TIME, "operator": "DoesNotExist"}]
     if after is not None:
         expressions.append({"key": SCHEDULED_TIME, "operator": "Gt", "values": [str(int(after.timestamp()))]})
-    terms = [{"matchExpressions": [expression]} for expression in expressions]
-    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    terms = [{"weight": 100, "preference": {"matchExpressions": [each]}} for each in expressions]
+    return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}

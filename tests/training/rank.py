@@ -1,0 +1,28 @@
+"""A training loop that only logs what the library tells it. Its environment sets how it behaves."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import pitstop_training
+
+
+def note(what):
+    with Path(os.environ["LOG"]).open("a") as log:
+        print(what, file=log)
+
+
+if "OWN_HANDLER" in os.environ:
+    signal.signal(signal.SIGTERM, lambda *_: note("handled"))
+job = pitstop_training.Job(pod_info=os.environ["POD_INFO"], service_account=os.environ["SERVICE_ACCOUNT"])
+job.stop_requested()
+note("started")
+if "HANGS" in os.environ:
+    os.system("exec sleep 600")  # like a collective, this runs none of Python's handlers meanwhile
+while True:
+    time.sleep(0.02)
+    if job.stop_requested():
+        note("asked")
+        job.saved(os.environ.get("SAVES_TO", "gs://bucket/checkpoint"))
+        note("went on")

@@ -1,0 +1,28 @@
+"""For Hugging Face's Trainer: `Trainer(callbacks=[PitstopCallback()])`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import distributed
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from pitstop_training.job import Job
+
+
+class PitstopCallback(TrainerCallback):
+    """Has the trainer save a usual checkpoint, and reports each. It takes the arguments of `Job`."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._job = Job(*args, **options)
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
+        if self._job.stop_requested():
+            control.should_save = True
+
+    def on_save(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
+        if distributed.is_available() and distributed.is_initialized():
+            distributed.barrier()  # each rank writes a part
+        self._job.saved(args.output_dir)
