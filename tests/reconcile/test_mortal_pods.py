@@ -49,13 +49,16 @@ def test_the_patrol_gives_no_backlog_the_standby_that_triage_is_about_to_take(ri
     await_training(rig, run)
 
 
-@soak
 @pytest.mark.parametrize(
     ("kind", "ranks", "fault"),
     [
-        *((kind, {"peers_crash_after": 3}, {"xid": 79}) for kind in ("Job", "JobSet", "MPIJob", "RayJob")),
-        *((kind, {"on_dead_gpu": "exits"}, {"xid": 79}) for kind in ("Job", "VolcanoJob")),
-        ("Job", {"on_dead_gpu": "never_ends", "grace": 0}, {"down": "host_error"}),
+        ("VolcanoJob", {"on_dead_gpu": "exits", "restarts": 0}, {"xid": 79}),
+        *(
+            pytest.param(kind, {"peers_crash_after": 3}, {"xid": 79}, marks=soak)
+            for kind in ("Job", "JobSet", "TrainJob", "MPIJob", "RayJob")
+        ),
+        pytest.param("Job", {"on_dead_gpu": "exits"}, {"xid": 79}, marks=soak),
+        pytest.param("Job", {"on_dead_gpu": "never_ends", "grace": 0}, {"down": "host_error"}, marks=soak),
     ],
     ids=str,
 )

@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from pitstop_sandbox import wait_for
-from pitstop_sandbox.demo import faults, night
+from pitstop_sandbox.demo import faults, night, training
 from pitstop_sandbox.demo.rest import Rest
+from pitstop_sandbox.demo.training_record import Record
 from tests.conftest import ROOT
 
 COMMAND = [sys.executable, "-m", "pitstop_sandbox"]
@@ -41,6 +42,7 @@ GOOD = night.Summary(
         ("demo", "paused Job/ml/pretrain"),
         pytest.param("demo-faults", "with no restart", marks=pytest.mark.soak),
         pytest.param("demo-upgrade", "freezes and holds: closed", marks=pytest.mark.soak),
+        pytest.param("demo-training", "as undisturbed", marks=pytest.mark.soak),
     ],
 )
 def test_each_demo_goes_as_it_should(tmp_path, demo, line):
@@ -71,6 +73,33 @@ def test_each_demo_goes_as_it_should(tmp_path, demo, line):
 def test_the_demo_notices_each_thing_that_can_be_wrong(wrong):
     assert GOOD.problems() == []
     assert len(replace(GOOD, **wrong).problems()) == 1
+
+
+def trained(*spans, weights="same"):
+    """A run that trains the steps of each span, one a second, with an event and ten seconds between two."""
+    lines, times = [], []
+    for span in spans:
+        times.append(began := lines[-1]["at"] + 10 if lines else 0)
+        lines += [{"at": began + at, "step": step, "first": not at} for at, step in enumerate(span)]
+    events = dict(zip([training.MAINTENANCE, *training.FAULTS], (at - 11 for at in times[1:]), strict=False))
+    return Record.of([*lines, {"weights": weights}], events)
+
+
+def test_the_training_demo_notices_each_thing_that_can_be_wrong():
+    later = range(5, 20), range(15, 30)
+    good = trained(range(1, 5), range(5, 9), *later)
+    assert list(good.costs.values()) == [(0, 10), (4, 14), (5, 15)]
+    wrong = [
+        trained(range(1, 5), range(5, 9), *later, weights="other"),
+        trained(range(1, 5), range(4, 9), *later),
+        trained(range(1, 5), range(5, 9), later[0]),
+    ]
+    assert [len(training.Summary("same", each, good, []).problems()) for each in (good, *wrong)] == [
+        0,
+        1,
+        1,
+        1,
+    ]
 
 
 def test_the_fault_demo_notices_each_thing_that_can_be_wrong():

@@ -55,7 +55,8 @@ class Pod:
         while True:
             try:
                 text = (self._info / "stop-by").read_text().strip()
-                self.stop_by = int(datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp() // 60)
+                at = datetime.fromisoformat(text.replace("Z", "+00:00"))
+                self.stop_by = max(0, int(at.timestamp() // 60))
             except (OSError, ValueError, OverflowError):
                 self.stop_by = 0
             time.sleep(_LOOK_EVERY)

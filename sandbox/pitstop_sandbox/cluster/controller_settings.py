@@ -26,6 +26,10 @@ class Launch:
         """Where controller-runtime looks by default."""
         return self.folder / "k8s-webhook-server/serving-certs"
 
+    @property
+    def webhook(self) -> Json:
+        return {"host": LOOPBACK, "port": self.port, "certDir": str(self.certificates)}
+
     def config(self, api_version: str, **more: object) -> list[str]:
         settings: Json = {
             "apiVersion": api_version,
@@ -39,9 +43,8 @@ class Launch:
         (path := self.folder / "config.yaml").write_text(yaml.safe_dump(settings | more))
         return [f"--config={path}"]
 
-    def with_own_certificates(self, api_version: str, **more: object) -> list[str]:
-        webhook = {"host": LOOPBACK, "port": self.port, "certDir": str(self.certificates)}
-        return self.config(api_version, webhook=webhook, internalCertManagement={"enable": False}, **more)
+    def with_own_certificates(self, api_version: str) -> list[str]:
+        return self.config(api_version, webhook=self.webhook, internalCertManagement={"enable": False})
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,15 @@ class RealController:
     kinds: tuple[str, ...]  # whose stand-ins it replaces
     programs: Mapping[str, Callable[[Launch], list[str]]]  # each with its flags
     needs: tuple[str, ...] = ()
+    secret: str | None = None  # that must exist, for it to put its certificates into
 
 
 def _kueue(launch: Launch) -> list[str]:
-    return launch.with_own_certificates(
+    """It must be allowed to make certificates, or it wants some for metrics. It serves with ours."""
+    return launch.config(
         "config.kueue.x-k8s.io/v1beta2",
+        namespace="default",
+        webhook=launch.webhook,
         featureGates={"VisibilityOnDemand": False},  # which would listen on every address
         integrations={
             "frameworks": ["batch/job", *(["jobset.x-k8s.io/jobset"] if "jobset" in launch.real else [])],
@@ -102,7 +109,9 @@ CONTROLLERS = {
         ("JobSet",),
         {"jobset": lambda launch: launch.with_own_certificates("config.jobset.x-k8s.io/v1alpha1")},
     ),
-    "kueue": RealController(("Workload", "ClusterQueue"), {"kueue": _kueue}),
+    "kueue": RealController(
+        ("Workload", "ClusterQueue"), {"kueue": _kueue}, secret="kueue-webhook-server-cert"
+    ),
     "trainer": RealController(("TrainJob",), {"trainer": _trainer}, needs=("jobset",)),
     "training-operator": RealController(("PyTorchJob", "TFJob"), {"training-operator": _training_operator}),
     "lws": RealController(

@@ -87,6 +87,8 @@ class RealControllers:
         webhooks = self._of_kind(name, "WebhookConfiguration")
         for each in webhooks if name not in self._running else ():
             self._register(admin, name, each)
+        if (secret := CONTROLLERS[name].secret) and name not in self._running:
+            admin.create("/api/v1/namespaces/default/secrets", {"metadata": {"name": secret}})
         nowhere = f"http://{LOOPBACK}:{free_port()}"  # Go sends all but loopback's requests to its proxy
         env = {"KUBECONFIG": str(self._kubeconfig), "TMPDIR": str(launch.folder), "GOMAXPROCS": "1"}
         env |= {"HTTP_PROXY": nowhere, "HTTPS_PROXY": nowhere, "DEBUG_SOCKET_DIR": str(launch.folder)}
@@ -102,7 +104,7 @@ class RealControllers:
     def _register(self, admin: Kube, name: str, configuration: Json) -> None:
         """Kubebuilder gives every project's the same name."""
         if not configuration["metadata"]["name"].startswith(name):
-            configuration["metadata"]["name"] = f"{name}-{configuration['metadata']['name']}"
+            configuration["metadata"]["name"] = f"sandbox-{name}-{configuration['metadata']['name']}"
         for webhook in configuration["webhooks"]:
             webhook["clientConfig"] = self._client(name, webhook["clientConfig"]["service"]["path"])
         admin.create(f"/apis/{configuration['apiVersion']}/{configuration['kind'].lower()}s", configuration)

@@ -23,7 +23,7 @@ from pitstop_sandbox.simulator.manifests import POD_INFO
 PYTORCH = ("pytorch-cpu >=2.5", "python 3.12.*", "numpy")
 RANKS, STEPS, SAVE_EVERY, STEP_TAKES = 3, 800, 100, 0.2
 MAINTENANCE = "Planned maintenance"
-_FAULTS: dict[str, tuple[int, Json]] = {  # each with the step at which it strikes
+FAULTS: dict[str, tuple[int, Json]] = {  # each with the step at which it strikes
     "A dead GPU": (460, {"xid": 79, "lost_gpus": 1, "cured_by": "report"}),
     "A dead node": (660, {"down": "host_error", "back_after": 90}),
 }
@@ -89,7 +89,7 @@ class Summary:
     violations: list[str]
 
     def problems(self) -> list[str]:
-        events, planned = [MAINTENANCE, *_FAULTS], self.with_pitstop.costs.get(MAINTENANCE)
+        events, planned = [MAINTENANCE, *FAULTS], self.with_pitstop.costs.get(MAINTENANCE)
         comparisons = [
             ("The final weights", self.with_pitstop.weights or "none", self.undisturbed),
             ("The events that it got over", list(self.with_pitstop.costs), events),
@@ -134,7 +134,7 @@ def _play(stack: Stack, other: Sandbox, python: Path, progress: Progress, consol
             console.print(f"Without: the maintenance of {theirs.node()} begins.", style="yellow")
             other.schedule_maintenance(theirs.node(), 0)
         for name, run in runs.items():
-            for after, (event, (step, fault)) in enumerate(_FAULTS.items(), 1):
+            for after, (event, (step, fault)) in enumerate(FAULTS.items(), 1):
                 if run.is_due(event, step, after):
                     console.print(f"{name}: {event.lower()}, {run.node()}.", style="yellow")
                     run.box.inject_fault(run.node(), **fault)

@@ -154,9 +154,11 @@ class Kueue:
         domains = Counter(
             labels_of(node).get(level or "")
             for node in self._kube.list(NODES)
+            if GPU in node["status"]["capacity"]
             if is_ready(node) and not is_cordoned(node) and name_of(node) not in busy
             if all(
-                each["key"] == GPU or each["effect"] == "PreferNoSchedule" for each in node["spec"]["taints"]
+                each["key"] == GPU or each["effect"] == "PreferNoSchedule"
+                for each in node["spec"].get("taints", ())
             )
         )
         return None not in busy and max(domains.values(), default=0) >= int(pod_set["count"])

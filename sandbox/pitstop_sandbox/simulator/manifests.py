@@ -82,7 +82,8 @@ def _body(workload: Workload, template: Json, pods: int) -> Json:
         "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True, "entrypoint": "python train.py"},
         "RayService": {"rayClusterConfig": ray},
         "RayCluster": ray,
-        "VolcanoJob": {"maxRetry": workload.max_retry, "tasks": [{"name": "worker"} | replicas]},
+        "VolcanoJob": {"maxRetry": workload.max_retry, "tasks": [{"name": "worker"} | replicas]}
+        | ({"policies": [{"event": "PodFailed", "action": "RestartJob"}]} if workload.restarts else {}),
         "NodeSet": replicas,
         "LeaderWorkerSet": {
             "replicas": pods // workload.group_size,

@@ -127,7 +127,7 @@ class MlOperators:
     def _volcano_job(self, job: Json) -> None:
         """It has no field that suspends it. A Command aborts or resumes it, and each resume is a retry.
 
-        It keeps a pod that has failed, and so goes on a rank short.
+        Unless a policy restarts it, it keeps a pod that has failed, and so goes on a rank short.
         """
         (task,), pods, phase = job["spec"]["tasks"], self._children(job, "Pod"), volcano_phase(job)
         commands = self._kube.list(collection("Command", job["metadata"]["namespace"]))
@@ -135,8 +135,7 @@ class MlOperators:
             if command["action"] == "AbortJob" and not is_stopped(job):
                 self._patch(job, {"status": {"state": {"phase": "Aborting"}}})
             elif command["action"] == "ResumeJob" and is_stopped(job):
-                retries = job["status"].get("retryCount", 0) + 1
-                self._patch(job, {"status": {"state": {"phase": "Restarting"}, "retryCount": retries}})
+                self._restart_volcano_job(job)
             self._delete("Command", [command])
         elif phase in ("Aborting", "Restarting") and not all(map(is_finished, pods)):
             self._delete("Pod", [pod for pod in pods if not is_finished(pod)])
@@ -147,8 +146,15 @@ class MlOperators:
         elif phase in (None, "Restarting"):
             self._make_pods(job, task, pods)
             self._patch(job, {"status": {"state": {"phase": "Running"}}})
+        elif phase == "Running" and job["spec"].get("policies") and any(map(is_finished, pods)):
+            self._delete("Pod", pods)
+            self._restart_volcano_job(job)
         elif phase == "Running" and (len(pods) < task["replicas"] or all(map(is_finished, pods))):
             self._patch(job, _FAILED)
+
+    def _restart_volcano_job(self, job: Json) -> None:
+        retries = job["status"].get("retryCount", 0) + 1
+        self._patch(job, {"status": {"state": {"phase": "Restarting"}, "retryCount": retries}})
 
     def _node_set(self, node_set: Json) -> None:
         pods = self._children(node_set, "Pod")
@@ -225,8 +231,8 @@ class MlOperators:
             self._create(
                 parent, kind, {"name": name, "labels": labels or {}}, spec | {"suspend": is_stopped(parent)}
             )
-        elif has_condition(child, "Failed"):
-            self._patch(parent, _FAILED)
+        elif has_condition(child, "Failed"):  # a JobSet goes by its failure policy instead
+            self._patch(parent, _FAILED if kind == "JobSet" else {})
         elif is_stopped(child) != is_stopped(parent):
             self._kube.patch(path_of(kind, child), suspending(kind, is_stopped(parent)))
 
