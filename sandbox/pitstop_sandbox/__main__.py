@@ -93,10 +93,7 @@ def demo_upgrade(directory: Directory = Path(".sandbox/demo-upgrade")) -> None:
 
 
 @app.command()
-def demo_training(
-    directory: Directory = Path(".sandbox/demo-training"),
-    chart: Annotated[Path | None, typer.Option(help="Also draw the result into this SVG file.")] = None,
-) -> None:
+def demo_training(directory: Directory = Path(".sandbox/demo-training")) -> None:
     """Train a real model through maintenance and two faults, with Pitstop and without, and judge it."""
     with _plain_endings(interrupted=130):
         console.print("Finding PyTorch (the first time, it is downloaded)")
@@ -104,8 +101,8 @@ def demo_training(
         with stack.running(Path.cwd(), directory, console, "training") as running:
             result = training.play(running, python, _watch(running, began), console)
     training_chart.show(result, console)
-    if chart:
-        chart.write_text(training_chart.svg(result))
+    (chart := directory / "training.svg").write_text(training_chart.svg(result))
+    console.print(f"The same as a picture: {chart}")
     _conclude("The training", result.problems(), began, directory)
 
 

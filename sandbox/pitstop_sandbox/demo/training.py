@@ -130,7 +130,7 @@ def _play(stack: Stack, other: Sandbox, python: Path, progress: Progress, consol
             )
             stack.box.schedule_maintenance(ours.node(), 86400)
             stack.rest.trigger(NIGHTLY_DAG, dry_run=False)
-        if (stop := ours.record().stops.get(MAINTENANCE)) and theirs.is_due(MAINTENANCE, stop.step, 0):
+        if stack.box.referee.interruptions and theirs.is_due(MAINTENANCE, 1, 0):  # as Pitstop stops its own
             console.print(f"Without: the maintenance of {theirs.node()} begins.", style="yellow")
             other.schedule_maintenance(theirs.node(), 0)
         for name, run in runs.items():

@@ -59,11 +59,11 @@ def svg(summary: Summary) -> str:
         points = " ".join(f"{x},{y}" for x, y in path)
         parts.append(f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="2"/>')
         parts.append(text(place(*record.points[-1])[0], _TOP - 8, name, "end", colour))
-        for number, stop in enumerate(record.stops.values(), 1):
-            x, y = place(*stop)
-            parts.append(text(x, y - 6, number, "end", colour))
+    for number, stop in enumerate(summary.with_pitstop.stops.values(), 1):
+        x, y = place(*stop)
+        parts.append(text(x, y - 6, number, "end"))
     for column, (name, record, colour) in enumerate(lines):
-        x, y = _LEFT + 385 + 150 * column, _TOP + _HEIGHT - 72
+        x, y = _LEFT + 385 + 150 * column, _TOP + _HEIGHT - 68
         parts.append(text(x, y, name, colour=colour))
         for number, event in enumerate(summary.with_pitstop.costs, 1):
             parts.append(text(x, y + 20 * number, _cost(record, event), colour=colour))
