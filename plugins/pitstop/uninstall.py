@@ -9,12 +9,13 @@ from pitstop.model.fleet import Fleet
 from pitstop.model.reasons import Code
 from pitstop.model.text import show_list
 from pitstop.model.workload_kinds import Switch
-from pitstop.reconcile import marks
+from pitstop.reconcile import marks, reading
 from pitstop.reconcile.marks import Reconciler
 from pitstop.rules.upgrades.exclusions import OURS
 from pitstop.runtime import stop_switch
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.ledger import Ledger
+from pitstop.state.moves import MoveStep
 
 _PASSES = 3  # a write that was on its way may land after the first
 _GKE_TAKES = 600  # seconds, at most, for each change of an exclusion
@@ -23,6 +24,7 @@ _GKE_TAKES = 600  # seconds, at most, for each change of an exclusion
 def take_back(ctx: ClusterContext, store: stop_switch.Store, *, dry_run: bool) -> tuple[list[str], list[str]]:
     """Returns what was done, or would be; and what could not be."""
     _refuse_if_a_host_is_down(ctx.ledger.read())
+    _refuse_if_old_pods_are_ending(ctx)
     if dry_run:
         said = [what for _, change in _reconciler(ctx).differences() for _, what in change.said]
         return [*said, *_exclusions(ctx, lift=False)], []
@@ -53,6 +55,17 @@ def _refuse_if_a_host_is_down(ledger: Ledger) -> None:
                 f"Nothing was taken back, as hosts may be down for {work}. Pause Pitstop, and let that end."
             )
         )
+
+
+def _refuse_if_old_pods_are_ending(ctx: ClusterContext) -> None:
+    """A job that was resumed now would run two of a rank."""
+    moves = [move for move in ctx.ledger.read().moves.values() if move.switch]
+    old = {uid for move in moves if move.step is not MoveStep.STARTING for uid in move.old_pods}
+    if pods := [pod for pod in reading.of_moves(ctx, moves).pods if pod.uid in old]:
+        note = (
+            f"Nothing was taken back, as {show_list(pods)} must first end. Pause Pitstop, and wait for that."
+        )
+        raise PitstopError(Code.HELD.because(note))
 
 
 def _emptied(ledger: Ledger) -> Ledger:

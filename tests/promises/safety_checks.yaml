@@ -560,8 +560,8 @@ Everything is on record:
 
 Never silent:
 - file: rules/moves/steps.py
-  replace: 'notice=_notice(move, "PodStranded", what, advice)'
-  with: 'notice=None'
+  replace: 'notice = _notice(move, Trouble.STRANDED, "PodStranded", what, advice)'
+  with: 'notice = None'
   noticed_by: 'whose_vm_may_be_running'
 - file: airflow/notify.py
   replace: 'variables.write(key, owed)'

@@ -107,3 +107,19 @@ def test_a_repair_that_the_stop_switch_interrupts_carries_on_once_that_is_lifted
     rig.patrol().finish()
     assert rig.box.cloud.vm("gpu").fault is None
     rig.assert_clean()
+
+
+@pytest.mark.soak
+def test_a_fault_that_is_called_off_leaves_the_batch_its_own_wait_for_a_checkpoint(rig):
+    job = ROAMING | {"annotations": {"pitstop/last-checkpoint": "never"}}
+    rig.load(
+        {"name": "gpu-0"},
+        *({"name": name} | CLEAR for name in ("gpu-1", "spare-0", "spare-1")),
+        workloads=[job],
+    )
+    rig.batch("gpu-0").through("gather_spares")
+    triage = incident(rig, "gpu-1", xid=63).until_waiting("restart_jobs")
+    assert [move.waits_for for move in rig.ledger().moves.values()] == ["checkpoint"]
+    rig.box.kube.patch_node("gpu-1", {"spec": {"unschedulable": None}})
+    triage.through("restart_jobs")
+    assert [(move.step, move.stop_by) for move in rig.ledger().moves.values()] == [("finding_room", None)]

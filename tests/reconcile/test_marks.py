@@ -10,7 +10,7 @@ from pitstop_sandbox.cluster.kube import collection
 from tests.rig import kueue
 from tests.rig.commands import pitstop
 from tests.rig.faults import GPU, REBOOTS_SAFELY, ROAMING, STANDBY, incident
-from tests.rig.scenarios import CLEAR, DAY, LINGERING, PROTECTED
+from tests.rig.scenarios import CLEAR, DAY, LINGERING, NEVER, PROTECTED
 from tests.rig.upgrades import scopes
 
 JOB = f"{collection('Job', 'ml')}/train"
@@ -115,3 +115,9 @@ def test_uninstall_is_refused_while_a_host_is_down_for_pitstop(rig):
     rig.box.requests.clear()
     refused = uninstall(rig)
     assert (refused.exit_code, "gpu" in refused.stderr, rig.writes()) == (1, True, [])
+
+
+def test_uninstall_resumes_no_job_beside_its_old_ranks(rig):
+    rig.load(*HALF_DUE, workloads=[ROAMING | {"grace": NEVER, "stops_in": NEVER}])
+    rig.batch("gpu-0").until_waiting("drain_nodes")
+    assert (uninstall(rig).exit_code, rig.suspended("train")) == (1, True)

@@ -55,11 +55,9 @@ def with_lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.01)
 
-    callbacks = [
-        lightning.pytorch.callbacks.ModelCheckpoint(BUCKET, save_top_k=0),
-        PitstopCallback(**OPTIONS),
-    ]
-    quiet = {"logger": False, "enable_progress_bar": False}
+    last = BUCKET / "last.ckpt"
+    callbacks = [PitstopCallback(str(last), **OPTIONS)]
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=2,
@@ -69,7 +67,7 @@ def with_lightning():
         callbacks=callbacks,
         **quiet,
     )
-    trainer.fit(Model(), torch.utils.data.DataLoader(data), ckpt_path="last")
+    trainer.fit(Model(), torch.utils.data.DataLoader(data), ckpt_path=last if last.exists() else None)
 
 
 def with_transformers():

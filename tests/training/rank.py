@@ -13,9 +13,16 @@ def note(what):
         print(what, file=log)
 
 
-if "OWN_HANDLER" in os.environ:
-    signal.signal(signal.SIGTERM, lambda *_: note("handled"))
-job = pitstop_training.Job(pod_info=os.environ["POD_INFO"], service_account=os.environ["SERVICE_ACCOUNT"])
+def handle_if(when):
+    if os.environ.get("OWN_HANDLER") == when:
+        signal.signal(signal.SIGTERM, lambda *_: note("handled"))
+
+
+handle_if("before")
+folders = {"pod_info": os.environ["POD_INFO"], "service_account": os.environ["SERVICE_ACCOUNT"]}
+pitstop_training.Job(**folders)  # as a program may make one that it never uses
+job = pitstop_training.Job(patience=1 if "HANGS" in os.environ else 30, **folders)
+handle_if("after")
 job.stop_requested()
 note("started")
 if "HANGS" in os.environ:

@@ -93,13 +93,14 @@ def test_it_installs_alone_and_runs_on_python_3_9(tmp_path):
     install = [sys.executable, "-m", "pip", "install", "--target", tmp_path, ROOT / "training"]
     subprocess.run(install, check=True, capture_output=True, timeout=300)
     assert {each.name.partition("-")[0] for each in tmp_path.iterdir()} == {"pitstop_training"}
-    (tmp_path / "stop-by").write_text("2027-01-15T22:00:00Z")
     env = {"PYTHONPATH": tmp_path, "KUBERNETES_SERVICE_HOST": "127.0.0.1", "LOG": tmp_path / "log"}
     env |= {"POD_INFO": tmp_path, "SERVICE_ACCOUNT": tmp_path}
     env["LOG"].touch()
     with Processes(tmp_path, grace=0) as group:
         python = find_python("python-3.9", ["python 3.9.*"])
         rank = group.start("rank", [python, Path(__file__).with_name("rank.py")], env)
+        wait_for(env["LOG"].read_text, 30, "its start")
+        (tmp_path / "stop-by").write_text("2027-01-15T22:00:00Z")
         wait_for(lambda: "went on" in env["LOG"].read_text(), 30, "its checkpoint")
         rank.terminate()
         assert (rank.wait(30), env["LOG"].read_text().count("asked")) == (143, 2)

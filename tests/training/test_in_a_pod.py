@@ -109,8 +109,9 @@ def test_a_rank_that_hangs_does_not_sit_out_its_grace_period(rig, start):
     assert log() == ["started"]
 
 
-def test_a_programs_own_handler_is_called_and_the_kubelet_kills_it_after_its_grace_period(rig, start):
-    log = start({"kind": "Pod", "grace": 3}, OWN_HANDLER="")
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_programs_own_handler_is_called_and_the_kubelet_kills_it_after_its_grace_period(rig, start, when):
+    log = start({"kind": "Pod", "grace": 3}, OWN_HANDLER=when)
     rig.box.kube.delete(path_of("Pod", pod(rig)))
     wait_for(lambda: not rig.box.kube.pods("gpu-0"), 30, "its end")
     assert (log(), processes()) == (["started", "handled", "asked", "went on"], [])

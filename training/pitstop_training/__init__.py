@@ -8,5 +8,6 @@ for step, batch in enumerate(batches):
 """
 
 from pitstop_training.job import Job
+from pitstop_training.sigterm import worker_init_fn
 
-__all__ = ["Job"]
+__all__ = ["Job", "worker_init_fn"]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from pitstop_training import ranks
 from pitstop_training.pod import Pod
-from pitstop_training.sigterm import Sigterm
+from pitstop_training.sigterm import sigterm
 
 log = logging.getLogger("pitstop_training")
 _AGREE_EVERY = 1.0  # seconds
@@ -20,7 +20,8 @@ class Job:
     """Make one in each rank's main thread. No method raises, and outside Kubernetes none does anything.
 
     `durable` has the starts of the paths that outlast the job's nodes. `agree` returns the greatest of each
-    number over all ranks, and is needed, with `rank`, only for a framework other than PyTorch or JAX. With
+    number over all ranks, and is needed, with `rank`, only for a framework other than PyTorch or JAX. After
+    SIGTERM, a rank that has made no step for `patience` seconds is taken to hang, and is ended. With
     `takes_sigterm`, a handler that was set earlier is no longer called.
     """
 
@@ -30,6 +31,7 @@ class Job:
         *,
         agree: ranks.Agree | None = None,
         rank: int | None = None,
+        patience: float = 30,
         pod_info: str = "/etc/pitstop",
         service_account: str = "/var/run/secrets/kubernetes.io/serviceaccount",
         takes_sigterm: bool = False,
@@ -37,13 +39,12 @@ class Job:
         self._durable = (durable,) if isinstance(durable, str) else tuple(map(str, durable))
         self._agree, self._rank = agree, rank
         self._pod = Pod(pod_info, service_account) if "KUBERNETES_SERVICE_HOST" in os.environ else None
-        self._sigterm = Sigterm()
         self._steps = self._steps_left = 1  # from one agreement to the next
         self._agreed_at = time.monotonic()
         self._heard = {0}  # the times of the stops that were announced
         self._is_ending = self._is_alone = self._has_warned = False
         if self._pod:
-            self._sigterm.catch(alone=takes_sigterm)
+            sigterm.catch(patience, alone=takes_sigterm)
 
     def stop_requested(self) -> bool:
         """Whether to save a checkpoint now. Every rank must call this after every step, and gets one answer.
@@ -53,7 +54,7 @@ class Job:
         """
         if self._pod is None or self._is_alone:
             return False
-        self._sigterm.note_step()
+        sigterm.note_step()
         self._steps_left -= 1
         if self._steps_left:
             return False
@@ -62,7 +63,7 @@ class Job:
         except Exception as error:  # a peer has gone, which the loop's own collectives will find too
             log.warning("The ranks cannot agree, so no stop will be heard of: %s", error)
             self._is_alone = True
-            self._sigterm.give_up()
+            sigterm.give_up()
             return False
 
     def saved(self, path: str | os.PathLike[str]) -> None:
@@ -73,7 +74,7 @@ class Job:
         if self._pod is None:
             return
         if self._is_ending:
-            self._sigterm.give_up()
+            sigterm.give_up()
         if not str(path).startswith(self._durable):
             if not self._has_warned:
                 log.warning("Pitstop is not told of %s, which is not under %s", path, self._durable)
@@ -86,7 +87,7 @@ class Job:
         self._agree = self._agree or ranks.agreement()
         step_takes = max(time.monotonic() - self._agreed_at, 1e-6) / self._steps
         steps = max(1, min(int(_AGREE_EVERY / step_takes), 2 * self._steps, _MOST_STEPS))
-        stop_by, is_ending, fewest = self._agree([pod.stop_by, int(self._sigterm.received), -steps])
+        stop_by, is_ending, fewest = self._agree([pod.stop_by, int(sigterm.received), -steps])
         self._steps = self._steps_left = -int(fewest)
         self._agreed_at = time.monotonic()
         if self._speaks():
@@ -95,7 +96,7 @@ class Job:
         self._heard.add(stop_by)
         self._is_ending = bool(is_ending)
         if is_new:
-            self._sigterm.note_saving()
+            sigterm.note_saving()
         return is_new
 
     def _speaks(self) -> bool:

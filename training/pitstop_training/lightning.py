@@ -1,4 +1,4 @@
-"""For Lightning: `Trainer(callbacks=[PitstopCallback()])`, and `fit(ckpt_path="last")` to resume."""
+"""For Lightning: `Trainer(callbacks=[PitstopCallback("gs://bucket/run/last.ckpt")])`."""
 
 from __future__ import annotations
 
@@ -11,24 +11,23 @@ from pitstop_training.job import Job
 
 
 class PitstopCallback(Callback):
-    """Saves `last-pitstop.ckpt` beside the trainer's other checkpoints. It takes the arguments of `Job`."""
+    """Saves a checkpoint to `path` on request. Its other arguments are those of `Job`."""
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        self._args, self._options = args, options
+    def __init__(self, path: str, **options: Any) -> None:
+        self._path, self._options = path, options
         self._job: Job | None = None
         self._step = 0
 
     def on_train_start(self, trainer: Trainer, *_: Any) -> None:
         """Lightning's own handler of SIGTERM would end the loop before a checkpoint is saved."""
         self._step = trainer.global_step
-        self._job = Job(*self._args, **self._options, takes_sigterm=True)
+        self._job = Job(**self._options, takes_sigterm=True)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         """Only after an optimiser's step, since a checkpoint holds no accumulated gradients."""
         has_stepped, self._step = trainer.global_step > self._step, trainer.global_step
         if self._job and has_stepped and self._job.stop_requested():
-            folder = getattr(trainer.checkpoint_callback, "dirpath", None) or trainer.default_root_dir
-            trainer.save_checkpoint(path := f"{folder}/last-pitstop.ckpt")
+            trainer.save_checkpoint(self._path)
             if isinstance(writer := trainer.strategy.checkpoint_io, AsyncCheckpointIO):
                 writer.teardown()  # which waits for the file
-            self._job.saved(path)
+            self._job.saved(self._path)

@@ -13,53 +13,58 @@ import threading
 import time
 from contextlib import suppress
 from types import FrameType
+from typing import Any
 
-_LEAST_PATIENCE = 3.0  # seconds
 _STEPS_OF_PATIENCE = 3
+_STATUS = 128 + signal.SIGTERM  # 0 would make Kubernetes count the rank as done
 
 
 class Sigterm:
     def __init__(self) -> None:
         self.received = False
-        self._is_ours = False  # and not the program's own to act on
+        self._earlier: Any = signal.SIG_DFL
+        self._pid = 0  # of the process that catches it
         self._is_saving = self._has_given_up = False
         self._stepped_at: float | None = None
-        self._longest_step = 0.0
+        self._patience = self._last_step = 0.0
 
-    def catch(self, *, alone: bool) -> None:
+    def catch(self, patience: float, *, alone: bool) -> None:
         """A handler that the program has set is still called, and then decides when the process ends."""
         if threading.current_thread() is not threading.main_thread():
             return
-        earlier, pid = signal.SIG_DFL if alone else signal.getsignal(signal.SIGTERM), os.getpid()
-        self._is_ours = earlier is signal.SIG_DFL
-
-        def handle(number: int, frame: FrameType | None) -> None:
-            self.received = True
-            if callable(earlier):
-                earlier(number, frame)
-            elif self._has_given_up or self._stepped_at is None or os.getpid() != pid:  # a data loader
-                self.give_up()
-
-        signal.signal(signal.SIGTERM, handle)
-        if self._is_ours:
+        self._patience = patience
+        if (earlier := signal.signal(signal.SIGTERM, self._handle)) != self._handle:
+            self._earlier = signal.SIG_DFL if alone else earlier
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
             self._listen()
 
     def note_step(self) -> None:
         now = time.monotonic()
-        self._longest_step = max(self._longest_step, now - (self._stepped_at or now))
-        self._stepped_at, self._is_saving = now, False
+        self._last_step, self._stepped_at, self._is_saving = now - (self._stepped_at or now), now, False
 
     def note_saving(self) -> None:
         self._is_saving = True
 
     def give_up(self) -> None:
-        """From here on the signal ends the process. Status 0 would make Kubernetes count the rank as done."""
+        """From here on the signal ends the process."""
         self._has_given_up = True
-        if self.received and self._is_ours:
+        if self.received and self._is_ours():
             for stream in (sys.stdout, sys.stderr):
                 with suppress(Exception):
                     stream.flush()
-            os._exit(128 + signal.SIGTERM)
+            os._exit(_STATUS)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.received = True
+        if callable(self._earlier):
+            self._earlier(number, frame)
+        elif self._has_given_up or self._stepped_at is None or os.getpid() != self._pid:
+            self.give_up()
+
+    def _is_ours(self) -> bool:
+        """Whether the program has no handler of its own, from before this one or after."""
+        return self._earlier is signal.SIG_DFL and signal.getsignal(signal.SIGTERM) == self._handle
 
     def _listen(self) -> None:
         reading, writing = os.pipe()
@@ -76,10 +81,19 @@ class Sigterm:
         self.received = True
         while self._is_alive():
             time.sleep(0.1)
-        os._exit(128 + signal.SIGTERM)
+        if self._is_ours():
+            os._exit(_STATUS)
 
     def _is_alive(self) -> bool:
         if self._stepped_at is None or self._has_given_up:
             return False
-        patience = max(_LEAST_PATIENCE, _STEPS_OF_PATIENCE * self._longest_step)
+        patience = max(self._patience, _STEPS_OF_PATIENCE * self._last_step)
         return self._is_saving or time.monotonic() < self._stepped_at + patience
+
+
+def worker_init_fn(worker: int) -> None:
+    """For a DataLoader under torchrun, whose SIGTERM would end the workers before the checkpoint."""
+    os.setpgrp()
+
+
+sigterm = Sigterm()  # a process has one, however many jobs it makes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from torch import distributed
@@ -20,9 +21,9 @@ class PitstopCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
     ) -> None:
         if self._job.stop_requested():
-            control.should_save = True
+            control.should_save, control.should_evaluate = True, False  # which would come first
 
     def on_save(self, args: TrainingArguments, *_: Any, **__: Any) -> None:
         if distributed.is_available() and distributed.is_initialized():
             distributed.barrier()  # each rank writes a part
-        self._job.saved(args.output_dir)
+        self._job.saved(Path(args.output_dir).absolute())  # the trainer writes only to folders

@@ -27,6 +27,7 @@ from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import Mode, OperationType
 
 _HEARD_LASTS = timedelta(minutes=5)
+_BURST = timedelta(minutes=2)  # a few short runs use up a minute's calls, and the next search sees the lines
 
 
 class FaultScan:
@@ -171,6 +172,8 @@ class FaultScan:
 
     def _unknown_logs(self) -> dict[str, str]:
         """Where there is not one line from any node, their silence is no evidence."""
+        if self._logs.rate_limited and self._ctx.now() < self._ctx.run.due_at + _BURST:
+            return {}
         unknown = {
             node.name: self._logs.unknown[node.name]
             for node in self._nodes

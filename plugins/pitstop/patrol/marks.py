@@ -53,7 +53,8 @@ def reconcile(scan: PatrolScan) -> bool:
     )
     with scan.attempt(MARKS):
         if stops is not None:
-            next_stops.tell(scan, stops, applied.done, is_all=len(can_wait) <= _CAN_WAIT_A_ROUND)
+            is_all = len(can_wait) <= _CAN_WAIT_A_ROUND and not applied.errors
+            next_stops.tell(scan, stops, applied.done, is_all=is_all)
         applied.or_raise()
     return any(isinstance(bearer, Node) and not change.can_wait for bearer, change in applied.done)
 

@@ -11,6 +11,7 @@ from pitstop.model.text import count
 from pitstop.patrol import alerts, marks, next_stops
 from pitstop.patrol.alerts import BROKEN_FILE, FAILED
 from pitstop.patrol.scan import CLEAN_UP, FAULTS, IDLE, LAST_CALLS, MARKS, MOVES, RECREATED, PatrolScan
+from pitstop.rules.marks.wanted import MarkChange
 from pitstop.runtime.context import ClusterContext, Progress
 from pitstop.state.operation_types import Mode, OperationType
 
@@ -55,6 +56,12 @@ def _has_news(ctx: ClusterContext) -> bool:
     return False
 
 
+def _may_be_refused_again(scan: PatrolScan, change: MarkChange) -> bool:
+    if change.if_refused:
+        return change.if_refused.key in scan.history.notices
+    return scan.ctx.on_call.was_sent(MARKS)
+
+
 def _work(scan: PatrolScan) -> list[str]:
     ctx = scan.ctx
     acts = {kind: ctx.mode(kind) is not Mode.DRY_RUN for kind in OperationType}
@@ -86,7 +93,7 @@ def _work(scan: PatrolScan) -> list[str]:
             lambda: [
                 change
                 for _, change in marks.differences(scan)
-                if retries or not (change.if_refused and change.if_refused.key in scan.history.notices)
+                if retries or not _may_be_refused_again(scan, change)
             ],
         ),
         ("change of plan", MARKS, True, lambda: [scan] if next_stops.are_stale(scan) else []),

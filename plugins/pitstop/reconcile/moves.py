@@ -17,7 +17,7 @@ from pitstop.rules.moves.steps import Judgement, MoveView
 from pitstop.runtime.context import ClusterContext
 from pitstop.runtime.events import announce_action, raise_notice
 from pitstop.state.ledger import Ledger
-from pitstop.state.moves import Move, MoveStep
+from pitstop.state.moves import Move, MoveStep, Trouble
 
 _LOOKS = 20  # within two drain intervals, before a worker defers, which would cost the job more
 _MOST_TURNS = 20  # in a row that change something, should two tasks disagree
@@ -84,7 +84,7 @@ def _turn(ctx: ClusterContext, known: Collection[Move]) -> Advance:
     if refused:
         ctx.ledger.update(
             lambda now: now.moving(
-                each.replace(trouble=f"stays suspended: {refused[each.job]}")
+                each.with_trouble(Trouble.REFUSED, f"stays suspended: {refused[each.job]}")
                 for each in _as_they_are(now, after)
                 if each.job in refused
             )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from pitstop.clients.errors import NotFound, Refused, Unavailable
+from pitstop.clients.errors import NotFound, RateLimited, Refused, Unavailable
 from pitstop.model.nodes import Node
 from pitstop.rules.faults.detectors import LogLine
 from pitstop.runtime.context import ClusterContext
@@ -22,6 +22,7 @@ class Logged:
     unknown: dict[str, str] = field(default_factory=dict)  # the nodes whose lines may be missing, and why
 
     search_failed: bool = False
+    rate_limited: bool = False  # was the cause of that
 
     def of(self, node: Node) -> list[LogLine]:
         return self.lines.get(node.name, [])
@@ -38,7 +39,7 @@ def read(ctx: ClusterContext, nodes: Collection[Node], since: datetime) -> Logge
         search = ctx.clients.logs.fault_lines(project, names, since)
         found.lines |= {name: search.lines.get(vm_id, []) for vm_id, name in names.items()}
         if search.unfinished:
-            found.search_failed = True
+            found.search_failed, found.rate_limited = True, isinstance(search.unfinished, RateLimited)
             found.unknown |= dict.fromkeys(names.values(), f"its log cannot be read: {search.unfinished}")
     return found
 

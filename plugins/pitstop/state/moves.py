@@ -19,6 +19,17 @@ class MoveStep(StrEnum):
     STARTING = "starting"
 
 
+class Trouble(StrEnum):
+    """Why a person has been told of a move. Each is told once, and does not hide the next."""
+
+    STRANDED = "stranded"
+    REFUSED = "refused"
+    NO_ROOM = "no_room"
+    NOT_READY = "not_ready"
+    TAKEN_OVER = "taken_over"
+    FAILED = "failed"
+
+
 class Slot(NamedTuple):
     """What the job had on one node. Ranks that it has lost already count as the faulty node's."""
 
@@ -45,7 +56,8 @@ class Move(StoredModel, frozen=True):
     began: datetime
     step: MoveStep = MoveStep.FINDING_ROOM
     since: datetime  # of the step
-    trouble: str | None = None  # a person has been told, and no run waits for it any longer
+    trouble: Trouble | None = None  # no run then waits for it any longer
+    trouble_note: str = ""
     # The job
     switch: str | None = None  # what is suspended: the job, or its Kueue Workload. None if pods are evicted.
     uid: str = ""  # of the switch
@@ -95,6 +107,12 @@ class Move(StoredModel, frozen=True):
         if self.step in {MoveStep.FINDING_ROOM, MoveStep.AWAITING_CHECKPOINT}:
             return set(self.spares)
         return self.booked(now).difference(self.excluded if self.step is MoveStep.STARTING else ())
+
+    def with_trouble(self, trouble: Trouble, note: str) -> Self:
+        return self.replace(trouble=trouble, trouble_note=note)
+
+    def past(self, *troubles: Trouble) -> Self:
+        return self.replace(trouble=None, trouble_note="") if self.trouble in troubles else self
 
     def entering(self, step: MoveStep, now: datetime, **changes: Any) -> Self:
         return self.replace(step=step, since=self.since if step is self.step else now, **changes)

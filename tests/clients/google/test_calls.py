@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from datetime import timedelta
 from multiprocessing import get_context
 
 import pytest
@@ -100,3 +101,12 @@ def test_only_the_needed_fields_of_the_needed_vms_are_read(rig, size):
     rig.load(PAIR | CLEAR | {"count": size}, system | CLEAR)
     rig.scheduler.start("gke_patrol__sandbox").through("await_work")
     assert 200 * size < sum(each.reply_bytes for each in calls(rig, "compute")) < 1000 * size + 500
+
+
+def test_a_patrol_that_has_used_up_its_calls_raises_an_alert_only_if_that_lasts(rig):
+    rig.load({"name": "gpu"} | CLEAR, settings={"polling": {"logging_calls": 3}})
+    rig.patrol(), rig.patrol()
+    assert rig.alerts() == []
+    run = rig.scheduler.start("gke_patrol__sandbox", due_at=rig.now() - timedelta(minutes=2))
+    run.through("record_round")
+    assert [reason for reason, _ in rig.alerts()] == ["LogsUnreadable"]

@@ -33,7 +33,7 @@ class Search:
     """The lines that were found count even if the search did not finish. Their absence does not."""
 
     lines: dict[str, list[LogLine]] = field(default_factory=lambda: defaultdict(list))  # by VM ID
-    unfinished: str | None = None  # why
+    unfinished: Exception | None = None  # why
 
 
 class Logs:
@@ -49,10 +49,10 @@ class Logs:
                 wanted = [*known, _matching(f"{xids}|{driver_messages.MAY_BE_ERROR}")]
                 self._read_into(found, project, since, [*_of_vms(vm_ids), _any_of(wanted)])
             except _TooManyPages as error:  # a failing GPU can bury its Xid, and those of other nodes
-                found.unfinished = str(error)
+                found.unfinished = error
                 self._read_into(found, project, since, [*_of_vms(vm_ids), _any_of([*known, _matching(xids)])])
         except (Refused, NotFound, Unavailable) as error:
-            found.unfinished = str(error)
+            found.unfinished = error
         return found
 
     def heard_from(self, project: str, vm_ids: Collection[str], since: datetime) -> set[str]:

@@ -184,7 +184,17 @@ def withdrawing(ledger: Ledger, claim: Claim, jobs: Iterable[str] | None = None)
         if move.job in named
     ]
     over = (move.job for move in moves if not (move.causes or move.step is MoveStep.STOPPING))
-    return ledger.moving(moves).without_moves(over)
+    return ledger.moving(_as_before_the_fault(move, ledger) for move in moves).without_moves(over)
+
+
+def _as_before_the_fault(move: Move, ledger: Ledger) -> Move:
+    """A batch that has yet to drain goes on finding room, and asks for a checkpoint in its own time."""
+    left = [ledger.claims[each] for each in move.causes if each in ledger.claims]
+    if move.step is not MoveStep.AWAITING_CHECKPOINT or any(
+        each.fault or each.reached(Phase.DRAINING) for each in left
+    ):
+        return move
+    return move.replace(step=MoveStep.FINDING_ROOM, for_fault=False, waits_for=None, stop_by=None)
 
 
 def _adding(ids: tuple[str, ...], claim_id: str) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from pitstop.rules.marks import quota
 from pitstop.rules.moves import gathering, spares
 from pitstop.rules.policy import Policy
 from pitstop.state.ledger import Ledger
-from pitstop.state.moves import Move, MoveStep
+from pitstop.state.moves import Move, MoveStep, Trouble
 
 REQUEUE_TIMEOUT = timedelta(seconds=15)  # and so the longest that a queue is held
 
@@ -75,13 +75,13 @@ def _judge(move: Move, ledger: Ledger, view: MoveView) -> Judgement:
     owner, pods = fleet.controllers.get(owner_of(move.job)), _pods(move, fleet)
     switch = fleet.controllers.get(Ref.parse(move.switch)) if move.switch else None
     if owner and owner.ended == "failed" and (move.has_stopped or move.for_fault):
-        return Judgement(None, notice=_not_running(move, "has failed", "Submit it again"))
+        return Judgement(None, notice=_not_running(move, Trouble.FAILED, "has failed", "Submit it again"))
     if (owner and owner.ended) or (move.switch and not (owner and switch)) or not (owner or pods):
         return Judgement(None)
     if switch and _is_somebody_elses(move, switch):
-        is_stuck = move.step is MoveStep.STOPPED and switch.suspended and not switch.suspended_by
+        is_stuck = move.has_stopped and switch.suspended and not switch.suspended_by
         what = "was suspended by Pitstop, and somebody has since replaced or suspended it"
-        notice = _notice(move, "ResumeFailed", what, "Resume it by hand if it should run")
+        notice = _notice(move, Trouble.TAKEN_OVER, "ResumeFailed", what, "Resume it by hand if it should run")
         return Judgement(None, notice=notice if is_stuck else None)
     if move.step is MoveStep.STARTING:
         return _starting(move, owner, switch, pods, view)
@@ -105,29 +105,33 @@ def _is_somebody_elses(move: Move, switch: Controller) -> bool:
 
 def _stopped(move: Move, switch: Controller, pods: list[Pod], is_wanted: bool, view: MoveView) -> Judgement:
     now, runs_on = view.now, _running_on(move, pods)
-    if not switch.suspended and runs_on:
-        what = "was resumed by somebody else before its pods had stopped"
-        notice = _not_running(move, what, "Have your GitOps tool leave its suspension alone, and restart it")
-        return Judgement(None, notice=notice if move.for_fault else None)
     if not switch.suspended:
-        return Judgement(move.entering(MoveStep.STARTING, now, run_by=now + view.policy.resume_timeout))
+        what = "was resumed by somebody else before its pods had ended"
+        advice = "Have your GitOps tool leave its suspension alone, and restart it"
+        notice = _not_running(move, Trouble.TAKEN_OVER, what, advice)
+        if runs_on:
+            return Judgement(None, notice=notice if move.for_fault else None)
+        overlaps = any(pod.uid in move.old_pods and not _is_dead(pod, view) for pod in pods)
+        move = move.past(*Trouble).entering(MoveStep.STARTING, now, run_by=now + view.policy.resume_timeout)
+        return Judgement(move, notice=notice if overlaps else None)
     if runs_on and not is_wanted and not any(pod.ends_by for pod in pods):
         return Judgement(None)  # its controller has not acted, so it is simply undone
     if old := [pod for pod in pods if not (_way(move, view).ignores_dead_pods and _is_dead(pod, view))]:
         late = [pod for pod in old if _is_out_of_touch(pod, view) or now >= _should_end_by(pod, move, view)]
         return (
-            _stranded(move, late)
+            _stranded(move.replace(run_by=move.run_by or now + view.policy.resume_timeout), late)
             if late
             else _waiting(move, f"{count(len(old), 'pod')} of {move.job} still to end")
         )
-    return Judgement(move, needs_room=switch.suspended_by is not None)  # that mark is put back first
+    # A lost annotation is put back first.
+    return Judgement(move.past(Trouble.STRANDED), needs_room=switch.suspended_by is not None)
 
 
 def _with_room(before: Move, move: Move, ledger: Ledger, view: MoveView) -> Judgement:
     """`move` has the room that there is for it now."""
     run_by = view.now + view.policy.resume_timeout
     if before.step is MoveStep.STARTING and not move.short:
-        return Judgement(move.replace(run_by=run_by, tainted=not move.by_topology, trouble=None))
+        return Judgement(move.past(*Trouble).replace(run_by=run_by, tainted=not move.by_topology))
     if not move.short:
         return Judgement(started(move, ledger, view))
     if before.step is MoveStep.STARTING:
@@ -141,7 +145,8 @@ def _with_room(before: Move, move: Move, ledger: Ledger, view: MoveView) -> Judg
     if move.trouble or not (move.for_fault or move.is_overdue(view.now)):
         return Judgement(move)
     what = "waits, as too few healthy nodes have room for it"
-    return Judgement(move.replace(trouble=what), notice=_not_running(move, what, "Free a node for it"))
+    notice = _not_running(move, Trouble.NO_ROOM, what, "Free a node for it")
+    return Judgement(move.with_trouble(Trouble.NO_ROOM, what), notice=notice)
 
 
 def started(move: Move, ledger: Ledger, view: MoveView) -> Move:
@@ -151,8 +156,8 @@ def started(move: Move, ledger: Ledger, view: MoveView) -> Move:
     which the new pods would preempt others meanwhile.
     """
     now, policy = view.now, view.policy
-    move = move.entering(
-        MoveStep.STARTING, now, run_by=now + policy.resume_timeout, trouble=None, gather_until=None
+    move = move.past(*Trouble).entering(
+        MoveStep.STARTING, now, run_by=now + policy.resume_timeout, gather_until=None
     )
     if not move.keeps:
         return move.replace(excluded=())
@@ -191,6 +196,7 @@ def _starting(
     old = [pod for pod in pods if pod.ends_by]
     if switch and len(new) < size and (stuck := [pod for pod in old if _is_out_of_touch(pod, view)]):
         return _stranded(move, stuck)
+    move = move.past(Trouble.STRANDED, Trouble.REFUSED)
     if sum(bool(pod.node) for pod in new) >= size:
         move = move.replace(short=False, tainted=False, spares=(), excluded=())
     elif move.short and sum(bool(pod.node) or RESERVED_TAINT in dict(pod.tolerates) for pod in new) >= size:
@@ -198,8 +204,8 @@ def _starting(
     what = f"has {ready} of its {size} pods ready" + (f", and {show_list(old)} has not ended" if old else "")
     if move.is_overdue(now) and not move.trouble:
         late = f"{what}, {show_duration(now - move.since)} after it was to start again"
-        notice = _not_running(move, late, "Look at its events, and at its quota")
-        return Judgement(move.replace(trouble=what), notice=notice, needs_room=move.short)
+        notice = _not_running(move, Trouble.NOT_READY, late, "Look at its events, and at its quota")
+        return Judgement(move.with_trouble(Trouble.NOT_READY, what), notice=notice, needs_room=move.short)
     return Judgement(move, needs_room=True) if move.short else _waiting(move, f"{move.job} {what}")
 
 
@@ -248,13 +254,14 @@ def _stranded(move: Move, pods: list[Pod]) -> Judgement:
     where = show_list(f"{pod} on {pod.node}" for pod in pods)
     what = f"cannot start again while pod {where} has not ended"
     advice = "Stop or reset that VM, or delete the pod by force once you know that it has stopped"
-    return Judgement(move.replace(trouble=what), notice=_notice(move, "PodStranded", what, advice))
+    notice = _notice(move, Trouble.STRANDED, "PodStranded", what, advice)
+    return Judgement(move.with_trouble(Trouble.STRANDED, what), notice=notice)
 
 
-def _not_running(move: Move, what: str, advice: str) -> Notice:
-    return _notice(move, "JobNotRestarted" if move.for_fault else "JobNotRunning", what, advice)
+def _not_running(move: Move, trouble: Trouble, what: str, advice: str) -> Notice:
+    return _notice(move, trouble, "JobNotRestarted" if move.for_fault else "JobNotRunning", what, advice)
 
 
-def _notice(move: Move, reason: str, what: str, advice: str) -> Notice:
-    key = f"{reason}:{move.job}:{move.began.isoformat()}"
+def _notice(move: Move, trouble: Trouble, reason: str, what: str, advice: str) -> Notice:
+    key = f"{trouble}:{move.job}:{move.began.isoformat()}"
     return Notice(key, None, reason, f"{move.job} {what}. {advice}.", about=(move.job,))
