@@ -132,6 +132,8 @@ def test_the_patrol_settles_runs_that_are_marked_failed_or_deleted_in_mid_drain(
 
     real.until("the patrol", lambda: not rig.ledger().claims)
     assert [outcome.status for outcome in rig.history().outcomes] == ["abandoned"] * 2
+    rig.box.kube.delete("/api/v1/namespaces/ml/pods", gracePeriodSeconds=0)
+    real.until("the patrol to see both jobs run again", lambda: not rig.ledger().moves)
     rig.assert_clean()
 
 
