@@ -75,7 +75,7 @@ def test_a_planned_swap(rig, name):
     assert rig.box.referee.interruptions == {"train": 1}
 
 
-@pytest.mark.parametrize("name", each_kind("MPIJob"))
+@pytest.mark.parametrize("name", each_kind("VolcanoJob"))
 def test_a_stop_with_no_spare(rig, name):
     old = load(rig, name, nodes=2, timing=LINGERING)
     run = maintain(rig)
@@ -86,7 +86,7 @@ def test_a_stop_with_no_spare(rig, name):
 
 IN_CI = {
     ("gpu", "hang"): ["Job"],
-    ("gpu", "crash"): ["VolcanoJob"],
+    ("gpu", "crash"): ["MPIJob"],
     ("node", "hang"): ["PyTorchJob"],
     ("node", "crash"): ["JobSet-exclusive"],
 }

@@ -45,6 +45,7 @@ class Switch:
     needs_room: bool = False  # it spends its retries while a pod has no node
     ignores_dead_pods: bool = False  # it starts beside an old pod that is still listed, but runs no more
     keeps_failed_pods: bool = False  # through a suspension, so that it would come back a rank short
+    replaces_failed_pods: bool = True  # so that it restarts by itself once all its ranks have crashed
     may_refuse: bool = False  # its webhook does, for some jobs, so the patch is tried before any cordon
 
     def value_in(self, raw: Mapping[str, Any]) -> Any:
@@ -128,8 +129,14 @@ KINDS = (
     WorkloadKind(
         "MPIJob.kubeflow.org",
         "mpijobs",
-        Switch(("spec", "runPolicy", "suspend"), needs_room=True),
-        note="It is resumed only when every worker has room, or its launcher would spend its retries",
+        Switch(
+            ("spec", "runPolicy", "suspend"),
+            needs_room=True,
+            keeps_failed_pods=True,
+            replaces_failed_pods=False,
+        ),
+        note="It is resumed only when every worker has room, or its launcher would spend its retries. "
+        "Its failed workers are evicted first",
     ),
     WorkloadKind(
         VOLCANO_JOB,

@@ -78,7 +78,8 @@ def _body(workload: Workload, template: Json, pods: int) -> Json:
         },
         "PyTorchJob": {"pytorchReplicaSpecs": workers} | retries,
         "TFJob": {"tfReplicaSpecs": workers} | retries,
-        "MPIJob": {"mpiReplicaSpecs": {"Launcher": {"template": _helper()}, "Worker": replicas}} | retries,
+        "MPIJob": {"mpiReplicaSpecs": {"Launcher": {"template": _helper()}, "Worker": replicas}}
+        | {"runPolicy": retries["runPolicy"] | {"cleanPodPolicy": "Running"}},
         "RayJob": {"rayClusterSpec": ray, "shutdownAfterJobFinishes": True, "entrypoint": "python train.py"},
         "RayService": {"rayClusterConfig": ray},
         "RayCluster": ray,

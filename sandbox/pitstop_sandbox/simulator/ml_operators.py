@@ -105,12 +105,16 @@ class MlOperators:
             self._patch(job_set, _FAILED)
 
     def _kubeflow_job(self, job: Json) -> None:
-        """A rank's pod has a fixed name, and is replaced alone. One that goes unasked counts as failed."""
+        """A rank's pod has a fixed name, and is replaced alone. One that goes unasked counts as failed.
+
+        But an MPIJob's worker that has failed is never replaced, and outlasts a suspension.
+        """
         workers = job["spec"][f"{job['kind'].removesuffix('Job').lower()}ReplicaSpecs"]["Worker"]
         pods, status = self._children(job, "Pod"), job.get("status", {})
         failed, started = list(filter(is_finished, pods)), status.get("started")
+        kept, failed = (failed, []) if job["kind"] == "MPIJob" else ([], failed)
         if is_stopped(job):
-            self._delete("Pod", pods)
+            self._delete("Pod", [pod for pod in pods if pod not in kept])
             self._patch(job, {"status": {"started": None}} if started else {})
         elif not started and failed:
             self._delete("Pod", failed)

@@ -55,13 +55,16 @@ def broken(workload: Workload, lost_at: datetime | None, policy: Policy) -> Affe
     job = workload.controller
     if job is None or job.suspended or job.ended == "finished":
         return None
-    if not (isinstance(policy.kinds.get(job.ref.kind), Switch) and job.resumes):
+    way = policy.kinds.get(job.ref.kind)
+    if not (isinstance(way, Switch) and job.resumes):
         return None
     ranks = [pod for pod in workload.pods if pod.node and pod.has_accelerators and not pod.ends_by]
     hangs = lost_at is not None and any(
         pod.created <= json_time(lost_at.replace(microsecond=0)) for pod in ranks
     )
-    return AffectedJob(workload, True, hangs) if hangs or len(ranks) < workload.template.size else None
+    if not (hangs or len(ranks) < workload.template.size):
+        return None
+    return AffectedJob(workload, is_broken=True, must_stop=hangs or not way.replaces_failed_pods)
 
 
 def pods_on(workload: Workload, name: str) -> list[Pod]:

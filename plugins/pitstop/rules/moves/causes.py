@@ -117,7 +117,7 @@ def draining(ledger: Ledger, claim: Claim, fleet: Fleet, policy: Policy, now: da
             moves[fresh.job] = asking(joining(ledger, claim, fresh), fleet, workload, claim, policy, now)
     for job, move in moves.items() if not claim.traits.takes_days else ():
         wait = min(gathering.patience(move, claim.nodes, policy), policy.expected_duration)
-        until = (move.stop_by or now) + wait if move.keeps else None
+        until = now + wait if move.keeps else None
         moves[job] = move.replace(awaits=_adding(move.awaits, claim.id), gather_until=until)
     return withdrawing(ledger, claim, ledger.moves.keys() - moves.keys()).moving(moves.values())
 
