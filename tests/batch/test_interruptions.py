@@ -89,6 +89,7 @@ def test_a_task_killed_at_every_write_carries_on_without_xcom(rig, machine, when
     assert [reason for reason, _ in rig.alerts("Normal")].count("Triggered") == 2
     assert rig.box.referee.triggers == {"gpu-0": 1, "gpu-1": 1}
     assert rig.box.referee.interruptions == {"train": 1, "serve": 1}
+    rig.patrol()  # a task that dies just as a move ends leaves its taints to the patrol
     rig.assert_clean()
 
 

@@ -80,9 +80,8 @@ def test_nodes_are_not_kept_for_ever_for_a_job_that_cannot_use_them(rig):
     rig.load(*HALF_DUE, workloads=[BIG])
     run = rig.batch("gpu-0", "gpu-1").through("verify_health")
     rig.box.delete_node("gpu-3")
-    run.until_waiting("hand_back")
-    rig.advance(timedelta(minutes=15))
     assert run.finish().code("hand_back") == Code.OUT_OF_TIME
+    rig.advance(timedelta(minutes=15))
     rig.patrol()
     assert reasons(rig) == ["JobNotRunning"]
     rig.assert_clean()

@@ -85,7 +85,7 @@ def test_the_cohort_cannot_borrow_its_quota(rig, lending):
         timing=LINGERING,
     )
     run = stopped(rig)
-    assert quota(rig) == [0, 0][: 1 + bool(lending)]
+    assert quota(rig) == [0]  # with no lending limit, which may not exceed that
     finished(rig, run)
     assert (quota(rig), has_quota(rig, "backlog")) == ([24, 16][: 1 + bool(lending)], False)
 
