@@ -22,6 +22,7 @@ from pitstop.model.reasons import Code
 from pitstop.model.text import show_duration
 from pitstop.model.workload_kinds import CLUSTER_QUEUE, KINDS, Commands, SelfDrain, Stop, Switch, WorkloadKind
 from pitstop.rules import permissions
+from pitstop_sandbox.cluster.binaries import KUBERNETES
 
 ROOT = Path(__file__).resolve().parents[1]
 CODES = (
@@ -29,6 +30,16 @@ CODES = (
     "the audit record. A reason's wording may change between releases, and its code does not. The code is "
     "`null` where the text only reports progress."
 )
+PASSED_WITH = {  # the real controller against which tests/conformance was run
+    "JobSet.jobset.x-k8s.io": "JobSet 0.12.0, also with exclusive placement",
+    "TrainJob.trainer.kubeflow.org": "Trainer 2.3.0",
+    "PyTorchJob.kubeflow.org": "Training operator 1.9.4",
+    "MPIJob.kubeflow.org": "MPI operator 0.8.2",
+    "NodeSet.slinky.slurm.net": "Only a stand-in, as Slinky needs a running Slurm",
+    "RayJob.ray.io": "KubeRay 1.7.0, with no Ray in the pods",
+    "LeaderWorkerSet.leaderworkerset.x-k8s.io": "LeaderWorkerSet 0.10.0",
+    "Workload.kueue.x-k8s.io": "Kueue 0.19.2, also for a JobSet under Topology Aware Scheduling",
+}
 WAYS = {  # for each way of stopping: how it is done, and in short, for planned work and for a fault
     Switch: ("Pitstop sets `{path}` to `{stopped}`", "Suspended whole, and resumed", "Restarted whole"),
     Commands: (
@@ -196,11 +207,19 @@ def support_of(family: MachineFamily) -> tuple[str, str]:
 
 
 def support_rows() -> Iterator[str]:
-    yield from ("| Machine family or workload kind | Planned maintenance | After a fault |", "|---|---|---|")
+    yield from ("| Machine family | Planned maintenance | After a fault |", "|---|---|---|")
     for family in (*FAMILIES, OTHER):
         yield f"| {family.name}{' GPU' * (family is OTHER)} | {' | '.join(support_of(family))} |"
+    yield from (
+        "",
+        "| Workload kind | Planned maintenance | After a fault | Passed with |",
+        "|---|---|---|---|",
+    )
     for kind in (each for each in KINDS if each.kind != CLUSTER_QUEUE):
-        yield f"| `{kind.kind}` | {' | '.join(way_of(kind)[1:])} |"
+        passed = (
+            f"Kubernetes {KUBERNETES}" if kind.built_in else PASSED_WITH.get(kind.kind, "Only a stand-in")
+        )
+        yield f"| `{kind.kind}` | {' | '.join(way_of(kind)[1:])} | {passed} |"
 
 
 def workload_rules(rights: list[permissions.Right]) -> Iterator[str]:

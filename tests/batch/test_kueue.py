@@ -162,11 +162,12 @@ def test_a_stop_that_outlasts_wait_for_pods_ready_costs_it_nothing(rig):
 @pytest.mark.soak
 def test_a_job_that_is_placed_and_not_ready_raises_an_alert(rig):
     rig.load(*NODES, workloads=[TRAIN], queues={"q": 24})
-    rig.batch("gpu-0").finish()
+    run = rig.batch("gpu-0").through("verify_health")
+    rig.box.cloud.vm("gpu-1").pods_get_ready = False
+    run.until_waiting("hand_back")
     rig.await_pods("train", 3)
-    unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
-    rig.box.kube.patch(f"{path_of('Pod', rig.pods('train')[0])}/status", unready)
     rig.advance(timedelta(minutes=15))
+    run.finish()
     rig.patrol()
     assert (reasons(rig), kueue.workload(rig, "train")["spec"]["priority"]) == (["JobNotRunning"], 0)
 

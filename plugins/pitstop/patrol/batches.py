@@ -23,9 +23,7 @@ def queue_batches(ctx: ClusterContext) -> dict[str, Any]:
     ctx.on_call.resend()
     found = PatrolScan(ctx)
     with found.attempt(MARKS):
-        if marks.reconcile(found):
-            failures, found = found.failures, PatrolScan(ctx)
-            found.failures |= failures
+        found = marks.reconcile(found)
     claims: list[Claim] = []
     dry: list[str] = []
 

@@ -14,6 +14,7 @@ from pitstop.reconcile import marks, moves, reading
 from pitstop.reconcile.marks import Difference, Reconciler
 from pitstop.rules.faults import set_aside
 from pitstop.rules.marks.wanted import Survey
+from pitstop.rules.marks.workloads import RESUMED
 from pitstop.rules.moves import steps
 from pitstop.runtime import inventory
 from pitstop.state.operation_types import Mode, OperationType
@@ -40,8 +41,8 @@ def moves_to_advance(scan: PatrolScan) -> list[str]:
     return [move.job for move in due if after.get(move.job) != move]
 
 
-def reconcile(scan: PatrolScan) -> bool:
-    """Returns whether a node has changed."""
+def reconcile(scan: PatrolScan) -> PatrolScan:
+    """Returns a scan to go on with, which is a new one if a node has changed."""
     stops = None
     with scan.attempt(MARKS):
         stops = next_stops.planned(scan)
@@ -56,7 +57,12 @@ def reconcile(scan: PatrolScan) -> bool:
             is_all = len(can_wait) <= _CAN_WAIT_A_ROUND and not applied.errors
             next_stops.tell(scan, stops, applied.done, is_all=is_all)
         applied.or_raise()
-    return any(isinstance(bearer, Node) and not change.can_wait for bearer, change in applied.done)
+    if any(isinstance(bearer, Node) and not change.can_wait for bearer, change in applied.done):
+        failures, scan = scan.failures, PatrolScan(scan.ctx)
+        scan.failures |= failures
+    if any(reason == RESUMED for _, change in applied.done for reason, _ in change.said):
+        scan.sees_all = False  # that job's nodes only look idle
+    return scan
 
 
 def _reconciler(scan: PatrolScan, stops: next_stops.Stops | None) -> Reconciler:

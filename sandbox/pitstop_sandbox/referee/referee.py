@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from pitstop_sandbox.api.traffic import Reply, Request
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube, collection
@@ -95,7 +96,8 @@ class Referee:
     def _jobs_down(self) -> list[Violation]:
         """Controllers get a while to start pods."""
         deadline = time.monotonic() + self.time_to_start
-        while (down := list(running.jobs_down(self._kube, self._cloud))) and time.monotonic() < deadline:
+        find = partial(running.jobs_down, self._kube, self._cloud, self._workloads.is_suspended_by_pitstop)
+        while (down := list(find())) and time.monotonic() < deadline:
             time.sleep(0.1)
         return down
 

@@ -1,6 +1,6 @@
 """The rule that is about results alone: a job that could run does run, or somebody has been told."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pitstop_sandbox.cluster.kube import NODES, Json, Kube, collection
 from pitstop_sandbox.cluster.objects import (
@@ -13,6 +13,7 @@ from pitstop_sandbox.cluster.objects import (
     labels_of,
     name_of,
     uid_of,
+    volcano_phase,
 )
 from pitstop_sandbox.referee.scorecard import Violation, set_by_person
 from pitstop_sandbox.scenario import Workload
@@ -23,9 +24,9 @@ from pitstop_sandbox.simulator.nodes import GPU, TPU
 _ALERTS = "/api/v1/events?fieldSelector=source%3Dpitstop,type%3DWarning,metadata.namespace%3Ddefault"
 
 
-def jobs_down(kube: Kube, cloud: Cloud) -> Iterator[Violation]:
+def jobs_down(kube: Kube, cloud: Cloud, is_pitstops: Callable[[Json], bool]) -> Iterator[Violation]:
     for workload in cloud.workloads.values():
-        if workload.kind in GANGS and not workload.waits and _is_down(kube, cloud, workload):
+        if workload.kind in GANGS and not workload.waits and _is_down(kube, cloud, workload, is_pitstops):
             name = f"{workload.namespace}/{workload.name}"
             if not any(name in each["message"] for each in kube.list(_ALERTS)):
                 yield Violation(
@@ -40,11 +41,13 @@ def trains(kube: Kube, cloud: Cloud, workload: Workload) -> bool:
     )
 
 
-def _is_down(kube: Kube, cloud: Cloud, workload: Workload) -> bool:
+def _is_down(kube: Kube, cloud: Cloud, workload: Workload, is_pitstops: Callable[[Json], bool]) -> bool:
     if trains(kube, cloud, workload):
         return False
     job = kube.get(f"{collection(workload.kind, workload.namespace)}/{workload.name}")
-    if job is None or has_condition(job, "Complete") or (is_stopped(job) and set_by_person(job, "suspend")):
+    if job is None or has_condition(job, "Complete"):
+        return False
+    if is_stopped(job) and (set_by_person(job, "suspend") or (volcano_phase(job) and not is_pitstops(job))):
         return False
     return len(_room(kube, cloud, workload)) >= len(workload.nodes)
 

@@ -59,7 +59,7 @@ class WorkloadRules:
         if is_stopped(after) and not is_stopped(before):
             self._judge_suspension(before, live, budgets)
         if is_stopped(before) and not is_stopped(after):
-            if not self._is_suspended_by_pitstop(before):
+            if not self.is_suspended_by_pitstop(before):
                 self._card.foul(5, "foreign-suspension", f"{name_of(before)} was paused by somebody else")
             self._suspended.discard(uid_of(before))
             self._judge_resume(before, pods)
@@ -119,7 +119,7 @@ class WorkloadRules:
             is_health_check = job["metadata"].get("namespace") == "pitstop"
             if failed and not is_health_check and _workload_name(job) not in self._excused_jobs:
                 yield Violation(3, "job-failed", f"the Job {name_of(job)} failed")
-            if settled and self._is_suspended_by_pitstop(job):
+            if settled and self.is_suspended_by_pitstop(job):
                 yield Violation(3, "left-suspended", f"the Job {name_of(job)} was left suspended")
 
     def _judge_resume(self, job: Json, pods: list[Json]) -> None:
@@ -178,7 +178,7 @@ class WorkloadRules:
                 yield owner
                 yield from self._owners(owner)
 
-    def _is_suspended_by_pitstop(self, job: Json) -> bool:
+    def is_suspended_by_pitstop(self, job: Json) -> bool:
         return is_stopped(job) and uid_of(job) in self._suspended and not set_by_person(job, "suspend")
 
 

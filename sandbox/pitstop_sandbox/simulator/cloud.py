@@ -76,6 +76,7 @@ class Vm:
     node_uid: str = ""
     ready: bool = True
     lost_gpus: int = 0
+    pods_get_ready: bool = True
     in_maintenance: bool = False
     event: Event | None = None
     # Unlike `event` this outlasts the maintenance, which tells a late second trigger from a new one.

@@ -50,7 +50,10 @@ class Kubelet:
         elif pod["status"]["phase"] == "Pending":
             phase = "Succeeded" if FINISHES in annotations_of(pod) else "Running"
             unchanged = {"resourceVersion": pod["metadata"]["resourceVersion"]}
-            if self._set_phase(pod, phase, unchanged, startTime=timestamp()) and RUNS in annotations_of(pod):
+            ready = self._cloud.vm(pod["spec"]["nodeName"]).pods_get_ready
+            if self._set_phase(
+                pod, phase, unchanged, ready, startTime=timestamp()
+            ) and RUNS in annotations_of(pod):
                 self._containers.start(pod)
                 self._await_exit(pod)
             self.on_started(self._cloud.vm(pod["spec"]["nodeName"]))
