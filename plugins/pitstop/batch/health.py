@@ -113,10 +113,9 @@ def _peer(ctx: ClusterContext, claim: Claim, node: Node, job: str) -> str | None
     """An idle node. It may be one that is kept for a job which waits for this very node."""
     if chosen := health_checks.peer_of(ctx.kube.api, job):
         return chosen
-    fleet, held = (
-        inventory.recent(ctx, vms=False),
-        ctx.ledger.read().removing(claim.id).unavailable(ctx.now()),
-    )
+    fleet, ledger = inventory.recent(ctx, vms=False), ctx.ledger.read()
+    waiting = (job for job, move in ledger.moves.items() if claim.id in move.awaits)
+    held = ledger.removing(claim.id).without_moves(waiting).unavailable(ctx.now())
     peers = (each.name for each in peers_of(node, fleet.nodes.values(), ctx.policy))
     return next((name for name in peers if name not in held and fleet.is_vacant(name)), None)
 

@@ -30,7 +30,8 @@ def owner_of(item: Json) -> Json:
 
 def has_condition(item: Json, kind: str) -> bool:
     return any(
-        c["type"] == kind and c["status"] == "True" for c in item.get("status", {}).get("conditions") or []
+        c.get("type") == kind and c["status"] == "True"
+        for c in item.get("status", {}).get("conditions") or []
     )
 
 

@@ -149,7 +149,9 @@ class MlOperators:
             self._patch(job, _FAILED)
         elif phase in (None, "Restarting"):
             self._make_pods(job, task, pods)
-            self._patch(job, {"status": {"state": {"phase": "Running"}}})
+            self._patch(
+                job, {"status": {"state": {"phase": "Running"}, "conditions": [{"status": "Running"}]}}
+            )
         elif phase == "Running" and job["spec"].get("policies") and any(map(is_finished, pods)):
             self._delete("Pod", pods)
             self._restart_volcano_job(job)

@@ -306,4 +306,7 @@ def _owner(meta: Json) -> Ref | None:
 
 
 def _condition(status: Json, kind: str) -> str | None:
-    return next((each.get("status") for each in status.get("conditions") or () if each["type"] == kind), None)
+    """Those of a Volcano job have no type."""
+    return next(
+        (each.get("status") for each in status.get("conditions") or () if each.get("type") == kind), None
+    )
