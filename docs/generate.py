@@ -35,6 +35,7 @@ PASSED_WITH = {  # the real controller against which tests/conformance was run
     "TrainJob.trainer.kubeflow.org": "Trainer 2.3.0",
     "PyTorchJob.kubeflow.org": "Training operator 1.9.4",
     "MPIJob.kubeflow.org": "MPI operator 0.8.2",
+    "Job.batch.volcano.sh": "Volcano 1.15.1, with its scheduler",
     "NodeSet.slinky.slurm.net": "Only a stand-in, as Slinky needs a running Slurm",
     "RayJob.ray.io": "KubeRay 1.7.0, with no Ray in the pods",
     "LeaderWorkerSet.leaderworkerset.x-k8s.io": "LeaderWorkerSet 0.10.0",

@@ -105,7 +105,9 @@ def test_a_dead_gpu_or_node(rig, name, dead, ranks):
     run = incident(rig, "gpu-0", **FAULTS[dead])
     await_training(rig, run, MOVED, old)
     run.until_waiting("await_booking")
-    assert (rig.alerts(), rig.ledger().moves, rig.box.referee.verdict(False)) == ([], {}, [])
+    assert (rig.alerts(), rig.ledger().moves, rig.box.referee.verdict(False)) == ([], {}, []), (
+        f"{run} {rig.ledger().moves}"
+    )
 
 
 @pytest.mark.parametrize("name", each_kind("JobSet", "RayJob"))

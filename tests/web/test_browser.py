@@ -256,7 +256,7 @@ def test_an_approver_answers_one_of_two_requests_and_every_page_tells_the_story(
     assert real.record(runs[0])["batches"][0]["status"] == "done"
     visit(operator, real, "")
     expect(operator.locator("#needs-you .superseded")).to_be_visible()
-    real.answer(runs[1], "Approve")
+    Real(real.airflow, Rest(real.airflow.url, APPROVER, real.airflow.password)).answer(runs[1], "Approve")
     assert real.record(runs[1])["batches"][0]["status"] == "stood_down"
     assert [real.rest.call("GET", run_path(run))["conf"]["outcome"] for run in runs] == ["Done", "Stood down"]
     approver.goto(f"{real.airflow.url}/dags/{BATCH}/runs")
