@@ -20,7 +20,7 @@ from pitstop_sandbox.demo import airflow as demo_airflow
 from tests.rig.cluster_files import cluster_file
 from tests.rig.pager import Pager
 
-pytest.register_assert_rewrite("tests.rig.rig", "tests.rig.scheduler")
+pytest.register_assert_rewrite("tests.rig.rig", "tests.rig.scheduler", "tests.rig.flows")
 
 ROOT = Path(__file__).parent.parent
 

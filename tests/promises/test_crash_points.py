@@ -87,7 +87,8 @@ def see_through(rig, flow, deaths=(), *, abandon=False):
     try:
         flow.start(rig)
         run_to_rest(rig, move)
-        assert_safe(rig)
+        # Here a node can be back from its maintenance before the patrol's first look at a dead run's job.
+        assert_safe(rig, excused=["not-swapped"] if abandon else [])
         assert (abandon and places) or flow.is_done(rig)
     except (AssertionError, TimeoutError) as error:
         error.add_note("\n".join([*places, f"after {len(rig.writes())} writes in all", story(rig)]))

@@ -68,11 +68,13 @@ def test_a_postponement_wakes_the_patrol_which_moves_the_jobs_next_stop(rig):
 def test_a_repaired_node_goes_to_the_job_that_lost_it_and_is_no_standby(rig):
     job = ROAMING | {"kind": "JobSet", "restarts": 3, "on_dead_gpu": "exits", "peers_crash_after": 0}
     backlog = {"name": "backlog", "nodes": ["gpu-0"], "waits": True}
-    rig.load(GPU | {"count": 2}, workloads=[job, backlog], settings=ONE_STANDBY, version=REBOOTS_SAFELY)
+    rig.load(GPU | {"count": 2}, workloads=[job], settings=ONE_STANDBY, version=REBOOTS_SAFELY)
     (reboot,) = incident(rig, "gpu-0", xid=48).through("record_outcome").children
+    rig.box.add_workload(backlog)
     rig.advance(timedelta(hours=1))
     rig.patrol()
     reboot.finish()
+    rig.scheduler.drive(lambda: [rig.patrol()], lambda: not rig.ledger().moves, "the job to run")
     rig.assert_clean()
     assert (rig.box.referee.trains("train"), STANDBY in rig.taints("gpu-0")) == (True, False)
 

@@ -119,6 +119,13 @@ def test_with_no_spare_a_job_is_suspended_before_kubernetes_evicts_a_dead_nodes_
     assert rig.box.referee.trains("train")
 
 
+def test_people_hear_of_a_job_whose_triage_ends_before_it_is_restarted(rig):
+    rig.load(THREE, workloads=[ROAMING])
+    incident(rig, "gpu-0", xid=79).delete()
+    rig.patrol()
+    assert "Job/ml/train" in dict(rig.alerts())["JobNotRestarted"]
+
+
 def test_people_hear_of_a_job_that_a_fault_has_failed_for_good(rig):
     rig.load(THREE, workloads=[ROAMING | CRASHING])
     rig.box.inject_fault("gpu-0", xid=79)

@@ -317,11 +317,11 @@ def run_to_rest(rig, move=advance):
     raise AssertionError(f"It never comes to rest: {rig.ledger()}")
 
 
-def assert_safe(rig):
+def assert_safe(rig, excused=()):
     """No broken promise, no disruptive call twice, no job suspended, no cordon but a recorded quarantine."""
     box = rig.box
     rig.see_moves_through()
-    assert box.referee.verdict() == []
+    assert [each for each in box.referee.verdict() if each.rule not in excused] == []
     assert (
         max(
             [0, *(max(vm.starts, vm.resets) for vm in box.cloud.vms.values()), *box.referee.triggers.values()]

@@ -86,6 +86,8 @@ def with_transformers():
             step(trainer.state.global_step + 1)
             return {"loss": self.layer(x).square().mean()}
 
+    # On several CPUs the trainer resumes onto "cpu:0", which PyTorch does not know.
+    torch.serialization.register_package(0, lambda _: None, lambda storage, _: storage)
     arguments = transformers.TrainingArguments(
         str(BUCKET),
         max_steps=STEPS,

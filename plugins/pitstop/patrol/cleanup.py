@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from pitstop.batch import queue
+from pitstop.batch.jobs import restart
 from pitstop.batch.release import settle
 from pitstop.clients.errors import Unavailable
 from pitstop.model.errors import PitstopError
@@ -16,6 +17,7 @@ from pitstop.reconcile import moves
 from pitstop.runtime.context import ClusterContext
 from pitstop.state.claims import Claim, ClaimResult, Status
 from pitstop.state.ledger import Ledger
+from pitstop.state.operation_types import OperationType
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,9 @@ def settle_abandoned(ctx: ClusterContext) -> dict[str, Any]:
     for stale in found.abandoned:
         if (claim := _take_over(ctx, stale)) is None:
             continue
+        if claim.kind is OperationType.TRIAGE:
+            with found.attempt(MOVES):
+                restart.alert_unrestarted(ctx, claim)
         try:
             log.info("Settled %s: %s", claim.id, settle(ctx, claim).note)
             settled.append(claim.id)

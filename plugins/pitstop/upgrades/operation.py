@@ -79,11 +79,11 @@ def _recreated(state: UpgradeState, pool: str | None) -> UpgradeState:
 def _take_turns(ctx: ClusterContext, claim: Claim) -> None:
     found = turns.look(ctx, claim, pool_nodes(ctx, claim))
     start_checks(ctx, claim, found.finished, found.found)
-    if (stall := claim.require_upgrade.stall) and stall.cancelled:  # the replicas now come before any job
+    if back := {name: each for name, each in found.found.items() if each.state is State.BACK}:
+        # GKE waits for a replica to run there, so these nodes are kept for no job.
         ctx.ledger.update(
             lambda now: now.moving(each.replace(keeps=False) for each in now.moves_of(claim.id))
         )
-    if back := {name: each for name, each in found.found.items() if each.state is State.BACK}:
         release.free(ctx, claim, back)
         log.info("Released %s, so that the next replica can go", show_list(back))
 

@@ -71,6 +71,15 @@ def affected_jobs(ctx: ClusterContext, claim: Claim) -> tuple[Fleet, dict[str, A
     return near, jobs
 
 
+def alert_unrestarted(ctx: ClusterContext, claim: Claim) -> None:
+    """For a triage whose run has gone."""
+    near, jobs = affected_jobs(ctx, claim)
+    going_on = {job for job, move in ctx.ledger.read().moves.items() if move.has_stopped}
+    for name, job in jobs.items() if claim.require_fault.impact is Impact.FATAL else ():
+        if name not in going_on:
+            _alert(ctx, claim.restarting(name, obstacle="its triage run ended first"), near, job)
+
+
 def _own(ctx: ClusterContext, claim: Claim) -> list[Move]:
     return ctx.ledger.read().moves_of(claim.id)
 
