@@ -300,9 +300,9 @@ Jobs survive:
 - file: upgrades/cancellation.py
   replace: 'if not operation.aborting'
   noticed_by: 'it_is_cancelled_in_time'
-- file: rules/moves/steps.py
-  replace: 'move = move.replace(quota=move.quota.replace(withheld=False))'
-  with: 'pass'
+- file: rules/marks/wanted.py
+  replace: 'if move.quota and move.quota.withheld}'
+  with: 'if move.quota}'
   noticed_by: 'the_quota_is_withheld_during_the_stop'
 
 One budget:

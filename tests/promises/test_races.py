@@ -13,6 +13,7 @@ from pitstop.state.ledger import Ledger
 from pitstop.state.operation_types import OperationType
 from tests.rig.faults import REBOOTS_SAFELY
 from tests.rig.flows import advance, assert_safe, prepared, run_to_rest, story
+from tests.rig.rig import is_node_patch
 from tests.rig.scenarios import NEVER, PAIR, TRAIN
 
 BUDGET, RUNS = 4, 30
@@ -171,7 +172,7 @@ def test_two_reports_cannot_both_take_the_last_of_the_allowance(rig):
     assert ("allowance" in runs[1].note("report_host"), len(rig.box.cloud.reported)) == (True, 1)
 
 
-def stall(rig, name, number, hook):
+def stall(rig, name, number, hook, among=bool):
     """At one write the run stalls, is marked failed and is settled by the patrol. Then it wakes.
 
     Returns what it changed from then on, or None if it holds no claim by then.
@@ -194,25 +195,23 @@ def stall(rig, name, number, hook):
             woke.append([each for each in rig.box.requests[woke[0] :] if each.is_write])
         return moved
 
-    rig.box.intercept(lambda request: request.is_write and next(count) == number, **{hook: oust})
+    rig.box.intercept(
+        lambda request: request.is_write and among(request) and next(count) == number, **{hook: oust}
+    )
     flow.start(rig)
     run_to_rest(rig, move)
     assert_safe(rig)
     return woke[1] if woke else None
 
 
-@pytest.mark.parametrize(
-    ("name", "numbers"),
-    [
-        ("maintenance", [2]),
-        *(
-            pytest.param(name, range(40), marks=pytest.mark.soak)
-            for name in ("maintenance", "in_pages", "sub_block", "report")
-        ),
-    ],
-)
-def test_a_holder_that_wakes_after_losing_its_claim_changes_nothing(rig, name, numbers):
-    found = {number: stall(rig, name, number, "after") for number in numbers}
+def test_a_holder_that_wakes_between_two_cordons_without_its_claim_changes_nothing(rig):
+    assert stall(rig, "maintenance", 0, "after", among=is_node_patch) == []
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("name", ["maintenance", "in_pages", "sub_block", "report"])
+def test_a_holder_that_wakes_after_losing_its_claim_changes_nothing(rig, name):
+    found = {number: stall(rig, name, number, "after") for number in range(40)}
     assert {number: writes for number, writes in found.items() if writes} == {}
     assert [] in found.values()
 
