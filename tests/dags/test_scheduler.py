@@ -1,6 +1,7 @@
 """What only a real scheduler, triggerer and API server can show."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
@@ -128,6 +129,7 @@ def test_the_patrol_settles_runs_that_are_marked_failed_or_deleted_in_mid_drain(
     real.rest.call("PATCH", run_path(failed), {"state": "failed"})
     # Airflow refuses to delete a running run, so a person first marks it as anything else.
     real.rest.call("PATCH", run_path(deleted), {"state": "success"})
+    time.sleep(1.5)  # Airflow's scheduler exits if a run goes from under the loop that is looking at it
     real.rest.call("DELETE", run_path(deleted))
 
     real.until("the patrol", lambda: not rig.ledger().claims)
