@@ -104,9 +104,11 @@ def test_each_pool_keeps_its_number_of_idle_maintained_nodes(nodes, changes):
     )
 
 
-@pytest.mark.parametrize(("missed", "changes"), [(0, {}), (1, {"b": False})])
-def test_a_standby_is_let_go_for_a_faulty_node_whose_pods_wait_for_room(missed, changes):
-    faulty = node("bad", cordoned=True, quarantine=Quarantine(claim="a", at=MONDAY_NIGHT, reason=""))
+@pytest.mark.parametrize(("missed", "hours", "changes"), [(0, 1, {}), (1, 0, {}), (1, 1, {"b": False})])
+def test_a_standby_is_let_go_for_a_faulty_node_whose_pods_wait_for_room(missed, hours, changes):
+    faulty = node(
+        "bad", cordoned=True, quarantine=Quarantine(claim="a", at=MONDAY_NIGHT - hours * HOUR, reason="")
+    )
     nodes, policy = [faulty, standby("a"), standby("b")], replace(POLICY, standbys={"": 2})
     assert set_aside.standby_changes(nodes, ["bad"], set, lambda _: missed, policy, MONDAY_NIGHT) == changes
 
